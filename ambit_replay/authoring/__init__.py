@@ -1,0 +1,1 @@
+"""Starting, checking, drafting and importing cases."""

@@ -1,0 +1,1 @@
+"""Case folders, sealing, bundles and custody."""

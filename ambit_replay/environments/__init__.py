@@ -1,0 +1,1 @@
+"""Root file systems, locked by hash and named by digest."""

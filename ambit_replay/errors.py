@@ -1,0 +1,32 @@
+"""The failures that a user can meet. Each says what went wrong and what to do about it."""
+
+from typing import ClassVar
+
+
+class AmbitReplayError(Exception):
+    """A failure with a cause (the message) and, where one is known, a remedy."""
+
+    exit_code: ClassVar[int]
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+
+
+class InputError(AmbitReplayError):
+    """A file or an argument that the user gave cannot be used."""
+
+    exit_code = 2
+
+
+class VerificationError(AmbitReplayError):
+    """Something signed or content-addressed is changed, missing or from an untrusted signer."""
+
+    exit_code = 3
+
+
+class MachineError(AmbitReplayError):
+    """This machine cannot do the work: no sandbox, no network, a full disk."""
+
+    exit_code = 4

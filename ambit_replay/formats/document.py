@@ -1,0 +1,121 @@
+"""The base of every stored document: closed, immutable, and with one canonical spelling."""
+
+import json
+from datetime import UTC, datetime
+from typing import Annotated, Any, Self
+
+import rfc8785
+from pydantic import (
+    AfterValidator,
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    StringConstraints,
+    ValidationError,
+)
+
+from ambit_replay.errors import VerificationError
+from ambit_replay.formats.digests import Digest, digest_of
+
+MAX_DOCUMENT_BYTES = 64 * 2**20
+MAX_SAFE_INTEGER = 2**53 - 1
+
+Count = Annotated[int, Field(ge=0, le=MAX_SAFE_INTEGER)]
+Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+@-]*$", max_length=128)]
+Timestamp = Annotated[
+    AwareDatetime,
+    AfterValidator(lambda moment: moment.astimezone(UTC)),
+    PlainSerializer(lambda moment: iso(moment), return_type=str, when_used="json"),
+]
+
+
+def iso(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def canonical_json(value: Any) -> bytes:
+    """RFC 8785 bytes. Integers beyond 2**53 have no such form: carry those as bytes."""
+    return rfc8785.dumps(value)
+
+
+def parse_json(data: bytes, piece: str) -> Any:
+    """Parse signed or content-addressed JSON, refusing whatever two parsers could read differently."""
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise VerificationError(f"{piece} is larger than the limit of {MAX_DOCUMENT_BYTES} bytes.")
+    try:
+        return json.loads(data.decode(), object_pairs_hook=_unique_members, parse_constant=_no_constant)
+    except RecursionError:
+        raise VerificationError(f"{piece} is nested too deeply.") from None
+    except ValueError as error:
+        raise VerificationError(f"{piece} is not valid JSON: {error}.") from None
+
+
+def _unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) != len(pairs):
+        raise ValueError("an object repeats a member")
+    return members
+
+
+def _no_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a number")
+
+
+class Document(BaseModel):
+    """An unknown member is an error: what we cannot read, we cannot vouch for."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+    def to_json(self) -> dict[str, Any]:
+        # Leaving out None lets a later version add an optional member without moving any digest.
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def to_bytes(self) -> bytes:
+        return canonical_json(self.to_json())
+
+    def content_digest(self) -> str:
+        return digest_of(self.to_bytes())
+
+    @classmethod
+    def from_json(cls, value: Any, piece: str) -> Self:
+        try:
+            return cls.model_validate(value)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(str(part) for part in problem["loc"]) or "the document"
+            raise VerificationError(
+                f"{piece} is malformed: {place}: {problem['msg']}.",
+                "If a newer ambit-replay wrote it, upgrade.",
+            ) from None
+
+    @classmethod
+    def from_bytes(cls, data: bytes, piece: str) -> Self:
+        return cls.from_json(parse_json(data, piece), piece)
+
+
+class Blob(Document):
+    """Stored bytes."""
+
+    digest: Digest
+    size: Count
+
+
+class Archive(Document):
+    """A tree, or changes to one: `digest` and `size` are the canonical tar's, `blob` is that tar in zstd."""
+
+    digest: Digest
+    size: Count
+    blob: Blob

@@ -1,0 +1,1 @@
+"""The kinds of oracle, registered by entry point."""

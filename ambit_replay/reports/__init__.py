@@ -1,0 +1,1 @@
+"""What people read: transcripts, statistics, claims and exports."""

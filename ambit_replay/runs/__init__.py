@@ -1,0 +1,1 @@
+"""Planning, executing, judging, verifying and replaying."""

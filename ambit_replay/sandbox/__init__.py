@@ -1,0 +1,1 @@
+"""One contract for running a command sealed off, and its back ends."""

@@ -1,0 +1,1 @@
+"""Blobs, trees and OCI layouts on disk."""

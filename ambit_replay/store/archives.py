@@ -1,0 +1,122 @@
+"""Trees at rest: the canonical tar, compressed with zstd and kept as a blob."""
+
+import hashlib
+import io
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import zstandard
+
+from ambit_replay.errors import VerificationError
+from ambit_replay.formats.digests import digest_of, from_hex
+from ambit_replay.formats.document import Archive
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.tar import read_tar, tar_chunks
+from ambit_replay.store.trees import CHUNK_BYTES, Entry
+
+MAX_TREE_BYTES = 64 * 2**30
+EMPTY_TREE = digest_of(b"".join(tar_chunks(())))
+_LEVEL = 3
+
+
+class _Measure:
+    """The digest and size of the chunks that pass through."""
+
+    def __init__(self) -> None:
+        self._hasher = hashlib.sha256()
+        self.size = 0
+
+    def watch(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            self._hasher.update(chunk)
+            self.size += len(chunk)
+            yield chunk
+
+    @property
+    def digest(self) -> str:
+        return from_hex(self._hasher.hexdigest())
+
+
+class ChunkStream(io.RawIOBase):
+    """Chunks as a file to read from."""
+
+    def __init__(self, chunks: Iterable[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._unread = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._unread:
+            self._unread = memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._unread))
+        buffer[:size] = self._unread[:size]
+        self._unread = self._unread[size:]
+        return size
+
+
+def tree_digest(entries: Iterable[Entry]) -> str:
+    measure = _Measure()
+    for _ in measure.watch(tar_chunks(entries)):
+        pass
+    return measure.digest
+
+
+def compress(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    chunks = iter(chunks)
+    first, second = next(chunks, b""), next(chunks, None)
+    if second is None:
+        # Most trees are tiny, and worker threads would cost more than the work.
+        yield zstandard.ZstdCompressor(_LEVEL, write_checksum=True).compress(first)
+        return
+    stream = zstandard.ZstdCompressor(_LEVEL, write_checksum=True, threads=2).compressobj()
+    for chunk in chain((first, second), chunks):
+        yield stream.compress(chunk)
+    yield stream.flush()
+
+
+def decompress(chunks: Iterable[bytes], piece: str, limit: int = MAX_TREE_BYTES) -> Iterator[bytes]:
+    source: Any = ChunkStream(chunks)
+    reader = zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True)
+    size = 0
+    try:
+        while chunk := reader.read(min(CHUNK_BYTES, limit - size + 1)):
+            size += len(chunk)
+            if size > limit:
+                raise VerificationError(f"{piece} unpacks to more than {limit} bytes.")
+            yield chunk
+    except zstandard.ZstdError as error:
+        raise VerificationError(f"{piece} is damaged: {error}.", "Get a fresh copy.") from None
+
+
+def entries_of(tar: Iterable[bytes], piece: str) -> Iterator[Entry]:
+    return read_tar(io.BufferedReader(ChunkStream(tar), 2**16).read, piece)
+
+
+def pack(entries: Iterable[Entry], blobs: Blobs) -> Archive:
+    measure = _Measure()
+    compressed = compress(measure.watch(tar_chunks(entries)))
+    first, second = next(compressed), next(compressed, None)
+    blob = blobs.put(first) if second is None else blobs.put_chunks(chain((first, second), compressed))
+    return Archive(digest=measure.digest, size=measure.size, blob=blob)
+
+
+def archive_entries(archive: Archive, blobs: Blobs, piece: str) -> Iterator[Entry]:
+    """An archive's entries. The digests are checked last, so stage them until the stream has ended."""
+    return entries_of(_checked_tar(archive, blobs, piece), piece)
+
+
+def check_archive(archive: Archive, blobs: Blobs, piece: str) -> None:
+    for _ in archive_entries(archive, blobs, piece):
+        pass
+
+
+def _checked_tar(archive: Archive, blobs: Blobs, piece: str) -> Iterator[bytes]:
+    if archive.size > MAX_TREE_BYTES:
+        raise VerificationError(f"{piece} is larger than the limit of {MAX_TREE_BYTES} bytes.")
+    measure = _Measure()
+    yield from measure.watch(decompress(blobs.chunks(archive.blob, piece), piece, archive.size))
+    if (measure.digest, measure.size) != (archive.digest, archive.size):
+        raise VerificationError(f"{piece} does not unpack to the tree {archive.digest}.")

@@ -1,0 +1,88 @@
+"""Write-once files named by their SHA-256, and checked against it whenever they are read."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ambit_replay.errors import VerificationError
+from ambit_replay.formats.digests import digest_of, from_hex, to_hex
+from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Blob
+from ambit_replay.store.files import create_file, open_piece, partial_path, read_piece, write_atomically
+from ambit_replay.store.trees import CHUNK_BYTES
+
+
+class Blobs:
+    """The blobs under `ROOT/blobs/sha256`. `piece` names a blob to the user if it is wrong."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.folder = root / "blobs" / "sha256"
+
+    def path(self, digest: str) -> Path:
+        return self.folder / to_hex(digest)
+
+    def has(self, digest: str) -> bool:
+        return os.path.lexists(self.path(digest))
+
+    def put(self, data: bytes) -> Blob:
+        blob = Blob(digest=digest_of(data), size=len(data))
+        if not self.is_intact(blob):
+            write_atomically(self.path(blob.digest), data)
+        return blob
+
+    def put_chunks(self, chunks: Iterable[bytes]) -> Blob:
+        partial = partial_path(self.folder)
+        hasher, size = hashlib.sha256(), 0
+        try:
+            with create_file(partial) as file:
+                for chunk in chunks:
+                    hasher.update(chunk)
+                    size += file.write(chunk)
+            blob = Blob(digest=from_hex(hasher.hexdigest()), size=size)
+            os.replace(partial, self.path(blob.digest))
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+        return blob
+
+    def copy_from(self, source: "Blobs", blob: Blob, piece: str) -> None:
+        if not self.is_intact(blob):
+            self.put_chunks(source.chunks(blob, piece))
+
+    def read(self, digest: str, piece: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
+        data = read_piece(self.path(digest), piece, limit)
+        if digest_of(data) != digest:
+            raise self._changed(digest, piece)
+        return data
+
+    def chunks(self, blob: Blob, piece: str) -> Iterator[bytes]:
+        """A blob's bytes. The check comes last, so use nothing until the stream has ended."""
+        hasher = hashlib.sha256()
+        with open_piece(self.path(blob.digest), piece) as file:
+            if os.fstat(file.fileno()).st_size != blob.size:
+                raise self._changed(blob.digest, piece)
+            for offset in range(0, blob.size, CHUNK_BYTES):
+                chunk = file.read(min(CHUNK_BYTES, blob.size - offset))
+                hasher.update(chunk)
+                yield chunk
+        if from_hex(hasher.hexdigest()) != blob.digest:
+            raise self._changed(blob.digest, piece)
+
+    def check(self, blob: Blob, piece: str) -> None:
+        for _ in self.chunks(blob, piece):
+            pass
+
+    def is_intact(self, blob: Blob) -> bool:
+        if not self.has(blob.digest):
+            return False
+        try:
+            self.check(blob, "A blob")
+        except VerificationError:
+            return False
+        return True
+
+    def _changed(self, digest: str, piece: str) -> VerificationError:
+        return VerificationError(
+            f"{piece} has been changed: {self.path(digest)} does not match its digest.", "Get a fresh copy."
+        )

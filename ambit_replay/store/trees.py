@@ -1,0 +1,197 @@
+"""Trees of files as streams of entries, read from and written to folders without following a link.
+
+A tree keeps bytes, executable bits, symbolic links, empty folders and names in any encoding. It drops
+owners, times and other mode bits. Entries come depth first, the names in each folder in byte order.
+"""
+
+import enum
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.errors import InputError
+from ambit_replay.store.files import remove_tree
+
+CHUNK_BYTES = 2**20
+MAX_PATH_BYTES = 3072
+MAX_ENTRIES = 5_000_000
+# One fixed time keeps runs alike. Changed files are a day newer, so that make and Python notice them.
+TREE_MTIME = 946_684_800
+CHANGED_MTIME = TREE_MTIME + 86_400
+
+
+class TreeError(InputError):
+    """A folder holds what no tree can: a path past the limit, a device, a file that keeps changing."""
+
+
+class Kind(enum.Enum):
+    FILE = "file"
+    EXECUTABLE = "executable"
+    FOLDER = "folder"
+    LINK = "link"
+    DELETED = "deleted"
+
+    @property
+    def has_content(self) -> bool:
+        return self is Kind.FILE or self is Kind.EXECUTABLE
+
+
+@dataclass(slots=True)
+class Entry:
+    """One path in a tree. `chunks` can be read once, and only until the next entry is taken."""
+
+    path: bytes
+    kind: Kind
+    size: int = 0
+    target: bytes = b""
+    chunks: Iterable[bytes] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    """An unpacked tree that nothing may change, and the digest of its canonical tar."""
+
+    digest: str
+    folder: Path
+
+
+def file_entry(path: bytes, content: bytes) -> Entry:
+    return Entry(path, Kind.FILE, len(content), chunks=(content,))
+
+
+def order_key(path: bytes) -> bytes:
+    """Sorts paths as a tree lists them."""
+    return path.replace(b"/", b"\0")
+
+
+def printable_path(path: bytes) -> str:
+    return path.decode(errors="backslashreplace")
+
+
+def walk(
+    folder: Path, *, left_by_sandbox: bool = False, skip: Callable[[bytes], bool] | None = None
+) -> Iterator[Entry]:
+    """The entries of a folder, less those whose path `skip` picks.
+
+    With `left_by_sandbox`, unreadable files are made readable and sockets and pipes are passed over.
+    """
+    root = os.fsencode(folder) + b"/"
+    if left_by_sandbox:
+        os.chmod(root, 0o700)
+    pending = _children(root, b"")
+    count = 0
+    while pending:
+        path = pending.pop()
+        if skip is not None and skip(path):
+            continue
+        count += 1
+        if len(path) > MAX_PATH_BYTES or count > MAX_ENTRIES:
+            raise TreeError(
+                f"{folder} is past the limit of {MAX_ENTRIES} entries or {MAX_PATH_BYTES} bytes in a path."
+            )
+        entry = entry_at(root, path, left_by_sandbox=left_by_sandbox)
+        if entry is not None:
+            yield entry
+            if entry.kind is Kind.FOLDER:
+                pending += _children(root, path + b"/")
+
+
+def _children(root: bytes, prefix: bytes) -> list[bytes]:
+    return [prefix + name for name in sorted(os.listdir(root + prefix), reverse=True)]
+
+
+def entry_at(root: bytes, path: bytes, *, left_by_sandbox: bool = False) -> Entry | None:
+    """The entry at `root + path`. The caller knows that each parent is a real folder."""
+    location = root + path
+    status = os.lstat(location)
+    mode = status.st_mode
+    if stat.S_ISREG(mode):
+        if left_by_sandbox and not mode & stat.S_IRUSR:
+            os.chmod(location, stat.S_IMODE(mode) | stat.S_IRUSR)
+        kind = Kind.EXECUTABLE if mode & stat.S_IXUSR else Kind.FILE
+        return Entry(path, kind, status.st_size, chunks=_read_chunks(location, status.st_size))
+    if stat.S_ISDIR(mode):
+        if left_by_sandbox and mode & stat.S_IRWXU != stat.S_IRWXU:
+            os.chmod(location, 0o700)
+        return Entry(path, Kind.FOLDER)
+    if stat.S_ISLNK(mode):
+        return Entry(path, Kind.LINK, target=os.readlink(location))
+    if left_by_sandbox:
+        return None
+    raise TreeError(
+        f"{printable_path(location)} is a socket, pipe or device.",
+        "Remove it: a tree holds only files, folders and symbolic links.",
+    )
+
+
+def _read_chunks(location: bytes, size: int) -> Iterator[bytes]:
+    descriptor = os.open(location, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        while size:
+            chunk = os.read(descriptor, min(size, CHUNK_BYTES))
+            if not chunk:
+                raise TreeError(f"{printable_path(location)} changed while it was read.", "Try again.")
+            size -= len(chunk)
+            yield chunk
+    finally:
+        os.close(descriptor)
+
+
+def write_entries(entries: Iterable[Entry], folder: Path, *, mtime: int = TREE_MTIME) -> None:
+    """Lay entries over `folder`, replacing what is in their way. Modes do not depend on the umask."""
+    folder.mkdir(parents=True, exist_ok=True)
+    root = os.fsencode(folder) + b"/"
+    real_folders = {b""}
+    for entry in entries:
+        _require_real_folder(root, entry.path.rpartition(b"/")[0], real_folders)
+        if entry.kind is Kind.FOLDER:
+            _require_real_folder(root, entry.path, real_folders)
+            continue
+        location = root + entry.path
+        if entry.path in real_folders:
+            raise TreeError(f"A tree names {printable_path(entry.path)} twice.")
+        try:
+            _create(entry, location, mtime)
+        except FileExistsError:
+            remove_tree(Path(os.fsdecode(location)))
+            _create(entry, location, mtime)
+    for path in real_folders:
+        os.chmod(root + path, 0o755)
+        os.utime(root + path, (mtime, mtime))
+
+
+def _require_real_folder(root: bytes, path: bytes, known: set[bytes]) -> None:
+    """Make `path` and its parents folders, so that no write can pass through a link."""
+    unknown = []
+    while path not in known:
+        unknown.append(path)
+        path = path.rpartition(b"/")[0]
+    for path in reversed(unknown):
+        try:
+            os.mkdir(root + path, 0o700)
+        except FileExistsError:
+            if not stat.S_ISDIR(os.lstat(root + path).st_mode):
+                os.unlink(root + path)
+                os.mkdir(root + path, 0o700)
+        known.add(path)
+
+
+def _create(entry: Entry, location: bytes, mtime: int) -> None:
+    if entry.kind is Kind.DELETED:
+        remove_tree(Path(os.fsdecode(location)))
+    elif entry.kind is Kind.LINK:
+        os.symlink(entry.target, location)
+        os.utime(location, (mtime, mtime), follow_symlinks=False)
+    else:
+        descriptor = os.open(location, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            for chunk in entry.chunks:
+                unwritten = memoryview(chunk)
+                while unwritten:
+                    unwritten = unwritten[os.write(descriptor, unwritten) :]
+            os.fchmod(descriptor, 0o755 if entry.kind is Kind.EXECUTABLE else 0o644)
+            os.utime(descriptor, (mtime, mtime))
+        finally:
+            os.close(descriptor)
