@@ -1,0 +1,163 @@
+"""What an author asks of an environment, and the lock that pins the answer."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
+
+from ambit_replay.formats.digests import Digest
+from ambit_replay.formats.document import Archive, Count, Document, Timestamp
+
+MAX_PACKAGES = 5000
+
+Placement = Literal["root", "beside"]
+Platform = Literal["linux/amd64", "linux/arm64"]
+Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+# Locks come from strangers, and these words end up in addresses and paths.
+Word = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!=-]*$", max_length=240)]
+VariableName = Annotated[str, StringConstraints(pattern=r"^[^=\x00]+$", max_length=256)]
+VariableValue = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=2**16)]
+
+
+def _conda_requirement(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.+!=<>~*,|() -]*", text):
+        raise ValueError(
+            f'{text!r} is not a conda-forge package with an optional version, such as "python=3.12"; '
+            "other channels, addresses and files cannot be locked"
+        )
+    return text
+
+
+def _pip_requirement(text: str) -> str:
+    # Imported here because most environments have no pip requirement.
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        if Requirement(text).url is None and text.isprintable():
+            return text
+    except InvalidRequirement:
+        pass
+    raise ValueError(
+        f'{text!r} is not a package on the Python index with an optional version, such as "attrs>=23"; '
+        "options, addresses and files cannot be locked"
+    )
+
+
+class EnvironmentSpec(Document):
+    """The `[environment]` table of `case.toml` and `candidate.toml`."""
+
+    packages: tuple[Annotated[str, AfterValidator(_conda_requirement)], ...] = ()
+    pip: tuple[Annotated[str, AfterValidator(_pip_requirement)], ...] = ()
+    image: str | None = None
+    containerfile: str | None = None
+    nix: str | None = None
+    prepare: tuple[str, ...] | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.packages or self.pip or self.prepare or self.brings_root)
+
+    @property
+    def brings_root(self) -> bool:
+        """Whether the root comes whole from elsewhere, and not from packages."""
+        return bool(self.image or self.containerfile or self.nix)
+
+    @field_validator("packages", "pip", "prepare", mode="before")
+    @classmethod
+    def _is_a_list(cls, value: object) -> object:
+        if isinstance(value, str):
+            raise ValueError('this is a list of strings, such as ["one", "two"], not one string')
+        return value
+
+    @field_validator("image", "containerfile", "nix")
+    @classmethod
+    def _names_something(cls, value: str | None) -> str | None:
+        if value is not None and (not value.strip() or not value.isprintable() or value.startswith("-")):
+            raise ValueError(f"{value!r} is not a reference or a path")
+        return value
+
+    @field_validator("prepare")
+    @classmethod
+    def _is_a_command(cls, value: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if value is not None and (not value or not value[0] or any("\0" in word for word in value)):
+            raise ValueError('prepare is a command and its arguments, such as ["npm", "ci"]')
+        return value
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        sources = [key for key in ("image", "containerfile", "nix") if getattr(self, key)]
+        if self.packages or self.pip:
+            sources.append("packages" if self.packages else "pip")
+        if len(sources) > 1:
+            raise ValueError(
+                f"{sources[0]} and {sources[1]} cannot be combined: an environment comes from one of "
+                "packages (with pip), image, containerfile and nix"
+            )
+        return self
+
+
+class CondaPackage(Document):
+    """A file on conda-forge."""
+
+    name: Word
+    version: Word
+    subdir: Literal["noarch", "linux-64", "linux-aarch64"]
+    filename: Word
+    sha256: Sha256
+    size: Count
+
+    @model_validator(mode="after")
+    def _filename_agrees(self) -> Self:
+        stem = re.escape(f"{self.name}-{self.version}-")
+        if not re.fullmatch(rf"{stem}[^-]+\.(conda|tar\.bz2)", self.filename):
+            raise ValueError(f"{self.filename} is not a package of {self.name} {self.version}")
+        return self
+
+
+class IndexFile(Document):
+    """A wheel or a source release on the Python index."""
+
+    name: Word
+    version: Word
+    filename: Word
+    sha256: Sha256
+
+
+class SourceRelease(IndexFile):
+    """`uploaded` is the index's own record, which an uploader cannot set."""
+
+    uploaded: Timestamp
+
+
+class Origin(Document):
+    """A root that was made elsewhere. `pin` is the image's own digest, or the Nix store path."""
+
+    kind: Literal["image", "containerfile", "nix"]
+    pin: Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=512)]
+    files: Archive
+
+
+class EnvironmentLock(Document):
+    """All that decides a root file system. Rebuilding it runs nothing."""
+
+    # The rules by which the parts become a root. A change to the rules takes a new number.
+    layout: Literal[1] = 1
+    # The digest of what was asked: the spec, the cutoff, the platform and the recipe's files.
+    request: Digest
+    platform: Platform
+    placement: Placement
+    root: Digest
+    variables: dict[VariableName, VariableValue]
+    packages: Annotated[tuple[CondaPackage, ...], Field(max_length=MAX_PACKAGES)] = ()
+    wheels: Annotated[tuple[IndexFile, ...], Field(max_length=MAX_PACKAGES)] = ()
+    # Source releases that had no wheel. They are a record only: what was built from them is in `built`.
+    sources: Annotated[tuple[IndexFile, ...], Field(max_length=MAX_PACKAGES)] = ()
+    origin: Origin | None = None
+    # Laid over the rest, in this order.
+    built: Annotated[tuple[Archive, ...], Field(max_length=MAX_PACKAGES)] = ()
+    # What `prepare` changed under /workspace. It belongs to the base, not to the root.
+    workspace: Archive | None = None
+
+    def archives(self) -> tuple[Archive, ...]:
+        """The parts of the root that cannot be fetched, and so must travel with the lock."""
+        return (self.origin.files, *self.built) if self.origin else self.built
