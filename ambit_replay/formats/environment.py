@@ -148,6 +148,8 @@ class EnvironmentLock(Document):
     placement: Placement
     root: Digest
     variables: dict[VariableName, VariableValue]
+    # The C library that packages expect of a system. It is the same at every cutoff.
+    libc: CondaPackage | None = None
     packages: Annotated[tuple[CondaPackage, ...], Field(max_length=MAX_PACKAGES)] = ()
     wheels: Annotated[tuple[IndexFile, ...], Field(max_length=MAX_PACKAGES)] = ()
     # Source releases that had no wheel. They are a record only: what was built from them is in `built`.

@@ -1,0 +1,175 @@
+"""Other people's tar and zip files, read into a draft within limits."""
+
+import bz2
+import contextlib
+import gzip
+import lzma
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+import zstandard
+
+from ambit_replay.environments.draft import Draft, File, Link, Node
+from ambit_replay.errors import InputError
+from ambit_replay.store.archives import ChunkStream
+from ambit_replay.store.trees import CHUNK_BYTES, MAX_PATH_BYTES, printable_path
+
+# No name or extended header is longer, and `tarfile` would read one whole into memory.
+_MAX_HEADER_BYTES = 2**20
+_DAMAGE = (
+    EOFError,
+    NotImplementedError,
+    RecursionError,
+    ValueError,
+    gzip.BadGzipFile,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    zstandard.ZstdError,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class HardLink:
+    """Another name for an earlier member."""
+
+    path: bytes
+
+
+Member = tuple[bytes, Node | HardLink]
+
+
+class ForeignArchive:
+    """Reads members, storing their content in a draft. Devices and pipes are passed over."""
+
+    def __init__(self, draft: Draft, piece: str, *, max_bytes: int, max_entries: int) -> None:
+        self._draft = draft
+        self._piece = piece
+        self._max_bytes, self._max_entries = max_bytes, max_entries
+        self._bytes = self._entries = 0
+        self._header_bytes: int | None = None
+
+    def refused(self, cause: str) -> InputError:
+        return InputError(f"{self._piece} cannot be unpacked: {cause}.")
+
+    @contextlib.contextmanager
+    def refusing_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except _DAMAGE as error:
+            raise self.refused(str(error) or type(error).__name__) from None
+        except OSError as error:
+            # The bzip2 module reports bad data so. A failure of the disk has a number.
+            if error.errno is not None:
+                raise
+            raise self.refused(str(error)) from None
+
+    def tar_members(
+        self, file: IO[bytes], wanted: Callable[[bytes], bool] = lambda path: True
+    ) -> Iterator[Member]:
+        """The members of a tar, which may be compressed. `file` can seek."""
+        self._header_bytes = 0
+        with self.refusing_damage():
+            stream: Any = ChunkStream(self._metered(_decompressed(file)))
+            with tarfile.open(fileobj=stream, mode="r|", encoding="utf-8", bufsize=2**16) as tar:
+                for member in tar:
+                    self._header_bytes = None
+                    path = self._admit(member.name, member.size)
+                    if path and wanted(path) and (node := self._tar_node(tar, member)) is not None:
+                        yield path, node
+                    # What was not read of this member is read on the way to the next.
+                    self._header_bytes = 0 if wanted(path) else -member.size
+
+    def _metered(self, source: Any) -> Iterator[bytes]:
+        while chunk := source.read(2**16):
+            if self._header_bytes is not None:
+                self._header_bytes += len(chunk)
+                if self._header_bytes > _MAX_HEADER_BYTES:
+                    raise self.refused(f"a header is larger than {_MAX_HEADER_BYTES} bytes")
+            yield chunk
+
+    def _tar_node(self, tar: tarfile.TarFile, member: tarfile.TarInfo) -> Node | HardLink | None:
+        if member.isdir():
+            return {}
+        if member.issym():
+            return self._link(_bytes(member.linkname))
+        if member.islnk():
+            return HardLink(self._plain_path(member.linkname))
+        content = tar.extractfile(member) if member.isreg() else None
+        return None if content is None else self._file(content, member.mode)
+
+    def zip_members(self, file: IO[bytes]) -> Iterator[Member]:
+        with self.refusing_damage(), zipfile.ZipFile(file) as archive:
+            for member in archive.infolist():
+                path, mode = self._admit(member.filename, member.file_size), member.external_attr >> 16
+                if member.flag_bits & 1:
+                    raise self.refused("it is encrypted")
+                if not path:
+                    continue
+                if member.is_dir():
+                    yield path, {}
+                    continue
+                with archive.open(member) as content:
+                    is_link = stat.S_ISLNK(mode)
+                    yield path, self._link(content.read(2**16)) if is_link else self._file(content, mode)
+
+    def _file(self, content: IO[bytes], mode: int) -> File:
+        return self._draft.store(iter(lambda: content.read(CHUNK_BYTES), b""), executable=bool(mode & 0o111))
+
+    def _link(self, target: bytes) -> Link:
+        if not target or b"\0" in target or len(target) > MAX_PATH_BYTES:
+            raise self.refused("a link has no valid target")
+        return Link(target)
+
+    def _admit(self, name: str, size: int) -> bytes:
+        self._entries += 1
+        self._bytes += size
+        if size < 0 or self._bytes > self._max_bytes or self._entries > self._max_entries:
+            raise self.refused(
+                f"it is past the limit of {self._max_bytes} bytes or {self._max_entries} entries"
+            )
+        return self._plain_path(name)
+
+    def _plain_path(self, name: str) -> bytes:
+        path = _bytes(name)
+        names = [part for part in path.split(b"/") if part not in (b"", b".")]
+        if b".." in names or b"\0" in path or len(path) > MAX_PATH_BYTES:
+            raise self.refused(f"the path {printable_path(path[:200])!r} is too long or leads outside it")
+        return b"/".join(names)
+
+    def without_hard_links(self, members: Iterator[Member]) -> dict[bytes, Node]:
+        nodes: dict[bytes, Node] = {}
+        for path, member in members:
+            nodes[path] = (
+                self.linked(path, nodes.get(member.path)) if isinstance(member, HardLink) else member
+            )
+        return nodes
+
+    def linked(self, path: bytes, original: Node | None) -> Node:
+        if not isinstance(original, File | Link):
+            raise self.refused(f"{printable_path(path)!r} is a hard link to a file that it does not hold")
+        return original
+
+
+def _bytes(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")
+
+
+def _decompressed(file: IO[bytes]) -> Any:
+    magic = file.read(10)
+    file.seek(0)
+    if magic.startswith(b"\x1f\x8b"):
+        return gzip.GzipFile(fileobj=file)
+    if magic.startswith(b"BZh") and magic[4:] == b"1AY&SY":
+        return bz2.BZ2File(file)
+    if magic.startswith(b"\xfd7zXZ\0"):
+        return lzma.LZMAFile(file)
+    if magic.startswith(b"\x28\xb5\x2f\xfd"):
+        return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
+    return file

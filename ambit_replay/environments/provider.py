@@ -1,0 +1,135 @@
+"""Locking environments, and turning locks into roots."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from filelock import FileLock
+
+from ambit_replay.environments.request import LockRequest
+from ambit_replay.environments.shipped import TOOLS, shipped_lock
+from ambit_replay.errors import InputError, MachineError, VerificationError
+from ambit_replay.formats.digests import to_hex
+from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, now
+from ambit_replay.formats.environment import EnvironmentLock, Platform
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.files import read_piece, write_atomically
+from ambit_replay.store.trees import Tree
+from ambit_replay.store.unpacked import UnpackedTrees
+
+if TYPE_CHECKING:
+    from ambit_replay.environments.builder import Builder
+
+__all__ = ["Environments", "LockRequest"]
+
+
+class Environments:
+    """The environments of one cache. Threads and commands may share it."""
+
+    def __init__(
+        self, cache: Path, *, offline: bool = False, say: Callable[[str], None] = lambda text: None
+    ) -> None:
+        self.cache = cache
+        self.offline = offline
+        self.say = say
+        self.trees = UnpackedTrees(cache / "roots")
+        self._built = Blobs(cache / "built")
+        # Answers that may differ tomorrow are shared only for the life of this object.
+        self._recent: dict[str, tuple[EnvironmentLock, Blobs]] = {}
+        self._guard = threading.Lock()
+        self._turns: dict[str, threading.Lock] = {}
+
+    def lock(self, request: LockRequest) -> EnvironmentLock:
+        """Solve or build what is asked, unless that has been done."""
+        if request.platform not in get_args(Platform):
+            raise InputError(
+                f"There are no environments for the platform {request.platform!r}.",
+                f"Use {' or '.join(get_args(Platform))}.",
+            )
+        question = request.digest()
+        with self._using_cache():
+            if lock := self._recall(question, request):
+                return lock
+            with self._turn(question):
+                if lock := self._recall(question, request):
+                    return lock
+                lock = self._builder().lock(request)
+                self._remember(lock, request)
+                return lock
+
+    def is_current(self, lock: EnvironmentLock, request: LockRequest) -> bool:
+        """Whether a stored lock still answers the request."""
+        travelling = [*lock.archives(), *([lock.workspace] if lock.workspace else [])]
+        return lock.request == request.digest() and all(
+            request.blobs.has(archive.blob.digest) for archive in travelling
+        )
+
+    def provide(self, lock: EnvironmentLock, blobs: Blobs) -> Tree:
+        """The lock's root: from the cache, or else rebuilt and checked against its digest."""
+        with self._using_cache():
+            if tree := self.trees.find(lock.root):
+                return tree
+            with self._turn(lock.root):
+                return self.trees.find(lock.root) or self._builder().rebuild(lock, blobs)
+
+    def _builder(self) -> "Builder":
+        # All that builds is imported only when the cache falls short.
+        from ambit_replay.environments.builder import Builder
+
+        return Builder(self)
+
+    def _solved_path(self, question: str) -> Path:
+        return self.cache / "solved" / f"{to_hex(question)}.json"
+
+    def _recall(self, question: str, request: LockRequest) -> EnvironmentLock | None:
+        try:
+            lock, blobs = self._recent.get(question) or (self._read_solved(question), self._built)
+            _copy_parts(lock, blobs, request.blobs)
+        except VerificationError:
+            return None
+        return lock if lock.request == question else None
+
+    def _read_solved(self, question: str) -> EnvironmentLock:
+        # What a tool asks gets the tool's own root, whatever the channel has come to say of that day.
+        for name in TOOLS:
+            if shipped_lock(name).request == question:
+                return shipped_lock(name)
+        piece = "A cached lock"
+        data = read_piece(self._solved_path(question), piece, MAX_DOCUMENT_BYTES)
+        return EnvironmentLock.from_bytes(data, piece)
+
+    def _remember(self, lock: EnvironmentLock, request: LockRequest) -> None:
+        spec, cutoff = request.spec, request.solved_as_of
+        if spec.brings_root or spec.prepare or (cutoff and cutoff > now()):
+            self._recent[lock.request] = (lock, request.blobs)
+        else:
+            _copy_parts(lock, request.blobs, self._built)
+            write_atomically(self._solved_path(lock.request), lock.to_bytes())
+
+    @contextlib.contextmanager
+    def _turn(self, digest: str) -> Iterator[None]:
+        """Lets one thread of one command do a piece of work, while the others wait for its result."""
+        with self._guard:
+            turn = self._turns.setdefault(digest, threading.Lock())
+        folder = self.cache / "turns"
+        folder.mkdir(parents=True, exist_ok=True)
+        with turn, FileLock(folder / to_hex(digest)):
+            yield
+
+    @contextlib.contextmanager
+    def _using_cache(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise MachineError(
+                f"An environment could not be made in {self.cache}: {error}.",
+                "Check its free space and permissions, or set AMBIT_REPLAY_CACHE to another folder.",
+            ) from None
+
+
+def _copy_parts(lock: EnvironmentLock, source: Blobs, target: Blobs) -> None:
+    for archive in (*lock.archives(), lock.workspace):
+        if archive:
+            target.copy_from(source, archive.blob, "A built part of the environment")

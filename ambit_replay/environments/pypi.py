@@ -1,0 +1,58 @@
+"""Finding files on the Python package index."""
+
+import os
+from typing import TYPE_CHECKING
+
+from ambit_replay.environments.downloads import (
+    MAX_DOWNLOAD_BYTES,
+    NETWORK_REMEDY,
+    TIMEOUT_SECONDS,
+    Wanted,
+    failure_of,
+    new_session,
+)
+from ambit_replay.errors import MachineError
+from ambit_replay.formats.environment import IndexFile
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
+
+MIRROR_VARIABLE = "AMBIT_REPLAY_PYPI_MIRROR"
+
+
+def mirror() -> str | None:
+    return os.environ.get(MIRROR_VARIABLE) or None
+
+
+def project_files(name: str) -> "list[DistributionPackage]":
+    """Every file of a project. There is none if the index does not know the name."""
+    import pypi_simple
+    import requests
+
+    try:
+        with pypi_simple.PyPISimple(
+            mirror() or pypi_simple.PYPI_SIMPLE_ENDPOINT,
+            session=new_session(),
+            accept=pypi_simple.ACCEPT_JSON_PREFERRED,
+        ) as index:
+            return index.get_project_page(name, timeout=TIMEOUT_SECONDS).packages
+    except pypi_simple.NoSuchProjectError:
+        return []
+    except requests.RequestException as error:
+        cause = failure_of(error)
+    except (ValueError, pypi_simple.UnsupportedRepoVersionError):
+        cause = "its answer is not a list of files"
+    raise MachineError(f"The Python package index cannot be asked about {name}: {cause}.", NETWORK_REMEDY)
+
+
+def wanted_file(file: IndexFile, max_bytes: int = MAX_DOWNLOAD_BYTES) -> Wanted:
+    def address() -> str:
+        for listed in project_files(file.name):
+            if listed.filename == file.filename:
+                return listed.url
+        raise MachineError(
+            f"The Python package index does not have {file.filename}.",
+            f"Use a kit that holds it, or set {MIRROR_VARIABLE} to an index that does.",
+        )
+
+    return Wanted(file.filename, file.sha256, address, max_bytes)

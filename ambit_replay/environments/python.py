@@ -1,0 +1,69 @@
+"""What an environment's Python needs of the files around it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ambit_replay.environments.draft import Draft, File
+from ambit_replay.formats.environment import CondaPackage
+
+# Bytecode from Python 3.7 on has a flags word. Python 2 numbered its formats from 20121 up.
+_MAGIC_WITH_FLAGS = range(3392, 20000)
+_UNCHECKED_HASH = (1).to_bytes(4, "little") + bytes(8)
+
+
+@dataclass(frozen=True)
+class Python:
+    prefix: bytes
+    release: str
+    free_threaded: bool
+
+    @property
+    def version(self) -> tuple[int, int]:
+        major, minor = re.findall(r"\d+", f"{self.release}.0.0")[:2]
+        return int(major), int(minor)
+
+    @property
+    def program(self) -> bytes:
+        return b"/%s/bin/python" % self.prefix
+
+    @property
+    def site_packages(self) -> bytes:
+        """From the prefix."""
+        return b"lib/python%d.%d%s/site-packages" % (*self.version, b"t" if self.free_threaded else b"")
+
+
+def find_python(packages: Sequence[CondaPackage], prefix: bytes) -> Python | None:
+    for package in packages:
+        if package.name == "python":
+            return Python(prefix, package.version, bool(re.search(r"_cp\d+t\.", package.filename)))
+    return None
+
+
+def console_script(python: Python, module: str, function: str) -> bytes:
+    body = (
+        f"import sys\n\nfrom {module} import {function.partition('.')[0]}\n\n"
+        f'if __name__ == "__main__":\n    sys.exit({function}())\n'
+    )
+    return b"#!%s\n%s" % (python.program, body.encode())
+
+
+def keep_bytecode_valid(draft: Draft, prefix: bytes) -> None:
+    """Mark shipped bytecode as needing no check, since it names file times that a tree does not keep.
+
+    A file whose source is not of the size that it was compiled from is left stale.
+    """
+    for path, node in list(draft.nodes(prefix)):
+        folder, found, name = path.rpartition(b"/__pycache__/")
+        if not (found and name.endswith(b".pyc") and isinstance(node, File)):
+            continue
+        source = draft.get(b"%s/%s/%s.py" % (prefix, folder, name.partition(b".")[0]))
+        content = draft.read(node)
+        magic, flags, size = content[:2], content[4:8], content[12:16]
+        if (
+            isinstance(source, File)
+            and int.from_bytes(magic, "little") in _MAGIC_WITH_FLAGS
+            and not any(flags)
+            and int.from_bytes(size, "little") == source.size
+        ):
+            draft.write(prefix + b"/" + path, content[:4] + _UNCHECKED_HASH + content[16:])
