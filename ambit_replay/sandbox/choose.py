@@ -14,11 +14,11 @@ def open_sandbox(
 ) -> Sandbox:
     """A working sandbox. `scratch` is a private folder, shared by commands, under which it makes its own."""
     if kind == "bubblewrap":
-        return _open_bubblewrap(toolbox, scratch, platform)
+        return _open_bubblewrap(toolbox, platform)
     if kind == "docker":
         return _open_docker(toolbox, scratch, platform)
     try:
-        return _open_bubblewrap(toolbox, scratch, platform)
+        return _open_bubblewrap(toolbox, platform)
     except MachineError as error:
         bubblewrap = error
     try:
@@ -30,14 +30,14 @@ def open_sandbox(
         ) from None
 
 
-def _open_bubblewrap(toolbox: Toolbox, scratch: Path, platform: str) -> Sandbox:
+def _open_bubblewrap(toolbox: Toolbox, platform: str) -> Sandbox:
     from ambit_replay.sandbox.bubblewrap.host import require_native_linux
 
     # The back end imports modules that only Linux has.
     require_native_linux(platform)
     from ambit_replay.sandbox.bubblewrap.backend import BubblewrapSandbox
 
-    return BubblewrapSandbox(toolbox, scratch)
+    return BubblewrapSandbox(toolbox)
 
 
 def _open_docker(toolbox: Toolbox, scratch: Path, platform: str) -> Sandbox:

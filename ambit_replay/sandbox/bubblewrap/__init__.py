@@ -1,0 +1,1 @@
+"""The rootless sandbox: Linux namespaces, entered by bubblewrap, with no daemon and no files of its own."""

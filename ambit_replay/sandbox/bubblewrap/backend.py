@@ -1,0 +1,91 @@
+"""The bubblewrap back end."""
+
+import os
+from pathlib import Path
+
+from ambit_replay.errors import MachineError
+from ambit_replay.formats.sandbox import SandboxRecord
+from ambit_replay.sandbox.bubblewrap import host
+from ambit_replay.sandbox.bubblewrap.connection import Launcher, LaunchError
+from ambit_replay.sandbox.bubblewrap.execution import LOOK_SECONDS, Execution
+from ambit_replay.sandbox.bubblewrap.launcher.messages import Request
+from ambit_replay.sandbox.bubblewrap.launcher.paths import EMPTY_FOLDER
+from ambit_replay.sandbox.bubblewrap.options import bubblewrap_options
+from ambit_replay.sandbox.bubblewrap.relay import Relay
+from ambit_replay.sandbox.bubblewrap.stdio import StandardStreams
+from ambit_replay.sandbox.bubblewrap.storage import plan_places
+from ambit_replay.sandbox.contract import Job, Limits, Outcome, Toolbox
+from ambit_replay.store.trees import Tree
+
+# Every step of a real job, up to finding that an empty root has no such command.
+_TRIAL = Job(
+    root=Tree("", Path(EMPTY_FOLDER)),
+    command=["/absent"],
+    limits=Limits(seconds=60, memory=2**30, processes=8, output=4096, disk=2**20),
+)
+
+
+class BubblewrapSandbox:
+    """Raises `MachineError` unless a trial job works. It keeps nothing on disk, so it leaves nothing."""
+
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._as_host_root = host.is_host_root()
+        self._launcher = Launcher()
+        try:
+            self._open(toolbox)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, toolbox: Toolbox) -> None:
+        try:
+            self._writable_overlays = self._launcher.greeting()["writable_overlays"]
+        except LaunchError as error:
+            raise MachineError(f"The bubblewrap sandbox cannot be set up: {error}.", host.remedy()) from None
+        self._program = host.find_program(toolbox)
+        try:
+            self.run(_TRIAL)
+        except MachineError as error:
+            raise MachineError(error.message, host.remedy()) from None
+
+    @property
+    def record(self) -> SandboxRecord:
+        sampled = f"sampled from /proc, at most every {LOOK_SECONDS * 1000:.0f} ms, and killed when over"
+        return SandboxRecord(
+            name="bubblewrap",
+            version=self._program.version,
+            emulated=False,
+            enforcement={
+                "seconds": "killed at the deadline",
+                "memory": sampled,
+                "processes": sampled if self._as_host_root else f"capped by RLIMIT_NPROC; {sampled}",
+                "output": "counted as it is read, and killed when over",
+                "disk": "capped by the size of one tmpfs that takes every write, and killed when full",
+            },
+        )
+
+    def run(self, job: Job) -> Outcome:
+        relay = Relay()
+        streams = StandardStreams(job, relay)
+        try:
+            request = self._request(job, has_terminal=streams.has_terminal)
+            with streams:
+                return Execution(job, self._launcher, relay, streams).run(request)
+        except (LaunchError, OSError) as error:
+            cause = "it has been closed" if self._launcher.closed else str(error)
+        raise MachineError(f"The bubblewrap sandbox failed: {cause}.", "Run `ambit-replay doctor`.")
+
+    def close(self) -> None:
+        self._launcher.close()
+
+    def _request(self, job: Job, *, has_terminal: bool) -> Request:
+        return Request(
+            program=self._program.path,
+            options=bubblewrap_options(job, has_terminal=has_terminal, as_host_root=self._as_host_root),
+            command=list(job.command),
+            root=os.path.abspath(job.root.folder),
+            places=plan_places(job, writable_overlays=self._writable_overlays),
+            ports=list(job.ports),
+            network=job.network,
+            terminal=has_terminal,
+        )

@@ -1,0 +1,196 @@
+"""One job, as the launcher sees it: mount, start bubblewrap, hold the command back, release it, clear up."""
+
+import contextlib
+import errno
+import os
+import resource
+import select
+import socket
+
+from . import kernel, stage
+from .messages import Ended, Ready, Request, Start, receive, send
+from .paths import ROOT
+
+# bubblewrap gets the three standard streams, and then these.
+_OPTIONS, _STATUS, _RELEASE = 3, 4, 5
+RESERVED_DESCRIPTORS = 6
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY
+_SETUP_SECONDS = 120
+_HAS_IPV6 = os.path.exists("/proc/net/ipv6_route")
+
+
+def serve(runner: socket.socket, request: Request, streams: list[int]) -> None:
+    """Runs in a thread of its own, whose namespaces and their mounts end with it."""
+    with runner, contextlib.ExitStack() as cleanup:
+        try:
+            answer: Ended | str = _Job(runner, request, cleanup).run(streams)
+        except (OSError, EOFError) as error:
+            answer = getattr(error, "strerror", None) or str(error)
+            cleanup.close()
+        with contextlib.suppress(OSError):
+            send(runner, answer)
+
+
+class _Job:
+    def __init__(self, runner: socket.socket, request: Request, cleanup: contextlib.ExitStack) -> None:
+        self._runner = runner
+        self._request = request
+        self._cleanup = cleanup
+
+    def run(self, streams: list[int]) -> Ended:
+        with contextlib.ExitStack() as handed_over:
+            for stream in streams:
+                handed_over.callback(os.close, stream)
+            overlays = stage.assemble(self._request)
+            status, status_end = os.pipe()
+            self._own(status)
+            handed_over.callback(os.close, status_end)
+            release_end, release = os.pipe()
+            # bubblewrap takes the closing of this pipe as a release too, so it closes after the kill.
+            self._own(release)
+            handed_over.callback(os.close, release_end)
+            options = self._write_options()
+            handed_over.callback(os.close, options)
+            monitor = self._watch(_spawn(self._request, [*streams, options, status_end, release_end]))
+
+        first_line = _read_line(status)
+        pid = _child_pid(first_line)
+        init = self._watch(pid)
+        processes = self._report_ready(pid, init, overlays)
+
+        start: Start = receive(self._runner)[0]
+        stage.limit_store(start)
+        _limit_processes(pid, start["processes"])
+        os.write(release, b"\0")
+        _wait_for_any(monitor, self._runner.fileno())
+
+        left = sum(name.isdigit() and name != "1" for name in os.listdir(processes))
+        # The kernel ends the first process of a namespace only after all the others.
+        kernel.kill_process(init)
+        ended = os.waitid(kernel.BY_DESCRIPTOR, monitor, os.WEXITED | os.WNOWAIT)
+        assert ended is not None
+        _wait_for_any(init)
+        if ended.si_code != os.CLD_EXITED:
+            return Ended(exit_code=128 + ended.si_status, command_ran=True, processes_left=left)
+        ran = b'"exit-code"' in first_line + os.read(status, 4096)
+        return Ended(exit_code=ended.si_status, command_ran=ran, processes_left=left)
+
+    def _own(self, descriptor: int) -> int:
+        self._cleanup.callback(os.close, descriptor)
+        return descriptor
+
+    def _watch(self, pid: int) -> int:
+        process = self._own(kernel.open_process(pid))
+        self._cleanup.callback(_end, process)
+        return process
+
+    def _write_options(self) -> int:
+        """Options go in a file, since any user of the host can read a command line."""
+        options = [*self._request["options"], "--json-status-fd", str(_STATUS), "--block-fd", str(_RELEASE)]
+        with open("options", "wb") as file:
+            file.write(os.fsencode("\0".join(options) + "\0"))
+        return os.open("options", os.O_RDONLY)
+
+    def _report_ready(self, pid: int, init: int, overlays: list[str]) -> int:
+        mounts = _final_mounts(pid, init)
+        ready = Ready(
+            interfaces=_read(f"/proc/{pid}/net/dev"),
+            routes=_read(f"/proc/{pid}/net/route"),
+            ipv6_routes=_read(f"/proc/{pid}/net/ipv6_route") if _HAS_IPV6 else "",
+            mounts=mounts,
+        )
+        folders = [self._own(os.open(path, _FOLDER)) for path in (".", f"/proc/{pid}/root/proc", *overlays)]
+        send(self._runner, ready, [*folders, *self._listen(pid)])
+        return folders[1]
+
+    def _listen(self, pid: int) -> list[int]:
+        """A socket stays in the network where it was made, whoever then accepts from it."""
+        if self._request["ports"] and not self._request["network"]:
+            kernel.join_network(self._own(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)))
+        return [
+            self._own(socket.create_server(("127.0.0.1", port), backlog=socket.SOMAXCONN).detach())
+            for port in self._request["ports"]
+        ]
+
+
+def _spawn(request: Request, descriptors: list[int]) -> int:
+    program = request["program"]
+    arguments = ["bwrap", "--args", str(_OPTIONS), "--", *request["command"]]
+    if not request["terminal"]:
+        moves = [(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(descriptors)]
+        return os.posix_spawn(program, arguments, {}, file_actions=moves)
+    # Only a fork can take a controlling terminal on every build of Python.
+    pid = os.fork()
+    if pid == 0:
+        try:
+            for number, source in enumerate(descriptors):
+                os.dup2(source, number)
+            os.login_tty(os.dup(0))
+            os.execve(program, arguments, {})
+        finally:
+            os._exit(1)
+    return pid
+
+
+def _final_mounts(pid: int, init: int) -> str:
+    """The job's table of mounts once bubblewrap has entered the new root and dropped the old one."""
+    root = os.stat(ROOT).st_dev
+    table = os.open(f"/proc/{pid}/mountinfo", os.O_RDONLY)
+    try:
+        changes = select.poll()
+        changes.register(table, select.POLLPRI)
+        changes.register(init, select.POLLIN)
+        while True:
+            if os.stat(f"/proc/{pid}/root").st_dev == root:
+                mounts = _read(f"/proc/{pid}/mountinfo")
+                if [line.split(" ", 5)[4] for line in mounts.splitlines()].count("/") == 1:
+                    return mounts
+            events = dict(changes.poll(_SETUP_SECONDS * 1000))
+            if not events or init in events:
+                raise OSError(errno.ECHILD, "bubblewrap did not finish setting up")
+    finally:
+        os.close(table)
+
+
+def _limit_processes(pid: int, most: int) -> None:
+    ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+    if ceiling != resource.RLIM_INFINITY:
+        most = min(most, ceiling)
+    resource.prlimit(pid, resource.RLIMIT_NPROC, (most, most))
+    # If the host itself runs out of memory, the job should be the first to go.
+    with open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as score:
+        score.write(b"1000")
+
+
+def _read(path: str) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return file.read().decode(errors="replace")
+
+
+def _read_line(pipe: int) -> bytes:
+    text = b""
+    while b"\n" not in text and (part := os.read(pipe, 4096)):
+        text += part
+    return text
+
+
+def _child_pid(status: bytes) -> int:
+    _, found, rest = status.partition(b'"child-pid":')
+    if not found:
+        raise OSError("bubblewrap did not start")
+    return int(rest.split()[0].rstrip(b","))
+
+
+def _wait_for_any(*descriptors: int) -> None:
+    waiting = select.poll()
+    for descriptor in descriptors:
+        waiting.register(descriptor, select.POLLIN)
+    waiting.poll()
+
+
+def _end(process: int) -> None:
+    kernel.kill_process(process)
+    _wait_for_any(process)
+    # bubblewrap's child is ours to reap only once bubblewrap has gone.
+    with contextlib.suppress(ChildProcessError):
+        os.waitid(kernel.BY_DESCRIPTOR, process, os.WEXITED)

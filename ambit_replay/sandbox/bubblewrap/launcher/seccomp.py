@@ -1,0 +1,65 @@
+"""A filter for the few system calls that reach past namespaces. Every job inherits it from the launcher."""
+
+import errno
+import socket
+import struct
+
+MACHINES = ("x86_64", "aarch64")
+# Each pair is in the order of MACHINES.
+_ARCHITECTURE = (0xC000_003E, 0xC000_00B7)
+_ABSENT = {
+    # The user's keyrings belong to no namespace.
+    "add_key": (248, 217),
+    "request_key": (249, 218),
+    "keyctl": (250, 219),
+    # These see the host's kernel, or do work that this filter would not see.
+    "syslog": (103, 116),
+    "perf_event_open": (298, 241),
+    "bpf": (321, 280),
+    "userfaultfd": (323, 282),
+    "io_uring_setup": (425, 425),
+    "pidfd_getfd": (438, 438),
+}
+# Numbers, then the argument and the value at which the call is refused.
+_REFUSED = {
+    # A virtual machine's sockets to its host ignore network namespaces.
+    "socket": ((41, 198), 0, socket.AF_VSOCK),
+    # Process 1 is bubblewrap, whose memory holds the host's table of mounts.
+    "ptrace": ((101, 117), 1, 1),
+    "process_vm_readv": ((310, 270), 0, 1),
+    "process_vm_writev": ((311, 271), 0, 1),
+}
+
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
+_ALLOW, _FAIL = 0x7FFF_0000, 0x0005_0000
+_FIRST_X32_NUMBER = 0x4000_0000
+
+
+def build_filter(machine: str) -> bytes:
+    """Classic BPF. 32-bit calls have other numbers, so they are all absent."""
+    column = MACHINES.index(machine)
+    absent = _step(_RETURN, _FAIL | errno.ENOSYS)
+    steps = [
+        _step(_LOAD, _ARCHITECTURE_AT),
+        _step(_IF_EQUAL, _ARCHITECTURE[column], skip_if_so=1),
+        absent,
+        _step(_LOAD, _NUMBER_AT),
+        _step(_IF_AT_LEAST, _FIRST_X32_NUMBER, skip_if_not=1),
+        absent,
+    ]
+    for numbers in _ABSENT.values():
+        steps += [_step(_IF_EQUAL, numbers[column], skip_if_not=1), absent]
+    for numbers, argument, value in _REFUSED.values():
+        steps += [
+            _step(_IF_EQUAL, numbers[column], skip_if_not=4),
+            _step(_LOAD, _ARGUMENTS_AT + 8 * argument),
+            _step(_IF_EQUAL, value, skip_if_not=1),
+            _step(_RETURN, _FAIL | errno.EPERM),
+            _step(_RETURN, _ALLOW),
+        ]
+    return b"".join([*steps, _step(_RETURN, _ALLOW)])
+
+
+def _step(operation: int, operand: int, *, skip_if_so: int = 0, skip_if_not: int = 0) -> bytes:
+    return struct.pack("HBBI", operation, skip_if_so, skip_if_not, operand)

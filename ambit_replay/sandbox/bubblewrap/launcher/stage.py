@@ -1,0 +1,117 @@
+"""Assembling a job's file system so that its table of mounts names nothing of the host.
+
+A bind mount would show its source. An overlay shows only the names that it was given, so each tree is
+mounted as an overlay, by way of a symbolic link with a neutral name.
+"""
+
+import os
+
+from . import kernel
+from .messages import Place, Request, Start, folder_name
+from .paths import EMPTY_FILE, EMPTY_FOLDER, LOCKED_FOLDER, ROOT, STAGE, STORE
+
+_PLAIN = kernel.NO_SETUID | kernel.NO_DEVICES
+_DEVICES = ("full", "null", "random", "tty", "urandom", "zero")
+_DEVICE_LINKS = {
+    "fd": "/proc/self/fd",
+    "ptmx": "pts/ptmx",
+    "stderr": "/proc/self/fd/2",
+    "stdin": "/proc/self/fd/0",
+    "stdout": "/proc/self/fd/1",
+}
+_RESOLVER_FILES = ("/etc/hosts", "/etc/resolv.conf")
+# tmpfs can change a limit, but cannot gain one. The real ones are set once the runner has filled it.
+_ROOMY = "size=1024g,nr_inodes=1g,huge=never"
+
+
+def prepare(mount_points: list[str], mtime: int) -> None:
+    """Make what all jobs share."""
+    kernel.mount("tmpfs", STAGE, _PLAIN, "mode=755")
+    os.chdir(STAGE)
+    for folder in (STORE, ROOT, EMPTY_FOLDER, "dev/pts", "dev/shm"):
+        os.makedirs(folder)
+    for point in mount_points:
+        os.makedirs(f"points{point}")
+    for folder, _, _ in os.walk("points"):
+        os.utime(folder, (mtime, mtime))
+    os.mkdir(LOCKED_FOLDER, 0)
+    os.mknod(EMPTY_FILE, 0o444)
+    for name, target in _DEVICE_LINKS.items():
+        os.symlink(target, f"dev/{name}")
+    kernel.bind("dev", "dev")
+    for name in _DEVICES:
+        os.mknod(f"dev/{name}")
+        kernel.bind(f"/dev/{name}", f"dev/{name}")
+        # A device can still be written, but the job of a runner who is root cannot change its mode.
+        kernel.make_read_only(f"dev/{name}")
+    kernel.make_read_only("dev")
+
+
+def has_writable_overlays() -> bool:
+    """An overlay marks replaced folders with attributes that tmpfs has kept only since Linux 6.6."""
+    try:
+        os.setxattr(STORE, "user.trial", b"")
+    except OSError:
+        return False
+    return True
+
+
+def assemble(request: Request) -> list[str]:
+    """Mount a job's files at `ROOT`, for this thread alone. Returns a writable path to each overlay."""
+    kernel.unshare(kernel.NEW_MOUNTS)
+    kernel.mount("tmpfs", STORE, _PLAIN, f"mode=755,{_ROOMY}")
+    os.chdir(STORE)
+    # With the mount points on top, a link in a stranger's root cannot steer a mount elsewhere.
+    layers = ["../points", _neutral_name(request["root"], "root")]
+    if request["network"]:
+        layers.insert(0, _resolver_layer())
+    _mount_view(layers, ROOT)
+    kernel.bind("../dev", f"{ROOT}/dev", kernel.RECURSIVE)
+    kernel.mount("devpts", f"{ROOT}/dev/pts", kernel.NO_SETUID | kernel.NO_PROGRAMS, "ptmxmode=666,max=256")
+    overlays = []
+    for index, place in enumerate(request["places"]):
+        source = _mount_place(index, place)
+        if place["kind"] == "overlay":
+            overlays.append(source)
+    return overlays
+
+
+def limit_store(start: Start) -> None:
+    options = f"size={start['store_bytes']},nr_inodes={start['store_files']}"
+    kernel.mount("tmpfs", STORE, kernel.REMOUNT | _PLAIN, options)
+
+
+def _mount_place(index: int, place: Place) -> str:
+    target = ROOT + place["target"]
+    if place["kind"] == "view":
+        _mount_view([_neutral_name(place["tree"], f"tree-{index}"), "../empty"], target)
+        return target
+    source = folder_name(index)
+    os.mkdir(source)
+    if place["kind"] == "overlay":
+        lower, upper = _neutral_name(place["tree"], f"tree-{index}"), source
+        source, work = f"merged-{index}", f"work-{index}"
+        os.mkdir(source)
+        os.mkdir(work)
+        kernel.mount("overlay", source, _PLAIN, f"lowerdir={lower},upperdir={upper},workdir={work},userxattr")
+    kernel.bind(source, target)
+    if not place["writable"]:
+        kernel.make_read_only(target)
+    return source
+
+
+def _mount_view(layers: list[str], target: str) -> None:
+    kernel.mount("overlay", target, _PLAIN | kernel.READ_ONLY, f"lowerdir={':'.join(layers)},userxattr")
+
+
+def _neutral_name(tree: str, name: str) -> str:
+    os.symlink(tree, name)
+    return name
+
+
+def _resolver_layer() -> str:
+    os.makedirs("resolver/etc")
+    for path in filter(os.path.exists, _RESOLVER_FILES):
+        with open(path, "rb") as original, open(f"resolver{path}", "wb") as copy:
+            copy.write(original.read())
+    return "resolver"

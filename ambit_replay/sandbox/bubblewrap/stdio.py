@@ -1,0 +1,114 @@
+"""A job's standard streams. It gets pipes or a terminal of its own: a file would show it a host path."""
+
+import contextlib
+import fcntl
+import os
+import socket
+import termios
+import time
+import tty
+from typing import Self
+
+from ambit_replay.errors import InputError
+from ambit_replay.sandbox.bubblewrap.relay import Pump, Relay, end_writing
+from ambit_replay.sandbox.contract import Job
+from ambit_replay.sandbox.streams import StreamCollector
+
+# How long the last of a dead job's output waits for a channel that nobody reads.
+_DRAIN_SECONDS = 5
+
+
+class StandardStreams:
+    """`for_job` is the three descriptors to hand over. The relay serves their other ends."""
+
+    def __init__(self, job: Job, relay: Relay) -> None:
+        self.stdout = StreamCollector(job.limits.output)
+        self.stderr = StreamCollector(job.limits.output)
+        self.has_terminal = job.interactive and os.isatty(0) and os.isatty(1)
+        self.for_job = [0, 1, 2]
+        self._job = job
+        self._relay = relay
+        self._outputs: list[Pump] = []
+        self._open: set[int] = set()
+        self._cleanup = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        with self._cleanup as cleanup:
+            cleanup.callback(lambda: self._close(*self._open))
+            if self.has_terminal:
+                self._open_terminal()
+            elif not self._job.interactive:
+                self._open_pipes()
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def handed_over(self) -> None:
+        """Close our copies of the job's ends, so that each stream ends with the job."""
+        self._close(*self.for_job)
+
+    def follow_window(self) -> None:
+        if self.has_terminal:
+            with contextlib.suppress(OSError):
+                fcntl.ioctl(self._terminal, termios.TIOCSWINSZ, fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8)))
+
+    def drain(self) -> None:
+        """Take what the dead job left in its pipes."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        while not all(pump.ended for pump in self._outputs) and (left := deadline - time.monotonic()) > 0:
+            self._relay.turn(left)
+
+    def _open_pipes(self) -> None:
+        job_input, feed = self._own(*os.pipe())
+        output, job_output = self._own(*os.pipe())
+        errors, job_errors = self._own(*os.pipe())
+        self.for_job = [job_input, job_output, job_errors]
+        os.set_blocking(feed, False)
+        self._outputs.append(Pump(self._relay, errors, self.stderr.add))
+        source: int | socket.socket
+        if self._job.channel is not None:
+            source = channel = self._cleanup.enter_context(_without_timeout(self._job.channel))
+
+            def output_ended() -> None:
+                self._close(output)
+                end_writing(channel)
+
+            self._outputs.append(Pump(self._relay, output, channel, output_ended))
+        else:
+            self._outputs.append(Pump(self._relay, output, self.stdout.add))
+            if self._job.stdin is None:
+                self._close(feed)
+                return
+            try:
+                (source,) = self._own(os.open(self._job.stdin, os.O_RDONLY))
+            except OSError as error:
+                raise InputError(f"{self._job.stdin} cannot be read: {error.strerror}.") from None
+        Pump(self._relay, source, feed, lambda: self._close(feed))
+
+    def _open_terminal(self) -> None:
+        self._terminal, inside = self._own(*os.openpty())
+        self.for_job = [inside] * 3
+        settings = termios.tcgetattr(0)
+        termios.tcsetattr(inside, termios.TCSANOW, settings)
+        self.follow_window()
+        self._cleanup.callback(termios.tcsetattr, 0, termios.TCSADRAIN, settings)
+        tty.setraw(0, termios.TCSANOW)
+        os.set_blocking(self._terminal, False)
+        Pump(self._relay, 0, self._terminal)
+        self._outputs.append(Pump(self._relay, self._terminal, 1))
+
+    def _own(self, *descriptors: int) -> tuple[int, ...]:
+        self._open.update(descriptors)
+        return descriptors
+
+    def _close(self, *descriptors: int) -> None:
+        for descriptor in self._open.intersection(descriptors):
+            self._open.remove(descriptor)
+            os.close(descriptor)
+
+
+def _without_timeout(peer: socket.socket) -> socket.socket:
+    """Python would wait out a socket's timeout before even trying a call that cannot block."""
+    return socket.socket(fileno=os.dup(peer.fileno()))

@@ -1,0 +1,124 @@
+"""What a job writes. It all lies in one tmpfs, the store, whose size is the disk limit."""
+
+import functools
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from ambit_replay.errors import InputError
+from ambit_replay.sandbox.bubblewrap.launcher.messages import Place, folder_name
+from ambit_replay.sandbox.bubblewrap.upper import changes_in_upper
+from ambit_replay.sandbox.contract import HOME, MOUNT_POINTS, Job, Mount
+from ambit_replay.store.changes import apply_changes, changes_between
+from ambit_replay.store.trees import MAX_ENTRIES, Entry, Tree, TreeError, walk, write_entries
+
+# A tree within both is copied, since an overlay cannot rename a folder of its base.
+COPIED_ENTRIES = 2000
+COPIED_BYTES = 32 * 2**20
+# Empty files take no pages, so their number has a bound of its own.
+_BYTES_PER_FILE = 4096
+_SPARE_FILES = 1024
+_REMEMBERED_CHANGES = 4096
+_TEMPORARY_FOLDERS = ("/tmp", HOME, "/dev/shm")
+
+
+def plan_places(job: Job, *, writable_overlays: bool) -> list[Place]:
+    """How to mount each of the job's mounts, in their order, and then its temporary folders."""
+    targets = [mount.target for mount in job.mounts]
+    for target in targets:
+        if target not in MOUNT_POINTS or targets.count(target) > 1:
+            raise InputError(f"A job cannot mount {target}: it is not a mount point, or is named twice.")
+    temporary = [Mount(target, writable=True) for target in _TEMPORARY_FOLDERS if target not in targets]
+    return [_place(mount, writable_overlays) for mount in (*job.mounts, *temporary)]
+
+
+def _place(mount: Mount, writable_overlays: bool) -> Place:
+    place = Place(target=mount.target, kind="folder", tree="", writable=mount.writable)
+    if mount.tree is not None:
+        place["tree"] = os.path.abspath(mount.tree.folder)
+        if not mount.writable and mount.changes is None:
+            place["kind"] = "view"
+        elif writable_overlays and _suits_overlay(mount.tree):
+            place["kind"] = "overlay"
+    return place
+
+
+@functools.lru_cache(maxsize=1024)
+def _suits_overlay(tree: Tree) -> bool:
+    status = tree.folder.stat()
+    # Through an overlay, a job could not change the files of a cache that another user filled.
+    if (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
+        return False
+    size = 0
+    for count, entry in enumerate(walk(tree.folder), 1):
+        size += entry.size
+        if count > COPIED_ENTRIES or size > COPIED_BYTES:
+            return True
+    return False
+
+
+class Store:
+    """A job's store, reached by descriptor: it has no path on the host, and is freed when that closes."""
+
+    def __init__(self, job: Job, places: Sequence[Place], store: int, overlays: Iterable[int]) -> None:
+        """Fills the job's mounts. What that takes is not counted against the job."""
+        self._store = store
+        self._disk = job.limits.disk
+        self._mounts = list(zip(job.mounts, places, strict=False))
+        merged = iter(overlays)
+        for index, (mount, place) in enumerate(self._mounts):
+            if place["kind"] == "view":
+                continue
+            folder = self._folder(index)
+            write_entries(walk(mount.tree.folder) if mount.tree and place["kind"] == "folder" else (), folder)
+            if place["kind"] == "overlay":
+                folder = Path(f"/proc/self/fd/{next(merged)}")
+            if mount.changes is not None:
+                apply_changes(mount.changes(), folder)
+        usage = os.fstatvfs(store)
+        self._given_bytes = (usage.f_blocks - usage.f_bfree) * usage.f_frsize
+        # One page more than the limit, so that a full store means that the limit was passed.
+        self.most_bytes = self._given_bytes + self._disk + usage.f_frsize
+        self.most_files = usage.f_files - usage.f_ffree + self._disk // _BYTES_PER_FILE + _SPARE_FILES
+
+    def is_full(self) -> bool:
+        usage = os.fstatvfs(self._store)
+        return usage.f_bfree == 0 or usage.f_ffree == 0
+
+    def capture(self, *, over_limit: bool) -> bool:
+        """Hand over each mount's changes, or none if they are too much. Returns whether they were."""
+        wanted = {index: mount.capture for index, (mount, _) in enumerate(self._mounts) if mount.capture}
+        found = None if over_limit or self.is_full() else self._measured_changes(wanted)
+        for index, capture in wanted.items():
+            capture(iter(() if found is None else found[index]))
+        return found is None
+
+    def _measured_changes(self, indexes: Iterable[int]) -> dict[int, Iterable[Entry]] | None:
+        """Sparse files and hard links take little room, so their full sizes are added up first."""
+        room = self._given_bytes + self._disk
+        found: dict[int, Iterable[Entry]] = {}
+        for index in indexes:
+            remembered: list[Entry] = []
+            count = 0
+            try:
+                for count, entry in enumerate(self._changes(index), 1):
+                    room -= entry.size
+                    if room < 0 or count > MAX_ENTRIES:
+                        return None
+                    if count <= _REMEMBERED_CHANGES:
+                        remembered.append(entry)
+            except TreeError:
+                return None
+            found[index] = remembered if count == len(remembered) else self._changes(index)
+        return found
+
+    def _changes(self, index: int) -> Iterator[Entry]:
+        mount, place = self._mounts[index]
+        if place["kind"] == "view":
+            return iter(())
+        if mount.tree is not None and place["kind"] == "overlay":
+            return changes_in_upper(mount.tree.folder, self._folder(index))
+        return changes_between(mount.tree.folder if mount.tree else None, self._folder(index))
+
+    def _folder(self, index: int) -> Path:
+        return Path(f"/proc/self/fd/{self._store}/{folder_name(index)}")

@@ -1,0 +1,60 @@
+"""Reading an overlay's upper folder as changes, at a cost that follows the change and not the base."""
+
+import errno
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ambit_replay.store.changes import is_same_entry
+from ambit_replay.store.trees import MAX_PATH_BYTES, Entry, Kind, TreeError, entry_at
+
+
+def changes_in_upper(base: Path, upper: Path) -> Iterator[Entry]:
+    """What `changes_between` would give for `base` and the overlay of `upper` on it."""
+    old_root, new_root = os.fsencode(base) + b"/", os.fsencode(upper) + b"/"
+    os.chmod(new_root, 0o700)
+    pending = _children(old_root, new_root, b"", in_base=True, replaced=False)
+    while pending:
+        path, in_base, replaced = pending.pop()
+        if len(path) > MAX_PATH_BYTES:
+            raise TreeError(f"A path is past the limit of {MAX_PATH_BYTES} bytes.")
+        old = _find(old_root, path, left_by_sandbox=False) if in_base else None
+        # An overlay marks a deletion with a device, which like a pipe is no entry.
+        new = _find(new_root, path, left_by_sandbox=True)
+        if new is None:
+            if old is not None:
+                yield Entry(path, Kind.DELETED)
+            continue
+        if old is None or not is_same_entry(old, new):
+            # Comparing used up the content, so read it afresh.
+            yield entry_at(new_root, path) or new
+        if new.kind is Kind.FOLDER:
+            in_base = old is not None and old.kind is Kind.FOLDER
+            replaced = in_base and (replaced or _is_opaque(new_root + path))
+            pending += _children(old_root, new_root, path + b"/", in_base=in_base, replaced=replaced)
+
+
+def _children(
+    old_root: bytes, new_root: bytes, prefix: bytes, *, in_base: bool, replaced: bool
+) -> list[tuple[bytes, bool, bool]]:
+    """The paths in a folder that may differ. Where it replaced the base's, that is all of both."""
+    names = set(os.listdir(new_root + prefix))
+    if replaced:
+        names.update(os.listdir(old_root + prefix))
+    return [(prefix + name, in_base, replaced) for name in sorted(names, reverse=True)]
+
+
+def _find(root: bytes, path: bytes, *, left_by_sandbox: bool) -> Entry | None:
+    try:
+        return entry_at(root, path, left_by_sandbox=left_by_sandbox)
+    except FileNotFoundError:
+        return None
+
+
+def _is_opaque(folder: bytes) -> bool:
+    try:
+        return os.getxattr(folder, "user.overlay.opaque") == b"y"
+    except OSError as error:
+        if error.errno != errno.ENODATA:
+            raise
+        return False
