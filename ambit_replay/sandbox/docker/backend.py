@@ -1,0 +1,141 @@
+"""The sandbox that runs each job in a container, on the engine that `DOCKER_HOST` or the context names.
+
+The root becomes an image named by its digest (`images`). Every other tree is streamed to the keeper, a
+container that lives as long as the sandbox (`keeper`). Nothing is mounted from the host's disk, so the
+engine may be remote or in a virtual machine. A job is one container (`settings`, `container`), whose
+command waits for the seal probe (`gate`); a job with ports has a second (`relay`). Closing removes all but
+the images, and opening removes what killed commands left (`orphans`).
+"""
+
+import contextlib
+import dataclasses
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ambit_replay.errors import MachineError
+from ambit_replay.formats.sandbox import SandboxRecord
+from ambit_replay.sandbox.contract import Job, Outcome, Stream, Toolbox
+from ambit_replay.sandbox.docker.container import JobContainer, NoShellError
+from ambit_replay.sandbox.docker.engine import Engine, Settings
+from ambit_replay.sandbox.docker.folders import JobFolders
+from ambit_replay.sandbox.docker.gate import refusal
+from ambit_replay.sandbox.docker.images import Images
+from ambit_replay.sandbox.docker.keeper import Keeper
+from ambit_replay.sandbox.docker.orphans import owner_lock, remove_orphans, remove_own
+from ambit_replay.sandbox.docker.relay import Relay
+from ambit_replay.sandbox.docker.settings import enforcement, job_settings
+
+# How long closing waits for running jobs to stop and be captured, before it removes them regardless.
+_CLOSING_SECONDS = 30
+
+
+class DockerSandbox:
+    def __init__(self, toolbox: Toolbox, scratch: Path, platform: str = "linux/amd64") -> None:
+        self._toolbox = toolbox
+        self._platform = platform
+        self._engine = Engine(owner=secrets.token_hex(12))
+        locks = scratch / "docker"
+        try:
+            locks.mkdir(mode=0o700, parents=True, exist_ok=True)
+            remove_orphans(self._engine, locks)
+            self._lock = owner_lock(locks, self._engine.owner)
+            self._lock.acquire()
+        except OSError as error:
+            raise MachineError(
+                f"{locks} cannot be written: {error.strerror}.", "Free some space, or mend its permissions."
+            ) from None
+        self._images = Images(self._engine, locks)
+        self._keeper: Keeper | None = None
+        self._starting_keeper = threading.Lock()
+        self._closed = False
+        self._running: set[int] = set()
+        self._running_changed = threading.Condition()
+
+    @property
+    def record(self) -> SandboxRecord:
+        version = self._engine.version
+        return SandboxRecord(
+            name="docker",
+            version=("Podman " if self._engine.is_podman else "") + version["Version"],
+            emulated=self._platform.split("/")[1] != version["Arch"],
+            enforcement=enforcement(self._engine.info),
+        )
+
+    def run(self, job: Job) -> Outcome:
+        with self._admitted(), contextlib.ExitStack() as stack:
+            image = self._images.provide(job.root, self._platform)
+            folders = JobFolders(self._live_keeper(), job)
+            stack.callback(folders.discard)
+            folders.prepare()
+            if (exit_code := refusal(job)) is not None:
+                outcome = Outcome("exited", exit_code, None, 0, Stream(), Stream(), None)
+            else:
+                with self._relay(job) as relay:
+                    settings = job_settings(
+                        job, image, folders.bindings, held_bytes=folders.held_bytes, relay=relay
+                    )
+                    outcome = self._run_container(job, settings, folders.is_over_limit)
+            over_limit = folders.is_over_limit()
+            if over_limit and outcome.ending != "stopped":
+                outcome = dataclasses.replace(outcome, ending="limit", exit_code=None, limit="disk")
+            folders.capture(over_limit=over_limit)
+            return outcome
+
+    def close(self) -> None:
+        with self._running_changed:
+            if self._closed:
+                return
+            self._closed = True
+            # A signal handler may be closing from within a job's own thread.
+            this_thread = {threading.get_ident()}
+            self._running_changed.wait_for(lambda: self._running <= this_thread, _CLOSING_SECONDS)
+        # If the engine has gone, the next sandbox to reach it removes what is left.
+        with contextlib.suppress(MachineError):
+            if self._keeper is not None:
+                self._keeper.close()
+            remove_own(self._engine)
+        self._engine.api.close()
+        Path(self._lock.lock_file).unlink(missing_ok=True)
+        self._lock.release()
+
+    def _run_container(self, job: Job, settings: Settings, is_over_disk: Callable[[], bool]) -> Outcome:
+        def is_stopped() -> bool:
+            return self._closed or (job.stop is not None and job.stop.is_set())
+
+        with contextlib.suppress(NoShellError), JobContainer(self._engine, job, settings, gated=True) as one:
+            return one.run(is_stopped, is_over_disk)
+        with JobContainer(self._engine, job, settings, gated=False) as one:
+            return one.run(is_stopped, is_over_disk)
+
+    @contextlib.contextmanager
+    def _admitted(self) -> Iterator[None]:
+        with self._running_changed:
+            if self._closed:
+                raise MachineError("The Docker sandbox is closed.")
+            self._running.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            with self._running_changed:
+                self._running.discard(threading.get_ident())
+                self._running_changed.notify_all()
+
+    @contextlib.contextmanager
+    def _relay(self, job: Job) -> Iterator[str | None]:
+        if not job.ports:
+            yield None
+            return
+        with contextlib.closing(Relay(self._engine, self._helper_image(), job.ports)) as relay:
+            relay.await_listening()
+            yield relay.container
+
+    def _live_keeper(self) -> Keeper:
+        with self._starting_keeper:
+            if self._keeper is None or not self._keeper.alive:
+                self._keeper = Keeper(self._engine, self._helper_image())
+            return self._keeper
+
+    def _helper_image(self) -> str:
+        return self._images.provide(self._toolbox.python(), self._platform)

@@ -1,0 +1,110 @@
+"""The connection to an engine, and containers made and removed through it."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import docker
+import requests
+from docker.errors import APIError, DockerException, NotFound
+
+from ambit_replay.errors import MachineError
+
+OWNER_LABEL = "ambit-replay.owner"
+ROLE_LABEL = "ambit-replay.role"
+ENGINE_ERRORS = (DockerException, requests.RequestException)
+_CALL_SECONDS = 120
+_CONFLICT = 409
+_REMOVAL_TRIES = 200
+
+Settings = dict[str, Any]
+
+
+class Engine:
+    """The engine that `DOCKER_HOST` or the current Docker context names. Threads may share it."""
+
+    def __init__(self, owner: str) -> None:
+        self.owner = owner
+        try:
+            self.api: Any = docker.from_env(timeout=_CALL_SECONDS).api
+            # The engine's address is all that matters, and looking for proxies costs a millisecond a call.
+            self.api.trust_env = False
+            self.info: Settings = self.api.info()
+            self.version: Settings = self.api.version()
+        except (*ENGINE_ERRORS, OSError, ImportError, ValueError) as error:
+            raise _unreachable(error) from None
+        if self.info.get("OSType") != "linux":
+            raise MachineError(
+                "The Docker engine does not run Linux containers.", "Switch it to Linux containers."
+            )
+
+    @property
+    def is_podman(self) -> bool:
+        return any("Podman" in part["Name"] for part in self.version.get("Components") or ())
+
+    def labels(self, role: str) -> dict[str, str]:
+        return {OWNER_LABEL: self.owner, ROLE_LABEL: role}
+
+    def create(self, role: str, settings: Settings) -> str:
+        with engine_call("create a container"):
+            return str(self.api.create_container_from_config(settings | {"Labels": self.labels(role)})["Id"])
+
+    def inspect(self, container: str) -> Settings:
+        with engine_call("describe a container"):
+            return dict(self.api.inspect_container(container))
+
+    def kill(self, container: str) -> None:
+        # Engines differ in how they refuse a container that has just ended. The caller waits for its end.
+        with engine_call("kill a container"), contextlib.suppress(APIError):
+            self.api.kill(container)
+
+    def remove(self, container: str) -> None:
+        """Returns when it is gone, even if the engine or another command was already removing it."""
+        with engine_call("remove a container"), contextlib.suppress(NotFound):
+            for tries_left in reversed(range(_REMOVAL_TRIES)):
+                try:
+                    self.api.remove_container(container, v=True, force=True)
+                    return
+                except APIError as error:
+                    if error.status_code != _CONFLICT or not tries_left:
+                        raise
+                    time.sleep(0.05)
+
+
+@contextlib.contextmanager
+def engine_call(purpose: str) -> Iterator[None]:
+    try:
+        yield
+    except ENGINE_ERRORS as error:
+        cause = error.explanation if isinstance(error, APIError) else error
+        raise MachineError(
+            f"The Docker engine failed to {purpose}: {cause}",
+            "See that it is running and has free disk space (`docker info`, `docker system df`).",
+        ) from None
+
+
+def _unreachable(error: Exception) -> MachineError:
+    address = os.environ.get("DOCKER_HOST")
+    engine = f"The Docker engine at {address}" if address else "The Docker engine"
+    text = str(error)
+    if "PermissionError" in text:
+        return MachineError(
+            f"{engine} is forbidden to this user.",
+            "Join the `docker` group and log in again, or point DOCKER_HOST at a rootless Docker or Podman.",
+        )
+    if "FileNotFoundError" in text:
+        return MachineError(
+            f"{engine} is not installed or not running: its socket does not exist.",
+            "Install or start Docker, or point DOCKER_HOST at an engine's socket, such as Podman's.",
+        )
+    if "Connection refused" in text:
+        return MachineError(
+            f"{engine} is not running: nothing answers there.",
+            "Start it (`systemctl start docker`, or Docker Desktop), or point DOCKER_HOST at another.",
+        )
+    return MachineError(
+        f"{engine} cannot be reached: {text}",
+        "See that `docker info` works, and check DOCKER_HOST and the current Docker context.",
+    )

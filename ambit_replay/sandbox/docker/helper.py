@@ -1,0 +1,83 @@
+"""Containers that run our own code, on the toolbox's Python, and never on a root that a case chose."""
+
+import inspect
+import io
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
+
+from ambit_replay.errors import MachineError
+from ambit_replay.sandbox.docker.attachment import STDOUT, Attachment
+from ambit_replay.sandbox.docker.engine import Engine, Settings, engine_call
+from ambit_replay.sandbox.docker.inside.lanes import Lane, Lanes
+from ambit_replay.sandbox.docker.settings import sealed_settings
+from ambit_replay.sandbox.streams import StreamCollector
+from ambit_replay.store.archives import ChunkStream
+
+# The first line of input holds the modules, each after those it imports. The last one's `main` is run.
+_LOADER = """
+import os, sys
+for name, source in eval(sys.stdin.buffer.readline()):
+    module = sys.modules[name] = type(sys)(name)
+    exec(compile(source, name, "exec"), vars(module))
+module.main(*sys.argv[1:])
+os._exit(0)
+"""
+_COMPLAINT_BYTES = 4096
+
+
+def helper_settings(image: str, arguments: Sequence[str]) -> Settings:
+    settings = sealed_settings(image, ["/opt/env/bin/python", "-ISB", "-Xutf8", "-c", _LOADER, *arguments])
+    # A helper ends with its input, so even after SIGKILL it goes at once, and its volumes with it.
+    settings["HostConfig"]["AutoRemove"] = True
+    return settings
+
+
+class Helper:
+    def __init__(
+        self,
+        engine: Engine,
+        role: str,
+        settings: Settings,
+        modules: Sequence[ModuleType],
+        answer: Callable[[bytes, Lane], None] | None = None,
+    ) -> None:
+        self._engine = engine
+        self._role = role
+        self._complaint = StreamCollector(_COMPLAINT_BYTES)
+        self.container = engine.create(role, settings)
+        try:
+            self._attachment = Attachment(engine, self.container)
+            with engine_call(f"start the {role} container"):
+                engine.api.start(self.container)
+        except BaseException:
+            engine.remove(self.container)
+            raise
+        self.lanes = Lanes(io.BufferedReader(ChunkStream(self._output())).read, self._attachment.send)
+        threading.Thread(target=self.lanes.serve, args=(answer,), daemon=True).start()
+        sources = [(module.__name__, inspect.getsource(module)) for module in modules]
+        try:
+            self._attachment.send(f"{sources!a}\n".encode())
+        except OSError as error:
+            self.close()
+            raise self.failure(str(error)) from None
+
+    def failure(self, cause: str) -> MachineError:
+        complaint = self._complaint.stream().kept.decode(errors="replace").strip()
+        return MachineError(
+            f"The {self._role} container failed: {cause}. {complaint}".strip(),
+            "See that the Docker engine is running, has free disk space and can run this platform.",
+        )
+
+    def close(self) -> None:
+        try:
+            self._engine.remove(self.container)
+        finally:
+            self._attachment.close()
+
+    def _output(self) -> Iterator[bytes]:
+        for stream, data in self._attachment.chunks():
+            if stream == STDOUT:
+                yield data
+            else:
+                self._complaint.add(data)

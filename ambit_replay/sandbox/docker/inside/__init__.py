@@ -1,0 +1,1 @@
+"""Code that runs in helper containers, which get its source and have only the standard library."""

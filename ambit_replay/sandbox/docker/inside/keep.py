@@ -1,0 +1,85 @@
+"""The keeper's program: it writes, measures, compares and removes folders in its volumes."""
+
+import contextlib
+import ctypes
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from ambit_replay.errors import AmbitReplayError
+from ambit_replay.sandbox.docker.inside.lanes import Lane, Lanes, write_to_runner
+from ambit_replay.sandbox.docker.inside.transfer import EntryReader, send_entries
+from ambit_replay.sandbox.docker.inside.usage import used_bytes
+from ambit_replay.store.changes import apply_changes, changes_between
+from ambit_replay.store.files import remove_tree
+from ambit_replay.store.trees import TreeError, walk, write_entries
+
+
+def main(user: str, *volumes: str) -> None:
+    for volume in volumes:
+        os.chown(volume, int(user), int(user))
+        os.chmod(volume, 0o700)
+    Lanes(sys.stdin.buffer.read, write_to_runner).serve(_Verbs(int(user)).answer)
+
+
+class _Verbs:
+    def __init__(self, user: int) -> None:
+        self._user = user
+        self._libc = ctypes.CDLL(None)
+
+    def answer(self, request: bytes, lane: Lane) -> None:
+        verb, arguments = json.loads(request)
+        act: Callable[..., object] = getattr(self, verb)
+        cause = f"it could not {verb}"
+        try:
+            reply = act(lane, **arguments)
+            if reply is not None:
+                lane.send(json.dumps(reply).encode())
+            lane.finish()
+        except (OSError, AmbitReplayError) as error:
+            cause = str(error)
+        finally:
+            lane.close(cause)
+
+    def store(self, lane: Lane, folder: str) -> None:
+        remove_tree(Path(folder))
+        with self._as_job_user():
+            write_entries(EntryReader(lane), Path(folder))
+
+    def prepare(self, lane: Lane, copies: dict[str, str | None]) -> None:
+        with self._as_job_user():
+            for folder, source in copies.items():
+                write_entries(walk(Path(source)) if source else (), Path(folder))
+
+    def change(self, lane: Lane, folder: str) -> None:
+        with self._as_job_user():
+            apply_changes(EntryReader(lane), Path(folder))
+
+    def measure(self, lane: Lane, folders: list[str], ceiling: int) -> int:
+        return used_bytes(folders, ceiling)
+
+    def capture(self, lane: Lane, folder: str, source: str | None) -> None:
+        # An entry cannot be taken back once it is sent, so first see that a tree can hold them all.
+        try:
+            for _ in walk(Path(folder), left_by_sandbox=True):
+                pass
+        except TreeError:
+            return
+        send_entries(changes_between(Path(source) if source else None, Path(folder)), lane)
+
+    def discard(self, lane: Lane, folders: list[str]) -> None:
+        for folder in folders:
+            remove_tree(Path(folder))
+
+    @contextlib.contextmanager
+    def _as_job_user(self) -> Iterator[None]:
+        """What this thread makes belongs to the job's user. Other threads stay root, and can read all."""
+        self._libc.setfsgid(self._user)
+        self._libc.setfsuid(self._user)
+        try:
+            yield
+        finally:
+            self._libc.setfsuid(0)
+            self._libc.setfsgid(0)

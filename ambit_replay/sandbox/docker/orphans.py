@@ -1,0 +1,75 @@
+"""Removing what killed commands left on an engine, and nothing of a command that is alive.
+
+A keeper ends when its connection does, so a running keeper shows that its command is alive, on whatever
+machine. On this machine each command also holds a lock, which tells of its death without any delay.
+"""
+
+import contextlib
+from datetime import datetime
+from pathlib import Path
+
+from docker.errors import APIError
+from filelock import FileLock, Timeout
+
+from ambit_replay.errors import MachineError
+from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine, Settings, engine_call
+
+KEEPER_ROLE = "keeper"
+# How long a keeper may be between its creation and its start.
+_STARTING_SECONDS = 600
+
+
+def owner_lock(locks: Path, owner: str) -> FileLock:
+    return FileLock(locks / f"{owner}.owner", thread_local=False)
+
+
+def remove_orphans(engine: Engine, locks: Path) -> None:
+    volumes, containers = _labelled(engine, OWNER_LABEL)
+    alive = {_owner(container) for container in containers if _is_live_keeper(engine, container)}
+    for path in locks.glob("*.owner"):
+        try:
+            with owner_lock(locks, path.stem).acquire(blocking=False):
+                alive.discard(path.stem)
+                path.unlink(missing_ok=True)
+        except Timeout:
+            alive.add(path.stem)
+    for container in containers:
+        if _owner(container) not in alive:
+            # What cannot be removed must not stop every later command.
+            with contextlib.suppress(MachineError):
+                engine.remove(container["Id"])
+    _remove_volumes(engine, [volume for volume in volumes if _owner(volume) not in alive])
+
+
+def remove_own(engine: Engine) -> None:
+    volumes, containers = _labelled(engine, f"{OWNER_LABEL}={engine.owner}")
+    for container in containers:
+        engine.remove(container["Id"])
+    _remove_volumes(engine, volumes)
+
+
+def _labelled(engine: Engine, label: str) -> tuple[list[Settings], list[Settings]]:
+    """Volumes are listed first, so that none is seen without the keeper that was made with it."""
+    with engine_call("list containers and volumes"):
+        volumes = engine.api.volumes(filters={"label": label})["Volumes"] or []
+        return volumes, engine.api.containers(all=True, filters={"label": label})
+
+
+def _remove_volumes(engine: Engine, volumes: list[Settings]) -> None:
+    for volume in volumes:
+        # It may have gone with its container, and the engine refuses one that is in use.
+        with engine_call("remove a volume"), contextlib.suppress(APIError):
+            engine.api.remove_volume(volume["Name"])
+
+
+def _owner(thing: Settings) -> str:
+    return str(thing["Labels"][OWNER_LABEL])
+
+
+def _is_live_keeper(engine: Engine, container: Settings) -> bool:
+    if container["Labels"].get(ROLE_LABEL) != KEEPER_ROLE:
+        return False
+    if container["State"] in ("running", "paused"):
+        return True
+    age = datetime.fromisoformat(engine.info["SystemTime"]).timestamp() - container["Created"]
+    return container["State"] not in ("exited", "dead", "removing") and age < _STARTING_SECONDS

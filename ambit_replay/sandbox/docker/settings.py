@@ -1,0 +1,116 @@
+"""What the engine is asked for. Every container starts from the same sealed settings."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ambit_replay.formats.sandbox import Limit
+from ambit_replay.sandbox.contract import HOST_NAME, USER_ID, Job, Limits
+from ambit_replay.sandbox.docker.engine import Settings
+
+# The runtime needs this much of each to start a container at all.
+_LEAST_MEMORY = 16 * 2**20
+_LEAST_PROCESSES = 16
+# This replaces the engine's own list, so it repeats it.
+_MASKED_PATHS = (
+    "/proc/acpi",
+    "/proc/asound",
+    "/proc/interrupts",
+    "/proc/kcore",
+    "/proc/keys",
+    "/proc/latency_stats",
+    "/proc/sched_debug",
+    "/proc/scsi",
+    "/proc/timer_list",
+    "/proc/timer_stats",
+    "/sys",
+)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """`source` is a path in the engine's own storage."""
+
+    source: str
+    target: str
+    writable: bool = False
+
+
+def sealed_settings(image: str, command: Iterable[str]) -> Settings:
+    return {
+        "Image": image,
+        "Entrypoint": list(command),
+        "User": f"{USER_ID}:{USER_ID}",
+        "Hostname": HOST_NAME,
+        "WorkingDir": "/",
+        "AttachStdin": True,
+        "AttachStdout": True,
+        "AttachStderr": True,
+        "OpenStdin": True,
+        "StdinOnce": True,
+        # The container gets an empty network namespace either way. This spares setting up nothing in it.
+        "NetworkDisabled": True,
+        "HostConfig": {
+            "NetworkMode": "none",
+            "IpcMode": "none",
+            "ReadonlyRootfs": True,
+            "CapDrop": ["ALL"],
+            "SecurityOpt": ["no-new-privileges"],
+            "LogConfig": {"Type": "none"},
+            "MaskedPaths": _MASKED_PATHS,
+            "Init": False,
+        },
+    }
+
+
+def job_settings(
+    job: Job, image: str, bindings: Iterable[Binding], *, held_bytes: int, relay: str | None
+) -> Settings:
+    """All but how the command is started. `held_bytes` is what its writable folders begin with."""
+    settings = sealed_settings(image, ())
+    memory = max(job.limits.memory, _LEAST_MEMORY)
+    largest_file = held_bytes + job.limits.disk + 1
+    settings["HostConfig"] |= {
+        "Memory": memory,
+        "MemorySwap": memory,
+        # One more than is allowed can start, so that going over can be seen.
+        "PidsLimit": max(allowed_processes(job.limits) + 1, _LEAST_PROCESSES),
+        "Ulimits": [
+            {"Name": "core", "Soft": 0, "Hard": 0},
+            {"Name": "fsize", "Soft": largest_file, "Hard": largest_file},
+        ],
+        "Mounts": [
+            {"Type": "bind", "Source": each.source, "Target": each.target, "ReadOnly": not each.writable}
+            for each in bindings
+        ],
+    }
+    if job.network:
+        settings["NetworkDisabled"] = False
+        settings["HostConfig"]["NetworkMode"] = "host"
+    elif relay:
+        # The host name comes with the relay's namespace.
+        settings |= {"NetworkDisabled": False, "Hostname": ""}
+        settings["HostConfig"]["NetworkMode"] = f"container:{relay}"
+    return settings
+
+
+def allowed_processes(limits: Limits) -> int:
+    """The container's first process is ours."""
+    return limits.processes + 1
+
+
+def enforcement(info: Settings) -> dict[Limit, str]:
+    """How each limit is held on the engine that gave `info`. A rootless one may have no cgroups."""
+    memory = "cgroup limit of at least 16 MiB, /dev/shm included; the engine reports the kill"
+    if not info.get("SwapLimit"):
+        memory += "; swap is not counted"
+    processes = "cgroup limit on processes and threads; ends the job if the engine's count shows it passed"
+    return {
+        "seconds": "wall clock from the command's start; the container is killed",
+        "memory": memory if info.get("MemoryLimit") else "not enforced: the engine has no memory cgroup",
+        "processes": processes if info.get("PidsLimit") else "not enforced: the engine has no pids cgroup",
+        "output": "counted on each stream; the container is killed",
+        "disk": (
+            "growth of all writable folders, measured while the job runs and at its end; "
+            "a deleted file that is still open is held only by a limit on each file's size"
+        ),
+    }
