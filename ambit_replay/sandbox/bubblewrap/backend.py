@@ -1,5 +1,6 @@
 """The bubblewrap back end."""
 
+import dataclasses
 import os
 from pathlib import Path
 
@@ -10,11 +11,11 @@ from ambit_replay.sandbox.bubblewrap.connection import Launcher, LaunchError
 from ambit_replay.sandbox.bubblewrap.execution import LOOK_SECONDS, Execution
 from ambit_replay.sandbox.bubblewrap.launcher.messages import Request
 from ambit_replay.sandbox.bubblewrap.launcher.paths import EMPTY_FOLDER
-from ambit_replay.sandbox.bubblewrap.options import bubblewrap_options
+from ambit_replay.sandbox.bubblewrap.options import bubblewrap_options, why_unrunnable
 from ambit_replay.sandbox.bubblewrap.relay import Relay
 from ambit_replay.sandbox.bubblewrap.stdio import StandardStreams
 from ambit_replay.sandbox.bubblewrap.storage import plan_places
-from ambit_replay.sandbox.contract import Job, Limits, Outcome, Toolbox
+from ambit_replay.sandbox.contract import Job, Limits, Outcome, Stream, Toolbox
 from ambit_replay.store.trees import Tree
 
 # Every step of a real job, up to finding that an empty root has no such command.
@@ -65,6 +66,18 @@ class BubblewrapSandbox:
         )
 
     def run(self, job: Job) -> Outcome:
+        reason = why_unrunnable(job)
+        if reason is None:
+            return self._run(job)
+        # A folder cannot be run either, so this ends as such a job should, probe and captures included.
+        outcome = self._run(dataclasses.replace(job, command=["/"], variables={}, working_folder="/"))
+        complaint = f"cannot run: {reason}\n".encode()
+        return dataclasses.replace(outcome, stderr=Stream(complaint[: job.limits.output], len(complaint)))
+
+    def close(self) -> None:
+        self._launcher.close()
+
+    def _run(self, job: Job) -> Outcome:
         relay = Relay()
         streams = StandardStreams(job, relay)
         try:
@@ -74,9 +87,6 @@ class BubblewrapSandbox:
         except (LaunchError, OSError) as error:
             cause = "it has been closed" if self._launcher.closed else str(error)
         raise MachineError(f"The bubblewrap sandbox failed: {cause}.", "Run `ambit-replay doctor`.")
-
-    def close(self) -> None:
-        self._launcher.close()
 
     def _request(self, job: Job, *, has_terminal: bool) -> Request:
         return Request(

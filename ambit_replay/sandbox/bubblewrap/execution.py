@@ -21,6 +21,7 @@ LOOK_SECONDS = 0.02
 _REST_PER_WORK = 10
 # The kernel refuses a process only past the limit, where it will be seen. One more is bubblewrap's.
 _SPARE_PROCESSES = 2
+_COMPLAINT_SECONDS = 1
 _PROBE_METHOD = "read from /proc outside the sandbox, while bubblewrap held the command back"
 
 
@@ -55,7 +56,7 @@ class Execution:
             started = time.monotonic()
             ended = self._start_and_watch(peer, proc, store)
             milliseconds = round((time.monotonic() - started) * 1000)
-            self._streams.drain()
+            self._drain(started + job.limits.seconds)
             exit_code = None if ended is None or self._limit or self._stopped else self._exit_code(ended)
             if ended is not None and ended["processes_left"] > job.limits.processes:
                 self._note("processes")
@@ -76,7 +77,7 @@ class Execution:
         try:
             return answer(peer)
         except LaunchError as error:
-            self._streams.drain()
+            self._drain(time.monotonic() + _COMPLAINT_SECONDS)
             raise LaunchError(self._complaint() or str(error)) from None
 
     def _complaint(self) -> str:
@@ -125,6 +126,14 @@ class Execution:
                 self._relay.turn(min(next_look, deadline) - now)
                 self._note_output()
                 now = time.monotonic()
+
+    def _drain(self, deadline: float) -> None:
+        """Pass on what the dead job left in its pipes and ports. A slow channel has until the deadline."""
+        while True:
+            given_up = self._limit or self._launcher.closed or self._is_told_to_stop()
+            waiting = not (self._streams.drained or given_up) and time.monotonic() < deadline
+            if not self._relay.turn(LOOK_SECONDS if waiting else 0) and not waiting:
+                return
 
     def _is_told_to_stop(self) -> bool:
         return self._job.stop is not None and self._job.stop.is_set()

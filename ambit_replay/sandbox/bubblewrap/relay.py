@@ -22,8 +22,8 @@ class Relay:
     def when_writable(self, descriptor: int, handler: Callable[[], None]) -> None:
         self._writers[descriptor] = handler
 
-    def turn(self, seconds: float) -> None:
-        """Wait up to `seconds` for something to be ready, and handle all that is."""
+    def turn(self, seconds: float) -> bool:
+        """Wait up to `seconds` for something to be ready, and handle all that is. Returns whether any was."""
         poll = select.poll()
         for descriptor in self._readers.keys() | self._writers.keys():
             reading = select.POLLIN if descriptor in self._readers else 0
@@ -36,6 +36,7 @@ class Relay:
                 ready.append(self._writers.pop(descriptor))
         for handler in ready:
             handler()
+        return bool(ready)
 
 
 class Pump:

@@ -5,17 +5,12 @@ import fcntl
 import os
 import socket
 import termios
-import time
 import tty
 from typing import Self
 
-from ambit_replay.errors import InputError
-from ambit_replay.sandbox.bubblewrap.relay import Pump, Relay, end_writing
+from ambit_replay.sandbox.bubblewrap.relay import Pump, Relay
 from ambit_replay.sandbox.contract import Job
 from ambit_replay.sandbox.streams import StreamCollector
-
-# How long the last of a dead job's output waits for a channel that nobody reads.
-_DRAIN_SECONDS = 5
 
 
 class StandardStreams:
@@ -54,11 +49,9 @@ class StandardStreams:
             with contextlib.suppress(OSError):
                 fcntl.ioctl(self._terminal, termios.TIOCSWINSZ, fcntl.ioctl(1, termios.TIOCGWINSZ, bytes(8)))
 
-    def drain(self) -> None:
-        """Take what the dead job left in its pipes."""
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        while not all(pump.ended for pump in self._outputs) and (left := deadline - time.monotonic()) > 0:
-            self._relay.turn(left)
+    @property
+    def drained(self) -> bool:
+        return all(pump.ended for pump in self._outputs)
 
     def _open_pipes(self) -> None:
         job_input, feed = self._own(*os.pipe())
@@ -70,21 +63,13 @@ class StandardStreams:
         source: int | socket.socket
         if self._job.channel is not None:
             source = channel = self._cleanup.enter_context(_without_timeout(self._job.channel))
-
-            def output_ended() -> None:
-                self._close(output)
-                end_writing(channel)
-
-            self._outputs.append(Pump(self._relay, output, channel, output_ended))
+            self._outputs.append(Pump(self._relay, output, channel, lambda: self._close(output)))
         else:
             self._outputs.append(Pump(self._relay, output, self.stdout.add))
             if self._job.stdin is None:
                 self._close(feed)
                 return
-            try:
-                (source,) = self._own(os.open(self._job.stdin, os.O_RDONLY))
-            except OSError as error:
-                raise InputError(f"{self._job.stdin} cannot be read: {error.strerror}.") from None
+            (source,) = self._own(os.open(self._job.stdin, os.O_RDONLY))
         Pump(self._relay, source, feed, lambda: self._close(feed))
 
     def _open_terminal(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ambit_replay.errors import InputError
 from ambit_replay.sandbox.bubblewrap.launcher.messages import Place, folder_name
-from ambit_replay.sandbox.bubblewrap.upper import changes_in_upper
+from ambit_replay.sandbox.bubblewrap.overlay import apply_to_overlay, changes_in_upper
 from ambit_replay.sandbox.contract import HOME, MOUNT_POINTS, Job, Mount
 from ambit_replay.store.changes import apply_changes, changes_between
 from ambit_replay.store.trees import MAX_ENTRIES, Entry, Tree, TreeError, walk, write_entries
@@ -72,8 +72,10 @@ class Store:
             folder = self._folder(index)
             write_entries(walk(mount.tree.folder) if mount.tree and place["kind"] == "folder" else (), folder)
             if place["kind"] == "overlay":
-                folder = Path(f"/proc/self/fd/{next(merged)}")
-            if mount.changes is not None:
+                overlay = Path(f"/proc/self/fd/{next(merged)}")
+                if mount.changes is not None:
+                    apply_to_overlay(mount.changes(), overlay)
+            elif mount.changes is not None:
                 apply_changes(mount.changes(), folder)
         usage = os.fstatvfs(store)
         self._given_bytes = (usage.f_blocks - usage.f_bfree) * usage.f_frsize

@@ -1,12 +1,31 @@
-"""Reading an overlay's upper folder as changes, at a cost that follows the change and not the base."""
+"""Changes into and out of an overlay, at a cost that follows the change and not the base."""
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ambit_replay.store.changes import is_same_entry
-from ambit_replay.store.trees import MAX_PATH_BYTES, Entry, Kind, TreeError, entry_at
+from ambit_replay.store.changes import apply_changes, is_same_entry
+from ambit_replay.store.trees import MAX_PATH_BYTES, Entry, Kind, TreeError, entry_at, walk
+
+
+def apply_to_overlay(changes: Iterable[Entry], merged: Path) -> None:
+    """`apply_changes` removes a folder by renaming its parts, which an overlay refuses. So clear the way."""
+
+    def after_clearing(entry: Entry) -> Entry:
+        if entry.kind is not Kind.FOLDER and _is_real_folder(merged, path := Path(os.fsdecode(entry.path))):
+            for inner in reversed(list(walk(merged / path))):
+                (os.rmdir if inner.kind is Kind.FOLDER else os.unlink)(
+                    merged / path / os.fsdecode(inner.path)
+                )
+        return entry
+
+    apply_changes(map(after_clearing, changes), merged)
+
+
+def _is_real_folder(root: Path, path: Path) -> bool:
+    steps = (path, *path.parents[:-1])
+    return os.path.isdir(root / path) and not any(os.path.islink(root / step) for step in steps)
 
 
 def changes_in_upper(base: Path, upper: Path) -> Iterator[Entry]:

@@ -1,0 +1,154 @@
+"""Every sandbox: each limit ends a job that passes it, and spares one that does not."""
+
+import tracemalloc
+
+import pytest
+
+from ambit_replay.sandbox.contract import Mount
+from tests.support.jobs import (
+    MIB,
+    Captured,
+    bash,
+    make_job,
+    make_tree,
+    new_marker,
+    printed,
+    processes_with,
+    python,
+)
+
+
+def assert_ended_by(limit, outcome):
+    assert (outcome.ending, outcome.limit, outcome.exit_code) == ("limit", limit, None), outcome
+
+
+@pytest.mark.parametrize("ending", ["sleep 600", "exit"])
+def test_a_detached_writer_that_ignores_signals_is_dead_at_capture(sandbox, tools, ending):
+    marker = new_marker()
+    script = f"""
+        trap '' TERM INT HUP; set -m
+        (bash -c 'while :; do echo >>log; sleep 0.01; done' {marker} >/dev/null 2>&1 &)
+        until test -s log; do sleep 0.01; done; {ending}
+    """
+    seen = []
+    mounts = [Mount("/workspace", writable=True, capture=lambda _: seen.append(processes_with(marker)))]
+    limits = {"seconds": 60 if ending == "exit" else 1}
+    outcome = sandbox.run(make_job(tools, bash(script), mounts=mounts, limits=limits))
+
+    assert seen == [[]]
+    if ending == "exit":
+        assert printed(outcome) == ""
+    else:
+        assert_ended_by("seconds", outcome)
+        assert outcome.milliseconds >= 1000
+
+
+def test_memory_is_added_up_over_all_processes(sandbox, tools):
+    hog = "python -c 'import time; held = b\"x\" * (48 * 2**20); time.sleep(600)'"
+    script = f"for _ in 1 2 3; do {hog} & done; wait -n"
+    assert_ended_by("memory", sandbox.run(make_job(tools, bash(script), limits={"memory": 100 * MIB})))
+
+
+def test_memory_that_no_process_maps_counts_too(sandbox, tools):
+    program = """
+        import ctypes, os, time
+        for _ in range(160):
+            os.write(ctypes.CDLL(None).memfd_create(b"held", 0), bytes(2**20))
+        time.sleep(600)
+    """
+    assert_ended_by("memory", sandbox.run(make_job(tools, python(program), limits={"memory": 64 * MIB})))
+
+
+def test_reserved_and_shared_memory_is_not_held_against_a_job(sandbox, tools):
+    program = """
+        import mmap, os, time
+        reserved = mmap.mmap(-1, 64 * 2**30, mmap.MAP_PRIVATE, prot=0)
+        shared = b"x" * (48 * 2**20)
+        for _ in range(4):
+            if os.fork() == 0:
+                break
+        time.sleep(0.3)
+        print(end="", flush=True)
+    """
+    printed(sandbox.run(make_job(tools, python(program), limits={"memory": 128 * MIB})))
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["os.fork() or time.sleep(600)", "threading.Thread(target=time.sleep, args=[600]).start()"],
+    ids=["processes", "threads"],
+)
+def test_too_many_processes_or_threads_end_the_job(sandbox, tools, start):
+    program = f"""
+        import contextlib, os, threading, time
+        for _ in range(60):
+            with contextlib.suppress(OSError, RuntimeError):
+                {start}
+        time.sleep(600)
+    """
+    assert_ended_by("processes", sandbox.run(make_job(tools, python(program), limits={"processes": 20})))
+
+
+def test_a_job_may_have_exactly_its_limit_of_processes(sandbox, tools):
+    script = "for _ in {1..19}; do sleep 0.6 & done; wait"
+    outcome = sandbox.run(make_job(tools, bash(script), limits={"processes": 20}))
+    assert (printed(outcome), outcome.stderr.kept) == ("", b"")
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_a_flood_of_output_ends_the_job_in_bounded_memory(sandbox, tools, stream):
+    job = make_job(tools, bash(f"head -c 1G /dev/zero >/dev/{stream}"), limits={"output": MIB})
+    tracemalloc.start()
+    try:
+        outcome = sandbox.run(job)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert_ended_by("output", outcome)
+    flooded = getattr(outcome, stream)
+    assert flooded.kept == bytes(MIB)
+    assert flooded.truncated
+    assert peak < 32 * MIB
+
+
+def test_one_byte_too_many_is_reported_with_the_true_size(sandbox, tools):
+    outcome = sandbox.run(make_job(tools, ["printf", "12345"], limits={"output": 4}))
+    assert_ended_by("output", outcome)
+    assert (outcome.stdout.kept, outcome.stdout.size) == (b"1234", 5)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "head -c 64M /dev/zero >big; exit 0",
+        "for folder in . /tmp ~ /dev/shm; do head -c 1200K /dev/zero >$folder/part; done; sleep 600",
+        "head -c 3M /dev/zero >big; for name in {1..9}; do ln big $name; done",
+        "for name in {1..9}; do truncate -s 3M $name; done",
+        "printf '%s\\n' {1..9000} | while read -r name; do : >$name; done; exit 0",
+    ],
+    ids=["then-exits", "spread-out", "hard-links", "sparse", "empty-files"],
+)
+def test_passing_the_disk_limit_is_reported_and_nothing_is_captured(sandbox, tools, script):
+    captured = Captured()
+    mounts = [Mount("/workspace", writable=True, capture=captured)]
+    assert_ended_by(
+        "disk", sandbox.run(make_job(tools, bash(script), mounts=mounts, limits={"disk": 4 * MIB}))
+    )
+    assert captured.entries == []
+
+
+def test_a_huge_sparse_file_is_never_read(sandbox, tools):
+    captured = Captured()
+    mounts = [Mount("/workspace", writable=True, capture=captured)]
+    outcome = sandbox.run(make_job(tools, ["truncate", "-s", "1T", "huge"], mounts=mounts))
+    # A sandbox may refuse to make the file at all.
+    assert outcome.exit_code != 0
+    assert captured.entries in ([], [(b"huge", ("file", b""))])
+
+
+def test_the_base_does_not_count_against_the_disk_limit(sandbox, tools, tmp_path):
+    captured = Captured()
+    mounts = [Mount("/workspace", make_tree(tmp_path, {"large": bytes(8 * MIB)}), True, None, captured)]
+    script = "head -c 3M /dev/zero >new"
+    printed(sandbox.run(make_job(tools, bash(script), mounts=mounts, limits={"disk": 4 * MIB})))
+    assert captured.entries == [(b"new", ("file", bytes(3 * MIB)))]
