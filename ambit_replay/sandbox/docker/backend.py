@@ -11,13 +11,14 @@ import contextlib
 import dataclasses
 import secrets
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.sandbox import SandboxRecord
 from ambit_replay.sandbox.contract import Job, Outcome, Stream, Toolbox
 from ambit_replay.sandbox.docker.container import JobContainer, NoShellError
+from ambit_replay.sandbox.docker.disk import DiskMeter
 from ambit_replay.sandbox.docker.engine import Engine, Settings
 from ambit_replay.sandbox.docker.folders import JobFolders
 from ambit_replay.sandbox.docker.gate import refusal
@@ -66,18 +67,19 @@ class DockerSandbox:
     def run(self, job: Job) -> Outcome:
         with self._admitted(), contextlib.ExitStack() as stack:
             image = self._images.provide(job.root, self._platform)
-            folders = JobFolders(self._live_keeper(), job)
+            keeper = self._live_keeper()
+            folders = JobFolders(keeper, job)
             stack.callback(folders.discard)
             folders.prepare()
+            disk = DiskMeter(self._engine, keeper, self._helper_image, folders.writable, job.limits.disk)
             if (exit_code := refusal(job)) is not None:
                 outcome = Outcome("exited", exit_code, None, 0, Stream(), Stream(), None)
             else:
                 with self._relay(job) as relay:
-                    settings = job_settings(
-                        job, image, folders.bindings, held_bytes=folders.held_bytes, relay=relay
+                    outcome = self._run_container(
+                        job, job_settings(job, image, folders.bindings, relay), disk
                     )
-                    outcome = self._run_container(job, settings, folders.is_over_limit)
-            over_limit = folders.is_over_limit()
+            over_limit = outcome.limit == "disk" or disk.is_over()
             if over_limit and outcome.ending != "stopped":
                 outcome = dataclasses.replace(outcome, ending="limit", exit_code=None, limit="disk")
             folders.capture(over_limit=over_limit)
@@ -100,14 +102,14 @@ class DockerSandbox:
         Path(self._lock.lock_file).unlink(missing_ok=True)
         self._lock.release()
 
-    def _run_container(self, job: Job, settings: Settings, is_over_disk: Callable[[], bool]) -> Outcome:
+    def _run_container(self, job: Job, settings: Settings, disk: DiskMeter) -> Outcome:
         def is_stopped() -> bool:
             return self._closed or (job.stop is not None and job.stop.is_set())
 
         with contextlib.suppress(NoShellError), JobContainer(self._engine, job, settings, gated=True) as one:
-            return one.run(is_stopped, is_over_disk)
+            return one.run(is_stopped, disk)
         with JobContainer(self._engine, job, settings, gated=False) as one:
-            return one.run(is_stopped, is_over_disk)
+            return one.run(is_stopped, disk)
 
     @contextlib.contextmanager
     def _admitted(self) -> Iterator[None]:

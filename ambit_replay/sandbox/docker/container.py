@@ -15,13 +15,14 @@ from ambit_replay.formats.sandbox import Limit, SealProbe
 from ambit_replay.sandbox.contract import Job, Outcome
 from ambit_replay.sandbox.docker import gate
 from ambit_replay.sandbox.docker.attachment import STDOUT, Attachment
+from ambit_replay.sandbox.docker.disk import DiskMeter
 from ambit_replay.sandbox.docker.engine import ENGINE_ERRORS, Engine, Settings, engine_call
 from ambit_replay.sandbox.docker.settings import allowed_processes
 from ambit_replay.sandbox.docker.stdio import Stdio, wants_terminal
 
 _KILLED = 128 + 9
 _TICK_SECONDS = 0.02
-_DISK_SECONDS = 0.1
+_DISK_SECONDS = 0.05
 _COUNT_SECONDS = 0.5
 _START_SECONDS = 120
 _LATE_EVENT_SECONDS = 0.1
@@ -51,7 +52,11 @@ class JobContainer:
         self._ended = threading.Event()
         self._breach: Limit | None = None
         self._terminal_size: os.terminal_size | None = None
-        start = gate.gated_start(job) if gated else gate.direct_start(job)
+        start = (
+            gate.gated_start(job, counted=engine.info.get("PidsLimit", False))
+            if gated
+            else gate.direct_start(job)
+        )
         host = settings["HostConfig"] | {"Init": not gated}
         self._id = engine.create("job", settings | start | {"Tty": self._terminal, "HostConfig": host})
 
@@ -61,7 +66,7 @@ class JobContainer:
     def __exit__(self, *_: object) -> None:
         self._engine.remove(self._id)
 
-    def run(self, is_stopped: Callable[[], bool], is_over_disk: Callable[[], bool]) -> Outcome:
+    def run(self, is_stopped: Callable[[], bool], disk: DiskMeter) -> Outcome:
         with contextlib.closing(Attachment(self._engine, self._id, terminal=self._terminal)) as attachment:
             threading.Thread(target=self._read, args=(attachment,), daemon=True).start()
             probe = None
@@ -80,7 +85,7 @@ class JobContainer:
                     attachment.send(gate.RELEASE)
             began = time.monotonic()
             with self._stdio.feeding(attachment):
-                threading.Thread(target=self._watch_disk, args=(is_over_disk,), daemon=True).start()
+                threading.Thread(target=self._watch_disk, args=(disk,), daemon=True).start()
                 threading.Thread(target=self._watch_processes, daemon=True).start()
                 cause = self._await_end(began + self._job.limits.seconds, is_stopped)
                 seconds = time.monotonic() - began
@@ -142,13 +147,13 @@ class JobContainer:
             self._fit_terminal()
         return None
 
-    def _watch_disk(self, is_over_disk: Callable[[], bool]) -> None:
+    def _watch_disk(self, disk: DiskMeter) -> None:
         rest = _DISK_SECONDS
         # A failed keeper is reported by the measurement at the end.
         with contextlib.suppress(MachineError):
             while not self._breach and not self._ended.wait(rest):
                 began = time.monotonic()
-                if is_over_disk():
+                if disk.is_over(self._id):
                     self._breach = "disk"
                 rest = max(_DISK_SECONDS, _REST_PER_MEASURE * (time.monotonic() - began))
 

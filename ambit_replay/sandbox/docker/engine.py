@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import docker
@@ -17,7 +17,6 @@ ROLE_LABEL = "ambit-replay.role"
 ENGINE_ERRORS = (DockerException, requests.RequestException)
 _CALL_SECONDS = 120
 _CONFLICT = 409
-_REMOVAL_TRIES = 200
 
 Settings = dict[str, Any]
 
@@ -63,14 +62,20 @@ class Engine:
     def remove(self, container: str) -> None:
         """Returns when it is gone, even if the engine or another command was already removing it."""
         with engine_call("remove a container"), contextlib.suppress(NotFound):
-            for tries_left in reversed(range(_REMOVAL_TRIES)):
-                try:
-                    self.api.remove_container(container, v=True, force=True)
-                    return
-                except APIError as error:
-                    if error.status_code != _CONFLICT or not tries_left:
-                        raise
-                    time.sleep(0.05)
+            insist(lambda: self.api.remove_container(container, v=True, force=True), _CALL_SECONDS)
+
+
+def insist(call: Callable[[], object], seconds: float) -> None:
+    """Repeat a call for as long as the engine says that it conflicts with other work."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            call()
+            return
+        except APIError as error:
+            if error.status_code != _CONFLICT or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
 
 
 @contextlib.contextmanager

@@ -10,10 +10,9 @@ from ambit_replay.store.trees import file_entry
 _SHARED_MEMORY = "/dev/shm"
 # The engine hides a root's own copies of these, and would fill them from the host's.
 _NETWORK_FILES = {
-    "hosts": f"127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n".encode(),
+    "hosts": f"127.0.0.1\tlocalhost {HOST_NAME}\n::1\tlocalhost\n".encode(),
     "resolv.conf": b"",
 }
-_UNBOUNDED = 2**62
 
 
 class JobFolders:
@@ -23,9 +22,8 @@ class JobFolders:
         self._name = f"job-{secrets.token_hex(8)}"
         self._folders: dict[str, str] = {}
         self._sources: dict[str, str | None] = {}
-        self._writable: list[str] = []
+        self.writable: list[str] = []
         self.bindings: list[Binding] = []
-        self.held_bytes = 0
 
     def prepare(self) -> None:
         thrown_away = [Mount(target, writable=True) for target in ("/tmp", HOME, _SHARED_MEMORY)]
@@ -39,20 +37,15 @@ class JobFolders:
             else:
                 folder = source or self._keeper.store("empty", tuple)
             if mount.writable:
-                self._writable.append(folder)
+                self.writable.append(folder)
             self._folders[mount.target], self._sources[mount.target] = folder, source
             self.bindings.append(Binding(self._keeper.engine_path(folder), mount.target, mount.writable))
         self._keeper.ask("prepare", copies=copies)
         for mount in mounts:
             if mount.changes:
                 self._keeper.ask("change", mount.changes(), folder=self._folders[mount.target])
-        self.held_bytes = self._keeper.ask("measure", folders=self._writable, ceiling=_UNBOUNDED)
         if not self._job.network:
             self._add_network_files()
-
-    def is_over_limit(self) -> bool:
-        ceiling = self.held_bytes + self._job.limits.disk
-        return bool(self._keeper.ask("measure", folders=self._writable, ceiling=ceiling) > ceiling)
 
     def capture(self, *, over_limit: bool) -> None:
         for mount in self._job.mounts:

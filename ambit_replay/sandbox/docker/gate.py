@@ -13,6 +13,7 @@ import shlex
 from ambit_replay.formats.sandbox import SealProbe
 from ambit_replay.sandbox.contract import FIXED_VARIABLES, Job
 from ambit_replay.sandbox.docker.engine import Engine, Settings
+from ambit_replay.sandbox.docker.settings import allowed_processes
 from ambit_replay.sandbox.probe import LOOPBACK, check_seal, parse_interfaces, parse_mounts, parse_routes
 
 CANNOT_RUN, NOT_FOUND = 126, 127
@@ -20,7 +21,8 @@ REPORT_END = b"#end#"
 MAX_REPORT_BYTES = 2**20
 RELEASE = b"\n"
 _SECTION_END = "#section#"
-# The shell's own remarks, such as "Killed", are not the job's output.
+# The shell's own remarks, such as "Killed", are not the job's output. If the command leaves too many
+# processes, the shell holds them still until the engine has counted them.
 _SCRIPT = f"""
 exec 3>&2 2>/dev/null
 _report=
@@ -33,8 +35,12 @@ printf %s "$_report{REPORT_END.decode()}"
 read -r _line || exit 125
 umask 022
 trap : INT QUIT
+_most=$1
+shift
 (eval "$*")
-exit $?
+_status=$?
+while [ "$_most" ] && set -- /proc/[0-9]*/task/* && [ $# -gt "$_most" ]; do kill -STOP -1; done
+exit $_status
 """
 # The kernel's limit on one argument, and a little under its usual limit on all of them.
 _MAX_WORD_BYTES, _MAX_COMMAND_BYTES = 2**17 - 1, 2**21 - 2**16
@@ -43,8 +49,10 @@ _NETWORK_FILES = ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
 _PODMAN_MOUNTS = ("/etc/group", "/etc/passwd", "/run", "/run/.containerenv", "/run/secrets", "/var/tmp")
 
 
-def gated_start(job: Job) -> Settings:
-    """Variables are set after the probe, so that none, such as LD_PRELOAD, can act on it."""
+def gated_start(job: Job, *, counted: bool) -> Settings:
+    """`counted` is whether the engine can count processes."""
+    most_processes = str(allowed_processes(job.limits)) if counted else ""
+    # Variables are set after the probe, so that none, such as LD_PRELOAD, can act on it.
     variables = {**FIXED_VARIABLES, **job.variables}
     late = {name: value for name, value in variables.items() if _SHELL_NAME.fullmatch(name)}
     words = [
@@ -56,7 +64,7 @@ def gated_start(job: Job) -> Settings:
         "2>&3 3>&-",
     ]
     return {
-        "Entrypoint": ["/bin/sh", "-c", _SCRIPT, "sh", *words],
+        "Entrypoint": ["/bin/sh", "-c", _SCRIPT, "sh", most_processes, *words],
         "Env": [f"{name}={value}" for name, value in variables.items() if name not in late],
     }
 
@@ -75,7 +83,7 @@ def refusal(job: Job) -> int | None:
     """The exit code of a command that could not even be handed to the container."""
     if not job.command or job.command[0].startswith("-"):
         return NOT_FOUND
-    start = gated_start(job)
+    start = gated_start(job, counted=True)
     words = [word.encode(errors="replace") for word in (*start["Entrypoint"], *start["Env"])]
     too_long = max(map(len, words)) > _MAX_WORD_BYTES or sum(len(w) + 9 for w in words) > _MAX_COMMAND_BYTES
     return CANNOT_RUN if too_long or any(b"\0" in word for word in words) else None

@@ -26,11 +26,11 @@ os._exit(0)
 _COMPLAINT_BYTES = 4096
 
 
-def helper_settings(image: str, arguments: Sequence[str]) -> Settings:
+def helper_settings(image: str, arguments: Sequence[str], *, user: str) -> Settings:
     settings = sealed_settings(image, ["/opt/env/bin/python", "-ISB", "-Xutf8", "-c", _LOADER, *arguments])
     # A helper ends with its input, so even after SIGKILL it goes at once, and its volumes with it.
     settings["HostConfig"]["AutoRemove"] = True
-    return settings
+    return settings | {"User": user}
 
 
 class Helper:

@@ -31,7 +31,7 @@ class Keeper:
     """Folders are named by their paths in the keeper. Threads may share it."""
 
     def __init__(self, engine: Engine, image: str) -> None:
-        settings = helper_settings(image, [str(USER_ID), DISK, MEMORY]) | {"User": "0:0"}
+        settings = helper_settings(image, [str(USER_ID), DISK, MEMORY], user="0:0")
         volume = {"NoCopy": True, "Labels": engine.labels(KEEPER_ROLE)}
         in_memory = {"Name": "local", "Options": {"type": "tmpfs", "device": "tmpfs", "o": "nosuid,nodev"}}
         settings["HostConfig"] |= {

@@ -6,13 +6,14 @@ machine. On this machine each command also holds a lock, which tells of its deat
 
 import contextlib
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 from docker.errors import APIError
 from filelock import FileLock, Timeout
 
 from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine, Settings, engine_call
+from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine, Settings, engine_call, insist
 
 KEEPER_ROLE = "keeper"
 # How long a keeper may be between its creation and its start.
@@ -57,9 +58,9 @@ def _labelled(engine: Engine, label: str) -> tuple[list[Settings], list[Settings
 
 def _remove_volumes(engine: Engine, volumes: list[Settings]) -> None:
     for volume in volumes:
-        # It may have gone with its container, and the engine refuses one that is in use.
+        # The engine refuses one that is in use, which it still is just after its container has gone.
         with engine_call("remove a volume"), contextlib.suppress(APIError):
-            engine.api.remove_volume(volume["Name"])
+            insist(partial(engine.api.remove_volume, volume["Name"]), seconds=2)
 
 
 def _owner(thing: Settings) -> str:

@@ -22,7 +22,7 @@ class Relay:
         self._ports = ports
         self._listening = threading.Event()
         self._connections: set[socket.socket] = set()
-        settings = helper_settings(image, [str(port) for port in ports]) | {"User": _NOBODY}
+        settings = helper_settings(image, [str(port) for port in ports], user=_NOBODY)
         settings["HostConfig"]["Sysctls"] = {"net.ipv4.ip_unprivileged_port_start": "0"}
         self._helper = Helper(engine, "relay", settings, (lanes, forward), self._answer)
         self.container = self._helper.container

@@ -10,6 +10,8 @@ from ambit_replay.sandbox.docker.engine import Settings
 # The runtime needs this much of each to start a container at all.
 _LEAST_MEMORY = 16 * 2**20
 _LEAST_PROCESSES = 16
+# The kernel refuses a process only past the limit, where it is seen even after the command has exited.
+_SPARE_PROCESSES = 2
 # This replaces the engine's own list, so it repeats it.
 _MASKED_PATHS = (
     "/proc/acpi",
@@ -62,22 +64,15 @@ def sealed_settings(image: str, command: Iterable[str]) -> Settings:
     }
 
 
-def job_settings(
-    job: Job, image: str, bindings: Iterable[Binding], *, held_bytes: int, relay: str | None
-) -> Settings:
-    """All but how the command is started. `held_bytes` is what its writable folders begin with."""
+def job_settings(job: Job, image: str, bindings: Iterable[Binding], relay: str | None) -> Settings:
+    """All but how the command is started."""
     settings = sealed_settings(image, ())
     memory = max(job.limits.memory, _LEAST_MEMORY)
-    largest_file = held_bytes + job.limits.disk + 1
     settings["HostConfig"] |= {
         "Memory": memory,
         "MemorySwap": memory,
-        # One more than is allowed can start, so that going over can be seen.
-        "PidsLimit": max(allowed_processes(job.limits) + 1, _LEAST_PROCESSES),
-        "Ulimits": [
-            {"Name": "core", "Soft": 0, "Hard": 0},
-            {"Name": "fsize", "Soft": largest_file, "Hard": largest_file},
-        ],
+        "PidsLimit": max(allowed_processes(job.limits) + _SPARE_PROCESSES, _LEAST_PROCESSES),
+        "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
         "Mounts": [
             {"Type": "bind", "Source": each.source, "Target": each.target, "ReadOnly": not each.writable}
             for each in bindings
@@ -100,17 +95,14 @@ def allowed_processes(limits: Limits) -> int:
 
 def enforcement(info: Settings) -> dict[Limit, str]:
     """How each limit is held on the engine that gave `info`. A rootless one may have no cgroups."""
-    memory = "cgroup limit of at least 16 MiB, /dev/shm included; the engine reports the kill"
+    memory = "capped by a cgroup of at least 16 MiB, /dev/shm included; the engine reports the kill"
     if not info.get("SwapLimit"):
         memory += "; swap is not counted"
-    processes = "cgroup limit on processes and threads; ends the job if the engine's count shows it passed"
+    processes = "capped by a cgroup, threads included; sampled by the engine, and killed when over"
     return {
-        "seconds": "wall clock from the command's start; the container is killed",
+        "seconds": "killed at the deadline, counted from the command's start",
         "memory": memory if info.get("MemoryLimit") else "not enforced: the engine has no memory cgroup",
         "processes": processes if info.get("PidsLimit") else "not enforced: the engine has no pids cgroup",
-        "output": "counted on each stream; the container is killed",
-        "disk": (
-            "growth of all writable folders, measured while the job runs and at its end; "
-            "a deleted file that is still open is held only by a limit on each file's size"
-        ),
+        "output": "counted as it is read, and killed when over",
+        "disk": "not capped: sampled while the job runs and measured at its end, and killed when over",
     }

@@ -17,16 +17,17 @@ from ambit_replay.store.files import remove_tree
 from ambit_replay.store.trees import TreeError, walk, write_entries
 
 
-def main(user: str, *volumes: str) -> None:
-    for volume in volumes:
+def main(user: str, disk: str, memory: str) -> None:
+    for volume in (disk, memory):
         os.chown(volume, int(user), int(user))
         os.chmod(volume, 0o700)
-    Lanes(sys.stdin.buffer.read, write_to_runner).serve(_Verbs(int(user)).answer)
+    Lanes(sys.stdin.buffer.read, write_to_runner).serve(_Verbs(int(user), disk).answer)
 
 
 class _Verbs:
-    def __init__(self, user: int) -> None:
+    def __init__(self, user: int, disk: str) -> None:
         self._user = user
+        self._disk = disk
         self._libc = ctypes.CDLL(None)
 
     def answer(self, request: bytes, lane: Lane) -> None:
@@ -57,8 +58,9 @@ class _Verbs:
         with self._as_job_user():
             apply_changes(EntryReader(lane), Path(folder))
 
-    def measure(self, lane: Lane, folders: list[str], ceiling: int) -> int:
-        return used_bytes(folders, ceiling)
+    def measure(self, lane: Lane, folders: list[str], ceiling: int) -> dict[str, int]:
+        used, disk = used_bytes(folders, ceiling), os.statvfs(self._disk)
+        return {"used": used, "free": disk.f_bfree * disk.f_frsize, "device": os.stat(self._disk).st_dev}
 
     def capture(self, lane: Lane, folder: str, source: str | None) -> None:
         # An entry cannot be taken back once it is sent, so first see that a tree can hold them all.

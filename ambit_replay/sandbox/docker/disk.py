@@ -1,0 +1,64 @@
+"""The disk limit, which no storage driver can be relied on to hold: the keeper measures the job's folders.
+
+A deleted file that is still open is in no folder. So when the engine's disk has filled by more than the job
+has left, an inspector container joins the job's process namespace for a moment and sizes such files.
+"""
+
+import contextlib
+from collections.abc import Callable
+
+from ambit_replay.errors import MachineError
+from ambit_replay.sandbox.docker.engine import Engine
+from ambit_replay.sandbox.docker.helper import Helper, helper_settings
+from ambit_replay.sandbox.docker.inside import lanes, unnamed
+from ambit_replay.sandbox.docker.keeper import Keeper
+
+_UNBOUNDED = 2**62
+# Other work fills the same disk, and a small limit should not bring an inspector for each of its files.
+_LEAST_SUSPECT_BYTES = 64 * 2**20
+
+
+class DiskMeter:
+    """Counts from what the folders hold when it is made."""
+
+    def __init__(
+        self, engine: Engine, keeper: Keeper, helper_image: Callable[[], str], folders: list[str], limit: int
+    ) -> None:
+        self._engine = engine
+        self._keeper = keeper
+        self._helper_image = helper_image
+        self._folders = folders
+        first = keeper.ask("measure", folders=folders, ceiling=_UNBOUNDED)
+        self._ceiling: int = first["used"] + limit
+        self._free_elsewhere: int = first["free"] + first["used"]
+        self._unnamed = 0
+
+    def is_over(self, running: str | None = None) -> bool:
+        """`running` is the job's container, while it may still have open files."""
+        found = self._keeper.ask("measure", folders=self._folders, ceiling=self._ceiling)
+        room: int = self._ceiling - found["used"]
+        if room < 0 or running is None:
+            return room < 0
+        free_elsewhere = found["free"] + found["used"]
+        if self._free_elsewhere - free_elsewhere > max(room - self._unnamed, _LEAST_SUSPECT_BYTES):
+            self._free_elsewhere = free_elsewhere
+            self._unnamed = self._unnamed_bytes(running, found["device"])
+            # The folders are measured afresh, since a file that was in them may now be one of these.
+            used: int = self._keeper.ask("measure", folders=self._folders, ceiling=self._ceiling)["used"]
+            return used + self._unnamed > self._ceiling
+        self._free_elsewhere = max(self._free_elsewhere, free_elsewhere)
+        return False
+
+    def _unnamed_bytes(self, container: str, device: int) -> int:
+        # As root it can be neither signalled nor read by the job.
+        settings = helper_settings(self._helper_image(), (), user="0:0")
+        settings["HostConfig"] |= {
+            "PidMode": f"container:{container}",
+            "CapAdd": ["DAC_OVERRIDE", "SYS_PTRACE"],
+        }
+        try:
+            with contextlib.closing(Helper(self._engine, "inspector", settings, (lanes, unnamed))) as helper:
+                return int(helper.lanes.open(b"%d" % device).receive())
+        except (MachineError, lanes.LaneError):
+            # The job's end takes the inspector with it.
+            return 0
