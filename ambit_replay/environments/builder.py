@@ -4,6 +4,8 @@ from ambit_replay.environments import packages
 from ambit_replay.environments.conda_solver import as_of
 from ambit_replay.environments.downloads import OFFLINE_REMEDY, Downloads
 from ambit_replay.environments.layout import laid_out, top_of
+from ambit_replay.environments.origins import import_root
+from ambit_replay.environments.prepare import prepare
 from ambit_replay.environments.provider import Environments, LockRequest
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.digests import short
@@ -14,37 +16,56 @@ from ambit_replay.store.trees import Tree
 
 
 class Builder:
-    def __init__(self, environments: "Environments") -> None:
-        self._cache = environments.cache
-        self._trees = environments.trees
-        self._offline = environments.offline
-        self._say = environments.say
-        self._downloads = Downloads(self._cache, offline=self._offline, say=self._say)
-        self._scratch = self._cache / "scratch"
+    def __init__(self, environments: Environments) -> None:
+        self._environments = environments
+        self._downloads = Downloads(environments.cache, offline=environments.offline, say=environments.say)
 
     def lock(self, request: LockRequest) -> EnvironmentLock:
-        if self._offline:
-            raise MachineError(
-                "This environment has not been solved here, and the network is turned off.", OFFLINE_REMEDY
-            )
-        if request.spec.pip or request.spec.brings_root or request.spec.prepare:
-            raise MachineError("Only packages can be locked so far.")
-        self._say(f"Solving the environment{as_of(request.solved_as_of)}")
-        return self.finish(packages.solve(request, self._cache), request.blobs)
-
-    def finish(self, lock: EnvironmentLock, blobs: Blobs) -> EnvironmentLock:
-        with laid_out(lock, blobs, self._downloads, self._scratch) as draft:
-            root = tree_digest(draft.entries(top_of(lock)))
-            self._trees.provide(root, lambda: draft.entries(top_of(lock)))
-        return lock.model_copy(update={"root": root})
+        """The root is unpacked too: its digest is known only once it has been laid out."""
+        if request.spec.prepare:
+            self._require_network("to run its prepare command")
+            lock = prepare(request, self._environments)
+        elif request.spec.brings_root:
+            lock = self._imported(request)
+        else:
+            lock = self._solved(request)
+        return lock.model_copy(update={"root": self._unpack(lock, request.blobs, None).digest})
 
     def rebuild(self, lock: EnvironmentLock, blobs: Blobs) -> Tree:
-        self._say(f"Building the environment {short(lock.root)}")
-        with laid_out(lock, blobs, self._downloads, self._scratch) as draft:
+        self._environments.say(f"Building the environment {short(lock.root)}")
+        return self._unpack(lock, blobs, lock.root)
+
+    def _solved(self, request: LockRequest) -> EnvironmentLock:
+        if request.placement == "root" or not request.spec.is_empty:
+            self._require_network("to be solved")
+            self._environments.say(f"Solving the environment{as_of(request.solved_as_of)}")
+        lock = packages.solve(request, self._environments.cache)
+        if not request.spec.pip:
+            return lock
+        from ambit_replay.environments.pip import add_pip
+
+        return add_pip(lock, request, self._environments)
+
+    def _imported(self, request: LockRequest) -> EnvironmentLock:
+        lock, lacks_shell = import_root(request, self._environments)
+        if not lacks_shell:
+            return lock
+        plain = self._environments.lock(packages.plain_request(request))
+        variables = {**lock.variables, "PATH": f"{lock.variables['PATH']}:{plain.variables['PATH']}"}
+        return lock.model_copy(update={"packages": plain.packages, "variables": variables})
+
+    def _require_network(self, purpose: str) -> None:
+        if self._environments.offline:
+            raise MachineError(
+                f"This environment needs the network {purpose}, and that is turned off.", OFFLINE_REMEDY
+            )
+
+    def _unpack(self, lock: EnvironmentLock, blobs: Blobs, expected: str | None) -> Tree:
+        with laid_out(lock, blobs, self._downloads, self._environments.scratch) as draft:
             found = tree_digest(draft.entries(top_of(lock)))
-            if found != lock.root:
+            if expected not in (None, found):
                 raise MachineError(
-                    f"The environment's lock names the root {lock.root}, but its parts make {found}.",
+                    f"The environment's lock names the root {expected}, but its parts make {found}.",
                     "Ask its author for a kit that holds the environment, or lock it again.",
                 )
-            return self._trees.provide(lock.root, lambda: draft.entries(top_of(lock)))
+            return self._environments.trees.provide(found, lambda: draft.entries(top_of(lock)))

@@ -15,7 +15,7 @@ from typing import Any
 
 from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.draft import Draft, File, Node
-from ambit_replay.environments.foreign import ForeignArchive, Member
+from ambit_replay.environments.foreign import ForeignArchive, Member, chunks_of
 from ambit_replay.environments.python import Python, console_script, find_python
 from ambit_replay.formats.environment import CondaPackage
 
@@ -51,12 +51,12 @@ def read_package(
     archive = ForeignArchive(draft, package.filename, max_bytes=_MAX_BYTES, max_entries=_MAX_ENTRIES)
     with file.open("rb") as stream, archive.refusing_damage():
         if package.filename.endswith(".tar.bz2"):
-            return archive.without_hard_links(archive.tar_members(stream, wanted))
+            return archive.without_hard_links(archive.tar_members(chunks_of(stream), wanted))
         with zipfile.ZipFile(stream) as outer:
 
             def members(name: str) -> Iterator[Member]:
                 with outer.open(name) as inner:
-                    yield from archive.tar_members(inner, wanted)
+                    yield from archive.tar_members(chunks_of(inner), wanted)
 
             tars = sorted(name for name in outer.namelist() if name.endswith(".tar.zst"))
             return archive.without_hard_links(chain.from_iterable(map(members, tars)))

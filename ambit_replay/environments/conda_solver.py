@@ -38,6 +38,8 @@ def wanted_package(package: CondaPackage) -> Wanted:
 def solve_packages(
     requirements: Sequence[str], platform: str, cutoff: datetime | None, cache: Path
 ) -> tuple[CondaPackage, ...]:
+    if not requirements:
+        return ()
     import rattler
     from rattler import exceptions
     from rattler.package import BuildString

@@ -3,12 +3,13 @@
 import bz2
 import contextlib
 import gzip
+import io
 import lzma
 import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -71,12 +72,12 @@ class ForeignArchive:
             raise self.refused(str(error)) from None
 
     def tar_members(
-        self, file: IO[bytes], wanted: Callable[[bytes], bool] = lambda path: True
+        self, chunks: Iterable[bytes], wanted: Callable[[bytes], bool] = lambda path: True
     ) -> Iterator[Member]:
-        """The members of a tar, which may be compressed. `file` can seek."""
+        """The members of a tar, which may be compressed."""
         self._header_bytes = 0
         with self.refusing_damage():
-            stream: Any = ChunkStream(self._metered(_decompressed(file)))
+            stream: Any = ChunkStream(self._metered(_decompressed(chunks)))
             with tarfile.open(fileobj=stream, mode="r|", encoding="utf-8", bufsize=2**16) as tar:
                 for member in tar:
                     self._header_bytes = None
@@ -120,7 +121,7 @@ class ForeignArchive:
                     yield path, self._link(content.read(2**16)) if is_link else self._file(content, mode)
 
     def _file(self, content: IO[bytes], mode: int) -> File:
-        return self._draft.store(iter(lambda: content.read(CHUNK_BYTES), b""), executable=bool(mode & 0o111))
+        return self._draft.store(chunks_of(content), executable=bool(mode & 0o111))
 
     def _link(self, target: bytes) -> Link:
         if not target or b"\0" in target or len(target) > MAX_PATH_BYTES:
@@ -161,9 +162,9 @@ def _bytes(name: str) -> bytes:
     return name.encode(errors="surrogateescape")
 
 
-def _decompressed(file: IO[bytes]) -> Any:
-    magic = file.read(10)
-    file.seek(0)
+def _decompressed(chunks: Iterable[bytes]) -> Any:
+    file = io.BufferedReader(ChunkStream(chunks), 2**16)
+    magic = file.peek(10)[:10]
     if magic.startswith(b"\x1f\x8b"):
         return gzip.GzipFile(fileobj=file)
     if magic.startswith(b"BZh") and magic[4:] == b"1AY&SY":
@@ -171,5 +172,9 @@ def _decompressed(file: IO[bytes]) -> Any:
     if magic.startswith(b"\xfd7zXZ\0"):
         return lzma.LZMAFile(file)
     if magic.startswith(b"\x28\xb5\x2f\xfd"):
-        return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True, closefd=False)
+        return zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
     return file
+
+
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(CHUNK_BYTES), b"")

@@ -10,7 +10,7 @@ from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.draft import Draft
 from ambit_replay.environments.pypi import wanted_file
 from ambit_replay.environments.python import find_python, keep_bytecode_valid
-from ambit_replay.environments.system import add_system, fit_for_sandbox
+from ambit_replay.environments.system import add_libc, fit_for_sandbox, link_packages
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.store.archives import archive_entries
@@ -38,8 +38,10 @@ def laid_out(lock: EnvironmentLock, blobs: Blobs, downloads: Downloads, scratch:
         if lock.wheels:
             _install_wheels(draft, lock, downloads)
         if lock.libc:
-            add_system(draft, lock.libc, downloads.path(lock.libc.sha256))
+            add_libc(draft, lock.libc, downloads.path(lock.libc.sha256))
         if lock.placement == "root":
+            if lock.packages:
+                link_packages(draft)
             fit_for_sandbox(draft)
         for archive in lock.built:
             draft.lay(archive_entries(archive, blobs, "A built part of the environment"))

@@ -1,6 +1,7 @@
 """Locking environments, and turning locks into roots."""
 
 import contextlib
+import re
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,9 +12,10 @@ from filelock import FileLock
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.environments.shipped import TOOLS, shipped_lock
 from ambit_replay.errors import InputError, MachineError, VerificationError
-from ambit_replay.formats.digests import to_hex
+from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, now
 from ambit_replay.formats.environment import EnvironmentLock, Platform
+from ambit_replay.sandbox.contract import Sandbox
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import read_piece, write_atomically
 from ambit_replay.store.trees import Tree
@@ -34,6 +36,7 @@ class Environments:
         self.cache = cache
         self.offline = offline
         self.say = say
+        self.scratch = cache / "scratch"
         self.trees = UnpackedTrees(cache / "roots")
         self._built = Blobs(cache / "built")
         # Answers that may differ tomorrow are shared only for the life of this object.
@@ -74,6 +77,32 @@ class Environments:
             with self._turn(lock.root):
                 return self.trees.find(lock.root) or self._builder().rebuild(lock, blobs)
 
+    def with_bytecode(
+        self, lock: EnvironmentLock, blobs: Blobs, sandbox: Callable[[], Sandbox], *, root: Tree | None = None
+    ) -> Tree:
+        """`provide`'s tree plus the bytecode of its Python packages, compiled once for this cache.
+
+        It does the same and starts sooner. Its digest is this cache's own affair: records name `lock.root`.
+        A lock placed beside a case needs that case's `root` to compile in.
+        """
+        note = self.cache / "compiled" / to_hex(lock.root)
+        with self._using_cache():
+            if tree := self._noted_tree(note):
+                return tree
+            plain = self.provide(lock, blobs)
+            with self._turn(digest_of(b"bytecode " + lock.root.encode())):
+                if tree := self._noted_tree(note):
+                    return tree
+                from ambit_replay.environments.bytecode import add_bytecode
+
+                tree = add_bytecode(self, lock, plain, sandbox, root)
+                write_atomically(note, tree.digest.encode())
+                return tree
+
+    def _noted_tree(self, note: Path) -> Tree | None:
+        digest = note.read_bytes().decode(errors="replace") if note.is_file() else ""
+        return self.trees.find(digest) if re.fullmatch(r"sha256:[0-9a-f]{64}", digest) else None
+
     def _builder(self) -> "Builder":
         # All that builds is imported only when the cache falls short.
         from ambit_replay.environments.builder import Builder
@@ -98,7 +127,10 @@ class Environments:
                 return shipped_lock(name)
         piece = "A cached lock"
         data = read_piece(self._solved_path(question), piece, MAX_DOCUMENT_BYTES)
-        return EnvironmentLock.from_bytes(data, piece)
+        checksum, _, document = data.partition(b"\n")
+        if checksum != digest_of(document).encode():
+            raise VerificationError(f"{piece} is damaged.")
+        return EnvironmentLock.from_bytes(document, piece)
 
     def _remember(self, lock: EnvironmentLock, request: LockRequest) -> None:
         spec, cutoff = request.spec, request.solved_as_of
@@ -106,7 +138,8 @@ class Environments:
             self._recent[lock.request] = (lock, request.blobs)
         else:
             _copy_parts(lock, request.blobs, self._built)
-            write_atomically(self._solved_path(lock.request), lock.to_bytes())
+            record = b"%s\n%s" % (lock.content_digest().encode(), lock.to_bytes())
+            write_atomically(self._solved_path(lock.request), record)
 
     @contextlib.contextmanager
     def _turn(self, digest: str) -> Iterator[None]:

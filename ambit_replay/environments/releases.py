@@ -7,7 +7,7 @@ from packaging.utils import InvalidName, canonicalize_name, canonicalize_version
 
 from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.draft import Draft, Link, Node
-from ambit_replay.environments.foreign import ForeignArchive
+from ambit_replay.environments.foreign import ForeignArchive, chunks_of
 from ambit_replay.environments.pypi import project_files, wanted_file
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.environment import SourceRelease
@@ -56,8 +56,9 @@ def unpack_source_release(release: SourceRelease, cache: Path, *, offline: bool 
         archive = ForeignArchive(
             draft, release.filename, max_bytes=MAX_RELEASE_BYTES, max_entries=MAX_RELEASE_ENTRIES
         )
-        members = archive.zip_members if release.filename.endswith(".zip") else archive.tar_members
-        nodes = archive.without_hard_links(members(file))
+        is_zip = release.filename.endswith(".zip")
+        members = archive.zip_members(file) if is_zip else archive.tar_members(chunks_of(file))
+        nodes = archive.without_hard_links(members)
         for path, node in nodes.items():
             if link := _link_above(path, nodes):
                 raise archive.refused(f"it writes through the link {printable_path(link)!r}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from ambit_replay.environments import recipes
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.document import canonical_json, iso
 from ambit_replay.formats.environment import EnvironmentSpec, Placement
@@ -35,7 +36,9 @@ class LockRequest:
 
     @property
     def solved_as_of(self) -> datetime | None:
-        return None if self.for_candidate or self.spec.brings_root else self.cutoff
+        """The cutoff, where it bears on the answer."""
+        is_timeless = self.for_candidate or (self.spec.brings_root and not self.spec.prepare)
+        return None if is_timeless else self.cutoff
 
     def digest(self) -> str:
         """Covers all that was asked. It is the same on any machine and in any folder."""
@@ -45,7 +48,19 @@ class LockRequest:
             "platform": self.platform,
             "placement": self.placement,
             "cutoff": iso(self.solved_as_of) if self.solved_as_of else None,
-            "recipe": None,
+            "recipe": self._recipe_digest(),
             "base": self.base().digest if self.spec.prepare and self.base else None,
         }
         return digest_of(canonical_json(question))
+
+    def _recipe_digest(self) -> str | None:
+        if self.spec.containerfile:
+            return self.context(self.spec.containerfile).digest()
+        if self.spec.nix and (flake := recipes.local_flake(self.spec.nix, self.folder)):
+            return self.context(flake / "flake.nix").digest()
+        if self.spec.image and (archive := recipes.image_archive(self.spec.image, self.folder)):
+            return recipes.archive_digest(archive)
+        return None
+
+    def context(self, recipe: str | Path) -> recipes.Context:
+        return recipes.Context(self.folder / recipe, self.folder, self.blobs.root)

@@ -12,8 +12,20 @@ from ambit_replay.environments.draft import Draft, File, Link, Node
 from ambit_replay.formats.environment import CondaPackage
 
 _EMPTY_FOLDERS = (
-    b"candidate dev home/sandbox input opt/candidate opt/prepared oracle output proc sys tmp verdict workspace"
-).split()
+    b"candidate",
+    b"dev",
+    b"home/sandbox",
+    b"input",
+    b"opt/candidate",
+    b"opt/prepared",
+    b"oracle",
+    b"output",
+    b"proc",
+    b"sys",
+    b"tmp",
+    b"verdict",
+    b"workspace",
+)
 _NETWORK_FILES = {
     b"etc/hostname": b"sandbox\n",
     b"etc/hosts": b"127.0.0.1\tlocalhost sandbox\n::1\tlocalhost\n",
@@ -27,12 +39,12 @@ _ACCOUNTS = {
     ),
     b"etc/group": (b"root:x:0:\nnogroup:x:65534:\n", b"sandbox:x:1000:"),
 }
-_LINKS = {
-    b"bin": b"opt/env/bin",
-    b"lib": b"lib64",
-    b"usr/bin": b"../opt/env/bin",
-    b"usr/lib64": b"../lib64",
-    b"var/tmp": b"../tmp",
+_LINKS = {b"bin": b"opt/env/bin", b"usr/bin": b"../opt/env/bin", b"var/tmp": b"../tmp"}
+_LIBC_LINKS = {b"lib": b"lib64", b"usr/lib64": b"../lib64"}
+_IN_ANY_ROOT = {
+    b"bin/bash": b"/opt/env/bin/bash",
+    b"bin/sh": b"/opt/env/bin/bash",
+    b"usr/bin/env": b"/opt/env/bin/env",
 }
 # Where programs that were not built for conda look for what packages supply.
 _LINKS_INTO_PREFIX = {
@@ -51,16 +63,24 @@ _LIBC_PARTS = (
 )
 
 
-def add_system(draft: Draft, libc: CondaPackage, file: Path) -> None:
-    """Make a system around the packages in /opt/env."""
+def add_libc(draft: Draft, libc: CondaPackage, file: Path) -> None:
     for path, node in read_package(draft, libc, file, lambda path: bool(_place_of(path))).items():
         _put_if_absent(draft, _place_of(path), node)
+    for path, target in _LIBC_LINKS.items():
+        _put_if_absent(draft, path, Link(target))
+    if draft.get(b"etc/nsswitch.conf") is None:
+        draft.write(b"etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files dns\n")
+
+
+def link_packages(draft: Draft) -> None:
+    """Show the packages in /opt/env where programs expect them, unless an image has its own there."""
     for path, target in _LINKS.items():
-        draft.put(path, Link(target))
+        _put_if_absent(draft, path, Link(target))
     for path, target in _LINKS_INTO_PREFIX.items():
         if draft.get(b"opt/env/" + target) is not None:
             _put_if_absent(draft, path, Link(b"../" * path.count(b"/") + b"opt/env/" + target))
-    draft.write(b"etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files dns\n")
+    for path, target in _IN_ANY_ROOT.items():
+        _put_if_absent(draft, path, Link(target))
 
 
 def _place_of(path: bytes) -> bytes:

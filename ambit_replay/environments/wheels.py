@@ -23,9 +23,9 @@ from installer.sources import WheelFile
 from installer.utils import Scheme
 
 from ambit_replay.environments.draft import Draft, File
+from ambit_replay.environments.foreign import chunks_of
 from ambit_replay.environments.python import Python, console_script
 from ambit_replay.errors import InputError
-from ambit_replay.store.trees import CHUNK_BYTES
 
 _MAX_BYTES, _MAX_ENTRIES = 16 * 2**30, 1_000_000
 
@@ -75,7 +75,7 @@ class _Destination(WheelDestination):
         name = fspath(path)
         if {"", ".", ".."} & set(name.split("/")) or "\0" in name:
             raise ValueError(f"the path {name!r} is not a plain relative one")
-        chunks: Iterable[bytes] = iter(lambda: stream.read(CHUNK_BYTES), b"")
+        chunks: Iterable[bytes] = chunks_of(stream)
         if scheme == "scripts":
             chunks = (re.sub(rb"\A#!pythonw?\S*", b"#!" + self._python.program, stream.read()),)
         if "__pycache__" not in name.split("/"):
