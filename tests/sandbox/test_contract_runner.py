@@ -58,7 +58,7 @@ def test_an_interactive_shell_has_the_users_terminal_and_job_control(sandbox_nam
         read_until(terminal, b"ready> ")
         os.write(terminal, b"stty size\n")
         read_until(terminal, b"31 97")
-        os.write(terminal, b"python -c 'print(6 * 700); input()'\n")
+        os.write(terminal, b"(echo $((6 * 700)); exec sleep 600)\n")
         read_until(terminal, b"4200")
         os.write(terminal, b"\x03")
         read_until(terminal, b"ready> ")
