@@ -1,0 +1,225 @@
+"""Serves one run from its tape. Nothing here can open a connection."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from itertools import islice
+
+from aiohttp import web
+
+from ambit_replay.formats.tape import (
+    Call,
+    Difference,
+    Divergence,
+    ModelBudget,
+    Playback,
+    RunEnding,
+    Tape,
+    TapeMatch,
+)
+from ambit_replay.gateway.accounts import Meter
+from ambit_replay.gateway.events import event_data, is_usage_only, split_events
+from ambit_replay.gateway.matching import Change, compare, describe_difference
+from ambit_replay.gateway.routes import ROUTES
+from ambit_replay.gateway.tapes import CallFile, TapeReader
+from ambit_replay.gateway.wire import Handlers, Incoming, Outlet, ended_response, plain_response, receive
+
+MAX_DIFFERENCES = 1000
+# How many unused calls an inexact request is tried against.
+_LOOK_AHEAD = 64
+_PARALLEL_READS = 8
+# How long a call waits for others that it overlapped, and how far apart their answers are sent.
+_PATIENCE_SECONDS = 2.0
+_SPACING_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class _Entry:
+    fingerprint: bytes
+    after: int
+    is_model_call: bool
+    # The recorded candidate heard some answer to it.
+    was_heard: bool
+
+
+class Player:
+    def __init__(
+        self, reader: TapeReader, budget: ModelBudget, calls: CallFile, stop: threading.Event
+    ) -> None:
+        self._unused: dict[int, _Entry] = {}
+        for call, line in reader.calls():
+            calls.add(line)
+            was_heard = call.outcome != "unfinished" and call.hung_up_after != 0
+            fingerprint = _request_of(call).fingerprint
+            self._unused[call.number] = _Entry(fingerprint, call.after, call.target in ROUTES, was_heard)
+        reader.check_budget(budget)
+        self._end = reader.end
+        self._calls = calls
+        self._stop = stop
+        self._handlers = Handlers()
+        self._slots = asyncio.Semaphore(_PARALLEL_READS)
+        self._unanswered = set(self._unused)
+        self._progress = asyncio.Event()
+        self._meter = Meter()
+        self._differences: dict[Change, int] = {}
+        self._left_out = self._inexact = 0
+        self._divergence: Divergence | None = None
+        # The recorded run was ended from outside, so its tape stops short of what it would have asked.
+        self._was_cut_short = self._end.ending == "timeout" or self._end.interruption is not None
+        self._is_waiting = False
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        with self._handlers.tracking():
+            async with self._slots:
+                incoming = await receive(request)
+            if self._divergence or self._handlers.closed:
+                return ended_response()
+            call = self._claim(incoming)
+            if call is None:
+                await self._run_out(incoming)
+                return ended_response()
+            try:
+                await self._wait_for_turn(call)
+            finally:
+                self._mark_answered(call)
+            return await _play(call, request)
+
+    async def close(self) -> None:
+        await self._handlers.close()
+
+    async def end(self, tape: Tape, ending: RunEnding) -> Playback:
+        await self.close()
+        # A call that was never heard back from may be missing, unless the run was ended while making it.
+        gave_up = ending == "exited" and self._was_cut_short
+        needed = (
+            n for n, entry in self._unused.items() if entry.is_model_call and (entry.was_heard or gave_up)
+        )
+        missed = next(needed, None)
+        if missed and not self._divergence:
+            diff = describe_difference(_request_of(self._calls.read(missed)), None)
+            self._divergence = Divergence(reason="unused", call=missed, diff=diff)
+        interruption = self._end.interruption
+        report = TapeMatch(
+            match="diverged" if self._divergence else "inexact" if self._inexact or self._unused else "exact",
+            served=self._end.calls - len(self._unused),
+            inexact_calls=self._inexact,
+            unused_calls=len(self._unused),
+            differences=tuple(
+                Difference(call=n, **asdict(change)) for change, n in self._differences.items()
+            ),
+            differences_left_out=self._left_out,
+            divergence=self._divergence,
+            attested_timeout=self._end.ending == "timeout" and not (self._divergence or interruption),
+        )
+        return Playback(
+            tape=tape,
+            use=self._meter.use,
+            interruption=None if self._divergence else interruption,
+            report=report,
+        )
+
+    def _claim(self, incoming: Incoming) -> Call | None:
+        found = self._find(incoming)
+        if found is None:
+            return None
+        call, changes = found
+        first = next(iter(self._unused))
+        if first <= call.after:
+            changes.append(Change("order", "", f"call {call.number} after call {first}", "before it"))
+        del self._unused[call.number]
+        self._meter.add(call)
+        self._inexact += bool(changes)
+        for change in changes:
+            # A conversation repeats its history, so a difference is noted where it first appears.
+            if len(self._differences) < MAX_DIFFERENCES:
+                self._differences.setdefault(change, call.number)
+            elif change not in self._differences:
+                self._left_out += 1
+        return call
+
+    def _find(self, incoming: Incoming) -> tuple[Call, list[Change]] | None:
+        """Calls that are due come before later ones, and among them the closest wins."""
+        first, fingerprint = next(iter(self._unused), 0), incoming.fingerprint
+        same = next((n for n, entry in self._unused.items() if entry.fingerprint == fingerprint), None)
+        if same and self._unused[same].after < first:
+            return self._calls.read(same), []
+        due = (number for number, entry in self._unused.items() if entry.after < first)
+        fits = filter(None, (self._fit(number, incoming) for number in islice(due, _LOOK_AHEAD)))
+        if closest := min(fits, key=lambda fit: len(fit[1]), default=None):
+            return closest
+        if same:
+            return self._calls.read(same), []
+        later = (number for number, entry in self._unused.items() if entry.after >= first)
+        return next(filter(None, (self._fit(n, incoming) for n in islice(later, _LOOK_AHEAD))), None)
+
+    def _fit(self, number: int, incoming: Incoming) -> tuple[Call, list[Change]] | None:
+        call = self._calls.read(number)
+        changes = compare(_request_of(call), incoming)
+        return None if changes is None else (call, changes)
+
+    async def _run_out(self, incoming: Incoming) -> None:
+        """A request that is not on the tape diverges, unless the recorded run was ended before it."""
+        if self._was_cut_short:
+            await self._wait_until(lambda: not self._unanswered)
+        if not self._divergence and (self._unused or not self._was_cut_short):
+            self._divergence = self._diverge(incoming)
+        self._stop.set()
+
+    def _diverge(self, incoming: Incoming) -> Divergence:
+        if not self._unused:
+            return Divergence(
+                reason="extra", call=self._end.calls + 1, diff=describe_difference(None, incoming)
+            )
+        first = next(iter(self._unused))
+        due = islice((number for number, entry in self._unused.items() if entry.after < first), _LOOK_AHEAD)
+        diffs = {
+            number: describe_difference(_request_of(self._calls.read(number)), incoming) for number in due
+        }
+        closest = min(diffs, key=lambda number: len(diffs[number]))
+        return Divergence(reason="changed", call=closest, diff=diffs[closest])
+
+    async def _wait_for_turn(self, call: Call) -> None:
+        """Calls that overlapped are answered in the taped order, which may shape the next prompt."""
+        overlapped = range(call.after + 1, call.number)
+        if overlapped and call.outcome != "unfinished":
+            await self._wait_until(lambda: self._unanswered.isdisjoint(overlapped))
+            await asyncio.sleep(_SPACING_SECONDS)
+
+    async def _wait_until(self, is_ready: Callable[[], bool]) -> None:
+        with contextlib.suppress(TimeoutError):
+            while not is_ready():
+                await asyncio.wait_for(self._progress.wait(), _PATIENCE_SECONDS)
+
+    def _mark_answered(self, call: Call) -> None:
+        self._unanswered.discard(call.number)
+        self._progress.set()
+        self._progress = asyncio.Event()
+        self._is_waiting = self._is_waiting or call.outcome == "unfinished"
+        ends_here = self._end.interruption or (self._end.ending == "timeout" and self._is_waiting)
+        if ends_here and not self._unanswered:
+            self._stop.set()
+
+
+def _request_of(call: Call) -> Incoming:
+    return Incoming(call.method, call.target, call.headers, call.request)
+
+
+async def _play(call: Call, request: web.BaseRequest) -> web.StreamResponse:
+    is_whole = call.outcome != "unfinished" and call.hung_up_after is None
+    if not call.streamed and is_whole and call.status:
+        return plain_response(call.status, call.response)
+    outlet = Outlet(request)
+    if call.streamed:
+        events = split_events(call.response)
+        if call.usage_hidden:
+            events = [event for event in events if not is_usage_only(event_data(event))]
+        await outlet.open()
+        await outlet.send(events[: call.hung_up_after])
+    if not is_whole:
+        # The recorded candidate heard no more, and either hung up or was ended.
+        await asyncio.Event().wait()
+    if call.cut:
+        outlet.cut()
+    return outlet.response

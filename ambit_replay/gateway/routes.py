@@ -1,0 +1,93 @@
+"""The endpoints that pass, and how a candidate finds them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ambit_replay.formats.tape import ModelApi
+
+# Part of the contract: a prompt may quote these, and must read the same on replay.
+PORT = 14100
+DUMMY_KEY = "sk-ambit-replay-holds-the-real-key"
+MAX_REQUEST_BYTES = 32 * 2**20
+MAX_RESPONSE_BYTES = 64 * 2**20
+
+Dialect = Literal["chat", "responses", "messages"]
+
+
+@dataclass(frozen=True)
+class Route:
+    """`upstream_path` follows the base URL, which by custom ends in /v1 for OpenAI and not for Anthropic."""
+
+    api: ModelApi
+    dialect: Dialect
+    upstream_path: str
+    generates: bool = True
+
+
+ROUTES = {
+    "/v1/chat/completions": Route("openai", "chat", "/chat/completions"),
+    "/v1/responses": Route("openai", "responses", "/responses"),
+    "/v1/messages": Route("anthropic", "messages", "/v1/messages"),
+    "/v1/messages?beta=true": Route("anthropic", "messages", "/v1/messages?beta=true"),
+    "/v1/messages/count_tokens": Route("anthropic", "messages", "/v1/messages/count_tokens", False),
+    "/v1/messages/count_tokens?beta=true": Route(
+        "anthropic", "messages", "/v1/messages/count_tokens?beta=true", False
+    ),
+}
+
+
+def variables_for(apis: Iterable[ModelApi]) -> dict[str, str]:
+    address = f"http://127.0.0.1:{PORT}"
+    # Otherwise litellm tries to download its price list when it is imported.
+    variables = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    for api in apis:
+        base_url = f"{address}/v1" if api == "openai" else address
+        prefix = api.upper()
+        variables |= {
+            f"{prefix}_BASE_URL": base_url,
+            f"{prefix}_API_BASE": base_url,
+            f"{prefix}_API_KEY": DUMMY_KEY,
+        }
+    return variables
+
+
+def error_body(code: str, message: str) -> str:
+    """An error of the gateway's own, in a shape that both providers' clients read."""
+    error = {"type": "invalid_request_error", "code": code, "message": f"ambit-replay: {message}"}
+    return json.dumps({"type": "error", "error": error})
+
+
+def loose_json(text: str | bytes) -> Any:
+    """What the text holds, or None if it is not JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def member(value: Any, *names: str) -> Any:
+    """A nested member of JSON that may have any shape, or None."""
+    for name in names:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def string(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """How long a start the two have in common."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((index for index, (left, right) in pairs if left != right), min(len(one), len(other)))
+
+
+def encodable(text: str) -> str:
+    """JSON can spell half a surrogate pair, which UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
