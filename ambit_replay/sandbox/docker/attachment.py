@@ -14,6 +14,8 @@ from ambit_replay.sandbox.docker.engine import Engine, engine_call
 STDOUT, STDERR = 1, 2
 _FRAME = struct.Struct(">BxxxI")
 _READ_BYTES = 2**18
+# Docker cannot be told that no keys detach a terminal, and its own choice would swallow Ctrl-P.
+_UNLIKELY_KEYS = "ctrl-^,ctrl-],ctrl-@,ctrl-^,ctrl-],ctrl-@"
 _Result = TypeVar("_Result")
 
 
@@ -21,9 +23,10 @@ class Attachment:
     """Made before the container starts, so that nothing is missed. One thread reads while another writes."""
 
     def __init__(self, engine: Engine, container: str, *, terminal: bool = False) -> None:
+        keys = "" if engine.is_podman else _UNLIKELY_KEYS
         with engine_call("attach to a container"):
             self._handle = engine.api.attach_socket(
-                container, params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+                container, params={"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1, "detachKeys": keys}
             )
         self._socket: Any = getattr(self._handle, "_sock", self._handle)
         self._terminal = terminal

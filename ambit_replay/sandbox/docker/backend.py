@@ -3,8 +3,9 @@
 The root becomes an image named by its digest (`images`). Every other tree is streamed to the keeper, a
 container that lives as long as the sandbox (`keeper`). Nothing is mounted from the host's disk, so the
 engine may be remote or in a virtual machine. A job is one container (`settings`, `container`), whose
-command waits for the seal probe (`gate`); a job with ports has a second (`relay`). Closing removes all but
-the images, and opening removes what killed commands left (`orphans`).
+command waits for the seal probe (`gate`); a job with ports has a second (`relay`). The disk limit is
+sampled (`disk`). Closing removes all but the images, and opening removes what killed commands left
+(`orphans`). `docker image prune --all --filter label=ambit-replay.role=root` removes the images.
 """
 
 import contextlib
@@ -79,7 +80,7 @@ class DockerSandbox:
                     outcome = self._run_container(
                         job, job_settings(job, image, folders.bindings, relay), disk
                     )
-            over_limit = outcome.limit == "disk" or disk.is_over()
+            over_limit = outcome.limit == "disk" or disk.is_over() or not folders.fit_in_trees()
             if over_limit and outcome.ending != "stopped":
                 outcome = dataclasses.replace(outcome, ending="limit", exit_code=None, limit="disk")
             folders.capture(over_limit=over_limit)

@@ -8,6 +8,7 @@ from typing import Any
 
 import docker
 import requests
+from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException, NotFound
 
 from ambit_replay.errors import MachineError
@@ -27,12 +28,11 @@ class Engine:
     def __init__(self, owner: str) -> None:
         self.owner = owner
         try:
-            self.api: Any = docker.from_env(timeout=_CALL_SECONDS).api
-            # The engine's address is all that matters, and looking for proxies costs a millisecond a call.
-            self.api.trust_env = False
+            with _connect(MINIMUM_DOCKER_API_VERSION) as unversioned:
+                self.version: Settings = unversioned.version(api_version=False)
+            self.api = _connect(self.version["ApiVersion"])
             self.info: Settings = self.api.info()
-            self.version: Settings = self.api.version()
-        except (*ENGINE_ERRORS, OSError, ImportError, ValueError) as error:
+        except (*ENGINE_ERRORS, OSError, ImportError, KeyError, ValueError) as error:
             raise _unreachable(error) from None
         if self.info.get("OSType") != "linux":
             raise MachineError(
@@ -63,6 +63,13 @@ class Engine:
         """Returns when it is gone, even if the engine or another command was already removing it."""
         with engine_call("remove a container"), contextlib.suppress(NotFound):
             insist(lambda: self.api.remove_container(container, v=True, force=True), _CALL_SECONDS)
+
+
+def _connect(api_version: str) -> Any:
+    api = docker.from_env(version=api_version, timeout=_CALL_SECONDS).api
+    # Or a proxy or REQUESTS_CA_BUNDLE, meant for the web, would displace the engine's address or certificate.
+    api.trust_env = False
+    return api
 
 
 def insist(call: Callable[[], object], seconds: float) -> None:

@@ -47,6 +47,11 @@ class JobFolders:
         if not self._job.network:
             self._add_network_files()
 
+    def fit_in_trees(self) -> bool:
+        """An entry cannot be taken back once it is captured, so this is asked first."""
+        captured = [self._folders[mount.target] for mount in self._job.mounts if mount.capture]
+        return not captured or bool(self._keeper.ask("fit", folders=captured))
+
     def capture(self, *, over_limit: bool) -> None:
         for mount in self._job.mounts:
             if mount.capture and over_limit:

@@ -23,6 +23,7 @@ from ambit_replay.store.trees import Entry, Tree
 
 # Where the keeper has its two volumes. Older C libraries insist that /dev/shm is in memory.
 DISK, MEMORY = "/workspace", "/output"
+# Each may import only the standard library and those before it.
 _MODULES = (errors, files, trees, changes, lanes, transfer, usage, keep)
 _CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"]
 

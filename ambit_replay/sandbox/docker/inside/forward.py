@@ -9,6 +9,7 @@ from ambit_replay.sandbox.docker.inside.lanes import Lanes, join, write_to_runne
 
 # Each connection costs the runner threads and a window of memory. Any more wait to be accepted.
 MAX_CONNECTIONS = 256
+_BACKLOG = 4096
 
 
 def main(*ports: str) -> None:
@@ -29,7 +30,7 @@ def main(*ports: str) -> None:
                 threading.Thread(target=carry, args=(connection, port), daemon=True).start()
 
     for port in ports:
-        listener = socket.create_server(("127.0.0.1", int(port)), backlog=socket.SOMAXCONN)
+        listener = socket.create_server(("127.0.0.1", int(port)), backlog=_BACKLOG)
         threading.Thread(target=accept, args=(listener, port), daemon=True).start()
     # A lane with no port says that all are listening.
     lanes.open(b"").close()

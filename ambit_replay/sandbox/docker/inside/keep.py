@@ -62,13 +62,16 @@ class _Verbs:
         used, disk = used_bytes(folders, ceiling), os.statvfs(self._disk)
         return {"used": used, "free": disk.f_bfree * disk.f_frsize, "device": os.stat(self._disk).st_dev}
 
-    def capture(self, lane: Lane, folder: str, source: str | None) -> None:
-        # An entry cannot be taken back once it is sent, so first see that a tree can hold them all.
+    def fit(self, lane: Lane, folders: list[str]) -> bool:
         try:
-            for _ in walk(Path(folder), left_by_sandbox=True):
-                pass
+            for folder in folders:
+                for _ in walk(Path(folder), left_by_sandbox=True):
+                    pass
         except TreeError:
-            return
+            return False
+        return True
+
+    def capture(self, lane: Lane, folder: str, source: str | None) -> None:
         send_entries(changes_between(Path(source) if source else None, Path(folder)), lane)
 
     def discard(self, lane: Lane, folders: list[str]) -> None:
