@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, get_args
 
 from filelock import FileLock
 
+from ambit_replay.environments.recipes import CACHE_TAG
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.environments.shipped import TOOLS, shipped_lock
 from ambit_replay.errors import InputError, MachineError, VerificationError
@@ -148,6 +149,9 @@ class Environments:
             turn = self._turns.setdefault(digest, threading.Lock())
         folder = self.cache / "turns"
         folder.mkdir(parents=True, exist_ok=True)
+        if not (self.cache / CACHE_TAG).exists():
+            # The usual mark of a cache, which keeps it out of backups and of what a recipe may read.
+            write_atomically(self.cache / CACHE_TAG, b"Signature: 8a477f597d28d172789f06886806bc55\n")
         with turn, FileLock(folder / to_hex(digest)):
             yield
 

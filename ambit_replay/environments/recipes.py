@@ -12,6 +12,7 @@ from ambit_replay.formats.digests import from_hex
 from ambit_replay.store.archives import tree_digest
 from ambit_replay.store.trees import Entry, walk
 
+CACHE_TAG = "CACHEDIR.TAG"
 # A recipe that copies its whole folder must not carry these into a root that candidates can read.
 _KEPT_FROM_BUILDS = (
     "candidate.lock",
@@ -27,7 +28,7 @@ _ARCHIVE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.xz", ".tar.bz2"
 
 @dataclass(frozen=True)
 class Context:
-    """What a build may read: the folder of `recipe`, less the private parts of the case in `owner`."""
+    """What a build may read: the folder of `recipe`, less caches and what is private to `owner`."""
 
     recipe: Path
     owner: Path
@@ -44,6 +45,8 @@ class Context:
             )
         folder = self.recipe.parent.resolve()
         private = [self.store.resolve(), *(self.owner.resolve() / name for name in _KEPT_FROM_BUILDS)]
+        if home := os.environ.get("AMBIT_REPLAY_HOME"):
+            private.append(Path(home).resolve())
         hidden = {os.fsencode(path.relative_to(folder)) for path in private if path.is_relative_to(folder)}
         is_ignored = self._ignored(folder)
 
@@ -51,7 +54,8 @@ class Context:
             # A context above the case may hold other cases too.
             parent, _, name = os.fsdecode(path).rpartition("/")
             of_a_case = name in _KEPT_FROM_BUILDS and (folder / parent / "case.toml").exists()
-            return path in hidden or of_a_case or name == ".git" or is_ignored(path)
+            is_cache = os.path.exists(folder / parent / name / CACHE_TAG)
+            return path in hidden or of_a_case or is_cache or name == ".git" or is_ignored(path)
 
         return walk(folder, skip=skip)
 

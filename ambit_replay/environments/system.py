@@ -41,6 +41,7 @@ _ACCOUNTS = {
 }
 _LINKS = {b"bin": b"opt/env/bin", b"usr/bin": b"../opt/env/bin", b"var/tmp": b"../tmp"}
 _LIBC_LINKS = {b"lib": b"lib64", b"usr/lib64": b"../lib64"}
+_ARM_LOADER = b"ld-linux-aarch64.so.1"
 _IN_ANY_ROOT = {
     b"bin/bash": b"/opt/env/bin/bash",
     b"bin/sh": b"/opt/env/bin/bash",
@@ -68,6 +69,8 @@ def add_libc(draft: Draft, libc: CondaPackage, file: Path) -> None:
         _put_if_absent(draft, _place_of(path), node)
     for path, target in _LIBC_LINKS.items():
         _put_if_absent(draft, path, Link(target))
+    if draft.get(b"lib64/" + _ARM_LOADER) is not None:
+        _put_if_absent(draft, b"lib/" + _ARM_LOADER, Link(b"/lib64/" + _ARM_LOADER))
     if draft.get(b"etc/nsswitch.conf") is None:
         draft.write(b"etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files dns\n")
 

@@ -1,0 +1,83 @@
+"""Roots made of real conda-forge packages."""
+
+import os
+import subprocess
+
+from ambit_replay.environments.provider import Environments
+from ambit_replay.environments.shipped import TOOLS, shipped_lock
+from ambit_replay.sandbox.contract import HOME, HOST_NAME, MOUNT_POINTS, USER_ID, USER_NAME, Mount
+from tests.environments.helpers import ask, run
+
+# Prints the source files that importing a module has to compile.
+COMPILED = """python -c '
+import sys
+sys.addaudithook(lambda event, what: event == "compile" and str(what[1]).endswith(".py") and print(what[1]))
+import {}'"""
+
+
+def test_the_shipped_locks_answer_their_own_requests(tools, tmp_path):
+    offline = Environments(tmp_path, offline=True)
+    for name, (requirement, cutoff) in TOOLS.items():
+        assert (
+            offline.lock(ask(tmp_path, packages=[requirement], cutoff=cutoff)).root == tools.digests()[name]
+        )
+
+
+def test_the_layout_still_gives_the_digest_that_it_gave(passing):
+    lock = shipped_lock("python")
+    assert passing.provide(lock, None).digest == lock.root
+
+
+def test_bubblewrap_runs_on_the_host(tools):
+    program = tools.bubblewrap().folder / "opt/env/bin/bwrap"
+    assert subprocess.check_output([program, "--version"], env={}).startswith(b"bubblewrap 0.11")
+
+
+def test_a_root_has_what_the_contract_promises(tools):
+    root = tools.python().folder
+    assert all(os.listdir(root / point[1:]) == [] for point in MOUNT_POINTS)
+    assert f"{USER_NAME}:x:{USER_ID}:{USER_ID}:{USER_NAME}:{HOME}:" in (root / "etc/passwd").read_text()
+    assert (root / "etc/hostname").read_text() == f"{HOST_NAME}\n"
+    assert (root / "etc/resolv.conf").read_text() == ""
+    assert not (root / "opt/env/conda-meta").exists()
+
+
+def test_a_root_is_a_working_system(tools, sandbox):
+    script = """
+        id -un; locale charmap; /bin/sh -c 'word=é; echo ${#word}'
+        /usr/bin/env python -c 'if 1:
+            import socket, sqlite3, ssl
+            print(socket.gethostbyname(socket.gethostname()))
+            print(len(ssl.create_default_context().get_ca_certs()) > 100)'
+    """
+    output = run(sandbox, tools.python(), {"PATH": "/opt/env/bin"}, script + COMPILED.format("json, asyncio"))
+    assert output.split() == [USER_NAME, "UTF-8", "1", "127.0.0.1", "True"]
+
+
+def test_packages_are_those_of_the_cutoff_and_are_compiled_once(environments, any_sandbox, tmp_path):
+    request = ask(tmp_path, packages=["python=3.12", "pytest"], sandbox=any_sandbox)
+    lock = environments.lock(request)
+    assert {("python", "3.12.8"), ("pytest", "8.3.4")} <= {
+        (each.name, each.version) for each in lock.packages
+    }
+    assert lock.archives() == ()
+    script = COMPILED.format("pytest")
+    assert "_pytest/main.py" in run(
+        any_sandbox, environments.provide(lock, request.blobs), lock.variables, script
+    )
+    quick = environments.with_bytecode(lock, request.blobs, request.sandbox)
+    assert run(any_sandbox, quick, lock.variables, f"{script}; pytest --version") == "pytest 8.3.4\n"
+    assert Environments(environments.cache).with_bytecode(lock, request.blobs, ask(tmp_path).sandbox) == quick
+
+
+def test_a_candidates_python_runs_beside_the_cases(environments, tools, any_sandbox, tmp_path):
+    request = ask(
+        tmp_path, candidate=True, packages=["python=3.11"], pip=["markupsafe==3.0.2"], sandbox=any_sandbox
+    )
+    lock = environments.lock(request)
+    tree = environments.with_bytecode(lock, request.blobs, request.sandbox, root=tools.python())
+    script = "python -V; PATH=/opt/candidate/bin; python -V; " + COMPILED.format("markupsafe._speedups")
+    output = run(
+        any_sandbox, tools.python(), {"PATH": "/opt/env/bin"}, script, [Mount("/opt/candidate", tree)]
+    )
+    assert [line[:11] for line in output.splitlines()] == ["Python 3.12", "Python 3.11"]
