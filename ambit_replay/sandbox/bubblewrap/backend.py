@@ -14,7 +14,7 @@ from ambit_replay.sandbox.bubblewrap.launcher.paths import EMPTY_FOLDER
 from ambit_replay.sandbox.bubblewrap.options import bubblewrap_options, why_unrunnable
 from ambit_replay.sandbox.bubblewrap.relay import Relay
 from ambit_replay.sandbox.bubblewrap.stdio import StandardStreams
-from ambit_replay.sandbox.bubblewrap.storage import plan_places
+from ambit_replay.sandbox.bubblewrap.storage import HEADROOM_BYTES, plan_places
 from ambit_replay.sandbox.contract import Job, Limits, Outcome, Stream, Toolbox
 from ambit_replay.store.trees import Tree
 
@@ -51,17 +51,21 @@ class BubblewrapSandbox:
 
     @property
     def record(self) -> SandboxRecord:
-        sampled = f"sampled from /proc, at most every {LOOK_SECONDS * 1000:.0f} ms, and killed when over"
+        sampled = f"sampled every {LOOK_SECONDS * 1000:.0f} ms to 1 s; the job is killed when over"
+        processes = f"processes and threads, {sampled}"
         return SandboxRecord(
             name="bubblewrap",
             version=self._program.version,
             emulated=False,
             enforcement={
-                "seconds": "killed at the deadline",
-                "memory": sampled,
-                "processes": sampled if self._as_host_root else f"capped by RLIMIT_NPROC; {sampled}",
-                "output": "counted as it is read, and killed when over",
-                "disk": "capped by the size of one tmpfs that takes every write, and killed when full",
+                "seconds": "wall clock from the command's start; the job is killed",
+                "memory": f"no kernel limit; what all its processes hold is {sampled}",
+                "processes": f"{'no kernel limit' if self._as_host_root else 'RLIMIT_NPROC'}; {processes}",
+                "output": "counted on each stream; the job is killed",
+                "disk": (
+                    f"one tmpfs takes every write, capped {HEADROOM_BYTES // 2**20} MiB past the limit; "
+                    f"measured every {LOOK_SECONDS * 1000:.0f} ms and at the end; the job is killed when over"
+                ),
             },
         )
 
@@ -91,11 +95,12 @@ class BubblewrapSandbox:
     def _request(self, job: Job, *, has_terminal: bool) -> Request:
         return Request(
             program=self._program.path,
-            options=bubblewrap_options(job, has_terminal=has_terminal, as_host_root=self._as_host_root),
+            options=bubblewrap_options(job, has_terminal=has_terminal),
             command=list(job.command),
             root=os.path.abspath(job.root.folder),
             places=plan_places(job, writable_overlays=self._writable_overlays),
             ports=list(job.ports),
             network=job.network,
             terminal=has_terminal,
+            as_host_root=self._as_host_root,
         )

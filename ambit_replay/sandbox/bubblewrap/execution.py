@@ -91,7 +91,10 @@ class Execution:
             self._stopped = True
             return None
         try:
-            send(peer, Start(store_bytes=store.most_bytes, store_files=store.most_files, processes=processes))
+            send(
+                peer,
+                Start(store_bytes=store.ceiling_bytes, store_files=store.ceiling_files, processes=processes),
+            )
             self._watch(peer, proc, store)
             end_writing(peer)
             ended: Ended = answer(peer)[0]
@@ -117,11 +120,11 @@ class Execution:
                 next_look = now + LOOK_SECONDS
                 self._stopped = self._is_told_to_stop()
                 self._streams.follow_window()
-                self._note("disk" if store.is_full() else None)
+                self._note("disk" if store.is_over_limit() else None)
                 if now >= next_measure:
                     before = time.thread_time()
                     self._note(passed_limit(proc, self._job.limits))
-                    next_measure = now + _REST_PER_WORK * (time.thread_time() - before)
+                    next_measure = now + min(_REST_PER_WORK * (time.thread_time() - before), 1)
             else:
                 self._relay.turn(min(next_look, deadline) - now)
                 self._note_output()

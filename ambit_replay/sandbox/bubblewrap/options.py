@@ -2,7 +2,7 @@
 
 import os
 
-from ambit_replay.sandbox.bubblewrap.launcher.paths import EMPTY_FILE, LOCKED_FOLDER, ROOT
+from ambit_replay.sandbox.bubblewrap.launcher.paths import ROOT
 from ambit_replay.sandbox.contract import FIXED_VARIABLES, HOST_NAME, Job
 
 # bubblewrap takes 9,000 arguments, its own options included. The limits on bytes are the kernel's.
@@ -11,8 +11,6 @@ _MOST_WORD_BYTES = 2**17 - 1
 _MOST_COMMAND_BYTES = os.sysconf("SC_ARG_MAX") - 2**12
 _BYTES_PER_WORD = 9
 _NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup")
-# It lists the names of the user's keys, whatever the namespace.
-_HIDDEN_FILES = tuple(filter(os.path.exists, ["/proc/keys"]))
 
 
 def why_unrunnable(job: Job) -> str | None:
@@ -38,7 +36,7 @@ def why_unrunnable(job: Job) -> str | None:
     return None
 
 
-def bubblewrap_options(job: Job, *, has_terminal: bool, as_host_root: bool) -> list[str]:
+def bubblewrap_options(job: Job, *, has_terminal: bool) -> list[str]:
     """For a job that `why_unrunnable` has passed."""
     options = [*_NAMESPACES, "--disable-userns", "--hostname", HOST_NAME]
     if not job.network:
@@ -47,13 +45,6 @@ def bubblewrap_options(job: Job, *, has_terminal: bool, as_host_root: bool) -> l
         options.append("--new-session")
     # The launcher has mounted all else, and allows devices only in /dev.
     options += ["--dev-bind", ROOT, "/", "--proc", "/proc"]
-    # Process 1 is bubblewrap itself, whose program and libraries have host paths.
-    options += ["--ro-bind", LOCKED_FOLDER, "/proc/1"]
-    for path in _HIDDEN_FILES:
-        options += ["--ro-bind", EMPTY_FILE, path]
-    if as_host_root:
-        # Root owns the kernel's files there, and an owner needs no capability to change them.
-        options += ["--remount-ro", "/proc"]
     options += ["--chdir", job.working_folder]
     for name, value in {**FIXED_VARIABLES, **job.variables}.items():
         options += ["--setenv", name, value]

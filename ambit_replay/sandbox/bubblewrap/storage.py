@@ -1,4 +1,4 @@
-"""What a job writes. It all lies in one tmpfs, the store, whose size is the disk limit."""
+"""What a job writes. It all lies in one tmpfs, the store, which is watched and has a hard ceiling."""
 
 import functools
 import os
@@ -18,6 +18,10 @@ COPIED_BYTES = 32 * 2**20
 # Empty files take no pages, so their number has a bound of its own.
 _BYTES_PER_FILE = 4096
 _SPARE_FILES = 1024
+# The ceiling lies further past the limit than a job can write between two looks. So a job is caught
+# over the limit before it is refused room, and cannot just fail, tidy up and seem to have kept within it.
+HEADROOM_BYTES = 128 * 2**20
+_HEADROOM_FILES = 2**15
 _REMEMBERED_CHANGES = 4096
 _TEMPORARY_FOLDERS = ("/tmp", HOME, "/dev/shm")
 
@@ -63,7 +67,6 @@ class Store:
     def __init__(self, job: Job, places: Sequence[Place], store: int, overlays: Iterable[int]) -> None:
         """Fills the job's mounts. What that takes is not counted against the job."""
         self._store = store
-        self._disk = job.limits.disk
         self._mounts = list(zip(job.mounts, places, strict=False))
         merged = iter(overlays)
         for index, (mount, place) in enumerate(self._mounts):
@@ -77,27 +80,27 @@ class Store:
                     apply_to_overlay(mount.changes(), overlay)
             elif mount.changes is not None:
                 apply_changes(mount.changes(), folder)
-        usage = os.fstatvfs(store)
-        self._given_bytes = (usage.f_blocks - usage.f_bfree) * usage.f_frsize
-        # One page more than the limit, so that a full store means that the limit was passed.
-        self.most_bytes = self._given_bytes + self._disk + usage.f_frsize
-        self.most_files = usage.f_files - usage.f_ffree + self._disk // _BYTES_PER_FILE + _SPARE_FILES
+        given_bytes, given_files = self._usage()
+        self._most_bytes = given_bytes + job.limits.disk
+        self._most_files = given_files + job.limits.disk // _BYTES_PER_FILE + _SPARE_FILES
+        self.ceiling_bytes = self._most_bytes + HEADROOM_BYTES
+        self.ceiling_files = self._most_files + _HEADROOM_FILES
 
-    def is_full(self) -> bool:
-        usage = os.fstatvfs(self._store)
-        return usage.f_bfree == 0 or usage.f_ffree == 0
+    def is_over_limit(self) -> bool:
+        used_bytes, used_files = self._usage()
+        return used_bytes > self._most_bytes or used_files > self._most_files
 
     def capture(self, *, over_limit: bool) -> bool:
         """Hand over each mount's changes, or none if they are too much. Returns whether they were."""
         wanted = {index: mount.capture for index, (mount, _) in enumerate(self._mounts) if mount.capture}
-        found = None if over_limit or self.is_full() else self._measured_changes(wanted)
+        found = None if over_limit or self.is_over_limit() else self._measured_changes(wanted)
         for index, capture in wanted.items():
             capture(iter(() if found is None else found[index]))
         return found is None
 
     def _measured_changes(self, indexes: Iterable[int]) -> dict[int, Iterable[Entry]] | None:
         """Sparse files and hard links take little room, so their full sizes are added up first."""
-        room = self._given_bytes + self._disk
+        room = self._most_bytes
         found: dict[int, Iterable[Entry]] = {}
         for index in indexes:
             remembered: list[Entry] = []
@@ -121,6 +124,10 @@ class Store:
         if mount.tree is not None and place["kind"] == "overlay":
             return changes_in_upper(mount.tree.folder, self._folder(index))
         return changes_between(mount.tree.folder if mount.tree else None, self._folder(index))
+
+    def _usage(self) -> tuple[int, int]:
+        usage = os.fstatvfs(self._store)
+        return (usage.f_blocks - usage.f_bfree) * usage.f_frsize, usage.f_files - usage.f_ffree
 
     def _folder(self, index: int) -> Path:
         return Path(f"/proc/self/fd/{self._store}/{folder_name(index)}")

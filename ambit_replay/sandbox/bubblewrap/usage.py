@@ -1,6 +1,7 @@
 """Measuring a running job's processes and memory, from its own `/proc`."""
 
 import contextlib
+import itertools
 import os
 import re
 
@@ -13,6 +14,8 @@ _RESIDENT = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+)", re.MULTILINE)
 _PRIVATE_SHARE = re.compile(rb"^(?:Pss_Anon|SwapPss):\s+(\d+)", re.MULTILINE)
 _SHARED_SHARE = re.compile(rb"^Pss_Shmem:\s+(\d+)", re.MULTILINE)
 _BLOCK_BYTES = 512
+# Of each process. Looking at more could keep the runner from the job's deadline.
+_EXAMINED_DESCRIPTORS = 1024
 
 
 def passed_limit(proc: int, limits: Limits) -> Limit | None:
@@ -46,7 +49,7 @@ def _memory_file_bytes(proc: int, folders: list[str]) -> int:
     """A file from memfd_create holds memory that no process need map."""
     sizes = {}
     for folder in folders:
-        for number in _list(proc, f"{folder}/fd"):
+        for number in _list(proc, f"{folder}/fd", _EXAMINED_DESCRIPTORS):
             link = f"{folder}/fd/{number}"
             with contextlib.suppress(OSError):
                 if os.readlink(link, dir_fd=proc).startswith("/memfd:"):
@@ -59,10 +62,11 @@ def _total(pattern: re.Pattern[bytes], text: bytes) -> int:
     return sum(map(int, pattern.findall(text)))
 
 
-def _list(proc: int, folder: str) -> list[str]:
+def _list(proc: int, folder: str, most: int | None = None) -> list[str]:
     """Like `_read`, gives nothing for a process that has just ended."""
     try:
-        return os.listdir(f"/proc/self/fd/{proc}/{folder}")
+        with os.scandir(f"/proc/self/fd/{proc}/{folder}") as children:
+            return [child.name for child in itertools.islice(children, most)]
     except OSError:
         return []
 

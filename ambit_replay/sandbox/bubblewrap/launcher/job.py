@@ -56,6 +56,8 @@ class _Job:
         first_line = _read_line(status)
         pid = _child_pid(first_line)
         init = self._watch(pid)
+        # Its child is ours to reap only once bubblewrap has gone, so bubblewrap is ended first.
+        self._cleanup.callback(_end, monitor)
         processes = self._report_ready(pid, init, overlays)
 
         start: Start = receive(self._runner)[0]
@@ -67,6 +69,7 @@ class _Job:
         left = sum(name.isdigit() and name != "1" for name in os.listdir(processes))
         # The kernel ends the first process of a namespace only after all the others.
         kernel.kill_process(init)
+        kernel.kill_process(monitor)
         ended = os.waitid(kernel.BY_DESCRIPTOR, monitor, os.WEXITED | os.WNOWAIT)
         assert ended is not None
         _wait_for_any(init)
@@ -92,21 +95,27 @@ class _Job:
         return os.open("options", os.O_RDONLY)
 
     def _report_ready(self, pid: int, init: int, overlays: list[str]) -> int:
-        mounts = _final_mounts(pid, init)
+        store = self._own(os.open(".", _FOLDER))
+        merged = [self._own(os.open(path, _FOLDER)) for path in overlays]
+        ours = self._own(os.open("/proc/thread-self/ns/mnt", os.O_RDONLY))
+        _wait_for_new_root(pid, init)
+        kernel.join(self._own(os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)))
+        stage.cover_proc(as_host_root=self._request["as_host_root"])
+        processes = self._own(os.open("/proc", _FOLDER))
+        kernel.join(ours)
         ready = Ready(
             interfaces=_read(f"/proc/{pid}/net/dev"),
             routes=_read(f"/proc/{pid}/net/route"),
             ipv6_routes=_read(f"/proc/{pid}/net/ipv6_route") if _HAS_IPV6 else "",
-            mounts=mounts,
+            mounts=_read(f"/proc/{pid}/mountinfo"),
         )
-        folders = [self._own(os.open(path, _FOLDER)) for path in (".", f"/proc/{pid}/root/proc", *overlays)]
-        send(self._runner, ready, [*folders, *self._listen(pid)])
-        return folders[1]
+        send(self._runner, ready, [store, processes, *merged, *self._listen(pid)])
+        return processes
 
     def _listen(self, pid: int) -> list[int]:
         """A socket stays in the network where it was made, whoever then accepts from it."""
         if self._request["ports"] and not self._request["network"]:
-            kernel.join_network(self._own(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)))
+            kernel.join(self._own(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)))
         return [
             self._own(socket.create_server(("127.0.0.1", port), backlog=socket.SOMAXCONN).detach())
             for port in self._request["ports"]
@@ -132,8 +141,8 @@ def _spawn(request: Request, descriptors: list[int]) -> int:
     return pid
 
 
-def _final_mounts(pid: int, init: int) -> str:
-    """The job's table of mounts once bubblewrap has entered the new root and dropped the old one."""
+def _wait_for_new_root(pid: int, init: int) -> None:
+    """Wait until bubblewrap has entered the job's root and dropped the old one, its last change of mounts."""
     root = os.stat(ROOT).st_dev
     table = os.open(f"/proc/{pid}/mountinfo", os.O_RDONLY)
     try:
@@ -142,9 +151,9 @@ def _final_mounts(pid: int, init: int) -> str:
         changes.register(init, select.POLLIN)
         while True:
             if os.stat(f"/proc/{pid}/root").st_dev == root:
-                mounts = _read(f"/proc/{pid}/mountinfo")
-                if [line.split(" ", 5)[4] for line in mounts.splitlines()].count("/") == 1:
-                    return mounts
+                mounts = _read(f"/proc/{pid}/mountinfo").splitlines()
+                if [line.split(" ", 5)[4] for line in mounts].count("/") == 1:
+                    return
             events = dict(changes.poll(_SETUP_SECONDS * 1000))
             if not events or init in events:
                 raise OSError(errno.ECHILD, "bubblewrap did not finish setting up")
@@ -191,6 +200,5 @@ def _wait_for_any(*descriptors: int) -> None:
 def _end(process: int) -> None:
     kernel.kill_process(process)
     _wait_for_any(process)
-    # bubblewrap's child is ours to reap only once bubblewrap has gone.
     with contextlib.suppress(ChildProcessError):
         os.waitid(kernel.BY_DESCRIPTOR, process, os.WEXITED)

@@ -6,7 +6,6 @@ import os
 NEW_MOUNTS = 0x0002_0000
 NEW_USERS = 0x1000_0000
 NEW_PROCESSES = 0x2000_0000
-NEW_NETWORK = 0x4000_0000
 
 READ_ONLY = 0x1
 NO_SETUID = 0x2
@@ -15,7 +14,6 @@ NO_PROGRAMS = 0x8
 REMOUNT = 0x20
 BIND = 0x1000
 RECURSIVE = 0x4000
-PRIVATE = 0x4_0000
 
 # For os.waitid: P_PIDFD.
 BY_DESCRIPTOR = 3
@@ -48,8 +46,9 @@ def unshare(namespaces: int) -> None:
     _checked(_libc.unshare(namespaces), "create a namespace")
 
 
-def join_network(namespace: int) -> None:
-    _checked(_libc.setns(namespace, NEW_NETWORK), "join the job's network")
+def join(namespace: int) -> None:
+    """Move this thread alone into a namespace."""
+    _checked(_libc.setns(namespace, 0), "join a namespace")
 
 
 def mount(kind: str, target: str, flags: int, options: str = "") -> None:
@@ -63,8 +62,8 @@ def bind(source: str, target: str, flags: int = 0) -> None:
 
 def make_read_only(target: str) -> None:
     # A flag that the host set on a mount may not be dropped. statvfs gives these with mount's own values.
-    kept = os.statvfs(target).f_flag & (NO_SETUID | NO_DEVICES | NO_PROGRAMS)
-    bind(target, target, REMOUNT | READ_ONLY | kept)
+    kept = os.statvfs(target).f_flag & (NO_DEVICES | NO_PROGRAMS)
+    bind(target, target, REMOUNT | READ_ONLY | NO_SETUID | kept)
 
 
 def open_process(pid: int) -> int:

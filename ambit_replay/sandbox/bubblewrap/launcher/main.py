@@ -51,7 +51,6 @@ def _enter_namespaces(user: int) -> None:
         os.close(0)
         os.waitpid(child, 0)
         os._exit(0)
-    kernel.mount("none", "/", kernel.RECURSIVE | kernel.PRIVATE)
     kernel.mount("proc", "/proc", kernel.NO_SETUID | kernel.NO_DEVICES | kernel.NO_PROGRAMS)
 
 

@@ -38,6 +38,7 @@ class Request(TypedDict):
     ports: list[int]
     network: bool
     terminal: bool
+    as_host_root: bool
 
 
 class Ready(TypedDict):

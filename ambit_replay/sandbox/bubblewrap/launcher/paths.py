@@ -4,6 +4,4 @@
 STAGE = "/sys"
 STORE = f"{STAGE}/store"
 ROOT = f"{STAGE}/root"
-LOCKED_FOLDER = f"{STAGE}/locked"
 EMPTY_FOLDER = f"{STAGE}/empty"
-EMPTY_FILE = f"{STAGE}/nothing"

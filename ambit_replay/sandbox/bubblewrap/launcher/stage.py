@@ -8,7 +8,7 @@ import os
 
 from . import kernel
 from .messages import Place, Request, Start, folder_name
-from .paths import EMPTY_FILE, EMPTY_FOLDER, LOCKED_FOLDER, ROOT, STAGE, STORE
+from .paths import EMPTY_FOLDER, ROOT, STAGE, STORE
 
 _PLAIN = kernel.NO_SETUID | kernel.NO_DEVICES
 _DEVICES = ("full", "null", "random", "tty", "urandom", "zero")
@@ -34,8 +34,6 @@ def prepare(mount_points: list[str], mtime: int) -> None:
         os.makedirs(f"points{point}")
     for folder, _, _ in os.walk("points"):
         os.utime(folder, (mtime, mtime))
-    os.mkdir(LOCKED_FOLDER, 0)
-    os.mknod(EMPTY_FILE, 0o444)
     for name, target in _DEVICE_LINKS.items():
         os.symlink(target, f"dev/{name}")
     kernel.bind("dev", "dev")
@@ -74,6 +72,18 @@ def assemble(request: Request) -> list[str]:
         if place["kind"] == "overlay":
             overlays.append(source)
     return overlays
+
+
+def cover_proc(*, as_host_root: bool) -> None:
+    """For a thread in the job's mount namespace. bubblewrap could, but rereads every mount for each step."""
+    # Process 1 is bubblewrap itself, whose program and libraries have host paths.
+    kernel.mount("tmpfs", "/proc/1", _PLAIN | kernel.READ_ONLY, "mode=0")
+    # This lists the names of the user's keys, whatever the namespace.
+    if os.path.exists("/proc/keys"):
+        kernel.bind("/dev/null", "/proc/keys")
+    if as_host_root:
+        # Root owns the kernel's settings, and an owner needs no capability to change them.
+        kernel.make_read_only("/proc")
 
 
 def limit_store(start: Start) -> None:
