@@ -186,7 +186,7 @@ class Provider:
         text = error_body("withheld", "The provider's error was too long, or not text.")
         if len(data) <= _MAX_ERROR_BYTES and b"\0" not in data:
             with contextlib.suppress(UnicodeDecodeError):
-                text = self.redactor.error(data).decode()
+                text = self.redactor.error(data, is_last=cause == "bad_key").decode()
         wait = response.headers.get("Retry-After", "")
         return Rebuff(
             response.status, text, cause, float(wait) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", wait) else 0

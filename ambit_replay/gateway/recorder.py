@@ -89,6 +89,8 @@ class Recorder:
                 self._proven.add(route.api)
         except RefusalError as refusal:
             exchange.end_with("refused", refusal.status, "refused", str(refusal))
+        except RecursionError:
+            exchange.end_with("refused", 400, "refused", "The request is nested too deeply.")
         except FaultError as fault:
             message = f"{Interruption(cause=fault.cause).explanation} {fault.detail}".strip()
             exchange.end_with(

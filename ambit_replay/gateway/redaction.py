@@ -1,15 +1,24 @@
-"""Takes the operator's key out of whatever an upstream sends back."""
+"""Takes the operator's key out of whatever an upstream sends back.
+
+A candidate can have its guesses echoed, and see which are redacted. Were any short piece of the key enough,
+it could slide along from the public prefix, a character a call. So redaction starts only from one of a few
+fixed blocks, each too long to guess, and spreads from there.
+"""
 
 import base64
 import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from ambit_replay.gateway.routes import shared_length
+
 MARK = b"[redacted]"
 # A shorter key is a placeholder such as "ollama", and a word that an answer may well use.
 _SHORTEST_SECRET = 12
-_ANSWER_FRAGMENT = 16
-_ERROR_FRAGMENT = 8
+_PUBLIC_PREFIX = 14
+_BLOCK = 10
+OPENING = _PUBLIC_PREFIX + _BLOCK
+_PIECE = 6
 _NEEDLESS_ESCAPE = re.compile(rb"\\\\|\\/|\\u00([2-7][0-9a-fA-F])")
 # Providers quote a bad key with its middle starred out, and name the account in a rate limit.
 _ACCOUNT_DETAIL = re.compile(rb"(?<![\w*-])[\w-]*\*{4,}[\w-]*|\b(?:org-|proj_)[A-Za-z0-9]{20,}")
@@ -22,56 +31,61 @@ class Redactor:
         self._key = key
         self._is_secret = len(key) >= _SHORTEST_SECRET
         self._spellings = _spellings(key) if self._is_secret else []
-        self._fragment = min(len(key), _ANSWER_FRAGMENT)
-        # Any fragment long enough to matter holds one of these, and looking for them is quick.
-        step = self._fragment // 2
-        self._clues = [
-            spelling[start : start + step]
-            for spelling in self._spellings
-            for start in range(0, len(spelling) - step + 1, step)
-        ]
+        self._blocks = [block for spelling in self._spellings for block in _blocks(spelling, len(key))]
 
     def answer(self, data: bytes) -> bytes:
         plain = _NEEDLESS_ESCAPE.sub(_unescape, data)
-        if not any(clue in plain for clue in self._clues):
-            return data
-        redacted = self._without_fragments(plain, self._fragment)
+        redacted = _without(plain, self._blocks)
         return data if redacted == plain else redacted
 
-    def error(self, data: bytes) -> bytes:
-        """Stricter than `answer`, since nothing is lost by spoiling a word of an error."""
-        data = self._without_fragments(_NEEDLESS_ESCAPE.sub(_unescape, data), _ERROR_FRAGMENT)
-        if self._key:
+    def error(self, data: bytes, *, is_last: bool = False) -> bytes:
+        """Stricter than `answer`. Nobody can guess again after a plan's last error, so any piece goes."""
+        blocks = self._blocks
+        if is_last:
+            blocks = [
+                (text, at, at + _PIECE) for text in self._spellings for at in range(len(text) - _PIECE + 1)
+            ]
+        data = _without(_ACCOUNT_DETAIL.sub(MARK, _NEEDLESS_ESCAPE.sub(_unescape, data)), blocks)
+        if self._key and not self._is_secret:
             data = re.sub(rb'(?<!\w)%s(?!\w|":)' % re.escape(self._key.encode()), MARK, data)
-        return _ACCOUNT_DETAIL.sub(MARK, data)
+        return data
 
-    def is_begun_by(self, text: str) -> bool:
-        """Whether streamed text ends as the key starts, so that the next event may carry on with it."""
-        return self._is_secret and any(text.endswith(self._key[:size]) for size in range(3, self._fragment))
+    def may_be_begun_by(self, text: str) -> bool:
+        """Whether streamed text must wait for what follows. A delay shows, so it turns on "sk-" alone."""
+        return self._is_secret and self._key[:3] in text[-OPENING:]
 
     def is_spelt_by(self, text: str) -> bool:
-        return self._is_secret and self._key[: self._fragment] in text
-
-    def _without_fragments(self, data: bytes, size: int) -> bytes:
-        fragments = {
-            spelling[start : start + size]
-            for spelling in self._spellings
-            for start in range(len(spelling) - size + 1)
-        }
-        starts = sorted(start for fragment in fragments for start in _places(fragment, data))
-        kept: list[bytes] = []
-        end = 0
-        for start in starts:
-            if start > end or not kept:
-                kept.append(data[end:start])
-            end = start + size
-        return MARK.join([*kept, data[end:]])
+        return self._is_secret and self._key[:OPENING] in text
 
 
-def _places(fragment: bytes, data: bytes) -> Iterator[int]:
-    start = -1
-    while (start := data.find(fragment, start + 1)) >= 0:
-        yield start
+# A spelling of the key, and where in it the block starts and ends.
+Block = tuple[bytes, int, int]
+
+
+def _blocks(spelling: bytes, key_size: int) -> list[Block]:
+    prefix, size = (count * len(spelling) // key_size for count in (_PUBLIC_PREFIX, _BLOCK))
+    if len(spelling) < prefix + size:
+        return [(spelling, 0, len(spelling))]
+    starts = {*range(prefix, len(spelling) - size, size), len(spelling) - size}
+    return [(spelling, start, start + size) for start in starts]
+
+
+def _without(data: bytes, blocks: list[Block]) -> bytes:
+    kept: list[bytes] = []
+    done = 0
+    for start, end in sorted({span for block in blocks for span in _spans(data, *block)}):
+        if start > done or not kept:
+            kept.append(data[done:start])
+        done = max(done, end)
+    return MARK.join([*kept, data[done:]])
+
+
+def _spans(data: bytes, spelling: bytes, first: int, last: int) -> Iterator[tuple[int, int]]:
+    """Each place where the block is, widened for as long as the data goes on like the key."""
+    found = -1
+    while (found := data.find(spelling[first:last], found + 1)) >= 0:
+        before = shared_length(spelling[:first][::-1], data[max(0, found - first) : found][::-1])
+        yield found - before, found + shared_length(spelling[first:], data[found : found + len(spelling)])
 
 
 def _spellings(key: str) -> list[bytes]:
@@ -79,7 +93,7 @@ def _spellings(key: str) -> list[bytes]:
     in_json = raw.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
     spellings = {raw, in_json, quote(key, safe="").encode(), raw.hex().encode()}
     # Base64 has one spelling for each place in a group of three at which the key may start.
-    spellings |= {base64.b64encode(raw[skipped:]).rstrip(b"=") for skipped in range(3)}
+    spellings |= {base64.b64encode(raw[skipped:]).rstrip(b"=")[:-1] for skipped in range(3)}
     return sorted(spellings)
 
 

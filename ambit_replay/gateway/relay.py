@@ -8,10 +8,9 @@ from ambit_replay.gateway.answers import Reading
 from ambit_replay.gateway.events import EventSplitter, event_data, is_usage_only
 from ambit_replay.gateway.faults import FaultError, cause_of_error
 from ambit_replay.gateway.provider import Provider
+from ambit_replay.gateway.redaction import OPENING
 from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES, loose_json
 from ambit_replay.gateway.wire import Outlet
-
-_TAIL_CHARACTERS = 32
 
 
 class OversizedError(FaultError):
@@ -79,9 +78,9 @@ class Relay:
         self.text_size += len(added)
         if redactor.is_spelt_by(self._tail + added):
             raise FaultError("outage", "The provider began to spell out the operator's key.")
-        self._tail = (self._tail + added)[-_TAIL_CHARACTERS:]
+        self._tail = (self._tail + added)[-OPENING:]
         self._held.append((redactor.error(event) if self._reading.error else event, data))
-        if self._reading.ended or not redactor.is_begun_by(self._tail):
+        if self._reading.ended or not redactor.may_be_begun_by(self._tail):
             self._release()
 
     def _release(self) -> None:

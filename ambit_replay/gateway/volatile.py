@@ -32,6 +32,8 @@ _KINDS = {
         _CLOCK,
     ),
     "duration": (
+        r"\d{1,9}\.\d\duser [\d.]{4,12}system [\d:.]{4,14}elapsed [\d?]{1,5}%CPU \([\w+ ]{1,80}\)k",
+        r"\d{1,12}inputs\+\d{1,12}outputs \([\w+]{1,40}\)pagefaults \d{1,12}swaps",
         rf"(?:\d{{1,4}}m ?)?\d{{1,9}}\.\d{{1,18}}{_UNIT}(?: \(\d+:\d\d:\d\d\))?",
         rf"(?:(?<=\bin )|(?<=took )|(?<=\())\d{{1,9}}{_UNIT}",
         r"(?i:duration|elapsed)(?:_\w{1,8})?\\?\"?[:=]? ?\d{1,9}(?:\.\d{1,18})?",
@@ -53,7 +55,7 @@ _VOLATILE = re.compile(
     # pytest centres its summary, so a longer duration shortens the rule around it.
     + r"|(?P<padding>={4,})"
 )
-_LISTED_FILE = re.compile(r"[-dl][rwxsStT-]{9}[.+]? ")
+_LISTED_FILE = re.compile(r" *[-dl][rwxsStT-]{9}[.+]? ")
 _FOUND_PATH = re.compile(r"[\w.@+-]*/[\w./@+-]+(?::.*)?")
 
 Change = tuple[str, str, str]

@@ -3,7 +3,8 @@
     with ModelServer([Say(tools=[("bash", {"command": "ls"})]), Fail(429), Say("Done.")]) as server:
         Gateway(server.variables)
 
-A script is a list of replies, or a function from each `Received` request to its reply.
+A script is a list of replies, or a function from each `Received` request to its reply. With a list,
+the health check that the gateway makes after a lasting 429 or 500 gets the last reply again.
 """
 
 import contextlib
@@ -81,6 +82,7 @@ class ModelServer:
         self.closing = threading.Event()
         self._keep = keep
         self._count = 0
+        self._last = None
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -111,7 +113,9 @@ class ModelServer:
             if self.key and given != self.key:
                 return number, Fail(401, f"Incorrect API key provided: {given}", "authentication_error")
             if not callable(self.script):
-                return number, self.script.pop(0) if self.script else Fail(400, "The script has run out.")
+                if not request.is_health_check:
+                    self._last = self.script.pop(0) if self.script else Fail(400, "The script has run out.")
+                return number, self._last
         return number, self.script(request)
 
 

@@ -1,0 +1,88 @@
+"""A gateway, a scripted model and a store, with the few moves that most tests make."""
+
+import contextlib
+import http.client
+import json
+import socket
+import threading
+import time
+
+import zstandard
+
+from ambit_replay.formats.tape import ModelBudget
+from ambit_replay.gateway import Gateway, Pacing, Prices, read_calls
+from ambit_replay.gateway.routes import PORT
+
+APIS = ("openai", "anthropic")
+CHAT, RESPONSES, MESSAGES = TARGETS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
+QUICK = {
+    "calls_per_minute": 1e9,
+    "first_retry": 1 / 256,
+    "rate_limit_patience": 7 / 256,
+    "outage_patience": 3 / 256,
+}
+# A scripted answer of 100 and 20 tokens costs 0.2.
+PRICES = Prices.model_validate({"models": {"small": {"input": 1000, "output": 5000}}})
+
+
+def request(text="Hello.", target=CHAT, **more):
+    said = {"input": text} if target == RESPONSES else {"messages": [{"role": "user", "content": text}]}
+    return {"model": "small", **said, **more}
+
+
+def say(session, text="Hello.", target=CHAT, **more):
+    return session.post(target, request(text, target, **more), timeout=30)
+
+
+def connect(path):
+    connection = http.client.HTTPConnection("127.0.0.1", PORT)
+    connection.sock = socket.socket(socket.AF_UNIX)
+    connection.sock.settimeout(30)
+    connection.sock.connect(str(path))
+    return contextlib.closing(connection)
+
+
+@contextlib.contextmanager
+def begin(session, body, target=CHAT, method="POST", headers=None):
+    """Send a request, and leave its response to the caller."""
+    with connect(session.ports[PORT]) as connection:
+        connection.request(
+            method, target, body if isinstance(body, bytes) else json.dumps(body), headers or {}
+        )
+        yield connection
+
+
+def wait_until(is_so):
+    deadline = time.monotonic() + 30
+    while not is_so():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+class Bench:
+    def __init__(self, server, blobs, stack):
+        self.server, self.blobs, self._stack = server, blobs, stack
+        self.open()
+
+    def open(self, variables=None, pacing=None, **options):
+        variables = self.server.variables | (variables or {})
+        gateway = Gateway(variables, pacing=Pacing(**QUICK | (pacing or {})), **options)
+        self.gateway = self._stack.enter_context(gateway)
+
+    def record(self, script=None, apis=APIS, **budget):
+        if script is not None:
+            self.server.script = script
+        self.stop = threading.Event()
+        return self.gateway.record(apis, ModelBudget(**budget), self.blobs, self.stop)
+
+    def replay(self, tape, apis=APIS, **budget):
+        self.stop = threading.Event()
+        gateway = self._stack.enter_context(Gateway({}))
+        return gateway.replay(apis, ModelBudget(**budget), tape, self.blobs, self.stop)
+
+    def calls(self, recording):
+        return list(read_calls(recording.tape, self.blobs))
+
+    def unpacked(self, recording):
+        packed = self.blobs.path(recording.tape.blob.digest).read_bytes()
+        return zstandard.ZstdDecompressor().decompress(packed, recording.tape.size)

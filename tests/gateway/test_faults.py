@@ -1,0 +1,193 @@
+import http.client
+import itertools
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ambit_replay.gateway import read_conversation
+from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES
+from tests.gateway.bench import MESSAGES, TARGETS, begin, request, say, wait_until
+from tests.support.model_server import Fail, ModelServer, Raw, Say, stall
+
+LONG = "One two three four five six."
+
+
+@pytest.mark.parametrize("status", [429, 500, 503, 529])
+def test_a_passing_fault_is_hidden_from_the_candidate(bench, status):
+    with bench.record([Fail(status), Fail(status), Say("Hi.")]) as session:
+        assert say(session)[0] == 200
+        recording = session.finish("exited")
+    assert (recording.interruption, recording.use.calls, bench.calls(recording)[0].attempts) == (None, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause", "halts"),
+    [
+        (Fail(429), "rate_limit", False),
+        (Fail(500), "outage", False),
+        (Fail(529, code="overloaded_error"), "outage", False),
+        (Fail(404, "Not found."), "outage", False),
+        (Raw([b"<html>Sign in</html>"]), "outage", False),
+        (Raw([b'{"error": {"code": 502}}']), "outage", False),
+        (Say("Hi.", cut=True), "outage", False),
+        (Fail(401), "bad_key", True),
+        (Fail(403), "bad_key", True),
+        (Fail(429, code="insufficient_quota"), "quota", True),
+        (Fail(402, code="billing_error"), "quota", True),
+        (Fail(400, "Your credit balance is too low to access the API."), "quota", True),
+    ],
+)
+def test_a_providers_fault_ends_the_run_as_infrastructure(bench, reply, cause, halts):
+    with bench.record(lambda _: reply) as session:
+        answer = say(session)
+        assert bench.stop.is_set()
+        recording = session.finish("exited")
+    assert (recording.interruption.cause, recording.interruption.fault) == (cause, "infrastructure")
+    assert (bench.gateway.halt is not None) == halts
+    assert session.detail
+    with bench.replay(recording.tape) as session:
+        assert say(session) == answer
+        assert bench.stop.is_set()
+        assert session.finish("stopped").interruption == recording.interruption
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Fail(400, code="context_length_exceeded"),
+        Fail(400, "Unknown role: Your credit balance is too low"),
+        Fail(404, "The model does not exist.", "model_not_found"),
+        Fail(403, "This project has no access to that model.", "model_not_found"),
+        Fail(413),
+        Fail(429, "Request too large for small on tokens per min."),
+        # These two last for this request alone, while the same model answers another.
+        Fail(429),
+        Fail(500, "Failed to parse the tool call's arguments."),
+    ],
+)
+def test_an_error_caused_by_the_request_is_the_candidates_own(bench, reply):
+    with bench.record(lambda received: reply if b"Bad." in received.raw else Say("OK.")) as session:
+        assert [say(session, "Bad.")[0], say(session)[0]] == [reply.status, 200]
+        recording = session.finish("exited")
+    assert (recording.interruption, bench.gateway.halt) == (None, None)
+    assert [call.outcome for call in bench.calls(recording)] == ["rejected", "answered"]
+
+
+def test_after_a_bad_key_no_run_calls_the_provider(bench):
+    bench.open({"OPENAI_API_KEY": "sk-wrong-0123456789"})
+    for _ in range(2):
+        with bench.record() as session:
+            say(session)
+            assert session.finish("stopped").interruption.cause == "bad_key"
+    assert len(bench.server.received) == 1
+    assert "Incorrect API key provided: [redacted]" in bench.gateway.halt.message
+
+
+def test_a_provider_that_is_not_there(bench):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        bench.open({"OPENAI_BASE_URL": f"http://127.0.0.1:{reserved.getsockname()[1]}/v1"})
+        with bench.record() as session:
+            assert say(session)[0] == 502
+            assert session.finish("stopped").interruption.cause == "outage"
+
+
+def test_a_redirect_is_not_followed(bench):
+    with ModelServer(key=None) as other:
+        with bench.record([Fail(307, headers={"Location": f"{other.url}/v1/chat/completions"})]) as session:
+            assert other.url not in say(session)[1]
+            assert session.finish("stopped").interruption.cause == "outage"
+        assert other.connections == 0
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("how", ["cut", "end"])
+def test_a_stream_cut_midway_is_never_taken_for_whole(bench, target, how):
+    def heard(session):
+        with pytest.raises(http.client.IncompleteRead) as cut:
+            say(session, target=target, stream=True)
+        return cut.value.partial
+
+    with bench.record([Say(LONG, after=5, **{how: True})]) as session:
+        partial = heard(session)
+        recording = session.finish("stopped")
+    assert (recording.interruption.cause, recording.use.output_tokens) == ("outage", None)
+    (step,) = read_conversation(recording.tape, bench.blobs)
+    assert step.answer[0].text.startswith("One two")
+    assert step.error == "The stream broke off."
+    with bench.replay(recording.tape) as session:
+        assert heard(session) == partial
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("error", "cause"), [("overloaded_error", "outage"), ("invalid_prompt", None)])
+def test_an_error_inside_a_stream(bench, target, error, cause):
+    with bench.record([Say(LONG, after=3, error=error)]) as session:
+        assert error in say(session, target=target, stream=True)[1]
+        interruption = session.finish("exited").interruption
+    assert (interruption and interruption.cause) == cause
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_stall(bench, stream):
+    bench.open(pacing={"stall": 0.1})
+    with bench.record([stall(after=2)]) as session, begin(session, request(stream=stream)):
+        assert bench.stop.wait(30)
+        assert session.finish("stopped").interruption.cause == "stall"
+
+
+def test_a_run_that_never_heard_from_the_provider_is_excused_its_timeout(bench):
+    began = time.monotonic()
+    with bench.record([stall()]) as session, begin(session, request()):
+        wait_until(lambda: bench.server.received)
+        time.sleep(0.1 + 2 * (time.monotonic() - began))
+        assert session.finish("timeout").interruption.cause == "stall"
+
+
+@pytest.mark.parametrize(("more", "cause"), [({}, "outage"), ({"n": 128}, None)])
+def test_an_oversized_response(bench, more, cause):
+    pieces = itertools.repeat(b" " * 2**20, MAX_RESPONSE_BYTES // 2**20 + 1)
+    with bench.record([Raw(pieces)]) as session:
+        assert "larger than" in say(session, **more)[1]
+        recording = session.finish("exited")
+    assert (recording.interruption and recording.interruption.cause) == cause
+    assert recording.tape.size < 2000
+
+
+def test_events_are_passed_on_before_the_answer_is_whole(bench):
+    go_on = threading.Event()
+    with bench.record([Say(LONG, after=3, wait=go_on)]) as session:
+        with begin(session, request(stream=True), MESSAGES) as connection:
+            response = connection.getresponse()
+            assert any(b"One" in line for line in response)
+            go_on.set()
+            assert b"six" in response.read()
+        assert session.finish("exited").interruption is None
+
+
+def test_a_burst_cannot_provoke_a_rate_limit_into_a_retry(bench):
+    """This provider allows two calls, and then no more until it has been left alone for a while."""
+    bench.open(pacing={"rate_limit_patience": 60})
+    lock, state = threading.Lock(), {"last": 0.0, "left": 2}
+
+    def limited(_):
+        with lock:
+            now = time.monotonic()
+            state.update(left=(2 if now - state["last"] > 0.01 else state["left"]) - 1, last=now)
+            return Say("Hi.") if state["left"] >= 0 else Fail(429)
+
+    with bench.record(limited) as session, ThreadPoolExecutor(12) as pool:
+        assert {status for status, _ in pool.map(lambda n: say(session, str(n)), range(12))} == {200}
+        assert session.finish("exited").interruption is None
+
+
+def test_runs_share_one_pace(bench):
+    bench.open(pacing={"calls_per_minute": 1200, "burst": 1})
+    began = time.monotonic()
+    with bench.record(lambda _: Say("Hi.")) as one, bench.record() as other:
+        for session in (one, other, one, other):
+            say(session)
+    assert time.monotonic() - began >= 0.149
