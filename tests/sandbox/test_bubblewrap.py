@@ -10,6 +10,7 @@ import threading
 import pytest
 
 from ambit_replay.errors import MachineError
+from ambit_replay.sandbox import probe
 from ambit_replay.sandbox.bubblewrap import backend, ports, storage
 from ambit_replay.sandbox.choose import open_sandbox
 from ambit_replay.sandbox.contract import Mount
@@ -33,11 +34,15 @@ def change_options(monkeypatch, change):
 
 
 def test_the_probe_sees_a_network_that_was_not_cut_off(bubblewrap, tools, monkeypatch):
-    if [name for _, name in socket.if_nameindex()] == ["lo"]:
-        pytest.skip("this host has only loopback itself")
+    # With no name allowed, the probe lists all that it sees, even on a host that has only loopback.
+    monkeypatch.setattr(probe, "LOOPBACK", "")
+    monkeypatch.setattr(probe, "_IDLE_TUNNELS", frozenset())
+    # Docker's jobs may add and remove links meanwhile.
+    hosts = [name for _, name in socket.if_nameindex() if not name.startswith("veth")]
     change_options(monkeypatch, lambda options: [each for each in options if each != "--unshare-net"])
-    with pytest.raises(MachineError, match="it has the network interface"):
+    with pytest.raises(MachineError) as refusal:
         bubblewrap.run(make_job(tools, ["true"]))
+    assert all(f"it has the network interface {name}" in refusal.value.message for name in hosts)
 
 
 def test_the_probe_sees_an_undeclared_mount(bubblewrap, tools, monkeypatch, tmp_path):

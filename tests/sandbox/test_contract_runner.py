@@ -58,8 +58,11 @@ def test_an_interactive_shell_has_the_users_terminal_and_job_control(sandbox_nam
         read_until(terminal, b"ready> ")
         os.write(terminal, b"stty size\n")
         read_until(terminal, b"31 97")
-        os.write(terminal, b"(echo $((6 * 700)); exec sleep 600)\n")
+        os.write(terminal, b"(echo $((6 * 700)); exec cat -n)\n")
         read_until(terminal, b"4200")
+        # An interrupt could be lost while the shell is still becoming cat.
+        os.write(terminal, b"ping\n")
+        read_until(terminal, b"1\tping")
         os.write(terminal, b"\x03")
         read_until(terminal, b"ready> ")
         os.write(terminal, b"exit 5\n")

@@ -51,20 +51,20 @@ class BubblewrapSandbox:
 
     @property
     def record(self) -> SandboxRecord:
-        sampled = f"sampled every {LOOK_SECONDS * 1000:.0f} ms to 1 s; the job is killed when over"
-        processes = f"processes and threads, {sampled}"
+        sampled = f"sampled every {LOOK_SECONDS * 1000:.0f} ms to 1 s, and killed when over"
+        cap = "not capped, as the runner is root" if self._as_host_root else "capped by RLIMIT_NPROC"
         return SandboxRecord(
             name="bubblewrap",
             version=self._program.version,
             emulated=False,
             enforcement={
-                "seconds": "wall clock from the command's start; the job is killed",
-                "memory": f"no kernel limit; what all its processes hold is {sampled}",
-                "processes": f"{'no kernel limit' if self._as_host_root else 'RLIMIT_NPROC'}; {processes}",
-                "output": "counted on each stream; the job is killed",
+                "seconds": "killed at the deadline, counted from the command's start",
+                "memory": f"not capped: what all processes hold is {sampled}",
+                "processes": f"{cap}; threads included, {sampled}",
+                "output": "counted as it is read, and killed when over",
                 "disk": (
                     f"one tmpfs takes every write, capped {HEADROOM_BYTES // 2**20} MiB past the limit; "
-                    f"measured every {LOOK_SECONDS * 1000:.0f} ms and at the end; the job is killed when over"
+                    f"measured every {LOOK_SECONDS * 1000:.0f} ms and at the end, and killed when over"
                 ),
             },
         )

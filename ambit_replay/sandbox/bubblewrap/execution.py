@@ -57,15 +57,15 @@ class Execution:
             ended = self._start_and_watch(peer, proc, store)
             milliseconds = round((time.monotonic() - started) * 1000)
             self._drain(started + job.limits.seconds)
-            exit_code = None if ended is None or self._limit or self._stopped else self._exit_code(ended)
             if ended is not None and ended["processes_left"] > job.limits.processes:
                 self._note("processes")
             self._note_output()
-            if store.capture(over_limit=self._limit == "disk"):
-                self._note("disk")
+            # This outranks any other limit, since it is why nothing was captured.
+            if store.capture(over_limit=self._limit == "disk") and not self._stopped:
+                self._limit = "disk"
         return Outcome(
             ending="stopped" if self._stopped else "limit" if self._limit else "exited",
-            exit_code=None if self._limit else exit_code,
+            exit_code=None if ended is None or self._limit or self._stopped else self._exit_code(ended),
             limit=self._limit,
             milliseconds=milliseconds,
             stdout=self._streams.stdout.stream(),
@@ -149,7 +149,7 @@ class Execution:
             self._note("output")
 
     def _note(self, limit: Limit | None) -> None:
-        """The first reason to end a job is the one reported."""
+        """Keep the first reason to end the job."""
         if self._limit is None and not self._stopped:
             self._limit = limit
 
