@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from ambit_replay.environments.downloads import NETWORK_REMEDY, Wanted
+from ambit_replay.environments.downloads import MAX_DOWNLOAD_BYTES, NETWORK_REMEDY, Wanted
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.environment import CondaPackage
@@ -32,7 +32,7 @@ def wanted_package(package: CondaPackage) -> Wanted:
 
         return f"{Channel(_channel()).base_url.rstrip('/')}/{package.subdir}/{package.filename}"
 
-    return Wanted(package.filename, package.sha256, address, package.size)
+    return Wanted(package.filename, package.sha256, address, min(package.size, MAX_DOWNLOAD_BYTES))
 
 
 def solve_packages(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeAlias
 
+from ambit_replay.store.archives import MAX_TREE_BYTES
 from ambit_replay.store.trees import (
     CHUNK_BYTES,
     MAX_PATH_BYTES,
@@ -22,11 +23,12 @@ _MAX_NAME_BYTES = 255
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """A stretch of the draft's spool."""
+    """A stretch of the draft's spool. `modified` is the time that its archive gave, which no tree keeps."""
 
     offset: int
     size: int
     executable: bool
+    modified: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +57,10 @@ class Draft:
     def store(self, chunks: Iterable[bytes], *, executable: bool = False) -> File:
         """Keep some content, to be given a path with `put`."""
         offset = self._spool.tell()
-        self._spool.writelines(chunks)
+        for chunk in chunks:
+            self._spool.write(chunk)
+            if self._spool.tell() > MAX_TREE_BYTES:
+                raise TreeError(f"The environment is larger than the limit of {MAX_TREE_BYTES} bytes.")
         return File(offset, self._spool.tell() - offset, executable)
 
     def read(self, file: File) -> bytes:

@@ -10,7 +10,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import zstandard
@@ -25,6 +25,7 @@ _MAX_HEADER_BYTES = 2**20
 _DAMAGE = (
     EOFError,
     NotImplementedError,
+    OverflowError,
     RecursionError,
     ValueError,
     gzip.BadGzipFile,
@@ -103,7 +104,9 @@ class ForeignArchive:
         if member.islnk():
             return HardLink(self._plain_path(member.linkname))
         content = tar.extractfile(member) if member.isreg() else None
-        return None if content is None else self._file(content, member.mode)
+        if content is None:
+            return None
+        return replace(self._file(content, member.mode), modified=int(member.mtime))
 
     def zip_members(self, file: IO[bytes]) -> Iterator[Member]:
         with self.refusing_damage(), zipfile.ZipFile(file) as archive:

@@ -7,6 +7,7 @@ from ambit_replay.environments.draft import Draft
 from ambit_replay.environments.images import ImageReader, Imported
 from ambit_replay.environments.packages import LIBC, empty_lock
 from ambit_replay.environments.provider import Environments
+from ambit_replay.environments.python import redate_bytecode
 from ambit_replay.environments.recipes import image_archive
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.errors import MachineError
@@ -30,6 +31,7 @@ def import_root(request: LockRequest, environments: Environments) -> tuple[Envir
         for folder in MOUNT_POINTS:
             if isinstance(content := draft.get(folder.encode()), dict):
                 content.clear()
+        redate_bytecode(draft)
         origin = Origin(kind=kind, pin=imported.pin, files=pack(draft.entries(), request.blobs))
         variables = {name: value for name, value in imported.variables.items() if name not in FIXED_VARIABLES}
         # Without glibc, neither our shell nor a candidate's own packages could run here.

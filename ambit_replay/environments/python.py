@@ -1,14 +1,16 @@
 """What an environment's Python needs of the files around it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ambit_replay.environments.draft import Draft, File
 from ambit_replay.formats.environment import CondaPackage
+from ambit_replay.store.trees import TREE_MTIME
 
 # Bytecode from Python 3.7 on has a flags word. Python 2 numbered its formats from 20121 up.
 _MAGIC_WITH_FLAGS = range(3392, 20000)
+_MAX_BYTECODE = 64 * 2**20
 _UNCHECKED_HASH = (1).to_bytes(4, "little") + bytes(8)
 
 
@@ -49,13 +51,23 @@ def console_script(python: Python, module: str, function: str) -> bytes:
 
 
 def keep_bytecode_valid(draft: Draft, prefix: bytes) -> None:
-    """Mark shipped bytecode as needing no check, since it names file times that a tree does not keep.
+    """Mark packages' bytecode as needing no check, since it names file times that a tree does not keep."""
+    for path, content, _ in _dated_bytecode(draft, prefix):
+        draft.write(path, content[:4] + _UNCHECKED_HASH + content[16:])
 
-    A file whose source is not of the size that it was compiled from is left stale.
-    """
+
+def redate_bytecode(draft: Draft) -> None:
+    """Give an image's valid bytecode the time of a tree. It is still checked: a job may edit a copy."""
+    for path, content, source in _dated_bytecode(draft, b""):
+        if int.from_bytes(content[8:12], "little") == source.modified:
+            draft.write(path, content[:8] + TREE_MTIME.to_bytes(4, "little") + content[12:])
+
+
+def _dated_bytecode(draft: Draft, prefix: bytes) -> Iterator[tuple[bytes, bytes, File]]:
+    """The path, content and source of each file that goes by time, if its source has the right size."""
     for path, node in list(draft.nodes(prefix)):
         folder, found, name = path.rpartition(b"/__pycache__/")
-        if not (found and name.endswith(b".pyc") and isinstance(node, File)):
+        if not (found and name.endswith(b".pyc") and isinstance(node, File) and node.size < _MAX_BYTECODE):
             continue
         source = draft.get(b"%s/%s/%s.py" % (prefix, folder, name.partition(b".")[0]))
         content = draft.read(node)
@@ -66,4 +78,4 @@ def keep_bytecode_valid(draft: Draft, prefix: bytes) -> None:
             and not any(flags)
             and int.from_bytes(size, "little") == source.size
         ):
-            draft.write(prefix + b"/" + path, content[:4] + _UNCHECKED_HASH + content[16:])
+            yield prefix + b"/" + path, content, source

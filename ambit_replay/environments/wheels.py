@@ -11,6 +11,7 @@ import io
 import re
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterable
 from os import PathLike, fspath
 from typing import IO, BinaryIO
@@ -46,6 +47,7 @@ def install_wheel(draft: Draft, python: Python, filename: str, file: IO[bytes]) 
         InstallerError,
         InvalidRecordEntry,
         zipfile.BadZipFile,
+        zlib.error,
     ) as error:
         raise InputError(
             f"The wheel {filename} cannot be installed: {error}.", "Ask for another version of it in pip."

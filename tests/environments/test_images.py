@@ -2,6 +2,7 @@ import base64
 import json
 import os
 import re
+import struct
 import subprocess
 import tarfile
 import time
@@ -89,6 +90,19 @@ def test_an_image_is_fitted_to_the_sandbox(empty, tmp_path):
     assert (lock.origin.pin, lock.packages, lock.libc) == (image.entry["digest"], (), None)
     assert re.findall(r"(?m)^\w+", (root / "etc/passwd").read_text()) == ["postgres", "sandbox"]
     assert os.listdir(root / "workspace") == os.listdir(root / "oracle") == []
+
+
+def test_an_images_bytecode_stays_valid_only_if_it_was(empty, tmp_path):
+    def compiled(time):
+        return struct.pack("<H2sIII", 3531, b"\r\n", 0, time, len(b"pass")) + b"code"
+
+    # The members of these layers are dated 0.
+    layer = {"app/__pycache__/new.cpython-312.pyc": compiled(0), "app/new.py": b"pass"}
+    layer |= {"app/__pycache__/old.cpython-312.pyc": compiled(7), "app/old.py": b"pass"}
+    root = files_of(empty, ask(tmp_path, image=Image(SYSTEM, layer).save(tmp_path)))
+    time = int((root / "app/new.py").stat().st_mtime)
+    assert (root / "app/__pycache__/new.cpython-312.pyc").read_bytes() == compiled(time)
+    assert (root / "app/__pycache__/old.cpython-312.pyc").read_bytes() == compiled(7)
 
 
 def test_another_archive_outdates_the_lock(empty, tmp_path):
