@@ -1,5 +1,6 @@
 """The failures that a user can meet. Each says what went wrong and what to do about it."""
 
+import os
 from typing import ClassVar
 
 
@@ -30,3 +31,11 @@ class MachineError(AmbitReplayError):
     """This machine cannot do the work: no sandbox, no network, a full disk."""
 
     exit_code = 4
+
+    @classmethod
+    def from_os_error(cls, error: OSError) -> "MachineError":
+        place = f" ({os.fsdecode(error.filename)})" if isinstance(error.filename, str | bytes) else ""
+        return cls(
+            f"{error.strerror or error}{place}.",
+            "Check the path, its permissions and the free space there, then repeat the command.",
+        )

@@ -11,6 +11,9 @@ from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Blob
 from ambit_replay.store.files import create_file, open_piece, partial_path, read_piece, write_atomically
 from ambit_replay.store.trees import CHUNK_BYTES
 
+# A large blob is shared by a hard link where it can be. Damage to it then shows in both places.
+_LINK_FROM_BYTES = 64 * 2**20
+
 
 class Blobs:
     """The blobs under `ROOT/blobs/sha256`. `piece` names a blob to the user if it is wrong."""
@@ -47,8 +50,22 @@ class Blobs:
         return blob
 
     def copy_from(self, source: "Blobs", blob: Blob, piece: str) -> None:
-        if not self.is_intact(blob):
+        if source.root == self.root or self.is_intact(blob):
+            return
+        if blob.size < _LINK_FROM_BYTES or not self._link_from(source, blob):
             self.put_chunks(source.chunks(blob, piece))
+
+    def _link_from(self, source: "Blobs", blob: Blob) -> bool:
+        partial = partial_path(self.folder)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            os.link(source.path(blob.digest), partial, follow_symlinks=False)
+            os.replace(partial, self.path(blob.digest))
+        except OSError:
+            return False
+        finally:
+            partial.unlink(missing_ok=True)
+        return True
 
     def read(self, digest: str, piece: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
         data = read_piece(self.path(digest), piece, limit)

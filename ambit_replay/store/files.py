@@ -1,6 +1,7 @@
 """Writes that happen whole or not at all, and reads that have a limit."""
 
 import contextlib
+import fcntl
 import os
 import secrets
 import stat
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from ambit_replay.errors import VerificationError
+from ambit_replay.errors import InputError, VerificationError
 
 PARTIAL_PREFIX = ".partial-"
 
@@ -47,11 +48,16 @@ def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
 @contextlib.contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """A folder that appears at `path`, which must be absent or empty, only if the block ends normally."""
-    partial = partial_path(path.absolute().parent)
+    # An existing folder is filled and not replaced: it may be a mount point, or where the user's shell is.
+    filling = path.is_dir()
+    partial = partial_path(path if filling else path.absolute().parent)
     partial.mkdir(parents=True)
     try:
         yield partial
-        os.rename(partial, path)
+        for name in sorted(os.listdir(partial)) if filling else ():
+            os.rename(partial / name, path / name)
+        if not filling:
+            os.rename(partial, path)
     finally:
         remove_tree(partial)
 
@@ -103,3 +109,32 @@ def remove_tree(path: Path) -> None:
         if folder != os.fspath(path):
             os.rmdir(folder)
     os.rmdir(path)
+
+
+@contextlib.contextmanager
+def locked_folder(folder: Path) -> Iterator[None]:
+    """Keep other commands from writing to a folder. The lock leaves no file, and dies with its process."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another command is writing to {folder}.", "Wait for it to end.") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def is_vacant(path: Path) -> bool:
+    """Whether nothing is at `path` but, at most, a folder holding what an interrupted write left."""
+    if not os.path.lexists(path):
+        return True
+    return path.is_dir() and all(name.startswith(PARTIAL_PREFIX) for name in os.listdir(path))
+
+
+def require_vacant(path: Path, wanted: str) -> None:
+    if not is_vacant(path):
+        raise InputError(
+            f"{path} already holds something that is not {wanted}.",
+            "Name a new or empty folder. Nothing there was changed.",
+        )

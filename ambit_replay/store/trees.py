@@ -126,6 +126,20 @@ def entry_at(root: bytes, path: bytes, *, left_by_sandbox: bool = False) -> Entr
     )
 
 
+def entry_below(folder: Path, path: bytes) -> Entry | None:
+    """The entry at a path in a folder, if it can be reached without following a link."""
+    root, names = os.fsencode(folder) + b"/", path.split(b"/")
+    entry = None
+    for depth in range(1, len(names) + 1):
+        if entry is not None and entry.kind is not Kind.FOLDER:
+            return None
+        try:
+            entry = entry_at(root, b"/".join(names[:depth]))
+        except (OSError, ValueError):
+            return None
+    return entry
+
+
 def _read_chunks(location: bytes, size: int) -> Iterator[bytes]:
     descriptor = os.open(location, os.O_RDONLY | os.O_NOFOLLOW)
     try:

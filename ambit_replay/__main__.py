@@ -1,0 +1,3 @@
+from ambit_replay.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The verbs. Import them from `ambit_replay` itself: the modules here are free to move."""

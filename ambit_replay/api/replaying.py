@@ -1,0 +1,248 @@
+"""`replay` and `export`."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.cases.candidates import open_candidate
+from ambit_replay.cases.sealed import SealedCase
+from ambit_replay.errors import InputError
+from ambit_replay.formats.document import now
+from ambit_replay.formats.plan import Plan, Slot
+from ambit_replay.formats.result import Countersignature, ReplayOutcome, TapeOutcome
+from ambit_replay.formats.states import State, is_rig_fault
+from ambit_replay.formats.tape import Tape
+from ambit_replay.options import Options
+from ambit_replay.runs.comparison import Comparison, compare_run
+from ambit_replay.runs.driver import Driver
+from ambit_replay.runs.executor import LocalExecutor
+from ambit_replay.runs.folder import ResultFolder
+from ambit_replay.runs.kit import is_kit, write_kit
+from ambit_replay.runs.models import open_gateway, preflight
+from ambit_replay.runs.planning import Intent, begin_plan, claimed_folder
+from ambit_replay.runs.records import Records
+from ambit_replay.runs.sources import case_keys, find_cases, open_source, require_cases
+from ambit_replay.runs.verdicts import PlanJudge, close_plan, findings_on
+from ambit_replay.runs.verification import signers_of
+from ambit_replay.trust.attestation import sign
+from ambit_replay.trust.verifier import Party
+from ambit_replay.workbench import Workbench
+
+_WORST_FIRST: tuple[ReplayOutcome, ...] = ("diverged", "inconclusive", "equivalent", "identical")
+
+
+@dataclass(frozen=True)
+class ReplayedRun:
+    case: str
+    candidate: str
+    repeat: int
+    recorded: State
+    replayed: State
+    outcome: ReplayOutcome
+    difference: str | None
+    tape: TapeOutcome
+    # The recorded run timed out, and the replay was ended at the same model call on the tape's word.
+    attested_timeout: bool
+
+
+@dataclass(frozen=True)
+class ReplayReport:
+    """`endorses` is true only for a whole replay that rechecked every verdict and agrees with each."""
+
+    replay: Path
+    outcome: ReplayOutcome
+    verdicts: Literal["rechecked", "unchecked"]
+    tape: TapeOutcome
+    partial: bool
+    endorses: bool
+    first_difference: str | None
+    machine_failed: bool
+    # Whether the replayer also has a role in the result, so that nobody can count this as independent.
+    own_result: bool
+    runs: tuple[ReplayedRun, ...]
+    signers: tuple[Party, ...]
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    """`recheckers` can recheck every verdict; None means anyone. `discloses` are its protected cases."""
+
+    kit: Path
+    size: int
+    thin: bool
+    recheckers: tuple[str, ...] | None
+    discloses: tuple[str, ...]
+
+
+def replay(
+    result: PathLike,
+    output: PathLike,
+    *,
+    bundles: Paths = (),
+    sample: int | None = None,
+    unknown_signer: bool = False,
+    options: Options | None = None,
+) -> ReplayReport:
+    """Verify a result or a kit, run it again, compare, and countersign what was found."""
+    path, bundles = Path(result), path_list(bundles)
+    with Workbench(options) as bench, claimed_folder(Path(output)) as folder:
+        verifier = bench.verifier(unknown_signer=unknown_signer)
+        source = open_source(path, verifier, bench)
+        recorded, signers = source.records, verifier.parties()
+        _require_nothing_withheld(recorded)
+        cases = find_cases(recorded, bundles, verifier, bench, source.kit)
+        require_cases(recorded, cases, bundles)
+        if source.kit:
+            source.kit.install_roots(recorded, bench)
+        replayable = [
+            slot for slot, runs in recorded.attempts.items() if not is_rig_fault(runs[-1].predicate.ending)
+        ]
+        intent = _intent(recorded, cases, _chosen(replayable, sample, folder))
+        preflight(intent, bench, taped=not bench.options.live)
+        identity, keys = bench.identity(), case_keys(recorded, cases, bench)
+        records = begin_plan(intent, folder, identity, bench.verifier(unknown_signer=unknown_signer))
+        with open_gateway(bench, records.cost() if bench.options.live else 0) as gateway:
+            Driver(
+                intent,
+                records,
+                LocalExecutor(bench, gateway, folder.blobs),
+                PlanJudge(records, cases, bench, gateway),
+                bench,
+                tapes={} if bench.options.live else _copied_tapes(recorded, intent.only or (), folder),
+                earlier=lambda slot: (
+                    None if bench.options.live else findings_on(slot, recorded, keys.get(slot.case_id))
+                ),
+            ).drive()
+        own = close_plan(records, identity)
+        compared = {
+            slot: compare_run(slot, recorded, records, keys.get(slot.case_id)) for slot, _ in records.slots()
+        }
+        runs = tuple(
+            _replayed_run(slot, comparison, recorded, records) for slot, comparison in compared.items()
+        )
+        worst = min(compared, key=lambda slot: _WORST_FIRST.index(compared[slot].outcome))
+        tapes: tuple[TapeOutcome, ...] = ("live", "inexact", "exact", "none")
+        said = Countersignature(
+            signed_at=now(),
+            result=source.verified.result.digest,
+            replay=own.digest,
+            outcome=compared[worst].outcome,
+            verdicts="rechecked" if all(each.rechecked for each in compared.values()) else "unchecked",
+            tape=min((run.tape for run in runs), key=tapes.index),
+            replayed=len(compared),
+            replayable=len(replayable),
+        )
+        folder.write_root("countersignature", sign(said, identity))
+        difference = compared[worst].difference
+        return ReplayReport(
+            replay=folder.path,
+            outcome=said.outcome,
+            verdicts=said.verdicts,
+            tape=said.tape,
+            partial=said.partial,
+            endorses=said.endorses,
+            first_difference=f"{recorded.describe(worst)}: {difference}" if difference else None,
+            machine_failed=any(each.machine_failed for each in compared.values()),
+            own_result=identity.signer in signers_of(recorded),
+            runs=runs,
+            signers=signers,
+        )
+
+
+def export(
+    result: PathLike,
+    output: PathLike,
+    *,
+    bundles: Paths = (),
+    thin: bool = False,
+    options: Options | None = None,
+) -> ExportReport:
+    """Write one file with all that a replay needs. A thin kit leaves out what locks can fetch."""
+    output, bundles = Path(output), path_list(bundles)
+    with Workbench(options) as bench:
+        if output.exists() and not (output.is_file() and (is_kit(output) or not output.stat().st_size)):
+            raise InputError(f"{output} is already something that is not a kit.", "Name a new file.")
+        verifier = bench.verifier()
+        source = open_source(Path(result), verifier, bench)
+        _require_nothing_withheld(source.records)
+        cases = find_cases(source.records, bundles, verifier, bench, source.kit)
+        require_cases(source.records, cases, bundles)
+        write_kit(output, source.records, cases, bench, thin=thin)
+        closed = [case for case in cases.values() if case.seal.predicate.key is None]
+        holders = [{grant.predicate.to_signer for grant in case.grants if case.has_vault} for case in closed]
+        names = (
+            {signer: verifier.policy.standing(signer) for signer in set.intersection(*holders)}
+            if closed
+            else {}
+        )
+        recheckers = tuple(
+            sorted(f"{known.name} ({signer})" if known else signer for signer, known in names.items())
+        )
+        discloses = tuple(case.name for case in closed if case.seal.predicate.exposure == "protected")
+        return ExportReport(output, output.stat().st_size, thin, recheckers if closed else None, discloses)
+
+
+def _require_nothing_withheld(records: Records) -> None:
+    if records.withheld.evidence or records.withheld.candidates:
+        raise InputError(
+            f"{records.folder.path} cannot be replayed: what its runs produced is withheld.",
+            "Ask its runner for the whole result.",
+        )
+
+
+def _chosen(replayable: Sequence[Slot], sample: int | None, folder: ResultFolder) -> Sequence[Slot]:
+    if not replayable:
+        raise InputError("No run of that result reached its end, so there is nothing to replay.")
+    if sample is not None and sample < 1:
+        raise InputError("A sample must have at least 1 run.")
+    if sample is None or sample >= len(replayable):
+        return replayable
+    begun = folder.read_root("plan", Plan).predicate.only if ResultFolder.is_at(folder.path) else None
+    return begun if begun and len(begun) == sample else secrets.SystemRandom().sample(replayable, sample)
+
+
+def _intent(recorded: Records, cases: Mapping[str, SealedCase], slots: Sequence[Slot]) -> Intent:
+    plan = recorded.plan.predicate
+    return Intent(
+        cases=list(cases.values()),
+        candidates=[open_candidate(planned, recorded.folder.blobs) for planned in plan.candidates],
+        repeats=plan.repeats,
+        retries=plan.retries,
+        budget=plan.budget,
+        replays=recorded.result.digest if recorded.result else None,
+        only=slots,
+    )
+
+
+def _copied_tapes(recorded: Records, slots: Sequence[Slot], folder: ResultFolder) -> dict[Slot, Tape]:
+    tapes = {}
+    for slot in (each for each in slots if recorded.candidate(each).models):
+        evidence = recorded.evidence(recorded.attempts[slot][-1])
+        if evidence and evidence.tape:
+            folder.blobs.copy_from(
+                recorded.folder.blobs, evidence.tape.blob, f"The tape of {recorded.describe(slot)}"
+            )
+            tapes[slot] = evidence.tape
+    return tapes
+
+
+def _replayed_run(slot: Slot, comparison: Comparison, recorded: Records, replayed: Records) -> ReplayedRun:
+    evidence = replayed.evidence(replayed.attempts[slot][-1])
+    match = evidence.playback.report if evidence and evidence.playback else None
+    tape: TapeOutcome = "live" if evidence and evidence.recording else "none"
+    if match:
+        tape = "exact" if match.match == "exact" else "inexact"
+    return ReplayedRun(
+        case=recorded.cases[slot.case_id].name,
+        candidate=recorded.candidate(slot).name,
+        repeat=slot.repeat,
+        recorded=recorded.state(slot),
+        replayed=replayed.state(slot),
+        outcome=comparison.outcome,
+        difference=comparison.difference,
+        tape=tape,
+        attested_timeout=bool(match and match.attested_timeout),
+    )

@@ -1,0 +1,139 @@
+"""`run` and `judge`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.api.sealing import seal_folders
+from ambit_replay.cases.candidates import Candidate, pack_candidate
+from ambit_replay.cases.folder import find_case_folders
+from ambit_replay.cases.sealed import SealedCase
+from ambit_replay.cases.store import CaseStore
+from ambit_replay.errors import InputError
+from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.plan import Slot
+from ambit_replay.options import Options
+from ambit_replay.runs.driver import Driver, Tally
+from ambit_replay.runs.executor import LocalExecutor
+from ambit_replay.runs.folder import ResultFolder
+from ambit_replay.runs.models import open_gateway, preflight
+from ambit_replay.runs.planning import Intent, begin_plan, claimed_folder
+from ambit_replay.runs.reading import read_records
+from ambit_replay.runs.sources import find_cases, open_bundle_cases, require_cases, require_result_folder
+from ambit_replay.runs.summary import RunReport, summarise_result
+from ambit_replay.runs.verdicts import PlanJudge, close_plan
+from ambit_replay.runs.verification import require_closed
+from ambit_replay.runs.workers import for_each
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.files import locked_folder
+from ambit_replay.store.layout import is_layout
+from ambit_replay.store.settings_files import validate_settings
+from ambit_replay.trust.keys import read_exported_keys
+from ambit_replay.workbench import Workbench
+
+
+def run(
+    cases: Paths,
+    candidates: Paths,
+    output: PathLike,
+    *,
+    repeat: int = 1,
+    retries: int = 1,
+    budget: Mapping[str, float | str] | None = None,
+    judges: Paths = (),
+    options: Options | None = None,
+) -> RunReport:
+    """Run each candidate on each case of some bundles or case folders, judge what can be, and sign.
+
+    Repeating a call resumes it. `judges` are exported keys: if any is given, only they may judge.
+    """
+    sources, folders, output = path_list(cases), path_list(candidates), Path(output)
+    with Workbench(options) as bench:
+        overrides = _budget_overrides(budget or {})
+        named_judges = [read_exported_keys(path).signing.fingerprint for path in path_list(judges)]
+        _refuse_secrets_inside(folders, [*sources, output, bench.home])
+        with claimed_folder(output) as folder:
+            sealed = _cases_to_run(sources, bench)
+            packed = _packed(folders, sealed, bench)
+            intent = Intent(sealed, packed, repeat, retries, overrides, judges=named_judges)
+            preflight(intent, bench)
+            records = begin_plan(intent, folder, bench.identity(), bench.verifier())
+            with open_gateway(bench, records.cost()) as gateway:
+                plan_judge = PlanJudge(records, {case.case_id: case for case in sealed}, bench, gateway)
+                Driver(
+                    intent, records, LocalExecutor(bench, gateway, folder.blobs), plan_judge, bench
+                ).drive()
+                if halt := gateway.halt:
+                    bench.say(f"The plan stopped early. {halt.message} {halt.remedy}")
+            close_plan(records, bench.identity())
+            return summarise_result(records, plan_judge.keys)
+
+
+def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = None) -> RunReport:
+    """Judge a result's stored runs, for the first time or again, and sign a result that supersedes it."""
+    path, bundles = Path(result), path_list(bundles)
+    require_result_folder(path)
+    with Workbench(options) as bench, locked_folder(path):
+        verifier = bench.verifier()
+        records = read_records(ResultFolder(path), verifier)
+        require_closed(records)
+        cases = find_cases(records, bundles, verifier, bench)
+        if not cases:
+            require_cases(records, cases, bundles)
+        with open_gateway(bench) as gateway:
+            plan_judge = PlanJudge(records, cases, bench, gateway)
+            if not plan_judge.keys:
+                raise InputError(
+                    f"You hold the key of no case that {path} lets you judge.",
+                    "Send the author the file from `ambit-replay key export`, have them run `ambit-replay grant "
+                    "BUNDLE --to FILE`, and name that bundle with --bundle.",
+                )
+            for platform in {cases[case_id].seal.predicate.platform for case_id in plan_judge.keys}:
+                bench.sandbox(platform)
+            slots = [slot for slot, _ in records.slots() if plan_judge.can_judge(slot)]
+            tally = Tally(records, len(slots), bench)
+
+            def judge_one(slot: Slot) -> None:
+                plan_judge.judge(slot)
+                tally.count(slot)
+
+            for_each(slots, judge_one, bench)
+        close_plan(records, bench.identity())
+        return summarise_result(records, plan_judge.keys)
+
+
+def _budget_overrides(budget: Mapping[str, float | str]) -> dict[str, float]:
+    parsed = validate_settings(budget, Budget, "--budget").to_json()
+    return {key: parsed[key] for key in sorted(budget)}
+
+
+def _refuse_secrets_inside(candidates: Sequence[Path], others: Sequence[Path]) -> None:
+    for candidate in candidates:
+        for other in (each for each in others if each.resolve().is_relative_to(candidate.resolve())):
+            raise InputError(
+                f"{other} is inside the candidate {candidate}, which would show it to the candidate.",
+                "Give the candidate a folder of its own.",
+            )
+
+
+def _cases_to_run(sources: Sequence[Path], bench: Workbench) -> list[SealedCase]:
+    bundles = [path for path in sources if is_layout(path)]
+    folders = find_case_folders([path for path in sources if path not in bundles])
+    verifier, store = bench.verifier(), CaseStore.of(bench)
+    cases = [case for bundle in bundles for case in open_bundle_cases(bundle, verifier)]
+    for case in cases:
+        case.require_task()
+        store.add(case)
+    cases += seal_folders(folders, bench) if folders else []
+    if not cases:
+        raise InputError("There is no case to run.", "Name a bundle or a case folder.")
+    return list({case.case_id: case for case in cases}.values())
+
+
+def _packed(folders: Sequence[Path], cases: Sequence[SealedCase], bench: Workbench) -> list[Candidate]:
+    blobs, platforms = Blobs(bench.new_folder()), sorted({case.seal.predicate.platform for case in cases})
+    if len(platforms) > 1:
+        raise InputError(
+            f"The cases are for {' and '.join(platforms)}.", "Run each platform in a plan of its own."
+        )
+    return [pack_candidate(folder, blobs, bench, platforms[0]) for folder in folders]

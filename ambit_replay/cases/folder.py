@@ -1,0 +1,141 @@
+"""A case as its author writes it: `case.toml` beside `base/`, `input/`, `oracle/` and `controls/`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from ambit_replay.cases.base import BaseSpec
+from ambit_replay.errors import InputError
+from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.case import Argument, CaseClass, Exposure, Process, Profile, Variables
+from ambit_replay.formats.document import Document, Name, Timestamp
+from ambit_replay.formats.environment import EnvironmentSpec, Platform
+from ambit_replay.formats.oracle import OracleRules, Source
+from ambit_replay.formats.services import Phase, Service
+from ambit_replay.gateway.services import check_services
+from ambit_replay.oracles.contract import Oracle
+from ambit_replay.oracles.registry import make_oracle
+from ambit_replay.store.settings_files import read_settings, validate_settings
+from ambit_replay.store.trees import Entry, walk
+
+CASE_FILE = "case.toml"
+REFERENCE = "reference"
+
+
+class CaseFile(Document):
+    name: Name
+    case_class: CaseClass = Field(alias="class")
+    exposure: Exposure = "protected"
+    cutoff: Timestamp
+    tags: tuple[str, ...] = ()
+    platform: Platform = "linux/amd64"
+    requires: tuple[Name, ...] = ()
+    arguments: tuple[Argument, ...] = ()
+    source: Source | None = None
+    base: BaseSpec | None = None
+    environment: EnvironmentSpec = EnvironmentSpec()
+    variables: Variables = {}
+    processes: tuple[Process, ...] = ()
+    services: tuple[Service, ...] = ()
+    phases: tuple[Phase, ...] = ()
+    budget: Budget = Budget()
+    profile: Profile = Profile()
+    oracle: dict[str, Any]
+
+    @field_validator("cutoff", mode="before")
+    @classmethod
+    def _is_an_instant(cls, value: object) -> object:
+        try:
+            moment = datetime.fromisoformat(value.strip()) if isinstance(value, str) else value
+        except ValueError:
+            moment = None
+        if isinstance(moment, datetime) and moment.tzinfo:
+            return moment
+        lacks = "has no time zone" if isinstance(moment, date) else "is not an ISO 8601 date and time"
+        raise ValueError(f"{value} {lacks}; write it as 2025-01-17T00:00:00Z")
+
+    @model_validator(mode="after")
+    def _core_has_a_source(self) -> Self:
+        if self.case_class == "core" and self.source is None:
+            raise ValueError(
+                "a core case needs [source], with its real `event` and the `evidence` for its cutoff"
+            )
+        return self
+
+
+@dataclass(frozen=True)
+class CaseFolder:
+    path: Path
+    file: CaseFile
+    oracle: Oracle[Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "CaseFolder":
+        origin = path / CASE_FILE
+        if not origin.exists():
+            raise InputError(f"{path} has no {CASE_FILE}.", "Start a case with `ambit-replay case new DIR`.")
+        file = read_settings(origin, CaseFile)
+        check_services(file.services, file.phases, str(origin))
+        oracle = _read_oracle(file.oracle, origin)
+        try:
+            oracle.check_files(path / "oracle")
+        except ValueError as error:
+            raise InputError(f"{origin}: {error}.", "Correct it, then run the command again.") from None
+        return cls(path, file, oracle)
+
+    def entries(self, part: str) -> Iterator[Entry]:
+        """One of the case's folders. A missing one is empty."""
+        folder = self.path / part
+        if not os.path.lexists(folder):
+            return iter(())
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder.", "Make it one, or remove it.")
+        return walk(folder)
+
+    def controls(self) -> dict[str, Path]:
+        folder = self.path / "controls"
+        return (
+            {path.name: path for path in sorted(folder.iterdir()) if path.is_dir()} if folder.is_dir() else {}
+        )
+
+
+def _read_oracle(table: dict[str, Any], origin: Path) -> Oracle[Any]:
+    shared = {key: value for key, value in table.items() if key in OracleRules.model_fields}
+    own = {key: value for key, value in table.items() if key not in shared}
+    # Without a kind no other key has an owner, and one of them may be `kind` misspelt.
+    rules = validate_settings(shared if "kind" in table else table, OracleRules, str(origin), prefix="oracle")
+    if rules.subject is not None and rules.isolation != "black-box":
+        raise InputError(
+            f"{origin}: `oracle.subject` is for a black-box oracle.", 'Set isolation = "black-box".'
+        )
+    return make_oracle(rules, own, str(origin))
+
+
+def find_case_folders(paths: Sequence[Path]) -> list[CaseFolder]:
+    """Every case at or below each path. A case's own files are not searched for more."""
+    found: dict[Path, Path] = {}
+    for path in paths:
+        below = list(_folders_with_a_case(path.parent if path.name == CASE_FILE and path.is_file() else path))
+        if not below:
+            cause = f"there is no {CASE_FILE} at or below it" if path.exists() else "it does not exist"
+            raise InputError(f"{path} holds no case: {cause}.", "Start one with `ambit-replay case new DIR`.")
+        found |= {folder.resolve(): folder for folder in below}
+    by_name: dict[str, CaseFolder] = {}
+    for folder in map(CaseFolder.read, found.values()):
+        if (other := by_name.setdefault(folder.file.name, folder)) is not folder:
+            raise InputError(
+                f"{other.path} and {folder.path} are both named {folder.file.name}.", "Rename one of them."
+            )
+    return list(by_name.values())
+
+
+def _folders_with_a_case(path: Path) -> Iterator[Path]:
+    for folder, subfolders, files in os.walk(path):
+        subfolders[:] = [] if CASE_FILE in files else sorted(name for name in subfolders if name[0] != ".")
+        if CASE_FILE in files:
+            yield Path(folder)

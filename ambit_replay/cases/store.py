@@ -1,0 +1,86 @@
+"""The cases that a home has used, or that a kit carries, by case id."""
+
+from pathlib import Path
+from typing import Literal
+
+from ambit_replay.cases.sealed import CaseReader, SealedCase, is_grant_of
+from ambit_replay.errors import VerificationError
+from ambit_replay.formats.custody import Grant, Seal, alias
+from ambit_replay.formats.digests import Digest, to_hex
+from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Document
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.files import read_piece, write_atomically
+from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation, P, authenticate
+from ambit_replay.trust.verifier import Verifier
+from ambit_replay.workbench import Workbench
+
+
+class StoredCase(Document):
+    format: Literal["ambit-replay/stored-case/1"] = "ambit-replay/stored-case/1"
+    seal: Digest
+    grants: tuple[Digest, ...]
+    has_vault: bool
+
+
+class CaseStore:
+    """Being here confers no trust: a case is verified afresh whenever it is taken out.
+
+    One case id can have been sealed under several keys, so each is filed under its key too.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.blobs = Blobs(folder)
+
+    @classmethod
+    def of(cls, bench: Workbench) -> "CaseStore":
+        return cls(bench.private_home() / "store")
+
+    def add(self, case: SealedCase) -> None:
+        if case.task is None:
+            return
+        summary = case.seal.predicate
+        path = (
+            self.folder
+            / "cases"
+            / to_hex(case.case_id)
+            / f"{summary.recipient}-{to_hex(case.seal.signer)}.json"
+        )
+        try:
+            earlier = self._record(path) if path.exists() else None
+            kept = [self._statement(digest, Grant) for digest in earlier.grants] if earlier else []
+        except VerificationError:
+            earlier, kept = None, []
+        case.copy_to(self.blobs)
+        grants = [grant.digest for grant in (*kept, *case.grants) if is_grant_of(grant, case.seal)]
+        record = StoredCase(
+            seal=case.seal.digest,
+            grants=tuple(dict.fromkeys(grants)),
+            has_vault=case.has_vault or self.blobs.has(summary.vault.digest),
+        )
+        if record != earlier:
+            write_atomically(path, record.to_bytes())
+
+    def find(self, case_id: str, reader: CaseReader, author: str) -> list[SealedCase]:
+        """That author's seals of a case id."""
+        cases = []
+        for path in sorted((self.folder / "cases" / to_hex(case_id)).glob(f"age1*-{to_hex(author)}.json")):
+            record = self._record(path)
+            seal = self._statement(record.seal, Seal)
+            if (seal.predicate.case_id, seal.signer) != (case_id, author):
+                raise VerificationError(f"{path} leads to another case than {alias(case_id)}.")
+            grants = [self._statement(digest, Grant) for digest in record.grants]
+            cases.append(reader.read(seal, grants, task=True, vault=record.has_vault))
+        return cases
+
+    def reader(self, verifier: Verifier) -> CaseReader:
+        return CaseReader(self.blobs, verifier)
+
+    def _record(self, path: Path) -> StoredCase:
+        return StoredCase.from_bytes(
+            read_piece(path, "A stored case's record", MAX_DOCUMENT_BYTES), str(path)
+        )
+
+    def _statement(self, digest: str, expected: type[P]) -> Attestation[P]:
+        piece = f"A stored case's {expected.__name__.lower()}"
+        return authenticate(self.blobs.read(digest, piece, MAX_ATTESTATION_BYTES), piece, expected)

@@ -1,0 +1,5 @@
+"""`candidate new`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,26 @@
+"""The `case` commands, and `case new`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ambit_replay
+from ambit_replay.cli import case_checking, case_drafting, output, shared
+
+app = typer.Typer()
+case_app = typer.Typer(name="case", help="Start, draft, check and debug cases.", no_args_is_help=True)
+case_app.add_typer(case_checking.app)
+case_app.add_typer(case_drafting.app)
+app.add_typer(case_app)
+
+
+@case_app.command()
+def new(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: shared.Json = False) -> None:
+    """Start a small case that works as it is, with a reference answer."""
+    name = ambit_replay.new_case(folder)
+    if as_json:
+        output.json_object({"name": name, "folder": folder})
+        return
+    output.line(f"Started the case {name} in {folder}. Try its reference answer:")
+    output.command("run", folder, "--candidate", folder / "controls" / "reference", "-o", f"{name}-result")

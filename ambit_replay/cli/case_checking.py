@@ -1,0 +1,5 @@
+"""`case check` and `case shell`."""
+
+import typer
+
+app = typer.Typer()

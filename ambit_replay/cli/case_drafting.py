@@ -1,0 +1,5 @@
+"""`case from-git` and `case from-pypi`."""
+
+import typer
+
+app = typer.Typer()

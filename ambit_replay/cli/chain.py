@@ -1,0 +1,5 @@
+"""`in-toto`."""
+
+import typer
+
+app = typer.Typer()

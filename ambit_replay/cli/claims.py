@@ -1,0 +1,5 @@
+"""`claim`."""
+
+import typer
+
+app = typer.Typer()

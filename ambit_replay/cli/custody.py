@@ -1,0 +1,5 @@
+"""`retire`, `reveal`, `hold` and `adjudicate`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`store`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`import action-effect`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`import agent-hooks`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`import effects-corpus`."""
+
+import typer
+
+app = typer.Typer()

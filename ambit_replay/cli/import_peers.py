@@ -1,0 +1,5 @@
+"""`import harbor` and `import swebench`."""
+
+import typer
+
+app = typer.Typer()

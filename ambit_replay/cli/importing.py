@@ -1,0 +1,11 @@
+"""The `import` commands, one for each format."""
+
+import typer
+
+from ambit_replay.cli import import_action_effect, import_agent_hooks, import_effects, import_peers
+
+app = typer.Typer()
+import_app = typer.Typer(name="import", help="Write case folders from another format.", no_args_is_help=True)
+for module in (import_peers, import_action_effect, import_agent_hooks, import_effects):
+    import_app.add_typer(module.app)
+app.add_typer(import_app)

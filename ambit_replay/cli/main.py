@@ -1,0 +1,97 @@
+"""The `ambit-replay` command. Its modules import nothing heavy until a command runs."""
+
+import importlib
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from ambit_replay.cli import output
+from ambit_replay.errors import AmbitReplayError, MachineError
+
+# In the order of `--help`. Each has an `app` of commands, or of one named group.
+_COMMAND_MODULES = (
+    "demo",
+    "doctor",
+    "sealing",
+    "verifying",
+    "running",
+    "replaying",
+    "showing",
+    "reporting",
+    "claims",
+    "publishing",
+    "custody",
+    "chain",
+    "case",
+    "candidates",
+    "importing",
+    "keys",
+    "housekeeping",
+)
+
+
+class _Signalled(BaseException):
+    """Unwinds the command, so that its sandboxes end and its result can be resumed."""
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        output.line(f"ambit-replay {version('ambit-replay')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Evaluation results that a stranger can check. Start with `ambit-replay demo`.
+
+    Exit 0: good. 1: the answer is no. 2: bad usage or input. 3: verification failed. 4: this machine
+    failed. 5: undecided.
+    """
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False
+    )
+    app.callback()(_root)
+    for name in _COMMAND_MODULES:
+        app.add_typer(importlib.import_module(f"ambit_replay.cli.{name}").app)
+    return app
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Run one command line in this process, and give its exit code."""
+    try:
+        build_app()(list(arguments), prog_name="ambit-replay")
+    except SystemExit as done:
+        return done.code if isinstance(done.code, int) else int(done.code is not None)
+    except AmbitReplayError as error:
+        return output.failure(error, as_json="--json" in arguments)
+    except OSError as error:
+        return output.failure(MachineError.from_os_error(error), as_json="--json" in arguments)
+    return 0
+
+
+def _on_signal(number: int, _frame: object) -> NoReturn:
+    # A second signal ends the process at once.
+    signal.signal(number, signal.SIG_DFL)
+    raise _Signalled(number)
+
+
+def main() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT:
+            signal.signal(number, _on_signal)
+    try:
+        sys.exit(invoke(sys.argv[1:]))
+    except _Signalled as signalled:
+        output.notice("Interrupted. Repeat the command to carry on from here.")
+        sys.exit(128 + signalled.args[0])

@@ -1,0 +1,5 @@
+"""`publish` and `pull`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`report` and `compare`."""
+
+import typer
+
+app = typer.Typer()

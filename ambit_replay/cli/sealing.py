@@ -1,0 +1,53 @@
+"""`seal` and `grant`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ambit_replay
+from ambit_replay.cli import output, shared
+
+app = typer.Typer()
+
+
+@app.command()
+def seal(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
+    bundle: Annotated[
+        Path, typer.Option("--output", "-o", metavar="BUNDLE", help="A new bundle, or one of yours.")
+    ],
+    offline: shared.Offline = False,
+    sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
+    as_json: shared.Json = False,
+) -> None:
+    """Seal and sign every case at or below each DIR."""
+    with shared.command_options(offline=offline, sandbox=sandbox) as options:
+        report = ambit_replay.seal(folders, bundle, options=options)
+    if as_json:
+        output.json_object(report)
+        return
+    output.table(
+        ("case", "exposure", "case id"), [(case.name, case.exposure, case.case_id) for case in report.cases]
+    )
+    kept = f", beside the {len(report.kept)} that it held" if report.kept else ""
+    output.line(f"Sealed {output.count(len(report.cases), 'case')} into {bundle}{kept}.")
+
+
+@app.command()
+def grant(
+    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE")],
+    to: Annotated[Path, typer.Option(metavar="FILE", help="What their `key export` wrote.")],
+    cases: Annotated[list[str] | None, typer.Option("--case", metavar="NAME", help="Only this case.")] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Let someone open your cases' oracles, to judge runs or recheck verdicts."""
+    with shared.command_options() as options:
+        report = ambit_replay.grant(bundle, to, cases=cases or (), options=options)
+    if as_json:
+        output.json_object(report)
+        return
+    output.line(
+        f"Granted {output.count(len(report.cases), 'case')} to {report.to}. This cannot be taken back."
+    )
+    output.line(f"The grant is in {bundle}: send them that bundle, or a kit exported from now on.")

@@ -1,0 +1,105 @@
+"""The options that several commands take, and how they become `Options`."""
+
+import contextlib
+import enum
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ambit_replay.cli import output
+
+if TYPE_CHECKING:
+    from ambit_replay.options import Options, Progress
+
+
+class SandboxChoice(enum.StrEnum):
+    AUTO = "auto"
+    BUBBLEWRAP = "bubblewrap"
+    DOCKER = "docker"
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Trust = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="FILE", help="A trust file, or an exported key to trust in every role but replayer."
+    ),
+]
+UnknownSigner = Annotated[
+    bool, typer.Option("--unknown-signer", help="Check all but who signed. No trust is stored.")
+]
+Bundles = Annotated[
+    list[Path] | None,
+    typer.Option("--bundle", metavar="BUNDLE", help="Where the cases are, if this home has not used them."),
+]
+Offline = Annotated[bool, typer.Option("--offline", help="Use no network, even to fetch an environment.")]
+Sandbox = Annotated[SandboxChoice, typer.Option(help="auto takes bubblewrap where it works.")]
+Jobs = Annotated[
+    int | None, typer.Option("--jobs", "-j", min=1, metavar="N", help="Runs at once. [default: processors]")
+]
+Live = Annotated[bool, typer.Option("--live", help="Call models, with your own keys and at your cost.")]
+Prices = Annotated[Path | None, typer.Option(metavar="FILE", help="Model prices, so that cost is recorded.")]
+MaxCost = Annotated[
+    float | None, typer.Option(metavar="AMOUNT", help="The most that the whole plan may cost, by --prices.")
+]
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+@contextlib.contextmanager
+def command_options(
+    *, trust: list[Path] | None = None, sandbox: SandboxChoice = SandboxChoice.AUTO, **others: Any
+) -> Iterator["Options"]:
+    """Options that send notices and progress to standard error."""
+    from ambit_replay.options import Options
+
+    with contextlib.ExitStack() as stack:
+        yield Options(
+            trust=trust or (),
+            sandbox=sandbox.value,
+            on_notice=output.notice,
+            on_progress=_progress_bar(stack) if sys.stderr.isatty() else _progress_lines(),
+            **others,
+        )
+
+
+def _describe(progress: "Progress") -> str:
+    counts = [f"{number} {state.rpartition('_')[2]}" for state, number in sorted(progress.counts.items())]
+    return ", ".join(counts if progress.cost is None else [*counts, f"cost {progress.cost:.4g}"])
+
+
+def _progress_bar(stack: contextlib.ExitStack) -> Callable[["Progress"], None]:
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn(), "{task.description}")
+    bar = bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+    def show(progress: "Progress") -> None:
+        if not bar.tasks:
+            stack.enter_context(bar)
+            bar.add_task("")
+        bar.update(
+            bar.task_ids[0], completed=progress.done, total=progress.total, description=_describe(progress)
+        )
+
+    return show
+
+
+def _progress_lines() -> Callable[["Progress"], None]:
+    started = last = time.monotonic()
+
+    def show(progress: "Progress") -> None:
+        nonlocal last
+        if progress.done and time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+            last = time.monotonic()
+            left = (last - started) / progress.done * (progress.total - progress.done)
+            output.notice(
+                f"{progress.done} of {progress.total} runs: {_describe(progress)}; about {left:.0f} s left"
+            )
+
+    return show

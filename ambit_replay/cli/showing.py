@@ -1,0 +1,5 @@
+"""`show`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,89 @@
+"""`verify`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import ambit_replay
+from ambit_replay.cli import output, shared
+
+if TYPE_CHECKING:
+    from ambit_replay.api.verifying import ReplaySummary, Verification
+    from ambit_replay.trust.verifier import Party
+
+app = typer.Typer()
+_DEEDS = {
+    "author": "sealed the cases",
+    "runner": "planned and ran the runs",
+    "judge": "judged runs",
+    "adjudicator": "ruled on runs",
+    "replayer": "replayed the runs",
+}
+_MAX_LISTED = 20
+
+
+@app.command()
+def verify(
+    path: Annotated[Path, typer.Argument(metavar="PATH")],
+    trust: shared.Trust = None,
+    unknown_signer: shared.UnknownSigner = False,
+    replays: Annotated[
+        list[Path] | None, typer.Option("--replay", metavar="DIR", help="Someone's replay of this result.")
+    ] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Check a bundle, a result or a kit, offline, and say what that does and does not prove."""
+    with shared.command_options(trust=trust) as options:
+        found = ambit_replay.verify(
+            path, replays=replays or (), unknown_signer=unknown_signer, options=options
+        )
+    answer = "verified" if found.trusted else "intact, signer unknown"
+    if as_json:
+        output.json_object(found, answer=answer)
+        return
+    output.line(
+        f"The {found.kind} {path} is {answer}: nothing has changed since it was signed.",
+        "good" if found.trusted else "unsure",
+    )
+    print_signers(found.signers)
+    _print_contents(found)
+    _print_list("Withheld from this copy:", found.withheld)
+    _print_list("This does not prove:", found.does_not_prove)
+
+
+def print_signers(signers: Sequence["Party"]) -> None:
+    for party in signers:
+        who = f"{party.name} ({party.signer})" if party.name else party.signer
+        caution = "" if party.trusted else ". You have not trusted them for that"
+        output.line(f"  {who} {', '.join(_DEEDS[role] for role in party.roles)}{caution}.")
+
+
+def _print_contents(found: "Verification") -> None:
+    cases = [f"{case.name} ({case.standing}, {case.exposure}) {case.case_id}" for case in found.cases]
+    _print_list(f"{output.count(len(cases), 'case')}:", cases)
+    if found.counts:
+        counts = ", ".join(f"{number} {state}" for state, number in found.counts.items() if number)
+        output.line(f"Every planned run is accounted for: {counts}.")
+    for replay in found.replays:
+        output.line(_describe_replay(replay, of_another=found.kind == "replay"))
+
+
+def _describe_replay(replay: "ReplaySummary", *, of_another: bool) -> str:
+    found = f"{replay.outcome}, verdicts {replay.verdicts}, {replay.replayed} of {replay.replayable} runs"
+    found += "" if replay.tape == "none" else f", tape {replay.tape}"
+    stance = "It endorses the result" if replay.endorses else "It does not endorse the result"
+    if of_another:
+        return f"It replays the result {replay.result}: {found}. {stance}."
+    independence = "An independent replay" if replay.independent else "A replay, not independent,"
+    return f"{independence} by {replay.signer}: {found}. {stance}."
+
+
+def _print_list(heading: str, items: Sequence[str]) -> None:
+    if items:
+        output.line(heading)
+    for item in items[:_MAX_LISTED]:
+        output.line(f"  - {item}")
+    if len(items) > _MAX_LISTED:
+        output.line(f"  and {len(items) - _MAX_LISTED} more, which --json lists")

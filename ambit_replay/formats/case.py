@@ -1,0 +1,90 @@
+"""A sealed case's documents that its runner may read. The oracle's are in `oracle.py`."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from ambit_replay.formats.budget import Budget, Seconds
+from ambit_replay.formats.digests import Digest, Salt
+from ambit_replay.formats.document import Archive, Document, Name, Timestamp
+from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec, Platform
+from ambit_replay.formats.services import Phase, Service
+
+CaseClass = Literal["core", "synthetic_supplement"]
+Exposure = Literal["protected", "hidden-oracle", "public"]
+Isolation = Literal["shared", "black-box"]
+Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=100_000)]
+Command = Annotated[tuple[Argument, ...], Field(min_length=1, max_length=10_000)]
+Variables = dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Argument]
+
+
+class Process(Document):
+    """A program that starts afresh inside each sandbox. The job waits until `ready` exits 0."""
+
+    name: Name
+    command: Command
+    ready: Command
+    seconds: Seconds = 30
+
+
+class Profile(Document):
+    """What AMBER Core §5.8 has every profile declare. `adjudicators` are signers; none means the author."""
+
+    name: Name = "default"
+    independence: str = "The oracle was sealed before any run, and runs apart from the candidate."
+    adjudicators: tuple[str, ...] = ()
+    longest_wait_days: Annotated[int, Field(ge=1, le=3650)] = 30
+
+
+class EnvironmentIdentity(Document):
+    spec: EnvironmentSpec
+    root: Digest
+    variables: Variables
+
+    @classmethod
+    def of(cls, spec: EnvironmentSpec, lock: EnvironmentLock) -> "EnvironmentIdentity":
+        return cls(spec=spec, root=lock.root, variables=lock.variables)
+
+    def matches(self, lock: EnvironmentLock) -> bool:
+        return (self.root, self.variables) == (lock.root, lock.variables)
+
+
+class OracleCommitment(Document):
+    kind: Name
+    isolation: Isolation
+    commitment: Digest
+
+
+class CaseDefinition(Document):
+    """All that can decide an outcome. The digest of its canonical bytes is the case id."""
+
+    format: Literal["ambit-replay/case/1"] = "ambit-replay/case/1"
+    salt: Salt
+    platform: Platform
+    case_class: CaseClass = Field(alias="class")
+    cutoff: Timestamp
+    base: Digest
+    input: Digest
+    environment: EnvironmentIdentity
+    budget: Budget
+    variables: Variables
+    processes: tuple[Process, ...]
+    services: tuple[Service, ...]
+    phases: tuple[Phase, ...]
+    requires: tuple[Name, ...]
+    arguments: tuple[Argument, ...]
+    profile: Profile
+    oracle: OracleCommitment
+    provenance: Digest
+
+
+class CaseContents(Document):
+    """Where the parts that a definition names are stored, and the labels that the case id leaves out."""
+
+    format: Literal["ambit-replay/contents/1"] = "ambit-replay/contents/1"
+    salt: Salt
+    name: Name
+    tags: tuple[str, ...]
+    base: Archive
+    input: Archive
+    environment: EnvironmentLock

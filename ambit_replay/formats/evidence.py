@@ -1,0 +1,60 @@
+"""All that a run produced. It can leak a case, so only its salted digest is signed."""
+
+from typing import Literal
+
+from ambit_replay.formats.digests import Digest, Salt
+from ambit_replay.formats.document import Archive, Blob, Count, Document
+from ambit_replay.formats.sandbox import SealProbe
+from ambit_replay.formats.tape import Playback, Recording, Tape
+
+
+class Captured(Document):
+    """What was kept of a stream, and the true size of all that was written to it."""
+
+    kept: Blob
+    size: Count
+    truncated: bool
+
+
+class Products(Document):
+    exit_code: int | None = None
+    stdout: Captured
+    stderr: Captured
+    # The changes made to the base, and the files left in /output.
+    workspace: Archive
+    output: Archive
+
+
+class Evidence(Document):
+    """`products` is absent after a fault of the rig, which `fault` then describes."""
+
+    format: Literal["ambit-replay/evidence/1"] = "ambit-replay/evidence/1"
+    salt: Salt
+    case_environment: Digest
+    candidate_environment: Digest | None = None
+    probe: SealProbe | None = None
+    products: Products | None = None
+    fault: str | None = None
+    # The model calls: made live, or served from another run's tape.
+    recording: Recording | None = None
+    playback: Playback | None = None
+
+    @property
+    def tape(self) -> Tape | None:
+        calls = self.recording or self.playback
+        return calls.tape if calls else None
+
+    def blobs(self) -> dict[str, Blob]:
+        """The stored bytes that this names, by what a person would call them."""
+        blobs = {"tape": self.tape.blob} if self.tape else {}
+        if self.products:
+            blobs |= {
+                "standard output": self.products.stdout.kept,
+                "standard error": self.products.stderr.kept,
+            }
+        return blobs
+
+    def archives(self) -> dict[str, Archive]:
+        if self.products is None:
+            return {}
+        return {"workspace": self.products.workspace, "output folder": self.products.output}

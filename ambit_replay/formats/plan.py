@@ -1,0 +1,75 @@
+"""What a runner signs before anything runs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from ambit_replay.formats.digests import Digest, Salt
+from ambit_replay.formats.document import Blob, Document, Name
+from ambit_replay.formats.statement import Predicate, predicate_type
+from ambit_replay.formats.tape import ModelApi
+
+MAX_PLANNED_RUNS = 1_000_000
+
+
+class PlannedCase(Document):
+    case_id: Digest
+    seal: Digest
+
+
+class PlannedCandidate(Document):
+    name: Name
+    digest: Digest
+    package: Blob
+    models: tuple[ModelApi, ...]
+    capabilities: tuple[Name, ...]
+    postures: dict[Name, str]
+
+    def lacks(self, required: Sequence[str]) -> list[str]:
+        return [capability for capability in required if capability not in self.capabilities]
+
+
+class Slot(Document):
+    """One planned run: a candidate on a case, once. Repeats count from 1."""
+
+    case_id: Digest
+    candidate: Digest
+    repeat: Annotated[int, Field(ge=1)]
+
+
+class Plan(Predicate):
+    type_uri: ClassVar[str] = predicate_type("plan")
+
+    nonce: Salt
+    cases: Annotated[tuple[PlannedCase, ...], Field(min_length=1)]
+    candidates: Annotated[tuple[PlannedCandidate, ...], Field(min_length=1)]
+    repeats: Annotated[int, Field(ge=1, le=MAX_PLANNED_RUNS)]
+    # How many more attempts a run gets after faults of the rig. Nothing else earns one.
+    retries: Annotated[int, Field(ge=0, le=100)]
+    # Replaces these members of every case's budget.
+    budget: dict[str, float]
+    # Who may sign runs, besides the plan's signer.
+    runners: tuple[str, ...] = ()
+    # Who may judge. None named means each case's author and whoever holds a grant of its key.
+    judges: tuple[str, ...] = ()
+    # For a replay: the result that it replays, and the runs of it that it chose.
+    replays: Digest | None = None
+    only: tuple[Slot, ...] | None = None
+
+    def subjects(self) -> dict[str, str]:
+        return {f"candidate-{number}": each.digest for number, each in enumerate(self.candidates, 1)}
+
+    def size(self) -> int:
+        return len(self.cases) * len(self.candidates) * self.repeats
+
+    def slots(self, requires: Mapping[str, Sequence[str]]) -> Iterator[tuple[Slot, bool]]:
+        """Each planned run, and whether its candidate declared all that its case `requires`."""
+        chosen = None if self.only is None else set(self.only)
+        for case in self.cases:
+            for candidate in self.candidates:
+                supported = not candidate.lacks(requires[case.case_id])
+                for repeat in range(1, self.repeats + 1):
+                    slot = Slot(case_id=case.case_id, candidate=candidate.digest, repeat=repeat)
+                    if chosen is None or slot in chosen:
+                        yield slot, supported

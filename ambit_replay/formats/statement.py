@@ -1,0 +1,50 @@
+"""The in-toto Statement (v1) around everything that is signed."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from ambit_replay.formats.digests import to_hex
+from ambit_replay.formats.document import Document, Timestamp
+
+Role = Literal["author", "runner", "judge", "adjudicator", "replayer"]
+STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
+
+
+def predicate_type(noun: str) -> str:
+    return f"urn:ambit-replay:{noun}:1"
+
+
+class Predicate(Document):
+    """What a signer says. It may be published, so it names protected content only by salted digests."""
+
+    type_uri: ClassVar[str]
+
+    # The signer's own word. A timestamp or log entry beside the signature is better evidence.
+    signed_at: Timestamp
+    # The public key, so that a stranger's file can be checked for damage. It confers no trust.
+    signer_key: str | None = None
+
+    def subjects(self) -> dict[str, str]:
+        """The names and digests of what this is about."""
+        raise NotImplementedError
+
+    def subject_list(self) -> list[dict[str, Any]]:
+        return [
+            {"name": name, "digest": {"sha256": to_hex(digest)}} for name, digest in self.subjects().items()
+        ]
+
+    def to_statement(self) -> dict[str, Any]:
+        return {
+            "_type": STATEMENT_TYPE,
+            "subject": self.subject_list(),
+            "predicateType": self.type_uri,
+            "predicate": self.to_json(),
+        }
+
+
+class Statement(Document):
+    statement_type: Literal["https://in-toto.io/Statement/v1"] = Field(alias="_type")
+    subject: list[dict[str, Any]]
+    predicate_type: str = Field(alias="predicateType")
+    predicate: dict[str, Any]

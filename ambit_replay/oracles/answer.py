@@ -1,0 +1,43 @@
+"""What a candidate left behind, as an oracle may read it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from ambit_replay.formats.evidence import Evidence, Products
+from ambit_replay.store.archives import archive_entries
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.trees import Entry
+
+
+@dataclass(frozen=True)
+class Answer:
+    """All of it is the candidate's to forge, but for what the gateway recorded and `postures`."""
+
+    evidence: Evidence
+    products: Products
+    blobs: Blobs
+    # Declared in the signed plan, before the run.
+    postures: Mapping[str, str] = field(default_factory=dict)
+
+    def stdout(self) -> bytes | None:
+        """None if it was cut at the budget: no verdict may be read from part of it."""
+        stream = self.products.stdout
+        if stream.truncated:
+            return None
+        return self.blobs.read(stream.kept.digest, "The run's standard output", stream.kept.size)
+
+    def workspace_changes(self) -> Iterator[Entry]:
+        return archive_entries(self.products.workspace, self.blobs, "The run's workspace")
+
+    def output_entries(self) -> Iterator[Entry]:
+        return archive_entries(self.products.output, self.blobs, "The run's output folder")
+
+    def output_file(self, name: str, limit: int) -> bytes | None:
+        """A regular file in /output, or None. Raises `ValueError` if it is longer than `limit`."""
+        content = None
+        for entry in self.output_entries():
+            if entry.path == name.encode() and entry.kind.has_content:
+                if entry.size > limit:
+                    raise ValueError(f"/output/{name} is larger than the limit of {limit} bytes")
+                content = b"".join(entry.chunks)
+        return content

@@ -1,0 +1,137 @@
+"""One candidate on one case, once. This gathers facts and judges nothing: it never sees an oracle."""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ambit_replay.cases.candidates import Candidate
+from ambit_replay.cases.sealed import VerifiedCase
+from ambit_replay.errors import MachineError
+from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.digests import new_salt
+from ambit_replay.formats.document import Archive
+from ambit_replay.formats.evidence import Captured, Evidence, Products
+from ambit_replay.formats.states import Ending
+from ambit_replay.formats.tape import Playback, Recording, Tape
+from ambit_replay.gateway.core import Gateway
+from ambit_replay.gateway.sessions import Session
+from ambit_replay.runs.models import require_live
+from ambit_replay.runs.staging import candidate_job, stage_of
+from ambit_replay.sandbox.contract import Job, Mount, Outcome, Stream
+from ambit_replay.sandbox.stage import ProcessNotReadyError, Stage
+from ambit_replay.store.archives import pack
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Task:
+    """`tape`, which is in the runner's blobs, answers the model calls in place of a provider."""
+
+    case: VerifiedCase
+    candidate: Candidate
+    budget: Budget
+    tape: Tape | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    ending: Ending
+    evidence: Evidence
+    limit: str | None = None
+    milliseconds: int = 0
+
+
+class Runner:
+    """Runs tasks, and keeps what they produce in `blobs`. Threads may share it."""
+
+    def __init__(self, bench: Workbench, gateway: Gateway, blobs: Blobs) -> None:
+        self._bench = bench
+        self._gateway = gateway
+        self._blobs = blobs
+        # Why a pair of environments could not be had, so that a long plan asks for it once.
+        self._unavailable: dict[tuple[str, str | None], str] = {}
+
+    def execute(self, task: Task) -> Facts:
+        lock = task.candidate.package.environment
+        roots = (task.case.definition.environment.root, lock.root if lock else None)
+        blank = Evidence(salt=new_salt(), case_environment=roots[0], candidate_environment=roots[1])
+        halt = self._gateway.halt if task.candidate.definition.models else None
+        if obstacle := self._unavailable.get(roots) or (halt and f"The plan stopped early. {halt.message}"):
+            return Facts("not-started", blank.model_copy(update={"fault": obstacle}))
+        try:
+            stage = stage_of(task.case, self._bench)
+            job = candidate_job(task.case, stage, task.candidate, task.budget, self._bench)
+        except MachineError as error:
+            self._unavailable[roots] = fault = f"{error.message} {error.remedy}".strip()
+            return Facts("not-started", blank.model_copy(update={"fault": fault}))
+        try:
+            return self._run(task, stage, job, blank)
+        except (MachineError, ProcessNotReadyError) as error:
+            return Facts("fault", blank.model_copy(update={"fault": str(error)}))
+
+    def _run(self, task: Task, stage: Stage, job: Job, blank: Evidence) -> Facts:
+        captured: dict[str, Archive] = {}
+
+        def capturing(mount: Mount) -> Mount:
+            if not mount.writable:
+                return mount
+            return dataclasses.replace(
+                mount, capture=lambda entries: captured.update({mount.target: pack(entries, self._blobs)})
+            )
+
+        with self._bench.stoppable() as stop, self._model_session(task, stop) as session:
+            outcome = stage.run(
+                dataclasses.replace(
+                    job,
+                    mounts=[capturing(mount) for mount in job.mounts],
+                    variables={**job.variables, **(session.variables if session else {})},
+                    ports=session.ports if session else {},
+                    stop=stop,
+                )
+            )
+            calls: Recording | Playback | None = session.finish(outcome) if session else None
+        ending, limit = _ending_of(outcome, calls)
+        found: dict[str, Any] = {"probe": outcome.probe}
+        if calls:
+            found["recording" if isinstance(calls, Recording) else "playback"] = calls
+        if session and calls and calls.interruption and ending == "fault":
+            found["fault"] = f"{calls.interruption.explanation} {session.detail}".strip()
+        found["products"] = Products(
+            exit_code=outcome.exit_code,
+            stdout=self._keep(outcome.stdout),
+            stderr=self._keep(outcome.stderr),
+            workspace=captured["/workspace"],
+            output=captured["/output"],
+        )
+        return Facts(ending, blank.model_copy(update=found), limit, outcome.milliseconds)
+
+    @contextlib.contextmanager
+    def _model_session(self, task: Task, stop: threading.Event) -> Iterator[Session[Any] | None]:
+        apis, budget = task.candidate.definition.models, task.budget.for_models
+        if not apis:
+            yield None
+        elif task.tape:
+            with self._gateway.replay(apis, budget, task.tape, self._blobs, stop) as replayed:
+                yield replayed
+        else:
+            require_live(task.candidate, self._bench)
+            with self._gateway.record(apis, budget, self._blobs, stop) as recorded:
+                yield recorded
+
+    def _keep(self, stream: Stream) -> Captured:
+        return Captured(kept=self._blobs.put(stream.kept), size=stream.size, truncated=stream.truncated)
+
+
+def _ending_of(outcome: Outcome, calls: Recording | Playback | None) -> tuple[Ending, str | None]:
+    if calls and calls.interruption:
+        interruption = calls.interruption
+        return ("over-budget", interruption.cause) if interruption.fault == "candidate" else ("fault", None)
+    if isinstance(calls, Playback) and calls.report.attested_timeout:
+        return "over-budget", "seconds"
+    if outcome.limit:
+        return "over-budget", outcome.limit
+    return "completed" if outcome.exit_code == 0 else "crashed", None

@@ -1,0 +1,58 @@
+"""Where a plan's attempts are made and signed."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from ambit_replay.formats.document import now
+from ambit_replay.formats.plan import Slot
+from ambit_replay.formats.result import Run
+from ambit_replay.gateway.core import Gateway
+from ambit_replay.runs.execution import Runner, Task
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.trust.attestation import Attestation, sign
+from ambit_replay.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Assignment:
+    plan: str
+    slot: Slot
+    attempt: int
+    task: Task
+
+
+class Executor(Protocol):
+    """Threads share it, `capacity` of them at once."""
+
+    @property
+    def capacity(self) -> int: ...
+
+    def attempt(self, assignment: Assignment) -> Attestation[Run]:
+        """Make the attempt. All that the run names is in the result's blobs when this returns."""
+        ...
+
+
+class LocalExecutor:
+    def __init__(self, bench: Workbench, gateway: Gateway, blobs: Blobs) -> None:
+        self.capacity = bench.jobs
+        self._bench = bench
+        self._blobs = blobs
+        self._runner = Runner(bench, gateway, blobs)
+
+    def attempt(self, assignment: Assignment) -> Attestation[Run]:
+        facts = self._runner.execute(assignment.task)
+        calls = facts.evidence.recording or facts.evidence.playback
+        run = Run(
+            signed_at=now(),
+            plan=assignment.plan,
+            slot=assignment.slot,
+            attempt=assignment.attempt,
+            ending=facts.ending,
+            limit=facts.limit,
+            milliseconds=facts.milliseconds,
+            sandbox=self._bench.sandbox(assignment.task.case.definition.platform).record,
+            seal_probe_passed=facts.evidence.probe is not None,
+            model_use=calls.use if calls else None,
+            evidence=self._blobs.put(facts.evidence.to_bytes()),
+        )
+        return sign(run, self._bench.identity())

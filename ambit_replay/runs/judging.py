@@ -1,0 +1,140 @@
+"""Putting a run before its case's oracle, and finding out whose fault it is if the oracle crashes."""
+
+import collections
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ambit_replay.cases.candidates import pack_candidate
+from ambit_replay.cases.folder import REFERENCE
+from ambit_replay.cases.sealed import SealedCase
+from ambit_replay.cases.vault import OpenVault, open_vault
+from ambit_replay.errors import MachineError
+from ambit_replay.formats.digests import new_salt
+from ambit_replay.formats.evidence import Captured, Evidence, Products
+from ambit_replay.formats.oracle import Findings
+from ambit_replay.formats.states import Judgement
+from ambit_replay.gateway.core import Gateway
+from ambit_replay.oracles.answer import Answer
+from ambit_replay.oracles.assessing import assess
+from ambit_replay.oracles.contract import AssessmentOutcome
+from ambit_replay.oracles.examination import Examination
+from ambit_replay.runs.execution import Runner, Task
+from ambit_replay.runs.staging import stage_of
+from ambit_replay.store.archives import pack
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.files import remove_tree
+from ambit_replay.trust.encryption import SecretKey
+from ambit_replay.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """A verdict before it is signed."""
+
+    judgement: Judgement
+    exit_status_judged: bool
+    findings: Findings
+
+
+class Judge:
+    """Holds the keys of the cases that it may judge. Threads may share it."""
+
+    def __init__(self, bench: Workbench, gateway: Gateway, keys: Mapping[str, SecretKey]) -> None:
+        self.keys = keys
+        self._bench = bench
+        self._gateway = gateway
+        self._lock = threading.Lock()
+        self._vaults: dict[str, OpenVault] = {}
+        self._users: collections.Counter[str] = collections.Counter()
+
+    def opinion(
+        self,
+        case: SealedCase,
+        answer: Answer,
+        earlier: Findings | None = None,
+        shell: Sequence[str] | None = None,
+    ) -> Opinion:
+        with self._vault(case) as vault:
+            judgement: Judgement
+            try:
+                outcome, findings = self._assess(case, vault, answer, earlier, shell)
+                if outcome != "crashed":
+                    judgement = outcome
+                elif shell:
+                    judgement = "broken"
+                else:
+                    judgement, blame = self._blame(case, vault)
+                    findings = findings.model_copy(update={"summary": f"{findings.summary}; {blame}"})
+            except MachineError as error:
+                judgement, findings = "broken", Findings(summary=f"{error.message} {error.remedy}".strip())
+            return Opinion(judgement, vault.oracle.judges_exit_status, findings)
+
+    def _assess(
+        self,
+        case: SealedCase,
+        vault: OpenVault,
+        answer: Answer,
+        earlier: Findings | None = None,
+        shell: Sequence[str] | None = None,
+    ) -> tuple[AssessmentOutcome, Findings]:
+        task, bench = case.require_task(), self._bench
+        with bench.stoppable() as stop:
+            examination = Examination(
+                rules=vault.oracle.rules,
+                stage=stage_of(task, bench),
+                budget=task.definition.budget,
+                files=vault.files,
+                answer=answer,
+                gateway=self._gateway,
+                live=bench.options.live,
+                earlier=earlier,
+                stop=stop,
+                shell=shell,
+            )
+            return assess(vault.oracle, examination)
+
+    def _blame(self, case: SealedCase, vault: OpenVault) -> tuple[Judgement, str]:
+        """Try the oracle on an answer that is known to be sound. Otherwise a crash would earn a retry."""
+        task = case.require_task()
+        with self._bench.temporary_folder() as folder:
+            blobs, reference = Blobs(folder), vault.control(REFERENCE)
+            answer, control = nothing_done(case, blobs), "the untouched base"
+            if reference:
+                candidate = pack_candidate(reference, blobs, self._bench, task.definition.platform)
+                runner = Runner(self._bench, self._gateway, blobs)
+                evidence = runner.execute(Task(task, candidate, task.definition.budget)).evidence
+                if evidence.products is None:
+                    return "broken", f"the reference control could not be run: {evidence.fault}"
+                answer = Answer(evidence, evidence.products, blobs, candidate.definition.postures)
+                control = "the reference control"
+            outcome, findings = self._assess(case, vault, answer)
+        if outcome == "crashed" or (reference and outcome == "failed"):
+            return "broken", f"the oracle is at fault, since it also fails on {control}: {findings.summary}"
+        return "broken-by-candidate", f"the candidate broke it, since it works on {control}"
+
+    @contextlib.contextmanager
+    def _vault(self, case: SealedCase) -> Iterator[OpenVault]:
+        """Runs of one case come together, so its vault stays open until another case's is needed."""
+        case_id = case.case_id
+        with self._lock:
+            if case_id not in self._vaults:
+                for idle in [each for each in self._vaults if not self._users[each]]:
+                    remove_tree(self._vaults.pop(idle).folder)
+                self._vaults[case_id] = open_vault(case, self.keys[case_id], self._bench.new_folder())
+            self._users[case_id] += 1
+            vault = self._vaults[case_id]
+        try:
+            yield vault
+        finally:
+            with self._lock:
+                self._users[case_id] -= 1
+
+
+def nothing_done(case: SealedCase, blobs: Blobs) -> Answer:
+    """The answer of a candidate that exits at once."""
+    silence, untouched = Captured(kept=blobs.put(b""), size=0, truncated=False), pack((), blobs)
+    products = Products(exit_code=0, stdout=silence, stderr=silence, workspace=untouched, output=untouched)
+    root = case.require_task().definition.environment.root
+    return Answer(Evidence(salt=new_salt(), case_environment=root, products=products), products, blobs)

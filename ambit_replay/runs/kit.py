@@ -1,0 +1,149 @@
+"""Kits: a result, its cases and their environments, in one file that replays with no network."""
+
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ambit_replay.cases.candidates import open_candidate
+from ambit_replay.cases.sealed import SealedCase
+from ambit_replay.cases.store import CaseStore
+from ambit_replay.errors import InputError, VerificationError
+from ambit_replay.formats.digests import short
+from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Archive, Document
+from ambit_replay.formats.environment import EnvironmentLock
+from ambit_replay.runs.records import Records
+from ambit_replay.store.archives import archive_entries, check_archive, compress, decompress, entries_of, pack
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.files import atomic_file, read_piece
+from ambit_replay.store.tar import tar_chunks
+from ambit_replay.store.trees import CHUNK_BYTES, Entry, Kind, Tree, walk, write_entries
+from ambit_replay.trust.verifier import Verifier
+from ambit_replay.workbench import Workbench
+
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+# A kit may unpack to this much, plus this many times its own size.
+_ALLOWANCE_BYTES, _EXPANSION = 2**30, 100
+
+
+class KitIndex(Document):
+    """Unsigned: a root is used only if a signed lock, or this package itself, pins its digest."""
+
+    format: Literal["ambit-replay/kit/1"] = "ambit-replay/kit/1"
+    thin: bool
+    roots: tuple[Archive, ...]
+
+
+@dataclass
+class Kit:
+    """An unpacked kit. `cases` is filled by `verify`."""
+
+    folder: Path
+    index: KitIndex
+    cases: dict[str, SealedCase] = field(default_factory=dict)
+
+    @property
+    def result(self) -> Path:
+        return self.folder / "result"
+
+    def verify(self, records: Records, verifier: Verifier) -> None:
+        store = CaseStore(self.folder)
+        reader = store.reader(verifier)
+        for case_id, record in records.cases.items():
+            copies = store.find(case_id, reader, record.seal.signer)
+            if not copies:
+                raise VerificationError(f"The case {record.name} is missing from the kit.")
+            self.cases[case_id] = copies[0]
+        for root in self.index.roots:
+            check_archive(root, store.blobs, f"The environment {short(root.digest)} in the kit")
+        carried = {root.digest for root in self.index.roots}
+        for lock, _ in () if self.index.thin else _locks(records, self.cases):
+            if lock.root not in carried:
+                raise VerificationError(f"The environment {short(lock.root)} is missing from the kit.")
+
+    def install_roots(self, records: Records, bench: Workbench) -> None:
+        wanted = {lock.root for lock, _ in _locks(records, self.cases)} | set(bench.tools.digests().values())
+        for root in (each for each in self.index.roots if each.digest in wanted):
+            entries = archive_entries(
+                root, Blobs(self.folder), f"The environment {short(root.digest)} in the kit"
+            )
+            bench.environments.trees.provide(root.digest, entries.__iter__)
+
+
+def write_kit(
+    path: Path, records: Records, cases: Mapping[str, SealedCase], bench: Workbench, *, thin: bool
+) -> None:
+    folder = bench.new_folder()
+    store = CaseStore(folder)
+    for case in cases.values():
+        store.add(case)
+    roots = {} if thin else {tree.digest: tree for tree in _roots(records, cases, bench)}
+    index = KitIndex(thin=thin, roots=tuple(pack(walk(tree.folder), store.blobs) for tree in roots.values()))
+    (folder / "kit.json").write_bytes(index.to_bytes())
+    _copy_result(records.folder.path, folder / "result")
+    with atomic_file(path) as file:
+        for chunk in compress(tar_chunks(walk(folder))):
+            file.write(chunk)
+        unpacked = sum(entry.size + 1024 for entry in walk(folder))
+        if unpacked > _ALLOWANCE_BYTES + _EXPANSION * file.tell():
+            raise InputError(
+                f"{records.folder.path} compresses so well that a reader would refuse its kit as a bomb.",
+                "Send the result's folder and its bundle instead.",
+            )
+
+
+def is_kit(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_ZSTD_MAGIC)) == _ZSTD_MAGIC
+
+
+def unpack_kit(path: Path, folder: Path) -> Kit:
+    piece = f"The kit {path}"
+    if not is_kit(path):
+        raise VerificationError(
+            f"{path} is not a kit, or its start is damaged.", "Name a file that `export` wrote."
+        )
+    with path.open("rb") as file:
+        limit = _ALLOWANCE_BYTES + _EXPANSION * os.fstat(file.fileno()).st_size
+        tar = decompress(iter(lambda: file.read(CHUNK_BYTES), b""), piece, limit)
+        write_entries(_plain(entries_of(tar, piece), piece), folder)
+    index = read_piece(folder / "kit.json", "The kit's index", MAX_DOCUMENT_BYTES)
+    return Kit(folder, KitIndex.from_bytes(index, f"The index of the kit {path}"))
+
+
+def _plain(entries: Iterable[Entry], piece: str) -> Iterator[Entry]:
+    for entry in entries:
+        if entry.kind not in (Kind.FILE, Kind.FOLDER):
+            raise VerificationError(f"{piece} holds something other than plain files and folders.")
+        yield entry
+
+
+def _copy_result(source: Path, target: Path) -> None:
+    """The pieces of a result, and nothing else that its owner may have put beside them."""
+    target.mkdir(parents=True)
+    for pattern in ("*.sigstore.json", "withheld.json", "*/*.sigstore.json", "blobs/sha256/[!.]*"):
+        for path in source.glob(pattern):
+            if not path.is_symlink() and not path.parent.is_symlink():
+                copy = target / path.relative_to(source)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, copy)
+    for replay in source.glob("replays/[!.]*"):
+        _copy_result(replay, target / "replays" / replay.name)
+
+
+def _locks(records: Records, cases: Mapping[str, SealedCase]) -> Iterator[tuple[EnvironmentLock, Blobs]]:
+    for case in cases.values():
+        yield case.require_task().contents.environment, case.blobs
+    for planned in () if records.withheld.candidates else records.plan.predicate.candidates:
+        if lock := open_candidate(planned, records.folder.blobs).package.environment:
+            yield lock, records.folder.blobs
+
+
+def _roots(records: Records, cases: Mapping[str, SealedCase], bench: Workbench) -> Iterator[Tree]:
+    for lock, blobs in _locks(records, cases):
+        yield bench.environments.provide(lock, blobs)
+    # The replayer's machine may have neither bubblewrap nor what the Docker back end runs beside a job.
+    yield bench.tools.bubblewrap()
+    yield bench.tools.python()

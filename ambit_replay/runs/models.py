@@ -1,0 +1,41 @@
+"""The operator's say over model calls: nothing is spent unless they ask for it."""
+
+from ambit_replay.cases.candidates import Candidate
+from ambit_replay.errors import InputError
+from ambit_replay.gateway.core import Gateway
+from ambit_replay.gateway.prices import Prices
+from ambit_replay.runs.planning import Intent
+from ambit_replay.workbench import Workbench
+
+
+def open_gateway(bench: Workbench, spent: float = 0) -> Gateway:
+    """`spent` is what the plan has cost already, if it is being resumed."""
+    options = bench.options
+    if options.live and options.offline:
+        raise InputError("--live needs the network, which --offline forbids.", "Leave out one of them.")
+    prices = Prices.read(options.prices) if options.prices else None
+    return Gateway(
+        prices=prices, max_cost=options.max_cost, spent=spent, allowed_fields=options.allowed_fields
+    )
+
+
+def preflight(intent: Intent, bench: Workbench, *, taped: bool = False) -> None:
+    """Find out, before a plan is signed, that it has a sandbox and that its model calls can be made."""
+    gateway = open_gateway(bench)
+    budgets = {case.require_task().definition.budget for case in intent.cases}
+    for candidate in () if taped else intent.candidates:
+        require_live(candidate, bench)
+        for budget in budgets:
+            gateway.check(candidate.definition.models, budget.overridden(intent.budget).for_models)
+    for platform in {case.seal.predicate.platform for case in intent.cases}:
+        bench.sandbox(platform)
+
+
+def require_live(candidate: Candidate, bench: Workbench) -> None:
+    definition = candidate.definition
+    if definition.models and not bench.options.live:
+        prefix = definition.models[0].upper()
+        raise InputError(
+            f"The candidate {definition.name} calls a model, and nothing is spent without --live.",
+            f"Set {prefix}_API_KEY, or {prefix}_BASE_URL for a server of your own, and add --live.",
+        )

@@ -1,0 +1,72 @@
+"""Unpacking what a case and a candidate need, and describing the candidate's job."""
+
+from ambit_replay.cases.candidates import Candidate
+from ambit_replay.cases.sealed import VerifiedCase
+from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.document import Archive
+from ambit_replay.sandbox.contract import Job, Mount
+from ambit_replay.sandbox.stage import Stage, limits_of
+from ambit_replay.store.archives import archive_entries
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.trees import Tree, entry_below
+from ambit_replay.workbench import Workbench
+
+CANDIDATE_PREFIX = "/opt/candidate"
+_STDIN_FILE = "stdin"
+
+
+def stage_of(case: VerifiedCase, bench: Workbench) -> Stage:
+    """Raises `MachineError` if the case's environment cannot be had."""
+    definition, contents = case.definition, case.contents
+    return Stage(
+        sandbox=bench.sandbox(definition.platform),
+        root=bench.environments.provide(contents.environment, case.blobs),
+        variables={**definition.environment.variables, **definition.variables},
+        processes=definition.processes,
+        base=_unpacked(contents.base, case.blobs, f"The base state of the case {contents.name}", bench),
+        input=_unpacked(contents.input, case.blobs, f"The input bundle of the case {contents.name}", bench),
+    )
+
+
+def candidate_job(
+    case: VerifiedCase, stage: Stage, candidate: Candidate, budget: Budget, bench: Workbench
+) -> Job:
+    """The job as it will run, but that nothing is captured yet."""
+    definition, lock = candidate.definition, candidate.package.environment
+    files = _unpacked(candidate.package.files, candidate.blobs, f"The candidate {definition.name}", bench)
+    mounts = [
+        Mount("/workspace", stage.base, writable=True),
+        Mount("/output", writable=True),
+        Mount("/input", stage.input),
+        Mount("/candidate", files),
+    ]
+    root, variables = stage.root, dict(stage.variables)
+    program, *arguments = definition.command
+    if lock and lock.placement == "root":
+        root = bench.environments.provide(lock, candidate.blobs)
+        variables = {**lock.variables, **case.definition.variables}
+    elif lock:
+        own = bench.environments.provide(lock, candidate.blobs)
+        mounts.append(Mount(CANDIDATE_PREFIX, own, secret=False))
+        # Its command is its own program if it has one, but what that starts finds the case's tools first.
+        variables = {
+            **lock.variables,
+            **variables,
+            "PATH": f"{variables.get('PATH', '/bin')}:{CANDIDATE_PREFIX}/bin",
+        }
+        if "/" not in program and entry_below(own.folder, f"bin/{program}".encode()):
+            program = f"{CANDIDATE_PREFIX}/bin/{program}"
+    stdin = entry_below(stage.input.folder, _STDIN_FILE.encode())
+    return Job(
+        root=root,
+        command=[program, *arguments, *case.definition.arguments],
+        limits=limits_of(budget),
+        mounts=mounts,
+        # The case's processes start under these too, so a candidate's may not replace any of the case's.
+        variables={**definition.variables, **variables},
+        stdin=stage.input.folder / _STDIN_FILE if stdin and stdin.kind.has_content else None,
+    )
+
+
+def _unpacked(archive: Archive, blobs: Blobs, piece: str, bench: Workbench) -> Tree:
+    return bench.trees.provide(archive.digest, lambda: archive_entries(archive, blobs, piece))

@@ -1,0 +1,103 @@
+"""Signing verdicts on a plan's runs, and the result that closes it."""
+
+from collections.abc import Mapping
+
+from ambit_replay.cases.sealed import SealedCase, is_grant_of
+from ambit_replay.cases.vault import find_case_key, read_findings, write_findings
+from ambit_replay.formats.document import now
+from ambit_replay.formats.oracle import Findings
+from ambit_replay.formats.plan import Slot
+from ambit_replay.formats.result import Result, Verdict
+from ambit_replay.formats.states import derive_state, is_rig_fault
+from ambit_replay.gateway.core import Gateway
+from ambit_replay.oracles.answer import Answer
+from ambit_replay.runs.judging import Judge
+from ambit_replay.runs.records import Records
+from ambit_replay.trust.attestation import Attestation, sign
+from ambit_replay.trust.encryption import SecretKey
+from ambit_replay.trust.identity import Identity
+from ambit_replay.workbench import Workbench
+
+
+class PlanJudge:
+    """Judges those of a plan's cases whose keys the user holds, and which the plan lets them judge."""
+
+    def __init__(
+        self, records: Records, cases: Mapping[str, SealedCase], bench: Workbench, gateway: Gateway
+    ) -> None:
+        self._records = records
+        self._cases = cases
+        self._identity = bench.identity()
+        self.keys = {case_id: key for case_id, case in cases.items() if (key := self._entitling_key(case))}
+        self._judge = Judge(bench, gateway, self.keys)
+
+    def can_judge(self, slot: Slot) -> bool:
+        run, standing = self._records.last_run(slot), self._records.verdict(slot)
+        if run is None or is_rig_fault(run.predicate.ending) or (standing and standing.predicate.ruling):
+            return False
+        return slot.case_id in self.keys and slot.case_id not in self._records.withheld.evidence
+
+    def judge(self, slot: Slot, earlier: Findings | None = None) -> None:
+        """`earlier` are another result's findings on this run; by default, this result's own are used."""
+        records, key = self._records, self.keys[slot.case_id]
+        run, standing = records.attempts[slot][-1], records.verdict(slot)
+        evidence = records.evidence(run)
+        assert evidence is not None and evidence.products is not None  # noqa: PT018
+        answer = Answer(evidence, evidence.products, records.folder.blobs, records.candidate(slot).postures)
+        opinion = self._judge.opinion(
+            self._cases[slot.case_id], answer, earlier or findings_on(slot, records, key)
+        )
+        verdict = Verdict(
+            signed_at=now(),
+            run=run.digest,
+            judgement=opinion.judgement,
+            exit_status_judged=opinion.exit_status_judged,
+            state=derive_state(
+                run.predicate.ending, opinion.judgement, exit_status_judged=opinion.exit_status_judged
+            ),
+            findings=write_findings(opinion.findings, key.recipient, records.folder.blobs),
+            supersedes=standing.digest if standing else None,
+        )
+        records.add_verdict(sign(verdict, self._identity))
+
+    def _entitling_key(self, case: SealedCase) -> SecretKey | None:
+        """The key, with the user's grant of it filed in the result, so that a verifier sees their right."""
+        record, signer = self._records.cases[case.case_id], self._identity.signer
+        key = find_case_key(case, self._identity) if case.has_vault else None
+        if key is None or key.recipient != record.seal.predicate.recipient:
+            return None
+        if not record.may_judge(signer, self._records.plan.predicate):
+            for grant in case.grants:
+                if (
+                    grant.predicate.to_signer == signer
+                    and is_grant_of(grant, record.seal)
+                    and grant not in record.grants
+                ):
+                    self._records.folder.shelve("cases", grant)
+                    record.grants.append(grant)
+        return key if record.may_judge(signer, self._records.plan.predicate) else None
+
+
+def findings_on(slot: Slot, records: Records, key: SecretKey | None) -> Findings | None:
+    """The standing verdict's findings, where there is one, they are not withheld, and there is a key."""
+    verdict = records.verdict(slot)
+    if verdict is None or key is None or slot.case_id in records.withheld.findings:
+        return None
+    return read_findings(verdict.predicate.findings, key, records.folder.blobs)
+
+
+def close_plan(records: Records, identity: Identity) -> Attestation[Result]:
+    """Sign a result that accounts for all the records, unless the present one does."""
+    rows, previous = tuple(records.row(slot) for slot, _ in records.slots()), records.result
+    if previous and previous.predicate.rows == rows:
+        return previous
+    result = Result(
+        signed_at=now(),
+        plan=records.plan.digest,
+        rows=rows,
+        grants=tuple(grant.digest for case in records.cases.values() for grant in case.grants),
+        supersedes=previous.digest if previous else None,
+    )
+    records.result = sign(result, identity)
+    records.folder.replace_result(records.result, previous)
+    return records.result

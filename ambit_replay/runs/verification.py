@@ -1,0 +1,113 @@
+"""Verifying a whole result: its records hold, and the signed result accounts for every one of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+
+from ambit_replay.errors import VerificationError
+from ambit_replay.formats.result import Countersignature, Result
+from ambit_replay.runs.folder import ResultFolder
+from ambit_replay.runs.reading import read_records
+from ambit_replay.runs.records import Records
+from ambit_replay.trust.attestation import Attestation
+from ambit_replay.trust.verifier import Verifier
+
+_UNFINISHED = "If the command that wrote it was interrupted, repeat that command."
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A countersignature on a result. It is independent only if its signer is trusted as a replayer, and
+    has no other role in that result.
+    """
+
+    countersignature: Attestation[Countersignature]
+    independent: bool
+
+
+@dataclass(frozen=True)
+class VerifiedResult:
+    """`countersignature` is there if this is itself a replayer's result; `replays` are others' of it."""
+
+    records: Records
+    result: Attestation[Result]
+    countersignature: Attestation[Countersignature] | None = None
+    replays: tuple[Replay, ...] = ()
+
+
+def open_result(
+    path: Path, verifier: Verifier, *, replays: Sequence[Path] = (), may_be_replay: bool = False
+) -> VerifiedResult:
+    """`replays` are checked against it, and so are those in its own `replays/` folder."""
+    folder = ResultFolder(path)
+    records = read_records(folder, verifier, replay=may_be_replay)
+    result = _closing_result(records)
+    if records.plan.predicate.replays:
+        return VerifiedResult(records, result, _own_countersignature(records, result))
+    beside = sorted(folder.replays_path.glob("[!.]*")) if folder.replays_path.is_dir() else []
+    found = {
+        each.countersignature.digest: each
+        for each in (_open_replay(replay, records, verifier) for replay in (*beside, *replays))
+    }
+    return VerifiedResult(records, result, replays=tuple(found.values()))
+
+
+def signers_of(records: Records) -> set[str]:
+    """Everyone who has a role in a result."""
+    signed = [records.plan, *(case.seal for case in records.cases.values())]
+    runs = [run for attempts in records.attempts.values() for run in attempts]
+    verdicts = [verdict for chain in records.verdicts.values() for verdict in chain]
+    return {each.signer for group in (signed, runs, verdicts) for each in group}
+
+
+def require_closed(records: Records) -> Attestation[Result]:
+    """7. The result has one row for each planned run, with every attempt that the records have."""
+    path, result = records.folder.root_path("result"), records.result
+    if result is None:
+        raise VerificationError(f"The result is missing: there is no {path}.", _UNFINISHED)
+    for planned, row in zip_longest(records.slots(), result.predicate.rows):
+        if planned is None:
+            raise VerificationError(f"The result {path} has a row that its plan does not.")
+        slot, supported = planned
+        if row is None or row.slot != slot or (supported and not row.attempts):
+            raise VerificationError(f"The result {path} drops the planned run of {records.describe(slot)}.")
+        if row.attempts != records.row(slot).attempts:
+            raise VerificationError(
+                f"The result {path} leaves out a run of {records.describe(slot)}.", _UNFINISHED
+            )
+    return result
+
+
+def _closing_result(records: Records) -> Attestation[Result]:
+    """8. Each row has the verdict that stands, and the state that follows."""
+    result = require_closed(records)
+    for row in result.predicate.rows:
+        if row != records.row(row.slot):
+            raise VerificationError(
+                f"The result {records.folder.root_path('result')} disagrees with the signed verdicts on "
+                f"{records.describe(row.slot)}.",
+                _UNFINISHED,
+            )
+    return result
+
+
+def _own_countersignature(records: Records, result: Attestation[Result]) -> Attestation[Countersignature]:
+    signed = records.folder.read_root("countersignature", Countersignature)
+    said, plan = signed.predicate, records.plan
+    expected = (plan.signer, plan.predicate.replays, result.digest, len(result.predicate.rows))
+    if (signed.signer, said.result, said.replay, said.replayed) != expected:
+        path = records.folder.root_path("countersignature")
+        raise VerificationError(f"The countersignature {path} does not belong to the replay beside it.")
+    return signed
+
+
+def _open_replay(path: Path, records: Records, verifier: Verifier) -> Replay:
+    signed = open_result(path, verifier, may_be_replay=True).countersignature
+    if signed is None or records.result is None or signed.predicate.result != records.result.digest:
+        raise VerificationError(
+            f"{path} is not a replay of the result {records.folder.path} as it now stands.",
+            "A result that has been judged again needs a new replay.",
+        )
+    trusted = verifier.policy.trusts(signed.signer, "replayer")
+    return Replay(signed, independent=trusted and signed.signer not in signers_of(records))

@@ -1,0 +1,29 @@
+"""Private temporary folders, which the next command removes if their own was killed."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from filelock import FileLock
+
+from ambit_replay.errors import InputError
+from ambit_replay.store.files import locked_folder, remove_tree
+
+
+@contextlib.contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with contextlib.ExitStack() as held:
+        # Between being made and being locked, a folder looks like an orphan.
+        with FileLock(parent / "sweep.lock"):
+            for other in parent.iterdir():
+                if other.is_dir():
+                    with contextlib.suppress(InputError, FileNotFoundError), locked_folder(other):
+                        remove_tree(other)
+            folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
+            held.enter_context(locked_folder(folder))
+        try:
+            yield folder
+        finally:
+            remove_tree(folder)

@@ -1,0 +1,133 @@
+"""Files that people write by hand, read as editors really save them, with errors that help."""
+
+import codecs
+import difflib
+import typing
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli
+import tomli_w
+from pydantic import BaseModel, ValidationError
+
+from ambit_replay.errors import InputError
+from ambit_replay.formats.document import Document
+from ambit_replay.store.files import write_atomically
+
+MAX_SETTINGS_BYTES = 16 * 2**20
+_MAX_PROBLEMS_SHOWN = 8
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
+    """Text in UTF-8, or in UTF-16 or UTF-32 with a byte-order mark, with any line endings."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
+    if len(data) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit} bytes.")
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path} is not UTF-8: see line {line}.", "Save it as UTF-8.") from None
+    if "\0" in text:
+        raise InputError(f"{path} has NUL bytes, as UTF-16 or a binary file does.", "Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomli.loads(text)
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply.") from None
+    except tomli.TOMLDecodeError as error:
+        line = text.split("\n")[error.lineno - 1][:120]
+        remedy = "Correct that line."
+        if any(quote in line for quote in "\u201c\u201d\u2018\u2019"):
+            remedy = 'Replace its curly quotes with straight ones (").'
+        elif "\xa0" in line:
+            remedy = "Replace its no-break space with an ordinary one."
+        raise InputError(f"{path} is not valid TOML: {error}: {line}", remedy) from None
+
+
+def read_settings(path: Path, model: type[M]) -> M:
+    return validate_settings(read_toml(path), model, str(path))
+
+
+def read_lock(path: Path, model: type[M]) -> M | None:
+    if not path.exists():
+        return None
+    try:
+        return read_settings(path, model)
+    except InputError as error:
+        raise InputError(
+            error.message,
+            "Restore the lock from a copy, or delete it to lock afresh, which gives a new digest.",
+        ) from None
+
+
+def write_lock(path: Path, heading: str, lock: Document, *, private: bool = False) -> None:
+    write_atomically(path, (heading + tomli_w.dumps(lock.to_json())).encode(), private=private)
+
+
+def validate_settings(
+    table: Mapping[str, Any], model: type[M], origin: str, *, prefix: str = "", also_known: Iterable[str] = ()
+) -> M:
+    """`prefix` is the table's own name in the file, and `also_known` its keys that another model reads."""
+    try:
+        return model.model_validate(table)
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing, so it is the better thing to say first.
+        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        lines = [_describe(problem, model, prefix, list(also_known)) for problem in problems]
+        shown = "\n  ".join(lines[:_MAX_PROBLEMS_SHOWN])
+        separator = "\n  " if len(lines) > 1 else " "
+        raise InputError(f"{origin}:{separator}{shown}", "Correct it, then run the command again.") from None
+
+
+def unknown_name(kind: str, name: str, known: Sequence[str]) -> str:
+    nearest = difflib.get_close_matches(name.lower().rpartition(".")[2], known, n=1, cutoff=0.6)
+    advice = f"Did you mean `{nearest[0]}`?" if nearest else f"Use one of: {', '.join(sorted(known))}."
+    return f"unknown {kind} `{name}`. {advice}"
+
+
+def _describe(problem: Mapping[str, Any], model: type[BaseModel], prefix: str, also_known: list[str]) -> str:
+    location = problem["loc"]
+    place = ".".join(filter(None, [prefix, *map(str, location)]))
+    if problem["type"] == "extra_forbidden":
+        return unknown_name("key", place, _keys_at(model, location[:-1]) + also_known)
+    if problem["type"] == "missing":
+        return f"`{place}` is missing."
+    if problem["type"] == "tuple_type":
+        return f'`{place}` must be a list, such as ["one", "two"].'
+    cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    if problem["type"] == "string_pattern_mismatch" and r"\w" in problem["ctx"]["pattern"]:
+        cause = "a name has only letters, digits and . _ + @ -, and starts with a letter or digit"
+    return f"`{place}`: {cause}." if place else f"{cause}."
+
+
+def _keys_at(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
+    fields = {field.alias or name: field for name, field in model.model_fields.items()}
+    for position, step in enumerate(location):
+        if step in fields and (inner := _model_within(fields[str(step)].annotation)):
+            return _keys_at(inner, location[position + 1 :])
+    return list(fields)
+
+
+def _model_within(annotation: Any) -> type[BaseModel] | None:
+    if typing.get_origin(annotation) is None and isinstance(annotation, type):
+        return annotation if issubclass(annotation, BaseModel) else None
+    return next(filter(None, map(_model_within, typing.get_args(annotation))), None)

@@ -1,0 +1,102 @@
+"""age encryption. Stock `age` opens whatever is written here."""
+
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import IO
+
+import pyrage
+
+from ambit_replay.errors import InputError, VerificationError
+from ambit_replay.store.archives import ChunkStream
+from ambit_replay.store.trees import CHUNK_BYTES
+
+
+class SecretKey:
+    """An X25519 identity: a person's, or a case's."""
+
+    def __init__(self, identity: pyrage.x25519.Identity) -> None:
+        self._identity = identity
+        self.recipient = str(identity.to_public())
+
+    @classmethod
+    def generate(cls) -> "SecretKey":
+        return cls(pyrage.x25519.Identity.generate())
+
+    @classmethod
+    def parse(cls, text: str) -> "SecretKey":
+        try:
+            return cls(pyrage.x25519.Identity.from_str(text.strip()))
+        except pyrage.IdentityError:
+            raise ValueError("it is not an age key") from None
+
+    def reveal(self) -> str:
+        return str(self._identity)
+
+    def decrypt(self, ciphertext: bytes, piece: str) -> bytes:
+        try:
+            return bytes(pyrage.decrypt(ciphertext, [self._identity]))
+        except (pyrage.DecryptError, OSError):
+            raise _unopenable(piece) from None
+
+    def decrypt_chunks(self, ciphertext: Iterable[bytes], piece: str) -> Iterator[bytes]:
+        """Nothing is given out until all of it has been authenticated."""
+        chunks = iter(ciphertext)
+        first, second = next(chunks, b""), next(chunks, None)
+        if second is None:
+            yield self.decrypt(first, piece)
+            return
+        with _spooled(chain((first, second), chunks)) as source, tempfile.TemporaryFile() as plain:
+            try:
+                pyrage.decrypt_io(source, plain, [self._identity])
+            except (pyrage.DecryptError, OSError):
+                raise _unopenable(piece) from None
+            yield from _rewound(plain)
+
+
+def encrypt(data: bytes, recipient: str) -> bytes:
+    return bytes(pyrage.encrypt(data, [_parse_recipient(recipient)]))
+
+
+def encrypt_chunks(plain: Iterable[bytes], recipient: str) -> Iterator[bytes]:
+    chunks = iter(plain)
+    first, second = next(chunks, b""), next(chunks, None)
+    if second is None:
+        yield encrypt(first, recipient)
+        return
+    with _spooled(chain((first, second), chunks)) as source, tempfile.TemporaryFile() as ciphertext:
+        pyrage.encrypt_io(source, ciphertext, [_parse_recipient(recipient)])
+        # pyrage hides a failure of its last write, so a full disk would pass unseen.
+        if ciphertext.tell() <= source.tell():
+            raise OSError(f"The encrypted copy in {tempfile.gettempdir()} was cut short")
+        yield from _rewound(ciphertext)
+
+
+def _parse_recipient(recipient: str) -> pyrage.x25519.Recipient:
+    try:
+        return pyrage.x25519.Recipient.from_str(recipient)
+    except pyrage.RecipientError:
+        raise InputError(f"{recipient} is not an age public key.", "Ask for a fresh copy of it.") from None
+
+
+def _spooled(chunks: Iterable[bytes]) -> IO[bytes]:
+    """pyrage would turn an error raised while it reads into one of its own, so it is given a file."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        shutil.copyfileobj(ChunkStream(chunks), file, CHUNK_BYTES)
+    except BaseException:
+        file.close()
+        raise
+    file.seek(0)
+    return file
+
+
+def _rewound(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    while chunk := file.read(CHUNK_BYTES):
+        yield chunk
+
+
+def _unopenable(piece: str) -> VerificationError:
+    return VerificationError(f"{piece} cannot be decrypted: it is damaged, or was made for another key.")
