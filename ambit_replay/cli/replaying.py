@@ -7,6 +7,7 @@ import typer
 
 import ambit_replay
 from ambit_replay.cli import output, shared
+from ambit_replay.cli.running import AllowFields
 from ambit_replay.cli.verifying import print_signers
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def replay(
     live: shared.Live = False,
     prices: shared.Prices = None,
     max_cost: shared.MaxCost = None,
+    allowed_fields: AllowFields = None,
     sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
     jobs: shared.Jobs = None,
     offline: shared.Offline = False,
@@ -49,7 +51,14 @@ def replay(
 ) -> None:
     """Run a result again, compare, and countersign what you found."""
     with shared.command_options(
-        trust=trust, sandbox=sandbox, jobs=jobs, offline=offline, live=live, prices=prices, max_cost=max_cost
+        trust=trust,
+        sandbox=sandbox,
+        jobs=jobs,
+        offline=offline,
+        live=live,
+        prices=prices,
+        max_cost=max_cost,
+        allowed_fields=allowed_fields or (),
     ) as options:
         report = ambit_replay.replay(
             result,

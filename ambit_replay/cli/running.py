@@ -16,6 +16,12 @@ app = typer.Typer()
 AllowFailures = Annotated[
     bool, typer.Option("--allow-failures", help="Exit 0 if every run has a valid verdict.")
 ]
+AllowFields = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--allow-field", metavar="NAME", help="A member of model requests that is harmless on your server."
+    ),
+]
 _MAX_ROWS = 60
 
 
@@ -40,6 +46,7 @@ def run(
     live: shared.Live = False,
     prices: shared.Prices = None,
     max_cost: shared.MaxCost = None,
+    allowed_fields: AllowFields = None,
     trust: shared.Trust = None,
     sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
     jobs: shared.Jobs = None,
@@ -48,7 +55,14 @@ def run(
 ) -> None:
     """Verify, plan, run, judge where you hold the key, and sign. Repeating it resumes."""
     with shared.command_options(
-        trust=trust, sandbox=sandbox, jobs=jobs, offline=offline, live=live, prices=prices, max_cost=max_cost
+        trust=trust,
+        sandbox=sandbox,
+        jobs=jobs,
+        offline=offline,
+        live=live,
+        prices=prices,
+        max_cost=max_cost,
+        allowed_fields=allowed_fields or (),
     ) as options:
         report = ambit_replay.run(
             cases,
@@ -69,6 +83,8 @@ def judge(
     bundles: shared.Bundles = None,
     allow_failures: AllowFailures = False,
     live: shared.Live = False,
+    prices: shared.Prices = None,
+    max_cost: shared.MaxCost = None,
     trust: shared.Trust = None,
     sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
     jobs: shared.Jobs = None,
@@ -77,7 +93,7 @@ def judge(
 ) -> None:
     """Judge a result's stored runs, on another machine or again."""
     with shared.command_options(
-        trust=trust, sandbox=sandbox, jobs=jobs, offline=offline, live=live
+        trust=trust, sandbox=sandbox, jobs=jobs, offline=offline, live=live, prices=prices, max_cost=max_cost
     ) as options:
         report = ambit_replay.judge(result, bundles=bundles or (), options=options)
     finish_with(report, allow_failures=allow_failures, as_json=as_json)

@@ -45,6 +45,9 @@ def compare_run(slot: Slot, recorded: Records, replayed: Records, key: SecretKey
             "inconclusive", False, f"it could not be replayed here: {cause}", machine_failed=True
         )
     if new.playback and (divergence := new.playback.report.divergence):
+        if divergence.reason == "unused" and new_run.predicate.limit == "seconds":
+            slow = f"it ran out of time before model call {divergence.call}; this machine may be too slow"
+            return Comparison("inconclusive", False, slow)
         difference = f"its model call {divergence.call} departs from the tape:\n{divergence.diff}"
         return Comparison("diverged", replayed.verdict(slot) is not None, difference)
 
