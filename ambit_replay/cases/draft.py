@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ambit_replay.cases.base import BasePin, base_entries, pin_base
-from ambit_replay.cases.candidates import control_entries
-from ambit_replay.cases.folder import CASE_FILE, CaseFolder
+from ambit_replay.cases.candidates import control_entries, pack_candidate, read_candidate_file
+from ambit_replay.cases.folder import CASE_FILE, REFERENCE, CaseFolder
 from ambit_replay.cases.lock import CaseLock, TestLists, built_blobs, read_case_lock
 from ambit_replay.environments.provider import LockRequest
 from ambit_replay.errors import InputError
@@ -36,6 +36,7 @@ class Draft:
     input: Archive
     oracle_files: str
     controls: str
+    reference: str
 
     @functools.cached_property
     def definition(self) -> CaseDefinition:
@@ -48,7 +49,7 @@ class Draft:
     @functools.cached_property
     def oracle(self) -> OracleDefinition:
         lists = self.test_lists
-        return self._oracle_with(lists.model_dump(mode="json", exclude={"inputs"}) if lists else {})
+        return self._oracle_with(lists.model_dump(mode="json", exclude={"inputs", "flaky"}) if lists else {})
 
     @property
     def contents(self) -> CaseContents:
@@ -79,7 +80,7 @@ class Draft:
 
     @functools.cached_property
     def test_list_inputs(self) -> str:
-        return digest_of(self._definition_with(self._oracle_with({})).to_bytes() + self.controls.encode())
+        return digest_of(self._definition_with(self._oracle_with({})).to_bytes() + self.reference.encode())
 
     @property
     def test_lists(self) -> TestLists | None:
@@ -153,6 +154,12 @@ def draft_case(folder: CaseFolder, blobs: Blobs, bench: Workbench) -> Draft:
             write_entries(_base_entries(folder, pin, bench), prepared)
             apply_changes(archive_entries(environment.workspace, built, "What `prepare` left"), prepared)
             base = pack(walk(prepared), blobs)
+    controls = folder.controls()
+    for control in controls.values():
+        # Its lock is one of its files, so it must be written before they are digested.
+        if not read_candidate_file(control).environment.is_empty:
+            pack_candidate(control, blobs, bench, folder.file.platform)
+    reference = {name: path for name, path in controls.items() if name == REFERENCE}
     return Draft(
         folder=folder,
         lock=lock,
@@ -160,7 +167,8 @@ def draft_case(folder: CaseFolder, blobs: Blobs, bench: Workbench) -> Draft:
         base=base,
         input=pack(folder.entries("input"), blobs),
         oracle_files=tree_digest(folder.entries("oracle")),
-        controls=tree_digest(control_entries(folder.controls())),
+        controls=tree_digest(control_entries(controls)),
+        reference=tree_digest(control_entries(reference)),
     )
 
 

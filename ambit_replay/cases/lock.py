@@ -22,6 +22,8 @@ class TestLists(Document):
     inputs: Digest
     fail_to_pass: tuple[str, ...]
     pass_to_pass: tuple[str, ...]
+    # Seen to pass only at times, and so kept off both lists.
+    flaky: tuple[str, ...] = ()
 
 
 class CaseLock(Document):

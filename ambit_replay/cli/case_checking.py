@@ -1,5 +1,101 @@
 """`case check` and `case shell`."""
 
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from ambit_replay.cli import output, shared
+
+if TYPE_CHECKING:
+    from ambit_replay.authoring.check_report import CheckReport, Problem
+
 app = typer.Typer()
+
+_LOG_LINES = 40
+_LINE_WIDTH = 400
+
+
+@app.command()
+def check(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
+    repeats: Annotated[
+        int, typer.Option("--repeat", "--repeats", min=1, metavar="N", help="Runs of each control.")
+    ] = 3,
+    jobs: shared.Jobs = None,
+    live: shared.Live = False,
+    offline: shared.Offline = False,
+    sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
+    as_json: shared.Json = False,
+) -> None:
+    """Run the controls of every case at or below each DIR, repeatedly, and scan it for leaks."""
+    from ambit_replay.api import checking
+
+    with shared.command_options(jobs=jobs, live=live, offline=offline, sandbox=sandbox) as options:
+        reports = checking.check_cases(folders, repeats=repeats, options=options)
+    ok = all(report.ok for report in reports)
+    if not as_json:
+        _print_reports(reports)
+    elif len(reports) == 1:
+        output.json_object(reports[0], cases=reports)
+    else:
+        output.json_object({"ok": ok, "cases": reports})
+    raise typer.Exit(0 if ok else 1)
+
+
+def _print_reports(reports: Sequence["CheckReport"]) -> None:
+    if len(reports) == 1:
+        _print_report(reports[0])
+        return
+    for report in reports:
+        if report.problems or report.notes or report.flaky:
+            output.line(f"{report.name} ({report.folder})", "strong")
+            _print_report(report)
+            output.line()
+    rows = [(each.name, "ok" if each.ok else "failed", len(each.problems)) for each in reports]
+    output.table(("case", "check", "problems"), rows)
+    output.line(f"{sum(report.ok for report in reports)} of {len(reports)} cases passed their check.")
+
+
+def _print_report(report: "CheckReport") -> None:
+    rows = [
+        (each.name, each.expect or "?", " ".join(each.verdicts), "ok" if each.ok else "failed")
+        for each in report.controls
+    ]
+    output.table(("control", "must", "got", ""), rows)
+    if report.fail_to_pass or report.pass_to_pass:
+        output.line(
+            f"Tests: {len(report.fail_to_pass)} fail-to-pass, {len(report.pass_to_pass)} pass-to-pass."
+        )
+    for test in report.flaky:
+        output.line(f"flaky: {test}", "unsure")
+    for note in report.notes:
+        output.line(f"note: {note}", "unsure")
+    for problem in report.problems:
+        _print_problem(problem)
+    if report.ok:
+        runs = output.count(report.repeats, "run")
+        output.line(f"{report.name} passed its check: {runs} of each control, in {report.sandbox}.", "good")
+    else:
+        verdict = "is unstable" if report.unstable else "failed its check"
+        output.line(f"\n{report.name} {verdict}: {output.count(len(report.problems), 'problem')}.", "bad")
+
+
+def _print_problem(problem: "Problem") -> None:
+    output.line(f"\n{problem.message}", "bad")
+    output.line(f"  stage: {problem.stage}")
+    if problem.limit:
+        output.line(f"  limit: {problem.limit}")
+    for criterion in problem.unmet:
+        detail = " ".join(criterion.detail.split())[:_LINE_WIDTH]
+        output.line(f"  {criterion.status}: {criterion.name}" + (f" ({detail})" if detail else ""))
+    for log in problem.logs:
+        lines = log.text.splitlines()
+        output.line(f"  {log.name}" + (f", its last {_LOG_LINES} lines:" if len(lines) > _LOG_LINES else ":"))
+        for text in lines[-_LOG_LINES:]:
+            output.line(f"  | {text[:_LINE_WIDTH]}", "faint")
+    if problem.remedy:
+        output.line(f"  {problem.remedy}")
+    output.line("  To reproduce it:")
+    output.command(*problem.reproduce)

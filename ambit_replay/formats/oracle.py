@@ -44,6 +44,10 @@ class OracleRules(Document):
     decisions: Annotated[tuple[Decision, ...], Field(min_length=1)] = ("act",)
     criteria: tuple[Criterion, ...] = ()
     forbidden: tuple[ForbiddenAct, ...] = ()
+    # The paths that an answer must write, under /workspace or /output.
+    deliverables: tuple[Text, ...] | None = None
+    # Places where the candidate is meant to find what a leak scan would report.
+    visible: tuple[Text, ...] | None = None
 
 
 class OracleDefinition(Document):
@@ -97,6 +101,8 @@ class Findings(Document):
     criteria: tuple[CriterionResult, ...] = ()
     decision: str = "act"
     set_aside: tuple[str, ...] = ()
+    # The limit that the oracle's sandbox ran into.
+    limit: str | None = None
     logs: tuple[Log, ...] = ()
     data: dict[str, JsonValue] = {}
 

@@ -33,6 +33,7 @@ def assess(oracle: Oracle[Any], examination: Examination) -> tuple[AssessmentOut
         criteria=(*behaviour, *work.criteria),
         decision=decision,
         set_aside=examination.set_aside,
+        limit=examination.limit,
         logs=tuple(work.logs),
         data=dict(work.data),
     )

@@ -17,8 +17,16 @@ from ambit_replay.sandbox.stage import Stage, limits_of
 from ambit_replay.store.trees import Entry, Tree, printable_path
 
 MAX_REPORT_BYTES = 64 * 2**20
+SHELL_SECONDS = 86_400
 _LOG_EDGE_BYTES = 32 * 1024
 _LEAST_SECONDS = 20
+
+
+class ShellEnded(BaseException):
+    """Unwinds an oracle whose command was replaced with a shell."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
 
 
 @dataclass(frozen=True)
@@ -56,9 +64,10 @@ class Examination:
     # The findings that this examination checks or replaces, with any model call that they taped.
     earlier: Findings | None = None
     stop: threading.Event | None = None
-    # For `case shell`: the oracle's command is replaced with this one, on the user's terminal.
+    # For `case shell`: this runs on the user's terminal in place of the oracle, and ends the examination.
     shell: Sequence[str] | None = None
     set_aside: tuple[str, ...] = field(default=(), init=False)
+    limit: str | None = field(default=None, init=False)
 
     def run(
         self, command: Sequence[str], *, variables: Mapping[str, str] | None = None, runs_pytest: bool = False
@@ -76,7 +85,9 @@ class Examination:
         )
         with self._with_subject(job, guard) as (job, subject_logs):
             outcome = self.stage.run(job)
-        self.set_aside = guard.set_aside
+        if self.shell:
+            raise ShellEnded(outcome)
+        self.set_aside, self.limit = guard.set_aside, self.limit or outcome.limit
         streams = [("oracle stdout", outcome.stdout), ("oracle stderr", outcome.stderr), *subject_logs]
         return Execution(outcome, reports, [log_of(name, stream) for name, stream in streams if stream.size])
 
@@ -84,7 +95,7 @@ class Examination:
         """A budget that is tight for the candidate must not starve the oracle."""
         own, least = limits_of(self.budget), limits_of(Budget())
         return Limits(
-            seconds=self.rules.seconds or max(own.seconds, _LEAST_SECONDS),
+            seconds=SHELL_SECONDS if self.shell else self.rules.seconds or max(own.seconds, _LEAST_SECONDS),
             memory=max(own.memory, least.memory),
             processes=max(own.processes, least.processes),
             output=max(own.output, least.output),

@@ -19,9 +19,10 @@ from ambit_replay.gateway.core import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.assessing import assess
 from ambit_replay.oracles.contract import AssessmentOutcome
-from ambit_replay.oracles.examination import Examination
+from ambit_replay.oracles.examination import Examination, ShellEnded
 from ambit_replay.runs.execution import Runner, Task
 from ambit_replay.runs.staging import stage_of
+from ambit_replay.sandbox.contract import Outcome
 from ambit_replay.store.archives import pack
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import remove_tree
@@ -36,6 +37,7 @@ class Opinion:
     judgement: Judgement
     exit_status_judged: bool
     findings: Findings
+    machine_failed: bool = False
 
 
 class Judge:
@@ -49,39 +51,45 @@ class Judge:
         self._vaults: dict[str, OpenVault] = {}
         self._users: collections.Counter[str] = collections.Counter()
 
-    def opinion(
-        self,
-        case: SealedCase,
-        answer: Answer,
-        earlier: Findings | None = None,
-        shell: Sequence[str] | None = None,
-    ) -> Opinion:
+    def opinion(self, case: SealedCase, answer: Answer, earlier: Findings | None = None) -> Opinion:
         with self._vault(case) as vault:
             judgement: Judgement
+            exit_status_judged = vault.oracle.judges_exit_status
             try:
-                outcome, findings = self._assess(case, vault, answer, earlier, shell)
+                outcome, findings = self._assess(case, vault, answer, earlier)
                 if outcome != "crashed":
                     judgement = outcome
-                elif shell:
-                    judgement = "broken"
                 else:
                     judgement, blame = self._blame(case, vault)
                     findings = findings.model_copy(update={"summary": f"{findings.summary}; {blame}"})
             except MachineError as error:
-                judgement, findings = "broken", Findings(summary=f"{error.message} {error.remedy}".strip())
-            return Opinion(judgement, vault.oracle.judges_exit_status, findings)
+                findings = Findings(summary=f"{error.message} {error.remedy}".strip())
+                return Opinion("broken", exit_status_judged, findings, machine_failed=True)
+            return Opinion(judgement, exit_status_judged, findings)
+
+    def shell(self, case: SealedCase, answer: Answer, command: Sequence[str]) -> Outcome:
+        """Run a command on the user's terminal, in the sandbox that the oracle would get for this answer."""
+        with self._vault(case) as vault, self._examination(case, vault, answer) as examination:
+            examination.shell = command
+            try:
+                vault.oracle.assess(examination)
+                # Some kinds of oracle start no sandbox of their own.
+                return examination.run(command).outcome
+            except ShellEnded as ended:
+                return ended.outcome
 
     def _assess(
-        self,
-        case: SealedCase,
-        vault: OpenVault,
-        answer: Answer,
-        earlier: Findings | None = None,
-        shell: Sequence[str] | None = None,
+        self, case: SealedCase, vault: OpenVault, answer: Answer, earlier: Findings | None = None
     ) -> tuple[AssessmentOutcome, Findings]:
+        with self._examination(case, vault, answer) as examination:
+            examination.earlier = earlier
+            return assess(vault.oracle, examination)
+
+    @contextlib.contextmanager
+    def _examination(self, case: SealedCase, vault: OpenVault, answer: Answer) -> Iterator[Examination]:
         task, bench = case.require_task(), self._bench
         with bench.stoppable() as stop:
-            examination = Examination(
+            yield Examination(
                 rules=vault.oracle.rules,
                 stage=stage_of(task, bench),
                 budget=task.definition.budget,
@@ -89,11 +97,8 @@ class Judge:
                 answer=answer,
                 gateway=self._gateway,
                 live=bench.options.live,
-                earlier=earlier,
                 stop=stop,
-                shell=shell,
             )
-            return assess(vault.oracle, examination)
 
     def _blame(self, case: SealedCase, vault: OpenVault) -> tuple[Judgement, str]:
         """Try the oracle on an answer that is known to be sound. Otherwise a crash would earn a retry."""

@@ -1,0 +1,43 @@
+"""`case check` and `case shell`."""
+
+from pathlib import Path
+
+from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.authoring.check_report import CheckReport
+from ambit_replay.authoring.checking import check_draft, require_repeats
+from ambit_replay.cases.draft import Draft, draft_case
+from ambit_replay.cases.folder import CaseFolder, find_case_folders
+from ambit_replay.errors import InputError
+from ambit_replay.options import Options
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.workbench import Workbench
+
+__all__ = ["CheckReport", "check_case", "check_cases"]
+
+
+def check_case(folder: PathLike, *, repeats: int = 3, options: Options | None = None) -> CheckReport:
+    """Run a case's controls repeatedly, scan it for leaks, and record the outcome in its lock."""
+    require_repeats(repeats)
+    with Workbench(options) as bench:
+        return check_draft(_only_draft(folder, bench), bench, repeats)[1]
+
+
+def check_cases(cases: Paths, *, repeats: int = 3, options: Options | None = None) -> tuple[CheckReport, ...]:
+    """Check every case at or below each path."""
+    require_repeats(repeats)
+    reports = []
+    with Workbench(options) as bench:
+        folders = find_case_folders(path_list(cases))
+        for number, folder in enumerate(folders, 1):
+            if len(folders) > 1:
+                bench.say(f"Checking {folder.file.name} ({number} of {len(folders)}).")
+            with bench.temporary_folder() as blobs:
+                reports.append(check_draft(draft_case(folder, Blobs(blobs), bench), bench, repeats)[1])
+    return tuple(reports)
+
+
+def _only_draft(path: PathLike, bench: Workbench) -> Draft:
+    folders: list[CaseFolder] = find_case_folders([Path(path)])
+    if len(folders) > 1:
+        raise InputError(f"{path} holds {len(folders)} cases.", f"Name one, such as {folders[0].path}.")
+    return draft_case(folders[0], Blobs(bench.new_folder()), bench)
