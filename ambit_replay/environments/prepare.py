@@ -9,7 +9,6 @@ from ambit_replay.environments.packages import plain_request
 from ambit_replay.environments.provider import Environments
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.formats.environment import EnvironmentLock
-from ambit_replay.sandbox.contract import MOUNT_POINTS
 from ambit_replay.store.archives import EMPTY_TREE
 from ambit_replay.store.trees import Entry
 
@@ -32,7 +31,6 @@ def prepare(request: LockRequest, environments: Environments) -> EnvironmentLock
         search_path = f"{variables['PATH']}:{plain.variables['PATH']}"
     environments.say(f"Preparing the environment: {shlex.join(command)}")
     with open_workshop(request) as workshop:
-        kept = [folder] if folder in MOUNT_POINTS else []
         workshop.run(
             f"The prepare command, {shlex.join(command)},",
             command,
@@ -40,17 +38,17 @@ def prepare(request: LockRequest, environments: Environments) -> EnvironmentLock
             {**variables, "PATH": search_path},
             [
                 workshop.writable("/workspace", request.base() if request.base else None),
-                *(workshop.writable(target, existing) for target in kept),
+                workshop.writable(folder, existing),
             ],
         )
-        built = [workshop.keep(lambda: _under(folder, workshop.changes(folder))) for _ in kept]
+        built = workshop.keep(lambda: _under(folder, workshop.changes(folder)))
         workspace = workshop.keep(lambda: workshop.changes("/workspace"), "/workspace")
     is_wanted = workspace.digest != EMPTY_TREE and (request.base or not request.for_candidate)
     return lock.model_copy(
         update={
             "request": request.digest(),
             "variables": variables,
-            "built": (*lock.built, *(archive for archive in built if archive.digest != EMPTY_TREE)),
+            "built": lock.built if built.digest == EMPTY_TREE else (*lock.built, built),
             "workspace": workspace if is_wanted else None,
         }
     )

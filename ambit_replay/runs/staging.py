@@ -18,9 +18,10 @@ _STDIN_FILE = "stdin"
 def stage_of(case: VerifiedCase, bench: Workbench) -> Stage:
     """Raises `MachineError` if the case's environment cannot be had."""
     definition, contents = case.definition, case.contents
+    sandbox = bench.sandbox(definition.platform)
     return Stage(
-        sandbox=bench.sandbox(definition.platform),
-        root=bench.environments.provide(contents.environment, case.blobs),
+        sandbox=sandbox,
+        root=bench.environments.with_bytecode(contents.environment, case.blobs, lambda: sandbox),
         variables={**definition.environment.variables, **definition.variables},
         processes=definition.processes,
         base=_unpacked(contents.base, case.blobs, f"The base state of the case {contents.name}", bench),
@@ -43,10 +44,10 @@ def candidate_job(
     root, variables = stage.root, dict(stage.variables)
     program, *arguments = definition.command
     if lock and lock.placement == "root":
-        root = bench.environments.provide(lock, candidate.blobs)
+        root = bench.environments.with_bytecode(lock, candidate.blobs, lambda: stage.sandbox)
         variables = {**lock.variables, **case.definition.variables}
     elif lock:
-        own = bench.environments.provide(lock, candidate.blobs)
+        own = bench.environments.with_bytecode(lock, candidate.blobs, lambda: stage.sandbox, root=root)
         mounts.append(Mount(CANDIDATE_PREFIX, own, secret=False))
         # Its command is its own program if it has one, but what that starts finds the case's tools first.
         variables = {

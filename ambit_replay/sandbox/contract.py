@@ -36,6 +36,7 @@ MOUNT_POINTS = (
     HOME,
     "/input",
     "/opt/candidate",
+    "/opt/prepared",
     "/oracle",
     "/output",
     "/proc",

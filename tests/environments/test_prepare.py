@@ -6,7 +6,6 @@ import pytest
 from ambit_replay.environments.lending import operators_loan
 from ambit_replay.environments.provider import Environments
 from ambit_replay.errors import InputError, MachineError
-from ambit_replay.sandbox.contract import MOUNT_POINTS
 from ambit_replay.store.archives import archive_entries, tree_digest
 from ambit_replay.store.trees import Entry, Kind, Tree, walk
 from tests.environments.helpers import ask, run, serving
@@ -48,7 +47,6 @@ def test_prepare_has_the_network_and_its_changes_are_pinned(environments, sandbo
     assert not environments.is_current(lock, request)
 
 
-@pytest.mark.xfail("/opt/prepared" not in MOUNT_POINTS, reason="it is not a mount point", strict=True)
 def test_what_prepare_installs_is_in_the_root(passing, any_sandbox, tmp_path):
     script = "mkdir /opt/prepared/bin; cd /opt/prepared/bin; echo 'echo prepared' > tool; chmod +x tool"
     request = preparing(tmp_path, any_sandbox, script)

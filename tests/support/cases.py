@@ -19,7 +19,7 @@ def write_files(folder, files):
 
 
 def write_case(folder, *, top="", tables=GREETING_ORACLE, environment=PYTHON, files=None, reference=None):
-    """By default, a protected case that `GREETS` passes. `top` adds keys, and `tables` replaces the oracle."""
+    """By default, a protected case that `GREETS` passes. `top` adds keys; `tables` replaces the oracle."""
     heading = f'name = "{folder.name}"\nclass = "synthetic_supplement"\ncutoff = {CUTOFF}\n{top}\n'
     defaults = {
         "input/task.md": "Write hello to greeting.txt.\n",
