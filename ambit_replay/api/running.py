@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.api.sealing import seal_folders
+from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.candidates import Candidate, pack_candidate
 from ambit_replay.cases.folder import find_case_folders
 from ambit_replay.cases.sealed import SealedCase
@@ -19,7 +20,7 @@ from ambit_replay.runs.folder import ResultFolder
 from ambit_replay.runs.models import open_gateway, preflight
 from ambit_replay.runs.planning import Intent, begin_plan, claimed_folder
 from ambit_replay.runs.reading import read_records
-from ambit_replay.runs.sources import find_cases, open_bundle_cases, require_cases, require_result_folder
+from ambit_replay.runs.sources import find_cases, require_cases, require_result_folder
 from ambit_replay.runs.summary import RunReport, summarise_result
 from ambit_replay.runs.verdicts import PlanJudge, close_plan
 from ambit_replay.runs.verification import require_closed
@@ -120,11 +121,16 @@ def _cases_to_run(sources: Sequence[Path], bench: Workbench) -> list[SealedCase]
     bundles = [path for path in sources if is_layout(path)]
     folders = find_case_folders([path for path in sources if path not in bundles])
     verifier, store = bench.verifier(), CaseStore.of(bench)
-    cases = [case for bundle in bundles for case in open_bundle_cases(bundle, verifier)]
+    cases: list[SealedCase] = []
+    for path in bundles:
+        bundle = open_bundle(path, verifier)
+        store.follow(bundle, path)
+        cases += bundle.cases
     for case in cases:
         case.require_task()
         store.add(case)
-    cases += seal_folders(folders, bench) if folders else []
+    cases = list(map(store.up_to_date, cases))
+    cases += seal_folders(folders, bench, check=True) if folders else []
     if not cases:
         raise InputError("There is no case to run.", "Name a bundle or a case folder.")
     return list({case.case_id: case for case in cases}.values())

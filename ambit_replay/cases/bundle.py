@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ambit_replay.cases.sealed import CaseReader, SealedCase
+from ambit_replay.cases.sealed import CaseReader, SealedCase, pool_notices
 from ambit_replay.errors import VerificationError
-from ambit_replay.formats.custody import Grant, Index, IndexEntry, Seal
-from ambit_replay.formats.digests import short
+from ambit_replay.formats.custody import Grant, Index, IndexEntry, Notice, NoticeEntry, Seal
+from ambit_replay.formats.digests import new_salt, short
 from ambit_replay.formats.document import Blob, now
 from ambit_replay.formats.statement import Predicate
 from ambit_replay.store.blobs import Blobs
@@ -32,9 +32,13 @@ TAG = "bundle"
 class Bundle:
     index: Attestation[Index]
     cases: tuple[SealedCase, ...]
+    # On its cases, and on those that they superseded.
+    notices: tuple[Attestation[Notice], ...] = ()
 
     def layers(self) -> Iterator[Descriptor]:
-        yield Descriptor.of(Blob(digest=self.index.digest, size=len(self.index.raw)), MEDIA_TYPE)
+        """The index comes first, so that a manifest alone says which version it holds."""
+        for signed in (self.index, *self.notices):
+            yield Descriptor.of(Blob(digest=signed.digest, size=len(signed.raw)), MEDIA_TYPE)
         for case in self.cases:
             yield from case.layers()
 
@@ -53,6 +57,7 @@ def open_bundle(folder: Path, verifier: Verifier) -> Bundle:
     grants = defaultdict(list)
     for grant in of_type(statements, Grant):
         grants[grant.predicate.case_id].append(grant)
+    notices = _listed_notices(indexes[0], of_type(statements, Notice), verifier)
     reader, cases = CaseReader(blobs, verifier), []
     for entry in indexes[0].predicate.cases:
         seal = seals.pop(entry.seal, None)
@@ -61,7 +66,7 @@ def open_bundle(folder: Path, verifier: Verifier) -> Bundle:
         task, vault = entry.case_id in listed, seal.predicate.vault.digest in listed
         cases.append(reader.read(seal, grants[entry.case_id], task=task, vault=vault))
 
-    bundle = Bundle(indexes[0], tuple(cases))
+    bundle = _assemble(indexes[0], cases, notices)
     if odd := set(map(_identity, layers)) ^ set(map(_identity, bundle.layers())):
         raise VerificationError(
             f"The manifest of {folder} disagrees with its signed index about the blob {min(odd)[0]}."
@@ -70,17 +75,19 @@ def open_bundle(folder: Path, verifier: Verifier) -> Bundle:
 
 
 def write_bundle(
-    folder: Path, cases: Sequence[SealedCase], author: Identity, previous: Bundle | None
+    folder: Path,
+    cases: Sequence[SealedCase],
+    author: Identity,
+    previous: Bundle | None,
+    notices: Sequence[Attestation[Notice]] = (),
 ) -> Bundle:
-    entries = tuple(IndexEntry(case_id=case.case_id, seal=case.seal.digest) for case in cases)
-    if previous and previous.index.predicate.cases == entries:
-        index = previous.index
-    else:
-        sequence = previous.index.predicate.sequence + 1 if previous else 1
-        earlier = previous.index.digest if previous else None
-        index = sign(Index(signed_at=now(), sequence=sequence, previous=earlier, cases=entries), author)
-    blobs, bundle = Blobs(folder), Bundle(index, tuple(cases))
-    blobs.put(index.raw)
+    """Append to the index whatever is new: cases, their notices, and `notices`."""
+    groups = (previous.notices if previous else (), *(case.notices for case in cases), notices)
+    pooled = tuple({notice.digest: notice for group in groups for notice in group}.values())
+    index = _next_index(cases, pooled, author, previous.index if previous else None)
+    blobs, bundle = Blobs(folder), _assemble(index, cases, pooled)
+    for signed in (index, *pooled):
+        blobs.put(signed.raw)
     for case in cases:
         case.copy_to(blobs)
     write_layout(folder, ARTIFACT_TYPE, TAG, bundle.layers())
@@ -88,9 +95,59 @@ def write_bundle(
     return bundle
 
 
+def _next_index(
+    cases: Sequence[SealedCase],
+    notices: Sequence[Attestation[Notice]],
+    author: Identity,
+    previous: Attestation[Index] | None,
+) -> Attestation[Index]:
+    entries = tuple(IndexEntry(case_id=case.case_id, seal=case.seal.digest) for case in cases)
+    listed = tuple(NoticeEntry(case_id=each.predicate.case_id, notice=each.digest) for each in notices)
+    if previous is None:
+        return sign(Index(signed_at=now(), series=new_salt(), cases=entries, notices=listed), author)
+    earlier, present = previous.predicate, set(entries)
+    if (earlier.cases, earlier.notices) == (entries, listed):
+        return previous
+    following = Index(
+        signed_at=now(),
+        series=earlier.series,
+        history=(*earlier.history, previous.digest),
+        cases=entries,
+        superseded=(*earlier.superseded, *(entry for entry in earlier.cases if entry not in present)),
+        notices=listed,
+    )
+    return sign(following, author)
+
+
+def _listed_notices(
+    index: Attestation[Index], found: Sequence[Attestation[Notice]], verifier: Verifier
+) -> list[Attestation[Notice]]:
+    by_digest, notices = {notice.digest: notice for notice in found}, []
+    for entry in index.predicate.notices:
+        notice, piece = by_digest.get(entry.notice), f"A notice on the case {short(entry.case_id)}"
+        if notice is None or (notice.signer, notice.predicate.case_id) != (index.signer, entry.case_id):
+            raise VerificationError(f"{piece} that the index lists is missing, or is not its author's.")
+        verifier.admit(notice, piece, "author")
+        notices.append(notice)
+    return notices
+
+
+def _assemble(
+    index: Attestation[Index], cases: Sequence[SealedCase], notices: Sequence[Attestation[Notice]]
+) -> Bundle:
+    by_case = defaultdict(list)
+    for notice in notices:
+        by_case[notice.predicate.case_id].append(notice)
+    placed = (
+        replace(case, index=index, notices=pool_notices(case.seal, by_case[case.case_id])) for case in cases
+    )
+    return Bundle(index, tuple(placed), tuple(notices))
+
+
 def _read_statement(blobs: Blobs, layer: Descriptor) -> Attestation[Predicate]:
     piece = f"The signed statement {short(layer.digest)} of the bundle"
-    return authenticate(blobs.read(layer.digest, piece, MAX_ATTESTATION_BYTES), piece, Seal, Grant, Index)
+    raw = blobs.read(layer.digest, piece, MAX_ATTESTATION_BYTES)
+    return authenticate(raw, piece, Seal, Grant, Index, Notice)
 
 
 def _identity(layer: Descriptor) -> tuple[str, int, str]:

@@ -1,12 +1,13 @@
 """Verifying one sealed case. Only this module makes the `VerifiedCase` that a runner takes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.case import CaseContents, CaseDefinition
-from ambit_replay.formats.custody import Grant, Seal, Standing
+from ambit_replay.formats.custody import Grant, Index, Notice, Seal, Standing
 from ambit_replay.formats.document import Archive, Blob
+from ambit_replay.formats.status import Status
 from ambit_replay.store.archives import check_archive
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.layout import Descriptor
@@ -49,6 +50,9 @@ class SealedCase:
     task: VerifiedCase | None
     has_vault: bool
     blobs: Blobs
+    notices: tuple[Attestation[Notice], ...] = ()
+    # The index of the bundle that it was just read from.
+    index: Attestation[Index] | None = None
 
     @property
     def case_id(self) -> str:
@@ -60,7 +64,16 @@ class SealedCase:
 
     @property
     def standing(self) -> Standing:
-        return self.seal.predicate.standing
+        """The total that a run planned now would count in."""
+        return self.status.standing
+
+    @property
+    def status(self) -> Status:
+        return status_of(self.seal, self.notices)
+
+    def with_notices(self, notices: Iterable[Attestation[Notice]]) -> "SealedCase":
+        pooled = pool_notices(self.seal, self.notices, notices)
+        return self if pooled == self.notices else replace(self, notices=pooled)
 
     def require_task(self) -> VerifiedCase:
         if self.task is None:
@@ -74,7 +87,7 @@ class SealedCase:
         return (self.seal, *self.grants)
 
     def layers(self) -> Iterator[Descriptor]:
-        """Every blob that belongs to it."""
+        """Every blob that belongs to it. Its notices belong to the index."""
         for attestation in self.attestations():
             yield Descriptor.of(Blob(digest=attestation.digest, size=len(attestation.raw)), ATTESTATION_TYPE)
         if self.task:
@@ -143,6 +156,23 @@ def admit_seal(seal: Attestation[Seal], grants: Sequence[Attestation[Grant]], ve
             raise VerificationError(
                 f"The grant by {grant.signer} is not the author's for the key of the case {summary.label}."
             )
+
+
+def status_of(seal: Attestation[Seal], notices: Iterable[Attestation[Notice]]) -> Status:
+    return Status(seal.predicate, {notice.digest: notice.predicate for notice in notices})
+
+
+def pool_notices(
+    seal: Attestation[Seal], *groups: Iterable[Attestation[Notice]]
+) -> tuple[Attestation[Notice], ...]:
+    """Each notice once, if it is this case's author's and about this case."""
+    return tuple(
+        {each.digest: each for group in groups for each in group if is_notice_of(each, seal)}.values()
+    )
+
+
+def is_notice_of(notice: Attestation[Notice], seal: Attestation[Seal]) -> bool:
+    return (notice.signer, notice.predicate.case_id) == (seal.signer, seal.predicate.case_id)
 
 
 def is_grant_of(grant: Attestation[Grant], seal: Attestation[Seal]) -> bool:

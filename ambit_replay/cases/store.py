@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
+from ambit_replay.cases.bundle import Bundle
+from ambit_replay.cases.ledger import Ledger, file_name_of
 from ambit_replay.cases.sealed import CaseReader, SealedCase, is_grant_of
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.custody import Grant, Seal, alias
@@ -31,21 +33,35 @@ class CaseStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.blobs = Blobs(folder)
+        self.ledger = Ledger(folder / "custody")
 
     @classmethod
     def of(cls, bench: Workbench) -> "CaseStore":
         return cls(bench.private_home() / "store")
 
+    @classmethod
+    def to_read(cls, bench: Workbench) -> "CaseStore":
+        """Makes no home where there is none."""
+        return cls(bench.home / "store")
+
+    def follow(self, bundle: Bundle, place: object) -> None:
+        """Take in what a bundle says of its cases, and refuse it if it is a rollback or a fork."""
+        self.ledger.remember_notices(bundle.notices)
+        self.ledger.remember_index(bundle.index, place)
+        for case in bundle.cases:
+            self.ledger.remember_leaks(case)
+
+    def up_to_date(self, case: SealedCase) -> SealedCase:
+        """The case with every notice on it that is known here."""
+        return case.with_notices(self.ledger.notices_on(case.seal))
+
     def add(self, case: SealedCase) -> None:
+        self.ledger.remember_notices(case.notices)
         if case.task is None:
             return
         summary = case.seal.predicate
-        path = (
-            self.folder
-            / "cases"
-            / to_hex(case.case_id)
-            / f"{summary.recipient}-{to_hex(case.seal.signer)}.json"
-        )
+        name = f"{summary.recipient}-{file_name_of(case.seal.signer)}.json"
+        path = self.folder / "cases" / to_hex(case.case_id) / name
         try:
             earlier = self._record(path) if path.exists() else None
             kept = [self._statement(digest, Grant) for digest in earlier.grants] if earlier else []
@@ -63,14 +79,14 @@ class CaseStore:
 
     def find(self, case_id: str, reader: CaseReader, author: str) -> list[SealedCase]:
         """That author's seals of a case id."""
-        cases = []
-        for path in sorted((self.folder / "cases" / to_hex(case_id)).glob(f"age1*-{to_hex(author)}.json")):
+        cases, folder = [], self.folder / "cases" / to_hex(case_id)
+        for path in sorted(folder.glob(f"age1*-{file_name_of(author)}.json")):
             record = self._record(path)
             seal = self._statement(record.seal, Seal)
             if (seal.predicate.case_id, seal.signer) != (case_id, author):
                 raise VerificationError(f"{path} leads to another case than {alias(case_id)}.")
             grants = [self._statement(digest, Grant) for digest in record.grants]
-            cases.append(reader.read(seal, grants, task=True, vault=record.has_vault))
+            cases.append(self.up_to_date(reader.read(seal, grants, task=True, vault=record.has_vault)))
         return cases
 
     def reader(self, verifier: Verifier) -> CaseReader:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +20,22 @@ from ambit_replay.store.archives import compress, decompress, entries_of, tree_d
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import read_piece
 from ambit_replay.store.tar import tar_chunks
-from ambit_replay.store.trees import Entry, Kind, Tree, entry_below, file_entry, walk, write_entries
+from ambit_replay.store.trees import (
+    CHUNK_BYTES,
+    Entry,
+    Kind,
+    Tree,
+    entry_below,
+    file_entry,
+    walk,
+    write_entries,
+)
 from ambit_replay.trust.encryption import SecretKey, encrypt_chunks
 from ambit_replay.trust.identity import Identity
+
+_SKIPPABLE_FRAME = struct.Struct("<II")
+_SKIPPABLE_MAGIC = 0x184D2A50
+_LEAST_PADDED_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -53,7 +67,29 @@ def _within(folder: bytes, entries: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def write_vault(draft: Draft, recipient: str) -> Blob:
-    return draft.blobs.put_chunks(encrypt_chunks(compress(tar_chunks(vault_entries(draft))), recipient))
+    plain, secret = compress(tar_chunks(vault_entries(draft))), draft.folder.file.exposure != "public"
+    return draft.blobs.put_chunks(encrypt_chunks(_padded(plain) if secret else plain, recipient))
+
+
+def _padded(frames: Iterable[bytes]) -> Iterator[bytes]:
+    """A ciphertext's size is public, and could give away a known file, or how many criteria were missed.
+
+    So it is rounded up, with a frame that zstd skips: to a power of two, or from 1 MiB to an eighth of one.
+    """
+    chunks = iter(frames)
+    last, size = next(chunks), _SKIPPABLE_FRAME.size
+    for chunk in chunks:
+        yield last
+        last, size = chunk, size + len(last)
+    size += len(last)
+    step = max(_LEAST_PADDED_BYTES, 1 << (size - 1).bit_length())
+    if step > CHUNK_BYTES:
+        step = min(step // 16, 2**30)
+    padding = -size % step
+    # One chunk for a small file, which is then encrypted in memory.
+    yield last + _SKIPPABLE_FRAME.pack(_SKIPPABLE_MAGIC, padding) + bytes(padding % CHUNK_BYTES)
+    for _ in range(padding // CHUNK_BYTES):
+        yield bytes(CHUNK_BYTES)
 
 
 def read_vault(case: SealedCase, key: SecretKey) -> Iterator[Entry]:
@@ -87,10 +123,10 @@ def open_vault(case: SealedCase, key: SecretKey, folder: Path) -> OpenVault:
 
 
 def find_case_key(case: SealedCase, identity: Identity | None) -> SecretKey | None:
-    """The case's key, if it is public or has been granted to this identity."""
+    """The case's key, if it is public, revealed, or granted to this identity."""
     summary, piece = case.seal.predicate, f"The key of the case {case.name}"
     try:
-        text = summary.key or _granted_key(case, identity.opening if identity else None, piece)
+        text = case.status.key or _granted_key(case, identity.opening if identity else None, piece)
         key = SecretKey.parse(text) if text else None
     except ValueError:
         raise VerificationError(f"{piece} is malformed.") from None
@@ -106,9 +142,10 @@ def _granted_key(case: SealedCase, opening: SecretKey | None, piece: str) -> str
     return None
 
 
-def write_findings(findings: Findings, recipient: str, blobs: Blobs) -> Blob:
+def write_findings(findings: Findings, recipient: str, blobs: Blobs, *, secret: bool = True) -> Blob:
     # Not canonical JSON: an oracle's data may hold numbers that have no such form.
-    return blobs.put_chunks(encrypt_chunks(compress([json.dumps(findings.to_json()).encode()]), recipient))
+    plain = compress([json.dumps(findings.to_json()).encode()])
+    return blobs.put_chunks(encrypt_chunks(_padded(plain) if secret else plain, recipient))
 
 
 def read_findings(blob: Blob, key: SecretKey, blobs: Blobs) -> Findings:

@@ -1,11 +1,12 @@
-"""What a case's author signs: its seal, grants of its key, and the index of a bundle."""
+"""What a case's author signs: its seal, grants of its key, notices, and the index of a bundle."""
 
-from typing import Annotated, ClassVar, Literal
+from datetime import datetime
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from ambit_replay.formats.case import CaseClass, Exposure, Isolation, Profile
-from ambit_replay.formats.digests import Digest, to_hex
+from ambit_replay.formats.digests import Digest, Salt, to_hex
 from ambit_replay.formats.document import Blob, Count, Document, Name, Timestamp
 from ambit_replay.formats.environment import Platform
 from ambit_replay.formats.statement import Predicate, predicate_type
@@ -85,19 +86,74 @@ class Grant(Predicate):
         return {"case": self.case_id}
 
 
+class Notice(Predicate):
+    """A change in a case's status. It is public, `reason` included. Only a hold can be undone."""
+
+    type_uri: ClassVar[str] = predicate_type("notice")
+
+    case_id: Digest
+    action: Literal["retire", "reveal", "hold", "release"]
+    reason: Annotated[str, StringConstraints(max_length=2000)] = ""
+    # For a retirement that a leak caused: from when its content may have been public.
+    leaked_at: Timestamp | None = None
+    # For a reveal: the case's key, and its public half.
+    key: str | None = None
+    recipient: AgeRecipient | None = None
+    # For a release: the holds that it ends.
+    releases: tuple[Digest, ...] = ()
+
+    @model_validator(mode="after")
+    def _members_suit_the_action(self) -> Self:
+        if (
+            not (self.action == "reveal") == bool(self.key) == bool(self.recipient)
+            or (self.action == "release") != bool(self.releases)
+            or (self.leaked_at and self.action != "retire")
+        ):
+            raise ValueError(f"its members are not those of a notice to {self.action}")
+        return self
+
+    def subjects(self) -> dict[str, str]:
+        return {"case": self.case_id}
+
+    @property
+    def retires(self) -> bool:
+        return self.action in ("retire", "reveal")
+
+    @property
+    def public_since(self) -> datetime | None:
+        return self.signed_at if self.action == "reveal" else self.leaked_at
+
+
 class IndexEntry(Document):
     case_id: Digest
     seal: Digest
 
 
+class NoticeEntry(Document):
+    case_id: Digest
+    notice: Digest
+
+
 class Index(Predicate):
-    """Which cases a bundle holds, so that none can be dropped from it or slipped into it."""
+    """Which cases a bundle holds, and all that it ever held or said of them. It only grows."""
 
     type_uri: ClassVar[str] = predicate_type("index")
 
-    sequence: Count
-    previous: Digest | None = None
+    # Random, and the same in every version of one bundle's index.
+    series: Salt
+    # Each earlier version, the first first.
+    history: tuple[Digest, ...] = ()
     cases: Annotated[tuple[IndexEntry, ...], Field(min_length=1)]
+    superseded: tuple[IndexEntry, ...] = ()
+    notices: tuple[NoticeEntry, ...] = ()
+
+    @property
+    def sequence(self) -> int:
+        return len(self.history) + 1
+
+    def keeps_all_of(self, earlier: "Index") -> bool:
+        entries, notices = {*self.cases, *self.superseded}, set(self.notices)
+        return entries.issuperset((*earlier.cases, *earlier.superseded)) and notices >= set(earlier.notices)
 
     def subjects(self) -> dict[str, str]:
         return {f"case-{number}": entry.case_id for number, entry in enumerate(self.cases, 1)}

@@ -16,6 +16,10 @@ MAX_PLANNED_RUNS = 1_000_000
 class PlannedCase(Document):
     case_id: Digest
     seal: Digest
+    # The version of its bundle's index that the runner checked, if it came from a bundle.
+    index: Digest | None = None
+    # Its author's notices that the runner knew of.
+    notices: tuple[Digest, ...] | None = None
 
 
 class PlannedCandidate(Document):

@@ -49,6 +49,8 @@ class Verdict(Predicate):
     findings: Blob
     # An adjudicator's word, which no oracle can recheck.
     ruling: bool = False
+    # For a ruling: the holds and leaks that it has weighed.
+    settles: tuple[Digest, ...] | None = None
     supersedes: Digest | None = None
 
     def subjects(self) -> dict[str, str]:

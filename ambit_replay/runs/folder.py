@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from ambit_replay.errors import VerificationError
-from ambit_replay.formats.digests import digest_of, to_hex
+from ambit_replay.formats.digests import digest_of, short, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES
 from ambit_replay.formats.result import Result, Withheld
 from ambit_replay.formats.statement import Predicate
@@ -16,7 +16,7 @@ from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation, P
 
 SUFFIX = ".sigstore.json"
 Root = Literal["plan", "result", "countersignature"]
-# "cases" has seals and grants, and "superseded" has earlier results.
+# "cases" has seals, grants, indexes and notices, and "superseded" has earlier results.
 Shelf = Literal["cases", "runs", "verdicts", "superseded"]
 
 
@@ -50,7 +50,15 @@ class ResultFolder:
     def replace_result(self, result: Attestation[Result], previous: Attestation[Result] | None) -> None:
         if previous:
             self.shelve("superseded", previous)
+            self.set_replays_aside(previous.digest)
         self.write_root("result", result)
+
+    def set_replays_aside(self, result: str) -> None:
+        """A replay is of one result. Once that is superseded it is kept, but no longer verified."""
+        aside = self.replays_path / f".of-{short(result)}"
+        for replay in sorted(self.replays_path.glob("[!.]*")):
+            aside.mkdir(exist_ok=True)
+            replay.rename(aside / replay.name)
 
     def shelve(self, shelf: Shelf, attestation: Attestation[Predicate]) -> None:
         write_atomically(self.shelf_path(shelf, attestation.digest), attestation.raw)

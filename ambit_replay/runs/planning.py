@@ -47,7 +47,7 @@ class Intent:
         return Plan(
             signed_at=now(),
             nonce=new_salt(),
-            cases=tuple(PlannedCase(case_id=case.case_id, seal=case.seal.digest) for case in self.cases),
+            cases=tuple(map(_planned, self.cases)),
             candidates=tuple(candidate.planned() for candidate in self.candidates),
             repeats=self.repeats,
             retries=self.retries,
@@ -57,6 +57,15 @@ class Intent:
             replays=self.replays,
             only=None if self.only is None else tuple(self.only),
         )
+
+
+def _planned(case: SealedCase) -> PlannedCase:
+    return PlannedCase(
+        case_id=case.case_id,
+        seal=case.seal.digest,
+        index=case.index.digest if case.index else None,
+        notices=tuple(notice.digest for notice in case.notices) or None,
+    )
 
 
 @contextlib.contextmanager
@@ -93,14 +102,30 @@ def begin_plan(intent: Intent, folder: ResultFolder, identity: Identity, verifie
         folder.write_root("plan", plan)
     for candidate in intent.candidates:
         candidate.copy_to(folder.blobs)
-    for case, planned in zip(intent.cases, plan.predicate.cases, strict=True):
-        if planned.seal == case.seal.digest:
-            folder.shelve("cases", case.seal)
-            folder.blobs.copy_from(case.blobs, case.seal.predicate.contents, f"The case {case.name}")
+    _file_cases(intent.cases, plan.predicate, folder)
     if resuming:
         return read_records(folder, verifier, replay=intent.replays is not None)
-    cases = {case.case_id: CaseRecord.of(case.seal, case.require_task().contents) for case in intent.cases}
-    return Records(folder, plan, cases)
+    return Records(folder, plan, {case.case_id: _record_of(case, plan.predicate) for case in intent.cases})
+
+
+def _file_cases(cases: Sequence[SealedCase], plan: Plan, folder: ResultFolder) -> None:
+    indexes = {}
+    for case, planned in zip(cases, plan.cases, strict=True):
+        if planned.seal == case.seal.digest:
+            for signed in (case.seal, *case.notices):
+                folder.shelve("cases", signed)
+            folder.blobs.copy_from(case.blobs, case.seal.predicate.contents, f"The case {case.name}")
+        if case.index and planned.index == case.index.digest:
+            indexes[planned.index] = case.index
+    for index in indexes.values():
+        folder.shelve("cases", index)
+
+
+def _record_of(case: SealedCase, plan: Plan) -> CaseRecord:
+    record = CaseRecord.of(case.seal, case.require_task().contents)
+    record.index, record.notices, record.planned_at = case.index, case.notices, plan.signed_at
+    record.planned_notices = tuple(notice.digest for notice in case.notices)
+    return record
 
 
 def _difference(stored: Plan, wanted: Plan) -> str | None:

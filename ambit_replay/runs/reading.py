@@ -2,14 +2,8 @@
 docs/formats.md. Whether the records are complete is for `verification.py`.
 """
 
-from collections import defaultdict
-
 from ambit_replay.cases.candidates import open_candidate
-from ambit_replay.cases.sealed import admit_seal
 from ambit_replay.errors import VerificationError
-from ambit_replay.formats.case import CaseContents
-from ambit_replay.formats.custody import Grant, Seal
-from ambit_replay.formats.digests import short
 from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.formats.plan import MAX_PLANNED_RUNS, Plan
 from ambit_replay.formats.result import Result, Run, Verdict
@@ -17,9 +11,10 @@ from ambit_replay.formats.statement import Predicate, Role
 from ambit_replay.formats.states import derive_state, is_rig_fault
 from ambit_replay.gateway.tapes import check_tape
 from ambit_replay.runs.folder import ResultFolder
-from ambit_replay.runs.records import CaseRecord, Records
+from ambit_replay.runs.reading_cases import read_cases
+from ambit_replay.runs.records import Records
 from ambit_replay.store.archives import check_archive
-from ambit_replay.trust.attestation import Attestation, of_type
+from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.verifier import Verifier
 
 
@@ -48,7 +43,7 @@ class _Reader:
 
     def read(self) -> Records:
         # 2. Its cases. 3. Its candidates. 4. The runs. 5. The verdicts. 6. The result and those before it.
-        self._read_cases()
+        read_cases(self._records, self._verifier)
         self._read_candidates()
         self._read_runs()
         self._read_verdicts()
@@ -59,36 +54,6 @@ class _Reader:
     def _admit(self, attestation: Attestation[Predicate], piece: str, role: Role) -> None:
         replaying = self._as_replayer and attestation.signer == self._plan.signer
         self._verifier.admit(attestation, piece, "replayer" if replaying else role)
-
-    def _read_cases(self) -> None:
-        found: list[Attestation[Predicate]]
-        found = [each for _, each in self._folder.read_shelf("cases", "seal or grant", Seal, Grant)]
-        seals, withheld = {seal.digest: seal for seal in of_type(found, Seal)}, self._records.withheld
-        grants = defaultdict(list)
-        for grant in of_type(found, Grant):
-            grants[grant.predicate.case_id].append(grant)
-        for planned in self._plan.predicate.cases:
-            seal = seals.pop(planned.seal, None)
-            if seal is None or seal.predicate.case_id != planned.case_id:
-                path = self._folder.shelf_path("cases", planned.seal)
-                raise VerificationError(f"The seal of the case {short(planned.case_id)} is missing: {path}.")
-            summary, own_grants = seal.predicate, grants.pop(planned.case_id, [])
-            admit_seal(seal, own_grants, self._verifier)
-            if summary.exposure == "public" and planned.case_id in (*withheld.evidence, *withheld.findings):
-                raise VerificationError(
-                    f"Part of the public case {summary.label} is withheld, and none may be."
-                )
-            contents, piece = None, f"The list of contents of the case {summary.label}"
-            if planned.case_id not in withheld.evidence:
-                contents = CaseContents.from_bytes(
-                    self._folder.blobs.read(summary.contents.digest, piece), piece
-                )
-            self._records.cases[planned.case_id] = record = CaseRecord.of(seal, contents)
-            record.grants = own_grants
-        if seals or grants:
-            raise VerificationError(
-                f"{self._folder.path / 'cases'} speaks of a case that is not in the plan."
-            )
 
     def _read_candidates(self) -> None:
         if not self._records.withheld.candidates:
@@ -161,7 +126,11 @@ class _Reader:
         for run_digest in runs:
             previous = None
             while following := successors.pop((run_digest, previous), None):
-                records.verdicts.setdefault(run_digest, []).append(following)
+                chain = records.verdicts.setdefault(run_digest, [])
+                if chain and chain[-1].predicate.ruling and not following.predicate.ruling:
+                    path = self._folder.shelf_path("verdicts", following.digest)
+                    raise VerificationError(f"{path} supersedes a ruling, which only a ruling can.")
+                chain.append(following)
                 previous = following.digest
         for _, superseded in successors:
             path = self._folder.shelf_path("verdicts", superseded or "")
@@ -177,6 +146,11 @@ class _Reader:
                 f"{piece} is signed by {verdict.signer}, who is not a judge of the case {case.name}: "
                 "the plan does not name them, or their grant is missing."
             )
+        if said.settles is not None and not said.ruling:
+            raise VerificationError(f"{piece} settles a hold or a leak, which only a ruling can.")
+        for digest in sorted(set(said.settles or ()) - {notice.digest for notice in case.notices}):
+            path = self._folder.shelf_path("cases", digest)
+            raise VerificationError(f"{piece} weighs a notice that is missing: {path}.")
         if said.state != derive_state(run.ending, said.judgement, exit_status_judged=said.exit_status_judged):
             raise VerificationError(f"{piece} gives a state that does not follow from its run and judgement.")
         if run.slot.case_id not in self._records.withheld.findings:

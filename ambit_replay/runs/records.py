@@ -1,15 +1,18 @@
 """A plan and the runs and verdicts signed under it. The rows of a result follow from these alone."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 
+from ambit_replay.cases.sealed import pool_notices, status_of
 from ambit_replay.formats.case import CaseContents
-from ambit_replay.formats.custody import Grant, Seal, Standing
+from ambit_replay.formats.custody import Grant, Index, Notice, Seal, Standing
 from ambit_replay.formats.evidence import Evidence
 from ambit_replay.formats.plan import Plan, PlannedCandidate, Slot
 from ambit_replay.formats.result import Result, ResultRow, Run, Verdict, Withheld
-from ambit_replay.formats.states import State, derive_state
+from ambit_replay.formats.states import State, derive_state, is_rig_fault
+from ambit_replay.formats.status import Status
 from ambit_replay.runs.folder import ResultFolder
 from ambit_replay.trust.attestation import Attestation
 
@@ -22,6 +25,12 @@ class CaseRecord:
     name: str
     tags: tuple[str, ...] = ()
     grants: list[Attestation[Grant]] = field(default_factory=list)
+    # Those filed in the result, and any that the reader knows from elsewhere.
+    notices: tuple[Attestation[Notice], ...] = ()
+    # The index that the plan names, the notices that it names, and when it was signed.
+    index: Attestation[Index] | None = None
+    planned_notices: tuple[str, ...] = ()
+    planned_at: datetime | None = None
 
     @classmethod
     def of(cls, seal: Attestation[Seal], contents: CaseContents | None) -> "CaseRecord":
@@ -29,14 +38,26 @@ class CaseRecord:
 
     @property
     def standing(self) -> Standing:
-        """The total that this result's runs on the case count in."""
+        """The total that this result's runs on the case count in. A later retirement does not move them."""
+        for notice in (each for each in self.notices if each.predicate.retires):
+            known = notice.digest in self.planned_notices
+            if known or self.planned_at is None or notice.predicate.signed_at < self.planned_at:
+                return "retired"
         return self.seal.predicate.standing
+
+    @property
+    def status(self) -> Status:
+        """The case as it is now, which may be retired though this result's runs stand."""
+        return status_of(self.seal, self.notices)
+
+    def learn(self, notices: Iterable[Attestation[Notice]]) -> None:
+        self.notices = pool_notices(self.seal, self.notices, notices)
 
     def may_judge(self, signer: str, plan: Plan) -> bool:
         if plan.judges:
             return signer in plan.judges
         granted = any(grant.predicate.to_signer == signer for grant in self.grants)
-        return granted or signer == self.seal.signer or self.seal.predicate.key is not None
+        return granted or signer == self.seal.signer or self.status.key is not None
 
     def may_adjudicate(self, signer: str) -> bool:
         return signer in (self.seal.predicate.profile.adjudicators or (self.seal.signer,))
@@ -77,10 +98,32 @@ class Records:
         return verdicts[-1] if run and (verdicts := self.verdicts.get(run.digest)) else None
 
     def state(self, slot: Slot) -> State:
+        """What was signed, and what a replay is compared with. Totals take `counted_state`."""
         run, verdict = self.last_run(slot), self.verdict(slot)
         if run is None:
             return State.UNSUPPORTED
         return verdict.predicate.state if verdict else derive_state(run.predicate.ending, None)
+
+    def counted_state(self, slot: Slot) -> State:
+        """`state`, unless a hold or a leak leaves the run to an adjudicator."""
+        return State.PENDING if self.doubts(slot) else self.state(slot)
+
+    def doubts(self, slot: Slot) -> list[Attestation[Notice]]:
+        """The holds and leaks that bear on a run, less those that a ruling has weighed."""
+        case = self.cases[slot.case_id]
+        run = self.last_run(slot) if case.notices else None
+        if run is None or is_rig_fault(run.predicate.ending):
+            return []
+        status = case.status
+        raised = status.holds if case.standing == "retired" else status.doubts(run.predicate.signed_at)
+        verdicts = self.verdicts.get(run.digest, ())
+        settled = {digest for each in verdicts for digest in each.predicate.settles or ()}
+        return [each for each in case.notices if each.digest in raised and each.digest not in settled]
+
+    def file_notices(self) -> None:
+        """Put in the folder the notices learned elsewhere, so that its next reader has them too."""
+        for notice in (notice for case in self.cases.values() for notice in case.notices):
+            self.folder.shelve("cases", notice)
 
     def row(self, slot: Slot) -> ResultRow:
         verdict = self.verdict(slot)

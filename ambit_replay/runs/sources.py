@@ -1,10 +1,12 @@
 """Finding what a command names: a result or a kit, and the cases that a result speaks of."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.cases.bundle import open_bundle
+from ambit_replay.cases.ledger import RollbackError
 from ambit_replay.cases.sealed import SealedCase
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.vault import find_case_key
@@ -37,14 +39,24 @@ def open_source(
     replays: Sequence[Path] = (),
     may_be_replay: bool = False,
 ) -> ResultSource:
-    """Verify a result's folder, or a whole kit."""
+    """Verify a result's folder, or a whole kit. Its records gain the notices that this home knows."""
     if path.is_file():
         kit = unpack_kit(path, bench.new_folder())
         verified = open_result(kit.result, verifier, replays=replays)
         kit.verify(verified.records, verifier)
-        return ResultSource(verified, kit)
-    require_result_folder(path)
-    return ResultSource(open_result(path, verifier, replays=replays, may_be_replay=may_be_replay))
+        for case_id, case in kit.cases.items():
+            verified.records.cases[case_id].learn(case.notices)
+    else:
+        require_result_folder(path)
+        kit, verified = None, open_result(path, verifier, replays=replays, may_be_replay=may_be_replay)
+    recall_notices(verified.records, bench)
+    return ResultSource(verified, kit)
+
+
+def recall_notices(records: Records, bench: Workbench) -> None:
+    ledger = CaseStore.to_read(bench).ledger
+    for record in records.cases.values():
+        record.learn(ledger.notices_on(record.seal))
 
 
 def require_result_folder(path: Path) -> None:
@@ -69,12 +81,21 @@ def find_cases(
 ) -> dict[str, SealedCase]:
     """Each of a result's cases that can be found, as its author sealed it, with every grant known here."""
     store = CaseStore.of(bench)
-    offered = [case for bundle in bundles for case in open_bundle_cases(bundle, verifier)]
+    offered: list[SealedCase] = []
+    for path in bundles:
+        require_bundle(path)
+        bundle = open_bundle(path, verifier)
+        # An old result may need an old bundle, whose notices can only add to those known.
+        with contextlib.suppress(RollbackError):
+            store.follow(bundle, path)
+        offered += bundle.cases
     for case in (*offered, *(kit.cases.values() if kit else ())):
         if case.case_id in records.cases:
             store.add(case)
     reader, found = store.reader(verifier), {}
     for case_id, record in records.cases.items():
+        store.ledger.remember_notices(record.notices)
+        record.learn(store.ledger.notices_on(record.seal))
         copies = store.find(case_id, reader, record.seal.signer)
         recipient = record.seal.predicate.recipient
         if copies:
@@ -100,7 +121,7 @@ def case_keys(records: Records, cases: dict[str, SealedCase], bench: Workbench) 
     keys = {}
     for case_id, record in records.cases.items():
         case = cases.get(case_id) or SealedCase(
-            record.seal, tuple(record.grants), None, False, records.folder.blobs
+            record.seal, tuple(record.grants), None, False, records.folder.blobs, record.notices
         )
         key = find_case_key(case, bench.existing_identity())
         if key and key.recipient == record.seal.predicate.recipient:

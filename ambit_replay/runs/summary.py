@@ -8,6 +8,7 @@ from pathlib import Path
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.states import State
+from ambit_replay.formats.tape import ModelUse
 from ambit_replay.runs.records import Records
 from ambit_replay.runs.verdicts import findings_on
 from ambit_replay.trust.encryption import SecretKey
@@ -17,7 +18,7 @@ _MAX_QUOTED = 160
 
 @dataclass(frozen=True)
 class RunSummary:
-    """`set_aside`, and the oracle's part of `reason`, need the case's key."""
+    """`state` is the one to count. `set_aside`, and the oracle's part of `reason`, need the case's key."""
 
     case: str
     case_id: str
@@ -28,6 +29,8 @@ class RunSummary:
     attempts: int
     standing: str
     set_aside: tuple[str, ...] = ()
+    # That of the last attempt.
+    model_use: ModelUse | None = None
 
 
 @dataclass(frozen=True)
@@ -66,16 +69,28 @@ def count_states(states: Iterable[State]) -> dict[State, int]:
 
 def _summarise_run(slot: Slot, records: Records, key: SecretKey | None) -> RunSummary:
     case, findings = records.cases[slot.case_id], findings_on(slot, records, key)
+    run = records.last_run(slot)
     return RunSummary(
         case=case.name,
         case_id=slot.case_id,
         candidate=records.candidate(slot).name,
         repeat=slot.repeat,
-        state=records.state(slot),
-        reason=_reason(slot, records, findings),
+        state=records.counted_state(slot),
+        reason=describe_doubts(slot, records) or _reason(slot, records, findings),
         attempts=len(records.attempts.get(slot, ())),
         standing=case.standing,
         set_aside=findings.set_aside if findings else (),
+        model_use=run.predicate.model_use if run else None,
+    )
+
+
+def describe_doubts(slot: Slot, records: Records) -> str:
+    """Why a hold or a leak leaves a run to an adjudicator, if one does."""
+    notices = (each.predicate for each in records.doubts(slot))
+    return "; ".join(
+        ("its case is on hold" if each.action == "hold" else "it ran after its case may have become public")
+        + (f" ({each.reason})" if each.reason else "")
+        for each in notices
     )
 
 

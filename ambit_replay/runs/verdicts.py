@@ -28,6 +28,10 @@ class PlanJudge:
         self._records = records
         self._cases = cases
         self._identity = bench.identity()
+        for case_id, case in cases.items():
+            records.cases[case_id].learn(case.notices)
+        # A reveal can be what entitles this judge, so a verifier must find it in the result.
+        records.file_notices()
         self.keys = {case_id: key for case_id, case in cases.items() if (key := self._entitling_key(case))}
         self._judge = Judge(bench, gateway, self.keys)
 
@@ -47,6 +51,7 @@ class PlanJudge:
         opinion = self._judge.opinion(
             self._cases[slot.case_id], answer, earlier or findings_on(slot, records, key)
         )
+        secret = records.cases[slot.case_id].status.key is None
         verdict = Verdict(
             signed_at=now(),
             run=run.digest,
@@ -55,7 +60,7 @@ class PlanJudge:
             state=derive_state(
                 run.predicate.ending, opinion.judgement, exit_status_judged=opinion.exit_status_judged
             ),
-            findings=write_findings(opinion.findings, key.recipient, records.folder.blobs),
+            findings=write_findings(opinion.findings, key.recipient, records.folder.blobs, secret=secret),
             supersedes=standing.digest if standing else None,
         )
         records.add_verdict(sign(verdict, self._identity))
