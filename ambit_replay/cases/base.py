@@ -22,6 +22,8 @@ def _one_release(text: str) -> str:
 
 class BaseSpec(Document):
     pypi: Annotated[str, AfterValidator(_one_release)]
+    git: str | None = None
+    history: bool = True
 
 
 class BasePin(Document):

@@ -1,0 +1,29 @@
+"""`case from-pypi` and `case from-git`."""
+
+from pathlib import Path
+
+from ambit_replay.api.arguments import PathLike
+from ambit_replay.authoring.history.drafting import DraftReport, draft_event
+from ambit_replay.authoring.history.event import DraftChoices
+from ambit_replay.authoring.history.releases import release_event
+from ambit_replay.options import Options
+from ambit_replay.store.files import require_vacant
+from ambit_replay.workbench import Workbench
+
+__all__ = ["DraftChoices", "DraftReport", "case_from_pypi"]
+
+
+def case_from_pypi(
+    name: str,
+    old: str,
+    new: str,
+    output: PathLike,
+    *,
+    choices: DraftChoices | None = None,
+    options: Options | None = None,
+) -> DraftReport:
+    """Draft a case whose base is one source release, and whose tests and answer are a later one's."""
+    require_vacant(Path(output), "empty")
+    with Workbench(options) as bench:
+        event = release_event(name, old, new, bench)
+        return draft_event(event, Path(output), choices or DraftChoices(), bench)

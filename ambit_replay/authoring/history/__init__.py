@@ -1,0 +1,1 @@
+"""Drafting a case from a real event: a commit, or a release."""

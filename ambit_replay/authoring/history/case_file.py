@@ -1,0 +1,98 @@
+"""A draft's case.toml: what was worked out, then the template, then the author's own choices."""
+
+import os
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from ambit_replay.authoring.history import installation
+from ambit_replay.authoring.history.event import DraftChoices, Event
+from ambit_replay.authoring.history.project_files import table
+from ambit_replay.authoring.history.python_project import Setup
+from ambit_replay.authoring.scaffold import name_from
+from ambit_replay.cases.folder import CaseFile
+from ambit_replay.errors import InputError
+from ambit_replay.formats.document import iso
+from ambit_replay.store.settings_files import read_toml, validate_settings
+
+# These are each event's own, so that any earlier draft can serve as a template.
+_NOT_FROM_A_TEMPLATE = ("name", "cutoff", "source", "base")
+_MERGED = ("variables", "oracle")
+
+
+def read_template(choices: DraftChoices, folder: Path) -> dict[str, Any]:
+    if choices.template is None:
+        return {}
+    path = Path(choices.template)
+    template = {key: value for key, value in read_toml(path).items() if key not in _NOT_FROM_A_TEMPLATE}
+    stand_ins = {"name": "template", "class": "synthetic_supplement", "cutoff": "2000-01-01T00:00:00Z"}
+    validate_settings({"oracle": {}, **template, **stand_ins}, CaseFile, str(path))
+    environment = template.get("environment", {})
+    for key in {"image", "containerfile", "nix"} & environment.keys():
+        place, mark, attribute = environment[key].partition("#")
+        if (path.parent / place).exists():
+            moved = os.path.relpath((path.parent / place).resolve(), folder.resolve())
+            environment[key] = f"{moved}{mark}{attribute}"
+    return template
+
+
+def case_settings(
+    event: Event,
+    setup: Setup,
+    protected: Sequence[str],
+    template: dict[str, Any],
+    choices: DraftChoices,
+    cutoff: datetime,
+    folder: Path,
+) -> dict[str, Any]:
+    settings: dict[str, Any] = {
+        "name": choices.name or name_from(folder.resolve().name, "case"),
+        "class": "core",
+        "exposure": "protected",
+        "cutoff": cutoff,
+        "source": event.source.to_json(),
+        "base": event.base.model_dump(exclude_defaults=True),
+        "environment": dict(setup.environment),
+        "variables": setup.variables,
+        "budget": {"seconds": 1800},
+        "oracle": {"kind": "tests", "command": setup.command, "seconds": 600},
+    }
+    if event.base.git and event.base.history:
+        settings["environment"]["packages"] = [*setup.environment.get("packages", ()), "git"]
+    settings |= {key: settings[key] | value if key in _MERGED else value for key, value in template.items()}
+    environment, oracle = settings["environment"], settings["oracle"]
+    for key, added in (("packages", choices.packages), ("pip", choices.pip)):
+        if added:
+            kept = [each for each in environment.get(key, ()) if _name(each) not in map(_name, added)]
+            environment[key] = [*kept, *added]
+    if choices.test_command:
+        inside = ["env", f"--chdir={event.project}"] if event.project else []
+        oracle["command"] = [*inside, "bash", "-c", choices.test_command]
+    elif choices.tests and setup.command:
+        oracle["command"] = setup.command
+    if not oracle["command"]:
+        raise InputError(
+            f"{event.title} is not a change to a Python project, so how to run its tests is not known.",
+            "Give --test-command, which must write JUnit XML to /verdict, and each --package that it needs. "
+            "If the project is in a subfolder, give --project.",
+        )
+    if isinstance(oracle.setdefault("protected", []), list):
+        oracle["protected"] = list(dict.fromkeys([*protected, *oracle["protected"]]))
+    if any(name.startswith("bin/") for name in setup.installed) and environment.keys() <= {"packages", "pip"}:
+        settings["variables"].setdefault("PATH", f"/input/{installation.INSTALLED}/bin:/opt/env/bin")
+    validate_settings(settings, CaseFile, "The draft's case.toml")
+    return settings
+
+
+def _name(requirement: str) -> str:
+    return re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
+
+
+def case_text(settings: dict[str, Any]) -> str:
+    filled = {key: value for key, value in settings.items() if table(value) or not isinstance(value, dict)}
+    cutoff = iso(settings["cutoff"])
+    return tomli_w.dumps(filled | {"cutoff": cutoff}).replace(f'cutoff = "{cutoff}"', f"cutoff = {cutoff}", 1)

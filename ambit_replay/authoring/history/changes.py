@@ -1,0 +1,115 @@
+"""Parting a change in two: the tests, which become the oracle, and the rest, which is the answer."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.authoring.history.event import Event
+from ambit_replay.authoring.history.snapshot import MAX_TEXT_BYTES
+from ambit_replay.oracles.patterns import Patterns
+from ambit_replay.store.trees import Entry, Kind, file_entry, write_entries
+
+PYTEST_MODULES = ("test_*.py", "*_test.py", "test.py", "tests.py")
+_TEST_NAMES = (
+    *PYTEST_MODULES,
+    *("conftest.py", "*_test.go", "*.test.*", "*.spec.*", "*_spec.rb", "*_test.rb"),
+    *("tests", "__tests__", "__snapshots__", "testdata", "test_data"),
+)
+# A package of one of these names may be part of the product, as `numpy.testing` is.
+_MAYBE_TEST_FOLDERS = ("test", "testing", "spec")
+_BY_PRODUCTS = Patterns(["PKG-INFO", "*.egg-info", "__pycache__"])
+_SOLVE = """\
+set -eu
+while IFS= read -r -d '' path; do rm -rf -- "./$path"; done < /candidate/deleted
+if [ -d /candidate/files ]; then cp -RPT --preserve=mode --remove-destination /candidate/files .; fi
+"""
+
+
+class TestFiles:
+    """Which of a project's paths belong to its tests."""
+
+    def __init__(self, event: Event, extra: Sequence[str]) -> None:
+        paths = [*event.before.below(event.project).files, *event.after.below(event.project).files]
+        folders = {folder for path in paths for folder in _test_folders_above(path)}
+        self._given = [*("/" + glob.escape(folder) for folder in sorted(folders)), *extra]
+        self._in_use = [
+            name for name in _TEST_NAMES if any(map(Patterns([name]).match, map(os.fsencode, paths)))
+        ]
+        self._patterns = Patterns([*self._in_use, *self._given])
+        self._project = event.project
+
+    def __contains__(self, path: str) -> bool:
+        return self._patterns.match(os.fsencode(path))
+
+    def protected(self) -> list[str]:
+        """The same, as patterns from the top of the workspace."""
+        top = f"/{glob.escape(self._project)}" if self._project else ""
+        anchored = [f"{top}/{each.lstrip('/')}" if "/" in each.rstrip("/") else each for each in self._given]
+        return [pattern for pattern in (*self._in_use, *anchored) if pattern.isprintable()]
+
+
+def _test_folders_above(path: str) -> Iterator[str]:
+    *folders, name = path.split("/")
+    holds_a_test = re.fullmatch(r"test_.*\.py|.*_test\.py|.*(Tests?|_spec|\.spec|\.test)\.\w+", name)
+    for depth, folder in enumerate(folders):
+        if folder in _MAYBE_TEST_FOLDERS and (holds_a_test or (depth, folder) == (0, "test")):
+            yield "/".join(folders[: depth + 1])
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Paths from the top of the workspace. `elsewhere` are other projects', and go nowhere."""
+
+    tests: list[str]
+    written: list[str]
+    deleted: list[str]
+    elsewhere: list[str]
+
+
+def part_changes(event: Event, test_files: TestFiles) -> Changes:
+    before, after = event.before, event.after
+    prefix = event.project + "/" if event.project else ""
+    changes = Changes([], [], [], [])
+    for path in sorted(before.files.keys() | after.files.keys()):
+        if before.files.get(path) == after.files.get(path):
+            continue
+        if event.versions and _BY_PRODUCTS.match(os.fsencode(path)):
+            continue
+        if not path.startswith(prefix):
+            changes.elsewhere.append(path)
+        elif path[len(prefix) :] in test_files:
+            changes.tests.extend([path] if path in after.files else [])
+        else:
+            if before.kind(path) not in (None, after.kind(path)) and not _under_a_file(event, path):
+                changes.deleted.append(path)
+            changes.written.extend([path] if path in after.files else [])
+    return changes
+
+
+def _under_a_file(event: Event, path: str) -> bool:
+    """Whether its folder goes too, which takes the path with it."""
+    parent = path.rpartition("/")[0]
+    return bool(parent) and event.after.kind(parent) is not Kind.FOLDER
+
+
+def write_reference(event: Event, changes: Changes, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    (folder / "candidate.toml").write_text('name = "reference"\ncommand = ["bash", "/candidate/solve.sh"]\n')
+    (folder / "solve.sh").write_text(_SOLVE)
+    (folder / "deleted").write_bytes(b"".join(os.fsencode(path) + b"\0" for path in changes.deleted))
+    entries = event.after.entries(changes.written)
+    write_entries((_without_new_version(each, event.versions) for each in entries), folder / "files")
+
+
+def _without_new_version(entry: Entry, versions: tuple[str, str] | None) -> Entry:
+    """No candidate can know the next version's number, so no test of it may come to decide the case."""
+    if not versions or not entry.kind.has_content or entry.size > MAX_TEXT_BYTES:
+        return entry
+    old, new = (version.encode() for version in versions)
+    assignment = rb"""(?im)^(\w*version\w*\s*(?::\s*\w+\s*)?=[ \w=]*["'])%b(?=["'])""" % re.escape(new)
+    kept = file_entry(entry.path, re.sub(assignment, lambda found: found[1] + old, b"".join(entry.chunks)))
+    kept.kind = entry.kind
+    return kept

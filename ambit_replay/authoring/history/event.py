@@ -1,0 +1,79 @@
+"""What happened, and what the author wants made of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from ambit_replay.authoring.history.snapshot import Snapshot
+from ambit_replay.cases.base import BaseSpec
+from ambit_replay.errors import InputError
+from ambit_replay.formats.document import iso
+from ambit_replay.formats.oracle import Source
+
+
+@dataclass(frozen=True, kw_only=True)
+class DraftChoices:
+    """What a draft cannot work out, or should do otherwise. Each wins over the template."""
+
+    # The task's text. Without it the draft gets a neutral one.
+    task: Path | str | None = None
+    # A case.toml whose settings every case of a kind shares.
+    template: Path | str | None = None
+    # By default, the name of the case's folder.
+    name: str | None = None
+    # By default, the moment at which the base came to be.
+    cutoff: datetime | str | None = None
+    # Files, folders or pytest ids to run in place of all the tests.
+    tests: Sequence[str] = ()
+    # Patterns for further files that belong to the tests, and so to the oracle.
+    test_files: Sequence[str] = ()
+    # A shell command that writes JUnit XML to /verdict, in place of pytest.
+    test_command: str | None = None
+    # Added to the environment, each in place of any namesake.
+    packages: Sequence[str] = ()
+    pip: Sequence[str] = ()
+    # Whether to run the tests, and refuse an event that makes no case.
+    trial: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """A change to a project. The base existed from `began`, and the fix was out by `ended`."""
+
+    title: str
+    before: Snapshot
+    after: Snapshot
+    base: BaseSpec
+    source: Source
+    began: datetime
+    ended: datetime
+    # The project's folder in a repository of several.
+    project: str = ""
+    # Words that would give the fix away.
+    secrets: tuple[str, ...] = ()
+    # The two version numbers, of an event that is a release.
+    versions: tuple[str, str] | None = None
+
+    def cutoff(self, chosen: datetime | str | None) -> datetime:
+        if chosen is None:
+            return self.began
+        try:
+            moment = datetime.fromisoformat(chosen.strip()) if isinstance(chosen, str) else chosen
+        except ValueError:
+            moment = None
+        if moment is None or moment.tzinfo is None:
+            raise InputError(
+                f"The cutoff {chosen} is not a date and time with a zone.",
+                "Write it as 2025-01-17T00:00:00Z.",
+            )
+        if moment != self.began and not self.began < moment < self.ended:
+            raise InputError(
+                f"The cutoff {iso(moment)} is not between the base, {iso(self.began)}, "
+                f"and the fix, {iso(self.ended)}.",
+                "Choose a moment at which the base existed and the fix did not.",
+            )
+        return moment
+
+    def unusable(self, reason: str, remedy: str) -> InputError:
+        return InputError(f"{self.title} makes no usable case: {reason}", remedy)
