@@ -117,6 +117,11 @@ def _checked_tar(archive: Archive, blobs: Blobs, piece: str) -> Iterator[bytes]:
     if archive.size > MAX_TREE_BYTES:
         raise VerificationError(f"{piece} is larger than the limit of {MAX_TREE_BYTES} bytes.")
     measure = _Measure()
-    yield from measure.watch(decompress(blobs.chunks(archive.blob, piece), piece, archive.size))
+    try:
+        yield from measure.watch(decompress(blobs.chunks(archive.blob, piece), piece, archive.size))
+    except VerificationError:
+        # That the blob is not the signed one is the plainer thing to say, where it is so.
+        blobs.check(archive.blob, piece)
+        raise
     if (measure.digest, measure.size) != (archive.digest, archive.size):
         raise VerificationError(f"{piece} does not unpack to the tree {archive.digest}.")

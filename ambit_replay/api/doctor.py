@@ -1,0 +1,118 @@
+"""`doctor`."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.errors import AmbitReplayError, InputError, MachineError
+from ambit_replay.formats.budget import Budget
+from ambit_replay.options import Options
+from ambit_replay.sandbox.choose import SandboxKind, open_sandbox
+from ambit_replay.sandbox.contract import Job, Mount
+from ambit_replay.sandbox.stage import limits_of
+from ambit_replay.workbench import Workbench
+
+_LEAST_FREE_BYTES = 2 * 2**30
+_SANDBOXES: tuple[SandboxKind, ...] = ("bubblewrap", "docker")
+_OPTIONAL_PROGRAMS = {"git": "`case from-git`", "nix": "sealing a `nix` environment"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    works: bool
+    detail: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """`ok` means that cases can be run here: all that is needed works, and so does one sandbox."""
+
+    ok: bool
+    sandboxes: dict[str, bool]
+    findings: tuple[Finding, ...]
+
+
+def doctor(*, options: Options | None = None) -> Diagnosis:
+    """Try what running a case needs, for real, and say how to mend what fails."""
+    with Workbench(options) as bench:
+        needed = [
+            _try("home", lambda: _writable(bench.home, "AMBIT_REPLAY_HOME")),
+            _try("cache", lambda: _writable(bench.options.cache_folder(), "AMBIT_REPLAY_CACHE")),
+            _try("key", lambda: _key(bench)),
+            _try("trust", lambda: _trust(bench)),
+            _try("environments", lambda: f"a Python environment is in {bench.tools.python().folder.parent}"),
+        ]
+        sandboxes = [_try_sandbox(kind, bench) for kind in _SANDBOXES]
+        programs = [_program(name, use) for name, use in _OPTIONAL_PROGRAMS.items()]
+        return Diagnosis(
+            ok=all(each.works for each in needed) and any(each.works for each in sandboxes),
+            sandboxes={each.subject: each.works for each in sandboxes},
+            findings=(*needed, *sandboxes, *programs),
+        )
+
+
+def _try(subject: str, attempt: Callable[[], str]) -> Finding:
+    try:
+        return Finding(subject, True, attempt())
+    except OSError as error:
+        problem: AmbitReplayError = MachineError.from_os_error(error)
+    except AmbitReplayError as error:
+        problem = error
+    return Finding(subject, False, problem.message, problem.remedy)
+
+
+def _writable(folder: Path, variable: str) -> str:
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    remedy = f"Mend that, or set {variable} to another folder."
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise MachineError(f"{folder} cannot be written to: {error.strerror}.", remedy) from None
+    free = shutil.disk_usage(nearest).free
+    if free < _LEAST_FREE_BYTES:
+        raise MachineError(f"{folder} has only {free / 2**30:.1f} GiB free.", remedy)
+    return f"{folder}, with {free / 2**30:.0f} GiB free"
+
+
+def _key(bench: Workbench) -> str:
+    identity = bench.existing_identity()
+    return identity.signer if identity else "none yet; the first command that signs will make one"
+
+
+def _trust(bench: Workbench) -> str:
+    try:
+        bench.verifier()
+    except InputError as error:
+        raise InputError(f"Nothing can be verified: {error.message}", error.remedy) from None
+    return "`ambit-replay trust list` shows whom you trust"
+
+
+def _try_sandbox(kind: SandboxKind, bench: Workbench) -> Finding:
+    def run_a_job() -> str:
+        sandbox = open_sandbox(kind, bench.tools, bench.new_folder())
+        try:
+            command, mounts = ["/bin/sh", "-c", "echo sealed > note"], [Mount("/workspace", writable=True)]
+            outcome = sandbox.run(Job(bench.tools.python(), command, limits_of(Budget()), mounts))
+        finally:
+            sandbox.close()
+        if outcome.exit_code != 0:
+            raise MachineError(f"A trivial job failed in it: {outcome.stderr.kept.decode(errors='replace')}")
+        unheld = [
+            f"{limit} {how}" for limit, how in sandbox.record.enforcement.items() if "not enforced" in how
+        ]
+        return "; ".join([f"{sandbox.record.version} ran a job and passed the seal probe", *unheld])
+
+    return _try(kind, run_a_job)
+
+
+def _program(name: str, use: str) -> Finding:
+    if path := shutil.which(name):
+        return Finding(name, True, path)
+    return Finding(
+        name, False, f"It is not installed, and only {use} needs it.", f"Install {name} if you need that."
+    )

@@ -1,0 +1,151 @@
+import io
+import os
+import subprocess
+import tarfile
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ambit_replay.errors import VerificationError
+from ambit_replay.store.archives import archive_entries, check_archive, entries_of, pack, tree_digest
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.changes import apply_changes, changes_between
+from ambit_replay.store.files import remove_tree
+from ambit_replay.store.tar import tar_chunks
+from ambit_replay.store.trees import Entry, Kind, TreeError, file_entry, walk, write_entries
+from ambit_replay.store.unpacked import UnpackedTrees
+from tests.support.programs import require_program
+
+NAMES = st.sampled_from([b"a", b"a.b", b"a-b", b"b", b"\xff\xfe", b"long" * 40, b"with space", b".wh.a"])
+LEAVES = st.one_of(
+    st.tuples(st.sampled_from([Kind.FILE, Kind.EXECUTABLE]), st.sampled_from([b"", b"x", b"\r\n" * 300])),
+    st.tuples(st.just(Kind.LINK), st.sampled_from([b"/", b"../a", b"far/" * 50])),
+)
+TREES = st.dictionaries(
+    NAMES, st.recursive(LEAVES, lambda inner: st.dictionaries(NAMES, inner), max_leaves=6)
+)
+quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+
+
+def entries(tree, prefix=b""):
+    for name, node in sorted(tree.items()):
+        if isinstance(node, dict):
+            yield Entry(prefix + name, Kind.FOLDER)
+            yield from entries(node, prefix + name + b"/")
+        elif node[0] is Kind.LINK:
+            yield Entry(prefix + name, Kind.LINK, target=node[1])
+        else:
+            yield Entry(prefix + name, node[0], len(node[1]), chunks=[node[1]])
+
+
+@quick
+@given(TREES)
+def test_a_tree_survives_packing_and_unpacking(tmp_path_factory, tree):
+    folder = tmp_path_factory.mktemp("tree")
+    archive = pack(entries(tree), Blobs(folder))
+    write_entries(archive_entries(archive, Blobs(folder), "The tree"), folder / "unpacked")
+    assert tree_digest(walk(folder / "unpacked")) == archive.digest
+
+
+@quick
+@given(TREES, TREES)
+def test_changes_turn_one_tree_into_the_other(tmp_path_factory, before, after):
+    folder = tmp_path_factory.mktemp("trees")
+    write_entries(entries(before), folder / "before")
+    write_entries(entries(after), folder / "after")
+    changes = pack(changes_between(folder / "before", folder / "after"), Blobs(folder))
+    apply_changes(archive_entries(changes, Blobs(folder), "The changes"), folder / "before")
+    assert tree_digest(walk(folder / "before")) == tree_digest(entries(after))
+    assert not list(changes_between(folder / "before", folder / "after"))
+
+
+def test_stock_tar_unpacks_the_same_tree(tmp_path):
+    tree = {b"long" * 40: {b"\xff": (Kind.EXECUTABLE, b"#!"), b"link": (Kind.LINK, b"far/" * 50)}, b"z": {}}
+    tar = b"".join(tar_chunks(entries(tree)))
+    subprocess.run([require_program("tar"), "-xf", "-", "-C", tmp_path], input=tar, check=True)
+    assert tree_digest(walk(tmp_path)) == tree_digest(entries(tree))
+
+
+def foreign_tar(kind):
+    member, file = tarfile.TarInfo("member"), io.BytesIO()
+    member.type, member.linkname = kind, "/etc/passwd"
+    with tarfile.open(fileobj=file, mode="w") as tar:
+        tar.addfile(member)
+    return file.getvalue()
+
+
+def our_tar(*members):
+    return b"".join(tar_chunks(members))
+
+
+HOSTILE = {
+    "climbs out": (our_tar(file_entry(b"../escaped", b"x")), "not a plain relative"),
+    "absolute": (our_tar(file_entry(b"/escaped", b"x")), "not a plain relative"),
+    "through a link": (
+        our_tar(Entry(b"a", Kind.LINK, target=b".."), file_entry(b"a/escaped", b"x")),
+        "order",
+    ),
+    "repeated": (our_tar(file_entry(b"a", b"1"), file_entry(b"a", b"2")), "repeated"),
+    "long name": (our_tar(file_entry(b"a" * 256, b"")), "too long"),
+    "hard link": (foreign_tar(tarfile.LNKTYPE), "hard link"),
+    "device": (foreign_tar(tarfile.BLKTYPE), "device"),
+    "another dialect": (foreign_tar(tarfile.REGTYPE), "not canonical"),
+    "cut short": (our_tar(file_entry(b"a", b"x" * 2000))[:1500], "cut short"),
+    "trailing bytes": (our_tar() + b"x", "follow its end"),
+}
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_a_hostile_archive_is_refused(tmp_path, name):
+    tar, cause = HOSTILE[name]
+    with pytest.raises(VerificationError, match=cause):
+        write_entries(entries_of([tar], "The archive"), tmp_path / "inside")
+    assert os.listdir(tmp_path) == ["inside"]
+
+
+def test_an_archive_may_not_unpack_to_more_or_other_than_it_says(tmp_path):
+    blobs = Blobs(tmp_path)
+    archive = pack([file_entry(b"zeros", bytes(2**22))], blobs)
+    with pytest.raises(VerificationError, match="more than 2048 bytes"):
+        check_archive(archive.model_copy(update={"size": 2048}), blobs, "The archive")
+    with pytest.raises(VerificationError, match="does not unpack to"):
+        check_archive(archive.model_copy(update={"digest": tree_digest([])}), blobs, "The archive")
+
+
+def test_changes_never_write_through_a_link_that_is_already_there(tmp_path):
+    (tmp_path / "outside").mkdir()
+    write_entries([Entry(b"a", Kind.LINK, target=os.fsencode(tmp_path / "outside"))], tmp_path / "tree")
+    apply_changes([file_entry(b"a/file", b"x")], tmp_path / "tree")
+    assert (tmp_path / "tree/a/file").read_bytes() == b"x"
+    assert not os.listdir(tmp_path / "outside")
+
+
+def test_a_pipe_in_an_authors_folder_is_named(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(TreeError, match="pipe is a socket, pipe or device"):
+        tree_digest(walk(tmp_path))
+
+
+def test_a_damaged_unpacked_tree_is_unpacked_again(tmp_path):
+    digest = tree_digest([file_entry(b"file", b"right")])
+    file = UnpackedTrees(tmp_path).provide(digest, lambda: [file_entry(b"file", b"right")]).folder / "file"
+    times = file.stat()
+    file.write_bytes(b"wrong")
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert UnpackedTrees(tmp_path).find(digest) is None
+    UnpackedTrees(tmp_path).provide(digest, lambda: [file_entry(b"file", b"right")])
+    assert file.read_bytes() == b"right"
+
+
+def test_a_folder_deeper_than_any_path_can_be_removed(tmp_path):
+    (tmp_path / "deep").mkdir()
+    descriptor = os.open(tmp_path / "deep", os.O_RDONLY)
+    for _ in range(60):
+        os.mkdir("d" * 100, dir_fd=descriptor)
+        inner = os.open("d" * 100, os.O_RDONLY, dir_fd=descriptor)
+        os.close(descriptor)
+        descriptor = inner
+    os.close(descriptor)
+    remove_tree(tmp_path / "deep")
+    assert not os.listdir(tmp_path)
