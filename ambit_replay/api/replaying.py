@@ -16,6 +16,7 @@ from ambit_replay.formats.result import Countersignature, ReplayOutcome, TapeOut
 from ambit_replay.formats.states import State, is_rig_fault
 from ambit_replay.formats.tape import Tape
 from ambit_replay.options import Options
+from ambit_replay.oracles.model_judge import judge_tape
 from ambit_replay.runs.comparison import Comparison, compare_run
 from ambit_replay.runs.driver import Driver
 from ambit_replay.runs.executor import LocalExecutor
@@ -28,6 +29,7 @@ from ambit_replay.runs.sources import case_keys, find_cases, open_source, requir
 from ambit_replay.runs.verdicts import PlanJudge, close_plan, findings_on
 from ambit_replay.runs.verification import signers_of
 from ambit_replay.trust.attestation import sign
+from ambit_replay.trust.encryption import SecretKey
 from ambit_replay.trust.verifier import Party
 from ambit_replay.workbench import Workbench
 
@@ -121,7 +123,8 @@ def replay(
             slot: compare_run(slot, recorded, records, keys.get(slot.case_id)) for slot, _ in records.slots()
         }
         runs = tuple(
-            _replayed_run(slot, comparison, recorded, records) for slot, comparison in compared.items()
+            _replayed_run(slot, comparison, recorded, records, keys.get(slot.case_id), bench.options.live)
+            for slot, comparison in compared.items()
         )
         worst = min(compared, key=lambda slot: _WORST_FIRST.index(compared[slot].outcome))
         tapes: tuple[TapeOutcome, ...] = ("live", "inexact", "exact", "none")
@@ -229,12 +232,21 @@ def _copied_tapes(recorded: Records, slots: Sequence[Slot], folder: ResultFolder
     return tapes
 
 
-def _replayed_run(slot: Slot, comparison: Comparison, recorded: Records, replayed: Records) -> ReplayedRun:
+def _replayed_run(
+    slot: Slot,
+    comparison: Comparison,
+    recorded: Records,
+    replayed: Records,
+    key: SecretKey | None,
+    live: bool,
+) -> ReplayedRun:
     evidence = replayed.evidence(replayed.attempts[slot][-1])
     match = evidence.playback.report if evidence and evidence.playback else None
     tape: TapeOutcome = "live" if evidence and evidence.recording else "none"
     if match:
         tape = "exact" if match.match == "exact" else "inexact"
+    elif tape == "none" and judge_tape(findings_on(slot, replayed, key)):
+        tape = "live" if live else "exact"
     return ReplayedRun(
         case=recorded.cases[slot.case_id].name,
         candidate=recorded.candidate(slot).name,

@@ -2,6 +2,7 @@
 
 import http.client
 import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from ambit_replay.store.blobs import Blobs
 _BUDGET = ModelBudget(model_calls=1)
 # A stranger's tape can say that the call was never answered, and replay would then wait for ever.
 _REPLAY_SECONDS = 60
+_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,20 @@ class Question:
     temperature: float | None = None
 
 
-def ask(gateway: Gateway, question: Question, blobs: Blobs) -> tuple[str | None, Recording]:
+def ask(
+    gateway: Gateway, question: Question, blobs: Blobs, stop: threading.Event | None = None
+) -> tuple[str | None, Recording]:
     """The model's text, or None if it gave none. The recording says whether the provider was at fault."""
     target, body = _request(question)
-    with gateway.record([question.api], _BUDGET, blobs, threading.Event()) as session:
-        return _text(session, target, body, None), session.finish("exited")
+    with (
+        ThreadPoolExecutor(1) as pool,
+        gateway.record([question.api], _BUDGET, blobs, threading.Event()) as session,
+    ):
+        text = pool.submit(_text, session, target, body, None)
+        while wait([text], _POLL_SECONDS).not_done:
+            if stop and stop.is_set():
+                return None, session.finish("stopped")
+        return text.result(), session.finish("exited")
 
 
 def ask_again(gateway: Gateway, question: Question, tape: Tape, blobs: Blobs) -> tuple[str | None, Playback]:

@@ -4,16 +4,20 @@ from pathlib import Path
 
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.oracle import CriterionResult, CriterionStatus
-from ambit_replay.oracles.contract import Assessment, Oracle, outcome_of
+from ambit_replay.oracles import model_judge
+from ambit_replay.oracles.contract import Assessment, Oracle, outcome_of, summarise
 from ambit_replay.oracles.examination import Examination
+from ambit_replay.store.trees import entry_below
 
 MAX_ANSWER_BYTES = 256 * 1024
+_MAX_TASK_BYTES = 256 * 1024
 
 
 class RubricSettings(Document):
-    """`answer` is the file in /output that holds the candidate's text."""
+    """`answer` is the file in /output that holds the candidate's text. With no `judge`, a person decides."""
 
     answer: str = "answer.md"
+    judge: model_judge.JudgeSettings | None = None
 
 
 class RubricOracle(Oracle[RubricSettings]):
@@ -33,7 +37,20 @@ class RubricOracle(Oracle[RubricSettings]):
             return self._uniform("missed", str(error), "")
         if not text.strip():
             return self._uniform("missed", f"there is no answer in /output/{name}", "")
-        return self._uniform("undecided", "the answer awaits the case's adjudicator", text)
+        if self.settings.judge is None:
+            return self._uniform("undecided", "the answer awaits the case's adjudicator", text)
+        return self._judged_by(self.settings.judge, text, examination)
+
+    def _judged_by(self, judge: model_judge.JudgeSettings, text: str, examination: Examination) -> Assessment:
+        question = model_judge.question_about(text, _task_of(examination), self.rules.criteria, judge)
+        try:
+            reply = model_judge.consult(question, examination)
+        except model_judge.NotAskedError as reason:
+            return self._uniform("undecided", str(reason), text)
+        criteria = model_judge.read_reply(reply.text, self.rules.criteria)
+        summary = f"by the model {judge.model}, {summarise(criteria)}"
+        data = {"answer": text, model_judge.TAPE_KEY: reply.tape.to_json()}
+        return Assessment(outcome_of(criteria), summary, criteria, data=data)
 
     def _uniform(self, status: CriterionStatus, summary: str, text: str) -> Assessment:
         criteria = [
@@ -41,3 +58,12 @@ class RubricOracle(Oracle[RubricSettings]):
             for each in self.rules.criteria
         ]
         return Assessment(outcome_of(criteria), summary, criteria, data={"answer": text})
+
+
+def _task_of(examination: Examination) -> str:
+    folder = examination.stage.input.folder
+    entry = entry_below(folder, b"task.md")
+    if entry is None or not entry.kind.has_content:
+        return ""
+    with (folder / "task.md").open("rb") as file:
+        return file.read(_MAX_TASK_BYTES).decode(errors="replace")

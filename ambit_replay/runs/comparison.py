@@ -11,6 +11,7 @@ from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import ReplayOutcome, Run
 from ambit_replay.formats.states import State, is_rig_fault
+from ambit_replay.oracles.model_judge import judge_tape
 from ambit_replay.runs.records import Records
 from ambit_replay.runs.verdicts import findings_on
 from ambit_replay.store.archives import archive_entries
@@ -58,7 +59,12 @@ def compare_run(slot: Slot, recorded: Records, replayed: Records, key: SecretKey
     # An adjudicator's ruling is a person's word, which no oracle can recheck.
     if verdict is None or verdict.predicate.ruling or new_findings is None:
         return Comparison("inconclusive" if outputs else "identical", False, outputs)
-    verdicts = _criteria_difference(findings_on(slot, recorded, key), new_findings)
+    old_findings = findings_on(slot, recorded, key)
+    lacks_judge = replayed.state(slot) is State.PENDING and judge_tape(new_findings) is None
+    if lacks_judge and (old_findings is None or (outputs and judge_tape(old_findings))):
+        # A model judge's tape is withheld, or speaks of another answer than the replay gave.
+        return Comparison("inconclusive" if outputs else "identical", False, outputs)
+    verdicts = _criteria_difference(old_findings, new_findings)
     if recorded.state(slot) != replayed.state(slot):
         states = f"the result says {recorded.state(slot)}, but the replay gives {replayed.state(slot)}"
         verdicts = f"{states} ({verdicts or new_findings.summary})"

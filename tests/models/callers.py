@@ -2,6 +2,8 @@
 
 import textwrap
 
+import zstandard
+
 from tests.support.cases import write_candidate
 
 _ASK = """
@@ -41,3 +43,10 @@ def replayed(person, result, *flags, code=0, **variables):
     """The report of `replay --json`, into a new folder."""
     folder = result.with_name(f"replay-{len(list(result.parent.glob('replay-*')))}")
     return person("replay", result, "-o", folder, "--json", *flags, code=code, **variables).json
+
+
+def unpacked(path):
+    content = path.read_bytes()
+    if content.startswith(zstandard.FRAME_HEADER):
+        return zstandard.ZstdDecompressor().stream_reader(content, read_across_frames=True).read()
+    return content

@@ -4,18 +4,10 @@ import json
 
 import zstandard
 
-from tests.models.callers import replayed, run_live, write_caller
+from ambit_replay.runs import execution
+from tests.models.callers import replayed, run_live, unpacked, write_caller
 from tests.support.cases import write_case
 from tests.support.model_server import KEY, Fail, ModelServer, Say, stall
-
-_ZSTD = b"\x28\xb5\x2f\xfd"
-
-
-def unpacked(path):
-    content = path.read_bytes()
-    if content.startswith(_ZSTD):
-        return zstandard.ZstdDecompressor().stream_reader(content, read_across_frames=True).read()
-    return content
 
 
 def tapes_in(result):
@@ -70,8 +62,6 @@ def test_a_timeout_ends_the_replay_at_the_same_call_and_is_attested(author, case
 def test_a_replay_that_is_too_slow_to_reach_the_tapes_end_is_inconclusive(
     author, case, result, tmp_path, monkeypatch
 ):
-    from ambit_replay.runs import execution
-
     caller = write_caller(tmp_path / "caller", 'time.sleep(0.3); greet(ask("One"))')
     with ModelServer([Say("hello")]) as server:
         run_live(author, server, case, caller, result)
