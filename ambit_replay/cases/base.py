@@ -1,12 +1,13 @@
 """A base state that `[base]` takes from outside the case's folder."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
-from ambit_replay.errors import MachineError
+from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.environment import SourceRelease
 from ambit_replay.store.trees import Entry
@@ -20,10 +21,34 @@ def _one_release(text: str) -> str:
     return f"{name}=={version}"
 
 
+def _location(text: str) -> str:
+    from ambit_replay.cases.git.locations import without_credentials
+
+    return without_credentials(text)
+
+
+def _whole_id(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", text):
+        raise ValueError("this is not a whole commit id")
+    return text
+
+
+CommitId = Annotated[str, AfterValidator(_whole_id)]
+
+
 class BaseSpec(Document):
-    pypi: Annotated[str, AfterValidator(_one_release)]
-    git: str | None = None
+    """A source release, or a commit. `git` is a path from the case's folder, or an address."""
+
+    pypi: Annotated[str, AfterValidator(_one_release)] | None = None
+    git: Annotated[str, AfterValidator(_location)] | None = None
+    commit: str | None = None
     history: bool = True
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.pypi is None) == (self.git is None) or (self.git is None) != (self.commit is None):
+            raise ValueError("give either `pypi`, or both `git` and `commit`")
+        return self
 
 
 class BasePin(Document):
@@ -31,10 +56,14 @@ class BasePin(Document):
 
     spec: BaseSpec
     release: SourceRelease | None = None
-    commit: str | None = None
+    commit: CommitId | None = None
+    # Where a shallow clone's history ended, so that a deeper clone gives the same base.
+    shallow: tuple[CommitId, ...] | None = None
 
 
 def pin_base(spec: BaseSpec, case_folder: Path, bench: Workbench) -> BasePin:
+    if spec.pypi is None:
+        return _pin_commit(spec, case_folder, bench)
     from ambit_replay.environments.releases import find_source_release
 
     if bench.options.offline:
@@ -45,8 +74,44 @@ def pin_base(spec: BaseSpec, case_folder: Path, bench: Workbench) -> BasePin:
     return BasePin(spec=spec, release=find_source_release(name, version))
 
 
+def _pin_commit(spec: BaseSpec, case_folder: Path, bench: Workbench) -> BasePin:
+    from ambit_replay.cases.git.export import shallow_ends
+    from ambit_replay.cases.git.locations import open_repository
+
+    assert spec.git is not None
+    assert spec.commit is not None
+    with open_repository(spec.git, case_folder, bench, [spec.commit]) as repository:
+        commit = repository.resolve(spec.commit)
+        if commit is None:
+            raise InputError(
+                f"{repository.label} has no commit {spec.commit}, which [base] in {case_folder} names.",
+                "Correct `commit`, or fetch it into the repository.",
+            )
+        ends = shallow_ends(repository, commit, repository.shallow_commits()) if spec.history else ()
+    return BasePin(spec=spec, commit=commit, shallow=ends or None)
+
+
 def base_entries(pin: BasePin, case_folder: Path, bench: Workbench) -> Iterator[Entry]:
+    if pin.release is None:
+        return _commit_entries(pin, case_folder, bench)
     from ambit_replay.environments.releases import unpack_source_release
 
-    assert pin.release is not None
     return unpack_source_release(pin.release, bench.options.cache_folder(), offline=bench.options.offline)
+
+
+def _commit_entries(pin: BasePin, case_folder: Path, bench: Workbench) -> Iterator[Entry]:
+    from ambit_replay.cases.git.export import export_commit
+    from ambit_replay.cases.git.locations import open_repository
+
+    if pin.spec.git is None or pin.commit is None:
+        raise InputError(
+            f"The lock of {case_folder} pins no base.", "Delete its [base] table to pin it afresh."
+        )
+    with open_repository(pin.spec.git, case_folder, bench, [pin.commit]) as repository:
+        yield from export_commit(
+            repository,
+            pin.commit,
+            history=pin.spec.history,
+            shallow=pin.shallow or (),
+            scratch=bench.new_folder(),
+        )

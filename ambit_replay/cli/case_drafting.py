@@ -74,6 +74,51 @@ def from_pypi(
     _show(report, as_json)
 
 
+@app.command("from-git")
+def from_git(
+    repository: Annotated[str, typer.Argument(metavar="REPO", help="A folder, a git bundle or an address.")],
+    fix: Annotated[str, typer.Argument(metavar="FIX", help="A commit, or BASE..FIX.")],
+    folder: Folder,
+    task: Task = None,
+    template: Template = None,
+    name: Name = None,
+    cutoff: Cutoff = None,
+    tests: Tests = None,
+    test_files: TestFiles = None,
+    test_command: TestCommand = None,
+    packages: Packages = None,
+    pip: Pip = None,
+    project: Annotated[
+        str, typer.Option(metavar="PATH", help="One project's folder in the repository.")
+    ] = "",
+    no_history: Annotated[bool, typer.Option("--no-history", help="Give the candidate no .git.")] = False,
+    no_trial: NoTrial = False,
+    offline: shared.Offline = False,
+    sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
+    as_json: shared.Json = False,
+) -> None:
+    """Draft a case from a commit: the state before it is the base, and it gives the tests and the answer."""
+    from ambit_replay.api.drafting import DraftChoices, case_from_git
+
+    choices = DraftChoices(
+        task=task,
+        template=template,
+        name=name,
+        cutoff=cutoff,
+        tests=tests or (),
+        test_files=test_files or (),
+        test_command=test_command,
+        packages=packages or (),
+        pip=pip or (),
+        trial=not no_trial,
+    )
+    with shared.command_options(offline=offline, sandbox=sandbox) as options:
+        report = case_from_git(
+            repository, fix, folder, project=project, history=not no_history, choices=choices, options=options
+        )
+    _show(report, as_json)
+
+
 def _show(report: "DraftReport", as_json: bool) -> None:
     from ambit_replay.formats.document import iso
 

@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from ambit_replay.authoring.history import installation
+from ambit_replay.authoring.history.changes import WITHOUT_DELETED_TESTS
 from ambit_replay.authoring.history.event import DraftChoices, Event
 from ambit_replay.authoring.history.project_files import table
 from ambit_replay.authoring.history.python_project import Setup
@@ -31,6 +32,11 @@ def read_template(choices: DraftChoices, folder: Path) -> dict[str, Any]:
     template = {key: value for key, value in read_toml(path).items() if key not in _NOT_FROM_A_TEMPLATE}
     stand_ins = {"name": "template", "class": "synthetic_supplement", "cutoff": "2000-01-01T00:00:00Z"}
     validate_settings({"oracle": {}, **template, **stand_ins}, CaseFile, str(path))
+    command = template.get("oracle", {}).get("command", [])
+    if not isinstance(command, list):
+        raise InputError(f'{path}: `oracle.command` must be a list, such as ["one", "two"].')
+    if command[: len(WITHOUT_DELETED_TESTS)] == WITHOUT_DELETED_TESTS:
+        del command[: len(WITHOUT_DELETED_TESTS)]
     environment = template.get("environment", {})
     for key in {"image", "containerfile", "nix"} & environment.keys():
         place, mark, attribute = environment[key].partition("#")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ambit_replay.authoring.history.event import Event
 from ambit_replay.authoring.history.snapshot import MAX_TEXT_BYTES
+from ambit_replay.oracles.guard import OVERLAY_FOLDER
 from ambit_replay.oracles.patterns import Patterns
 from ambit_replay.store.trees import Entry, Kind, file_entry, write_entries
 
@@ -21,11 +22,15 @@ _TEST_NAMES = (
 # A package of one of these names may be part of the product, as `numpy.testing` is.
 _MAYBE_TEST_FOLDERS = ("test", "testing", "spec")
 _BY_PRODUCTS = Patterns(["PKG-INFO", "*.egg-info", "__pycache__"])
-_SOLVE = """\
+_DELETE = """\
 set -eu
-while IFS= read -r -d '' path; do rm -rf -- "./$path"; done < /candidate/deleted
-if [ -d /candidate/files ]; then cp -RPT --preserve=mode --remove-destination /candidate/files .; fi
+while IFS= read -r -d '' path; do rm -rf -- "./$path"; done < "${0%/*}/deleted"
 """
+_COPY = (
+    "if [ -d /candidate/files ]; then cp -RPT --preserve=mode --remove-destination /candidate/files .; fi\n"
+)
+# Goes before the test command where the fix deletes files of the tests, which an overlay cannot do.
+WITHOUT_DELETED_TESTS = ["bash", "/oracle/without-deleted.sh"]
 
 
 class TestFiles:
@@ -64,6 +69,7 @@ class Changes:
     """Paths from the top of the workspace. `elsewhere` are other projects', and go nowhere."""
 
     tests: list[str]
+    deleted_tests: list[str]
     written: list[str]
     deleted: list[str]
     elsewhere: list[str]
@@ -72,7 +78,7 @@ class Changes:
 def part_changes(event: Event, test_files: TestFiles) -> Changes:
     before, after = event.before, event.after
     prefix = event.project + "/" if event.project else ""
-    changes = Changes([], [], [], [])
+    changes = Changes([], [], [], [], [])
     for path in sorted(before.files.keys() | after.files.keys()):
         if before.files.get(path) == after.files.get(path):
             continue
@@ -81,25 +87,39 @@ def part_changes(event: Event, test_files: TestFiles) -> Changes:
         if not path.startswith(prefix):
             changes.elsewhere.append(path)
         elif path[len(prefix) :] in test_files:
-            changes.tests.extend([path] if path in after.files else [])
+            if path in after.files:
+                changes.tests.append(path)
+            elif not _goes_with_its_folder(event, path):
+                changes.deleted_tests.append(path)
         else:
-            if before.kind(path) not in (None, after.kind(path)) and not _under_a_file(event, path):
+            if before.kind(path) not in (None, after.kind(path)) and not _goes_with_its_folder(event, path):
                 changes.deleted.append(path)
             changes.written.extend([path] if path in after.files else [])
     return changes
 
 
-def _under_a_file(event: Event, path: str) -> bool:
-    """Whether its folder goes too, which takes the path with it."""
+def _goes_with_its_folder(event: Event, path: str) -> bool:
     parent = path.rpartition("/")[0]
     return bool(parent) and event.after.kind(parent) is not Kind.FOLDER
+
+
+def write_oracle(event: Event, changes: Changes, others: Sequence[str], folder: Path) -> None:
+    """Only what differs from the base, whose other tests are protected where they are."""
+    write_entries(event.after.entries({*changes.tests, *others}), folder / OVERLAY_FOLDER)
+    if changes.deleted_tests:
+        (folder / "without-deleted.sh").write_text(_DELETE + 'exec "$@"\n')
+        (folder / "deleted").write_bytes(_listed(changes.deleted_tests))
+
+
+def _listed(paths: Sequence[str]) -> bytes:
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
 def write_reference(event: Event, changes: Changes, folder: Path) -> None:
     folder.mkdir(parents=True)
     (folder / "candidate.toml").write_text('name = "reference"\ncommand = ["bash", "/candidate/solve.sh"]\n')
-    (folder / "solve.sh").write_text(_SOLVE)
-    (folder / "deleted").write_bytes(b"".join(os.fsencode(path) + b"\0" for path in changes.deleted))
+    (folder / "solve.sh").write_text(_DELETE + _COPY)
+    (folder / "deleted").write_bytes(_listed(changes.deleted))
     entries = event.after.entries(changes.written)
     write_entries((_without_new_version(each, event.versions) for each in entries), folder / "files")
 

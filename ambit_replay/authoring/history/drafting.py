@@ -9,7 +9,14 @@ from pathlib import Path
 
 from ambit_replay.authoring.history import installation
 from ambit_replay.authoring.history.case_file import case_settings, case_text, read_template
-from ambit_replay.authoring.history.changes import Changes, TestFiles, part_changes, write_reference
+from ambit_replay.authoring.history.changes import (
+    WITHOUT_DELETED_TESTS,
+    Changes,
+    TestFiles,
+    part_changes,
+    write_oracle,
+    write_reference,
+)
 from ambit_replay.authoring.history.event import DraftChoices, Event
 from ambit_replay.authoring.history.python_project import Setup, is_python, python_setup
 from ambit_replay.authoring.rehearsal import Rehearsal
@@ -17,12 +24,10 @@ from ambit_replay.authoring.test_lists import test_statuses, with_test_lists
 from ambit_replay.cases.draft import Draft, draft_case
 from ambit_replay.cases.folder import CASE_FILE, REFERENCE, CaseFolder
 from ambit_replay.errors import InputError
-from ambit_replay.oracles.guard import OVERLAY_FOLDER
 from ambit_replay.runs.models import open_gateway
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import atomic_folder, remove_tree, require_vacant
 from ambit_replay.store.settings_files import read_text
-from ambit_replay.store.trees import write_entries
 from ambit_replay.workbench import Workbench
 
 _NEUTRAL_TASK = """\
@@ -54,6 +59,8 @@ def draft_event(event: Event, folder: Path, choices: DraftChoices, bench: Workbe
     if is_python(event.after.below(event.project), test_files):
         setup = python_setup(event, test_files, choices.tests, cutoff)
     settings = case_settings(event, setup, test_files.protected(), template, choices, cutoff, folder)
+    if changes.deleted_tests:
+        settings["oracle"]["command"] = [*WITHOUT_DELETED_TESTS, *settings["oracle"]["command"]]
     for notice in () if "environment" in template else setup.notices:
         bench.say(notice)
     if changes.elsewhere:
@@ -65,8 +72,7 @@ def draft_event(event: Event, folder: Path, choices: DraftChoices, bench: Workbe
         with atomic_folder(folder) as staged:
             (staged / CASE_FILE).write_text(case_text(settings), "utf-8")
             _write_input(task, setup, staged / "input")
-            later = event.after.entries({*changes.tests, *setup.oracle_files})
-            write_entries(later, staged / "oracle" / OVERLAY_FOLDER)
+            write_oracle(event, changes, setup.oracle_files, staged / "oracle")
             write_reference(event, changes, staged / "controls" / REFERENCE)
         case = CaseFolder.read(folder)
         lists = _tried(event, case, bench).test_lists if choices.trial else None
@@ -74,6 +80,11 @@ def draft_event(event: Event, folder: Path, choices: DraftChoices, bench: Workbe
         bench.say(
             f"{folder / 'input' / 'task.md'} is a neutral task that no candidate could fairly be held to. "
             "Write a real one: what was known at the cutoff, and all that the tests will ask for."
+        )
+    if case.file.source and case.file.source.evidence_class == "commit-date":
+        bench.say(
+            "The cutoff rests on commit dates, which anyone can set. "
+            "Put better evidence, such as the forge's log of the push, in [source]."
         )
     mended, kept = (lists.fail_to_pass, lists.pass_to_pass) if lists else (None, None)
     return DraftReport(case.file.name, folder, case.file.cutoff, mended, kept)

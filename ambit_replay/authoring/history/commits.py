@@ -1,0 +1,115 @@
+"""The event between two commits of a repository."""
+
+import os
+import posixpath
+from pathlib import Path
+
+from ambit_replay.authoring.history.event import Event
+from ambit_replay.authoring.history.snapshot import Snapshot
+from ambit_replay.cases.base import BaseSpec
+from ambit_replay.cases.git.export import export_commit
+from ambit_replay.cases.git.locations import is_address, open_repository, without_credentials
+from ambit_replay.cases.git.repository import Repository
+from ambit_replay.errors import InputError
+from ambit_replay.formats.document import iso
+from ambit_replay.formats.oracle import Source
+from ambit_replay.store.trees import Kind
+from ambit_replay.workbench import Workbench
+
+_SHORT_ID = 7
+# A shorter subject, such as "Fix", could be in any task.
+_TELLING_SUBJECT = 12
+
+
+def commit_event(
+    location: str, fix: str, case_folder: Path, bench: Workbench, *, project: str = "", history: bool = True
+) -> Event:
+    """`fix` is one commit, whose base is its first parent, or `BASE..FIX`."""
+    try:
+        without_credentials(location)
+    except ValueError as error:
+        raise InputError(f"The repository cannot be used: {error}.") from None
+    with open_repository(location, Path(), bench, fix.split("..")) as repository:
+        base_id, fix_id = _ends(repository, fix, bench)
+        base, later = repository.commit(base_id), repository.commit(fix_id)
+        before, after = (
+            Snapshot.of(export_commit(repository, each, history=False), bench.new_folder())
+            for each in (base_id, fix_id)
+        )
+    project = "" if (inside := posixpath.normpath(project)) == "." else inside
+    if project and not (before.kind(project) is after.kind(project) is Kind.FOLDER and project.isprintable()):
+        raise InputError(
+            f"{location} has no folder {project} both before the fix and after it.",
+            "Give --project as a path from the top of the repository.",
+        )
+    if is_address(location):
+        known_as = git = location
+    else:
+        known_as = Path(location).resolve().name.encode(errors="replace").decode()
+        git = _path_from(case_folder, Path(location))
+    subject = later.message.strip().partition("\n")[0]
+    return Event(
+        title=f"{fix} in {location}",
+        before=before,
+        after=after,
+        base=BaseSpec(git=git, commit=base_id, history=history),
+        source=Source(
+            event=f"The change from {base_id} to {fix_id} in {known_as}.",
+            evidence=f"By their committer dates, the base is of {iso(base.committed)} "
+            f"and the fix of {iso(later.committed)}.",
+            evidence_class="commit-date",
+        ),
+        began=base.committed,
+        ended=later.committed,
+        project=project,
+        secrets=(fix_id[:_SHORT_ID], *([subject] if len(subject) >= _TELLING_SUBJECT else [])),
+    )
+
+
+def _path_from(case_folder: Path, repository: Path) -> str:
+    path = os.path.relpath(repository.resolve(), case_folder.resolve())
+    if not path.isprintable():
+        raise InputError(
+            f"The path {path!r} cannot be written in case.toml.", "Rename the repository's folder."
+        )
+    return path
+
+
+def _ends(repository: Repository, fix: str, bench: Workbench) -> tuple[str, str]:
+    first, dots, last = fix.rpartition("..")
+    if dots and (not first or not last or first.endswith(".")):
+        raise InputError(f"{fix} is not a range of commits.", "Write BASE..FIX, with two dots and both ends.")
+    fix_id, cut = _resolved(repository, last), repository.shallow_commits()
+    if dots:
+        base_id = _resolved(repository, first)
+        if base_id == fix_id or all(each != base_id for each, _ in repository.ancestry(fix_id, cut)):
+            raise InputError(
+                f"{last} does not descend from {first} in {repository.label}.",
+                "BASE comes first. For a fix on a branch, take what `git merge-base` gives as BASE.",
+            )
+        return base_id, fix_id
+    parents = repository.commit(fix_id).parents
+    if not parents:
+        raise InputError(
+            f"{fix} is a root commit of {repository.label}, so there is no state before it.",
+            "Choose a later commit.",
+        )
+    if repository.find(parents[0]) is None:
+        raise InputError(
+            f"{repository.label} is a shallow clone that ends at {fix}, so it lacks the state before it.",
+            "Run `git fetch --deepen=1` in it, or `git fetch --unshallow` for all its history.",
+        )
+    if len(parents) > 1:
+        bench.say(f"{fix} is a merge, so the base is its first parent. BASE..FIX chooses another.")
+    return parents[0], fix_id
+
+
+def _resolved(repository: Repository, revision: str) -> str:
+    if commit := repository.resolve(revision):
+        return commit
+    raise InputError(
+        f"{repository.label} has no commit {revision}.",
+        "It is a shallow clone: run `git fetch --unshallow` in it."
+        if repository.shallow_commits()
+        else "Check the name, or fetch the commit.",
+    )

@@ -1,0 +1,117 @@
+"""A commit as a working tree whose `.git` holds what that commit reaches, and nothing else."""
+
+import hashlib
+import heapq
+import struct
+import tempfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from ambit_replay.cases.git import objects
+from ambit_replay.cases.git.files import checked_out
+from ambit_replay.cases.git.pack import PackWriter
+from ambit_replay.cases.git.repository import Repository, bare_config
+from ambit_replay.errors import InputError
+from ambit_replay.store.trees import CHUNK_BYTES, Entry, Kind, file_entry, order_key
+
+MAX_PACK_BYTES = 8 * 2**30
+_LONGEST_CHAIN = 50
+_MAX_DELTA_BYTES = 16 * 2**20
+_ASSUME_UNCHANGED = 0x8000
+_FOLDERS = (b"", b"/objects", b"/objects/info", b"/objects/pack", b"/refs", b"/refs/heads", b"/refs/tags")
+_SETTINGS = "\tfilemode = true\n\tbare = false\n[user]\n\tname = sandbox\n\temail = sandbox@localhost\n"
+
+
+def export_commit(
+    repository: Repository,
+    commit_id: str,
+    *,
+    history: bool = True,
+    shallow: Collection[str] | None = None,
+    scratch: Path | None = None,
+) -> Iterator[Entry]:
+    """The same from any clone and any git. History ends at `shallow`, by default where the clone's does."""
+    files = (checked.entry for checked in checked_out(repository, commit_id))
+    if not history:
+        return files
+    cut = repository.shallow_commits() if shallow is None else frozenset(shallow)
+    git_folder = _git_folder(repository, commit_id, cut, scratch)
+    return heapq.merge(files, git_folder, key=lambda entry: order_key(entry.path))
+
+
+def shallow_ends(repository: Repository, commit_id: str, cut: frozenset[str]) -> tuple[str, ...]:
+    """Those of the cuts that a commit reaches. The others may be the ids of later commits."""
+    reached = repository.ancestry(commit_id, cut) if cut else ()
+    return tuple(sorted(each for each, commit in reached if each in cut and commit.parents))
+
+
+def _git_folder(
+    repository: Repository, commit_id: str, cut: frozenset[str], scratch: Path | None
+) -> Iterator[Entry]:
+    with tempfile.TemporaryFile(dir=scratch) as file:
+        pack = PackWriter(file, repository.algorithm)
+        _pack_history(repository, commit_id, cut, pack)
+        name, pack_index = pack.finish()
+        file.seek(0)
+        contents = {
+            "HEAD": b"ref: refs/heads/main\n",
+            "config": (bare_config(repository.algorithm) + _SETTINGS).encode(),
+            "index": _index(repository, commit_id),
+            f"objects/pack/{name}.idx": pack_index,
+            "refs/heads/main": f"{commit_id}\n".encode(),
+            "shallow": "".join(f"{each}\n" for each in shallow_ends(repository, commit_id, cut)).encode(),
+        }
+        chunks = iter(lambda: file.read(CHUNK_BYTES), b"")
+        entries = [
+            *(Entry(b".git" + folder, Kind.FOLDER) for folder in _FOLDERS),
+            *(file_entry(f".git/{path}".encode(), content) for path, content in contents.items() if content),
+            Entry(f".git/objects/pack/{name}.pack".encode(), Kind.FILE, pack.size, chunks=chunks),
+        ]
+        yield from sorted(entries, key=lambda entry: order_key(entry.path))
+
+
+def _pack_history(repository: Repository, commit_id: str, cut: frozenset[str], pack: PackWriter) -> None:
+    # For each kind and path: the version that was packed last, and how many deltas it may rest on.
+    latest: dict[tuple[str, bytes], tuple[str, int]] = {}
+    for current, commit in repository.ancestry(commit_id, cut):
+        pack.add(current, "commit", repository.read(current, "commit"))
+        pending = [("tree", b"", commit.tree)]
+        while pending:
+            kind, path, object_id = pending.pop()
+            if object_id in pack:
+                continue
+            content = repository.read(object_id, kind)
+            like, chain = latest.get((kind, path), ("", _LONGEST_CHAIN))
+            if chain < _LONGEST_CHAIN and len(content) <= _MAX_DELTA_BYTES:
+                pack.add(object_id, kind, content, (like, repository.read(like, kind)))
+                latest[kind, path] = (object_id, chain + 1)
+            else:
+                pack.add(object_id, kind, content)
+                latest[kind, path] = (object_id, 0)
+            pending += [
+                ("tree" if item.mode == objects.FOLDER else "blob", path + b"/" + item.name, item.object_id)
+                for item in (repository.tree(object_id) if kind == "tree" else ())
+                if item.mode != objects.SUBMODULE and item.object_id not in pack
+            ]
+            if pack.size > MAX_PACK_BYTES:
+                raise InputError(
+                    f"The history of {repository.label} is past the limit of {MAX_PACK_BYTES} bytes.",
+                    "Use a shallow clone, or leave the history out.",
+                )
+
+
+def _index(repository: Repository, commit_id: str) -> bytes:
+    """With no times or sizes, so that git compares contents. A file from LFS is not its pointer."""
+    records = {}
+    for checked in checked_out(repository, commit_id):
+        item, path = checked.item, checked.entry.path
+        if item and item.mode != objects.FOLDER:
+            flags = len(path) | _ASSUME_UNCHANGED * checked.from_lfs
+            record = (
+                struct.pack(">24xI12x", item.mode) + bytes.fromhex(item.object_id) + flags.to_bytes(2) + path
+            )
+            records[path] = record + bytes(8 - len(record) % 8)
+    index = struct.pack(">4sII", b"DIRC", 2, len(records)) + b"".join(
+        records[path] for path in sorted(records)
+    )
+    return index + hashlib.new(repository.algorithm, index).digest()

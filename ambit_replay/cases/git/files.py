@@ -1,0 +1,141 @@
+"""A commit's files, as they were committed, with its submodules and LFS objects vendored."""
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.cases.git import objects
+from ambit_replay.cases.git.objects import TreeItem
+from ambit_replay.cases.git.repository import Repository
+from ambit_replay.errors import InputError
+from ambit_replay.store.trees import (
+    MAX_ENTRIES,
+    MAX_PATH_BYTES,
+    Entry,
+    Kind,
+    entry_at,
+    printable_path,
+)
+
+_MAX_DEPTH = 200
+_POINTER = re.compile(rb"version \S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n")
+_MAX_POINTER_BYTES = 1024
+# Every spelling that some file system takes for `.`, `..` or `.git`.
+_FORBIDDEN_NAME = re.compile(rb"(?is)\.\.?|\.git[. ]*|git~1|.*/.*")
+
+
+@dataclass(frozen=True)
+class Checked:
+    """`item` is what the commit itself lists at the entry's path, which is nothing inside a submodule."""
+
+    entry: Entry
+    item: TreeItem | None
+    from_lfs: bool = False
+
+
+def checked_out(repository: Repository, commit_id: str, prefix: bytes = b"") -> Iterator[Checked]:
+    """In a tree's order. No filter or attribute changes a file or leaves one out."""
+    root = repository.commit(commit_id).tree
+    for count, checked in enumerate(_Checkout(repository, root, prefix).below(root, prefix, False)):
+        if count >= MAX_ENTRIES:
+            raise InputError(f"{repository.label} has more than {MAX_ENTRIES} files at {commit_id}.")
+        yield checked
+
+
+@dataclass
+class _Checkout:
+    repository: Repository
+    root: str
+    # Where this repository's top is in the whole tree.
+    prefix: bytes
+
+    def below(self, tree_id: str, folder: bytes, uses_lfs: bool) -> Iterator[Checked]:
+        items = sorted(self.repository.tree(tree_id), key=lambda item: item.name)
+        uses_lfs = uses_lfs or b"filter=lfs" in self._content_of(items, b".gitattributes")
+        for number, item in enumerate(items):
+            path = folder + item.name
+            is_repeated = number > 0 and item.name == items[number - 1].name
+            too_long = len(path) > MAX_PATH_BYTES or path.count(b"/") > _MAX_DEPTH
+            if is_repeated or too_long or _FORBIDDEN_NAME.fullmatch(item.name):
+                raise InputError(
+                    f"{self.repository.label} has a path that cannot be checked out safely: "
+                    f"{printable_path(path)!r}.",
+                    "Choose another commit.",
+                )
+            if item.mode == objects.FOLDER:
+                yield Checked(Entry(path, Kind.FOLDER), item)
+                yield from self.below(item.object_id, path + b"/", uses_lfs)
+            elif item.mode == objects.SUBMODULE:
+                yield Checked(Entry(path, Kind.FOLDER), item)
+                yield from self._submodule(path, item.object_id)
+            else:
+                yield self._file(path, item, uses_lfs)
+
+    def _content_of(self, items: list[TreeItem], name: bytes) -> bytes:
+        files = [
+            item for item in items if item.name == name and item.mode in (objects.FILE, objects.EXECUTABLE)
+        ]
+        return self.repository.read(files[0].object_id, "blob") if files else b""
+
+    def _file(self, path: bytes, item: TreeItem, uses_lfs: bool) -> Checked:
+        content = self.repository.read(item.object_id, "blob")
+        if item.mode == objects.LINK:
+            if not 0 < len(content) <= MAX_PATH_BYTES or b"\0" in content:
+                raise InputError(
+                    f"The link {printable_path(path)} in {self.repository.label} has no usable target."
+                )
+            return Checked(Entry(path, Kind.LINK, target=content), item)
+        kind = Kind.EXECUTABLE if item.mode == objects.EXECUTABLE else Kind.FILE
+        pointer = uses_lfs and len(content) < _MAX_POINTER_BYTES and _POINTER.fullmatch(content)
+        if not pointer:
+            return Checked(Entry(path, kind, len(content), chunks=(content,)), item)
+        stored = self._lfs_object(path, pointer[1].decode())
+        return Checked(Entry(path, kind, stored.size, chunks=stored.chunks), item, from_lfs=True)
+
+    def _lfs_object(self, path: bytes, digest: str) -> Entry:
+        stored = self.repository.common_folder / "lfs" / "objects" / digest[:2] / digest[2:4] / digest
+        if stored.is_file():
+            with stored.open("rb") as file:
+                is_intact = hashlib.file_digest(file, "sha256").hexdigest() == digest
+            if is_intact and (entry := entry_at(b"", os.fsencode(stored.resolve()))):
+                return entry
+        raise InputError(
+            f"{printable_path(path)} is kept in Git LFS, and {self.repository.label} "
+            "has no intact copy of it.",
+            "Run `git lfs fetch --all` in a clone on this machine, and name that clone.",
+        )
+
+    def _submodule(self, path: bytes, commit_id: str) -> Iterator[Checked]:
+        """Its files alone: its own `.git` has its later history."""
+        for place in self._submodule_places(path.removeprefix(self.prefix)):
+            with contextlib.ExitStack() as stack:
+                try:
+                    inner = stack.enter_context(Repository(place))
+                except InputError:
+                    continue
+                if inner.find(commit_id):
+                    for checked in checked_out(inner, commit_id, path + b"/"):
+                        yield Checked(checked.entry, None)
+                    return
+        raise InputError(
+            f"The submodule {printable_path(path)} is at {commit_id}, "
+            f"which {self.repository.label} does not have.",
+            "Run `git submodule update --init --recursive` at that commit in a clone on this machine, "
+            "and name that clone. No address in .gitmodules is fetched for you.",
+        )
+
+    def _submodule_places(self, path: bytes) -> list[Path]:
+        listing = self._content_of(self.repository.tree(self.root), b".gitmodules")
+        names = re.findall(
+            rb'\[submodule "(.*)"\][^\[]*?path *= *"?%b"?\s*$' % re.escape(path), listing, re.M
+        )
+        usable = [
+            name for name in (*names, path) if not {b"", b".."} & set(name.split(b"/")) and b"\0" not in name
+        ]
+        stores = (self.repository.git_folder, self.repository.common_folder)
+        places = [store / "modules" / os.fsdecode(name) for store in stores for name in usable]
+        return [place for place in (*places, self.repository.path / os.fsdecode(path)) if place.is_dir()]
