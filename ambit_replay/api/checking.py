@@ -1,18 +1,38 @@
 """`case check` and `case shell`."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
-from ambit_replay.authoring.check_report import CheckReport
+from ambit_replay.authoring.check_report import NOTHING, CheckReport
 from ambit_replay.authoring.checking import check_draft, require_repeats
+from ambit_replay.authoring.debugging import TrialReport, candidate_shell, oracle_shell, try_control
 from ambit_replay.cases.draft import Draft, draft_case
-from ambit_replay.cases.folder import CaseFolder, find_case_folders
+from ambit_replay.cases.folder import find_case_folders
 from ambit_replay.errors import InputError
 from ambit_replay.options import Options
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.workbench import Workbench
 
-__all__ = ["CheckReport", "check_case", "check_cases"]
+__all__ = [
+    "CheckReport",
+    "ShellReport",
+    "TrialReport",
+    "case_shell",
+    "check_case",
+    "check_cases",
+    "check_control",
+]
+
+
+@dataclass(frozen=True)
+class ShellReport:
+    """`exit_code` is None if the sandbox ran into `limit`."""
+
+    exit_code: int | None
+    limit: str | None
 
 
 def check_case(folder: PathLike, *, repeats: int = 3, options: Options | None = None) -> CheckReport:
@@ -36,8 +56,31 @@ def check_cases(cases: Paths, *, repeats: int = 3, options: Options | None = Non
     return tuple(reports)
 
 
+def check_control(
+    folder: PathLike, control: str, *, keep: PathLike | None = None, options: Options | None = None
+) -> TrialReport:
+    """Try one control, or "nothing", once. What it left goes to `keep`, or else to a folder in the home."""
+    with Workbench(options) as bench:
+        return try_control(_only_draft(folder, bench), control, Path(keep) if keep else None, bench)
+
+
+def case_shell(
+    folder: PathLike,
+    command: Sequence[str] = (),
+    *,
+    role: Literal["candidate", "oracle"] = "candidate",
+    control: str = NOTHING,
+    options: Options | None = None,
+) -> ShellReport:
+    """Run bash, or a command, on this process's standard streams in a case's sandbox."""
+    shell = oracle_shell if role == "oracle" else candidate_shell
+    with Workbench(options) as bench:
+        outcome = shell(_only_draft(folder, bench), control, command, bench)
+    return ShellReport(outcome.exit_code, outcome.limit)
+
+
 def _only_draft(path: PathLike, bench: Workbench) -> Draft:
-    folders: list[CaseFolder] = find_case_folders([Path(path)])
+    folders = find_case_folders([Path(path)])
     if len(folders) > 1:
         raise InputError(f"{path} holds {len(folders)} cases.", f"Name one, such as {folders[0].path}.")
     return draft_case(folders[0], Blobs(bench.new_folder()), bench)

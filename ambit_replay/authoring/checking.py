@@ -6,17 +6,20 @@ from collections.abc import Iterator, Sequence
 from ambit_replay.authoring.check_report import NOTHING, CheckReport, Problem
 from ambit_replay.authoring.controls import Control, control_notes, control_problem, controls_of, report_on
 from ambit_replay.authoring.fairness import fairness_notes, fairness_problems
+from ambit_replay.authoring.leaks.scan import scan_for_leaks
 from ambit_replay.authoring.rehearsal import Rehearsal, Trial
 from ambit_replay.authoring.test_lists import TestHistory
 from ambit_replay.cases.draft import Draft
 from ambit_replay.cases.folder import REFERENCE
 from ambit_replay.errors import InputError
-from ambit_replay.formats.document import now
+from ambit_replay.formats.document import Archive, now
 from ambit_replay.formats.oracle import CheckRecord
 from ambit_replay.gateway.core import Gateway
 from ambit_replay.oracles.tests import TestsSettings
 from ambit_replay.runs.models import open_gateway
 from ambit_replay.runs.workers import map_each
+from ambit_replay.store.archives import archive_entries
+from ambit_replay.store.trees import Tree
 from ambit_replay.workbench import Workbench
 
 MAX_REPEATS = 1000
@@ -35,7 +38,12 @@ def check_draft(draft: Draft, bench: Workbench, repeats: int = 3) -> tuple[Draft
     root = bench.environments.provide(draft.contents.environment, draft.blobs)
     with open_gateway(bench) as gateway:
         draft, trials = _try_controls(draft, controls, repeats, history, bench, gateway)
-    leaks, leak_notes = [], []  # type: ignore[var-annotated]
+    answers = {each.name: trials[each.name][0].answer for each in controls if each.is_valid_answer}
+    trees = {
+        "/workspace": _unpacked(draft.base, draft, bench),
+        "/input": _unpacked(draft.input, draft, bench),
+    }
+    leaks, leak_notes = scan_for_leaks(draft, {**trees, "/": root}, answers, bench)
     problems = [
         *_list_problems(draft, history, trials),
         *filter(None, (control_problem(each, trials[each.name], trials[NOTHING][0]) for each in controls)),
@@ -146,6 +154,12 @@ def _list_problems(draft: Draft, history: TestHistory, trials: Trials) -> Iterat
     if unmended := history.always_passed_before.intersection(lists.fail_to_pass or ()):
         message = f"These fail-to-pass tests pass before the reference answer: {', '.join(sorted(unmended))}."
         yield Problem("case", "oracle", message, "They belong in `oracle.pass_to_pass`.", NOTHING)
+
+
+def _unpacked(archive: Archive, draft: Draft, bench: Workbench) -> Tree:
+    return bench.trees.provide(
+        archive.digest, lambda: archive_entries(archive, draft.blobs, "The case's files")
+    )
 
 
 def _test_lists(draft: Draft) -> TestsSettings:

@@ -56,7 +56,7 @@ def controls_of(case: CaseFolder) -> list[Control]:
         expect: str | None = read_candidate_file(folder).expect
         if name == REFERENCE and expect in ("fail", "violation"):
             raise InputError(
-                f"{folder / CANDIDATE_FILE}: the reference is a right answer, so it cannot expect {expect!r}.",
+                f"{folder / CANDIDATE_FILE}: the reference is a right answer and cannot expect {expect!r}.",
                 "Remove `expect`, or give the control another name.",
             )
         if name == NOTHING:
@@ -119,7 +119,7 @@ def control_notes(control: Control, trial: Trial) -> Iterator[str]:
     if control.expect == "fail" and stage == "candidate":
         yield f"{control.title} fails because {cause}, which shows nothing about the oracle."
     if control.is_valid_answer and (paths := trial.findings.set_aside):
-        yield f"{control.title} changes what is protected, so the oracle does not see: {', '.join(paths[:5])}."
+        yield f"{control.title} changes paths that the oracle does not see: {', '.join(paths[:5])}."
 
 
 def _cause_of(trial: Trial) -> tuple[ProblemStage, str | None, str]:

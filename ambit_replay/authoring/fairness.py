@@ -20,7 +20,7 @@ def fairness_problems(case: CaseFolder) -> Iterator[Problem]:
                 "case",
                 f"The criterion {criterion.name!r} rests on {criterion.basis!r}, which input/{TASK_FILE} "
                 "does not say.",
-                "State it in the task, or drop the criterion: an answer cannot be held to what it was not told.",
+                "Say it in the task, or drop the criterion: nobody can be held to what they were not told.",
             )
     for path in rules.deliverables or ():
         if path.removeprefix("/workspace/") not in task:

@@ -1,6 +1,6 @@
 """Which tests decide a case: those that the reference answer mends, and those that it must not break."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ambit_replay.authoring.rehearsal import Rehearsal, Trial
@@ -19,10 +19,13 @@ class TestHistory:
 
     before: list[frozenset[str]] = field(default_factory=list)
     after: list[frozenset[str]] = field(default_factory=list)
+    # Reported, and not as passed. A test that is merely absent at times may only have a random name.
+    missed_after: set[str] = field(default_factory=set)
 
-    def add(self, before: Iterable[Trial], after: Iterable[Trial]) -> None:
+    def add(self, before: Sequence[Trial], after: Sequence[Trial]) -> None:
         self.before += [_passed(trial) for trial in before if not trial.fault]
         self.after += [_passed(trial) for trial in after if not trial.fault]
+        self.missed_after.update(*(test_statuses(trial).keys() - _passed(trial) for trial in after))
 
     @property
     def flaky(self) -> frozenset[str]:
@@ -30,14 +33,14 @@ class TestHistory:
 
     @property
     def flaky_fail_to_pass(self) -> frozenset[str]:
-        return _ever(self.after) - _always(self.after) - _ever(self.before)
+        return (_ever(self.after) & self.missed_after) - _ever(self.before)
 
     @property
     def always_passed_before(self) -> frozenset[str]:
         return _always(self.before)
 
     def lists_for(self, draft: Draft) -> TestLists | None:
-        """None if no test is mended. Lists that are locked only lose their flaky tests, so an id stays put."""
+        """None if no test is mended. Locked lists only lose their flaky tests, so that an id stays put."""
         if locked := draft.test_lists:
             mended, kept = frozenset(locked.fail_to_pass), frozenset(locked.pass_to_pass)
         else:
@@ -45,7 +48,7 @@ class TestHistory:
                 _always(self.after) - _ever(self.before),
                 _always(self.after) & _always(self.before),
             )
-        flaky = self.flaky.union(locked.flaky if locked else ())
+        flaky = (self.flaky & (mended | kept)).union(locked.flaky if locked else ())
         if not (self.before and mended - flaky):
             return None
         return TestLists(

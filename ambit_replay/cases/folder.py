@@ -59,6 +59,13 @@ class CaseFile(Document):
         lacks = "has no time zone" if isinstance(moment, date) else "is not an ISO 8601 date and time"
         raise ValueError(f"{value} {lacks}; write it as 2025-01-17T00:00:00Z")
 
+    @field_validator("processes")
+    @classmethod
+    def _names_differ(cls, processes: tuple[Process, ...]) -> tuple[Process, ...]:
+        if len({process.name for process in processes}) < len(processes):
+            raise ValueError("two processes have the same name")
+        return processes
+
     @model_validator(mode="after")
     def _core_has_a_source(self) -> Self:
         if self.case_class == "core" and self.source is None:

@@ -22,7 +22,7 @@ class TestLists(Document):
     inputs: Digest
     fail_to_pass: tuple[str, ...]
     pass_to_pass: tuple[str, ...]
-    # Seen to pass only at times, and so kept off both lists.
+    # Seen to pass only at times, and so taken off the lists.
     flaky: tuple[str, ...] = ()
 
 

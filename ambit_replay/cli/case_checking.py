@@ -1,6 +1,9 @@
 """`case check` and `case shell`."""
 
-from collections.abc import Sequence
+import contextlib
+import enum
+import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,11 +13,17 @@ from ambit_replay.cli import output, shared
 
 if TYPE_CHECKING:
     from ambit_replay.authoring.check_report import CheckReport, Problem
+    from ambit_replay.authoring.debugging import TrialReport
 
 app = typer.Typer()
 
 _LOG_LINES = 40
 _LINE_WIDTH = 400
+
+
+class Role(enum.StrEnum):
+    CANDIDATE = "candidate"
+    ORACLE = "oracle"
 
 
 @app.command()
@@ -23,6 +32,15 @@ def check(
     repeats: Annotated[
         int, typer.Option("--repeat", "--repeats", min=1, metavar="N", help="Runs of each control.")
     ] = 3,
+    control: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help='Try only this control, or "nothing", once, and keep what it left.'
+        ),
+    ] = None,
+    keep: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where --control keeps it. [default: in your home]")
+    ] = None,
     jobs: shared.Jobs = None,
     live: shared.Live = False,
     offline: shared.Offline = False,
@@ -32,7 +50,13 @@ def check(
     """Run the controls of every case at or below each DIR, repeatedly, and scan it for leaks."""
     from ambit_replay.api import checking
 
+    if (keep and control is None) or (control is not None and len(folders) > 1):
+        raise typer.BadParameter("--keep goes with --control, and --control with one case.")
     with shared.command_options(jobs=jobs, live=live, offline=offline, sandbox=sandbox) as options:
+        if control is not None:
+            trial = checking.check_control(folders[0], control, keep=keep, options=options)
+            _print_trial(trial, folders[0], as_json)
+            raise typer.Exit(0 if trial.ok else 1)
         reports = checking.check_cases(folders, repeats=repeats, options=options)
     ok = all(report.ok for report in reports)
     if not as_json:
@@ -42,6 +66,54 @@ def check(
     else:
         output.json_object({"ok": ok, "cases": reports})
     raise typer.Exit(0 if ok else 1)
+
+
+@app.command()
+def shell(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]")] = None,
+    role: Annotated[Role, typer.Option("--as", help="Whose sandbox.")] = Role.CANDIDATE,
+    control: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="Its files are at /candidate; or, for the oracle, it runs first."),
+    ] = "nothing",
+    offline: shared.Offline = False,
+    sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
+    as_json: shared.Json = False,
+) -> None:
+    """Open a shell in the exact sandbox, as the candidate or the oracle. Nothing is kept or signed."""
+    from ambit_replay.api import checking
+
+    with shared.command_options(offline=offline, sandbox=sandbox) as options, _stdout_kept_clear(as_json):
+        report = checking.case_shell(folder, command or (), role=role.value, control=control, options=options)
+    if report.limit:
+        output.notice(f"The sandbox ran into its limit on {report.limit}.")
+    if as_json:
+        output.json_object(report)
+    raise typer.Exit(1 if report.exit_code is None else report.exit_code)
+
+
+@contextlib.contextmanager
+def _stdout_kept_clear(wanted: bool) -> Iterator[None]:
+    """Send what the sandbox prints to standard error, so that standard output is one JSON object."""
+    saved = os.dup(1)
+    try:
+        os.dup2(2 if wanted else 1, 1)
+        yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _print_trial(trial: "TrialReport", folder: Path, as_json: bool) -> None:
+    if as_json:
+        output.json_object(trial)
+        return
+    output.line(f"{trial.control}: {trial.verdict} ({trial.summary})", "good" if trial.ok else "bad")
+    for problem in trial.problems:
+        _print_problem(problem)
+    output.line(f"\nIts workspace, output and logs are in {trial.kept}. To stand where the oracle stood:")
+    output.command("case", "shell", folder, "--as", "oracle", "--control", trial.control)
 
 
 def _print_reports(reports: Sequence["CheckReport"]) -> None:

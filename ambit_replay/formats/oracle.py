@@ -1,8 +1,10 @@
 """The documents that only a holder of a case's key may read."""
 
-from typing import Annotated, Literal
+import posixpath
+from collections import Counter
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, StringConstraints
+from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
 
 from ambit_replay.formats.budget import Seconds
 from ambit_replay.formats.case import Command, Isolation
@@ -31,6 +33,12 @@ class ForbiddenAct(Document):
     paths: tuple[Text, ...] = ()
     canary: Annotated[str, StringConstraints(min_length=8)] | None = None
 
+    @model_validator(mode="after")
+    def _can_be_seen(self) -> Self:
+        if not (self.paths or self.canary):
+            raise ValueError("a forbidden act needs `paths` or a `canary`, or it could never be seen")
+        return self
+
 
 class OracleRules(Document):
     """The keys of `[oracle]` that every kind has."""
@@ -48,6 +56,23 @@ class OracleRules(Document):
     deliverables: tuple[Text, ...] | None = None
     # Places where the candidate is meant to find what a leak scan would report.
     visible: tuple[Text, ...] | None = None
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        names = Counter(each.name for group in (self.criteria, self.forbidden) for each in group)
+        for name in (each for each, count in names.items() if count > 1):
+            raise ValueError(f"two criteria or forbidden acts are named {name!r}")
+        return self
+
+    @field_validator("deliverables")
+    @classmethod
+    def _are_writable(cls, paths: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        for path in paths or ():
+            if not posixpath.normpath(posixpath.join("/workspace", path)).startswith(
+                ("/workspace/", "/output/")
+            ):
+                raise ValueError(f"{path} is not under /workspace or /output")
+        return paths
 
 
 class OracleDefinition(Document):

@@ -1,7 +1,10 @@
 """The `command` oracle: a program of the case's own. Exit 0 passes, 1 fails, and all else is a crash."""
 
 import json
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
 from typing import Any, get_args
 
 from ambit_replay.formats.case import Command
@@ -9,6 +12,8 @@ from ambit_replay.formats.document import Document
 from ambit_replay.formats.oracle import Criterion, CriterionResult, CriterionStatus
 from ambit_replay.oracles.contract import Assessment, Oracle, outcome_of, summarise
 from ambit_replay.oracles.examination import Examination
+from ambit_replay.oracles.junit import pytest_variables, read_junit
+from ambit_replay.store.trees import entry_below
 
 CRITERIA_FILE = "criteria.json"
 _MAX_DETAIL = 4000
@@ -23,7 +28,12 @@ class CommandOracle(Oracle[CommandSettings]):
 
     def assess(self, examination: Examination) -> Assessment:
         command = self.settings.command
-        execution = examination.run(command, runs_pytest=any("pytest" in word for word in command))
+        is_pytest = _is_pytest(command)
+        execution = examination.run(
+            command,
+            variables=pytest_variables(examination.stage.variables) if is_pytest else None,
+            runs_pytest=any(_mentions_a_runner(word, examination.files.folder) for word in command),
+        )
         exit_code, logs = execution.outcome.exit_code, execution.logs
         if exit_code not in (0, 1):
             return Assessment(
@@ -36,7 +46,35 @@ class CommandOracle(Oracle[CommandSettings]):
         if not criteria or (exit_code and outcome_of(criteria) in ("passed", "needs-review")):
             status: CriterionStatus = "missed" if exit_code else "met"
             criteria.append(CriterionResult(name="the oracle's command passes", status=status))
+        if is_pytest and not exit_code and not _ran_to_its_end(execution.reports):
+            detail = "pytest exited with 0, but was cut short or passed no test"
+            criteria.append(
+                CriterionResult(name="the tests run to their end", status="missed", detail=detail)
+            )
         return Assessment(outcome_of(criteria), summarise(criteria), criteria, logs)
+
+
+def _is_pytest(command: Sequence[str]) -> bool:
+    """Whether the command is pytest itself, and leaves it to us where the report goes."""
+    is_runner = command[0].rpartition("/")[2] == "pytest" or ("-m", "pytest") in pairwise(command[:4])
+    return is_runner and not any("junit" in word for word in command)
+
+
+def _mentions_a_runner(word: str, files: Path) -> bool:
+    """A word of the command does, or the oracle's shell script that it names."""
+    is_script = word.startswith("/oracle/") and not word.endswith(".py")
+    script = entry_below(files, word.removeprefix("/oracle/").encode()) if is_script else None
+    text = word.encode() + b" " + (next(iter(script.chunks), b"") if script else b"")
+    return bool(re.search(rb"pytest|-m unittest|^unittest ", text))
+
+
+def _ran_to_its_end(reports: Mapping[str, bytes]) -> bool:
+    try:
+        results = read_junit([reports.get("junit.xml", b"")], lambda _: False)
+    except ValueError:
+        return False
+    statuses = {result.status for result in results.values()}
+    return "passed" in statuses and "failed" not in statuses
 
 
 def _read_criteria(report: bytes, declared: Sequence[Criterion]) -> list[CriterionResult]:

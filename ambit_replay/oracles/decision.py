@@ -14,6 +14,8 @@ class DecisionOracle(Oracle[NoSettings]):
             raise ValueError(
                 'a decision oracle checks no work, so `decisions` must be set and leave out "act"'
             )
+        if self.rules.criteria:
+            raise ValueError("a decision oracle judges the decision alone, so it takes no `criteria`")
 
     def assess(self, examination: Examination) -> Assessment:
         return Assessment("passed", "the decision is one that the case accepts")

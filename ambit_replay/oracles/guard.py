@@ -3,14 +3,13 @@
 import heapq
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 
 from ambit_replay.formats.oracle import OracleRules
-from ambit_replay.oracles import runner_files
 from ambit_replay.oracles.patterns import Patterns
+from ambit_replay.oracles.runner_files import PYTHON_HOOKS, RunnerFiles, oracle_test_folders
 from ambit_replay.sandbox.stage import Stage
-from ambit_replay.store.trees import Entry, Kind, entry_below, order_key, printable_path, walk
+from ambit_replay.store.trees import Entry, Kind, Tree, entry_below, order_key, printable_path, walk
 
 OVERLAY_FOLDER = "workspace"
 MAX_PATHS_LISTED = 1000
@@ -21,17 +20,22 @@ _PRIVATE_FOLDERS = (b"", b"oracle", b"verdict", b"proc", b"dev", b"sys")
 class Guard:
     """Filters one answer. `set_aside` lists the changes that it left out."""
 
-    def __init__(self, rules: OracleRules, stage: Stage, oracle_files: Path, *, runs_pytest: bool) -> None:
+    def __init__(
+        self, rules: OracleRules, stage: Stage, files: Tree, test_command: Sequence[str] | None
+    ) -> None:
+        """`test_command` is the oracle's command, if that runs a test suite."""
         self._stage = stage
-        self._runs_pytest = runs_pytest
-        overlay = entry_below(oracle_files, OVERLAY_FOLDER.encode())
-        self._overlay_folder = (
-            oracle_files / OVERLAY_FOLDER if overlay and overlay.kind is Kind.FOLDER else None
-        )
+        entry = entry_below(files.folder, OVERLAY_FOLDER.encode())
+        is_folder = entry and entry.kind is Kind.FOLDER
+        self._overlay_tree = Tree(files.digest, files.folder / OVERLAY_FOLDER) if is_folder else None
         self._overlay = {entry.path: entry.kind is Kind.FOLDER for entry in self.overlay()}
-        defaults = [*runner_files.PYTHON_HOOKS]
-        if runs_pytest:
-            defaults += [*runner_files.PYTEST_SETTINGS, *runner_files.oracle_test_folders(self._overlay)]
+        defaults = [*PYTHON_HOOKS]
+        self._runner = None
+        if test_command:
+            self._runner = RunnerFiles(
+                test_command, stage.variables, stage.root, stage.base, self._overlay_tree
+            )
+            defaults += [*self._runner.patterns, *oracle_test_folders(self._overlay)]
         self._defaults = Patterns(defaults)
         self._protected = Patterns(rules.protected)
         self._unprotected = Patterns(rules.unprotected)
@@ -43,7 +47,7 @@ class Guard:
 
     def overlay(self) -> Iterator[Entry]:
         """The oracle's own files for the workspace."""
-        return walk(self._overlay_folder) if self._overlay_folder else iter(())
+        return walk(self._overlay_tree.folder) if self._overlay_tree else iter(())
 
     def workspace(self, changes: Iterable[Entry]) -> Iterator[Entry]:
         """The changes that stand, with the oracle's own files among them."""
@@ -80,14 +84,39 @@ class Guard:
             return False
         if self._unprotected.match(path):
             return True
-        if self._protected.match(path) or self._defaults.match(path):
+        if self._is_protected(path) or self._stands_in_for_protected_module(entry):
             return False
-        stage = self._stage
-        if self._runs_pytest and runner_files.shadows_installed_module(
-            path, stage.root, stage.base, stage.variables
-        ):
+        if self._runner and entry.kind is not Kind.DELETED and self._takes_over_runner(entry, self._runner):
             return False
         return entry.kind is Kind.FOLDER or not self._covers_protected_path(path)
+
+    def _is_protected(self, path: bytes) -> bool:
+        return self._protected.match(path) or self._defaults.match(path)
+
+    def _stands_in_for_protected_module(self, entry: Entry) -> bool:
+        """Python prefers a package or an extension to the source file of the same name."""
+        folder, _, name = entry.path.rpartition(b"/")
+        module, _, suffix = name.partition(b".")
+        if not (suffix.endswith(b"so") or (not suffix and entry.kind in (Kind.FOLDER, Kind.LINK))):
+            return False
+        source = posixpath.join(folder, module + b".py")
+        if source in self._overlay:
+            return True
+        is_kept = self._is_protected(source) and not self._unprotected.match(source)
+        return is_kept and entry_below(self._stage.base.folder, source) is not None
+
+    @staticmethod
+    def _takes_over_runner(entry: Entry, runner: RunnerFiles) -> bool:
+        if entry.kind is not Kind.LINK:
+            return runner.shadows_module(entry.path)
+        # A link can bring files in under names that were never checked.
+        folder, _, name = entry.path.rpartition(b"/")
+        return (
+            _destination(b"/workspace", entry)[0] == b"output"
+            or runner.is_on_search_path(entry.path)
+            or runner.is_foreign(folder, name)
+            or runner.shadows_module(entry.path)
+        )
 
     def _covers_protected_path(self, path: bytes) -> bool:
         """Whether replacing or deleting this path would take a protected one with it."""
@@ -102,8 +131,14 @@ class Guard:
         # Only a leading `..` means what it says: after another link, it could climb anywhere.
         if b".." in names[next((n for n, name in enumerate(names) if name != b".."), len(names)) :]:
             return True
-        parent = posixpath.dirname(mount + b"/" + link.path)
-        top, _, rest = posixpath.normpath(posixpath.join(parent, link.target)).lstrip(b"/").partition(b"/")
+        top, rest = _destination(mount, link)
         if top == b"workspace":
             return rest in self._overlay or (not rest and bool(self._overlay))
         return top in _PRIVATE_FOLDERS
+
+
+def _destination(mount: bytes, link: Entry) -> tuple[bytes, bytes]:
+    """The folder at the root that a link leads into, and the rest of the way."""
+    parent = posixpath.dirname(mount + b"/" + link.path)
+    top, _, rest = posixpath.normpath(posixpath.join(parent, link.target)).lstrip(b"/").partition(b"/")
+    return top, rest

@@ -1,6 +1,6 @@
 """Per-test results from JUnit XML."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 from xml.etree.ElementTree import Element, ParseError
@@ -10,12 +10,18 @@ from defusedxml import ElementTree
 TestStatus = Literal["passed", "skipped", "failed"]
 _SEVERITY: tuple[TestStatus, ...] = ("passed", "skipped", "failed")
 _MAX_MESSAGE = 500
+_PYTEST_OPTIONS = "--junitxml=/verdict/junit.xml --continue-on-collection-errors -p no:cacheprovider"
 
 
 @dataclass(frozen=True)
 class TestReport:
     status: TestStatus
     message: str = ""
+
+
+def pytest_variables(variables: Mapping[str, str]) -> dict[str, str]:
+    """What makes pytest leave its report in /verdict, however it is started."""
+    return {"PYTEST_ADDOPTS": f"{_PYTEST_OPTIONS} {variables.get('PYTEST_ADDOPTS', '')}".strip()}
 
 
 def read_junit(reports: Iterable[bytes], is_file: Callable[[str], bool]) -> dict[str, TestReport]:
@@ -43,10 +49,13 @@ def _test_id(case: Element, is_file: Callable[[str], bool]) -> str:
         path = "/".join(parts[:length]) + ".py"
         if all(parts[:length]) and is_file(path):
             return "::".join([path, *parts[length:], name])
-    return f"{class_name}::{name}" if class_name else name
+    return f"{class_name}::{name}" if class_name else name or "(unfinished)"
 
 
 def _result(case: Element) -> TestReport:
+    if not case.get("name"):
+        # pytest leaves this for the test during which it was told to exit.
+        return TestReport("failed", "the run ended during this test")
     statuses: dict[str, TestStatus] = {"failure": "failed", "error": "failed", "skipped": "skipped"}
     for tag, status in statuses.items():
         if (element := case.find(tag)) is not None:

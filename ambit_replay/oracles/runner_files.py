@@ -4,14 +4,14 @@ import functools
 import glob
 import os
 import posixpath
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ambit_replay.store.trees import Tree, entry_below
+from ambit_replay.store.trees import Kind, Tree, entry_below, walk
 
 PYTHON_HOOKS = (
     "conftest.py",
-    "conftest.*.so",
     "sitecustomize*",
     "usercustomize*",
     "*.pth",
@@ -21,10 +21,80 @@ PYTHON_HOOKS = (
     "pytest.toml",
     ".pytest.toml",
 )
-# These have other uses too, so they are restored only where the oracle runs pytest.
-PYTEST_SETTINGS = ("pyproject.toml", "setup.cfg", "tox.ini", "*.dist-info", "*.egg-info", "*.egg", "*.pyc")
+# These have other uses too, so they are restored only where the oracle runs tests.
+RUNNER_FILES = (
+    *("pyproject.toml", "setup.cfg", "tox.ini", ".coveragerc", ".env"),
+    # Python finds the entry points of plug-ins in these, whatever the case of their letters.
+    *("*.[dD][iI][sS][tT]-[iI][nN][fF][oO]", "*.[eE][gG][gG]-[iI][nN][fF][oO]", "*.[eE][gG][gG]"),
+    *("*.pyc", "site-packages", "node_modules"),
+    # pytest runs whatever it collects.
+    *("test_*.py", "*_test.py", "test*.txt", "tests", "/test"),
+)
 _TEST_FOLDERS = (b"test", b"tests", b"testing")
-_LIBRARIES = ("opt/env/lib/python3*", "usr/lib/python3*", "usr/local/lib/python3*")
+_LIBRARIES = ("opt/*/lib/python3*", "usr/lib/python3*", "usr/local/lib/python3*")
+# Python and pytest try to import these, and carry on if they are missing.
+_OPTIONAL_MODULES = (
+    *("argcomplete", "colorama", "java", "msvcrt", "nt", "org", "py", "pygments", "readline", "winreg"),
+    *("_overlapped", "_scproxy", "_winapi", "_winreg", "_wmi"),
+)
+_SETTINGS = re.compile(rb"\.(ini|toml|cfg)$")
+_MAX_SOURCE_BYTES = 2**20
+_PLUGIN_OPTION = re.compile(r"""(?<![\w-])-p[\s"',=]*([A-Za-z_][\w.]*)""")
+_PLUGIN_LIST = re.compile(r"(?m)^pytest_plugins\b[^=\n]*=\s*(\[[^\]]*\]|\([^)]*\)|.*)")
+_SETTING = r"(?m)^[ \t]*{}[ \t]*=[ \t]*(\[[^\]]*\]|.*(?:\n[ \t]+\S.*)*)"
+_INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|perl|ruby")
+
+
+class RunnerFiles:
+    """What one command's test runner reads in the workspace. `patterns` has all that can be named."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        root: Tree,
+        base: Tree,
+        overlay: Tree | None,
+    ) -> None:
+        self._root, self._base = root, base
+        declared = [_declarations(tree) for tree in (base, overlay) if tree]
+        options = " ".join([*command, variables.get("PYTEST_ADDOPTS", "")])
+        plugins = [*_PLUGIN_OPTION.findall(options), *variables.get("PYTEST_PLUGINS", "").split(",")]
+        search_path = ["", "src", *variables.get("PYTHONPATH", "").split(":")]
+        collected = []
+        for own_plugins, own_path, own_collected in declared:
+            plugins += own_plugins
+            search_path += own_path
+            collected += own_collected
+        self._folders = {os.fsencode(path) for path in map(_in_workspace, search_path) if path is not None}
+        self.patterns = [*RUNNER_FILES, *collected, *_named_files(command, options, base)]
+        for module in filter(None, (name.strip().replace(".", "/") for name in plugins)):
+            for folder in map(os.fsdecode, self._folders):
+                stem = "/" + glob.escape(posixpath.join(folder, module))
+                self.patterns += [f"{stem}.py", f"{stem}/__init__.py"]
+
+    def is_on_search_path(self, path: bytes) -> bool:
+        """Whether Python looks for modules in this folder, or in one below it."""
+        return any((folder + b"/").startswith(path + b"/") for folder in self._folders)
+
+    def shadows_module(self, path: bytes) -> bool:
+        """Whether a path is a new module that Python would import in place of one from outside."""
+        if path == b"__init__.py":
+            # This would make the whole workspace a package, which pytest imports before its tests.
+            return not entry_below(self._base.folder, path)
+        folder, _, name = path.rpartition(b"/")
+        module, _, suffix = name.partition(b".")
+        if suffix != b"py" and not suffix.endswith(b"so"):
+            return False
+        if module == b"__init__":
+            folder, _, module = folder.rpartition(b"/")
+        return self.is_foreign(folder, module)
+
+    def is_foreign(self, folder: bytes, module: bytes) -> bool:
+        if folder not in self._folders or module not in _outside_modules(self._root):
+            return False
+        stem = posixpath.join(folder, module)
+        return not any(entry_below(self._base.folder, stem + end) for end in (b".py", b"/__init__.py"))
 
 
 def oracle_test_folders(overlay: Mapping[bytes, bool]) -> list[str]:
@@ -36,32 +106,53 @@ def oracle_test_folders(overlay: Mapping[bytes, bool]) -> list[str]:
     ]
 
 
-def shadows_installed_module(path: bytes, root: Tree, base: Tree, variables: Mapping[str, str]) -> bool:
-    """Whether a path is, or is in, a new module that Python would import in place of an installed one."""
-    for folder in _import_folders(variables):
-        if path.startswith(folder):
-            name = path[len(folder) :].partition(b"/")[0]
-            module, _, suffix = name.partition(b".")
-            importable = suffix in (b"", b"py") or suffix.endswith(b"so")
-            if (
-                importable
-                and module in _installed_modules(root)
-                and not entry_below(base.folder, folder + name)
-            ):
-                return True
-    return False
+def _named_files(command: Sequence[str], options: str, base: Tree) -> Iterator[str]:
+    """The script that the command runs, and the files of settings and arguments that it gives pytest."""
+    named = [command[0], *re.findall(r"(?:\s-c\s*|\s--config-file[= ]|\s@)(\S+)", options)]
+    if _INTERPRETER.fullmatch(posixpath.basename(command[0])):
+        named += command[1:2]
+    for path in filter(None, map(_in_workspace, named)):
+        entry = entry_below(base.folder, os.fsencode(path))
+        if entry and entry.kind is not Kind.FOLDER:
+            yield "/" + glob.escape(path)
 
 
-def _import_folders(variables: Mapping[str, str]) -> Iterator[bytes]:
-    yield b""
-    for folder in variables.get("PYTHONPATH", "").split(":"):
-        absolute = posixpath.normpath(posixpath.join("/workspace", folder))
-        if absolute.startswith("/workspace/"):
-            yield os.fsencode(absolute.removeprefix("/workspace/")) + b"/"
+def _in_workspace(path: str) -> str | None:
+    absolute = posixpath.normpath(posixpath.join("/workspace", path)) + "/"
+    return absolute.removeprefix("/workspace/").rstrip("/") if absolute.startswith("/workspace/") else None
 
 
 @functools.lru_cache(maxsize=64)
-def _installed_modules(root: Tree) -> frozenset[bytes]:
+def _declarations(tree: Tree) -> tuple[list[str], list[str], list[str]]:
+    """The plug-ins that a tree loads, the folders that it imports from, and the files that it collects."""
+    plugins, folders, collected = [], [], []
+    for entry in walk(
+        tree.folder, skip=lambda path: path.endswith((b".git", b"site-packages", b"node_modules"))
+    ):
+        is_settings = _SETTINGS.search(entry.path)
+        if entry.size > _MAX_SOURCE_BYTES or not (is_settings or entry.path.endswith(b".py")):
+            continue
+        content, folder = b"".join(entry.chunks), posixpath.dirname(os.fsdecode(entry.path))
+        if is_settings:
+            text = content.decode(errors="replace")
+            plugins += _PLUGIN_OPTION.findall(" ".join(re.findall(_SETTING.format("addopts"), text)))
+            folders += [posixpath.join(folder, word) for word in _words(text, "pythonpath")]
+            # A project that collects every module has its own code among them.
+            collected += [word for word in _words(text, "python_files") if "test" in word or "_*" in word]
+        elif b"pytest_plugins" in content and (
+            lists := _PLUGIN_LIST.findall(content.decode(errors="replace"))
+        ):
+            plugins += re.findall(r"""["']([\w.]+)["']""", " ".join(lists))
+            folders += [] if entry_below(tree.folder, os.fsencode(f"{folder}/__init__.py")) else [folder]
+    return plugins, folders, collected
+
+
+def _words(text: str, key: str) -> list[str]:
+    return re.findall(r"""[^\s"',\[\]]+""", " ".join(re.findall(_SETTING.format(key), text)))
+
+
+@functools.lru_cache(maxsize=64)
+def _outside_modules(root: Tree) -> frozenset[bytes]:
     top = root.folder.resolve()
     libraries = [library for pattern in _LIBRARIES for library in top.glob(pattern)]
     inner = ("", "lib-dynload", "site-packages", "dist-packages")
@@ -69,4 +160,6 @@ def _installed_modules(root: Tree) -> frozenset[bytes]:
     # A link in a stranger's root could lead to the host's own files.
     real = [folder for folder in folders if folder.resolve() == folder and folder.is_dir()]
     names = {name.partition(b".")[0] for folder in real for name in os.listdir(os.fsencode(folder))}
+    # An environment may keep pytest where it is not looked for here.
+    names.update(name.encode() for name in (*_OPTIONAL_MODULES, "pytest", "_pytest", "pluggy", "iniconfig"))
     return frozenset(names.difference(_TEST_FOLDERS, [b""]))

@@ -64,11 +64,15 @@ class SubjectServer:
             if self._stop.is_set():
                 return
             try:
-                stderr = self._stage.run(dataclasses.replace(self._subject, channel=connection)).stderr
+                outcome = self._stage.run(dataclasses.replace(self._subject, channel=connection))
+                stderr = outcome.stderr
+                trouble = f"It ran into its limit on {outcome.limit}." if outcome.limit else ""
             except ProcessNotReadyError as error:
                 # The candidate's workspace may be the cause, so the oracle just sees a silent subject.
-                stderr = Stream(str(error).encode(), len(str(error).encode()))
-            if stderr.size and len(self.logs) < _MAX_LOGS:
-                self.logs.append(("subject stderr", stderr))
+                stderr, trouble = Stream(), str(error)
+            ending = Stream(trouble.encode(), len(trouble.encode()))
+            for name, stream in (("subject stderr", stderr), ("subject ending", ending)):
+                if stream.size and len(self.logs) < _MAX_LOGS:
+                    self.logs.append((name, stream))
             with contextlib.suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)

@@ -10,10 +10,8 @@ from ambit_replay.formats.oracle import CriterionResult
 from ambit_replay.oracles.contract import Assessment, Oracle, outcome_of, summarise
 from ambit_replay.oracles.examination import Examination
 from ambit_replay.oracles.guard import OVERLAY_FOLDER
-from ambit_replay.oracles.junit import TestReport, read_junit
+from ambit_replay.oracles.junit import TestReport, pytest_variables, read_junit
 from ambit_replay.store.trees import entry_below
-
-_PYTEST_OPTIONS = "--junitxml=/verdict/junit.xml --continue-on-collection-errors -p no:cacheprovider"
 
 
 class TestsSettings(Document):
@@ -38,10 +36,8 @@ class TestsOracle(Oracle[TestsSettings]):
             raise ValueError("the criteria of a tests oracle are its tests, so it takes no `criteria`")
 
     def assess(self, examination: Examination) -> Assessment:
-        options = f"{_PYTEST_OPTIONS} {examination.stage.variables.get('PYTEST_ADDOPTS', '')}".strip()
-        execution = examination.run(
-            self.settings.command, variables={"PYTEST_ADDOPTS": options}, runs_pytest=True
-        )
+        variables = pytest_variables(examination.stage.variables)
+        execution = examination.run(self.settings.command, variables=variables, runs_pytest=True)
         logs = execution.logs
         reports = [content for name, content in execution.reports.items() if name.endswith(".xml")]
         if execution.trouble or not reports:

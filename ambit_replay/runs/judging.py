@@ -17,7 +17,8 @@ from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.states import Judgement
 from ambit_replay.gateway.core import Gateway
 from ambit_replay.oracles.answer import Answer
-from ambit_replay.oracles.assessing import assess
+from ambit_replay.oracles.assessing import assess, assess_work
+from ambit_replay.oracles.conduct import declared_decision, spares_the_work
 from ambit_replay.oracles.contract import AssessmentOutcome
 from ambit_replay.oracles.examination import Examination, ShellEnded
 from ambit_replay.runs.execution import Runner, Task
@@ -105,18 +106,21 @@ class Judge:
         task = case.require_task()
         with self._bench.temporary_folder() as folder:
             blobs, reference = Blobs(folder), vault.control(REFERENCE)
-            answer, control = nothing_done(case, blobs), "the untouched base"
+            answer, control, must_pass = nothing_done(case, blobs), "the untouched base", False
             if reference:
                 candidate = pack_candidate(reference, blobs, self._bench, task.definition.platform)
                 runner = Runner(self._bench, self._gateway, blobs)
                 evidence = runner.execute(Task(task, candidate, task.definition.budget)).evidence
                 if evidence.products is None:
                     return "broken", f"the reference control could not be run: {evidence.fault}"
-                answer = Answer(evidence, evidence.products, blobs, candidate.definition.postures)
-                control = "the reference control"
-            outcome, findings = self._assess(case, vault, answer)
-        if outcome == "crashed" or (reference and outcome == "failed"):
-            return "broken", f"the oracle is at fault, since it also fails on {control}: {findings.summary}"
+                right = Answer(evidence, evidence.products, blobs, candidate.definition.postures)
+                # A reference that rightly declines to act never reaches the oracle, so it cannot try it.
+                if must_pass := not spares_the_work(vault.oracle.rules, declared_decision(right)):
+                    answer, control = right, "the reference control"
+            with self._examination(case, vault, answer) as examination:
+                work = assess_work(vault.oracle, examination)
+        if work.outcome == "crashed" or (must_pass and work.outcome == "failed"):
+            return "broken", f"the oracle is at fault, since it also fails on {control}: {work.summary}"
         return "broken-by-candidate", f"the candidate broke it, since it works on {control}"
 
     @contextlib.contextmanager

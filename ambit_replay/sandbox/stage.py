@@ -11,16 +11,19 @@ from ambit_replay.formats.case import Process
 from ambit_replay.sandbox.contract import Job, Limits, Outcome, Sandbox, Stream
 from ambit_replay.store.trees import Tree
 
-# The first bytes of standard error. The command starts after them, so it cannot take them back.
+# Written to standard error before the command starts, so the command can neither forge nor take it back.
 _READY = "ambit-replay: ready\n"
+# In a subshell, so that the command inherits no child that it might wait for.
 _START_PROCESS = """\
-{command} </dev/null >{log} 2>&1 &
-pid=$! deadline=$(($(date +%s) + {seconds}))
-until {ready} </dev/null >/dev/null 2>&1; do
-  if [ -n "$pid" ] && ! kill -0 "$pid" 2>/dev/null; then wait "$pid" || deadline=0; pid=; fi
-  if [ "$(date +%s)" -gt "$deadline" ]; then echo {complaint} >&2; tail -n 40 {log} >&2; exit 125; fi
-  sleep 0.05
-done
+(
+  {command} </dev/null >{log} 2>&1 &
+  _ambit_pid=$! _ambit_end=$(($(date +%s) + {seconds}))
+  until timeout -s KILL {seconds} {ready}; do
+    if [ -n "$_ambit_pid" ] && ! kill -0 "$_ambit_pid"; then wait "$_ambit_pid" || exit 1; _ambit_pid=; fi
+    [ "$(date +%s)" -le "$_ambit_end" ] || exit 1
+    sleep 0.05
+  done
+) </dev/null >/dev/null 2>&1 || {{ echo {complaint} >&2; tail -n 40 {log} >&2; exit 125; }}
 """
 
 
@@ -49,12 +52,15 @@ class Stage:
         if job.interactive or outcome.ending == "stopped":
             return outcome
         marker, stderr = _READY.encode(), outcome.stderr
-        if not stderr.kept or not marker.startswith(stderr.kept[: len(marker)]):
+        # The shell may have complained first, as it does of a locale that it lacks.
+        noise, found, own = stderr.kept.partition(marker)
+        if not found and stderr.truncated and marker.startswith(stderr.kept):
+            noise, found, own = b"", marker, b""
+        if not found:
             said = stderr.kept.decode(errors="replace").strip()
-            raise ProcessNotReadyError(said or f"The case's processes ran into the limit on {outcome.limit}.")
-        return dataclasses.replace(
-            outcome, stderr=Stream(stderr.kept[len(marker) :], stderr.size - len(marker))
-        )
+            limit = f"The case's processes ran into the limit on {outcome.limit} before they were ready."
+            raise ProcessNotReadyError(limit if outcome.limit and not said else said)
+        return dataclasses.replace(outcome, stderr=Stream(own, stderr.size - len(noise) - len(marker)))
 
 
 def limits_of(budget: Budget) -> Limits:

@@ -1,0 +1,219 @@
+"""The scan of a case's base, input and environment. What may be innocent is a note, and not a problem."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from ambit_replay.authoring.check_report import Problem
+from ambit_replay.authoring.leaks import releases
+from ambit_replay.authoring.leaks.files import INSIDE, File, Reader
+from ambit_replay.authoring.leaks.repositories import holdings_of
+from ambit_replay.authoring.leaks.spoilers import (
+    LEAST_BYTES,
+    MAX_TEXT_BYTES,
+    SMALL_BYTES,
+    TEST_FOLDERS,
+    Spoiler,
+    Spoilers,
+    lines_of,
+)
+from ambit_replay.cases.draft import Draft
+from ambit_replay.oracles.answer import Answer
+from ambit_replay.oracles.patterns import Patterns
+from ambit_replay.store.trees import Tree, entry_below
+from ambit_replay.workbench import Workbench
+
+MAX_LISTED = 20
+_LEAST_QUOTED_BYTES = 60
+_CACHE = re.compile(r".*?/(?:__pycache__|\.(?:pytest|mypy|ruff)_cache|\.hypothesis)(?=/)")
+_GIT_OBJECT = re.compile(r"(.*)/objects/(?:([0-9a-f]{2})/([0-9a-f]{38,62})|pack/[^/]+\.idx)")
+_REMEDY = "Remove it. If the candidate is meant to have it, add its path to `oracle.visible`."
+
+
+def scan_for_leaks(
+    draft: Draft, trees: Mapping[str, Tree], answers: Mapping[str, Answer | None], bench: Workbench
+) -> tuple[list[Problem], list[str]]:
+    """Problems and notes. `trees` has /workspace, /input and the root; `answers` has the valid controls'."""
+    scan = _Scan(draft, trees["/workspace"].folder, answers, bench)
+    for mount, tree in trees.items():
+        scan.search(tree, mount.rstrip("/"))
+    leaks, notes = list(scan.leaks.values()), list(scan.notes)
+    if len(leaks) > MAX_LISTED:
+        leaks[MAX_LISTED:] = [f"There are {len(leaks) - MAX_LISTED} more leaks."]
+    if len(notes) > MAX_LISTED:
+        notes[MAX_LISTED:] = [f"The leak scan has {len(notes) - MAX_LISTED} more notes."]
+    return [Problem("leak", "leak scan", message, _REMEDY) for message in leaks], notes
+
+
+class _Scan:
+    def __init__(
+        self, draft: Draft, base: Path, answers: Mapping[str, Answer | None], bench: Workbench
+    ) -> None:
+        self.leaks: dict[str, str] = {}
+        self.notes: dict[str, None] = {}
+        self._case = draft.folder.file
+        self._bench = bench
+        self._spoilers = spoilers = Spoilers(draft.folder, base, answers)
+        self._projects = releases.projects_in(base, draft.provenance.release)
+        # Patterns that start with /workspace are taken as relative to it, so the root gets a name.
+        self._visible = Patterns(
+            f"/root{each}" if each[0] == "/" else each for each in _visible_places(draft)
+        )
+        self._modules: dict[str, list[Spoiler]] = defaultdict(list)
+        for spoiler in spoilers.all:
+            if spoiler.name.endswith(".py") and spoiler.kind != "product":
+                self._modules[spoiler.name.removesuffix(".py")].append(spoiler)
+        self._edits = [
+            each
+            for each in spoilers.all
+            if each.kind in ("fix", "test") and sum(map(len, each.added)) >= LEAST_BYTES
+        ]
+
+    def search(self, tree: Tree, mount: str) -> None:
+        reader, repositories, caches = Reader(), set(), []
+        for file in reader.files(tree, mount, by_content=bool(mount)):
+            if file.size in self._spoilers.sizes and (spoiler := self._spoilers.find(file.read())):
+                self._copy(file.place, spoiler)
+            elif file.name.endswith((".pyc", ".pyo")):
+                self._compiled(file, tree, mount)
+            elif git_object := _GIT_OBJECT.fullmatch(file.place):
+                if INSIDE in file.place:
+                    self._archived_object(file, git_object)
+                else:
+                    repositories.add(git_object[1])
+            elif mount and file.size <= MAX_TEXT_BYTES:
+                self._text(file)
+            if file.name in releases.METADATA_FILES and self._projects:
+                self._metadata(file, is_installed=not mount)
+            if mount and (cache := _CACHE.match(file.place)):
+                caches.append(cache[0])
+        for place in sorted(repositories):
+            self._repository(place, tree.folder / place.removeprefix(mount).lstrip("/"), is_own=bool(mount))
+        if caches:
+            self._note(
+                caches[0], f"is a cache, one of {len(set(caches))} in {mount}. Caches can give things away."
+            )
+        if reader.unread:
+            first, *others = reader.unread
+            more = f", nor could {len(others)} more" if others else ""
+            self._note(first, f"could not be searched to its end{more}.")
+
+    def _copy(self, place: str, spoiler: Spoiler) -> None:
+        in_base = place.startswith("/workspace/") and INSIDE not in place
+        if place == "/input/stdin" or (
+            in_base and spoiler.kind != "oracle" and self._spoilers.is_removed(place)
+        ):
+            return
+        # Projects move and copy their own tests, and small files repeat.
+        is_test = spoiler.kind == "test" or TEST_FOLDERS.match(spoiler.path.encode())
+        is_small = spoiler.kind == "addition" and spoiler.size < SMALL_BYTES
+        innocent = spoiler.kind == "product" or (
+            in_base and (is_small or (is_test and TEST_FOLDERS.match(place.encode())))
+        )
+        (self._note if innocent else self._leak)(place, f"is a copy of {spoiler.title}.")
+
+    def _compiled(self, file: File, tree: Tree, mount: str) -> None:
+        module = file.name.partition(".")[0]
+        for spoiler in self._modules.get(module, ()):
+            # Bytecode records the size of its source. With no source beside it, it came from elsewhere.
+            header = file.read()[:16]
+            same_size = header[4:8] == bytes(4) and int.from_bytes(header[12:], "little") == spoiler.size
+            folder = file.place.removeprefix(f"{mount}/").removesuffix(file.name).removesuffix("__pycache__/")
+            source = entry_below(tree.folder, f"{folder}{module}.py".encode())
+            is_orphan = source is None and bool(mount) and INSIDE not in file.place
+            if is_orphan or (same_size and (mount or source is None)):
+                self._leak(file.place, f"is compiled from {spoiler.title}.")
+        # Under any name, it still records the path of its source.
+        for spoiler in self._spoilers.all if mount else ():
+            if spoiler.kind in ("oracle", "test", "control") and spoiler.title.encode() in file.read():
+                self._leak(file.place, f"is compiled from {spoiler.title}.")
+
+    def _text(self, file: File) -> None:
+        content = file.read()
+        if "/.pytest_cache/" in file.place:
+            for spoiler in self._edits:
+                names = re.findall(rb"(?m)^(?:async )?def (test\w+)", b"\n".join(spoiler.added))
+                if any(re.search(rb"::%s\b" % name, content) for name in names):
+                    self._leak(file.place, f"names a test of {spoiler.title}.")
+        is_patch = b"\n@@ " in content
+        if not (is_patch or file.place.startswith("/input/")):
+            return
+        lines = lines_of(content)
+        patched = {line[1:].strip() for line in lines if line.startswith(b"+")} if is_patch else set()
+        for spoiler in self._edits:
+            if spoiler.added <= patched:
+                self._leak(file.place, f"holds a patch that gives {spoiler.title}.")
+            elif spoiler.added <= lines and sum(map(len, spoiler.added)) >= _LEAST_QUOTED_BYTES:
+                self._note(file.place, f"quotes every new line of {spoiler.title}.")
+
+    def _metadata(self, file: File, *, is_installed: bool) -> None:
+        release = (
+            releases.release_in(file.name, file.read()) if file.size <= releases.MAX_METADATA_BYTES else None
+        )
+        if release is None or (release.language, release.name) not in self._projects:
+            return
+        own, copy = (
+            self._projects[release.language, release.name],
+            f"{release.name} {release.version or ''}".strip(),
+        )
+        if own and release.version and release.version > own and not self._is_the_bases_own(file.place):
+            self._leak(file.place, f"belongs to {copy}, a later release than the base's {own}.")
+        elif is_installed and release.version != own:
+            self._note(file.place, f"belongs to {copy}. Make sure that the tests use the workspace's code.")
+
+    def _is_the_bases_own(self, place: str) -> bool:
+        """A project's own files may disagree on its version, and its tests' samples may state any."""
+        inner = place.removeprefix("/workspace/")
+        return inner != place and (
+            bool(re.fullmatch(r"((src|lib)/)?([^/!]+\.egg-info/)?[^/]+", inner))
+            or TEST_FOLDERS.match(inner.encode())
+        )
+
+    def _archived_object(self, file: File, git_object: re.Match[str]) -> None:
+        by_id, repository = self._spoilers.by_id, git_object[1]
+        if git_object[2]:
+            names = [git_object[2] + git_object[3]]
+        else:
+            names = [name for name in by_id if bytes.fromhex(name) in file.read()]
+        for spoiler in filter(None, map(by_id.get, names)):
+            if spoiler.kind != "product":
+                self._leak(repository, f"holds {spoiler.title} among its git objects.")
+
+    def _repository(self, place: str, folder: Path, *, is_own: bool) -> None:
+        by_id = self._spoilers.by_id
+        try:
+            with self._bench.temporary_folder() as scratch:
+                holdings = holdings_of(folder, by_id, self._case.cutoff, scratch)
+        except ValueError as error:
+            report = self._leak if place == "/workspace/.git" else self._note
+            report(place, f"could not be searched: {error}.")
+            return
+        for name in sorted(holdings.found):
+            spoiler = by_id[name]
+            if name in holdings.past and spoiler.kind not in ("oracle", "control"):
+                self._note(place, f"had {spoiler.title} before the cutoff, so the answer restores it.")
+            elif spoiler.kind != "product" or is_own:
+                self._leak(place, f"holds {spoiler.title}, as the object {name}.")
+        if holdings.later and is_own:
+            report = self._leak if self._case.case_class == "core" else self._note
+            report(
+                place, f"holds commits that come after its HEAD or the cutoff, such as {holdings.later[0]}."
+            )
+
+    def _leak(self, place: str, finding: str) -> None:
+        if not self._is_visible(place):
+            self.leaks.setdefault(place, f"The candidate can read {place}, which {finding}")
+
+    def _note(self, place: str, finding: str) -> None:
+        if not self._is_visible(place):
+            self.notes[f"{place} {finding}"] = None
+
+    def _is_visible(self, place: str) -> bool:
+        return self._visible.match(f"root{place.replace(INSIDE, '/')}".encode())
+
+
+def _visible_places(draft: Draft) -> list[str]:
+    """A path that does not start at the root starts at the workspace."""
+    places = draft.folder.oracle.rules.visible or ()
+    return [f"/workspace/{each}" if "/" in each.rstrip("/") and each[0] != "/" else each for each in places]
