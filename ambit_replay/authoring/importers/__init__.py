@@ -1,0 +1,1 @@
+"""Case folders from other formats."""

@@ -1,0 +1,1 @@
+"""SWE-bench instances as case folders, and predictions as a candidate."""

@@ -1,0 +1,177 @@
+"""One SWE-bench instance as a case folder."""
+
+import glob
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ambit_replay.authoring.history.changes import TestFiles
+from ambit_replay.authoring.history.event import Event
+from ambit_replay.authoring.history.installation import INSTALLED
+from ambit_replay.authoring.history.python_project import Setup, is_python, python_setup
+from ambit_replay.authoring.history.snapshot import Snapshot
+from ambit_replay.authoring.importers import peers
+from ambit_replay.authoring.importers.swebench import commands
+from ambit_replay.authoring.importers.swebench.answers import write_reference
+from ambit_replay.authoring.importers.swebench.clones import Patcher
+from ambit_replay.authoring.importers.swebench.rows import Instance
+from ambit_replay.cases.base import BaseSpec
+from ambit_replay.errors import InputError
+from ambit_replay.formats.oracle import Source
+
+_SECONDS = 1800
+# The image's own repository may hold the future. What was built beside the sources is kept.
+_CONTAINERFILE = f"""\
+FROM {{image}}
+USER 0
+ENV PATH=/opt/miniconda3/envs/testbed/bin:$PATH
+RUN set -e; cd /; mkdir -p /testbed /workspace /opt/imported; rm -rf /testbed/.git; \\
+    mv /testbed {peers.IMAGE_BASE}; ln -s /workspace /testbed
+"""
+# Some versions of cp exit 1 when -n makes them pass over a file.
+_ADD_BUILT_FILES = f"cp -RPn {peers.IMAGE_BASE}/. /workspace || true"
+
+
+@dataclass(frozen=True)
+class Choices:
+    exposure: str
+    image: str | None
+    packages: Sequence[str]
+    pip: Sequence[str]
+    test_command: str | None
+
+
+class CaseWriter:
+    def __init__(
+        self, instance: Instance, choices: Choices, clone: Path, scratch: Path, folder: Path
+    ) -> None:
+        self._instance = instance
+        self._choices = choices
+        self._clone = clone
+        self._scratch = scratch
+        self._folder = folder
+        (scratch / "git").mkdir()
+        self._patcher = Patcher(clone, instance.base_commit, scratch / "git")
+        self._lost: list[str] = []
+
+    def write(self, name: str) -> tuple[str, ...]:
+        """Write the folder, and say what did not carry over."""
+        instance, patcher = self._instance, self._patcher
+        if not instance.fail_to_pass:
+            raise InputError("`FAIL_TO_PASS` is empty, so doing nothing would pass.")
+        peers.write_file(self._folder, "input/task.md", instance.problem_statement)
+        if instance.patch.strip():
+            write_reference(instance, patcher, self._folder / "controls" / "reference")
+        else:
+            self._lost.append("It has no `patch`, so the case has no reference control.")
+        patched = self._write_tests()
+        event = self._event()
+        setup = self._setup(event, patched)
+        table = {
+            "name": name,
+            "class": "synthetic_supplement",
+            "exposure": self._choices.exposure,
+            "cutoff": event.began,
+            "source": event.source.to_json(),
+            "base": event.base.model_dump(exclude_defaults=True),
+            "environment": setup.environment,
+            "variables": setup.variables | commands.exported_variables(instance),
+            "budget": {"seconds": _SECONDS},
+            "oracle": self._oracle(patched, event.after),
+        }
+        self._lost += commands.lost_setup(instance)
+        if instance.eval_type not in ("", "pass_and_fail"):
+            self._lost.append(
+                f"`eval_type` is {instance.eval_type}, but here a test that is not reported fails."
+            )
+        if instance.image_assets:
+            self._lost.append("`image_assets` are not fetched.")
+        peers.write_case_file(self._folder, table, instance.instance_id, self._lost)
+        return tuple(self._lost)
+
+    def _write_tests(self) -> list[str]:
+        change = self._patcher.apply(self._instance.test_patch, "`test_patch`")
+        self._patcher.write(self._folder / "oracle" / "workspace", change.written)
+        if deleted := sorted(set(change.paths) - set(change.written)):
+            self._lost.append(
+                f"`test_patch` deletes {', '.join(map(os.fsdecode, deleted))}, and the case does not."
+            )
+        return [os.fsdecode(path) for path in change.written]
+
+    def _event(self) -> Event:
+        """Both of its sides are the base with the later tests, so nothing of the fix shapes the case."""
+        instance, patcher = self._instance, self._patcher
+        patcher.write(self._scratch / "tree")
+        tree = Snapshot.of((), self._scratch / "tree")
+        cutoff = max(instance.created_at or patcher.committed, patcher.committed)
+        is_dated = cutoff == instance.created_at
+        return Event(
+            title=instance.instance_id,
+            before=tree,
+            after=tree,
+            base=BaseSpec(git=str(self._clone), commit=patcher.commit),
+            source=Source(
+                event=f"{instance.instance_id}, in {instance.repo}",
+                evidence="The data set's `created_at`." if is_dated else "The base's commit date.",
+                evidence_class="other" if is_dated else "commit-date",
+            ),
+            began=cutoff,
+            ended=cutoff,
+        )
+
+    def _setup(self, event: Event, patched: Sequence[str]) -> Setup:
+        instance, choices = self._instance, self._choices
+        image = choices.image or ("" if choices.packages or choices.pip else instance.image)
+        if image:
+            image = image.replace("{instance_id}", instance.instance_id.lower())
+            recipe = _CONTAINERFILE.format(image=peers.one_word(image, "an image"))
+            peers.write_file(self._folder, "environment/Containerfile", recipe)
+            self._lost.append("Of the image's /testbed, only files that the base commit lacks are kept.")
+            prepare = ["sh", "-c", _ADD_BUILT_FILES]
+            environment: dict[str, Any] = {"containerfile": "environment/Containerfile", "prepare": prepare}
+            return Setup(environment)
+        test_files, setup = TestFiles(event, ()), Setup()
+        if is_python(event.after, test_files):
+            selected = commands.named_files(instance, event.after.files) or patched
+            setup = python_setup(event, test_files, selected, event.began)
+        for key, added in (("packages", choices.packages), ("pip", choices.pip)):
+            names = set(map(_package_name, added))
+            kept = [each for each in setup.environment.pop(key, ()) if _package_name(each) not in names]
+            setup.environment |= {key: [*kept, *added]} if kept or added else {}
+        for path, text in setup.installed.items():
+            peers.write_file(
+                self._folder, f"input/{INSTALLED}/{path}", text, executable=path.startswith("bin/")
+            )
+        self._lost.append("The environment is not SWE-bench's: it is made from the project's own metadata.")
+        return setup
+
+    def _oracle(self, patched: Sequence[str], tree: Snapshot) -> dict[str, Any]:
+        instance, files = self._instance, self._folder / "oracle"
+        protected = ["/" + glob.escape(path) for path in commands.named_files(instance, tree.files)]
+        oracle = {"kind": "tests", "seconds": _SECONDS, "protected": protected}
+        if self._choices.test_command:
+            self._lost.append("The row's lists of tests are not used: they are derived from the gold patch.")
+            return oracle | {"command": ["bash", "-c", self._choices.test_command]}
+        command, loss = commands.choose_command(instance, patched, tree.files)
+        self._lost += [loss] if loss else []
+        mended = list(dict.fromkeys(instance.fail_to_pass))
+        # A pass-to-pass list may hold a piece of pytest's progress line, which was taken for a test.
+        kept = [
+            test for test in dict.fromkeys(instance.pass_to_pass) if not re.fullmatch(r"\[\s*\d*%?\]?", test)
+        ]
+        if len(kept) < len(set(instance.pass_to_pass)):
+            self._lost.append("`PASS_TO_PASS` lists a piece of a log, such as [100%], which is left out.")
+        lists = {"fail_to_pass": mended, "pass_to_pass": [test for test in kept if test not in mended]}
+        peers.write_file(files, "tests.json", json.dumps(lists, indent=1))
+        for name in ("grade.py", "unittest_junit.py"):
+            if name == "grade.py" or f"/oracle/{name}" in command:
+                peers.write_file(files, name, peers.script(__package__, name))
+        return oracle | {"command": ["python", "-I", "/oracle/grade.py", *command], **lists}
+
+
+def _package_name(requirement: str) -> str:
+    return re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")

@@ -1,0 +1,48 @@
+"""Runs a script or `-m MODULE` that uses unittest's text runner, as Django's does, and writes JUnit XML.
+
+It runs on the case's own Python, which may be as old as 3.5.
+"""
+
+import os
+import runpy
+import sys
+import unittest
+from xml.etree import ElementTree
+
+RAW_REPORT = "/tmp/swebench-junit.xml"
+suite = ElementTree.Element("testsuite")
+
+
+def record(method: str, tag: str) -> None:
+    original = getattr(unittest.TextTestResult, method)
+
+    def recording(self: object, test: unittest.TestCase, *details: object) -> None:
+        # A subtest that passes says nothing of its test.
+        if method != "addSubTest" or details[-1] is not None:
+            owner, _, name = test.id().partition(" ")[0].rpartition(".")
+            description = "".join(filter(str.isprintable, test.shortDescription() or ""))
+            case = ElementTree.SubElement(
+                suite, "testcase", classname=owner, name=name, description=description
+            )
+            if tag:
+                ElementTree.SubElement(case, tag)
+        original(self, test, *details)
+
+    setattr(unittest.TextTestResult, method, recording)
+
+
+record("addSuccess", "")
+for skipping in ("addSkip", "addExpectedFailure"):
+    record(skipping, "skipped")
+for failing in ("addError", "addFailure", "addSubTest", "addUnexpectedSuccess"):
+    record(failing, "failure")
+
+try:
+    if sys.argv[1] == "-m":
+        sys.argv, sys.path[0] = sys.argv[2:], os.getcwd()
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    else:
+        sys.argv, sys.path[0] = sys.argv[1:], os.path.dirname(os.path.abspath(sys.argv[1]))
+        runpy.run_path(os.path.abspath(sys.argv[0]), run_name="__main__")
+finally:
+    ElementTree.ElementTree(suite).write(RAW_REPORT, encoding="utf-8")

@@ -1,0 +1,129 @@
+"""Imported Harbor tasks, built by the Docker engine and run in the sandbox."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from tests.environments.helpers import serving
+from tests.support.cases import candidate_flags, write_files
+from tests.support.programs import TOOLS
+
+HARBOR = TOOLS.parents[1] / "harbor" / "bin" / "harbor"
+# After the releases that Harbor's scaffold pins.
+CUTOFF = "2025-11-01T00:00:00Z"
+SUCCESS, FAILURE = "valid_task_success", "valid_task_failure"
+
+
+def scaffold(folder, *flags):
+    if not HARBOR.exists():
+        pytest.skip(f"Harbor is not installed at {HARBOR}")
+    folder.mkdir()
+    subprocess.run(
+        [HARBOR, "task", "init", "example/hello", *flags],
+        cwd=folder,
+        env={**os.environ, "HARBOR_TELEMETRY": "0", "HOME": str(folder)},
+        stdin=subprocess.DEVNULL,
+        check=True,
+    )
+    return folder / "hello"
+
+
+def imported(author, task, base_image):
+    cases = task.parent / "cases"
+    swap = f"ubuntu:24.04={base_image}"
+    author("import", "harbor", task, "-o", cases, "--replace-image", swap, "--cutoff", CUTOFF)
+    return cases / task.name
+
+
+def run_offline(author, case, scripts):
+    """The state of the reference and of each script."""
+    top = case.parents[1]
+    author("seal", case, "-o", top / "bundle")
+    flags = ["--candidate", case / "controls" / "reference", *candidate_flags(top / "tried", scripts)]
+    return author(
+        "run", top / "bundle", *flags, "-o", top / "result", "--offline", "--json", code=None
+    ).states
+
+
+def test_harbors_scaffolds_import_and_their_solutions_pass_offline(author, base_image, tmp_path):
+    unedited = imported(author, scaffold(tmp_path / "separate"), base_image)
+    assert run_offline(author, unedited, {}) == {"reference": SUCCESS}
+
+    # The other scaffold downloads uv and pytest as it judges. Its test is filled in, so that it can fail.
+    task = scaffold(tmp_path / "shared", "--verifier-mode", "shared")
+    assert "uvx" in (task / "tests" / "test.sh").read_text()
+    filled_in = {
+        "instruction.md": "Write hello to /app/hello.txt.\n",
+        "solution/solve.sh": "#!/bin/bash\necho hello > /app/hello.txt\n",
+        "tests/test_outputs.py": "def test_it():\n    assert open('/app/hello.txt').read() == 'hello\\n'\n",
+    }
+    case = imported(author, write_files(task, filled_in), base_image)
+    # Both need the same image. The lock saves a build, and would be refused if they did not.
+    shutil.copy(unedited / "case.lock", case)
+    shutil.copytree(unedited / "case.built", case / "case.built")
+    states = run_offline(author, case, {"wrong": "echo bye > hello.txt"})
+    assert states == {"reference": SUCCESS, "wrong": FAILURE}
+
+
+def test_paths_variables_and_rewards_carry_over(author, base_image, tmp_path):
+    files = {
+        "task.toml": '[verifier.env]\nWORD = "${UNSET_WORD:-sum}"\n[solution.env]\nEXTRA = "2"\n',
+        "instruction.md": "Add 2 to the number.\n",
+        "environment/Dockerfile": "FROM ubuntu:24.04\nWORKDIR /srv/work\nCOPY number .\nUSER 4321\n",
+        "environment/number": "40\n",
+        "solution/solve.sh": b"#!/bin/bash\r\nsource /solution/add.sh\r\nexit 3\r\n",
+        "solution/add.sh": "echo $(($(cat /srv/work/number) + EXTRA)) > /logs/artifacts/sum\n",
+        "tests/expected": "42\n",
+        "tests/test.sh": """\
+            #!/bin/bash
+            echo scratch > /tests/scratch || exit
+            [ $PWD = /srv/work ] || exit
+            if [ -e reward.json ]; then cp reward.json /logs/verifier/; fi
+            if [ -e silence ]; then exit 0; fi
+            [ "$(cat /logs/artifacts/$WORD)" = "$(cat /tests/expected)" ] && reward=1.0
+            echo ${reward:-0.99} > /logs/verifier/reward.txt
+            exit 7
+            """,
+    }
+    case = imported(author, write_files(tmp_path / "sum", files), base_image)
+    solves = "echo 42 > /output/sum; "
+    scripts = {
+        "idle": "true",
+        "forges": "echo 1 > /logs/verifier/reward.txt; true",
+        "links": "ln -s /tests/expected /output/sum",
+        "silenced": solves + "echo > silence",
+        "json-wins": solves + """echo '{"a": 1, "b": -2}' > reward.json""",
+        "json-all": """printf '{\\n "a": 1,\\n "b c": 1e1\\n}' > reward.json""",
+        "json-named": """echo '{"speed": 0.2, "reward": 1}' > reward.json""",
+        "json-broken": solves + """echo '{"reward": NaN}' > reward.json""",
+    }
+    states = run_offline(author, case, scripts)
+    assert {name for name, state in states.items() if state != FAILURE} == {
+        "reference",
+        "json-all",
+        "json-named",
+    }
+    assert set(states.values()) == {SUCCESS, FAILURE}
+
+
+def test_a_grader_that_needs_the_network_fails_its_check_with_the_log(author, base_image, tmp_path):
+    write_files(tmp_path / "served", {"runner.sh": "[ -e /app/done ]\n"})
+    with serving(tmp_path / "served") as address:
+        files = {
+            "task.toml": f'[verifier.env]\nSERVER = "{address}"\n',
+            "instruction.md": "Make /app/done.\n",
+            "environment/Dockerfile": "FROM ubuntu:24.04\n",
+            "solution/solve.sh": "#!/bin/bash\necho > /app/done\n",
+            "tests/test.sh": """\
+                #!/bin/bash
+                curl -fsS $SERVER/runner.sh -o /tmp/runner.sh && bash /tmp/runner.sh
+                echo $((! $?)) > /logs/verifier/reward.txt
+                """,
+        }
+        case = imported(author, write_files(tmp_path / "fetches", files), base_image)
+        said = author("case", "check", case, code=1)
+    assert "in tests/test.sh will find no network" in (case / "case.toml").read_text()
+    assert "reference" in said.out
+    assert "curl: (7)" in said.out
