@@ -41,6 +41,14 @@ class Options:
     max_cost: float | None = None
     # Members of a model request, unknown to the gateway, that are harmless on the operator's server.
     allowed_fields: Sequence[str] = ()
+    # Sign as an OpenID Connect identity, through Sigstore. By default `AMBIT_REPLAY_KEYLESS`.
+    keyless: bool | None = None
+    # A private Sigstore's client trust configuration. By default `AMBIT_REPLAY_SIGSTORE_CONFIG`.
+    sigstore_config: Path | None = None
+    # The URL of an RFC 3161 timestamp authority. By default `AMBIT_REPLAY_TIMESTAMP`.
+    timestamp: str | None = None
+    # Gives the passphrase of a protected key, unless `AMBIT_REPLAY_PASSPHRASE` does.
+    passphrase: Callable[[], str] | None = None
     on_notice: Callable[[str], None] | None = None
     on_progress: Callable[[Progress], None] | None = None
 
@@ -49,6 +57,17 @@ class Options:
 
     def cache_folder(self) -> Path:
         return _folder(self.cache, "AMBIT_REPLAY_CACHE", platformdirs.user_cache_path)
+
+    def signs_keylessly(self) -> bool:
+        wanted = os.environ.get("AMBIT_REPLAY_KEYLESS", "").strip().lower()
+        return wanted not in ("", "0", "false", "no", "off") if self.keyless is None else self.keyless
+
+    def sigstore_config_file(self) -> Path | None:
+        chosen = self.sigstore_config or os.environ.get("AMBIT_REPLAY_SIGSTORE_CONFIG")
+        return Path(chosen).expanduser() if chosen else None
+
+    def timestamp_url(self) -> str | None:
+        return self.timestamp or os.environ.get("AMBIT_REPLAY_TIMESTAMP") or None
 
 
 def _folder(chosen: Path | None, variable: str, default: Callable[[str], Path]) -> Path:

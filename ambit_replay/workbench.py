@@ -1,11 +1,12 @@
 """What one command works with: its home, key, environments and sandbox, each opened on first use."""
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from ambit_replay.environments.provider import Environments
 from ambit_replay.environments.tools import Tools
@@ -17,8 +18,13 @@ from ambit_replay.store.files import remove_tree
 from ambit_replay.store.scratch import scratch_folder
 from ambit_replay.store.unpacked import UnpackedTrees
 from ambit_replay.trust.identity import Identity, create_identity, find_identity
+from ambit_replay.trust.keyless import KeylessIdentity, own_accounts
 from ambit_replay.trust.policy import TrustPolicy
+from ambit_replay.trust.roots import pinning
 from ambit_replay.trust.verifier import Verifier
+
+if TYPE_CHECKING:
+    from ambit_replay.trust.sigstore_client import SigstoreClient
 
 DEFAULT_PLATFORM = "linux/amd64"
 
@@ -44,13 +50,17 @@ class Workbench:
         self.stop = threading.Event()
         self._lock = threading.RLock()
         self._resources = contextlib.ExitStack()
-        self._identity: Identity | None = None
+        self._keys: Identity | None = None
+        self._keyless: Identity | None = None
+        if options.signs_keylessly():
+            self._keyless = KeylessIdentity(self.keys, self.home, self._connect_to_sigstore)
         self._sandboxes: dict[str, Sandbox] = {}
         self._scratch: Path | None = None
         self._temporaries = 0
         self._job_stops: set[threading.Event] = set()
 
     def __enter__(self) -> Self:
+        self._resources.enter_context(pinning(functools.cache(lambda: self._policy().roots)))
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
@@ -83,21 +93,47 @@ class Workbench:
             if self.stop.is_set():
                 raise JobInterrupted
 
-    def existing_identity(self) -> Identity | None:
+    def existing_keys(self) -> Identity | None:
+        """The keys in the home or in `AMBIT_REPLAY_KEY`, whether or not they are what signs."""
         with self._lock:
-            self._identity = self._identity or find_identity(self.home)
-            return self._identity
+            self._keys = self._keys or find_identity(self.home, self.options.passphrase)
+            return self._keys
+
+    def keys(self) -> Identity:
+        with self._lock:
+            self._keys = self.existing_keys() or create_identity(self.private_home(), self.say)
+            return self._keys
+
+    def existing_identity(self) -> Identity | None:
+        """It asks for a passphrase or a login only once it must."""
+        return self._keyless or self.existing_keys()
 
     def identity(self) -> Identity:
-        """The user's keys, made now if there are none."""
-        with self._lock:
-            self._identity = self.existing_identity() or create_identity(self.private_home(), self.say)
-            return self._identity
+        """Who signs, ready to do so. Keys are made now if there are none."""
+        identity, url = self._keyless or self.keys(), self.options.timestamp_url()
+        if url:
+            self._require_network("a timestamp")
+            identity.timestamp_url = url
+        identity.unlock()
+        return identity
 
     def verifier(self, *, unknown_signer: bool = False) -> Verifier:
-        identity = self.existing_identity()
-        policy = TrustPolicy.load(self.home, identity.signer if identity else None, self.options.trust)
-        return Verifier(policy, unknown_signer=unknown_signer)
+        return Verifier(self._policy(), unknown_signer=unknown_signer)
+
+    def _policy(self) -> TrustPolicy:
+        keys, config = self.existing_keys(), self.options.sigstore_config_file()
+        files = [*map(Path, self.options.trust), *([config] if config else ())]
+        return TrustPolicy.load(self.home, keys.signer if keys else None, files, own_accounts(self.home))
+
+    def _connect_to_sigstore(self) -> "SigstoreClient":
+        self._require_network("keyless signing")
+        from ambit_replay.trust.sigstore_client import SigstoreClient
+
+        return SigstoreClient(self.options.sigstore_config_file(), self.say)
+
+    def _require_network(self, purpose: str) -> None:
+        if self.options.offline:
+            raise InputError(f"--offline forbids the network that {purpose} needs.", "Leave one of them out.")
 
     def sandbox(self, platform: str = DEFAULT_PLATFORM) -> Sandbox:
         with self._lock:

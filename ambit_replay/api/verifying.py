@@ -1,6 +1,7 @@
 """`verify`."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -9,18 +10,22 @@ from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.api.sealing import CaseSummary
 from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.sealed import SealedCase
-from ambit_replay.errors import InputError
+from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.custody import Seal
+from ambit_replay.formats.digests import short
 from ambit_replay.formats.result import Countersignature
+from ambit_replay.formats.statement import Predicate
 from ambit_replay.formats.states import State
 from ambit_replay.options import Options
 from ambit_replay.runs.folder import ResultFolder
 from ambit_replay.runs.records import Records
 from ambit_replay.runs.sources import ResultSource, open_source
 from ambit_replay.runs.summary import count_states
+from ambit_replay.runs.verification import require_replays
 from ambit_replay.store.layout import is_layout
 from ambit_replay.trust.attestation import Attestation
-from ambit_replay.trust.verifier import Party, Verifier
+from ambit_replay.trust.dating import TimeEvidence, evidence_of_time
+from ambit_replay.trust.verifier import Overlap, Party, Verifier
 from ambit_replay.workbench import Workbench
 
 
@@ -59,6 +64,8 @@ class Verification:
     does_not_prove: tuple[str, ...]
     counts: Mapping[State, int] = field(default_factory=dict)
     replays: tuple[ReplaySummary, ...] = ()
+    times: tuple[TimeEvidence, ...] = ()
+    overlaps: tuple[Overlap, ...] = ()
 
 
 def verify(
@@ -74,11 +81,18 @@ def verify(
             cause = "is not a bundle, a result or a kit" if path.exists() else "does not exist"
             raise InputError(f"{path} {cause}.", "Name what `seal`, `run`, `replay` or `export` wrote.")
         source = open_source(path, verifier, bench, replays=path_list(replays), may_be_replay=True)
+        if not source.verified.countersignature:
+            require_replays(source.verified, verifier.policy)
         return _describe_result(path, source, verifier)
 
 
 def _verify_bundle(path: Path, verifier: Verifier) -> Verification:
     bundle = open_bundle(path, verifier)
+    for case in bundle.cases:
+        for grant in case.grants:
+            verifier.require_unrevoked(grant, f"A grant of the case {case.name}")
+    seals = _named_seals([(case.name, case.seal) for case in bundle.cases])
+    times = _times({"the index": bundle.index, **seals}, verifier)
     return Verification(
         path=path,
         kind="bundle",
@@ -89,8 +103,9 @@ def _verify_bundle(path: Path, verifier: Verifier) -> Verification:
         withheld=tuple(_withheld_from_cases(bundle.cases)),
         does_not_prove=(
             "that a case is fair, or that its oracle is right",
-            *_general_limits(case.seal.predicate for case in bundle.cases),
+            *_general_limits((case.seal.predicate for case in bundle.cases), times),
         ),
+        times=times,
     )
 
 
@@ -103,6 +118,8 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
         # Independence is a fact about the other result, which is not here.
         replays.append(ReplaySummary.of(verified.countersignature, independent=False))
     seals = {case.name: case.seal.predicate for case in records.cases.values()}
+    named = _named_seals([(case.name, case.seal) for case in records.cases.values()])
+    times = _times({"the plan": records.plan, "the result": verified.result, **named}, verifier)
     limits = [
         "that the runner signed every plan that they tried: only someone else's fresh sample supports a rate"
     ]
@@ -126,10 +143,33 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
             *_withheld_from_result(records),
             *_withheld_from_cases(source.kit.cases.values() if source.kit else ()),
         ),
-        does_not_prove=(*limits, *_general_limits(seals.values())),
+        does_not_prove=(*limits, *_general_limits(seals.values(), times)),
         counts=count_states(row.state for row in verified.result.predicate.rows),
         replays=tuple(replays),
+        times=times,
+        overlaps=verifier.overlaps(),
     )
+
+
+def _named_seals(seals: Sequence[tuple[str, Attestation[Seal]]]) -> dict[str, Attestation[Predicate]]:
+    uses = Counter(name for name, _ in seals)
+    return {
+        f"the seal of {name}{f' ({short(seal.predicate.case_id)})' if uses[name] > 1 else ''}": seal
+        for name, seal in seals
+    }
+
+
+def _times(statements: Mapping[str, Attestation[Predicate]], verifier: Verifier) -> tuple[TimeEvidence, ...]:
+    times = evidence_of_time(statements)
+    for evidence in times:
+        # A plan dated only by its result could have been written after the runs.
+        undated = not evidence.existed_by or (evidence.of == "the plan" and evidence.through)
+        if verifier.policy.require_time and undated:
+            raise VerificationError(
+                f"Your policy requires evidence of time, and no pinned authority dates {evidence.of}.",
+                "Pin its authority with --trust FILE, or have it signed with --timestamp or --keyless.",
+            )
+    return times
 
 
 def _withheld_from_cases(cases: Iterable[SealedCase]) -> Iterator[str]:
@@ -150,9 +190,10 @@ def _withheld_from_result(records: Records) -> Iterator[str]:
         yield "the candidates' files"
 
 
-def _general_limits(seals: Iterable[Seal]) -> Iterator[str]:
+def _general_limits(seals: Iterable[Seal], times: Sequence[TimeEvidence]) -> Iterator[str]:
     if any(seal.isolation == "shared" and seal.oracle_kind in ("command", "tests") for seal in seals):
         yield "that code under test did not forge its report, where it shares the oracle's sandbox"
     yield "that a model's training data lacked these cases: sealing covers run time only"
-    yield "when anything was signed, which is each signer's own word"
+    if not any(each.existed_by for each in times):
+        yield "when anything was signed, which is each signer's own word"
     yield "that nothing newer exists, such as a retirement or a later verdict"

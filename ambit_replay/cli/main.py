@@ -4,11 +4,12 @@ import importlib
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
-from ambit_replay.cli import output
+from ambit_replay.cli import output, shared
 from ambit_replay.errors import AmbitReplayError, MachineError
 
 # In the order of `--help`. Each has an `app` of commands, or of one named group.
@@ -46,6 +47,17 @@ def _show_version(wanted: bool) -> None:
 
 
 def _root(
+    context: typer.Context,
+    keyless: Annotated[
+        bool | None,
+        typer.Option("--keyless/--no-keyless", help="Sign through Sigstore, as a login or a CI job."),
+    ] = None,
+    sigstore_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A private Sigstore's client trust configuration.")
+    ] = None,
+    timestamp: Annotated[
+        str | None, typer.Option(metavar="URL", help="Have this RFC 3161 authority date what you sign.")
+    ] = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
@@ -55,6 +67,9 @@ def _root(
     Exit 0: good. 1: the answer is no. 2: bad usage or input. 3: verification failed. 4: this machine
     failed. 5: undecided.
     """
+    context.with_resource(
+        shared.signing_choices(keyless=keyless, sigstore_config=sigstore_config, timestamp=timestamp)
+    )
 
 
 def build_app() -> typer.Typer:

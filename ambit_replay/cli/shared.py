@@ -5,6 +5,7 @@ import enum
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -26,7 +27,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Trust = Annotated[
     list[Path] | None,
     typer.Option(
-        metavar="FILE", help="A trust file, or an exported key to trust in every role but replayer."
+        metavar="FILE", help="A trust file, a root, or an exported key to trust in every role but replayer."
     ),
 ]
 UnknownSigner = Annotated[
@@ -48,6 +49,27 @@ MaxCost = Annotated[
 ]
 
 _SECONDS_BETWEEN_LINES = 10
+_signing: ContextVar[dict[str, Any] | None] = ContextVar("how to sign", default=None)
+
+
+@contextlib.contextmanager
+def signing_choices(**choices: Any) -> Iterator[None]:
+    """Hand the root command's options on to whichever command follows."""
+    token = _signing.set(choices)
+    try:
+        yield
+    finally:
+        _signing.reset(token)
+
+
+def ask_passphrase(prompt: str = "Your key's passphrase: ") -> str:
+    """Nothing, where there is no terminal to ask at."""
+    import getpass
+
+    try:
+        return getpass.getpass(prompt) if sys.stdin.isatty() else ""
+    except EOFError:
+        return ""
 
 
 @contextlib.contextmanager
@@ -63,7 +85,8 @@ def command_options(
             sandbox=sandbox.value,
             on_notice=output.notice,
             on_progress=_progress_bar(stack) if sys.stderr.isatty() else _progress_lines(),
-            **others,
+            passphrase=ask_passphrase,
+            **(_signing.get() or {}) | others,
         )
 
 

@@ -11,6 +11,7 @@ from ambit_replay.cli import output, shared
 
 if TYPE_CHECKING:
     from ambit_replay.api.verifying import ReplaySummary, Verification
+    from ambit_replay.trust.dating import TimeEvidence
     from ambit_replay.trust.verifier import Party
 
 app = typer.Typer()
@@ -48,7 +49,11 @@ def verify(
         "good" if found.trusted else "unsure",
     )
     print_signers(found.signers)
+    for overlap in found.overlaps:
+        who, roles = overlap.name or overlap.signers[0], " and ".join(overlap.roles)
+        output.line(f"One party, {who}, is {roles}, so those roles do not check each other.", "unsure")
     _print_contents(found)
+    _print_times(found.times)
     _print_list("Withheld from this copy:", found.withheld)
     _print_list("This does not prove:", found.does_not_prove)
 
@@ -68,6 +73,24 @@ def _print_contents(found: "Verification") -> None:
         output.line(f"Every planned run is accounted for: {counts}.")
     for replay in found.replays:
         output.line(_describe_replay(replay, of_another=found.kind == "replay"))
+
+
+def _print_times(times: Sequence["TimeEvidence"]) -> None:
+    if any(each.existed_by or each.unpinned_timestamps for each in times):
+        _print_list("Evidence of time:", [f"{each.of} {_describe_time(each)}" for each in times])
+    else:
+        output.line("Nothing here has a timestamp or a log entry: each time is its signer's own word.")
+
+
+def _describe_time(evidence: "TimeEvidence") -> str:
+    if not evidence.existed_by:
+        unpinned = "; its timestamp is from no authority that you have pinned"
+        word = f"has only its signer's word for {evidence.claimed}"
+        return word + unpinned if evidence.unpinned_timestamps else word
+    words = {"timestamp": "an RFC 3161 timestamp", "log entry": "a transparency log entry"}
+    holder = f"is named by {evidence.through}, which has" if evidence.through else "has"
+    kinds = " and ".join(words[kind] for kind in evidence.kinds)
+    return f"{holder} {kinds}, so it existed by {evidence.existed_by} (root: {evidence.root})"
 
 
 def _describe_replay(replay: "ReplaySummary", *, of_another: bool) -> str:

@@ -1,18 +1,26 @@
 """The in-toto Statement (v1) around everything that is signed."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
-from ambit_replay.formats.digests import to_hex
+from ambit_replay.formats.digests import Digest, to_hex
 from ambit_replay.formats.document import Document, Timestamp
 
 Role = Literal["author", "runner", "judge", "adjudicator", "replayer"]
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
+MAX_DELEGATIONS = 100
 
 
 def predicate_type(noun: str) -> str:
     return f"urn:ambit-replay:{noun}:1"
+
+
+class DelegatedKey(Document):
+    """A key that signs for someone else. `proof` holds signed delegations, from that signer to this key."""
+
+    key: str
+    proof: Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_DELEGATIONS)]
 
 
 class Predicate(Document):
@@ -23,7 +31,8 @@ class Predicate(Document):
     # The signer's own word. A timestamp or log entry beside the signature is better evidence.
     signed_at: Timestamp
     # The public key, so that a stranger's file can be checked for damage. It confers no trust.
-    signer_key: str | None = None
+    # Absent where a certificate is beside the signature.
+    signer_key: str | DelegatedKey | None = None
 
     def subjects(self) -> dict[str, str]:
         """The names and digests of what this is about."""
@@ -41,6 +50,17 @@ class Predicate(Document):
             "predicateType": self.type_uri,
             "predicate": self.to_json(),
         }
+
+
+class Delegation(Predicate):
+    """Lets a key sign as this signer: their next key, or that of one command that signs keylessly."""
+
+    type_uri: ClassVar[str] = predicate_type("delegation")
+
+    to_key: Digest
+
+    def subjects(self) -> dict[str, str]:
+        return {"key": self.to_key}
 
 
 class Statement(Document):

@@ -1,16 +1,19 @@
 """Verifying a whole result: its records hold, and the signed result accounts for every one of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
 from ambit_replay.errors import VerificationError
-from ambit_replay.formats.result import Countersignature, Result
+from ambit_replay.formats.plan import Plan
+from ambit_replay.formats.result import Countersignature, Result, Verdict
+from ambit_replay.formats.statement import Predicate
 from ambit_replay.runs.folder import ResultFolder
 from ambit_replay.runs.reading import read_records
 from ambit_replay.runs.records import Records
 from ambit_replay.trust.attestation import Attestation
+from ambit_replay.trust.policy import TrustPolicy
 from ambit_replay.trust.verifier import Verifier
 
 _UNFINISHED = "If the command that wrote it was interrupted, repeat that command."
@@ -41,16 +44,36 @@ def open_result(
 ) -> VerifiedResult:
     """`replays` are checked against it, and so are those in its own `replays/` folder."""
     folder = ResultFolder(path)
+    if verifier.policy.revocations:
+        verifier.learn_dates(_naming_statements(folder))
     records = read_records(folder, verifier, replay=may_be_replay)
     result = _closing_result(records)
+    for case in records.cases.values():
+        for grant in case.grants:
+            verifier.require_unrevoked(grant, f"A grant of the case {case.name}")
     if records.plan.predicate.replays:
-        return VerifiedResult(records, result, _own_countersignature(records, result))
+        countersignature = _own_countersignature(records, result)
+        verifier.require_unrevoked(countersignature, f"The countersignature in {path}")
+        return VerifiedResult(records, result, countersignature)
     beside = sorted(folder.replays_path.glob("[!.]*")) if folder.replays_path.is_dir() else []
     found = {
         each.countersignature.digest: each
         for each in (_open_replay(replay, records, verifier) for replay in (*beside, *replays))
     }
     return VerifiedResult(records, result, replays=tuple(found.values()))
+
+
+def require_replays(verified: VerifiedResult, policy: TrustPolicy) -> None:
+    """Enough parties have replayed it independently, and endorse it. Each party counts once."""
+    endorsing = [each for each in verified.replays if each.countersignature.predicate.endorses]
+    parties = {policy.party_of(each.countersignature.signer) for each in endorsing if each.independent}
+    if len(parties) < policy.independent_replays:
+        raise VerificationError(
+            f"The result is intact, but your policy asks for {policy.independent_replays} independent "
+            f"replays, and it has {len(parties)}.",
+            "A replay counts if it endorses the result, and is by a trusted replayer with no other role in "
+            "it. Name more with --replay DIR.",
+        )
 
 
 def signers_of(records: Records) -> set[str]:
@@ -77,6 +100,15 @@ def require_closed(records: Records) -> Attestation[Result]:
                 f"The result {path} leaves out a run of {records.describe(slot)}.", _UNFINISHED
             )
     return result
+
+
+def _naming_statements(folder: ResultFolder) -> Iterator[Attestation[Predicate]]:
+    """Those through which a result's timestamp reaches its runs, verdicts and seals."""
+    yield folder.read_root("plan", Plan)
+    if folder.root_path("result").exists():
+        yield folder.read_root("result", Result)
+    yield from (each for _, each in folder.read_shelf("superseded", "result", Result))
+    yield from (each for _, each in folder.read_shelf("verdicts", "verdict", Verdict))
 
 
 def _closing_result(records: Records) -> Attestation[Result]:
@@ -110,4 +142,5 @@ def _open_replay(path: Path, records: Records, verifier: Verifier) -> Replay:
             "A result that has been judged again needs a new replay.",
         )
     trusted = verifier.policy.trusts(signed.signer, "replayer")
-    return Replay(signed, independent=trusted and signed.signer not in signers_of(records))
+    party = verifier.policy.party_of(signed.signer)
+    return Replay(signed, independent=trusted and party.isdisjoint(signers_of(records)))

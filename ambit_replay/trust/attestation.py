@@ -1,22 +1,27 @@
 """Statements in DSSE envelopes, in Sigstore bundles (v0.3), as stock cosign reads them."""
 
 import base64
+import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Annotated, Generic, Literal, TypeVar, cast
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 
 from pydantic import Field
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.document import Document, canonical_json, parse_json
-from ambit_replay.formats.statement import Predicate, Statement
+from ambit_replay.formats.statement import DelegatedKey, Delegation, Predicate, Statement, predicate_type
 from ambit_replay.trust.identity import Identity
 from ambit_replay.trust.keys import decode_public_key
+from ambit_replay.trust.roots import Root, pinned_roots
+from ambit_replay.trust.timestamps import Witness, check_timestamp, request_timestamp
 
 MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 MAX_ATTESTATION_BYTES = 64 * 2**20
+# These come in thousands, so no service is asked about each. The result that names them dates them.
+_UNWITNESSED = (predicate_type("run"), predicate_type("verdict"))
 
 P = TypeVar("P", bound=Predicate)
 P_co = TypeVar("P_co", bound=Predicate, covariant=True)
@@ -30,6 +35,11 @@ class Attestation(Generic[P_co]):
     digest: str
     signer: str
     predicate: P_co
+    # The keys that lead from `signer` to the signature, the last of which made it.
+    delegates: tuple[str, ...] = field(default=(), compare=False)
+    # What pinned roots say of it, once it has been read, and how many timestamps none of them made.
+    witnesses: tuple[Witness, ...] = field(default=(), compare=False)
+    unpinned_timestamps: int = field(default=0, compare=False)
 
 
 class _Signature(Document):
@@ -46,8 +56,17 @@ class _Hint(Document):
     hint: str
 
 
+class _Timestamp(Document):
+    token: str = Field(alias="signedTimestamp")
+
+
+class _Timestamps(Document):
+    entries: Annotated[tuple[_Timestamp, ...], Field(alias="rfc3161Timestamps", min_length=1, max_length=8)]
+
+
 class _KeyMaterial(Document):
     public_key: _Hint = Field(alias="publicKey")
+    timestamps: _Timestamps | None = Field(default=None, alias="timestampVerificationData")
 
 
 class _Bundle(Document):
@@ -57,22 +76,30 @@ class _Bundle(Document):
 
 
 def sign(predicate: P, identity: Identity) -> Attestation[P]:
-    predicate = predicate.model_copy(update={"signer_key": identity.public.signing.encoded})
+    if witnessed := predicate.type_uri not in _UNWITNESSED:
+        bare = predicate.model_copy(update={"signer_key": None})
+        if raw := identity.certify(lambda: canonical_json(bare.to_statement())):
+            return Attestation(raw, digest_of(raw), identity.signer, bare)
+    secrets = identity.unlock()
+    key = DelegatedKey(key=secrets.key.encoded, proof=secrets.proof) if secrets.proof else secrets.key.encoded
+    predicate = predicate.model_copy(update={"signer_key": key})
     payload = canonical_json(predicate.to_statement())
+    signature = identity.sign_bytes(_signed_bytes(payload))
+    material: dict[str, Any] = {"publicKey": {"hint": _hint(secrets.key.fingerprint)}}
+    if witnessed and identity.timestamp_url:
+        token = _encode(request_timestamp(signature, identity.timestamp_url))
+        material["timestampVerificationData"] = {"rfc3161Timestamps": [{"signedTimestamp": token}]}
     # No key id: cosign refuses any but OpenSSH's.
-    signature = {"sig": _encode(identity.sign_bytes(_signed_bytes(payload)))}
+    envelope = {
+        "payload": _encode(payload),
+        "payloadType": PAYLOAD_TYPE,
+        "signatures": [{"sig": _encode(signature)}],
+    }
     raw = canonical_json(
-        {
-            "mediaType": MEDIA_TYPE,
-            "verificationMaterial": {"publicKey": {"hint": _hint(identity.signer)}},
-            "dsseEnvelope": {
-                "payload": _encode(payload),
-                "payloadType": PAYLOAD_TYPE,
-                "signatures": [signature],
-            },
-        }
+        {"mediaType": MEDIA_TYPE, "verificationMaterial": material, "dsseEnvelope": envelope}
     )
-    return Attestation(raw, digest_of(raw), identity.signer, predicate)
+    delegates = (secrets.key.fingerprint,) if secrets.proof else ()
+    return Attestation(raw, digest_of(raw), identity.signer, predicate, delegates)
 
 
 def authenticate(raw: bytes, piece: str, *expected: type[P]) -> Attestation[P]:
@@ -80,11 +107,43 @@ def authenticate(raw: bytes, piece: str, *expected: type[P]) -> Attestation[P]:
 
     Whether that signer is trusted is for `Verifier` to say.
     """
-    bundle = _Bundle.from_json(parse_json(raw, piece), piece)
+    attestation = _check_signature(raw, piece, expected)
+    key = attestation.predicate.signer_key
+    if not isinstance(key, DelegatedKey):
+        return attestation
+    try:
+        signer, *delegates = _follow(key.proof, pinned_roots())
+    except VerificationError as error:
+        raise VerificationError(f"{piece} is signed by a delegate. {error.message}", error.remedy) from None
+    if delegates[-1] != attestation.signer:
+        raise VerificationError(f"{piece} is signed by a key that its delegation does not name.")
+    return replace(attestation, signer=signer, delegates=tuple(delegates))
+
+
+@functools.lru_cache(maxsize=256)
+def _follow(proof: tuple[str, ...], _roots: tuple[Root, ...]) -> tuple[str, ...]:
+    """The signer, and then each delegate. The answer holds only under the same roots."""
+    chain: list[str] = []
+    for raw in proof:
+        link = _check_signature(raw.encode(errors="replace"), "Its delegation", (Delegation,))
+        if chain and link.signer != chain[-1]:
+            raise VerificationError("Its delegations do not follow one from another.")
+        chain = [*(chain or [link.signer]), link.predicate.to_key]
+    return tuple(chain)
+
+
+def _check_signature(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> Attestation[P]:
+    """Its signer is whoever made the signature, which may be a delegate."""
+    document = parse_json(raw, piece)
+    material = document.get("verificationMaterial") if isinstance(document, dict) else None
+    if isinstance(material, dict) and "tlogEntries" in material and "publicKey" not in material:
+        return _check_keyless(raw, piece, expected)
+    bundle = _Bundle.from_json(document, piece)
     payload = _decode(bundle.envelope.payload, piece)
     statement = Statement.from_bytes(payload, piece)
+    named = statement.predicate.get("signer_key")
     try:
-        key = decode_public_key(str(statement.predicate.get("signer_key")))
+        key = decode_public_key(str(named.get("key") if isinstance(named, dict) else named))
     except ValueError as error:
         raise VerificationError(f"{piece} names no usable signing key: {error}.") from None
     signature = _decode(bundle.envelope.signatures[0].sig, piece)
@@ -94,7 +153,22 @@ def authenticate(raw: bytes, piece: str, *expected: type[P]) -> Attestation[P]:
         )
     if bundle.material.public_key.hint != _hint(key.fingerprint):
         raise VerificationError(f"{piece} has been changed: its key hint is not its signer's.")
-    return Attestation(raw, digest_of(raw), key.fingerprint, _predicate_of(statement, piece, expected))
+    stamps = [
+        check_timestamp(_decode(each.token, piece), signature, pinned_roots(), piece)
+        for each in (bundle.material.timestamps.entries if bundle.material.timestamps else ())
+    ]
+    predicate, witnesses = _predicate_of(statement, piece, expected), tuple(filter(None, stamps))
+    return Attestation(raw, digest_of(raw), key.fingerprint, predicate, (), witnesses, stamps.count(None))
+
+
+def _check_keyless(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> Attestation[P]:
+    from ambit_replay.trust.certificates import check_certified
+
+    certified = check_certified(raw, pinned_roots(), piece)
+    predicate = _predicate_of(Statement.from_bytes(certified.payload, piece), piece, expected)
+    if predicate.signer_key is not None:
+        raise VerificationError(f"{piece} names a signing key, though it is signed under a certificate.")
+    return Attestation(raw, digest_of(raw), certified.account.fingerprint, predicate, (), certified.witnesses)
 
 
 def of_type(attestations: Iterable[Attestation[Predicate]], wanted: type[P]) -> list[Attestation[P]]:

@@ -14,11 +14,12 @@ from ambit_replay.store.trees import CHUNK_BYTES
 
 
 class SecretKey:
-    """An X25519 identity: a person's, or a case's."""
+    """An X25519 identity: a person's, or a case's. It also opens what the keys that it replaced did."""
 
-    def __init__(self, identity: pyrage.x25519.Identity) -> None:
-        self._identity = identity
-        self.recipient = str(identity.to_public())
+    def __init__(self, identity: pyrage.x25519.Identity, *replaced: pyrage.x25519.Identity) -> None:
+        self._identities = [identity, *replaced]
+        self.recipients = tuple(str(each.to_public()) for each in self._identities)
+        self.recipient = self.recipients[0]
 
     @classmethod
     def generate(cls) -> "SecretKey":
@@ -27,16 +28,19 @@ class SecretKey:
     @classmethod
     def parse(cls, text: str) -> "SecretKey":
         try:
-            return cls(pyrage.x25519.Identity.from_str(text.strip()))
+            return cls(*map(pyrage.x25519.Identity.from_str, text.split() or [""]))
         except pyrage.IdentityError:
             raise ValueError("it is not an age key") from None
 
     def reveal(self) -> str:
-        return str(self._identity)
+        return "\n".join(map(str, self._identities))
+
+    def rotated(self) -> "SecretKey":
+        return SecretKey(pyrage.x25519.Identity.generate(), *self._identities)
 
     def decrypt(self, ciphertext: bytes, piece: str) -> bytes:
         try:
-            return bytes(pyrage.decrypt(ciphertext, [self._identity]))
+            return bytes(pyrage.decrypt(ciphertext, self._identities))
         except (pyrage.DecryptError, OSError):
             raise _unopenable(piece) from None
 
@@ -49,7 +53,7 @@ class SecretKey:
             return
         with _spooled(chain((first, second), chunks)) as source, tempfile.TemporaryFile() as plain:
             try:
-                pyrage.decrypt_io(source, plain, [self._identity])
+                pyrage.decrypt_io(source, plain, self._identities)
             except (pyrage.DecryptError, OSError):
                 raise _unopenable(piece) from None
             yield from _rewound(plain)

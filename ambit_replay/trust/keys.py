@@ -17,24 +17,26 @@ from ambit_replay.store.settings_files import read_text
 SIGNATURE_SCHEME = ec.ECDSA(hashes.SHA256())
 _PEM = re.compile(r"-----BEGIN PUBLIC KEY-----(.*?)-----END PUBLIC KEY-----", re.DOTALL)
 _RECIPIENT = re.compile(r"^\s*(age1[0-9a-z]{58})\s*$", re.MULTILINE)
+_ACCOUNT = re.compile(r"\S+ via \S+")
+_KEYLESS = re.compile(r"^\s*keyless (.*?)\s*$", re.MULTILINE)
 
 
 class PublicKey:
     """A P-256 key. Its fingerprint, the SHA-256 of its DER form, names a signer."""
 
     def __init__(self, key: ec.EllipticCurvePublicKey) -> None:
-        self._key = key
+        self.key = key
         der = key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
         self.encoded = base64.b64encode(der).decode()
         self.fingerprint = digest_of(der)
 
     def to_pem(self) -> str:
         spki = serialization.PublicFormat.SubjectPublicKeyInfo
-        return self._key.public_bytes(serialization.Encoding.PEM, spki).decode()
+        return self.key.public_bytes(serialization.Encoding.PEM, spki).decode()
 
     def has_signed(self, message: bytes, signature: bytes) -> bool:
         try:
-            self._key.verify(signature, message, SIGNATURE_SCHEME)
+            self.key.verify(signature, message, SIGNATURE_SCHEME)
         except InvalidSignature:
             return False
         return True
@@ -53,35 +55,72 @@ def decode_public_key(encoded: str) -> PublicKey:
 
 
 def parse_public_key(text: str) -> PublicKey:
-    """A key from PEM, or from the base64 inside it."""
-    pem = _PEM.search(text)
-    return decode_public_key("".join((pem[1] if pem else text).split()))
+    """A key from PEM, or from the base64 inside it. Of several, the last: the one that names its owner."""
+    return decode_public_key("".join((_PEM.findall(text) or [text])[-1].split()))
 
 
 def holds_public_key(text: str) -> bool:
-    return text.lstrip().startswith("-----BEGIN")
+    return text.lstrip().startswith(("-----BEGIN", "keyless "))
+
+
+@dataclass(frozen=True)
+class Account:
+    """A keyless signer: an identity, as one OpenID Connect issuer knows it."""
+
+    identity: str
+    issuer: str
+
+    def __post_init__(self) -> None:
+        # With no space in either, no two accounts have one name, and none has a key's.
+        if not _ACCOUNT.fullmatch(self.fingerprint):
+            raise ValueError("an identity and an issuer must each be one word, such as an address or a URL")
+
+    @classmethod
+    def parse(cls, signer: str) -> "Account":
+        identity, _, issuer = signer.partition(" via ")
+        return cls(identity, issuer)
+
+    @property
+    def fingerprint(self) -> str:
+        """What names this signer, as a key's fingerprint names its owner."""
+        return f"{self.identity} via {self.issuer}"
 
 
 @dataclass(frozen=True)
 class ExportedKeys:
-    """Someone's public keys: one checks their signatures, and a grant is encrypted to the other."""
+    """What someone hands to others. `signing` names them, and a grant is encrypted to `recipient`.
 
-    signing: PublicKey
+    Rotation does not rename anyone: `signing` stays their first key, and `latest` is the one in use.
+    """
+
+    signing: PublicKey | Account
     recipient: str | None
+    latest: PublicKey | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> "ExportedKeys":
+        recipient, account, pems = _RECIPIENT.search(text), _KEYLESS.search(text), _PEM.findall(text)
+        signing = Account.parse(account[1]) if account else parse_public_key(text)
+        latest = parse_public_key(pems[0]) if len(pems) > 1 else None
+        return cls(signing, recipient[1] if recipient else None, latest)
 
     def to_text(self) -> str:
-        # cosign reads the PEM block and ignores what follows.
-        return f"{self.signing.to_pem()}{self.recipient or ''}\n"
+        # cosign reads the first PEM block and ignores what follows.
+        signing = self.signing
+        name = f"keyless {signing.fingerprint}\n" if isinstance(signing, Account) else signing.to_pem()
+        return f"{self.latest.to_pem() if self.latest else ''}{name}{self.recipient or ''}\n"
 
 
 def read_exported_keys(path: Path) -> ExportedKeys:
     text = read_text(path)
     remedy = "Ask for the file that `ambit-replay key export` writes."
-    if "PRIVATE KEY" in text:
+    if holds_private_key(text):
         raise InputError(f"{path} holds a private key, which should never leave its owner.", remedy)
     try:
-        signing = parse_public_key(text)
+        return ExportedKeys.parse(text)
     except ValueError as error:
         raise InputError(f"{path} cannot be used: {error}.", remedy) from None
-    recipient = _RECIPIENT.search(text)
-    return ExportedKeys(signing, recipient[1] if recipient else None)
+
+
+def holds_private_key(text: str) -> bool:
+    return "PRIVATE KEY" in text or "BEGIN AGE ENCRYPTED FILE" in text

@@ -1,11 +1,14 @@
 """The one gate that every signed statement passes before it is believed."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ambit_replay.errors import VerificationError
+from ambit_replay.formats.document import iso
 from ambit_replay.formats.statement import Predicate, Role
 from ambit_replay.trust.attestation import Attestation, P, authenticate
-from ambit_replay.trust.policy import ROLES, TrustPolicy
+from ambit_replay.trust.dating import Dating, date_statements
+from ambit_replay.trust.policy import ROLES, Revocation, TrustPolicy
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,15 @@ class Party:
     trusted: bool
 
 
+@dataclass(frozen=True)
+class Overlap:
+    """One party in several roles, under one or more of their signers."""
+
+    name: str | None
+    signers: tuple[str, ...]
+    roles: tuple[Role, ...]
+
+
 class Verifier:
     """Admits statements under a policy, and remembers who signed in which role."""
 
@@ -25,6 +37,7 @@ class Verifier:
         self.policy = policy
         self._unknown_signer = unknown_signer
         self._roles: dict[str, set[Role]] = {}
+        self._dates: dict[str, Dating] = {}
 
     def open(self, raw: bytes, piece: str, expected: type[P], role: Role) -> Attestation[P]:
         attestation = authenticate(raw, piece, expected)
@@ -32,13 +45,43 @@ class Verifier:
         return attestation
 
     def admit(self, attestation: Attestation[Predicate], piece: str, role: Role) -> None:
+        self.require_unrevoked(attestation, piece)
         signer = attestation.signer
         if not self.policy.trusts(signer, role) and not self._unknown_signer:
             raise self._refusal(signer, piece, role)
         self._roles.setdefault(signer, set()).add(role)
 
+    def learn_dates(self, statements: Iterable[Attestation[Predicate]]) -> None:
+        """Note how early these, and all that they name, are known to have existed."""
+        for digest, dating in date_statements(statements).items():
+            self._dates[digest] = min(dating, self._dates.get(digest, dating), key=lambda each: each.time)
+
+    def require_unrevoked(self, attestation: Attestation[Predicate], piece: str) -> None:
+        """Allowing unknown signers does not excuse this."""
+        if self.policy.revocations:
+            self.learn_dates([attestation])
+        chain = (attestation.signer, *attestation.delegates)
+        for revocation in self.policy.revocations:
+            heirs = [
+                heir for key, heir in zip(chain, (*chain[1:], None), strict=True) if key == revocation.signer
+            ]
+            if all(heir is not None and heir == revocation.successor for heir in heirs):
+                continue
+            dating = self._dates.get(attestation.digest)
+            if not (revocation.keep_before and dating and dating.time < revocation.keep_before):
+                raise _revoked(revocation, piece)
+
     def parties(self) -> tuple[Party, ...]:
         return tuple(self._party(signer, roles) for signer, roles in self._roles.items())
+
+    def overlaps(self) -> tuple[Overlap, ...]:
+        found = []
+        for party in dict.fromkeys(map(self.policy.party_of, self._roles)):
+            signers = tuple(signer for signer in self._roles if signer in party)
+            joint = self._party(signers[0], {role for signer in signers for role in self._roles[signer]})
+            if len(joint.roles) > 1:
+                found.append(Overlap(joint.name, signers, joint.roles))
+        return tuple(found)
 
     def _party(self, signer: str, roles: set[Role]) -> Party:
         standing = self.policy.standing(signer)
@@ -61,3 +104,11 @@ class Verifier:
             "Get their exported key by a way that you trust, and pass it with --trust FILE. To check only "
             "that nothing has changed since signing, `verify` and `replay` take --unknown-signer.",
         )
+
+
+def _revoked(revocation: Revocation, piece: str) -> VerificationError:
+    reason = f" ({revocation.reason})" if revocation.reason else ""
+    message = f"{piece} rests on {revocation.signer}, which is revoked{reason}."
+    if revocation.keep_before:
+        message += f" No authority that you have pinned dates it before {iso(revocation.keep_before)}."
+    return VerificationError(message, "Have it made again under a key that you trust.")

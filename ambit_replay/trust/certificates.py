@@ -1,0 +1,132 @@
+"""Checking a keyless signature offline, with sigstore-python. It is slow to import."""
+
+import base64
+import functools
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from cryptography import x509
+from sigstore import dsse
+from sigstore._internal.timestamp import TimestampSource, TimestampVerificationResult
+from sigstore.errors import VerificationError as SigstoreRefusal
+from sigstore.models import Bundle, TrustedRoot
+from sigstore.verify import Verifier, policy
+from sigstore.verify.verifier import _get_signing_key
+from sigstore_models.trustroot import v1 as trustroot
+
+from ambit_replay.errors import InputError, VerificationError
+from ambit_replay.trust.keys import Account
+from ambit_replay.trust.roots import Root
+from ambit_replay.trust.timestamps import Witness
+
+_ISSUER = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.1")
+
+
+@dataclass(frozen=True)
+class Certified:
+    """`payload` is the statement that `account` signed, or the artifact."""
+
+    account: Account
+    payload: bytes
+    witnesses: tuple[Witness, ...]
+
+
+def check_certified(
+    raw: bytes, roots: Sequence[Root], piece: str, artifact: bytes | None = None
+) -> Certified:
+    """Check the signature, certificate, log entry and time, all under one root.
+
+    `artifact` is what was signed, if the bundle holds a bare signature and not a statement.
+    """
+    causes = []
+    for root in (each for each in roots if each.sigstore):
+        verifier = _verifier_for(root)
+        try:
+            return _check(raw, verifier, root, artifact)
+        # The library lets out many kinds of error for a malformed bundle, and each means no.
+        except Exception as error:  # noqa: BLE001
+            causes.append(f"under {root.origin}, {' '.join(str(error).split())[:300]}")
+    raise VerificationError(
+        f"{piece} has a keyless signature that does not hold: {'; '.join(causes) or 'no root is pinned'}.",
+        "If a private Sigstore issued it, get its trusted root by a way that you trust, and pass that with "
+        "--trust FILE. Otherwise get a fresh copy.",
+    )
+
+
+def _check(raw: bytes, verifier: "_Verifier", root: Root, artifact: bytes | None) -> Certified:
+    bundle = Bundle.from_json(raw)
+    account = _account_of(bundle.signing_certificate)
+    named = policy.Identity(identity=account.identity, issuer=account.issuer)
+    if artifact is None:
+        payload_type, payload = verifier.verify_dsse(bundle, named)
+        if payload_type != "application/vnd.in-toto+json":
+            raise ValueError("it does not hold an in-toto statement")
+    else:
+        verifier.verify_artifact(payload := artifact, bundle, named)
+    times = verifier._establish_time(bundle)
+    logged = next((each.time for each in times if each.source is TimestampSource.TRANSPARENCY_SERVICE), None)
+    stamped = [each.time for each in times if each.source is TimestampSource.TIMESTAMP_AUTHORITY]
+    stamps = (Witness("timestamp", time, root.origin) for time in stamped)
+    return Certified(account, payload, (Witness("log entry", logged, root.origin), *stamps))
+
+
+def _account_of(certificate: x509.Certificate) -> Account:
+    (name,) = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    issuer = certificate.extensions.get_extension_for_oid(_ISSUER).value.public_bytes().decode()
+    return Account(name.value.decode() if isinstance(name.value, bytes) else name.value, issuer)
+
+
+@functools.lru_cache(maxsize=16)
+def _verifier_for(root: Root) -> "_Verifier":
+    try:
+        document = json.loads(root.sigstore or "")
+        # The format includes the end of an authority's period, and the library leaves it out.
+        for period in (each["validFor"] for each in document.get("timestampAuthorities", ())):
+            if period.get("end"):
+                period["end"] = (datetime.fromisoformat(period["end"]) + timedelta.resolution).isoformat()
+        return _Verifier(trusted_root=TrustedRoot(trustroot.TrustedRoot.from_json(json.dumps(document))))
+    except Exception as error:  # noqa: BLE001
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"{root.origin} is not a usable Sigstore root: {cause}.", "Get a fresh copy."
+        ) from None
+
+
+class _Verifier(Verifier):
+    """Also reads the log's `intoto` entries, which other Sigstore clients make for a statement."""
+
+    def verify_dsse(self, bundle: Bundle, policy: policy.VerificationPolicy) -> tuple[str, bytes]:
+        envelope = bundle._dsse_envelope
+        if envelope is None or not _is_intoto(bundle):
+            return super().verify_dsse(bundle, policy)
+        self._verify_common_signing_cert(bundle, policy)
+        payload = dsse._verify(_get_signing_key(bundle), envelope)
+        content = json.loads(bundle.log_entry._inner.canonicalized_body)["spec"]["content"]
+        (logged,) = content["envelope"]["signatures"]
+        if (
+            content["payloadHash"] != {"algorithm": "sha256", "value": hashlib.sha256(payload).hexdigest()}
+            # This kind of entry encodes the signature twice.
+            or base64.b64decode(base64.b64decode(logged["sig"])) != envelope.signature
+            or x509.load_pem_x509_certificate(base64.b64decode(logged["publicKey"]))
+            != bundle.signing_certificate
+        ):
+            raise SigstoreRefusal("the log entry is of another signature")
+        return envelope._inner.payload_type, payload
+
+    def _establish_time(self, bundle: Bundle) -> list[TimestampVerificationResult]:
+        if not _is_intoto(bundle):
+            return super()._establish_time(bundle)
+        times, entry = self._verify_timestamp_authority(bundle), bundle.log_entry._inner
+        # Only the promise, which is checked with the entry, signs the log's time.
+        if entry.inclusion_promise and entry.integrated_time:
+            logged = datetime.fromtimestamp(entry.integrated_time, UTC)
+            times.append(TimestampVerificationResult(TimestampSource.TRANSPARENCY_SERVICE, logged))
+        return times
+
+
+def _is_intoto(bundle: Bundle) -> bool:
+    kind = bundle.log_entry._inner.kind_version
+    return (kind.kind, kind.version) == ("intoto", "0.0.2")
