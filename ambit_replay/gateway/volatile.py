@@ -35,7 +35,7 @@ _KINDS = {
         r"\d{1,9}\.\d\duser [\d.]{4,12}system [\d:.]{4,14}elapsed [\d?]{1,5}%CPU \([\w+ ]{1,80}\)k",
         r"\d{1,12}inputs\+\d{1,12}outputs \([\w+]{1,40}\)pagefaults \d{1,12}swaps",
         rf"(?:\d{{1,4}}m ?)?\d{{1,9}}\.\d{{1,18}}{_UNIT}(?: \(\d+:\d\d:\d\d\))?",
-        rf"(?:(?<=\bin )|(?<=took )|(?<=\())\d{{1,9}}{_UNIT}",
+        rf"(?:(?<=\bin )|(?<=took )|(?<=time: )|(?<=\())\d{{1,9}}{_UNIT}",
         r"(?i:duration|elapsed)(?:_\w{1,8})?\\?\"?[:=]? ?\d{1,9}(?:\.\d{1,18})?",
     ),
     "name": (
@@ -46,6 +46,7 @@ _KINDS = {
     "identifier": (
         r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b",
         r"0x(?:0000)?[0-9a-f]{12}\b|(?<=at )0x[0-9a-f]{6,16}\b",
+        r"(?<=Chunk ID: )[0-9a-f]{6}\b",
         r"(?i:pid|random seed|randomly-seed)[ :=]{1,2}\d{1,10}\b",
         r"(?<=commit )[0-9a-f]{40}\b|(?:(?<=\[main )|(?<=\[master ))[0-9a-f]{7,12}(?=\])",
     ),

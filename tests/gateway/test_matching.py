@@ -30,6 +30,8 @@ VOLATILE = [
         "8inputs+5outputs (2major+70minor)pagefaults 0swaps",
         "0inputs+3outputs (0major+71minor)pagefaults 0swaps",
     ),
+    ("duration", "Wall time: 0 seconds", "Wall time: 0.1 seconds"),
+    ("identifier", "Chunk ID: 51e7a9", "Chunk ID: 607ae6"),
     ("duration", "ok 1 (12 ms)", "ok 1 (7 ms)"),
     (
         "system",
