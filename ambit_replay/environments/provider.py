@@ -2,12 +2,9 @@
 
 import contextlib
 import re
-import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
-
-from filelock import FileLock
 
 from ambit_replay.environments.recipes import CACHE_TAG
 from ambit_replay.environments.request import LockRequest
@@ -18,7 +15,7 @@ from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, now
 from ambit_replay.formats.environment import EnvironmentLock, Platform
 from ambit_replay.sandbox.contract import Sandbox
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.files import read_piece, write_atomically
+from ambit_replay.store.files import file_lock, read_piece, write_atomically
 from ambit_replay.store.trees import Tree
 from ambit_replay.store.unpacked import UnpackedTrees
 
@@ -42,8 +39,7 @@ class Environments:
         self._built = Blobs(cache / "built")
         # Answers that may differ tomorrow are shared only for the life of this object.
         self._recent: dict[str, tuple[EnvironmentLock, Blobs]] = {}
-        self._guard = threading.Lock()
-        self._turns: dict[str, threading.Lock] = {}
+        self._compiled: dict[str, Tree] = {}
 
     def lock(self, request: LockRequest) -> EnvironmentLock:
         """Solve or build what is asked, unless that has been done."""
@@ -86,6 +82,13 @@ class Environments:
         It does the same and starts sooner. Its digest is this cache's own affair: records name `lock.root`.
         A lock placed beside a case needs that case's `root` to compile in.
         """
+        if lock.root not in self._compiled:
+            self._compiled[lock.root] = self._compile(lock, blobs, sandbox, root)
+        return self._compiled[lock.root]
+
+    def _compile(
+        self, lock: EnvironmentLock, blobs: Blobs, sandbox: Callable[[], Sandbox], root: Tree | None
+    ) -> Tree:
         note = self.cache / "compiled" / to_hex(lock.root)
         with self._using_cache():
             if tree := self._noted_tree(note):
@@ -145,14 +148,12 @@ class Environments:
     @contextlib.contextmanager
     def _turn(self, digest: str) -> Iterator[None]:
         """Lets one thread of one command do a piece of work, while the others wait for its result."""
-        with self._guard:
-            turn = self._turns.setdefault(digest, threading.Lock())
         folder = self.cache / "turns"
         folder.mkdir(parents=True, exist_ok=True)
         if not (self.cache / CACHE_TAG).exists():
             # The usual mark of a cache, which keeps it out of backups and of what a recipe may read.
             write_atomically(self.cache / CACHE_TAG, b"Signature: 8a477f597d28d172789f06886806bc55\n")
-        with turn, FileLock(folder / to_hex(digest)):
+        with file_lock(folder / to_hex(digest)):
             yield
 
     @contextlib.contextmanager

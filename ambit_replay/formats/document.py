@@ -21,6 +21,7 @@ from ambit_replay.formats.digests import Digest, digest_of
 
 MAX_DOCUMENT_BYTES = 64 * 2**20
 MAX_SAFE_INTEGER = 2**53 - 1
+_PLAIN_ENCODER = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"))
 
 Count = Annotated[int, Field(ge=0, le=MAX_SAFE_INTEGER)]
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+@-]*$", max_length=128)]
@@ -41,7 +42,21 @@ def now() -> datetime:
 
 def canonical_json(value: Any) -> bytes:
     """RFC 8785 bytes. Integers beyond 2**53 have no such form: carry those as bytes."""
+    if _is_plain(value):
+        return _PLAIN_ENCODER.encode(value).encode()
     return rfc8785.dumps(value)
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether Python's own encoder, which is far quicker, writes the same bytes as RFC 8785."""
+    kind = type(value)
+    if kind is dict:
+        return all(type(key) is str and key.isascii() for key in value) and all(
+            map(_is_plain, value.values())
+        )
+    if kind is list:
+        return all(map(_is_plain, value))
+    return kind is str or kind is bool or value is None or (kind is int and abs(value) <= MAX_SAFE_INTEGER)
 
 
 def parse_json(data: bytes, piece: str) -> Any:

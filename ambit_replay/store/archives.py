@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import threading
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
@@ -18,6 +19,16 @@ from ambit_replay.store.trees import CHUNK_BYTES, Entry
 MAX_TREE_BYTES = 64 * 2**30
 EMPTY_TREE = digest_of(b"".join(tar_chunks(())))
 _LEVEL = 3
+
+
+class _PerThread(threading.local):
+    """Making a compressor costs more than using it on a small tree."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True)
+
+
+_per_thread = _PerThread()
 
 
 class _Measure:
@@ -69,7 +80,7 @@ def compress(chunks: Iterable[bytes]) -> Iterator[bytes]:
     first, second = next(chunks, b""), next(chunks, None)
     if second is None:
         # Most trees are tiny, and worker threads would cost more than the work.
-        yield zstandard.ZstdCompressor(_LEVEL, write_checksum=True).compress(first)
+        yield _per_thread.compressor.compress(first)
         return
     stream = zstandard.ZstdCompressor(_LEVEL, write_checksum=True, threads=2).compressobj()
     for chunk in chain((first, second), chunks):

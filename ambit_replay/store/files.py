@@ -125,6 +125,17 @@ def locked_folder(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+@contextlib.contextmanager
+def file_lock(path: Path) -> Iterator[None]:
+    """Wait for a turn among threads and commands. The lock dies with its process."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
 def is_vacant(path: Path) -> bool:
     """Whether nothing is at `path` but, at most, a folder holding what an interrupted write left."""
     if not os.path.lexists(path):

@@ -5,10 +5,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
 from ambit_replay.errors import InputError
-from ambit_replay.store.files import locked_folder, remove_tree
+from ambit_replay.store.files import file_lock, locked_folder, remove_tree
 
 
 @contextlib.contextmanager
@@ -16,7 +14,7 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with contextlib.ExitStack() as held:
         # Between being made and being locked, a folder looks like an orphan.
-        with FileLock(parent / "sweep.lock"):
+        with file_lock(parent / "sweep.lock"):
             for other in parent.iterdir():
                 if other.is_dir():
                     with contextlib.suppress(InputError, FileNotFoundError), locked_folder(other):

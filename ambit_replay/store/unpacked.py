@@ -2,16 +2,13 @@
 
 import hashlib
 import os
-import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
-
-from filelock import FileLock
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.store.archives import tree_digest
-from ambit_replay.store.files import atomic_folder, remove_tree, write_atomically
+from ambit_replay.store.files import atomic_folder, file_lock, remove_tree, write_atomically
 from ambit_replay.store.trees import Entry, Tree, TreeError, walk, write_entries
 
 
@@ -21,8 +18,6 @@ class UnpackedTrees:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._checked: dict[str, Tree] = {}
-        self._guard = threading.Lock()
-        self._locks: dict[str, threading.Lock] = {}
 
     def find(self, digest: str) -> Tree | None:
         """The tree, if it is here and intact. It is checked once for the life of this object."""
@@ -35,14 +30,11 @@ class UnpackedTrees:
 
     def provide(self, digest: str, entries: Callable[[], Iterable[Entry]]) -> Tree:
         """The tree, unpacked from `entries()` unless it is here and intact."""
-        with self._guard:
-            lock = self._locks.setdefault(digest, threading.Lock())
-        with lock:
-            if tree := self.find(digest):
-                return tree
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.folder / f"{to_hex(digest)}.lock"):
-                return self.find(digest) or self._unpack(digest, entries())
+        if tree := self.find(digest):
+            return tree
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with file_lock(self.folder / f"{to_hex(digest)}.lock"):
+            return self.find(digest) or self._unpack(digest, entries())
 
     def _unpack(self, digest: str, entries: Iterable[Entry]) -> Tree:
         tree = Tree(digest, self.folder / to_hex(digest))
