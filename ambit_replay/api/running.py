@@ -86,8 +86,8 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
             if not plan_judge.keys:
                 raise InputError(
                     f"You hold the key of no case that {path} lets you judge.",
-                    "Send the author the file from `ambit-replay key export`, have them run `ambit-replay grant "
-                    "BUNDLE --to FILE`, and name that bundle with --bundle.",
+                    "Send the author the file from `ambit-replay key export`, have them run "
+                    "`ambit-replay grant BUNDLE --to FILE`, and name that bundle with --bundle.",
                 )
             for platform in {cases[case_id].seal.predicate.platform for case_id in plan_judge.keys}:
                 bench.sandbox(platform)

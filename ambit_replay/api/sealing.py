@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.authoring.checking import check_draft
 from ambit_replay.authoring.test_lists import with_test_lists
 from ambit_replay.cases.bundle import Bundle, open_bundle, write_bundle
 from ambit_replay.cases.draft import Draft, draft_case
@@ -139,6 +140,13 @@ def seal_folders(
 
 
 def _checked(draft: Draft, bench: Workbench) -> Draft:
+    bench.say(f"Checking the core case {draft.folder.file.name}, which has no current check.")
+    draft, report = check_draft(draft, bench)
+    if not report.ok:
+        raise InputError(
+            f"The core case {report.name} failed its check, so nothing was run.",
+            f"`ambit-replay case check {report.folder}` says why.",
+        )
     return draft
 
 
@@ -151,7 +159,7 @@ def own_bundle(path: Path, bench: Workbench) -> Iterator[Bundle]:
         if identity is None or bundle.index.signer != identity.signer:
             raise InputError(
                 f"{path} can be changed only with the key of its author, {bundle.index.signer}.",
-                "Use the home or AMBIT_REPLAY_KEY that sealed it, or seal to a new folder. Nothing was changed.",
+                "Use the home or AMBIT_REPLAY_KEY that sealed it, or seal to a new folder.",
             )
         CaseStore.of(bench).follow(bundle, path)
         yield bundle

@@ -12,7 +12,7 @@ ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Status:
-    """`notices` are by digest. Their order never matters, so those from any number of copies can be pooled."""
+    """`notices` are by digest. Their order never matters, so those from several copies can be pooled."""
 
     seal: Seal
     notices: Mapping[str, Notice]

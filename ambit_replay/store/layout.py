@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ambit_replay.errors import VerificationError
-from ambit_replay.formats.digests import Digest, from_hex
+from ambit_replay.formats.digests import Digest, digest_of, from_hex
 from ambit_replay.formats.document import Blob, Count, Document
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import read_piece, write_atomically
@@ -15,10 +15,12 @@ from ambit_replay.store.files import read_piece, write_atomically
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
 EMPTY_TYPE = "application/vnd.oci.empty.v1+json"
+EMPTY_CONFIG = b"{}"
 TAG_ANNOTATION = "org.opencontainers.image.ref.name"
+TITLE_ANNOTATION = "org.opencontainers.image.title"
 # Registries need accept no more than this, so a long list of blobs is split over several manifests.
 MAX_MANIFEST_BYTES = 4 * 2**20
-LAYERS_PER_MANIFEST = 20_000
+LAYERS_PER_MANIFEST = 10_000
 
 
 class Descriptor(Document):
@@ -36,6 +38,11 @@ class Descriptor(Document):
     def blob(self) -> Blob:
         return Blob(digest=self.digest, size=self.size)
 
+    @property
+    def title(self) -> str | None:
+        """The path of a layer that is a file of its own, and not a blob."""
+        return (self.annotations or {}).get(TITLE_ANNOTATION)
+
 
 class Manifest(Document):
     schema_version: Literal[2] = Field(default=2, alias="schemaVersion")
@@ -45,9 +52,10 @@ class Manifest(Document):
     layers: tuple[Descriptor, ...]
 
 
-class _Index(Document):
+class ImageIndex(Document):
     schema_version: Literal[2] = Field(default=2, alias="schemaVersion")
     media_type: Literal["application/vnd.oci.image.index.v1+json"] | None = Field(None, alias="mediaType")
+    artifact_type: str | None = Field(default=None, alias="artifactType")
     manifests: Annotated[tuple[Descriptor, ...], Field(min_length=1, max_length=1000)]
     annotations: dict[str, str] | None = None
 
@@ -62,24 +70,32 @@ def is_layout(folder: Path) -> bool:
     )
 
 
-def write_layout(folder: Path, artifact_type: str, tag: str, layers: Iterable[Descriptor]) -> None:
-    """List blobs that are already in `folder`. Replacing index.json is the one step that commits."""
-    blobs = Blobs(folder)
-    config = Descriptor.of(blobs.put(b"{}"), EMPTY_TYPE)
-    unique = tuple({layer.digest: layer for layer in layers}.values())
-    manifests = []
-    for number, start in enumerate(range(0, len(unique), LAYERS_PER_MANIFEST), 1):
-        manifest = Manifest(
+def manifests_of(artifact_type: str, layers: Iterable[Descriptor]) -> list[Manifest]:
+    """The same layers always give the same bytes, so a copy keeps its digest wherever it goes."""
+    config = Descriptor.of(Blob(digest=digest_of(EMPTY_CONFIG), size=len(EMPTY_CONFIG)), EMPTY_TYPE)
+    unique = tuple({(layer.digest, layer.title): layer for layer in layers}.values())
+    return [
+        Manifest(
             media_type="application/vnd.oci.image.manifest.v1+json",
             artifact_type=artifact_type,
             config=config,
             layers=unique[start : start + LAYERS_PER_MANIFEST],
         )
+        for start in range(0, len(unique), LAYERS_PER_MANIFEST)
+    ]
+
+
+def write_layout(folder: Path, artifact_type: str, tag: str, layers: Iterable[Descriptor]) -> None:
+    """List blobs that are already in `folder`. Replacing index.json is the one step that commits."""
+    blobs = Blobs(folder)
+    blobs.put(EMPTY_CONFIG)
+    manifests = []
+    for number, manifest in enumerate(manifests_of(artifact_type, layers), 1):
         annotations = {TAG_ANNOTATION: tag if number == 1 else f"{tag}-{number}"}
         descriptor = Descriptor.of(blobs.put(manifest.to_bytes()), MANIFEST_TYPE)
         manifests.append(descriptor.model_copy(update={"annotations": annotations}))
     write_atomically(folder / "oci-layout", _Marker(version="1.0.0").to_bytes())
-    index = _Index(media_type="application/vnd.oci.image.index.v1+json", manifests=tuple(manifests))
+    index = ImageIndex(media_type="application/vnd.oci.image.index.v1+json", manifests=tuple(manifests))
     write_atomically(folder / "index.json", index.to_bytes())
 
 
@@ -108,9 +124,9 @@ def remove_unlisted_blobs(folder: Path) -> None:
             path.unlink()
 
 
-def _read_index(folder: Path) -> _Index:
+def _read_index(folder: Path) -> ImageIndex:
     path = folder / "index.json"
-    return _Index.from_bytes(read_piece(path, "The layout's index", MAX_MANIFEST_BYTES), str(path))
+    return ImageIndex.from_bytes(read_piece(path, "The layout's index", MAX_MANIFEST_BYTES), str(path))
 
 
 def _read_manifest(blobs: Blobs, descriptor: Descriptor) -> Manifest:

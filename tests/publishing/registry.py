@@ -1,0 +1,135 @@
+"""Debian's docker-registry on loopback, a token service for it, and a wire to it that can be cut."""
+
+import base64
+import contextlib
+import json
+import select
+import socket
+import socketserver
+import subprocess
+import threading
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
+
+from tests.support.programs import require_program
+
+USER, PASSWORD = "member", "not-a-secret"
+# PASSWORD in bcrypt, at the lowest cost.
+HTPASSWD = USER + ":$2b$04$ZJGoWZd02/gLxkNfIeyVZeq4dvnJsTOPn9X6nNBh7n2EkIvc0OJBa\n"
+LOGIN = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
+
+
+@dataclass
+class Registry:
+    host: str
+    storage: Path
+
+    def blob_path(self, digest):
+        name = digest.removeprefix("sha256:")
+        return self.storage / "docker/registry/v2/blobs/sha256" / name[:2] / name / "data"
+
+    def everything_in(self, repository):
+        """The bytes of each blob and manifest that a repository links, and the names of its files."""
+        folder = self.storage / "docker/registry/v2/repositories" / repository
+        digests = {link.read_text() for link in folder.rglob("link")}
+        names = "\n".join(str(path.relative_to(folder)) for path in folder.rglob("*"))
+        return [names.encode(), *(self.blob_path(digest).read_bytes() for digest in digests)]
+
+
+@contextlib.contextmanager
+def running_registry(folder, auth):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    settings = {
+        "version": "0.1",
+        "log": {"level": "info", "accesslog": {"disabled": True}},
+        "http": {"addr": f"127.0.0.1:{port}"},
+        "storage": {"filesystem": {"rootdirectory": str(folder / "storage")}},
+        "auth": auth,
+    }
+    (folder / "registry.yml").write_text(json.dumps(settings))
+    command, log = [require_program("docker-registry"), "serve", folder / "registry.yml"], folder / "log"
+    with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+        try:
+            while "listening on" not in log.read_text():
+                assert process.poll() is None, log.read_text()
+                time.sleep(0.02)
+            yield Registry(f"127.0.0.1:{port}", folder / "storage")
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def serving(server):
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    try:
+        yield f"127.0.0.1:{server.server_address[1]}"
+    finally:
+        server.shutdown()
+        server.server_close()
+
+
+@contextlib.contextmanager
+def token_service(folder):
+    """Gives a registry's `auth`. Anyone may read below `open/`, and a member may do anything."""
+    key, now = rsa.generate_private_key(65537, 2048), datetime.now(UTC)
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "tokens")])
+    certificate = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1)
+    ).sign(key, hashes.SHA256())
+    (folder / "tokens.pem").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
+    chain = [base64.b64encode(certificate.public_bytes(serialization.Encoding.DER)).decode()]
+
+    def encoded(data):
+        return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            _, repository, actions = parse_qs(urlsplit(self.path).query)["scope"][0].split(":")
+            allowed = ["pull"] if repository.startswith("open/") else []
+            if self.headers.get("Authorization") == f"Basic {LOGIN}":
+                allowed = actions.split(",")
+            claims = {"iss": "tokens", "aud": "registry", "exp": int(time.time()) + 600}
+            claims["access"] = [{"type": "repository", "name": repository, "actions": allowed}]
+            parts = ({"alg": "RS256", "typ": "JWT", "x5c": chain}, claims)
+            signed = b".".join(encoded(json.dumps(part).encode()) for part in parts)
+            token = signed + b"." + encoded(key.sign(signed, padding.PKCS1v15(), hashes.SHA256()))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"token": token.decode()}).encode())
+
+        def log_message(self, *_):
+            pass
+
+    with serving(ThreadingHTTPServer(("127.0.0.1", 0), Handler)) as host:
+        settings = {"realm": f"http://{host}/token", "service": "registry", "issuer": "tokens"}
+        yield {"token": {**settings, "rootcertbundle": str(folder / "tokens.pem")}}
+
+
+class Wire(socketserver.ThreadingTCPServer):
+    """Relays to a registry, and drops any connection that has carried more than `limit` bytes."""
+
+    daemon_threads = True
+
+    def __init__(self, registry, limit):
+        super().__init__(("127.0.0.1", 0), None)
+        self.port, self.limit = int(registry.host.rpartition(":")[2]), limit
+
+    def finish_request(self, request, client_address):
+        with socket.create_connection(("127.0.0.1", self.port)) as upstream, contextlib.suppress(OSError):
+            other, carried = {request: upstream, upstream: request}, 0
+            while carried <= self.limit:
+                ready = select.select(list(other), [], [])[0][0]
+                if not (data := ready.recv(2**16)):
+                    return
+                carried += len(data)
+                other[ready].sendall(data)
