@@ -22,9 +22,10 @@ _TEST_NAMES = (
 # A package of one of these names may be part of the product, as `numpy.testing` is.
 _MAYBE_TEST_FOLDERS = ("test", "testing", "spec")
 _BY_PRODUCTS = Patterns(["PKG-INFO", "*.egg-info", "__pycache__"])
+# In a UTF-8 locale, `read` takes the delimiter after a stray byte for part of a character.
 _DELETE = """\
 set -eu
-while IFS= read -r -d '' path; do rm -rf -- "./$path"; done < "${0%/*}/deleted"
+while LC_ALL=C IFS= read -r -d '' path; do rm -rf -- "./$path"; done < "${0%/*}/deleted"
 """
 _COPY = (
     "if [ -d /candidate/files ]; then cp -RPT --preserve=mode --remove-destination /candidate/files .; fi\n"

@@ -78,6 +78,9 @@ def read_metadata(project: Snapshot) -> Metadata:
     metadata.require("tox-test", requirement_lines(project, tox.get("deps")))
     if metadata.name and (extras := lines(tox.get("extras"))):
         metadata.require("tox-test", [f"{metadata.name}[{extra}]" for extra in extras])
+    if not metadata.groups[RUNTIME] and not table(pyproject, "project") and "PKG-INFO" not in project.files:
+        # An application, or a setup.py that reads this file.
+        metadata.require(RUNTIME, requirement_lines(project, "-r requirements.txt"))
     for path in filter(_REQUIREMENTS_FILE.fullmatch, sorted(project.files)):
         metadata.require(path, requirement_lines(project, project.text(path), posixpath.dirname(path)))
     return metadata

@@ -33,6 +33,7 @@ _MODULES = {
     "pillow": "pil",
     "protobuf": "google",
     "pycryptodome": "crypto",
+    "pytest-cov": "coverage",
     "pytest-xdist": "xdist",
     "scikit-image": "skimage",
     "scikit-learn": "sklearn",
@@ -99,6 +100,18 @@ def needed(metadata: Metadata, python: str, modules: Collection[str]) -> dict[st
                 # The first to name a package decides its version: a later list may pin against it.
                 chosen.setdefault(name, requirement).extras |= requirement.extras
     return chosen
+
+
+def added_by_the_fix(
+    later: Metadata, known: Collection[str], python: str, modules: Collection[str]
+) -> list[str]:
+    """Without what a pinned list names only because another package needs it."""
+    to_run = {each.name for each in _expanded(later, RUNTIME, python, set())}
+    return [
+        name
+        for name in sorted(needed(later, python, modules).keys() - {*known, "pytest"})
+        if name in to_run or name.startswith("pytest") or is_imported(name, modules)
+    ]
 
 
 def _expanded(metadata: Metadata, group: str, python: str, seen: set[str]) -> Iterator[Requirement]:

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from ambit_replay.authoring.history.project_files import read_ini, read_pyproject, table
+from ambit_replay.authoring.history.project_files import lines, read_ini, read_pyproject, table
 from ambit_replay.authoring.history.snapshot import Snapshot
 
 # Coverage, linters, reports and workers need plug-ins that decide nothing. A doctest is in a file that
@@ -43,6 +43,11 @@ class PytestSettings:
             if not (is_value or takes_value or _DROPPED.fullmatch(option)):
                 kept.append(word)
         return kept
+
+    def modules(self) -> set[str]:
+        """Those that pytest imports because a warning filter names them."""
+        filters = lines(self.values.get("filterwarnings"))
+        return {found[1].lower() for each in filters if (found := re.match(r"[^:]*:[^:]*:(\w+)\.", each))}
 
     def override(self) -> list[str]:
         """Arguments that put the kept options in place of the project's."""

@@ -14,7 +14,7 @@ from ambit_replay.authoring.history import installation
 from ambit_replay.authoring.history.changes import PYTEST_MODULES, TestFiles
 from ambit_replay.authoring.history.event import Event
 from ambit_replay.authoring.history.metadata import PROJECT_FILES, Metadata, read_metadata
-from ambit_replay.authoring.history.needs import choose_python, imported_modules, needed
+from ambit_replay.authoring.history.needs import added_by_the_fix, choose_python, imported_modules, needed
 from ambit_replay.authoring.history.pytest_settings import PytestSettings, read_pytest_settings
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.oracles.patterns import Patterns
@@ -45,8 +45,9 @@ def python_setup(event: Event, test_files: TestFiles, selected: Sequence[str], c
     metadata, setup = read_metadata(before), Setup()
     sources = _test_sources(before, after, test_files, selected)
     python, modules = choose_python(metadata, cutoff), imported_modules(sources)
+    modules |= read_pytest_settings(before).modules() | read_pytest_settings(after).modules()
     requirements = needed(metadata, python, modules)
-    if later := sorted(needed(read_metadata(after), python, modules).keys() - {*requirements, "pytest"}):
+    if later := added_by_the_fix(read_metadata(after), requirements, python, modules):
         requirements |= {name: Requirement(name) for name in later}
         setup.notices.append(
             f"Only the fix declares {', '.join(later)}. The environment has that too, which may be a hint."
