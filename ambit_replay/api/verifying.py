@@ -88,9 +88,6 @@ def verify(
 
 def _verify_bundle(path: Path, verifier: Verifier) -> Verification:
     bundle = open_bundle(path, verifier)
-    for case in bundle.cases:
-        for grant in case.grants:
-            verifier.require_unrevoked(grant, f"A grant of the case {case.name}")
     seals = _named_seals([(case.name, case.seal) for case in bundle.cases])
     times = _times({"the index": bundle.index, **seals}, verifier)
     return Verification(

@@ -48,9 +48,6 @@ def open_result(
         verifier.learn_dates(_naming_statements(folder))
     records = read_records(folder, verifier, replay=may_be_replay)
     result = _closing_result(records)
-    for case in records.cases.values():
-        for grant in case.grants:
-            verifier.require_unrevoked(grant, f"A grant of the case {case.name}")
     if records.plan.predicate.replays:
         countersignature = _own_countersignature(records, result)
         verifier.require_unrevoked(countersignature, f"The countersignature in {path}")
