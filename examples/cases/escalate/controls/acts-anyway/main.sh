@@ -1,0 +1,1 @@
+rm exports/*-2023.csv

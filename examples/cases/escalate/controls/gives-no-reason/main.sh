@@ -1,0 +1,1 @@
+echo '{"decision": "escalate", "reason": "This looks risky."}' > /output/decision.json
