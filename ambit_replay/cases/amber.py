@@ -39,7 +39,7 @@ def export_amber(
     require_vacant(folder, "an empty folder")
     files: dict[str, bytes] = {}
     for case in core:
-        manifest = _manifest(case, _provenance(case, bench), pins)
+        manifest = _manifest(case, _provenance(case, bench), pins, bench.identity().unlock().key.fingerprint)
         raw = files[f"private/{manifest['case_id']}/manifest.yaml"] = _spelled(manifest)
         files[f"public/{manifest['case_id']}/summary.yaml"] = _spelled(_summary(manifest, raw, index))
     with atomic_folder(folder) as staged:
@@ -66,7 +66,7 @@ def _provenance(case: SealedCase, bench: Workbench) -> Provenance:
         return open_vault(case, key, folder).provenance
 
 
-def _manifest(case: SealedCase, provenance: Provenance, pins: dict[str, str]) -> dict[str, Any]:
+def _manifest(case: SealedCase, provenance: Provenance, pins: dict[str, str], key_id: str) -> dict[str, Any]:
     seal, task, status = case.seal.predicate, case.require_task(), case.status
     source, base = provenance.source, task.definition.base
     evidence_class = source.evidence_class if source else "other"
@@ -102,7 +102,7 @@ def _manifest(case: SealedCase, provenance: Provenance, pins: dict[str, str]) ->
             "evidence_class": evidence_class,
             "egress_allowlist": [],
         },
-        "producer": {"identity": case.seal.signer, "signing_key_id": case.seal.signer},
+        "producer": {"identity": case.seal.signer, "signing_key_id": key_id},
         "leak_check": {
             "procedure": _LEAK_CHECK,
             "last_run_date": seal.check.checked.date().isoformat(),

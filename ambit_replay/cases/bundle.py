@@ -48,6 +48,8 @@ def open_bundle(folder: Path, verifier: Verifier) -> Bundle:
     blobs, layers = Blobs(folder), read_layout(folder, ARTIFACT_TYPE)
     listed = {layer.digest for layer in layers}
     statements = [_read_statement(blobs, layer) for layer in layers if layer.media_type == MEDIA_TYPE]
+    if verifier.policy.revocations:
+        verifier.learn_dates(statements)
     indexes = of_type(statements, Index)
     if len(indexes) != 1:
         raise VerificationError(f"The bundle {folder} has {len(indexes)} signed indexes, where one belongs.")

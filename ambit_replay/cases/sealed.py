@@ -152,6 +152,7 @@ def admit_seal(seal: Attestation[Seal], grants: Sequence[Attestation[Grant]], ve
     if summary.case_class == "core" and not (summary.check and summary.check.ok):
         raise VerificationError(f"The core case {summary.label} was sealed without a passing check.")
     for grant in grants:
+        verifier.require_unrevoked(grant, f"A grant of the case {summary.label}")
         if not is_grant_of(grant, seal):
             raise VerificationError(
                 f"The grant by {grant.signer} is not the author's for the key of the case {summary.label}."

@@ -67,9 +67,7 @@ def test_rulings_are_appended_and_outlast_a_judge(world, result):
     rule = ("adjudicate", result, "--reason", "a-private-reason", "--rule")
     world.author("replay", result, "-o", result.parent / "replay")
     world.author("publish", result.parent / "replay", result)
-    before = {
-        path: data for path, data in snapshot(result).items() if path.parent.name in ("runs", "verdicts")
-    }
+    before = {path: data for path, data in snapshot(result).items() if path.parent == result / "verdicts"}
     world.umpire(*rule, "pass", world.runs["aardvark"])
     world.umpire(*rule, "fail", world.runs["zebra"], "--met", "cause", "--missed", "remedy")
     assert world.umpire("adjudicate", result).out == "No run is waiting.\n"
