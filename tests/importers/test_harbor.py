@@ -99,6 +99,7 @@ def test_what_the_tests_install_moves_into_the_image(convert):
             "3.13",
             {"pytest==8.4.1", "pytest"},
         ),
+        ("uvx pytest@8.4.1 -q", "pytest -q", None, {"pytest==8.4.1"}),
         ("uv run --with='rich>=13' python t.py", "python t.py", None, {"rich>=13"}),
         (
             "uv venv .t\nsource .t/bin/activate\nuv pip install pytest\nuv run pytest",

@@ -21,8 +21,6 @@ from tests.support.cases import CUTOFF, candidate_flags, write_files
 from tests.support.programs import require_program
 
 SUCCESS, FAILURE = "valid_task_success", "valid_task_failure"
-# The environment that the other tests share.
-PYTHON = ("--package", "python=3.12")
 TESTS = """\
     import os, unittest, pytest
     from shout import shout
@@ -125,14 +123,14 @@ def states_of(author, tmp_path, *flags):
 
 
 def test_a_classic_row_passes_its_check(author, convert, project, tmp_path):
-    (case,) = convert(project.save(tmp_path / "rows.jsonl"), *PYTHON)["cases"]
+    (case,) = convert(project.save(tmp_path / "rows.jsonl"))["cases"]
     report = author("case", "check", case["path"], "--json").json
     assert report["ok"]
     assert sorted(report["fail_to_pass"]) == sorted(json.loads(project.row["FAIL_TO_PASS"]))
 
 
 def test_the_candidate_gets_the_bases_history_and_nothing_else(author, convert, project, tmp_path):
-    (case,) = convert(project.save(tmp_path / "rows.jsonl"), *PYTHON)["cases"]
+    (case,) = convert(project.save(tmp_path / "rows.jsonl"))["cases"]
     blobs, seen = Blobs(tmp_path / "blobs"), tmp_path / "seen"
     with Workbench(author.options()) as bench:
         draft = draft_case(CaseFolder.read(Path(case["path"])), blobs, bench)
@@ -162,7 +160,7 @@ def test_predictions_run_as_a_candidate_and_the_empty_ones_fail(author, convert,
         name: {"model_name_or_path": "lab/model", "model_patch": patch} for name, patch in patches.items()
     }
     (tmp_path / "preds.json").write_text(json.dumps(by_id | {"other": {"model_patch": ""}}))
-    convert(source, *PYTHON)
+    convert(source)
     report = convert(source, "--predictions", tmp_path / "preds.json", to="model")
     listed = [list(report[key]) for key in ("applied", "inexact", "empty", "missing", "rejected", "unknown")]
     assert listed == [["right", "same-text"], ["right"], ["empty"], ["missing"], ["prose"], ["other"]]
@@ -178,7 +176,7 @@ def test_unittest_names_are_judged_and_a_printed_pass_is_not(author, convert, pr
         "FAIL_TO_PASS": ["test_each (tests.test_shout.Cases)"],
         "PASS_TO_PASS": "['Nothing stays nothing.']",
     }
-    (case,) = convert(project.save(tmp_path / "rows.jsonl", row), *PYTHON)["cases"]
+    (case,) = convert(project.save(tmp_path / "rows.jsonl", row))["cases"]
     assert "`make` in `eval_script` is not run." in case["lost"]
     assert tomli.loads((Path(case["path"]) / "case.toml").read_text())["variables"]["WORD"] == "1"
     spoof = "echo 'import os; print(\"test_each (tests.test_shout.Cases) ... ok\"); os._exit(0)' > shout.py"
@@ -211,6 +209,13 @@ def test_a_rows_image_gives_what_it_built_and_not_its_history(author, convert, p
         client.images.remove(image.id)
         client.close()
     assert list(states.values()) == [SUCCESS]
+
+
+def test_a_package_takes_its_namesakes_place_and_the_images(convert, project, tmp_path):
+    source = project.save(tmp_path / "rows.jsonl", {"image": "example:1"})
+    (case,) = convert(source, "--package", "python=3.9", "--pip", "attrs<23")["cases"]
+    environment = tomli.loads((Path(case["path"]) / "case.toml").read_text())["environment"]
+    assert environment == {"packages": ["python=3.9", "pytest", "git"], "pip": ["attrs<23"]}
 
 
 def test_every_way_of_saving_the_rows_gives_the_same_case(convert, project, tmp_path):

@@ -10,7 +10,7 @@ from ambit_replay.authoring.importers.peers import quoted
 RUNNER_PATH = 'PATH="/opt/env/bin:$PATH"'
 _LOGICAL_LINE = re.compile(r"(?:\\\n|[^\n])+")
 _NEEDS_NETWORK = re.compile(
-    r"\b(?:curl|wget|uvx|npx)\s(?!.*(?:localhost|127\.0\.0\.1))|\bgit\s+(?:clone|fetch|pull)\b|\buv\s+(?:sync|add)\b"
+    r"\b(?:curl|wget|uvx|npx)\s(?!.*(?:localhost|127\.0\.0\.1))|\bgit\s+(?:clone|fetch|pull)\b|\buv\s+(?:sync|add|run)\b"
     r"|\b(?:apt|apt-get|apk|dnf|yum|pip3?|npm|pnpm|yarn|conda|gem|cargo|go)\s+(?:-\S+\s+)*(?:install|add|ci|get)\b"
 )
 _UV_INSTALLER = re.compile(
@@ -23,6 +23,7 @@ _APT_TIDYING = re.compile(r"rm -rf /var/lib/apt/lists/?\*?")
 _PIP = re.compile(r"(?:(uv)\s+(?:pip\s+install|add)|(?:python[\d.]*\s+-m\s+)?pip3?\s+install)\s(.*)")
 _UV_RUN = re.compile(
     r"(?<![\w/.-])(?:uvx|uv\s+tool\s+run|uv\s+run)((?:\s+-[\w-]+(?:[=\s]\s*\S+)?)*)\s+([\w.-]+)"
+    r"(?:(?:==|@)(\d[\w.]*))?"
 )
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(?:\[[\w,.-]+\])?(?:[=<>!~]=?[\w.*+!-]+,?)*")
 _HARMLESS_FLAGS = re.compile(
@@ -41,7 +42,7 @@ class Downloads:
     isolated: list[str] = field(default_factory=list)
     pip: list[str] = field(default_factory=list)
     apt: list[str] = field(default_factory=list)
-    _uses_uv: bool = False
+    _made_venv: bool = False
 
     def without_downloads(self, script: str) -> str:
         """The script, less each download that is understood."""
@@ -69,7 +70,7 @@ class Downloads:
 
     def _take_command(self, command: str, isolated: bool) -> bool:
         if _UV_INSTALLER.fullmatch(command) or _UV_SETUP.fullmatch(command):
-            self._uses_uv = True
+            self._made_venv |= command.startswith("uv")
             if version := re.search(r"(?:-p|--python)[=\s]+(3\.\d+)", command):
                 self.python = version[1]
             return True
@@ -82,7 +83,7 @@ class Downloads:
             own_python = isolated or (found[1] and "--system" not in found[2])
             (self.isolated if own_python else self.pip).extend(wanted or ())
             return wanted is not None
-        return bool(_APT_TIDYING.fullmatch(command) or (self._uses_uv and _ACTIVATE.fullmatch(command)))
+        return bool(_APT_TIDYING.fullmatch(command) or (self._made_venv and _ACTIVATE.fullmatch(command)))
 
     def _requirements(self, arguments: str) -> list[str] | None:
         try:
@@ -109,7 +110,8 @@ class Downloads:
             return found[0]
         wanted = [value for name, value in options if name in known[:3]]
         if found[0].split()[:2] != ["uv", "run"]:
-            wanted += [] if "--from" in words or program == "python" else [program]
+            tool = f"{program}=={found[3]}" if found[3] else program
+            wanted += [] if "--from" in words or program == "python" else [tool]
         elif not (wanted or self.isolated):
             # The project's own environment, which the image has or lacks.
             return found[0]

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +109,7 @@ class CaseWriter:
         patcher.write(self._scratch / "tree")
         tree = Snapshot.of((), self._scratch / "tree")
         cutoff = max(instance.created_at or patcher.committed, patcher.committed)
+        cutoff = cutoff.astimezone(UTC)
         is_dated = cutoff == instance.created_at
         return Event(
             title=instance.instance_id,
@@ -138,10 +140,11 @@ class CaseWriter:
         if is_python(event.after, test_files):
             selected = commands.named_files(instance, event.after.files) or patched
             setup = python_setup(event, test_files, selected, event.began)
-        for key, added in (("packages", choices.packages), ("pip", choices.pip)):
-            names = set(map(_package_name, added))
-            kept = [each for each in setup.environment.pop(key, ()) if _package_name(each) not in names]
-            setup.environment |= {key: [*kept, *added]} if kept or added else {}
+        for key, added in (("packages", ["git", *choices.packages]), ("pip", choices.pip)):
+            if by_name := {_package_name(each): each for each in (*setup.environment.get(key, ()), *added)}:
+                setup.environment[key] = list(by_name.values())
+        if any(path.startswith("bin/") for path in setup.installed):
+            setup.variables["PATH"] = f"/input/{INSTALLED}/bin:/opt/env/bin"
         for path, text in setup.installed.items():
             peers.write_file(
                 self._folder, f"input/{INSTALLED}/{path}", text, executable=path.startswith("bin/")

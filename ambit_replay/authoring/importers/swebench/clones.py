@@ -4,10 +4,10 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from ambit_replay.authoring.importers.peers import write_file
+from ambit_replay.cases.git.repository import Repository
 from ambit_replay.errors import InputError, MachineError
 
 # From exact to lenient. Models miscount lines and misremember context.
@@ -50,20 +50,16 @@ class Patcher:
 
     def __init__(self, clone: Path, commit: str, scratch: Path) -> None:
         self._scratch = scratch
-        inside = ["-c", "safe.directory=*", "-C", str(clone), "rev-parse"]
-        if not ((clone / ".git").exists() or (clone / "objects").is_dir()):
-            raise InputError(f"{clone} is not a git repository.")
-        found = self._git(*inside, "--path-format=absolute", "--git-path", "objects", "--show-object-format")
-        objects, hashing = os.fsdecode(found).splitlines()
-        self._git("init", "--quiet", "--template=", f"--object-format={hashing}")
+        with Repository(clone) as repository:
+            resolved = repository.resolve(commit)
+            if resolved is None:
+                raise InputError(f"{clone} has no commit {commit}.", "Fetch its whole history.")
+            self.commit = resolved
+            self.committed = repository.commit(resolved).committed
+        self._git("init", "--quiet", "--template=", f"--object-format={repository.algorithm}")
         write_file(scratch, ".git/info/attributes", _EXACT_BYTES)
-        (scratch / ".git/objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
-        try:
-            shown = self._git("rev-list", "--no-walk", "--timestamp", commit, "--")
-            seconds, self.commit = shown.decode().split()
-        except (InputError, ValueError):
-            raise InputError(f"{clone} has no commit {commit}.", "Fetch its whole history.") from None
-        self.committed = datetime.fromtimestamp(int(seconds), UTC)
+        objects = os.fsencode(repository.common_folder / "objects")
+        (scratch / ".git/objects/info/alternates").write_bytes(objects + b"\n")
 
     def apply(self, patch: str, what: str) -> Change:
         """Apply a patch to the commit, in place of any earlier one."""
