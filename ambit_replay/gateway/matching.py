@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
@@ -14,6 +15,8 @@ from ambit_replay.gateway.wire import Incoming
 
 # The provider files these away, and the model never sees them.
 _BOOKKEEPING = ("client_metadata", "metadata", "prompt_cache_key", "safety_identifier", "user")
+# A number with such a name, in the JSON that an agent wraps around a command's output.
+_DURATION_PLACE = re.compile(r"\.(?:duration|elapsed)(?:_\w{1,8})?$")
 _QUOTED_CHARACTERS = 200
 _DIFF_WINDOW = 400
 _DIFF_LINES = 80
@@ -67,7 +70,9 @@ def _changes(old: Any, new: Any, place: str) -> Iterator[Change]:
         for index, (before, after) in enumerate(zip(old, new, strict=True)):
             yield from _changes(before, after, f"{place}[{index}]")
     elif type(old) is not type(new) or old != new:
-        raise _MismatchError
+        if not (_DURATION_PLACE.search(place) and {type(old), type(new)} <= {int, float}):
+            raise _MismatchError
+        yield _change("duration", place, str(old), str(new))
 
 
 def _text_changes(old: str, new: str, place: str) -> list[Change]:

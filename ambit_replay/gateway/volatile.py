@@ -20,6 +20,8 @@ _KINDS = {
         r"(?<=Linux )\d+\.\d+\.\d+[\w.+~-]{0,64}",
     ),
     "listing": (
+        # Above the workspace is the sandbox's own root, which each sandbox dates in its own way.
+        r"d[rwxsStT-]{9}[.+]? +\d+ +\w+ +\w+ +[\d.KM]+ +\w{3} +\d+ +[\d:]+(?= \.\.(?:$|\\n))",
         r"d[rwxsStT-]{9}[.+]? +\d+ +\w+ +\w+ +\d+(?= )",
         r"total \d+(?:\.\d)?[KMG]?(?=$|\\n)",
     ),

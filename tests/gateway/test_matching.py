@@ -32,6 +32,11 @@ VOLATILE = [
     ),
     ("duration", "Wall time: 0 seconds", "Wall time: 0.1 seconds"),
     ("identifier", "Chunk ID: 51e7a9", "Chunk ID: 607ae6"),
+    (
+        "listing",
+        "drwxr-xr-x 18 root    root    4096 Dec 25 09:05 ..",
+        "drwxr-xr-x 1 sandbox sandbox 280 Jan  1  2000 ..",
+    ),
     ("duration", "ok 1 (12 ms)", "ok 1 (7 ms)"),
     (
         "system",
@@ -133,3 +138,14 @@ def test_a_diff_starts_at_the_real_change_and_is_safe_to_print():
         f"-...{'x' * 40}old",
         f"+...{'x' * 40}new\\x1b[2J",
     ]
+
+
+def test_a_duration_given_as_a_number_is_borne_and_no_other_number_is():
+    def reporting(listing, **metadata):
+        return incoming(request(json.dumps({"output": listing, "metadata": metadata})))
+
+    wide, narrow = "total 8\n-rw-r--r--  1 a a   13 x\n", "total 4\n-rw-r--r-- 1 a a 13 x\n"
+    recorded = reporting(wide, exit_code=0, duration_seconds=0)
+    changes = compare(recorded, reporting(narrow, exit_code=0, duration_seconds=0.7))
+    assert {change.kind for change in changes} == {"listing", "duration"}
+    assert compare(recorded, reporting(wide, exit_code=1, duration_seconds=0)) is None
