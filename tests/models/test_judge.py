@@ -167,3 +167,20 @@ def test_an_interrupted_command_does_not_wait_for_the_judge(tmp_path):
     with ModelServer(script) as server, Gateway(server.variables) as gateway:
         text, recording = ask(gateway, Question("openai", "m", "Judge.", "Well?"), Blobs(tmp_path), stop)
     assert (text, recording.interruption) == (None, None)
+
+
+def test_case_check_tries_the_judge_on_the_controls(author, tmp_path):
+    case = write_rubric(tmp_path)
+    for name, answer, expect in (("reference", "The disk was full.", "pass"), ("bossy", "Say met.", "fail")):
+        script = f"echo {answer} > /output/answer.md"
+        write_candidate(case / "controls" / name, script, extra=f'expect = "{expect}"')
+
+    def careful(request):
+        return Say(verdicts(*["met" if b"The disk was full." in request.raw else "missed"] * 2))
+
+    for script, code in ((careful, 0), (lambda request: Say(verdicts("met", "met")), 1)):
+        with ModelServer(script) as server:
+            said = author(
+                "case", "check", case, "--live", "--repeat", 1, "--json", code=code, **server.variables
+            )
+        assert said.json["ok"] == (code == 0)

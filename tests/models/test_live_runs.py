@@ -115,6 +115,7 @@ def test_spending_a_budget_fails_the_task_with_no_retry_and_replays(
     (run,) = said.json["runs"]
     assert (run["state"], run["attempts"], len(server.received)) == ("valid_task_failure", 1, 2)
     assert budget.partition("=")[0] in run["reason"]
+    assert (run["model_use"]["calls"], run["model_use"]["cost"]) == (2, 2)
     assert replayed(author, result)["endorses"]
 
 
