@@ -1,5 +1,58 @@
 """`import action-effect`."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from ambit_replay.cli import output, shared
+
+if TYPE_CHECKING:
+    from ambit_replay.api.conformance import SuiteImport
+
 app = typer.Typer()
+
+Source = Annotated[Path, typer.Argument(metavar="SOURCE")]
+Folder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")]
+Exposure = Annotated[str, typer.Option(metavar="NAME", help="public, hidden-oracle or protected.")]
+Specification = Annotated[
+    str | None, typer.Option(metavar="REVISION", help="The revision that the cases test, for claims to name.")
+]
+
+
+@app.command("action-effect")
+def action_effect(
+    source: Source,
+    folder: Folder,
+    basis: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="For rows without one. [default: synthetic-basis.json beside them]"
+        ),
+    ] = None,
+    specification: Specification = None,
+    exposure: Exposure = "public",
+    offline: shared.Offline = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Write a case folder for each row of an Action Effect cases.json."""
+    from ambit_replay.api.conformance import import_action_effect
+
+    with shared.command_options(offline=offline) as options:
+        report = import_action_effect(
+            source, folder, basis=basis, specification=specification, exposure=exposure, options=options
+        )
+    show_import(report, as_json=as_json)
+
+
+def show_import(report: "SuiteImport", *, as_json: bool) -> None:
+    if as_json:
+        output.json_object(report)
+        return
+    suite = report.suite
+    output.line(f"Wrote {output.count(len(report.cases), 'case')} of {suite.name} to {report.folder}.")
+    output.line(f"The suite's digest is {suite.digest}.")
+    if suite.specification is None:
+        output.line("This revision is not one that is known here. Name it with --specification, for claims.")
+    output.line("Seal them:")
+    output.command("seal", report.folder, "-o", "BUNDLE")

@@ -1,0 +1,91 @@
+"""Importing conformance suites, and scoring a result of one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast, get_args
+
+from ambit_replay.api.arguments import PathLike
+from ambit_replay.authoring.importers.action_effect import read_action_effect
+from ambit_replay.authoring.importers.agent_hooks import read_agent_hooks
+from ambit_replay.authoring.importers.suites import ImportedSuite, write_suite
+from ambit_replay.errors import InputError
+from ambit_replay.formats.case import Exposure
+from ambit_replay.formats.claim import Agreement, FieldUse, Suite
+from ambit_replay.options import Options
+from ambit_replay.reports.conformance import CandidateScore, Scoring, choose_suite
+from ambit_replay.runs.sources import case_keys, open_source
+from ambit_replay.store.settings_files import unknown_name
+from ambit_replay.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class SuiteImport:
+    folder: Path
+    suite: Suite
+    cases: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ConformanceReport:
+    """`agreements` and `fields` cover the cases whose keys the user holds."""
+
+    suite: Suite
+    candidates: tuple[CandidateScore, ...]
+    agreements: tuple[Agreement, ...]
+    fields: tuple[FieldUse, ...]
+
+
+def import_action_effect(
+    source: PathLike,
+    folder: PathLike,
+    *,
+    basis: PathLike | None = None,
+    specification: str | None = None,
+    exposure: str = "public",
+    options: Options | None = None,
+) -> SuiteImport:
+    """Write a case folder for each row of a case file. `basis` serves the rows that have none."""
+    default = None if basis is None else Path(basis)
+    return _import(
+        lambda: read_action_effect(Path(source), default, specification), folder, exposure, options
+    )
+
+
+def import_agent_hooks(
+    source: PathLike,
+    folder: PathLike,
+    *,
+    specification: str | None = None,
+    exposure: str = "public",
+    options: Options | None = None,
+) -> SuiteImport:
+    """Write a case folder for a vector, or for each in a folder."""
+    return _import(lambda: read_agent_hooks(Path(source), specification), folder, exposure, options)
+
+
+def conformance(
+    result: PathLike,
+    *,
+    suite: str | None = None,
+    unknown_signer: bool = False,
+    options: Options | None = None,
+) -> ConformanceReport:
+    """Verify a result or a kit, and score each candidate's matches and each pair's agreement."""
+    with Workbench(options) as bench:
+        source = open_source(Path(result), bench.verifier(unknown_signer=unknown_signer), bench)
+        keys = case_keys(source.records, source.kit.cases if source.kit else {}, bench)
+        scoring = Scoring(source.records, choose_suite(source.records, suite), keys)
+        scores = tuple(map(scoring.score, scoring.candidates))
+        return ConformanceReport(scoring.suite, scores, scoring.agreements(), scoring.fields())
+
+
+def _import(
+    read: Callable[[], ImportedSuite], folder: PathLike, exposure: str, options: Options | None
+) -> SuiteImport:
+    if exposure not in get_args(Exposure):
+        raise InputError(unknown_name("exposure", exposure, get_args(Exposure)))
+    with Workbench(options) as bench:
+        imported = read()
+        names = write_suite(imported, Path(folder), cast("Exposure", exposure), bench)
+        return SuiteImport(Path(folder), imported.suite, tuple(names))

@@ -1,0 +1,1 @@
+"""The oracle for Action Effect offline consumers."""

@@ -1,0 +1,1 @@
+"""The `expect` oracle, and the assertions on JSON that the conformance oracles share."""

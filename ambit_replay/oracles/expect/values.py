@@ -1,0 +1,146 @@
+"""JSON values, read and compared exactly: `1`, `1.0` and `true` all differ, and integers keep every digit."""
+
+import enum
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+MAX_DEPTH = 128
+_MAX_SHOWN = 300
+_STEP = re.compile(r'\.+|(?P<name>[^.\[\]]+)|\[(?P<index>[0-9]{1,18})\]|\[(?P<quoted>"(?:[^"\\]|\\.)*")\]')
+
+
+class Nothing(enum.Enum):
+    """What a path that does not resolve leads to. `null` is something."""
+
+    NOTHING = enum.auto()
+
+
+NOTHING = Nothing.NOTHING
+
+
+def load(text: str | bytes) -> Any:
+    """Raises `ValueError` for whatever two parsers could read differently."""
+    try:
+        value = json.loads(
+            text if isinstance(text, str) else text.decode(),
+            object_pairs_hook=unique_members,
+            parse_float=_finite,
+            parse_constant=_finite,
+        )
+        if depth(value) <= MAX_DEPTH:
+            compact(value).encode()
+            return value
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8") from None
+    except UnicodeEncodeError:
+        raise ValueError("a string has an unpaired surrogate") from None
+    except RecursionError:
+        pass
+    raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+
+
+def unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in members:
+            raise ValueError(f"an object repeats the member {json.dumps(name[:_MAX_SHOWN])}")
+        members[name] = value
+    return members
+
+
+def _finite(token: str) -> float:
+    if not math.isfinite(number := float(token)):
+        raise ValueError(f"{token[:_MAX_SHOWN]} is not a finite number")
+    return number
+
+
+def depth(value: Any) -> int:
+    """How many containers are nested."""
+    levels, level = 0, [value]
+    while containers := [each for each in level if isinstance(each, dict | list)]:
+        levels += 1
+        level = [
+            inner for each in containers for inner in (each.values() if isinstance(each, dict) else each)
+        ]
+    return levels
+
+
+def compact(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+
+
+def shown(value: Any) -> str:
+    if value is NOTHING:
+        return "nothing"
+    text = compact(value)
+    return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}... ({len(text)} characters)"
+
+
+def steps_of(path: str) -> list[str | int]:
+    """`a.b[0]["c.d"]`. The empty path is the whole value."""
+    steps: list[str | int] = []
+    position = 0
+    while position < len(path):
+        found = _STEP.match(path, position)
+        if found is None:
+            raise ValueError(f'{path!r} is not a path such as a.b[0] or a["b.c"]')
+        if found["index"]:
+            steps.append(int(found["index"]))
+        elif found.lastgroup:
+            steps.append(found["name"] or json.loads(found["quoted"]))
+        position = found.end()
+    return steps
+
+
+def _checked_path(path: str) -> str:
+    steps_of(path)
+    return path
+
+
+ValuePath = Annotated[str, AfterValidator(_checked_path)]
+
+
+def resolve(value: Any, path: str) -> Any:
+    for step in steps_of(path):
+        if isinstance(step, int):
+            value = value[step] if isinstance(value, list) and step < len(value) else NOTHING
+        else:
+            value = value.get(step, NOTHING) if isinstance(value, dict) else NOTHING
+    return value
+
+
+def joined(parent: str, path: str) -> str:
+    return f"{parent}.{path}" if parent and path and path[0] != "[" else parent + path
+
+
+def differences(
+    expected: Any, got: Any, path: str = "", *, subset: bool = False
+) -> Iterator[tuple[str, Any, Any]]:
+    """Each place where they differ, with both values. With `subset`, objects may have further members."""
+    if isinstance(expected, dict) and isinstance(got, dict):
+        for name in expected if subset else {**expected, **got}:
+            step = name if re.fullmatch(r"[^.\[\]]+", name) else f"[{compact(name)}]"
+            pair = expected.get(name, NOTHING), got.get(name, NOTHING)
+            yield from differences(*pair, joined(path, step), subset=subset)
+    elif isinstance(expected, list) and isinstance(got, list) and len(expected) == len(got):
+        for index, pair in enumerate(zip(expected, got, strict=True)):
+            yield from differences(*pair, f"{path}[{index}]", subset=subset)
+    elif type(expected) is not type(got) or expected != got:
+        yield path, expected, got
+
+
+def same(expected: Any, got: Any) -> bool:
+    return next(differences(expected, got), None) is None
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from strings_in(each)

@@ -1,0 +1,4 @@
+from driver import drive
+from harness import AgentFrameworkHarness
+
+drive(AgentFrameworkHarness())
