@@ -5,6 +5,7 @@ from typing import Literal
 from ambit_replay.formats.digests import Digest, Salt
 from ambit_replay.formats.document import Archive, Blob, Count, Document
 from ambit_replay.formats.sandbox import SealProbe
+from ambit_replay.formats.services import PhaseRecord, ServiceName
 from ambit_replay.formats.tape import Playback, Recording, Tape
 
 
@@ -38,6 +39,9 @@ class Evidence(Document):
     # The model calls: made live, or served from another run's tape.
     recording: Recording | None = None
     playback: Playback | None = None
+    # For a case with services or phases: how each phase ended, and what each service saw.
+    phases: tuple[PhaseRecord, ...] | None = None
+    journals: dict[ServiceName, Blob] | None = None
 
     @property
     def tape(self) -> Tape | None:
@@ -47,6 +51,7 @@ class Evidence(Document):
     def blobs(self) -> dict[str, Blob]:
         """The stored bytes that this names, by what a person would call them."""
         blobs = {"tape": self.tape.blob} if self.tape else {}
+        blobs |= {f"journal of {name}": blob for name, blob in (self.journals or {}).items()}
         if self.products:
             blobs |= {
                 "standard output": self.products.stdout.kept,

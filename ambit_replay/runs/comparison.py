@@ -11,6 +11,7 @@ from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import ReplayOutcome, Run
 from ambit_replay.formats.states import State, is_rig_fault
+from ambit_replay.gateway.services.journals import read_journals
 from ambit_replay.oracles.model_judge import judge_tape
 from ambit_replay.runs.records import Records
 from ambit_replay.runs.verdicts import findings_on
@@ -52,8 +53,11 @@ def compare_run(slot: Slot, recorded: Records, replayed: Records, key: SecretKey
         difference = f"its model call {divergence.call} departs from the tape:\n{divergence.diff}"
         return Comparison("diverged", replayed.verdict(slot) is not None, difference)
 
-    outputs = _ending_difference(old_run.predicate, new_run.predicate) or _products_difference(
-        old, recorded.folder.blobs, new, replayed.folder.blobs
+    sides = (old, recorded.folder.blobs, new, replayed.folder.blobs)
+    outputs = (
+        _ending_difference(old_run.predicate, new_run.predicate)
+        or _journals_difference(*sides)
+        or _products_difference(*sides)
     )
     verdict = recorded.verdict(slot)
     # An adjudicator's ruling is a person's word, which no oracle can recheck.
@@ -86,6 +90,21 @@ def _criteria_difference(old: Findings | None, new: Findings) -> str | None:
 def _ending_difference(old: Run, new: Run) -> str | None:
     before, after = (f"{run.ending} ({run.limit})" if run.limit else run.ending for run in (old, new))
     return None if before == after else f"it ended as {before}, and now as {after}"
+
+
+def _journals_difference(old: Evidence, old_blobs: Blobs, new: Evidence, new_blobs: Blobs) -> str | None:
+    if old.journals != new.journals:
+        for pair in zip_longest(
+            read_journals(old.journals, old_blobs), read_journals(new.journals, new_blobs)
+        ):
+            if pair[0] != pair[1]:
+                before, after = (f"{each.service}.{each.event}" if each else "nothing" for each in pair)
+                change = (
+                    f"{before} has other data" if before == after else f"it was {before}, and is now {after}"
+                )
+                return f"the journals differ at entry {(pair[0] or pair[1]).sequence}: {change}"
+        return "the journals are spelt differently"
+    return None if old.phases == new.phases else "its phases ended differently"
 
 
 def _products_difference(old: Evidence, old_blobs: Blobs, new: Evidence, new_blobs: Blobs) -> str | None:

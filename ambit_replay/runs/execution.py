@@ -69,9 +69,11 @@ class Runner:
             self._unavailable[roots] = fault = f"{error.message} {error.remedy}".strip()
             return Facts("not-started", blank.model_copy(update={"fault": fault}))
         try:
-            return self._run(task, stage, job, blank)
+            scripted = task.case.definition.services or task.case.definition.phases
+            return (self._run_phases if scripted else self._run)(task, stage, job, blank)
         except (MachineError, ProcessNotReadyError) as error:
-            return Facts("fault", blank.model_copy(update={"fault": str(error)}))
+            fault = f"{error} {error.remedy if isinstance(error, MachineError) else ''}".strip()
+            return Facts("fault", blank.model_copy(update={"fault": fault}))
 
     def _run(self, task: Task, stage: Stage, job: Job, blank: Evidence) -> Facts:
         captured: dict[str, Archive] = {}
@@ -84,16 +86,25 @@ class Runner:
             )
 
         with self._bench.stoppable() as stop, self._model_session(task, stop) as session:
-            outcome = stage.run(
-                dataclasses.replace(
-                    job,
-                    mounts=[capturing(mount) for mount in job.mounts],
-                    variables={**job.variables, **(session.variables if session else {})},
-                    ports=session.ports if session else {},
-                    stop=stop,
-                )
-            )
-            calls: Recording | Playback | None = session.finish(outcome) if session else None
+            mounts = [capturing(mount) for mount in job.mounts]
+            outcome = stage.run(dataclasses.replace(_with_models(job, session), mounts=mounts, stop=stop))
+            return self._facts(outcome, captured, session, blank)
+
+    def _run_phases(self, task: Task, stage: Stage, job: Job, blank: Evidence) -> Facts:
+        # It brings in the web server, which a case without services must not pay for.
+        from ambit_replay.runs.phases import PhasedRun
+
+        run = PhasedRun(task.case.definition, self._bench, self._gateway, self._blobs)
+        with self._model_session(task, run.stop) as session:
+            done = run.perform(stage, _with_models(job, session))
+            evidence = blank.model_copy(update={"phases": done.phases, "journals": done.journals})
+            facts = self._facts(done.outcome, done.captured, session, evidence)
+        return dataclasses.replace(facts, ending="over-budget", limit="journal") if done.overflowed else facts
+
+    def _facts(
+        self, outcome: Outcome, captured: dict[str, Archive], session: Session[Any] | None, blank: Evidence
+    ) -> Facts:
+        calls: Recording | Playback | None = session.finish(outcome) if session else None
         ending, limit = _ending_of(outcome, calls)
         found: dict[str, Any] = {"probe": outcome.probe}
         if calls:
@@ -124,6 +135,12 @@ class Runner:
 
     def _keep(self, stream: Stream) -> Captured:
         return Captured(kept=self._blobs.put(stream.kept), size=stream.size, truncated=stream.truncated)
+
+
+def _with_models(job: Job, session: Session[Any] | None) -> Job:
+    if session is None:
+        return job
+    return dataclasses.replace(job, variables={**job.variables, **session.variables}, ports=session.ports)
 
 
 def _ending_of(outcome: Outcome, calls: Recording | Playback | None) -> tuple[Ending, str | None]:
