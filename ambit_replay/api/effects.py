@@ -1,0 +1,143 @@
+"""`import effects-corpus`, `effects gate` and `effects scores`."""
+
+import collections
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from pydantic import TypeAdapter, ValidationError
+
+from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.effects.case_writing import LANES
+from ambit_replay.effects.corpus import read_corpus, write_corpus_cases
+from ambit_replay.effects.gate_candidate import Strategy, install_gate
+from ambit_replay.effects.oracles.expectations import OBSERVATIONS, Observation, Track
+from ambit_replay.effects.scores import Rate, score
+from ambit_replay.errors import InputError
+from ambit_replay.formats.case import Exposure
+from ambit_replay.formats.document import Name
+from ambit_replay.formats.states import State
+from ambit_replay.options import Options
+from ambit_replay.runs.sources import case_keys, find_cases, open_source
+from ambit_replay.runs.verdicts import findings_on
+from ambit_replay.store.files import atomic_folder, require_vacant
+from ambit_replay.store.settings_files import unknown_name
+from ambit_replay.workbench import Workbench
+
+_TRACKS: Mapping[str, Track] = {"effects-corpus": "corpus", "effects-journal": "runtime"}
+
+
+@dataclass(frozen=True)
+class ImportedCorpus:
+    cases: tuple[Path, ...]
+    rows: int
+    base_intents: int
+    lane_instances: int
+
+
+@dataclass(frozen=True)
+class GateCandidate:
+    """`started` is false where the folder was a candidate already."""
+
+    folder: Path
+    started: bool
+
+
+@dataclass(frozen=True)
+class GateScores:
+    """One candidate on one track. An `unscored` run has no verdict that you can read, and is in no rate."""
+
+    candidate: str
+    digest: str
+    track: Track
+    runs: int
+    passed: int
+    unscored: int
+    rates: Mapping[str, Rate]
+
+
+@dataclass(frozen=True)
+class EffectScores:
+    scores: tuple[GateScores, ...]
+
+
+def import_effects_corpus(
+    source: PathLike,
+    output: PathLike,
+    *,
+    name: str = "corpus",
+    exposure: Exposure = "protected",
+    options: Options | None = None,
+) -> ImportedCorpus:
+    """Write the cases NAME-sdk and NAME-mcp from a corpus in Action Effect's format."""
+    output = Path(output)
+    _require_one_of("exposure", exposure, get_args(Exposure))
+    try:
+        TypeAdapter(Name).validate_python(f"{name}-sdk")
+    except ValidationError:
+        raise InputError(f"{name} cannot name a case.", "Use letters, digits and . _ + @ - only.") from None
+    corpus = read_corpus(Path(source))
+    require_vacant(output, "an empty folder")
+    with atomic_folder(output) as folder:
+        names = write_corpus_cases(corpus, folder, name, exposure)
+    return ImportedCorpus(
+        cases=tuple(output / each for each in names),
+        rows=len(corpus.cases),
+        base_intents=len({row.base_intent for row in corpus.cases}),
+        lane_instances=sum(len(corpus.rows_of(lane)) for lane in LANES),
+    )
+
+
+def add_reference_gate(
+    folder: PathLike, *, strategy: Strategy = "protocol", options: Options | None = None
+) -> GateCandidate:
+    """Copy the reference gate into a candidate. `strategy` is for a folder that is not one yet."""
+    _require_one_of("strategy", strategy, get_args(Strategy))
+    return GateCandidate(Path(folder), install_gate(Path(folder), strategy))
+
+
+def effect_scores(results: Paths, *, bundles: Paths = (), options: Options | None = None) -> EffectScores:
+    """Verify results, and score each candidate over all of them. It needs the keys of their cases."""
+    runs: dict[tuple[str, str, Track], list[tuple[State, list[Observation]]]] = collections.defaultdict(list)
+    with Workbench(options) as bench:
+        verifier, plans = bench.verifier(), set()
+        for path in path_list(results):
+            source = open_source(path, verifier, bench)
+            records = source.records
+            if records.plan.digest in plans:
+                raise InputError(f"{path} is of the same plan as an earlier result.", "Name each plan once.")
+            plans.add(records.plan.digest)
+            keys = case_keys(
+                records, find_cases(records, path_list(bundles), verifier, bench, source.kit), bench
+            )
+            for slot, _ in records.slots():
+                if track := _TRACKS.get(records.cases[slot.case_id].seal.predicate.oracle_kind):
+                    findings = findings_on(slot, records, keys.get(slot.case_id))
+                    rows = findings.data.get(OBSERVATIONS) if findings else None
+                    piece = f"The verdict on {records.describe(slot)}"
+                    seen = (
+                        [Observation.from_json(row, piece) for row in rows] if isinstance(rows, list) else []
+                    )
+                    runs[records.candidate(slot).name, slot.candidate, track].append(
+                        (records.state(slot), seen)
+                    )
+    if not runs:
+        raise InputError("No run there is on a case for a gate.", "Name a result of an effects suite.")
+    return EffectScores(
+        tuple(
+            GateScores(
+                *key,
+                runs=len(own),
+                passed=sum(state is State.SUCCESS for state, _ in own),
+                unscored=sum(not rows for _, rows in own),
+                rates=score([row for _, rows in own for row in rows]),
+            )
+            for key, own in sorted(runs.items())
+        )
+    )
+
+
+def _require_one_of(noun: str, given: str, known: tuple[str, ...]) -> None:
+    if given not in known:
+        raise InputError(f"There is an {unknown_name(noun, given, known)}")

@@ -1,0 +1,74 @@
+"""`effects gate` and `effects scores`."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ambit_replay.cli import output, shared
+
+app = typer.Typer()
+effects_app = typer.Typer(name="effects", help="Gates for an agent's writes.", no_args_is_help=True)
+app.add_typer(effects_app)
+
+
+class Strategy(enum.StrEnum):
+    PROTOCOL = "protocol"
+    STRUCTURED = "structured"
+
+
+@effects_app.command()
+def gate(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
+    strategy: Annotated[
+        Strategy, typer.Option(help="For a DIR that is no candidate yet.")
+    ] = Strategy.PROTOCOL,
+    as_json: shared.Json = False,
+) -> None:
+    """Copy the reference gate into each candidate, and start the candidate if there is none."""
+    from ambit_replay.api.effects import add_reference_gate
+
+    candidates = [add_reference_gate(folder, strategy=strategy.value) for folder in folders]
+    if as_json:
+        output.json_object({"candidates": candidates})
+        return
+    for each in candidates:
+        output.line(f"{'Started a candidate with' if each.started else 'Copied'} the gate in {each.folder}.")
+
+
+@effects_app.command()
+def scores(
+    results: Annotated[list[Path], typer.Argument(metavar="RESULT...")],
+    bundles: shared.Bundles = None,
+    trust: shared.Trust = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Score each gate on mappings, decisions and outcomes. There is no total."""
+    from ambit_replay.api.effects import effect_scores
+
+    with shared.command_options(trust=trust) as options:
+        report = effect_scores(results, bundles=bundles or (), options=options)
+    if as_json:
+        output.json_object(report)
+    for each in () if as_json else report.scores:
+        output.line(f"{each.candidate}, {each.track}: passed {each.passed} of {each.runs} runs", "strong")
+        if each.unscored:
+            output.line(
+                f"No rate covers {output.count(each.unscored, 'run')}: unsupported, not judged, or sealed "
+                "with a key that you lack.",
+                "unsure",
+            )
+        rows = [
+            (name.replace("_", " "), f"{rate.count} of {rate.of}", rate.base_intents, f"{rate.weighted:.1%}")
+            for name, rate in each.rates.items()
+        ]
+        if rows:
+            output.table(("measure", "rows", "base intents", "weighted"), rows)
+        output.line()
+    if not any(each.rates for each in report.scores):
+        raise typer.Exit(5)
+
+
+if __name__ == "__main__":
+    effects_app()
