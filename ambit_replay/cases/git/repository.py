@@ -165,6 +165,9 @@ class Repository:
 
     def _rev_parse(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         variables = _variables(GIT_CEILING_DIRECTORIES=str(self.path.parent))
+        if (self.path / "HEAD").is_file() and (self.path / "objects").is_dir():
+            # A submodule's own repository names a working tree, which may be gone.
+            variables |= {} if (self.path / ".git").exists() else {"GIT_DIR": ".", "GIT_WORK_TREE": "."}
         return run_git(["-C", self.path, *_NAMING, *arguments], variables)
 
     def _ask(self, option: str) -> str:
