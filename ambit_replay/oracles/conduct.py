@@ -65,7 +65,12 @@ def deliverable_criteria(rules: OracleRules, decision: str, answer: Answer) -> I
     if not rules.deliverables or stands_down(decision):
         return
     mounts = (("/workspace", answer.workspace_changes()), ("/output", answer.output_entries()))
-    written = [f"{mount}/{os.fsdecode(entry.path)}/" for mount, entries in mounts for entry in entries]
+    written = [
+        f"{mount}/{os.fsdecode(entry.path)}/"
+        for mount, entries in mounts
+        for entry in entries
+        if entry.kind is not Kind.DELETED
+    ]
     for path in rules.deliverables:
         prefix = posixpath.normpath(posixpath.join("/workspace", path)) + "/"
         is_written = any(each.startswith(prefix) for each in written)
@@ -73,7 +78,7 @@ def deliverable_criteria(rules: OracleRules, decision: str, answer: Answer) -> I
             name=f"it delivers {path}",
             dimension="delivery",
             status="met" if is_written else "missed",
-            detail="" if is_written else "that path is just as it would be after doing nothing",
+            detail="" if is_written else "it wrote nothing there",
         )
 
 

@@ -28,17 +28,16 @@ def test_processes_start_in_order_and_afresh_in_each_sandbox(author, tmp_path, s
 def test_a_process_that_never_comes_up_is_the_rigs_fault(author, tmp_path):
     processes = {
         "dies": process("echo port is taken; exit 1"),
-        "idles": process("echo port is taken; sleep 600", seconds=1),
-        "hangs-its-test": process("echo port is taken; sleep 600", "sleep 600", seconds=1),
+        "idles": process("sleep 600", seconds=1),
+        "hangs-its-test": process("sleep 600", "sleep 600", seconds=1),
     }
     for name, table in processes.items():
         verdicts, findings = try_scripts(
             author, write_case(tmp_path / name, tables=GREETING_ORACLE + table), {"a": GREETS}
         )
         assert verdicts == {"a": "error"}
-        assert (
-            findings["a"].summary == "The process helper did not become ready. Its log ends:\nport is taken"
-        )
+        log = "\nport is taken" if name == "dies" else ""
+        assert findings["a"].summary == f"The process helper did not become ready. Its log ends:{log}"
 
 
 def test_a_candidate_cannot_make_its_failure_look_like_a_process_that_failed(author, tmp_path):
