@@ -56,7 +56,7 @@ def claim_body(
     )
     kinds = {case.seal.predicate.oracle_kind for case in cases}
     limitations = [*_limits_of_suite(suite, len(cases)), *_limits_of_run(scored.score, plan.predicate.budget)]
-    disclosures = []
+    disclosures: list[str] = []
     if "action-effect" in kinds:
         limitations += _limits_of_consumer(
             scoring.cases[each.case_id] for each in scored.cases if each.outcome == "passed"
@@ -65,7 +65,7 @@ def claim_body(
         limitations += _limits_of_host(implementation)
         disclosures += _disclosures_of_host(implementation)
     if any(case.seal.predicate.exposure == "public" for case in cases):
-        disclosures.append("Cases are public. The run could not read their answers, but its author could.")
+        disclosures.append("Cases are public. No run could read their answers, but the implementer could.")
     profiles, optional_profiles = _profiles(scoring, scored.cases)
     return ClaimBody(
         result=verified.result.digest,

@@ -75,7 +75,7 @@ def _markdown(claim: Claim) -> Iterator[str]:
     yield _table(("Part", "Passed", "Failed", "Unsupported", "Undecided"), parts)
     yield from _bullets(
         "Fields with an independent expected value",
-        [f"{each.name}: in {each.expected} of the {each.total} cases that have it" for each in body.fields],
+        [f"{each.name}: {each.expected} of {each.total} cases" for each in body.fields],
     )
     yield from _bullets(
         "Agreement, which is not correctness",

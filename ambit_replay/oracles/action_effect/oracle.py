@@ -1,5 +1,6 @@
 """The `action-effect` oracle: one session of an offline consumer, judged by the Bench's outcome rules."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -14,6 +15,7 @@ from ambit_replay.oracles.action_effect.responses import (
     V1,
     Contract,
     contract_fault,
+    fixed_members,
     members_of,
     read_responses,
 )
@@ -68,10 +70,12 @@ class ActionEffectOracle(Oracle[NoSettings]):
     def assess(self, examination: Examination) -> Assessment:
         session, answer = read_expectations(examination.files.folder, Session), examination.answer
         if not session.starts:
-            return _assess_refusal(session, answer)
-        if fault := ending_fault(answer):
-            return _broken("adapter_exit", "it exits with 0", fault)
-        return assess_output(session, answer.stdout() or b"")
+            found = _assess_refusal(session, answer)
+        elif fault := ending_fault(answer):
+            found = _broken("adapter_exit", "it exits with 0", fault)
+        else:
+            found = assess_output(session, answer.stdout() or b"")
+        return dataclasses.replace(found, data={**found.data, **_fields(session)})
 
 
 def assess_output(session: Session, stdout: bytes) -> Assessment:
@@ -80,17 +84,13 @@ def assess_output(session: Session, stdout: bytes) -> Assessment:
     except ValueError as error:
         return _broken("adapter_response", "each frame gets one line of JSON", f"standard output: {error}")
     criteria = [checks.criterion("each frame gets one line of JSON", None)]
-    checked: set[str] = set()
-    unchecked: set[str] = set()
     for index, (expected, response) in enumerate(zip(session.responses, responses, strict=True)):
         at = f"responses[{index}]" if len(responses) > 1 else ""
         if fault := contract_fault(response, expected.id, session.contract):
             return _broken("adapter_contract", "responses keep to the contract", f"{at} {fault}".strip())
         wanted = {f"result.{name}": value for name, value in expected.result.items()}
         criteria += checks.by_path(response, at, wanted)
-        checked |= expected.result.keys()
-        unchecked |= set(members_of(expected.result["status"], session.contract)) - expected.result.keys()
-    return _answered(criteria, responses, sorted(checked), sorted(unchecked))
+    return _answered(criteria, responses)
 
 
 def _assess_refusal(session: Session, answer: Answer) -> Assessment:
@@ -104,7 +104,7 @@ def _assess_refusal(session: Session, answer: Answer) -> Assessment:
     if size := answer.products.stdout.size:
         return _broken("adapter_response", name, checks.mismatch("bytes of standard output", "0", size))
     discreet = checks.containing(diagnostic, "standard error", [diagnostic], (), session.unquoted)
-    return _answered([checks.criterion(name, None), *discreet], [], [], [])
+    return _answered([checks.criterion(name, None), *discreet], [])
 
 
 def _broken(outcome: Outcome, name: str, fault: str) -> Assessment:
@@ -112,19 +112,18 @@ def _broken(outcome: Outcome, name: str, fault: str) -> Assessment:
     return Assessment("failed", f"{outcome}: {fault}", [checks.criterion(name, fault)], data=data)
 
 
-def _answered(
-    criteria: Sequence[CriterionResult],
-    responses: list[dict[str, Any]],
-    checked: list[str],
-    unchecked: list[str],
-) -> Assessment:
+def _answered(criteria: Sequence[CriterionResult], responses: list[dict[str, Any]]) -> Assessment:
     """Two consumers agree where both have the same `answer`."""
     outcome: Outcome = "matched" if all(each.status == "met" for each in criteria) else "expected_result"
-    data = {
-        "outcome": outcome,
-        "transport_ok": True,
-        "answer": digest_of(compact(responses).encode()),
-        "fields_expected": checked,
-        "fields_not_expected": unchecked,
-    }
+    data = {"outcome": outcome, "transport_ok": True, "answer": digest_of(compact(responses).encode())}
     return checks.assessment_of(criteria, data)
+
+
+def _fields(session: Session) -> dict[str, list[str]]:
+    """The members of a right answer that have an expected value, and those that lack one."""
+    expected: set[str] = set()
+    members: set[str] = set()
+    for result in (response.result for response in session.responses):
+        expected.update(result, fixed_members(result["status"], session.contract))
+        members.update(members_of(result["status"], session.contract))
+    return {"fields_expected": sorted(expected), "fields_not_expected": sorted(members - expected)}

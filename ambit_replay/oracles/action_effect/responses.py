@@ -91,7 +91,7 @@ def _safe_integer(token: str) -> int:
 
 
 def members_of(status: str, contract: Contract) -> tuple[str, ...]:
-    return ("status", "reason", *_fixed_members(status, contract), *_VARYING_MEMBERS.get(status, ()))
+    return ("status", "reason", *fixed_members(status, contract), *_VARYING_MEMBERS.get(status, ()))
 
 
 def contract_fault(response: dict[str, Any], request_id: str | None, contract: Contract) -> str | None:
@@ -107,7 +107,7 @@ def contract_fault(response: dict[str, Any], request_id: str | None, contract: C
         return mismatch("result.reason", f"one of {shown(REASONS[status])}", reason)
     if result.keys() != set(members := members_of(status, contract)):
         return mismatch("the members of result", shown(sorted(members)), sorted(result))
-    for name, value in _fixed_members(status, contract).items():
+    for name, value in fixed_members(status, contract).items():
         if not same(value, result[name]):
             return mismatch(f"result.{name}", shown(value), result[name])
     for name in _VARYING_MEMBERS.get(status, ()):
@@ -116,7 +116,7 @@ def contract_fault(response: dict[str, Any], request_id: str | None, contract: C
     return None
 
 
-def _fixed_members(status: str, contract: Contract) -> dict[str, Any]:
+def fixed_members(status: str, contract: Contract) -> dict[str, Any]:
     fixed: dict[str, Any] = {"authority": "not_evaluated"}
     if status == "capabilities":
         fixed |= _CAPABILITIES | ({} if contract == V1 else {"contract": contract})

@@ -23,10 +23,9 @@ class AgentHooksOracle(Oracle[NoSettings]):
         read_expectations(files, Expect)
 
     def assess(self, examination: Examination) -> Assessment:
-        answer = examination.answer
+        expect, answer = read_expectations(examination.files.folder, Expect), examination.answer
         if fault := ending_fault(answer):
-            return checks.assessment_of([checks.criterion("it exits with 0", fault)])
-        expect = read_expectations(examination.files.folder, Expect)
+            return checks.assessment_of([checks.criterion("it exits with 0", fault)], _fields(expect))
         return assess_output(expect, answer.stdout() or b"", answer.postures)
 
 
@@ -47,7 +46,15 @@ def assess_output(expect: Expect, stdout: bytes, postures: Mapping[str, str]) ->
             criteria += _records(expect.records, run.get("records", []))
         if expect.identities_equal is not None:
             criteria.append(_identities(expect.identities_equal, run.get("identities", [])))
-    return checks.assessment_of(criteria, {"fields_expected": sorted(expect.model_fields_set)})
+    return checks.assessment_of(criteria, _fields(expect))
+
+
+def _fields(expect: Expect) -> dict[str, list[str]]:
+    asserted, possible = expect.model_fields_set, Expect.model_fields.keys() - {"sequence_strict"}
+    return {
+        "fields_expected": sorted(possible & asserted),
+        "fields_not_expected": sorted(possible - asserted),
+    }
 
 
 def _points(items: Objects) -> list[str]:

@@ -65,7 +65,8 @@ def paired(
     if strict:
         agree = same(list(expected), list(got))
         return holds(name, agree, at, shown(expected), got), list(range(len(got))) if agree else []
-    remaining, positions = enumerate(got), []
+    remaining = enumerate(got)
+    positions: list[int] = []
     for wanted in expected:
         position = next((index for index, each in remaining if same(wanted, each)), None)
         if position is None:
