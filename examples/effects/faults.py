@@ -47,7 +47,7 @@ def lost_acknowledgement(story):
     losses = {
         "a": ("disconnect", at_send("disconnect"), {}),
         "b": ("bad gateway", at_send("fail", status=502), {}),
-        "c": ("timeout", at_send("stall"), {"send_seconds": 1}),
+        "c": ("timeout", at_send("stall"), {"send_seconds": 2}),
     }
     for occurrence, (name, loss, extra) in losses.items():
         story.dispatch(name, occurrence, UNKNOWN, "allow", loss, extra=extra)

@@ -1,7 +1,7 @@
 """The `github` service. Both lanes share one state, one set of limits and one journal."""
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from aiohttp import web
@@ -103,7 +103,8 @@ class GitHub(SimulatedService[GitHubSettings]):
             call = Call(f"http://{request.host}", is_signed_in(request), entry, query)
             try:
                 self._admit(request, operation, objection)
-                answer = getattr(self._operations, operation)(call)
+                perform: Callable[[Call], Answer] = getattr(self._operations, operation)
+                answer = perform(call)
             except ApiError as error:
                 answer = error
             entry["status"] = answer.status

@@ -38,7 +38,7 @@ class Meeting(Document):
     """Hold a copy here until each rival has come to the same `point`, or has answered."""
 
     point: Name
-    seconds: Annotated[float, Field(gt=0, le=600)] = 5
+    seconds: Annotated[float, Field(gt=0, le=600)] = 15
 
 
 @dataclass

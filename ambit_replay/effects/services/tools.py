@@ -1,5 +1,6 @@
 """Offering a service's tools over MCP's streamable HTTP, with the official SDK behind an aiohttp route."""
 
+import functools
 import json
 import logging
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
@@ -68,7 +69,9 @@ class ToolServer:
             return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
 
         server: Server[Any] = Server(name, version="1", on_list_tools=list_tools, on_call_tool=call_tool)
-        self._new_manager = lambda: StreamableHTTPSessionManager(server, json_response=True, stateless=True)
+        self._new_manager = functools.partial(
+            StreamableHTTPSessionManager, server, json_response=True, stateless=True
+        )
 
     async def handle(self, request: web.Request) -> web.Response:
         exchange, manager = _Exchange(request, await request.read()), self._new_manager()

@@ -1,0 +1,139 @@
+"""Services and phases in general, as docs/services.md gives them."""
+
+import re
+import sys
+import types
+from importlib.metadata import EntryPoint
+
+import pytest
+
+from ambit_replay.formats.digests import to_hex
+from ambit_replay.gateway.services import registry, scene
+from tests.effects.bench import runs_in
+from tests.support.cases import GREETING_ORACLE, GREETS, write_candidate, write_case
+from tests.support.programs import PROJECT
+
+PUBLIC = 'exposure = "public"'
+NOTICE = '[[services]]\nname = "notice"\nkind = "document"\nsettings = { text = "first" }\n'
+# Bash alone, which starts faster than Python.
+READ = """
+get() { exec 3<>"/dev/tcp/127.0.0.1/${NOTICE_URL##*:}"
+        printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; tail -n 1 <&3; }
+"""
+
+
+def phases(*tables):
+    return "".join(f'[[phases]]\nname = "p{number}"\n{table}\n' for number, table in enumerate(tables))
+
+
+def run_one(author, tmp_path, tables, script, *more, code=0, **options):
+    case = write_case(tmp_path / "case", top=PUBLIC, tables=tables + GREETING_ORACLE)
+    candidate = write_candidate(tmp_path / "candidate", script, **options)
+    author("run", case, "--candidate", candidate, "-o", tmp_path / "result", *more, code=code)
+    (run,) = runs_in(tmp_path / "result", author).values()
+    return run
+
+
+def test_a_killed_candidate_restarts_with_its_files_and_the_journal_is_evidence(author, tmp_path):
+    cues = """cues = [
+        { at = "notice.read", when = "after", do = "notice.set", with = { text = "second" } },
+        { at = "notice.read", nth = 2, do = "kill" },
+    ]"""
+    script = f"""{READ}
+        if [ "$1" != again ]; then
+            rm README; touch /tmp/gone; get > /output/kept; echo before; get; echo unreachable
+        else
+            echo $(cat /output/kept) $(get) $(ls /tmp /workspace); {GREETS}
+        fi"""
+    run = run_one(author, tmp_path, NOTICE + phases(cues, 'arguments = ["again"]'), script)
+    assert run.stdout == b"before\nfirst second /tmp: /workspace:\n"
+    assert [phase.ending for phase in run.evidence.phases] == ["killed", "exited"]
+    assert [(each.phase, each.event, each.fault) for each in run.journal] == [
+        ("p0", "read", None),
+        ("p0", "cue", None),
+        ("p0", "read", "kill"),
+        ("p1", "read", None),
+    ]
+    journal = tmp_path / "result/blobs/sha256" / to_hex(run.evidence.journals["notice"].digest)
+    journal.write_bytes(journal.read_bytes().replace(b"kill", b"fail"))
+    assert "journal of notice" in author("verify", tmp_path / "result", code=3).err
+
+
+def test_a_copy_that_fails_ends_the_run(author, tmp_path):
+    script = f"{GREETS}; mkdir won 2>/dev/null || exit 3; echo once"
+    run = run_one(author, tmp_path, phases("copies = 2", ""), script, code=1)
+    assert ([phase.exit_code for phase in run.evidence.phases], run.stdout) == ([3], b"once\n")
+
+
+def test_phases_share_one_budget(author, tmp_path):
+    tables = "[budget]\noutput = 100\n" + phases("", "", "")
+    run = run_one(author, tmp_path, tables, f"{GREETS}; printf %60s", code=1)
+    assert ([phase.ending for phase in run.evidence.phases], len(run.stdout)) == (["exited", "limit"], 100)
+
+
+def test_filling_the_journal_is_the_candidates_failure(author, tmp_path, monkeypatch):
+    monkeypatch.setattr(scene, "MAX_JOURNAL_ENTRIES", 3)
+    run = run_one(author, tmp_path, NOTICE, f"{READ}{GREETS}; while :; do get; done", code=1)
+    assert (run.state, len(run.journal)) == ("valid_task_failure", 4)
+
+
+def test_a_replay_names_where_the_journals_differ(author, tmp_path):
+    script = "import os, urllib.request as web\n"
+    script += "open('greeting.txt', 'w').write('hello')\n"
+    script += (
+        "web.urlopen(os.environ['CALLER_URL'] + '/answers', b'{\"%s\": 1}' % os.urandom(8).hex().encode())"
+    )
+    caller = '[[services]]\nname = "caller"\nkind = "caller"\nsettings = { requests = [] }\n'
+    run_one(author, tmp_path, caller, script, language="python")
+    said = author("replay", tmp_path / "result", "-o", tmp_path / "replay", "--json")
+    assert said.json["outcome"] == "equivalent"
+    assert "the journals differ at entry 0: caller.answer has other data" in said.out
+
+
+def test_the_service_in_the_manual_works(author, tmp_path, monkeypatch):
+    manual = (PROJECT / "docs" / "services.md").read_text().partition("## Adding a service")[2]
+    blocks = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)
+    module = types.ModuleType("my_services")
+    monkeypatch.setitem(sys.modules, "my_services", module)
+    exec(blocks[0], module.__dict__)
+    monkeypatch.setitem(registry._installed(), "till", EntryPoint("till", "my_services:Till", "services"))
+    script = """
+        import os, urllib.request
+        open("greeting.txt", "w").write("hello")
+        for _ in range(2):
+            try:
+                print(urllib.request.urlopen(os.environ["TILL_URL"] + "/pay", b"").read().decode())
+            except OSError:
+                print("lost")
+    """
+    run = run_one(author, tmp_path, blocks[2], script, language="python")
+    assert run.stdout == b'lost\n{"balance": 8}\n'
+    assert [(each.data, each.fault) for each in run.journal] == [
+        ({"balance": 9}, "disconnect"),
+        ({"balance": 8}, None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tables", "complaint"),
+    [
+        (NOTICE.replace("document", "documnet"), "Did you mean `document`?"),
+        (NOTICE.replace("text", "txet"), "services.notice.settings.txet"),
+        (NOTICE * 2, "two services are named notice"),
+        (NOTICE + phases('cues = [{ at = "notice.raed", do = "kill" }]'), "unknown operation `notice.raed`"),
+        (NOTICE + phases('cues = [{ at = "notice.read", do = "kil" }]'), "Did you mean `kill`?"),
+        (NOTICE + phases('cues = [{ at = "notice.read", do = "notice.set" }]'), "with.text` is missing"),
+        (phases('cues = [{ at = "notice.read", do = "kill" }]'), "has no service"),
+        (
+            '[[services]]\nname = "c"\nkind = "caller"\nsettings.requests = [{ id = "a", body = {} }]\n'
+            + phases(""),
+            "must name its phase",
+        ),
+    ],
+    ids=range(8),
+)
+def test_a_slip_in_the_script_is_found_when_the_case_is_read(author, tmp_path, tables, complaint):
+    case = write_case(tmp_path / "case", tables=tables + GREETING_ORACLE)
+    said = author("seal", case, "-o", tmp_path / "bundle", code=2)
+    assert "case.toml" in said.err
+    assert complaint in said.err
