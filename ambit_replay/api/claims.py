@@ -97,8 +97,9 @@ def claim(
 
 
 def is_claim(path: Path) -> bool:
-    """Whether it is a claim's folder, or the signed file in one."""
-    return (path / SIGNED_FILE).exists() if path.is_dir() else path.name == SIGNED_FILE
+    """Whether it is a claim's folder, or one of the claim's own files in it."""
+    named = path.name in (SIGNED_FILE, "claim.json", "claim.md")
+    return ((path.parent if named and not path.is_dir() else path) / SIGNED_FILE).exists()
 
 
 def check_claim(

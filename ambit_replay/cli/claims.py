@@ -10,6 +10,7 @@ from ambit_replay.cli import output, shared
 if TYPE_CHECKING:
     from ambit_replay.api.claims import ClaimCheck, ClaimReport
     from ambit_replay.api.conformance import ConformanceReport
+    from ambit_replay.formats.claim import Score
 
 app = typer.Typer()
 
@@ -151,14 +152,16 @@ def _show_claim(report: "ClaimReport", *, as_json: bool) -> None:
     output.command("replay", report.kit, "-o", "DIR", "--unknown-signer")
 
 
+def _passes(score: "Score") -> str:
+    unsupported = f" ({score.unsupported} unsupported)" if score.unsupported else ""
+    return f"{score.passed} of {score.total}{unsupported}"
+
+
 def _show_scores(report: "ConformanceReport") -> None:
     scores = report.candidates
     output.table(
         ("passed in part", *(each.candidate for each in scores)),
-        [
-            (part, *(f"{each.parts[part].passed} of {each.parts[part].total}" for each in scores))
-            for part in scores[0].parts
-        ],
+        [(part, *(_passes(each.parts[part]) for each in scores)) for part in scores[0].parts],
     )
     if report.suite.size not in (None, scores[0].score.total):
         output.line(

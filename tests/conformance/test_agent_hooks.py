@@ -110,7 +110,6 @@ def test_our_judge_agrees_with_the_sdks_on_altered_outputs():
         theirs = json.loads(engine.ctk_assert(*map(json.dumps, sides)))
         assert (ours.outcome == "passed") == (theirs["status"] == "pass"), (theirs, ours.summary)
         tally[ours.outcome] += 1
-    print(tally)
     assert min(tally["passed"], tally["failed"]) > 1000
 
 

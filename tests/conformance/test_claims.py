@@ -53,7 +53,9 @@ def test_a_claim_verifies_and_replays_from_its_kit_in_an_empty_home(made, person
         "intact, signer unknown",
         "3/3 passed, limited, self-tested",
     )
-    assert "is verified" in reader("claim", made.claim, "--check", "--trust", made.maker.key).out
+    assert (
+        "is verified" in reader("claim", made.claim / "claim.json", "--check", "--trust", made.maker.key).out
+    )
     body = json.loads((made.claim / "claim.json").read_text())
     assert (body["suite"]["specification"], body["profiles"]) == ("r1", ["offline-consumer-v1"])
     assert body["runner"] == made.maker.identity.signer
