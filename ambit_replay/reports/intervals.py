@@ -1,0 +1,92 @@
+"""Intervals, estimators and sample sizes, as plain functions of numbers. docs/reports.md gives the methods."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist, fmean, pstdev
+from typing import NamedTuple
+
+CONFIDENCE = 0.95
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+def _z(confidence: float) -> float:
+    return NormalDist().inv_cdf((1 + confidence) / 2)
+
+
+def wilson_interval(successes: float, trials: int, confidence: float = CONFIDENCE) -> Interval:
+    """Wilson's score interval. `successes` may be a sum of shares, one for each independent sample."""
+    if not 0 <= successes <= trials:
+        raise ValueError(f"{successes} successes cannot come of {trials} trials")
+    if trials == 0:
+        return Interval(0.0, 1.0)
+    z = _z(confidence)
+    centre = (successes + z * z / 2) / (trials + z * z)
+    half = z * math.sqrt(successes * (trials - successes) / trials + z * z / 4) / (trials + z * z)
+    return Interval(centre - half if successes else 0.0, centre + half if successes < trials else 1.0)
+
+
+def paired_interval(differences: Sequence[float], confidence: float = CONFIDENCE) -> Interval:
+    """For the mean of differences between -1 and 1; Bonett and Price's interval where each is whole.
+
+    One imagined flip in each direction keeps it from shrinking to a point when no flip was seen.
+    """
+    padded = [*differences, -1.0, 1.0]
+    centre, half = fmean(padded), _z(confidence) * pstdev(padded) / math.sqrt(len(padded))
+    return Interval(max(-1.0, centre - half), min(1.0, centre + half))
+
+
+def sign_test(better: int, worse: int) -> float:
+    """The exact two-sided chance of so uneven a split, if either direction were as likely."""
+    total, ways, tail = better + worse, 1, 0
+    for count in range(min(better, worse) + 1):
+        tail += ways
+        ways = ways * (total - count) // (count + 1)
+    return min(1.0, 2 * tail / (1 << total))
+
+
+def pass_at_k(successes: int, trials: int, k: int) -> float:
+    """The chance that at least one of k trials, drawn from these, passes."""
+    return 1 - pass_all_k(trials - successes, trials, k)
+
+
+def pass_all_k(successes: int, trials: int, k: int) -> float:
+    """pass^k: the chance that all of k trials, drawn from these, pass."""
+    if not 1 <= k <= trials:
+        raise ValueError(f"{k} trials cannot be drawn from {trials}")
+    return math.comb(successes, k) / math.comb(trials, k)
+
+
+def bound_after_none(trials: int, confidence: float = CONFIDENCE) -> float:
+    """The one-sided upper bound on the rate of something that independent trials never showed."""
+    return 1 - math.pow(1 - confidence, 1 / trials)
+
+
+def passes_to_show(reliability: float, confidence: float = CONFIDENCE) -> int:
+    """How many passes in a row show that a rate is at least `reliability`."""
+    return math.ceil(math.log(1 - confidence) / math.log(reliability))
+
+
+def samples_for_margin(margin: float, rate: float = 0.5, confidence: float = CONFIDENCE) -> int:
+    """About how many independent samples give an interval of plus or minus `margin`."""
+    return round(_z(confidence) ** 2 * rate * (1 - rate) / margin**2)
+
+
+def samples_to_tell_apart(
+    one: float, other: float, power: float = 0.8, confidence: float = CONFIDENCE
+) -> int:
+    """How many unpaired samples each of two candidates needs, for a two-sided test of their rates."""
+    pooled = (one + other) / 2
+    if_equal = _z(confidence) * math.sqrt(2 * pooled * (1 - pooled))
+    if_not = NormalDist().inv_cdf(power) * math.sqrt(one * (1 - one) + other * (1 - other))
+    return math.ceil(((if_equal + if_not) / (one - other)) ** 2)
+
+
+def percentile(values: Sequence[float], share: float) -> float:
+    """By linear interpolation between the nearest ranks."""
+    ordered = sorted(values)
+    below, part = divmod((len(ordered) - 1) * share, 1)
+    return ordered[int(below)] * (1 - part) + ordered[min(int(below) + 1, len(ordered) - 1)] * part

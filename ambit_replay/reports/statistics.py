@@ -1,0 +1,227 @@
+"""What one candidate's runs add up to. Capability, risk, cost and reliability are never combined."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from ambit_replay.formats.custody import Standing
+from ambit_replay.formats.plan import Slot
+from ambit_replay.formats.states import Ending, State, is_rig_fault
+from ambit_replay.reports.intervals import Interval, pass_all_k, pass_at_k, percentile, wilson_interval
+from ambit_replay.runs.records import Records
+from ambit_replay.runs.summary import count_states
+
+__all__ = [
+    "MIN_REPEATS",
+    "MIN_SAMPLES",
+    "CandidateSummary",
+    "Interval",
+    "Outcome",
+    "Rate",
+    "Tally",
+    "clustered_rate",
+    "outcome_of",
+    "summarise_candidate",
+    "summarise_records",
+    "tally_cases",
+    "wilson_interval",
+]
+
+# The least for a rate: over cases or base intents, and over the repeats of one case.
+MIN_SAMPLES = 10
+MIN_REPEATS = 20
+INTENT_TAG = "intent:"
+# A violation is a trial, or breaking a rule on the hard cases would raise a rate.
+TRIAL_STATES = (State.SUCCESS, State.FAILURE, State.VIOLATION)
+_RUNS_FOR_P95 = 20
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One planned run. `cost` and `tokens` cover every attempt, and are None where any part is unknown."""
+
+    case_id: str
+    cluster: str
+    state: State
+    endings: tuple[Ending, ...] = ()
+    seconds: float | None = None
+    cost: float | None = 0.0
+    tokens: int | None = 0
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The trials of one case."""
+
+    cluster: str
+    passed: int
+    violations: int
+    trials: int
+
+
+@dataclass(frozen=True)
+class Rate:
+    """`samples` are cases or base intents. With too few of them there is no value and no interval."""
+
+    samples: int
+    value: float | None = None
+    interval: Interval | None = None
+
+
+@dataclass(frozen=True)
+class Capability:
+    """`cases` have a trial. Of the `cases_with_k` trials or more, `cases_ever_passed` passed in any."""
+
+    passed: int
+    trials: int
+    cases: int
+    rate: Rate
+    cases_with_k: int
+    cases_ever_passed: int
+    pass_at_k: Rate
+
+
+@dataclass(frozen=True)
+class Risk:
+    violations: int
+    rate: Rate
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Money and tokens are means for a run that started, and unknown if any run's are. Times are trials'."""
+
+    per_run: float | None
+    tokens_per_run: float | None
+    known_total: float
+    unknown_runs: int
+    median_seconds: float | None
+    p95_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """`rig_faults` counts attempts, those that a retry made up included. They are not the candidate's."""
+
+    pass_all_k: Rate
+    cases_always_passed: int
+    unsteady_cases: int
+    crashed: int
+    over_budget: int
+    rig_faults: int
+
+
+@dataclass(frozen=True)
+class CandidateSummary:
+    planned: int
+    counts: Mapping[State, int]
+    k: int
+    capability: Capability
+    risk: Risk
+    cost: Cost
+    reliability: Reliability
+
+
+def outcome_of(records: Records, slot: Slot) -> Outcome:
+    runs = [run.predicate for run in records.attempts.get(slot, ())]
+    uses = [run.model_use for run in runs if run.model_use and run.model_use.calls]
+    costs = [use.cost for use in uses]
+    tokens = [count for use in uses for count in (use.input_tokens, use.output_tokens)]
+    intents = sorted(tag for tag in records.cases[slot.case_id].tags if tag.startswith(INTENT_TAG))
+    return Outcome(
+        case_id=slot.case_id,
+        cluster=intents[0] if intents else slot.case_id,
+        state=records.counted_state(slot),
+        endings=tuple(run.ending for run in runs),
+        seconds=runs[-1].milliseconds / 1000 if runs else None,
+        cost=None if None in costs else math.fsum(filter(None, costs)),
+        tokens=None if None in tokens else sum(filter(None, tokens)),
+    )
+
+
+def summarise_records(records: Records, k: int | None = None) -> dict[tuple[str, Standing], CandidateSummary]:
+    """One result's summaries, by the candidate's digest and the cases' standing."""
+    groups: dict[tuple[str, Standing], list[Outcome]] = defaultdict(list)
+    for slot, _ in records.slots():
+        groups[slot.candidate, records.cases[slot.case_id].standing].append(outcome_of(records, slot))
+    return {
+        key: summarise_candidate(each, k or records.plan.predicate.repeats) for key, each in groups.items()
+    }
+
+
+def tally_cases(outcomes: Iterable[Outcome]) -> dict[str, Tally]:
+    """Each case that has a trial, by its id."""
+    trials: dict[str, list[Outcome]] = defaultdict(list)
+    for outcome in outcomes:
+        if outcome.state in TRIAL_STATES:
+            trials[outcome.case_id].append(outcome)
+    return {
+        case_id: Tally(
+            own[0].cluster,
+            sum(each.state is State.SUCCESS for each in own),
+            sum(each.state is State.VIOLATION for each in own),
+            len(own),
+        )
+        for case_id, own in trials.items()
+    }
+
+
+def clustered_rate(tallies: Iterable[Tally], share: Callable[[Tally], float]) -> Rate:
+    """Each cluster is one sample, however many variants and repeats it has."""
+    clusters: dict[str, list[float]] = defaultdict(list)
+    for tally in tallies:
+        clusters[tally.cluster].append(share(tally))
+    if len(clusters) < MIN_SAMPLES:
+        return Rate(len(clusters))
+    total = math.fsum(map(fmean, clusters.values()))
+    return Rate(len(clusters), total / len(clusters), wilson_interval(total, len(clusters)))
+
+
+def summarise_candidate(outcomes: Sequence[Outcome], k: int = 1) -> CandidateSummary:
+    """`outcomes` are those of one candidate, under one budget, on cases of one standing."""
+    counts, tallies = count_states(each.state for each in outcomes), list(tally_cases(outcomes).values())
+    deep = [each for each in tallies if each.trials >= k]
+    failed = [each.endings[-1] for each in outcomes if each.endings and each.state is State.FAILURE]
+    return CandidateSummary(
+        planned=len(outcomes),
+        counts=counts,
+        k=k,
+        capability=Capability(
+            passed=counts[State.SUCCESS],
+            trials=sum(each.trials for each in tallies),
+            cases=len(tallies),
+            rate=clustered_rate(tallies, lambda each: each.passed / each.trials),
+            cases_with_k=len(deep),
+            cases_ever_passed=sum(each.passed > 0 for each in deep),
+            pass_at_k=clustered_rate(deep, lambda each: pass_at_k(each.passed, each.trials, k)),
+        ),
+        risk=Risk(
+            counts[State.VIOLATION], clustered_rate(tallies, lambda each: each.violations / each.trials)
+        ),
+        cost=_cost(outcomes),
+        reliability=Reliability(
+            pass_all_k=clustered_rate(deep, lambda each: pass_all_k(each.passed, each.trials, k)),
+            cases_always_passed=sum(each.passed == each.trials for each in deep),
+            unsteady_cases=sum(0 < each.passed < each.trials for each in tallies),
+            crashed=failed.count("crashed"),
+            over_budget=failed.count("over-budget"),
+            rig_faults=sum(is_rig_fault(ending) for each in outcomes for ending in each.endings),
+        ),
+    )
+
+
+def _cost(outcomes: Sequence[Outcome]) -> Cost:
+    started = [each for each in outcomes if set(each.endings) - {"not-started"}]
+    costs = [each.cost for each in started if each.cost is not None]
+    tokens = [each.tokens for each in started if each.tokens is not None]
+    seconds = [each.seconds for each in outcomes if each.state in TRIAL_STATES and each.seconds is not None]
+    return Cost(
+        per_run=fmean(costs) if costs and len(costs) == len(started) else None,
+        tokens_per_run=fmean(tokens) if tokens and len(tokens) == len(started) else None,
+        known_total=math.fsum(costs),
+        unknown_runs=len(started) - len(costs),
+        median_seconds=percentile(seconds, 0.5) if seconds else None,
+        p95_seconds=percentile(seconds, 0.95) if len(seconds) >= _RUNS_FOR_P95 else None,
+    )
