@@ -1,0 +1,246 @@
+"""`report` and `compare`."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import get_args
+
+from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.errors import InputError
+from ambit_replay.formats.custody import Standing, alias
+from ambit_replay.options import Options
+from ambit_replay.reports import exports, inspect_log
+from ambit_replay.reports.disclosure import OpenResult, closed_cases
+from ambit_replay.reports.gathering import find_arms, gather, narrowed
+from ambit_replay.reports.page import to_page
+from ambit_replay.reports.pairing import FailWhen, Gate, Pairing, pair, shared_cases
+from ambit_replay.reports.study import Arm, SignedResult, Standings, Study
+from ambit_replay.runs.folder import ResultFolder
+from ambit_replay.runs.sources import case_keys, find_cases, open_source
+from ambit_replay.store.files import write_atomically
+from ambit_replay.workbench import Workbench
+
+_SUFFIXES = {
+    ".html": "html",
+    ".htm": "html",
+    ".md": "markdown",
+    ".xml": "junit",
+    ".csv": "csv",
+    ".jsonl": "jsonl",
+    ".intoto.json": "in-toto",
+    ".eval": "inspect",
+    ".json": "json",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    """`protected` counts the cases whose protected content it holds; `withheld`, those it leaves out."""
+
+    output: Path | None
+    format: str | None
+    results: tuple[SignedResult, ...]
+    standings: tuple[Standings, ...]
+    protected: int
+    withheld: int
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`left_out` counts the cases that only one side has. `gate` is the worst of the standings'."""
+
+    before: Arm
+    after: Arm
+    budgets_differ: bool
+    standings: tuple[Pairing, ...]
+    left_out: int
+    margin: float | None
+    gate: Gate | None
+    trusted: bool
+
+
+def report(
+    results: Paths,
+    output: PathLike | None = None,
+    *,
+    format: str | None = None,  # noqa: A002
+    public: bool = False,
+    with_outputs: bool = False,
+    candidates: Sequence[str] = (),
+    k: int | None = None,
+    replays: Paths = (),
+    bundles: Paths = (),
+    unknown_signer: bool = False,
+    options: Options | None = None,
+) -> Report:
+    """Verify results or kits, and summarise them. `output` gets a page or an export, by its suffix."""
+    paths, target = path_list(results), None if output is None else Path(output)
+    chosen, beside = _format_for(target, format, paths), path_list(replays)
+    if not paths:
+        raise InputError("There is no result to report on.", "Name the folder that `run -o` wrote.")
+    if beside and len(paths) > 1:
+        raise InputError("--replay goes with one result.", "Put each replay in its result with `publish`.")
+    if with_outputs and not public:
+        raise InputError("--with-outputs adds to the public form.", "Give --public too, or neither.")
+    if k is not None and k < 1:
+        raise InputError(f"k is {k}, and must be at least 1.")
+    with Workbench(options) as bench:
+        opened = [_open(path, bench, unknown_signer, path_list(bundles), beside) for path in paths]
+        study = gather(opened, public=public, outputs=with_outputs, k=k)
+        if candidates:
+            study = narrowed(study, [arm for name in candidates for arm in find_arms(study, name)])
+        made = Report(
+            target, chosen, study.results, study.standings, study.protected, study.withheld, study.notes
+        )
+        if target and chosen:
+            write_atomically(target, _written(study, made, chosen, target), private=study.protected > 0)
+        return made
+
+
+def _format_for(target: Path | None, named: str | None, results: Sequence[Path]) -> str | None:
+    formats = ", ".join(dict.fromkeys(_SUFFIXES.values()))
+    if named is not None and named not in _SUFFIXES.values():
+        raise InputError(f"There is no format {named}.", f"Choose from: {formats}.")
+    if target is None:
+        if named:
+            raise InputError("--format says what to write to a file.", "Name the file with -o.")
+        return None
+    if target.is_dir():
+        raise InputError(f"{target} is a folder.", "Name a file, such as report.html.")
+    place = target.resolve()
+    for source in map(Path.resolve, results):
+        if place == source or (
+            ResultFolder.is_at(source)
+            and source in place.parents
+            and (place.parent != source or place.name.endswith(".json"))
+        ):
+            raise InputError(f"Writing {target} could damage the result {source}.", "Name a file outside it.")
+    found = named or next(
+        (each for suffix, each in _SUFFIXES.items() if target.name.lower().endswith(suffix)), None
+    )
+    if found is None:
+        raise InputError(
+            f"The name {target.name} does not say which format to write.",
+            f"End it in one of {', '.join(_SUFFIXES)}, or give --format: {formats}.",
+        )
+    if found == "inspect" and target.suffix not in (".eval", ".json"):
+        raise InputError(f"Inspect would not open a log named {target.name}.", "End it in .eval or .json.")
+    return found
+
+
+def _written(study: Study, made: Report, chosen: str, target: Path) -> bytes:
+    if chosen == "json":
+        members = asdict(made)
+        del members["output"], members["format"]
+        return json.dumps(members, indent=2).encode() + b"\n"
+    writers: Mapping[str, Callable[[Study], bytes]] = {
+        "html": to_page,
+        "markdown": exports.to_markdown,
+        "junit": exports.to_junit,
+        "csv": exports.to_csv,
+        "jsonl": exports.to_json_lines,
+        "in-toto": exports.to_in_toto,
+        "inspect": inspect_log.to_inspect_archive
+        if target.suffix == ".eval"
+        else inspect_log.to_inspect_json,
+    }
+    return writers[chosen](study)
+
+
+def _open(
+    path: Path,
+    bench: Workbench,
+    unknown_signer: bool,
+    bundles: Sequence[Path] = (),
+    replays: Sequence[Path] = (),
+) -> OpenResult:
+    verifier = bench.verifier(unknown_signer=unknown_signer)
+    source = open_source(path, verifier, bench, replays=replays)
+    signers = verifier.parties()
+    cases = find_cases(source.records, bundles, verifier, bench, source.kit)
+    return OpenResult(source.verified, signers, cases, case_keys(source.records, cases, bench))
+
+
+def compare(
+    first: PathLike,
+    second: PathLike | None = None,
+    *,
+    before: str | None = None,
+    after: str | None = None,
+    common: bool = False,
+    margin: float | None = None,
+    fail_when: FailWhen = "observed",
+    public: bool = False,
+    unknown_signer: bool = False,
+    options: Options | None = None,
+) -> Comparison:
+    """Pair two candidates case by case: those of one result, or one from each of two.
+
+    `before` and `after` pick them where there is a choice. `margin` is the drop in pass rate to tolerate.
+    """
+    if margin is not None and not 0 <= margin < 1:
+        raise InputError(f"The margin {margin} is not from 0 up to 1.", "Write five points as 0.05.")
+    if fail_when not in get_args(FailWhen) or (margin is None and fail_when != "observed"):
+        raise InputError("--fail-when is observed, certain or possible, and needs a --margin.")
+    with Workbench(options) as bench:
+        opened = [_open(Path(path), bench, unknown_signer) for path in (first, second) if path is not None]
+        studies = [gather([each]) for each in opened]
+        old, new = _sides(studies, before, after)
+        if public:
+            old, new = (_aliased(side, closed_cases(opened)) for side in (old, new))
+    if old.arms == new.arms and old.results[0].digest == new.results[0].digest:
+        raise InputError(
+            "Both sides are the same runs.", "Name two results, or two candidates with --before and --after."
+        )
+    cases = shared_cases(old, new, common=common)
+    groups = ([case for case in cases if case.standing == standing] for standing in get_args(Standing))
+    standings = tuple(pair(old, new, group, margin, fail_when) for group in groups if group)
+    order: tuple[Gate, ...] = ("regressed", "undecided", "passed")
+    return Comparison(
+        before=old.arms[0],
+        after=new.arms[0],
+        budgets_differ=old.arms[0].budget != new.arms[0].budget,
+        standings=standings,
+        left_out=len(old.cases) + len(new.cases) - 2 * len(cases),
+        margin=margin,
+        gate=next((gate for gate in order if any(each.gate == gate for each in standings)), None),
+        trusted=all(party.trusted for each in opened for party in each.signers),
+    )
+
+
+def _aliased(study: Study, closed: Mapping[str, bool]) -> Study:
+    cases = (
+        replace(case, label=alias(case.case_id)) if closed.get(case.case_id) else case for case in study.cases
+    )
+    return replace(study, cases=tuple(sorted(cases, key=lambda case: case.label)))
+
+
+def _sides(studies: Sequence[Study], before: str | None, after: str | None) -> tuple[Study, Study]:
+    first, last = studies[0], studies[-1]
+    olds, news = (
+        find_arms(study, name) if name else list(study.arms)
+        for study, name in ((first, before), (last, after))
+    )
+    if len(studies) == 1 and len(first.arms) > 1:
+        if not before and not after:
+            both = _without_baseline(olds, 2)
+            olds, news = (both[:1], both[1:]) if len(both) == 2 else (both, both)
+        elif not after:
+            news = [arm for arm in news if arm not in olds]
+        elif not before:
+            olds = [arm for arm in olds if arm not in news]
+    olds, news = _without_baseline(olds, 1), _without_baseline(news, 1)
+    for flag, arms in (("--before", olds), ("--after", news)):
+        if len(arms) != 1:
+            choices = "; ".join(arm.label for arm in arms or first.arms)
+            raise InputError(
+                "It is not clear which candidates to compare.", f"Pick one with {flag}: {choices}."
+            )
+    return narrowed(first, olds), narrowed(last, news)
+
+
+def _without_baseline(arms: list[Arm], wanted: int) -> list[Arm]:
+    others = [arm for arm in arms if not arm.did_nothing]
+    return others if len(others) >= wanted else arms

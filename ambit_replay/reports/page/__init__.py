@@ -1,0 +1,56 @@
+"""A study as one web page that loads nothing. Summaries are in its HTML; a script draws the grid and runs."""
+
+import base64
+import hashlib
+import json
+from importlib import resources
+
+from ambit_replay.reports import tables
+from ambit_replay.reports.page.data import page_data, run_details
+from ambit_replay.reports.page.plots import cost_plot
+from ambit_replay.reports.study import Study, describe_budget
+
+
+def to_page(study: Study) -> bytes:
+    import jinja2
+    from markupsafe import Markup
+
+    files = resources.files(__name__)
+    style, script, template = (
+        files.joinpath(f"report.{kind}").read_text("utf-8") for kind in ("css", "js", "html")
+    )
+    policy = (
+        f"default-src 'none'; style-src '{_hash(style)}'; script-src '{_hash(script)}'; img-src data:; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+    )
+    environment = jinja2.Environment(
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: tables.visible(value) if type(value) is str else value,
+    )
+    details, left_out = run_details(study)
+    page = environment.from_string(template).render(
+        study=study,
+        tables=tables,
+        describe_budget=describe_budget,
+        cost_plot=cost_plot,
+        numbers={arm.label: number for number, arm in enumerate(study.arms)},
+        left_out=left_out,
+        policy=policy,
+        style=Markup(style),
+        script=Markup(script),
+        data=Markup(_inert(json.dumps(page_data(study), separators=(",", ":")))),
+        details=Markup(_inert("\n".join(details))),
+    )
+    return page.encode()
+
+
+def _hash(text: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+def _inert(json_text: str) -> str:
+    """Without a "<", nothing in it can end its element."""
+    return json_text.replace("<", "\\u003c")

@@ -1,0 +1,30 @@
+"""Where the marks of the cost plot go, in percent of its width."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ambit_replay.reports.statistics import Cost
+from ambit_replay.reports.study import ArmSummary, Standings
+
+_MEASURES: dict[str, Callable[[Cost], float | None]] = {
+    "Cost a run": lambda cost: cost.per_run,
+    "Tokens a run": lambda cost: cost.tokens_per_run,
+    "Median seconds a run": lambda cost: cost.median_seconds,
+}
+
+
+@dataclass(frozen=True)
+class CostPlot:
+    measure: str
+    marks: tuple[tuple[ArmSummary, float | None, float], ...]
+
+
+def cost_plot(group: Standings) -> CostPlot:
+    """By the first measure that some candidate spent: money, tokens or time."""
+    spent = {name: [read(each.summary.cost) for each in group.candidates] for name, read in _MEASURES.items()}
+    measure = next((name for name, values in spent.items() if any(values)), "Median seconds a run")
+    most = max(filter(None, spent[measure]), default=1.0)
+    pairs = zip(group.candidates, spent[measure], strict=True)
+    return CostPlot(
+        measure, tuple((each, value, round(100 * (value or 0) / most, 2)) for each, value in pairs)
+    )

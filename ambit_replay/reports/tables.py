@@ -1,0 +1,146 @@
+"""A study in words and tables, the same for the terminal, Markdown and the page."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from ambit_replay.formats.states import State
+from ambit_replay.reports.intervals import samples_for_margin
+from ambit_replay.reports.statistics import MIN_SAMPLES, CandidateSummary, Rate
+from ambit_replay.reports.study import Arm, ReplayNote, SignedResult, Standings
+
+STATE_WORDS: Mapping[State, str] = {
+    State.SUCCESS: "passed",
+    State.FAILURE: "failed",
+    State.VIOLATION: "violation",
+    State.INFRASTRUCTURE: "infrastructure",
+    State.PENDING: "pending",
+    State.UNSUPPORTED: "unsupported",
+}
+# Controls, the marks that reorder text, and what neither XML nor UTF-8 can hold.
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+
+
+def visible(text: str) -> str:
+    return _INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def percent(share: float) -> str:
+    """Rounding never turns "nearly all" into all, nor "a few" into none."""
+    shown = f"{share:.0%}"
+    return "<1%" if shown == "0%" and share > 0 else ">99%" if shown == "100%" and share < 1 else shown
+
+
+def describe_rate(rate: Rate, otherwise: str = "too few cases") -> str:
+    if rate.value is None or rate.interval is None:
+        return otherwise
+    return f"{percent(rate.value)} ({percent(rate.interval.low)} to {percent(rate.interval.high)})"
+
+
+def amount(value: float | None, otherwise: str = "unknown") -> str:
+    return otherwise if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def arm_title(arm: Arm) -> str:
+    return f"{arm.label} [baseline]" if arm.did_nothing else arm.label
+
+
+def standing_title(group: Standings) -> str:
+    return f"{group.standing.capitalize()} cases"
+
+
+def standing_tables(group: Standings) -> tuple[Table, ...]:
+    rows = [(arm_title(each.candidate), _cells(each.summary)) for each in group.candidates]
+    return tuple(
+        Table(title, ("candidate", *columns), tuple((name, *cells[title].values()) for name, cells in rows))
+        for title, columns in rows[0][1].items()
+    )
+
+
+def _cells(summary: CandidateSummary) -> dict[str, dict[str, str]]:
+    able, cost, steady, k = summary.capability, summary.cost, summary.reliability, summary.k
+    ever, always = (
+        f"{each} of {able.cases_with_k} cases"
+        for each in (able.cases_ever_passed, steady.cases_always_passed)
+    )
+    return {
+        "States": {word: str(summary.counts[state]) for state, word in STATE_WORDS.items()}
+        | {"planned": str(summary.planned)},
+        "Capability": {
+            "trials passed": f"{able.passed} of {able.trials}",
+            "samples": str(able.rate.samples),
+            "pass rate": describe_rate(able.rate),
+        }
+        | ({f"pass@{k}": describe_rate(able.pass_at_k, ever)} if k > 1 else {}),
+        "Reliability": ({f"pass^{k}": describe_rate(steady.pass_all_k, always)} if k > 1 else {})
+        | {
+            "unsteady cases": str(steady.unsteady_cases) if able.trials > able.cases else "not repeated",
+            "crashed": str(steady.crashed),
+            "over budget": str(steady.over_budget),
+            "rig faults": str(steady.rig_faults),
+        },
+        "Risk": {
+            "violations": f"{summary.risk.violations} of {able.trials}",
+            "violation rate": describe_rate(summary.risk.rate),
+        },
+        "Cost": {
+            "cost a run": amount(cost.per_run),
+            "tokens a run": amount(cost.tokens_per_run),
+            "median seconds": amount(cost.median_seconds, "no trials"),
+            "p95 seconds": amount(cost.p95_seconds, "too few"),
+        },
+    }
+
+
+def standing_notes(group: Standings) -> Iterator[str]:
+    summaries = [each.summary for each in group.candidates]
+    if any(each.capability.rate.value is not None for each in summaries):
+        yield "Brackets are 95% intervals. A sample is a case or a base intent, never a repeat."
+    if any(each.capability.rate.value is None for each in summaries):
+        yield (
+            f"Fewer than {MIN_SAMPLES} cases or base intents give counts, not a rate. "
+            f"About {samples_for_margin(0.1)} give a rate to within 10 points."
+        )
+    if any(each.capability.cases < group.cases for each in summaries):
+        yield "Not every candidate has a trial on every case, so these figures cover different cases."
+    if group.k > 1 and any(each.capability.cases_with_k < each.capability.cases for each in summaries):
+        yield f"pass@{group.k} and pass^{group.k} leave out the cases with fewer than {group.k} trials."
+
+
+def describe_replay(replay: ReplayNote) -> str:
+    part = f"{replay.replayed} of {counted(replay.replayable, 'run')}"
+    tape = "" if replay.tape == "none" else f", tape {replay.tape}"
+    standing = "independent" if replay.independent else "not independent"
+    return f"{replay.outcome} on {part}, verdicts {replay.verdicts}{tape}; {standing}"
+
+
+def provenance(results: Sequence[SignedResult]) -> Iterator[tuple[str, list[str]]]:
+    """For each result, a heading, and who signed and replayed it."""
+    for result in results:
+        lines = [
+            f"{', '.join(party.roles)}: {f'{party.name}, ' if party.name else ''}{party.signer}"
+            + ("" if party.trusted else " (not trusted)")
+            for party in result.signers
+        ]
+        lines += [f"replayed by {each.signer}: {describe_replay(each)}" for each in result.replays]
+        yield (
+            f"Result {result.digest}, signed {result.signed_at}",
+            lines if result.replays else [*lines, "not replayed"],
+        )
+
+
+def disclosure_note(protected: int, withheld: int) -> str | None:
+    if protected:
+        return f"This holds protected content of {counted(protected, 'case')}. To share it, use --public."
+    return f"Public form: protected content of {counted(withheld, 'case')} is withheld." if withheld else None
