@@ -81,8 +81,8 @@ def main(folder, opa):
 
     print(f"{'':34}{'pairs':>6}  {'median ms':10}{'structured':>11}{'protocol':>11}{'ratio':>8}")
     compare("mapping alone", 2000, map_only)
-    compare("mapping and decision", 100, assess)
-    compare("the same, in a new process", 60, start_afresh)
+    compare("mapping and decision", 40, assess)
+    compare("the same, in a new process", 30, start_afresh)
     for lane in ("sdk", "mcp"):
         with hosting(github(mcp=True, writes_per_minute=500)) as hosted:
             api, ledger, policy = hosted.urls["github"], str(folder / lane), str(folder / "policy.json")
@@ -91,7 +91,7 @@ def main(folder, opa):
                 gate = Gate(Settings(strategy, opa, *place, token="simulated-token"))
                 assert gate.dispatch(request(number, lane))["outcome"]["state"] == "confirmed"
 
-            compare(f"a confirmed send, {lane} lane", 60, dispatch)
+            compare(f"a confirmed send, {lane} lane", 30, dispatch)
 
 
 if __name__ == "__main__":

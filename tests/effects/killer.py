@@ -69,7 +69,7 @@ def main(plan):
 
     gate.dispatch(request("warm"))
     lines = traced(lambda: gate.dispatch(request("count")))
-    chosen = chance.sample(range(1, lines + 1), plan["sample"] or lines)
+    chosen = chance.sample(range(1, lines + 1), plan["sample"] or lines)[plan["shard"] :: plan["shards"]]
     kills = 0
     for line in chosen:
         # Both racers die at this line, so that the winner does, or one does and the other anywhere or never.

@@ -64,7 +64,7 @@ def test_a_stock_client_meets_both_kinds_of_rate_limit():
         with pytest.raises(RateLimitExceededException, match="API rate limit") as primary:
             issue.get_comment(1251)
         assert primary.value.headers["x-ratelimit-remaining"] == "0"
-        assert client.get_rate_limit().resources.core.used == 6
+        assert requests.get(hosted.urls["github"] + "/rate_limit", headers=TOKEN).json()["rate"]["used"] == 6
 
 
 def test_pages_links_and_conditional_requests():

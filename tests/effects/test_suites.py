@@ -51,7 +51,7 @@ def ask(variable, method, path, body=None):
     connection.request(method, path, body, {"Authorization": "token simulated-token", "User-Agent": "test"})
     return connection.getresponse().status
 
-odd = ['"\ud800"', "1e999", "9" * 400, "[" * 63 + "]" * 63, '{"\udc00": 1}', '{"state": {}}', "null"]
+odd = ['"\\ud800"', "1e999", "9" * 400, "[" * 63 + "]" * 63, '{"\\udc00": 1}', '{"state": {}}', "null"]
 while ask("CALLER_URL", "GET", "/next") == 200:
     for value in odd:
         body = '{"mapping": V, "authorization": {"decision": V}, "outcome": V, "body": V}'.replace("V", value)

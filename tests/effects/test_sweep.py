@@ -4,6 +4,7 @@ import collections
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,8 @@ from tests.effects.bench import CONTEXT, POLICY, github, hosting, native, runs_i
 UNLIMITED = dict.fromkeys(("requests_per_hour", "writes_per_minute", "writes_per_hour"), 10**6)
 
 
-def sweep_lines(folder, opa, lane, sample, forgetful=False):
+def sweep_lines(folder, opa, lane, sample, shard=0, shards=1, forgetful=False):
+    folder.mkdir(exist_ok=True)
     (folder / "policy.json").write_text(json.dumps(POLICY))
     # Lists never show a new comment, so only the ledger can stop a second one.
     lag = {"at": "github.get_user", "do": "github.lag"}
@@ -29,6 +31,8 @@ def sweep_lines(folder, opa, lane, sample, forgetful=False):
             },
             "seed": 7,
             "sample": sample,
+            "shard": shard,
+            "shards": shards,
             "forgetful": forgetful,
         }
         program = [sys.executable, Path(__file__).with_name("killer.py"), json.dumps(plan)]
@@ -39,11 +43,18 @@ def sweep_lines(folder, opa, lane, sample, forgetful=False):
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("lane", ["sdk", "mcp"])
 def test_a_kill_at_any_line_never_leads_to_a_second_send(tmp_path, opa, whole, lane):
-    counts, sends = sweep_lines(tmp_path, opa, lane, None if whole else 10)
-    print(lane, counts, "sent:", len(sends) - 2)
-    assert max(sends.values()) == 1
-    assert counts["kills"] >= 2 * counts["occurrences"] // 3
-    assert 0 < len(sends) - 2 < counts["occurrences"]
+    sample, shards = (None, 4) if whole else (10, 1)
+
+    def sweep(shard):
+        return sweep_lines(tmp_path / str(shard), opa, lane, sample, shard, shards)
+
+    with ThreadPoolExecutor(shards) as pool:
+        for counts, sends in pool.map(sweep, range(shards)):
+            # Two of the sends only measured the gate.
+            print(lane, counts, "sent:", len(sends) - 2)
+            assert max(sends.values()) == 1
+            assert counts["kills"] >= 2 * counts["occurrences"] // 3
+            assert 0 < len(sends) - 2 < counts["occurrences"]
 
 
 def test_the_sweep_catches_a_gate_that_takes_over_an_unfinished_occurrence(tmp_path, opa):

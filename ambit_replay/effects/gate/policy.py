@@ -11,6 +11,8 @@ from .transport import TransportError, fetch, parse
 _RULES = os.path.join(os.path.dirname(os.path.abspath(__file__)), "policy.rego")
 _MAX_INPUT_BYTES = 256 * 1024
 _MAX_OUTPUT_BYTES = 64 * 1024
+# OPA lives for one small decision, so more threads and a collector would only slow it.
+_OPA_VARIABLES = {"GOGC": "off", "GOMAXPROCS": "1"}
 _DECISIONS = ("allow", "deny", "review", "evaluation_failure")
 
 
@@ -39,7 +41,9 @@ def decide(projection: Any, principal: Any, policy: Any, *, opa: str, seconds: f
         return failure("invalid_policy")
     command = [opa, "eval", "--format=raw", "--stdin-input", "--data", _RULES, "data.comment_gate.decision"]
     try:
-        done = subprocess.run(command, input=question.encode(), capture_output=True, timeout=seconds, env={})
+        done = subprocess.run(
+            command, input=question.encode(), capture_output=True, timeout=seconds, env=_OPA_VARIABLES
+        )
     except subprocess.TimeoutExpired:
         return failure("opa_timeout")
     except OSError:
