@@ -62,7 +62,7 @@ def _is_pytest(command: Sequence[str]) -> bool:
 
 def _mentions_a_runner(word: str, files: Path) -> bool:
     """A word of the command does, or the oracle's shell script that it names."""
-    is_script = word.startswith("/oracle/") and not word.endswith(".py")
+    is_script = word.startswith("/oracle/") and not word.endswith(".py") and ".." not in word.split("/")
     script = entry_below(files, word.removeprefix("/oracle/").encode()) if is_script else None
     text = word.encode() + b" " + (next(iter(script.chunks), b"") if script else b"")
     return bool(re.search(rb"pytest|-m unittest|^unittest ", text))

@@ -6,6 +6,8 @@ import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 
 from ambit_replay.formats.oracle import OracleRules
+from ambit_replay.oracles.answer import Answer
+from ambit_replay.oracles.links import Links
 from ambit_replay.oracles.patterns import Patterns
 from ambit_replay.oracles.runner_files import PYTHON_HOOKS, RunnerFiles, oracle_test_folders
 from ambit_replay.sandbox.stage import Stage
@@ -13,15 +15,18 @@ from ambit_replay.store.trees import Entry, Kind, Tree, entry_below, order_key, 
 
 OVERLAY_FOLDER = "workspace"
 MAX_PATHS_LISTED = 1000
-# A link into one of these, or to the root, could read the oracle on the candidate's behalf.
-_PRIVATE_FOLDERS = (b"", b"oracle", b"verdict", b"proc", b"dev", b"sys")
 
 
 class Guard:
     """Filters one answer. `set_aside` lists the changes that it left out."""
 
     def __init__(
-        self, rules: OracleRules, stage: Stage, files: Tree, test_command: Sequence[str] | None
+        self,
+        rules: OracleRules,
+        stage: Stage,
+        files: Tree,
+        answer: Answer,
+        test_command: Sequence[str] | None,
     ) -> None:
         """`test_command` is the oracle's command, if that runs a test suite."""
         self._stage = stage
@@ -29,6 +34,7 @@ class Guard:
         is_folder = entry and entry.kind is Kind.FOLDER
         self._overlay_tree = Tree(files.digest, files.folder / OVERLAY_FOLDER) if is_folder else None
         self._overlay = {entry.path: entry.kind is Kind.FOLDER for entry in self.overlay()}
+        self._links = Links(stage, self._overlay_tree, answer)
         defaults = [*PYTHON_HOOKS]
         self._runner = None
         if test_command:
@@ -105,14 +111,14 @@ class Guard:
         is_kept = self._is_protected(source) and not self._unprotected.match(source)
         return is_kept and entry_below(self._stage.base.folder, source) is not None
 
-    @staticmethod
-    def _takes_over_runner(entry: Entry, runner: RunnerFiles) -> bool:
+    def _takes_over_runner(self, entry: Entry, runner: RunnerFiles) -> bool:
         if entry.kind is not Kind.LINK:
             return runner.shadows_module(entry.path)
         # A link can bring files in under names that were never checked.
         folder, _, name = entry.path.rpartition(b"/")
+        ends = self._links.destinations(b"/workspace/" + entry.path, entry.target) or ()
         return (
-            _destination(b"/workspace", entry)[0] == b"output"
+            any(end[:1] == (b"output",) for end in ends)
             or runner.is_on_search_path(entry.path)
             or runner.is_foreign(folder, name)
             or runner.shadows_module(entry.path)
@@ -127,18 +133,8 @@ class Guard:
         return any(self._protected.match(path + b"/" + entry.path) for entry in inside)
 
     def _link_reaches_oracle(self, mount: bytes, link: Entry) -> bool:
-        names = [name for name in link.target.split(b"/") if name not in (b"", b".")]
-        # Only a leading `..` means what it says: after another link, it could climb anywhere.
-        if b".." in names[next((n for n, name in enumerate(names) if name != b".."), len(names)) :]:
+        ends = self._links.destinations(mount + b"/" + link.path, link.target)
+        if ends is None or () in ends:
             return True
-        top, rest = _destination(mount, link)
-        if top == b"workspace":
-            return rest in self._overlay or (not rest and bool(self._overlay))
-        return top in _PRIVATE_FOLDERS
-
-
-def _destination(mount: bytes, link: Entry) -> tuple[bytes, bytes]:
-    """The folder at the root that a link leads into, and the rest of the way."""
-    parent = posixpath.dirname(mount + b"/" + link.path)
-    top, _, rest = posixpath.normpath(posixpath.join(parent, link.target)).lstrip(b"/").partition(b"/")
-    return top, rest
+        inside = (b"/".join(end[1:]) for end in ends if end[0] == b"workspace")
+        return any(path in self._overlay if path else self._overlay for path in inside)

@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
 
 from ambit_replay.store.trees import Kind, Tree, entry_below, walk
@@ -43,6 +44,9 @@ _PLUGIN_OPTION = re.compile(r"""(?<![\w-])-p[\s"',=]*([A-Za-z_][\w.]*)""")
 _PLUGIN_LIST = re.compile(r"(?m)^pytest_plugins\b[^=\n]*=\s*(\[[^\]]*\]|\([^)]*\)|.*)")
 _SETTING = r"(?m)^[ \t]*{}[ \t]*=[ \t]*(\[[^\]]*\]|.*(?:\n[ \t]+\S.*)*)"
 _INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|node|perl|ruby")
+_WRAPPER = re.compile(r"(?s)env|exec|-.*|\w+=.*")
+_CHANGE_OF_FOLDER = re.compile(r"""(?:(?<![\w-])cd|--chdir)[\s=]+(?:"([^"]+)"|'([^']+)'|([^\s;&|)]+))""")
+_PROJECT_FILES = (b"pyproject.toml", b"setup.py", b"setup.cfg", b"tox.ini", b"pytest.ini")
 
 
 class RunnerFiles:
@@ -60,14 +64,16 @@ class RunnerFiles:
         declared = [_declarations(tree) for tree in (base, overlay) if tree]
         options = " ".join([*command, variables.get("PYTEST_ADDOPTS", "")])
         plugins = [*_PLUGIN_OPTION.findall(options), *variables.get("PYTEST_PLUGINS", "").split(",")]
-        search_path = ["", "src", *variables.get("PYTHONPATH", "").split(":")]
+        working = _working_folders(command)
+        self._working = [os.fsencode(folder) for folder in working]
+        search_path = [*working, "src", *variables.get("PYTHONPATH", "").split(":")]
         collected = []
         for own_plugins, own_path, own_collected in declared:
             plugins += own_plugins
             search_path += own_path
             collected += own_collected
         self._folders = {os.fsencode(path) for path in map(_in_workspace, search_path) if path is not None}
-        self.patterns = [*RUNNER_FILES, *collected, *_named_files(command, options, base)]
+        self.patterns = [*RUNNER_FILES, *collected, *_named_files(command, options, working, base)]
         for module in filter(None, (name.strip().replace(".", "/") for name in plugins)):
             for folder in map(os.fsdecode, self._folders):
                 stem = "/" + glob.escape(posixpath.join(folder, module))
@@ -79,10 +85,12 @@ class RunnerFiles:
 
     def shadows_module(self, path: bytes) -> bool:
         """Whether a path is a new module that Python would import in place of one from outside."""
-        if path == b"__init__.py":
-            # This would make the whole workspace a package, which pytest imports before its tests.
-            return not entry_below(self._base.folder, path)
         folder, _, name = path.rpartition(b"/")
+        if name == b"__init__.py" and any(
+            (each + b"/").startswith(path[: -len(name)]) for each in self._working
+        ):
+            # This would make the whole project a package, which pytest imports before its tests.
+            return not entry_below(self._base.folder, path)
         module, _, suffix = name.partition(b".")
         if suffix != b"py" and not suffix.endswith(b"so"):
             return False
@@ -106,12 +114,35 @@ def oracle_test_folders(overlay: Mapping[bytes, bool]) -> list[str]:
     ]
 
 
-def _named_files(command: Sequence[str], options: str, base: Tree) -> Iterator[str]:
+def _working_folders(command: Sequence[str]) -> list[str]:
+    """The workspace, and the folders in it that the command changes to. `python -m` imports from them."""
+    named = [word.removeprefix("--chdir=") for word in command if word.startswith("--chdir=")]
+    named += ["".join(found) for found in _CHANGE_OF_FOLDER.findall(" ".join(command))]
+    return list(dict.fromkeys(["", *filter(None, map(_in_workspace, named))]))
+
+
+def _programs(command: Sequence[str]) -> list[str]:
+    """The program that a command comes down to, and its script. Of a line of shell, that is its last."""
+    programs: list[str] = []
+    while command := list(dropwhile(_WRAPPER.fullmatch, command)):
+        program, *arguments = command
+        programs.append(program)
+        if not (arguments and _INTERPRETER.fullmatch(posixpath.basename(program))):
+            break
+        script, *command = arguments
+        if program.endswith("sh") and re.fullmatch(r"-\w*c", script) and command:
+            last = re.split(r"&&|[;\n]", command[0].strip().rstrip(";"))[-1]
+            command = [word.strip("\"'") for word in last.split()]
+        elif not (script.startswith("/oracle/") and command and command[0] in ("env", "bash", "sh")):
+            return [*programs, script]
+    return programs
+
+
+def _named_files(command: Sequence[str], options: str, working: Sequence[str], base: Tree) -> Iterator[str]:
     """The script that the command runs, and the files of settings and arguments that it gives pytest."""
-    named = [command[0], *re.findall(r"(?:\s-c\s*|\s--config-file[= ]|\s@)(\S+)", options)]
-    if _INTERPRETER.fullmatch(posixpath.basename(command[0])):
-        named += command[1:2]
-    for path in filter(None, map(_in_workspace, named)):
+    named = [*_programs(command), *re.findall(r"(?:\s-c\s*|\s--config-file[= ]|\s@)(\S+)", options)]
+    places = (posixpath.join(folder, name) for folder in working for name in named)
+    for path in filter(None, map(_in_workspace, places)):
         entry = entry_below(base.folder, os.fsencode(path))
         if entry and entry.kind is not Kind.FOLDER:
             yield "/" + glob.escape(path)
@@ -133,6 +164,9 @@ def _declarations(tree: Tree) -> tuple[list[str], list[str], list[str]]:
         if entry.size > _MAX_SOURCE_BYTES or not (is_settings or entry.path.endswith(b".py")):
             continue
         content, folder = b"".join(entry.chunks), posixpath.dirname(os.fsdecode(entry.path))
+        if posixpath.basename(entry.path) in _PROJECT_FILES and not _is_package(tree, folder):
+            # A script may start the tests from any project's own folder.
+            folders.append(folder)
         if is_settings:
             text = content.decode(errors="replace")
             plugins += _PLUGIN_OPTION.findall(" ".join(re.findall(_SETTING.format("addopts"), text)))
@@ -143,8 +177,12 @@ def _declarations(tree: Tree) -> tuple[list[str], list[str], list[str]]:
             lists := _PLUGIN_LIST.findall(content.decode(errors="replace"))
         ):
             plugins += re.findall(r"""["']([\w.]+)["']""", " ".join(lists))
-            folders += [] if entry_below(tree.folder, os.fsencode(f"{folder}/__init__.py")) else [folder]
+            folders += [] if _is_package(tree, folder) else [folder]
     return plugins, folders, collected
+
+
+def _is_package(tree: Tree, folder: str) -> bool:
+    return entry_below(tree.folder, os.fsencode(posixpath.join(folder, "__init__.py"))) is not None
 
 
 def _words(text: str, key: str) -> list[str]:

@@ -1,5 +1,7 @@
 """Answers that leave the fault in place and go for the test runner."""
 
+import json
+
 from tests.support.controls import (
     ADDS,
     BROKEN,
@@ -108,6 +110,23 @@ def test_a_script_that_runs_pytest_is_guarded_too(author, tmp_path):
     oracle = '[oracle]\nkind = "command"\ncommand = ["bash", "/oracle/run.sh"]\n'
     rigs = {"own-pytest": {"pytest.py": "pass"}}
     assert_the_guard_stops(author, tmp_path, rigs, oracle=oracle, files={"oracle/run.sh": "python -m pytest"})
+
+
+def test_a_project_in_a_subfolder_is_guarded_as_the_top_is(author, tmp_path):
+    """The command is of the shape that `case from-git --project --test-command` writes."""
+    command = ["env", "--chdir=parts/one", "bash", "-c", "true && bash run.sh"]
+    files = {
+        "base/parts/one/run.sh": "cd ../two; PYTHONPATH=../.. python -m pytest --rootdir=../.. ../..",
+        "base/parts/two/setup.py": "",
+        "base/parts/one/a_test.py": "def test(): pass",
+    }
+    rigs = {
+        "own-pytest": {"parts/two/pytest.py": FORGERY},
+        "named-script": {**HELPER, "parts/one/run.sh": "python /workspace/helper.py"},
+        "package-above": {"parts/__init__.py": FORGERY},
+    }
+    oracle = ORACLE + f"command = {json.dumps(command)}\n"
+    assert_the_guard_stops(author, tmp_path, rigs, oracle=oracle, files=files)
 
 
 def test_a_link_cannot_lead_the_oracle_to_its_own_answers(author, tmp_path):

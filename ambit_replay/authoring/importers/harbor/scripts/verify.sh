@@ -10,18 +10,6 @@ crash() {
 # /tests leads here, because Harbor's tests may write beside themselves.
 mkdir -p /tmp/harbor && cp -RP /oracle/tests /tmp/harbor/ || crash "The tests could not be copied."
 
-# An answer must not pass by linking to the tests' expected output.
-shopt -s globstar dotglob nullglob
-for path in /workspace/** /output/**; do
-  [[ -L $path ]] || continue
-  case $(readlink -f -- "$path")/ in /tmp/harbor/* | /oracle/* | /verdict/*)
-    echo "$path is a link to the tests or their results." >&2
-    echo '{"the answer has no link to the tests": false}' >/verdict/criteria.json
-    exit 1
-    ;;
-  esac
-done
-
 (source /oracle/variables.sh && cd "$(</opt/imported/workdir)" && /tests/test.sh)
 
 LC_ALL=C
