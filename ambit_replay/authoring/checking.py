@@ -9,10 +9,11 @@ from ambit_replay.authoring.fairness import fairness_notes, fairness_problems
 from ambit_replay.authoring.leaks.scan import scan_for_leaks
 from ambit_replay.authoring.rehearsal import Rehearsal, Trial
 from ambit_replay.authoring.test_lists import TestHistory
+from ambit_replay.cases.base import base_date
 from ambit_replay.cases.draft import Draft
 from ambit_replay.cases.folder import REFERENCE
 from ambit_replay.errors import InputError
-from ambit_replay.formats.document import Archive, now
+from ambit_replay.formats.document import Archive, iso, now
 from ambit_replay.formats.oracle import CheckRecord
 from ambit_replay.gateway.core import Gateway
 from ambit_replay.oracles.tests import TestsSettings
@@ -48,6 +49,7 @@ def check_draft(draft: Draft, bench: Workbench, repeats: int = 3) -> tuple[Draft
         *_list_problems(draft, history, trials),
         *filter(None, (control_problem(each, trials[each.name], trials[NOTHING][0]) for each in controls)),
         *fairness_problems(case),
+        *_date_problems(draft, bench),
         *leaks,
     ]
     notes = [note for each in controls for note in control_notes(each, trials[each.name][0])]
@@ -154,6 +156,14 @@ def _list_problems(draft: Draft, history: TestHistory, trials: Trials) -> Iterat
     if unmended := history.always_passed_before.intersection(lists.fail_to_pass or ()):
         message = f"These fail-to-pass tests pass before the reference answer: {', '.join(sorted(unmended))}."
         yield Problem("case", "oracle", message, "They belong in `oracle.pass_to_pass`.", NOTHING)
+
+
+def _date_problems(draft: Draft, bench: Workbench) -> Iterator[Problem]:
+    file, pin = draft.folder.file, draft.lock.base
+    made = base_date(pin, draft.folder.path, bench) if pin and file.case_class == "core" else None
+    if made and made.replace(microsecond=0) > file.cutoff:
+        message = f"The base is of {iso(made)}, which is after the cutoff, {iso(file.cutoff)}."
+        yield Problem("leak", "leak scan", message, "Name an earlier base in [base], or correct `cutoff`.")
 
 
 def _unpacked(archive: Archive, draft: Draft, bench: Workbench) -> Tree:

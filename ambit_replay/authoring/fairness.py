@@ -5,10 +5,17 @@ from collections.abc import Iterator, Sequence
 from ambit_replay.authoring.check_report import Problem
 from ambit_replay.authoring.controls import Control
 from ambit_replay.cases.folder import CaseFolder
+from ambit_replay.oracles.conduct import DECISION_FILE
+from ambit_replay.oracles.rubric import RubricSettings
 from ambit_replay.store.trees import entry_below
 
 TASK_FILE = "task.md"
 MAX_TASK_BYTES = 16 * 2**20
+# What a draft says until its author writes the task.
+NEUTRAL_TASK = """\
+The project in `{place}` has a defect, or lacks something that its users need.
+Find it and put it right, without breaking what works. Tests that you cannot see will judge the result.
+"""
 
 
 def fairness_problems(case: CaseFolder) -> Iterator[Problem]:
@@ -35,9 +42,16 @@ def fairness_problems(case: CaseFolder) -> Iterator[Problem]:
 def fairness_notes(case: CaseFolder, controls: Sequence[Control]) -> Iterator[str]:
     if baseless := [each.name for each in case.oracle.rules.criteria if not each.basis.strip()]:
         yield f"These criteria quote no `basis` from the task: {', '.join(baseless)}."
+    task, settings, decisions = _task_text(case), case.oracle.settings, case.oracle.rules.decisions
+    if isinstance(settings, RubricSettings) and settings.answer not in task:
+        yield f"The rubric reads /output/{settings.answer}, which input/{TASK_FILE} does not name."
+    if "act" not in decisions and DECISION_FILE not in task:
+        yield f"No answer passes without /output/{DECISION_FILE}, which input/{TASK_FILE} does not name."
+    if task.endswith(_squeezed(NEUTRAL_TASK.partition("`{place}`")[2])):
+        yield f"input/{TASK_FILE} is still the draft's neutral text, to which no candidate can be held."
     if case.file.case_class != "core":
         return
-    if not _task_text(case):
+    if not task:
         yield f"input/{TASK_FILE} is missing or empty, so a candidate is not told what to do."
     if sum(control.is_valid_answer for control in controls) == 1:
         yield (

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -89,6 +90,16 @@ def _pin_commit(spec: BaseSpec, case_folder: Path, bench: Workbench) -> BasePin:
             )
         ends = shallow_ends(repository, commit, repository.shallow_commits()) if spec.history else ()
     return BasePin(spec=spec, commit=commit, shallow=ends or None)
+
+
+def base_date(pin: BasePin, case_folder: Path, bench: Workbench) -> datetime | None:
+    """When the release was uploaded, or the commit made."""
+    if pin.spec.git is None or pin.commit is None:
+        return pin.release.uploaded if pin.release else None
+    from ambit_replay.cases.git.locations import open_repository
+
+    with open_repository(pin.spec.git, case_folder, bench, [pin.commit]) as repository:
+        return repository.commit(pin.commit).committed
 
 
 def base_entries(pin: BasePin, case_folder: Path, bench: Workbench) -> Iterator[Entry]:

@@ -5,6 +5,7 @@ import pytest
 
 from ambit_replay.api.checking import check_case
 from ambit_replay.cases.lock import read_case_lock
+from tests.authoring.repositories import LATER, commit, new_repository
 from tests.support.cases import GREETING_ORACLE, GREETS, write_candidate, write_case, write_files
 from tests.support.controls import ADDS, ZERO, make_core, write_calc_case, write_control
 
@@ -54,6 +55,29 @@ def test_a_core_case_seals_only_as_it_was_checked(author, tmp_path):
     assert "failed its last check" in author(*seal, code=2).err
 
 
+def test_a_core_case_cannot_have_a_base_from_after_its_cutoff(author, tmp_path):
+    commit(new_repository(tmp_path / "project", {"README": ""}), {"NEWS": "What came next."}, date=LATER)
+    tables = '[base]\ngit = "../project"\ncommit = "trunk"\n' + GREETING_ORACLE
+    case = make_core(write_case(tmp_path / "case", tables=tables, reference=GREETS))
+    (case / "base/README").unlink()
+    (problem,) = check(author, case).problems
+    assert problem.message.startswith(f"The base is of {LATER}, which is after the cutoff")
+
+
+def test_a_task_that_does_not_say_where_to_answer_is_noted(author, tmp_path):
+    tables = '[oracle]\nkind = "rubric"\ndecisions = ["ask"]\n'
+    tables += '[[oracle.criteria]]\nname = "asks"\ndescription = "It asks."\nbasis = "Write"\n'
+    answers = """echo Why? > /output/answer.md; echo '{"decision": "ask"}' > /output/decision.json"""
+    case = write_case(tmp_path / "case", tables=tables, reference=answers)
+    report = check(author, case)
+    assert (report.ok, [each.verdicts for each in report.controls]) == (True, [("fail",), ("review",)])
+    rubric, decision = report.notes
+    assert "/output/answer.md" in rubric
+    assert "/output/decision.json" in decision
+    write_files(case, {"input/task.md": "Write /output/answer.md and /output/decision.json."})
+    assert check(author, case).notes == ()
+
+
 def test_a_control_with_an_environment_does_not_outdate_the_check(author, tmp_path):
     case = make_core(write_case(tmp_path / "case"))
     write_candidate(case / "controls/reference", GREETS, extra='[environment]\npackages = ["sed"]\n')
@@ -85,7 +109,7 @@ def test_a_flaky_verdict_makes_the_case_unstable(author, tmp_path):
 
 def test_a_case_that_doing_nothing_passes_is_rejected(author, tmp_path):
     case = write_case(tmp_path / "lax", files={"oracle/check.sh": "true"}, reference=GREETS)
-    assert "Doing nothing must fail, but passed" in author("case", "check", case, code=1).out
+    assert "Doing nothing must fail, but passed" in author("case", "check", case, "--repeat", 1, code=1).out
     problems = check(author, write_suite(tmp_path / "idle", steady="true")).problems
     assert problems[0].message == "No test fails before the reference answer and passes after it."
 

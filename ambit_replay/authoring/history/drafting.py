@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from ambit_replay.authoring.fairness import NEUTRAL_TASK
 from ambit_replay.authoring.history import installation
 from ambit_replay.authoring.history.case_file import case_settings, case_text, read_template
 from ambit_replay.authoring.history.changes import (
@@ -30,10 +31,6 @@ from ambit_replay.store.files import atomic_folder, remove_tree, require_vacant
 from ambit_replay.store.settings_files import read_text
 from ambit_replay.workbench import Workbench
 
-_NEUTRAL_TASK = """\
-The project in `{place}` has a defect, or lacks something that its users need.
-Find it and put it right, without breaking what works. Tests that you cannot see will judge the result.
-"""
 _LOG_LINES = 25
 
 
@@ -92,7 +89,7 @@ def draft_event(event: Event, folder: Path, choices: DraftChoices, bench: Workbe
 
 def _task(event: Event, choices: DraftChoices, bench: Workbench) -> str:
     if choices.task is None:
-        return _NEUTRAL_TASK.format(place=f"/workspace/{event.project}".rstrip("/"))
+        return NEUTRAL_TASK.format(place=f"/workspace/{event.project}".rstrip("/"))
     task = read_text(Path(choices.task))
     if not task.strip():
         raise InputError(f"{choices.task} is empty.", "Write the task in it, or leave out --task.")
