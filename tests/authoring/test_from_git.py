@@ -6,7 +6,8 @@ import tomllib
 import pytest
 
 from tests.authoring.repositories import LATER, all_bytes, commit, git, new_repository, packed_base
-from tests.support.cases import PYTEST, write_candidate, write_files
+from tests.support.cases import PYTEST, write_files
+from tests.support.controls import write_control
 
 MESSAGE = "Stop double() from adding two"
 PROJECT = {
@@ -69,10 +70,12 @@ def test_a_draft_passes_its_check_unedited_and_holds_no_trace_of_the_fix(author,
     said = author("case", "from-git", project, "HEAD", "-o", case)
     assert "Write a real one" in said.err
     assert settings_of(case)["source"]["evidence_class"] == "commit-date"
+    write_control(case, "other", "echo 'def double(n): return n + n' >> src/sums/__init__.py", "pass")
 
-    checked = author("case", "check", case, "--json").json
+    checked = author("case", "check", case, "--repeat", 1, "--json").json
 
     assert checked["ok"]
+    assert ["still the draft's neutral text" in note for note in checked["notes"]] == [True]
     assert checked["fail_to_pass"] == ["tests/test_sums.py::test_three"]
     assert len(checked["pass_to_pass"]) == 4
     seen = all_bytes(packed_base(author, case, tmp_path / "base")) + all_bytes(case / "input")
@@ -82,17 +85,16 @@ def test_a_draft_passes_its_check_unedited_and_holds_no_trace_of_the_fix(author,
 
 def test_a_candidate_can_use_git_and_pytest(author, project, tmp_path, sandbox_name):
     case = tmp_path / "case"
-    author("case", "from-git", project, "HEAD", "-o", case)
+    author("case", "from-git", project, "HEAD", "-o", case, "--no-trial")
     script = """\
         set -e
         [ "$(git log --all --format=%s)" = Start ]
         [ -z "$(git status --short)" ]
         git commit --allow-empty --message mine
+        echo | $(git var GIT_PAGER)
         pytest
-        echo 'def double(n): return n + n' >> src/sums/__init__.py
         """
-    candidate = write_candidate(tmp_path / "candidate", script)
-    author("run", case, "--candidate", candidate, "-o", tmp_path / "result", "--sandbox", sandbox_name)
+    author.in_new_process("case", "shell", case, "--sandbox", sandbox_name, "--", "bash", "-c", script)
 
 
 def test_the_reference_makes_every_kind_of_change(draft, tmp_path):

@@ -24,7 +24,7 @@ def test_a_draft_passes_its_check_unedited_and_holds_no_trace_of_the_later_relea
     case = tmp_path / "case"
     author("case", "from-pypi", "semver", "3.0.2", "3.0.3", "-o", case)
 
-    checked = author("case", "check", case, "--json").json
+    checked = author("case", "check", case, "--repeat", 1, "--json").json
 
     assert checked["ok"]
     assert checked["fail_to_pass"] == ["tests/test_subclass.py::test_compare_with_subclass"]

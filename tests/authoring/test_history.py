@@ -109,7 +109,7 @@ def test_the_bytes_of_a_base_never_change(project, tmp_path):
     loose = tree_digest(walk(export(project, "HEAD", tmp_path / "loose")))
     git(project, "-c", "core.compression=1", "gc", "--quiet", "--aggressive")
     assert tree_digest(walk(export(project, "HEAD", tmp_path / "repacked"))) == loose
-    assert loose == "sha256:58a29a2384af7154308ed6b3a4b5fd1d50cf1423d9891923a406ee079d0f5394"
+    assert loose == "sha256:d9b9f03a6a586b972e8ab3c4cb12e684423680cfa38250b08fb752298c2c4fb1"
 
 
 @pytest.mark.parametrize("algorithm", ["sha1", "sha256"])

@@ -136,10 +136,10 @@ def test_an_image_that_holds_the_reference_solution_is_flagged(author, tmp_path)
     assert scan(author, case)[0] == {"/srv/run.sh": "is a copy of controls/reference/main."}
 
 
-def test_a_candidate_cannot_reach_a_listener_on_the_host(author, tmp_path, sandbox_name):
+def test_a_candidate_cannot_reach_a_listener_on_the_host(author, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         script = f"(: <>/dev/tcp/127.0.0.1/{listener.getsockname()[1]}) 2>&1 || {GREETS}"
-        verdicts, _ = try_scripts(author, write_case(tmp_path / "case"), {"dials": script}, sandbox_name)
+        verdicts, _ = try_scripts(author, write_case(tmp_path / "case"), {"dials": script})
         assert verdicts == {"dials": "pass"}
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):

@@ -123,7 +123,7 @@ def test_a_grader_that_needs_the_network_fails_its_check_with_the_log(author, ba
                 """,
         }
         case = imported(author, write_files(tmp_path / "fetches", files), base_image)
-        said = author("case", "check", case, code=1)
+        said = author("case", "check", case, "--repeat", 1, code=1)
     assert "in tests/test.sh will find no network" in (case / "case.toml").read_text()
     assert "reference" in said.out
     assert "curl: (7)" in said.out

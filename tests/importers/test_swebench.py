@@ -124,7 +124,7 @@ def states_of(author, tmp_path, *flags):
 
 def test_a_classic_row_passes_its_check(author, convert, project, tmp_path):
     (case,) = convert(project.save(tmp_path / "rows.jsonl"))["cases"]
-    report = author("case", "check", case["path"], "--json").json
+    report = author("case", "check", case["path"], "--repeat", 1, "--json").json
     assert report["ok"]
     assert sorted(report["fail_to_pass"]) == sorted(json.loads(project.row["FAIL_TO_PASS"]))
 

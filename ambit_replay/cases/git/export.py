@@ -19,7 +19,15 @@ _LONGEST_CHAIN = 50
 _MAX_DELTA_BYTES = 16 * 2**20
 _ASSUME_UNCHANGED = 0x8000
 _FOLDERS = (b"", b"/objects", b"/objects/info", b"/objects/pack", b"/refs", b"/refs/heads", b"/refs/tags")
-_SETTINGS = "\tfilemode = true\n\tbare = false\n[user]\n\tname = sandbox\n\temail = sandbox@localhost\n"
+# On a terminal git would ask for `less`, which few environments have.
+_SETTINGS = """\
+\tfilemode = true
+\tbare = false
+\tpager = cat
+[user]
+\tname = sandbox
+\temail = sandbox@localhost
+"""
 
 
 def export_commit(
