@@ -4,9 +4,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ambit_replay.api.adjudicating import adjudicate
+    from ambit_replay.api.candidates import new_candidate
+    from ambit_replay.api.checking import check_case
+    from ambit_replay.api.claims import check_claim, claim
+    from ambit_replay.api.conformance import conformance, import_action_effect, import_agent_hooks
+    from ambit_replay.api.custody import custody, hold, retire, reveal
+    from ambit_replay.api.doctor import doctor
+    from ambit_replay.api.drafting import DraftChoices, case_from_git, case_from_pypi
+    from ambit_replay.api.housekeeping import clean_store, list_store
+    from ambit_replay.api.importing import import_harbor, import_predictions, import_swebench
+    from ambit_replay.api.keys import add_trust, export_key
+    from ambit_replay.api.leaderboard import leaderboard
+    from ambit_replay.api.publishing import publish
+    from ambit_replay.api.pulling import pull
     from ambit_replay.api.replaying import export, replay
     from ambit_replay.api.running import judge, run
     from ambit_replay.api.sealing import grant, seal
+    from ambit_replay.api.showing import show
+    from ambit_replay.api.submissions import judge_submission
     from ambit_replay.api.verifying import verify
     from ambit_replay.authoring.scaffold import new_case
     from ambit_replay.errors import AmbitReplayError, InputError, MachineError, VerificationError
@@ -15,9 +31,25 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that the command line starts quickly.
 _MODULES = {
+    "api.adjudicating": ("adjudicate",),
+    "api.candidates": ("new_candidate",),
+    "api.checking": ("check_case",),
+    "api.claims": ("check_claim", "claim"),
+    "api.conformance": ("conformance", "import_action_effect", "import_agent_hooks"),
+    "api.custody": ("custody", "hold", "retire", "reveal"),
+    "api.doctor": ("doctor",),
+    "api.drafting": ("DraftChoices", "case_from_git", "case_from_pypi"),
+    "api.housekeeping": ("clean_store", "list_store"),
+    "api.importing": ("import_harbor", "import_predictions", "import_swebench"),
+    "api.keys": ("add_trust", "export_key"),
+    "api.leaderboard": ("leaderboard",),
+    "api.publishing": ("publish",),
+    "api.pulling": ("pull",),
     "api.replaying": ("export", "replay"),
     "api.running": ("judge", "run"),
     "api.sealing": ("grant", "seal"),
+    "api.showing": ("show",),
+    "api.submissions": ("judge_submission",),
     "api.verifying": ("verify",),
     "authoring.scaffold": ("new_case",),
     "errors": ("AmbitReplayError", "InputError", "MachineError", "VerificationError"),
@@ -27,18 +59,46 @@ _MODULES = {
 
 __all__ = [
     "AmbitReplayError",
+    "DraftChoices",
     "InputError",
     "MachineError",
     "Options",
     "State",
     "VerificationError",
+    "add_trust",
+    "adjudicate",
+    "case_from_git",
+    "case_from_pypi",
+    "check_case",
+    "check_claim",
+    "claim",
+    "clean_store",
+    "conformance",
+    "custody",
+    "doctor",
     "export",
+    "export_key",
     "grant",
+    "hold",
+    "import_action_effect",
+    "import_agent_hooks",
+    "import_harbor",
+    "import_predictions",
+    "import_swebench",
     "judge",
+    "judge_submission",
+    "leaderboard",
+    "list_store",
+    "new_candidate",
     "new_case",
+    "publish",
+    "pull",
     "replay",
+    "retire",
+    "reveal",
     "run",
     "seal",
+    "show",
     "verify",
 ]
 

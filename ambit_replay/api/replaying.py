@@ -12,7 +12,7 @@ from ambit_replay.cases.sealed import SealedCase
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import now
 from ambit_replay.formats.plan import Plan, Slot
-from ambit_replay.formats.result import Countersignature, ReplayOutcome, TapeOutcome
+from ambit_replay.formats.result import Countersignature, ReplayOutcome, TapeOutcome, Withheld
 from ambit_replay.formats.states import State, is_rig_fault
 from ambit_replay.formats.tape import Tape
 from ambit_replay.options import Options
@@ -103,6 +103,14 @@ def replay(
             slot for slot, runs in recorded.attempts.items() if not is_rig_fault(runs[-1].predicate.ending)
         ]
         intent = _intent(recorded, cases, _chosen(replayable, sample, folder))
+        if intent.budget:
+            bench.say(
+                f"Its plan replaces the cases' own budgets, and so will this replay: {dict(intent.budget)}"
+            )
+        if faults := len(recorded.attempts) - len(replayable):
+            bench.say(
+                f"{faults} of its runs blame their rig and cannot be replayed, so this replay is partial."
+            )
         preflight(intent, bench, taped=not bench.options.live)
         identity, keys = bench.identity(), case_keys(recorded, cases, bench)
         records = begin_plan(intent, folder, identity, bench.verifier(unknown_signer=unknown_signer))
@@ -136,7 +144,8 @@ def replay(
             verdicts="rechecked" if all(each.rechecked for each in compared.values()) else "unchecked",
             tape=min((run.tape for run in runs), key=tapes.index),
             replayed=len(compared),
-            replayable=len(replayable),
+            # A run that blames the rig may hide a failure, so a replay that passes over one is partial.
+            replayable=len(recorded.attempts),
         )
         folder.write_root("countersignature", sign(said, identity))
         difference = compared[worst].difference
@@ -174,7 +183,7 @@ def export(
         cases = find_cases(source.records, bundles, verifier, bench, source.kit)
         require_cases(source.records, cases, bundles)
         write_kit(output, source.records, cases, bench, thin=thin)
-        closed = [case for case in cases.values() if case.seal.predicate.key is None]
+        closed = [case for case in cases.values() if case.status.key is None]
         holders = [{grant.predicate.to_signer for grant in case.grants if case.has_vault} for case in closed]
         names = (
             {signer: verifier.policy.standing(signer) for signer in set.intersection(*holders)}
@@ -189,9 +198,9 @@ def export(
 
 
 def _require_nothing_withheld(records: Records) -> None:
-    if records.withheld.evidence or records.withheld.candidates:
+    if records.withheld != Withheld():
         raise InputError(
-            f"{records.folder.path} cannot be replayed: what its runs produced is withheld.",
+            f"{records.folder.path} cannot be replayed: parts of it are withheld.",
             "Ask its runner for the whole result.",
         )
 

@@ -1,5 +1,7 @@
 """`run` and `judge`."""
 
+import contextlib
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -7,19 +9,22 @@ from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.api.sealing import seal_folders
 from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.candidates import Candidate, pack_candidate
-from ambit_replay.cases.folder import find_case_folders
+from ambit_replay.cases.folder import CaseFolder, find_case_folders
 from ambit_replay.cases.sealed import SealedCase
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.errors import InputError
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.plan import Slot
 from ambit_replay.options import Options
+from ambit_replay.runs.cluster.executor import ClusterExecutor, trusted_runners
+from ambit_replay.runs.cluster.nodes import open_nodes
 from ambit_replay.runs.driver import Driver, Tally
-from ambit_replay.runs.executor import LocalExecutor
+from ambit_replay.runs.executor import Executor, LocalExecutor
 from ambit_replay.runs.folder import ResultFolder
 from ambit_replay.runs.models import open_gateway, preflight
 from ambit_replay.runs.planning import Intent, begin_plan, claimed_folder
 from ambit_replay.runs.reading import read_records
+from ambit_replay.runs.selection import Labels, Selection
 from ambit_replay.runs.sources import find_cases, require_cases, require_result_folder
 from ambit_replay.runs.summary import RunReport, summarise_result
 from ambit_replay.runs.verdicts import PlanJudge, close_plan
@@ -42,28 +47,41 @@ def run(
     retries: int = 1,
     budget: Mapping[str, float | str] | None = None,
     judges: Paths = (),
+    names: Sequence[str] = (),
+    tags: Sequence[str] = (),
+    case_class: str | None = None,
+    ray: str | None = None,
     options: Options | None = None,
 ) -> RunReport:
     """Run each candidate on each case of some bundles or case folders, judge what can be, and sign.
 
     Repeating a call resumes it. `judges` are exported keys: if any is given, only they may judge.
+    `names`, `tags` and `case_class` choose among the cases. `ray` is the address of a cluster to run on.
     """
     sources, folders, output = path_list(cases), path_list(candidates), Path(output)
     with Workbench(options) as bench:
         overrides = _budget_overrides(budget or {})
         named_judges = [read_exported_keys(path).signing.fingerprint for path in path_list(judges)]
         _refuse_secrets_inside(folders, [*sources, output, bench.home])
-        with claimed_folder(output) as folder:
-            sealed = _cases_to_run(sources, bench)
+        with claimed_folder(output) as folder, contextlib.ExitStack() as cluster:
+            sealed = _cases_to_run(sources, Selection(names, tags, case_class), bench)
             packed = _packed(folders, sealed, bench)
             intent = Intent(sealed, packed, repeat, retries, overrides, judges=named_judges)
-            preflight(intent, bench)
+            # A cluster's workers call models with their own keys, not with this machine's.
+            preflight(intent, bench, taped=ray is not None)
+            nodes = cluster.enter_context(open_nodes(ray, intent, bench)) if ray else None
+            if nodes:
+                intent = dataclasses.replace(intent, runners=trusted_runners(nodes, bench))
             records = begin_plan(intent, folder, bench.identity(), bench.verifier())
+            by_id = {case.case_id: case for case in sealed}
             with open_gateway(bench, records.cost()) as gateway:
-                plan_judge = PlanJudge(records, {case.case_id: case for case in sealed}, bench, gateway)
-                Driver(
-                    intent, records, LocalExecutor(bench, gateway, folder.blobs), plan_judge, bench
-                ).drive()
+                executor: Executor = (
+                    ClusterExecutor(nodes, records, by_id, bench)
+                    if nodes
+                    else LocalExecutor(bench, gateway, folder.blobs)
+                )
+                plan_judge = PlanJudge(records, by_id, bench, gateway)
+                Driver(intent, records, executor, plan_judge, bench).drive()
                 if halt := gateway.halt:
                     bench.say(f"The plan stopped early. {halt.message} {halt.remedy}")
             close_plan(records, bench.identity())
@@ -117,7 +135,7 @@ def _refuse_secrets_inside(candidates: Sequence[Path], others: Sequence[Path]) -
             )
 
 
-def _cases_to_run(sources: Sequence[Path], bench: Workbench) -> list[SealedCase]:
+def _cases_to_run(sources: Sequence[Path], selection: Selection, bench: Workbench) -> list[SealedCase]:
     bundles = [path for path in sources if is_layout(path)]
     folders = find_case_folders([path for path in sources if path not in bundles])
     verifier, store = bench.verifier(), CaseStore.of(bench)
@@ -126,14 +144,24 @@ def _cases_to_run(sources: Sequence[Path], bench: Workbench) -> list[SealedCase]
         bundle = open_bundle(path, verifier)
         store.follow(bundle, path)
         cases += bundle.cases
+    if not cases and not folders:
+        raise InputError("There is no case to run.", "Name a bundle or a case folder.")
+    selection.check([*map(_labels_of_sealed, cases), *map(_labels_of_folder, folders)])
+    cases, folders = selection.among(cases, _labels_of_sealed), selection.among(folders, _labels_of_folder)
     for case in cases:
         case.require_task()
         store.add(case)
     cases = list(map(store.up_to_date, cases))
     cases += seal_folders(folders, bench, check=True) if folders else []
-    if not cases:
-        raise InputError("There is no case to run.", "Name a bundle or a case folder.")
     return list({case.case_id: case for case in cases}.values())
+
+
+def _labels_of_sealed(case: SealedCase) -> Labels:
+    return Labels(case.name, case.task.contents.tags if case.task else (), case.seal.predicate.case_class)
+
+
+def _labels_of_folder(folder: CaseFolder) -> Labels:
+    return Labels(folder.file.name, folder.file.tags, folder.file.case_class)
 
 
 def _packed(folders: Sequence[Path], cases: Sequence[SealedCase], bench: Workbench) -> list[Candidate]:

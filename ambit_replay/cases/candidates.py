@@ -91,10 +91,29 @@ def pack_candidate(
     """Read a candidate's folder, lock its environment if it has one, and pack it into `blobs`."""
     file = read_candidate_file(folder)
     lock = None if file.environment.is_empty else _locked_environment(folder, file, platform, bench)
-    for archive in lock.archives() if lock else ():
-        blobs.copy_from(Blobs(folder / BUILT_FOLDER), archive.blob, f"A built part of {file.name}")
     if (folder / ".env").is_file():
         bench.say(f"{folder / '.env'} is left out of the candidate, whose files travel with every result.")
+    return _packed(folder, file, lock, blobs)
+
+
+def pack_sealed_control(folder: Path, blobs: Blobs) -> Candidate | None:
+    """A control out of a stranger's vault. None if it would need a lock made, a link followed or a model."""
+    own = [folder / name for name in (CANDIDATE_FILE, LOCK_FILE, BUILT_FOLDER)]
+    if any(path.is_symlink() for path in (*own, *own[-1].glob("*"), *own[-1].glob("*/*"))):
+        return None
+    try:
+        file, stored = read_candidate_file(folder), read_lock(folder / LOCK_FILE, CandidateLock)
+    except InputError:
+        return None
+    lock = stored.environment if stored and not file.environment.is_empty else None
+    if file.models or (lock is None and not file.environment.is_empty):
+        return None
+    return _packed(folder, file, lock, blobs)
+
+
+def _packed(folder: Path, file: CandidateFile, lock: EnvironmentLock | None, blobs: Blobs) -> Candidate:
+    for archive in lock.archives() if lock else ():
+        blobs.copy_from(Blobs(folder / BUILT_FOLDER), archive.blob, f"A built part of {file.name}")
     files = pack(walk(folder, skip=lambda path: path in _OWN_FILES or _is_left_behind(path)), blobs)
     definition = CandidateDefinition(
         files=files.digest,

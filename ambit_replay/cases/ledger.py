@@ -4,14 +4,12 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
 from ambit_replay.cases.sealed import SealedCase
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.custody import Index, Notice, Seal
 from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.store.archives import EMPTY_TREE
-from ambit_replay.store.files import read_piece, write_atomically
+from ambit_replay.store.files import file_lock, read_piece, write_atomically
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation, P, authenticate
 
 
@@ -39,6 +37,9 @@ class Ledger:
             return False
         known = _read(path, Index)
         offered, seen = index.predicate, known.predicate
+        # A courier can strip a timestamp, and that must not pass for a fork.
+        if offered == seen:
+            return False
         if index.digest in seen.history:
             raise RollbackError(
                 f"{place} has been rolled back: its index is version {offered.sequence}, and this home has "
@@ -63,7 +64,7 @@ class Ledger:
             return
         path = self._index_path(index)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with file_lock(path.with_suffix(".lock")):
             if self.check_index(index, place):
                 write_atomically(path, index.raw)
 

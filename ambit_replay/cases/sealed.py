@@ -128,6 +128,11 @@ class CaseReader:
             self._blobs.check(summary.vault, f"The sealed oracle of the case {name}")
         return SealedCase(seal, tuple(grants), verified, vault, self._blobs)
 
+    def read_task(self, seal: Attestation[Seal]) -> VerifiedCase:
+        """The task alone, for a worker that is sent no more of a case."""
+        admit_seal(seal, (), self._verifier)
+        return self._read_task(seal.predicate)
+
     def _read_task(self, summary: Seal) -> VerifiedCase:
         piece = f"The list of contents of the case {summary.label}"
         contents = CaseContents.from_bytes(self._blobs.read(summary.contents.digest, piece), piece)

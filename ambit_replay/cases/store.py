@@ -1,5 +1,6 @@
 """The cases that a home has used, or that a kit carries, by case id."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -7,11 +8,12 @@ from ambit_replay.cases.bundle import Bundle
 from ambit_replay.cases.ledger import Ledger, file_name_of
 from ambit_replay.cases.sealed import CaseReader, SealedCase, is_grant_of
 from ambit_replay.errors import VerificationError
+from ambit_replay.formats.case import CaseContents
 from ambit_replay.formats.custody import Grant, Seal, alias
-from ambit_replay.formats.digests import Digest, to_hex
+from ambit_replay.formats.digests import Digest, from_hex, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Document
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.files import read_piece, write_atomically
+from ambit_replay.store.files import read_piece, remove_tree, write_atomically
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation, P, authenticate
 from ambit_replay.trust.verifier import Verifier
 from ambit_replay.workbench import Workbench
@@ -79,15 +81,45 @@ class CaseStore:
 
     def find(self, case_id: str, reader: CaseReader, author: str) -> list[SealedCase]:
         """That author's seals of a case id."""
-        cases, folder = [], self.folder / "cases" / to_hex(case_id)
-        for path in sorted(folder.glob(f"age1*-{file_name_of(author)}.json")):
-            record = self._record(path)
-            seal = self._statement(record.seal, Seal)
-            if (seal.predicate.case_id, seal.signer) != (case_id, author):
-                raise VerificationError(f"{path} leads to another case than {alias(case_id)}.")
-            grants = [self._statement(digest, Grant) for digest in record.grants]
-            cases.append(self.up_to_date(reader.read(seal, grants, task=True, vault=record.has_vault)))
-        return cases
+        folder = self.folder / "cases" / to_hex(case_id)
+        return [
+            self._read(path, reader) for path in sorted(folder.glob(f"age1*-{file_name_of(author)}.json"))
+        ]
+
+    def every_case(self, reader: CaseReader) -> Iterator[SealedCase]:
+        for path in sorted(self.folder.glob("cases/*/age1*.json")):
+            try:
+                yield self._read(path, reader)
+            except VerificationError as error:
+                raise VerificationError(
+                    f"A stored case is damaged. {error.message}",
+                    f"Use its bundle again, or run `store clean --forget {from_hex(path.parent.name)}`.",
+                ) from None
+
+    def forget(self, case_id: str) -> None:
+        """Its blobs are left to be freed. What is known of its custody stays."""
+        remove_tree(self.folder / "cases" / to_hex(case_id))
+
+    def names(self) -> dict[str, str]:
+        """The name of each stored case id, or its alias if it is damaged. Nothing else is verified."""
+        names = {}
+        for path in sorted(self.folder.glob("cases/*/age1*.json")):
+            case_id, piece = from_hex(path.parent.name), "A stored case's list of contents"
+            try:
+                contents = self._statement(self._record(path).seal, Seal).predicate.contents
+                names[case_id] = CaseContents.from_bytes(self.blobs.read(contents.digest, piece), piece).name
+            except VerificationError:
+                names[case_id] = alias(case_id)
+        return names
+
+    def _read(self, path: Path, reader: CaseReader) -> SealedCase:
+        record = self._record(path)
+        seal = self._statement(record.seal, Seal)
+        filed_as = (path.parent.name, path.stem.partition("-")[2])
+        if (to_hex(seal.predicate.case_id), file_name_of(seal.signer)) != filed_as:
+            raise VerificationError(f"{path} leads to another case than the one that it is filed under.")
+        grants = [self._statement(digest, Grant) for digest in record.grants]
+        return self.up_to_date(reader.read(seal, grants, task=True, vault=record.has_vault))
 
     def reader(self, verifier: Verifier) -> CaseReader:
         return CaseReader(self.blobs, verifier)

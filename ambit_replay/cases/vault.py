@@ -142,9 +142,13 @@ def _granted_key(case: SealedCase, opening: SecretKey | None, piece: str) -> str
     return None
 
 
-def write_findings(findings: Findings, recipient: str, blobs: Blobs, *, secret: bool = True) -> Blob:
+def encode_findings(findings: Findings) -> bytes:
     # Not canonical JSON: an oracle's data may hold numbers that have no such form.
-    plain = compress([json.dumps(findings.to_json()).encode()])
+    return json.dumps(findings.to_json()).encode()
+
+
+def write_findings(findings: Findings, recipient: str, blobs: Blobs, *, secret: bool = True) -> Blob:
+    plain = compress([encode_findings(findings)])
     return blobs.put_chunks(encrypt_chunks(_padded(plain) if secret else plain, recipient))
 
 

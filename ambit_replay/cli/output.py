@@ -80,6 +80,13 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
+def size(number: int) -> str:
+    unit, scale = next(
+        each for each in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 0)) if number >= each[1]
+    )
+    return f"{number / scale:.1f} {unit}" if scale else f"{number} B"
+
+
 def _painted(text: str, tone: str | None, stream: TextIO) -> str:
     coloured = (
         tone and stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

@@ -42,6 +42,18 @@ def run(
         list[Path] | None,
         typer.Option("--judge", metavar="FILE", help="An exported key. Only those named may judge."),
     ] = None,
+    names: Annotated[
+        list[str] | None, typer.Option("--case", metavar="NAME", help="Only these cases. Takes wildcards.")
+    ] = None,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="TAG", help="Only cases with it.")
+    ] = None,
+    case_class: Annotated[
+        str | None, typer.Option("--class", metavar="CLASS", help="Only core, or only synthetic_supplement.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, or `auto`.")
+    ] = None,
     allow_failures: AllowFailures = False,
     live: shared.Live = False,
     prices: shared.Prices = None,
@@ -72,6 +84,10 @@ def run(
             retries=retries,
             budget=dict(map(_key_and_value, budget or ())),
             judges=judges or (),
+            names=names or (),
+            tags=tags or (),
+            case_class=case_class,
+            ray=ray,
             options=options,
         )
     finish_with(report, allow_failures=allow_failures, as_json=as_json)

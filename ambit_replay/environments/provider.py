@@ -1,8 +1,9 @@
 """Locking environments, and turning locks into roots."""
 
 import contextlib
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
@@ -10,12 +11,12 @@ from ambit_replay.environments.recipes import CACHE_TAG
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.environments.shipped import TOOLS, shipped_lock
 from ambit_replay.errors import InputError, MachineError, VerificationError
-from ambit_replay.formats.digests import digest_of, to_hex
+from ambit_replay.formats.digests import digest_of, from_hex, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, now
 from ambit_replay.formats.environment import EnvironmentLock, Platform
 from ambit_replay.sandbox.contract import Sandbox
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.files import file_lock, read_piece, write_atomically
+from ambit_replay.store.files import file_lock, read_piece, remove_tree, write_atomically
 from ambit_replay.store.trees import Tree
 from ambit_replay.store.unpacked import UnpackedTrees
 
@@ -82,14 +83,36 @@ class Environments:
         It does the same and starts sooner. Its digest is this cache's own affair: records name `lock.root`.
         A lock placed beside a case needs that case's `root` to compile in.
         """
-        if lock.root not in self._compiled:
-            self._compiled[lock.root] = self._compile(lock, blobs, sandbox, root)
-        return self._compiled[lock.root]
+        # All that shapes the compiler's job is in the name, or a stranger's lock could plant its own
+        # bytecode in a root that it shares with someone's oracle.
+        packages = [(each.name, each.version) for each in lock.packages if each.name == "python"]
+        inputs = (lock.placement, sorted(lock.variables.items()), packages, root and root.digest)
+        name = f"{to_hex(lock.root)}-{to_hex(digest_of(json.dumps(inputs).encode()))}"
+        if name not in self._compiled:
+            self._compiled[name] = self._compile(self.cache / "compiled" / name, lock, blobs, sandbox, root)
+        return self._compiled[name]
+
+    def free_unused(self, needed: Collection[str], stale: float) -> set[str]:
+        """Remove the roots that are not needed and the downloads, if last used before `stale`.
+
+        No other command may be using the cache. Returns the roots that were removed.
+        """
+        notes = list(self.cache.glob("compiled/*"))
+        compiled = {note.read_text() for note in notes if from_hex(note.name.partition("-")[0]) in needed}
+        removed = self.trees.remove_unused({*needed, *compiled}, stale)
+        for path in (*self.cache.glob("downloads/*"), *self.cache.glob("repodata/*")):
+            if path.lstat().st_mtime < stale:
+                remove_tree(path)
+        return removed
 
     def _compile(
-        self, lock: EnvironmentLock, blobs: Blobs, sandbox: Callable[[], Sandbox], root: Tree | None
+        self,
+        note: Path,
+        lock: EnvironmentLock,
+        blobs: Blobs,
+        sandbox: Callable[[], Sandbox],
+        root: Tree | None,
     ) -> Tree:
-        note = self.cache / "compiled" / to_hex(lock.root)
         with self._using_cache():
             if tree := self._noted_tree(note):
                 return tree

@@ -10,7 +10,8 @@ from ambit_replay.formats.document import Blob, Document, Name
 from ambit_replay.formats.statement import Predicate, predicate_type
 from ambit_replay.formats.tape import ModelApi
 
-MAX_PLANNED_RUNS = 1_000_000
+# The result has a row for each run, and must fit in one statement.
+MAX_PLANNED_RUNS = 100_000
 
 
 class PlannedCase(Document):

@@ -44,7 +44,7 @@ def claim_body(
         raise InputError(
             "Parts of this result are withheld, and a claim rests on them.", "Name a whole copy."
         )
-    public = {each: key for each, key in keys.items() if records.cases[each].seal.predicate.key}
+    public = {each: key for each, key in keys.items() if records.cases[each].status.key}
     scoring = Scoring(records, suite, public)
     scored, cases = scoring.score(candidate, aliases=True), list(scoring.cases.values())
     implementation = Implementation(

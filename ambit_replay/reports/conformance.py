@@ -132,7 +132,7 @@ class Scoring:
         return [Slot(case_id=case_id, candidate=candidate.digest, repeat=repeat) for repeat in repeats]
 
     def _outcome(self, case_id: str, candidate: PlannedCandidate) -> CaseOutcome:
-        states = {self.records.state(slot) for slot in self._slots(case_id, candidate)}
+        states = {self.records.counted_state(slot) for slot in self._slots(case_id, candidate)}
         otherwise: CaseOutcome = "passed" if states == {State.SUCCESS} else "undecided"
         return next((outcome for state, outcome in _DECISIVE.items() if state in states), otherwise)
 
@@ -148,7 +148,9 @@ class Scoring:
         return {None: word, "seconds": "adapter_timeout"}.get(self._limit(slot), "adapter_exit")
 
     def _reason(self, case_id: str, candidate: PlannedCandidate) -> str:
-        slot = next(each for each in self._slots(case_id, candidate) if self.records.state(each) in _DECISIVE)
+        slot = next(
+            each for each in self._slots(case_id, candidate) if self.records.counted_state(each) in _DECISIVE
+        )
         if limit := self._limit(slot):
             return f"it ran out of its budget of {limit}"
         return self._findings[slot].summary if slot in self._findings else "the reason needs the case's key"

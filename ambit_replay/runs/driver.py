@@ -62,13 +62,16 @@ class Driver:
     def drive(self) -> None:
         plan = self.records.plan.predicate
         tally = Tally(self.records, plan.size() if plan.only is None else len(plan.only), self.bench)
+        # A cluster may run far more at once than this machine can judge.
+        judging = threading.Semaphore(self.bench.jobs)
 
         def carry_out(planned: tuple[Slot, bool]) -> None:
             slot, supported = planned
             if supported:
                 self._attempt_until_settled(slot)
                 if self._awaits_verdict(slot):
-                    self.judge.judge(slot, self.earlier(slot))
+                    with judging:
+                        self.judge.judge(slot, self.earlier(slot))
             tally.count(slot)
 
         for_each(self.records.slots(), carry_out, self.bench, self.executor.capacity)

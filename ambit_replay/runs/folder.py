@@ -11,7 +11,7 @@ from ambit_replay.formats.document import MAX_DOCUMENT_BYTES
 from ambit_replay.formats.result import Result, Withheld
 from ambit_replay.formats.statement import Predicate
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.files import read_piece, write_atomically
+from ambit_replay.store.files import is_vacant, read_piece, require_no_links, write_atomically
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation, P, authenticate
 
 SUFFIX = ".sigstore.json"
@@ -22,6 +22,7 @@ Shelf = Literal["cases", "runs", "verdicts", "superseded"]
 
 class ResultFolder:
     def __init__(self, path: Path) -> None:
+        require_no_links(path, "*", "blobs/*", "replays/*")
         self.path = path
         self.blobs = Blobs(path)
         self.withheld_path = path / "withheld.json"
@@ -53,10 +54,14 @@ class ResultFolder:
             self.set_replays_aside(previous.digest)
         self.write_root("result", result)
 
+    def replays(self) -> list[Path]:
+        """An empty folder is a replay that is only about to be made."""
+        return [path for path in sorted(self.replays_path.glob("[!.]*")) if not is_vacant(path)]
+
     def set_replays_aside(self, result: str) -> None:
         """A replay is of one result. Once that is superseded it is kept, but no longer verified."""
         aside = self.replays_path / f".of-{short(result)}"
-        for replay in sorted(self.replays_path.glob("[!.]*")):
+        for replay in self.replays():
             aside.mkdir(exist_ok=True)
             replay.rename(aside / replay.name)
 

@@ -6,12 +6,13 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ambit_replay.cases.candidates import pack_candidate
+from ambit_replay.cases.candidates import pack_sealed_control
 from ambit_replay.cases.folder import REFERENCE
 from ambit_replay.cases.sealed import SealedCase
-from ambit_replay.cases.vault import OpenVault, open_vault
+from ambit_replay.cases.vault import OpenVault, encode_findings, open_vault
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.digests import new_salt
+from ambit_replay.formats.document import MAX_DOCUMENT_BYTES
 from ambit_replay.formats.evidence import Captured, Evidence, Products
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.states import Judgement
@@ -84,7 +85,11 @@ class Judge:
     ) -> tuple[AssessmentOutcome, Findings]:
         with self._examination(case, vault, answer) as examination:
             examination.earlier = earlier
-            return assess(vault.oracle, examination)
+            outcome, findings = assess(vault.oracle, examination)
+        # Code under test can inflate a report, and findings that cannot be read back would spoil the plan.
+        if len(encode_findings(findings)) > MAX_DOCUMENT_BYTES:
+            return "crashed", Findings(summary=f"the oracle's findings are over {MAX_DOCUMENT_BYTES} bytes")
+        return outcome, findings
 
     @contextlib.contextmanager
     def _examination(self, case: SealedCase, vault: OpenVault, answer: Answer) -> Iterator[Examination]:
@@ -107,8 +112,7 @@ class Judge:
         with self._bench.temporary_folder() as folder:
             blobs, reference = Blobs(folder), vault.control(REFERENCE)
             answer, control, must_pass = nothing_done(case, blobs), "the untouched base", False
-            if reference:
-                candidate = pack_candidate(reference, blobs, self._bench, task.definition.platform)
+            if reference and (candidate := pack_sealed_control(reference, blobs)):
                 runner = Runner(self._bench, self._gateway, blobs)
                 evidence = runner.execute(Task(task, candidate, task.definition.budget)).evidence
                 if evidence.products is None:

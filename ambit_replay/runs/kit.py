@@ -23,7 +23,8 @@ from ambit_replay.store.trees import CHUNK_BYTES, Entry, Kind, Tree, walk, write
 from ambit_replay.trust.verifier import Verifier
 from ambit_replay.workbench import Workbench
 
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+# A frame that zstd skips. It tells a kit from other compressed files, which `export` must not replace.
+_MARK = b"\x5a\x2a\x4d\x18\x10\x00\x00\x00ambit-replay kit"
 # A kit may unpack to this much, plus this many times its own size.
 _ALLOWANCE_BYTES, _EXPANSION = 2**30, 100
 
@@ -83,7 +84,10 @@ def write_kit(
     index = KitIndex(thin=thin, roots=tuple(pack(walk(tree.folder), store.blobs) for tree in roots.values()))
     (folder / "kit.json").write_bytes(index.to_bytes())
     _copy_result(records.folder.path, folder / "result")
+    for replay in records.folder.replays():
+        _copy_result(replay, folder / "result" / "replays" / replay.name)
     with atomic_file(path) as file:
+        file.write(_MARK)
         for chunk in compress(tar_chunks(walk(folder))):
             file.write(chunk)
         unpacked = sum(entry.size + 1024 for entry in walk(folder))
@@ -96,7 +100,7 @@ def write_kit(
 
 def is_kit(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(_ZSTD_MAGIC)) == _ZSTD_MAGIC
+        return file.read(len(_MARK)) == _MARK
 
 
 def unpack_kit(path: Path, folder: Path) -> Kit:
@@ -125,12 +129,10 @@ def _copy_result(source: Path, target: Path) -> None:
     target.mkdir(parents=True)
     for pattern in ("*.sigstore.json", "withheld.json", "*/*.sigstore.json", "blobs/sha256/[!.]*"):
         for path in source.glob(pattern):
-            if not path.is_symlink() and not path.parent.is_symlink():
+            if path.is_file() and not path.is_symlink():
                 copy = target / path.relative_to(source)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, copy)
-    for replay in source.glob("replays/[!.]*"):
-        _copy_result(replay, target / "replays" / replay.name)
 
 
 def _locks(records: Records, cases: Mapping[str, SealedCase]) -> Iterator[tuple[EnvironmentLock, Blobs]]:

@@ -135,7 +135,7 @@ def _difference(stored: Plan, wanted: Plan) -> str | None:
         "its repeats": lambda plan: plan.repeats,
         "its retries": lambda plan: plan.retries,
         "its budget": lambda plan: plan.budget,
-        "its runners or judges": lambda plan: (plan.runners, plan.judges),
+        "its judges": lambda plan: plan.judges,
         "what it replays": lambda plan: (plan.replays, plan.only),
     }
     return next((name for name, aspect in aspects.items() if aspect(stored) != aspect(wanted)), None)

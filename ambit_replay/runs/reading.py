@@ -99,6 +99,8 @@ class _Reader:
             raise VerificationError(
                 f"The evidence of {what} does not bear out how its run says that it ended."
             )
+        if is_rig_fault(facts.ending) and not evidence.fault:
+            raise VerificationError(f"The run of {what} blames the rig, and its evidence names no fault.")
         if facts.model_use != (calls.use if calls else None):
             raise VerificationError(f"The evidence of {what} does not bear out its run's use of models.")
         for name, blob in evidence.blobs().items():

@@ -76,6 +76,13 @@ def open_piece(path: Path, piece: str) -> BinaryIO:
     return open(descriptor, "rb")
 
 
+def require_no_links(folder: Path, *patterns: str) -> None:
+    """In a stranger's folder, a link to one of ours would have us read, move or overwrite our own files."""
+    for pattern in patterns:
+        for path in (each for each in folder.glob(pattern) if each.is_symlink()):
+            raise VerificationError(f"{path} is a symbolic link, where only files and folders belong.")
+
+
 def read_piece(path: Path, piece: str, limit: int) -> bytes:
     with open_piece(path, piece) as file:
         size = os.fstat(file.fileno()).st_size

@@ -10,7 +10,7 @@ from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import Digest, digest_of, from_hex
 from ambit_replay.formats.document import Blob, Count, Document
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.files import read_piece, write_atomically
+from ambit_replay.store.files import read_piece, require_no_links, write_atomically
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
@@ -101,6 +101,7 @@ def write_layout(folder: Path, artifact_type: str, tag: str, layers: Iterable[De
 
 def read_layout(folder: Path, artifact_type: str) -> list[Descriptor]:
     """The layers that a layout lists. Their own bytes are for the caller to check."""
+    require_no_links(folder, "*", "blobs/*")
     _Marker.from_bytes(read_piece(folder / "oci-layout", "The layout marker", 1024), f"{folder}/oci-layout")
     blobs = Blobs(folder)
     layers: list[Descriptor] = []

@@ -1,12 +1,13 @@
 """Trees kept unpacked between commands, and never used once they have been damaged."""
 
+import contextlib
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from ambit_replay.errors import VerificationError
-from ambit_replay.formats.digests import to_hex
+from ambit_replay.formats.digests import from_hex, to_hex
 from ambit_replay.store.archives import tree_digest
 from ambit_replay.store.files import atomic_folder, file_lock, remove_tree, write_atomically
 from ambit_replay.store.trees import Entry, Tree, TreeError, walk, write_entries
@@ -36,6 +37,18 @@ class UnpackedTrees:
         with file_lock(self.folder / f"{to_hex(digest)}.lock"):
             return self.find(digest) or self._unpack(digest, entries())
 
+    def remove_unused(self, needed: Collection[str], stale: float) -> set[str]:
+        """Remove the trees that are not needed and were last used before `stale`, and give their digests."""
+        removed = set()
+        for folder in (each for each in self.folder.glob("*") if each.is_dir()):
+            tree = Tree(from_hex(folder.name), folder)
+            stamp = _stamp_path(tree)
+            if tree.digest not in needed and (not stamp.exists() or stamp.stat().st_mtime < stale):
+                for path in (stamp, folder, folder.with_suffix(".lock")):
+                    remove_tree(path)
+                removed.add(tree.digest)
+        return removed
+
     def _unpack(self, digest: str, entries: Iterable[Entry]) -> Tree:
         tree = Tree(digest, self.folder / to_hex(digest))
         remove_tree(tree.folder)
@@ -52,6 +65,9 @@ class UnpackedTrees:
         try:
             fingerprint, stamp = _fingerprint(tree.folder), _stamp_path(tree)
             if stamp.is_file() and stamp.read_bytes() == fingerprint:
+                # The stamp's time is when the tree was last used.
+                with contextlib.suppress(OSError):
+                    os.utime(stamp)
                 return True
             if tree_digest(walk(tree.folder)) != tree.digest:
                 return False

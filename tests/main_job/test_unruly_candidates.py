@@ -154,6 +154,7 @@ def test_a_flood_is_cut_and_measured_in_bounded_memory(world):
     stdout = world.result.products("floods").stdout
     assert (stdout.truncated, stdout.kept.size) == (True, 2 * 2**20)
     assert stdout.size > stdout.kept.size
+    # A runner that kept the gibibyte, or let it all through, would be far past this.
     assert 0 < world.peak_bytes < 400 * 2**20
 
 

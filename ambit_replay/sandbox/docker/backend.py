@@ -12,7 +12,7 @@ import contextlib
 import dataclasses
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ambit_replay.errors import MachineError
@@ -64,6 +64,10 @@ class DockerSandbox:
             emulated=self._platform.split("/")[1] != version["Arch"],
             enforcement=enforcement(self._engine.info),
         )
+
+    def remove_images(self, root_digests: Iterable[str]) -> None:
+        for digest in root_digests:
+            self._images.remove(digest)
 
     def run(self, job: Job) -> Outcome:
         with self._admitted(), contextlib.ExitStack() as stack:

@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-from docker.errors import NotFound
+from docker.errors import APIError, NotFound
 from filelock import FileLock
 
 from ambit_replay.errors import MachineError
@@ -28,6 +28,11 @@ class Images:
             with FileLock(self._locks / f"{to_hex(root.digest)}.image"), engine_call("import an image"):
                 self._ids[root.digest] = self._find(root) or self._import(root, platform)
         return self._ids[root.digest]
+
+    def remove(self, root_digest: str) -> None:
+        """The engine refuses to remove an image that a container uses, and that is no failure."""
+        with engine_call("remove an image"), contextlib.suppress(APIError):
+            self._engine.api.remove_image(f"{REPOSITORY}:{to_hex(root_digest)}")
 
     def _find(self, root: Tree) -> str | None:
         """An image's one layer is named by the digest of its tar, as the tree is. So a tag is only a hint."""

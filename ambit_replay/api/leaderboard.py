@@ -1,0 +1,46 @@
+"""`leaderboard`."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from ambit_replay.api.arguments import Paths, path_list
+from ambit_replay.errors import InputError
+from ambit_replay.formats.submission import Dimension
+from ambit_replay.options import Options
+from ambit_replay.reports.leaderboard import Entry, entries_by, read_aggregate
+from ambit_replay.runs.folder import SUFFIX
+from ambit_replay.store.settings_files import unknown_name
+from ambit_replay.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    by: Dimension
+    suite: str
+    entries: tuple[Entry, ...]
+    refused: int
+
+
+def leaderboard(
+    boards: Paths, *, by: Dimension = "capability", options: Options | None = None
+) -> Leaderboard:
+    """Verify signed aggregates, given as files or as folders of them, and order them by one dimension."""
+    if by not in get_args(Dimension):
+        raise InputError(f"There is an {unknown_name('dimension', by, get_args(Dimension))}")
+    paths = []
+    for board in path_list(boards):
+        found = [board] if board.is_file() else sorted(board.glob(f"[!.]*{SUFFIX}"))
+        if not found:
+            raise InputError(f"{board} holds no aggregate.", "Name the folder that `submission -o` wrote.")
+        paths += found
+    with Workbench(options) as bench:
+        verifier = bench.verifier()
+        aggregates = [read_aggregate(path, verifier) for path in paths]
+    suites = {each.predicate.suite: path for each, path in zip(aggregates, paths, strict=True)}
+    if len(suites) != 1:
+        raise InputError(
+            f"{' and '.join(map(str, list(suites.values())[:2]))} are for different sets of cases.",
+            "Keep one board for each version of a suite.",
+        )
+    refused = len({each.predicate.result for each in aggregates if each.predicate.refusal})
+    return Leaderboard(by, next(iter(suites)), tuple(entries_by(by, aggregates)), refused)

@@ -1,0 +1,120 @@
+"""`submission` and `leaderboard`."""
+
+import enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import ambit_replay
+from ambit_replay.cli import output, shared
+
+if TYPE_CHECKING:
+    from ambit_replay.formats.submission import Dimension, Score
+
+app = typer.Typer()
+_UNITS = {"cost": "{:.4g}", "time": "{:.1f} s"}
+
+
+class DimensionChoice(enum.StrEnum):
+    CAPABILITY = "capability"
+    RELIABILITY = "reliability"
+    RISK = "risk"
+    COST = "cost"
+    TIME = "time"
+
+
+@app.command()
+def submission(
+    kit: Annotated[Path, typer.Argument(metavar="KIT")],
+    bundle: Annotated[Path, typer.Option(metavar="BUNDLE", help="Your whole bundle, with its oracles.")],
+    board: Annotated[Path, typer.Option("--output", "-o", metavar="BOARD", help="Gains the signed totals.")],
+    self_reported: Annotated[
+        bool, typer.Option("--self-reported", help="Judge its stored outputs without running it again.")
+    ] = False,
+    live: shared.Live = False,
+    prices: shared.Prices = None,
+    max_cost: shared.MaxCost = None,
+    trust: shared.Trust = None,
+    sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
+    jobs: shared.Jobs = None,
+    offline: shared.Offline = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Run a stranger's kit again, judge it with hidden oracles, and sign its totals."""
+    with shared.command_options(
+        trust=trust, sandbox=sandbox, jobs=jobs, offline=offline, live=live, prices=prices, max_cost=max_cost
+    ) as options:
+        report = ambit_replay.judge_submission(
+            kit, bundle, board, self_reported=self_reported, options=options
+        )
+    if as_json:
+        output.json_object(report)
+    else:
+        if report.accepted:
+            rows = [
+                (each.name, _describe(each, "capability"), _states(each), each.evidence)
+                for each in report.scores
+            ]
+            output.table(("candidate", "capability", "runs", "evidence"), rows)
+        else:
+            output.line(f"Refused: {report.refusal}.", "bad")
+        output.line(f"Return {report.aggregate} to its submitter, {report.submitter}.")
+    raise typer.Exit(0 if report.accepted else 1)
+
+
+@app.command()
+def leaderboard(
+    boards: Annotated[list[Path], typer.Argument(metavar="BOARD...")],
+    by: Annotated[
+        DimensionChoice, typer.Option(help="There is no total score.")
+    ] = DimensionChoice.CAPABILITY,
+    trust: shared.Trust = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Order signed submissions by one dimension."""
+    with shared.command_options(trust=trust) as options:
+        board = ambit_replay.leaderboard(boards, by=by.value, options=options)
+    if as_json:
+        output.json_object(board)
+        return
+    rows = [
+        (
+            entry.rank or "-",
+            entry.score.name,
+            _describe(entry.score, board.by),
+            _states(entry.score),
+            entry.score.evidence,
+            entry.submissions,
+            entry.submitter,
+        )
+        for entry in board.entries
+    ]
+    output.table(
+        ("rank", "candidate", f"{board.by} (95% interval)", "runs", "evidence", "submissions", "signer"), rows
+    )
+    output.line(
+        f"{output.count(board.refused, 'submission')} refused. Overlapping intervals do not settle an order.",
+        "faint",
+    )
+
+
+def _describe(score: "Score", dimension: "Dimension") -> str:
+    measure, unit = score.measures.get(dimension), _UNITS.get(dimension)
+    if measure is None:
+        return "unknown"
+    if measure.interval is None:
+        # Too few cases give a count, not a rate.
+        return (
+            unit.format(measure.mean)
+            if unit
+            else f"{measure.mean * measure.samples:.3g} of {measure.samples}"
+        )
+    mean, low, high = ((unit or "{:.0%}").format(value) for value in (measure.mean, *measure.interval))
+    return f"{mean} ({low} to {high})"
+
+
+def _states(score: "Score") -> str:
+    return ", ".join(
+        f"{number} {state.rpartition('_')[2]}" for state, number in score.counts.items() if number
+    )

@@ -1,0 +1,1 @@
+"""Making a plan's attempts on the nodes of a Ray cluster."""
