@@ -2,19 +2,20 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import get_args
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.errors import InputError
-from ambit_replay.formats.custody import Standing, alias
+from ambit_replay.formats.custody import Standing
 from ambit_replay.options import Options
 from ambit_replay.reports import exports, inspect_log
 from ambit_replay.reports.disclosure import OpenResult, closed_cases
 from ambit_replay.reports.gathering import find_arms, gather, narrowed
 from ambit_replay.reports.page import to_page
 from ambit_replay.reports.pairing import FailWhen, Gate, Pairing, pair, shared_cases
+from ambit_replay.reports.sides import aliased, choose_sides
 from ambit_replay.reports.study import Arm, SignedResult, Standings, Study
 from ambit_replay.runs.folder import ResultFolder
 from ambit_replay.runs.sources import case_keys, find_cases, open_source
@@ -187,9 +188,9 @@ def compare(
     with Workbench(options) as bench:
         opened = [_open(Path(path), bench, unknown_signer) for path in (first, second) if path is not None]
         studies = [gather([each]) for each in opened]
-        old, new = _sides(studies, before, after)
+        old, new = choose_sides(studies, before, after)
         if public:
-            old, new = (_aliased(side, closed_cases(opened)) for side in (old, new))
+            old, new = (aliased(side, closed_cases(opened)) for side in (old, new))
     if old.arms == new.arms and old.results[0].digest == new.results[0].digest:
         raise InputError(
             "Both sides are the same runs.", "Name two results, or two candidates with --before and --after."
@@ -208,39 +209,3 @@ def compare(
         gate=next((gate for gate in order if any(each.gate == gate for each in standings)), None),
         trusted=all(party.trusted for each in opened for party in each.signers),
     )
-
-
-def _aliased(study: Study, closed: Mapping[str, bool]) -> Study:
-    cases = (
-        replace(case, label=alias(case.case_id)) if closed.get(case.case_id) else case for case in study.cases
-    )
-    return replace(study, cases=tuple(sorted(cases, key=lambda case: case.label)))
-
-
-def _sides(studies: Sequence[Study], before: str | None, after: str | None) -> tuple[Study, Study]:
-    first, last = studies[0], studies[-1]
-    olds, news = (
-        find_arms(study, name) if name else list(study.arms)
-        for study, name in ((first, before), (last, after))
-    )
-    if len(studies) == 1 and len(first.arms) > 1:
-        if not before and not after:
-            both = _without_baseline(olds, 2)
-            olds, news = (both[:1], both[1:]) if len(both) == 2 else (both, both)
-        elif not after:
-            news = [arm for arm in news if arm not in olds]
-        elif not before:
-            olds = [arm for arm in olds if arm not in news]
-    olds, news = _without_baseline(olds, 1), _without_baseline(news, 1)
-    for flag, arms in (("--before", olds), ("--after", news)):
-        if len(arms) != 1:
-            choices = "; ".join(arm.label for arm in arms or first.arms)
-            raise InputError(
-                "It is not clear which candidates to compare.", f"Pick one with {flag}: {choices}."
-            )
-    return narrowed(first, olds), narrowed(last, news)
-
-
-def _without_baseline(arms: list[Arm], wanted: int) -> list[Arm]:
-    others = [arm for arm in arms if not arm.did_nothing]
-    return others if len(others) >= wanted else arms

@@ -189,7 +189,7 @@ def _print_pairing(pairing: "Pairing") -> None:
         (word, *(side.counts[state] for state in tables.STATE_WORDS), tables.amount(side.cost.per_run))
         for word, side in (("before", pairing.before), ("after", pairing.after))
     ]
-    output.table(("", *tables.STATE_WORDS.values(), "cost a run"), rows)
+    output.table(("", *tables.STATE_WORDS.values(), "mean cost"), rows)
     output.line()
     moved = f"{len(pairing.improved)} improved, {len(pairing.regressed)} regressed."
     if pairing.interval and pairing.difference is not None:

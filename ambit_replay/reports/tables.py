@@ -95,10 +95,10 @@ def _cells(summary: CandidateSummary) -> dict[str, dict[str, str]]:
             "violation rate": describe_rate(summary.risk.rate),
         },
         "Cost": {
-            "cost a run": amount(cost.per_run),
-            "tokens a run": amount(cost.tokens_per_run),
-            "median seconds": amount(cost.median_seconds, "no trials"),
-            "p95 seconds": amount(cost.p95_seconds, "too few"),
+            "mean cost": amount(cost.per_run),
+            "mean tokens": amount(cost.tokens_per_run),
+            "median s": amount(cost.median_seconds, "no trials"),
+            "p95 s": amount(cost.p95_seconds, "too few"),
         },
     }
 

@@ -7,9 +7,9 @@ from ambit_replay.reports.statistics import Cost
 from ambit_replay.reports.study import ArmSummary, Standings
 
 _MEASURES: dict[str, Callable[[Cost], float | None]] = {
-    "Cost a run": lambda cost: cost.per_run,
-    "Tokens a run": lambda cost: cost.tokens_per_run,
-    "Median seconds a run": lambda cost: cost.median_seconds,
+    "Mean cost": lambda cost: cost.per_run,
+    "Mean tokens": lambda cost: cost.tokens_per_run,
+    "Median seconds": lambda cost: cost.median_seconds,
 }
 
 
@@ -22,7 +22,7 @@ class CostPlot:
 def cost_plot(group: Standings) -> CostPlot:
     """By the first measure that some candidate spent: money, tokens or time."""
     spent = {name: [read(each.summary.cost) for each in group.candidates] for name, read in _MEASURES.items()}
-    measure = next((name for name, values in spent.items() if any(values)), "Median seconds a run")
+    measure = next((name for name, values in spent.items() if any(values)), "Median seconds")
     most = max(filter(None, spent[measure]), default=1.0)
     pairs = zip(group.candidates, spent[measure], strict=True)
     return CostPlot(

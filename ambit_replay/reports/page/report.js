@@ -11,6 +11,9 @@ const cases = data.cases.map((each, index) => ({
 }));
 data.runs.forEach(([place, arm, number, state, reason, endings, seconds, tokens, cost, digest], index) =>
   cases[place].cells[arm].push({ index, number, state, reason, endings, seconds, tokens, cost, digest }));
+// What every case has tells none apart, so the grid leaves it out.
+const labelsOf = (each) => [each.standing, ...each.tags];
+const universal = labelsOf(cases[0]).filter((label) => cases.every((each) => labelsOf(each).includes(label)));
 let details, page = 0;
 
 function visible(text) {
@@ -69,7 +72,8 @@ function drawGrid() {
   const shown = wanted.slice(page * size, (page + 1) * size);
   const headings = ["Case", ...arms.map((arm) => data.arms[arm])].map((name) => element("th", { scope: "col" }, name));
   const rows = shown.map((each) => element("tr", {},
-    element("th", { scope: "row" }, each.label, element("small", {}, [each.standing, ...each.tags].join(", "))),
+    element("th", { scope: "row" }, each.label,
+      element("small", {}, labelsOf(each).filter((label) => !universal.includes(label)).join(", "))),
     ...arms.map((arm) => cell(each, arm))));
   byId("grid").replaceChildren(element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...rows));
   byId("grid").querySelector("button")?.setAttribute("tabindex", 0);
