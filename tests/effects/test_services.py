@@ -10,7 +10,9 @@ import pytest
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.gateway.services import registry, scene
 from tests.effects.bench import runs_in
+from tests.models.callers import replayed, run_live, write_caller
 from tests.support.cases import GREETING_ORACLE, GREETS, write_candidate, write_case
+from tests.support.model_server import ModelServer, Say
 from tests.support.programs import PROJECT
 
 PUBLIC = 'exposure = "public"'
@@ -88,6 +90,20 @@ def test_a_replay_names_where_the_journals_differ(author, tmp_path):
     said = author("replay", tmp_path / "result", "-o", tmp_path / "replay", "--json")
     assert said.json["outcome"] == "equivalent"
     assert "the journals differ at entry 0: caller.answer has other data" in said.out
+
+
+def test_one_tape_and_one_model_budget_span_a_kill(author, tmp_path):
+    tables = NOTICE + phases('cues = [{ at = "notice.read", do = "kill" }]', "", "")
+    case = write_case(tmp_path / "case", top=PUBLIC, tables=tables + GREETING_ORACLE)
+    script = 'import urllib.request; greet(ask("Hi")); urllib.request.urlopen(os.environ["NOTICE_URL"])'
+    caller = write_caller(tmp_path / "caller", script)
+    with ModelServer([Say("hello")] * 4) as server:
+        run_live(author, server, case, caller, tmp_path / "result")
+        run_live(author, server, case, caller, tmp_path / "short", "--budget", "model_calls=1", code=1)
+    report = replayed(author, tmp_path / "result")
+    assert (report["outcome"], report["tape"]) == ("identical", "exact")
+    (short,) = runs_in(tmp_path / "short", author).values()
+    assert (short.evidence.phases[0].ending, len(short.evidence.phases)) == ("killed", 2)
 
 
 def test_the_service_in_the_manual_works(author, tmp_path, monkeypatch):
