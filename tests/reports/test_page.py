@@ -25,7 +25,9 @@ def real_page(world, tmp_path_factory):
 def browser(real_page):
     """Starts after the runs have ended, since Playwright keeps an event loop going in this thread."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=require_program("chromium"))
+        browser = playwright.chromium.launch(
+            executable_path=require_program("chromium"), args=["--host-resolver-rules=MAP * ~NOTFOUND"]
+        )
         yield browser
         browser.close()
 
