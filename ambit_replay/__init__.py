@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ambit_replay.api.adjudicating import adjudicate
     from ambit_replay.api.candidates import new_candidate
+    from ambit_replay.api.chain import export_in_toto
     from ambit_replay.api.checking import check_case
     from ambit_replay.api.claims import check_claim, claim
     from ambit_replay.api.conformance import conformance, import_action_effect, import_agent_hooks
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from ambit_replay.api.drafting import DraftChoices, case_from_git, case_from_pypi
     from ambit_replay.api.housekeeping import clean_store, list_store
     from ambit_replay.api.importing import import_harbor, import_predictions, import_swebench
-    from ambit_replay.api.keys import add_trust, export_key
+    from ambit_replay.api.keys import export_key
     from ambit_replay.api.leaderboard import leaderboard
     from ambit_replay.api.publishing import publish
     from ambit_replay.api.pulling import pull
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from ambit_replay.api.sealing import grant, seal
     from ambit_replay.api.showing import show
     from ambit_replay.api.submissions import judge_submission
+    from ambit_replay.api.trusting import add_trust
     from ambit_replay.api.verifying import verify
     from ambit_replay.authoring.scaffold import new_case
     from ambit_replay.errors import AmbitReplayError, InputError, MachineError, VerificationError
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "api.adjudicating": ("adjudicate",),
     "api.candidates": ("new_candidate",),
+    "api.chain": ("export_in_toto",),
     "api.checking": ("check_case",),
     "api.claims": ("check_claim", "claim"),
     "api.conformance": ("conformance", "import_action_effect", "import_agent_hooks"),
@@ -41,7 +44,7 @@ _MODULES = {
     "api.drafting": ("DraftChoices", "case_from_git", "case_from_pypi"),
     "api.housekeeping": ("clean_store", "list_store"),
     "api.importing": ("import_harbor", "import_predictions", "import_swebench"),
-    "api.keys": ("add_trust", "export_key"),
+    "api.keys": ("export_key",),
     "api.leaderboard": ("leaderboard",),
     "api.publishing": ("publish",),
     "api.pulling": ("pull",),
@@ -50,6 +53,7 @@ _MODULES = {
     "api.sealing": ("grant", "seal"),
     "api.showing": ("show",),
     "api.submissions": ("judge_submission",),
+    "api.trusting": ("add_trust",),
     "api.verifying": ("verify",),
     "authoring.scaffold": ("new_case",),
     "errors": ("AmbitReplayError", "InputError", "MachineError", "VerificationError"),
@@ -77,6 +81,7 @@ __all__ = [
     "custody",
     "doctor",
     "export",
+    "export_in_toto",
     "export_key",
     "grant",
     "hold",

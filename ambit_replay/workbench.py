@@ -14,7 +14,7 @@ from ambit_replay.errors import InputError, MachineError
 from ambit_replay.options import Options
 from ambit_replay.sandbox.choose import open_sandbox
 from ambit_replay.sandbox.contract import Sandbox
-from ambit_replay.store.files import remove_tree
+from ambit_replay.store.files import SharedFolder, remove_tree
 from ambit_replay.store.scratch import scratch_folder
 from ambit_replay.store.unpacked import UnpackedTrees
 from ambit_replay.trust.identity import Identity, create_identity, find_identity
@@ -57,10 +57,14 @@ class Workbench:
         self._sandboxes: dict[str, Sandbox] = {}
         self._scratch: Path | None = None
         self._temporaries = 0
+        self._in_use: list[SharedFolder] = []
         self._job_stops: set[threading.Event] = set()
 
     def __enter__(self) -> Self:
         self._resources.enter_context(pinning(functools.cache(lambda: self._policy().roots)))
+        for folder in (self.home / "store", self.environments.cache):
+            if folder.is_dir():
+                self._in_use.append(self._resources.enter_context(SharedFolder(folder)))
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
@@ -72,6 +76,11 @@ class Workbench:
     def say(self, notice: str) -> None:
         if self.options.on_notice:
             self.options.on_notice(notice)
+
+    def exclude_others(self) -> None:
+        """Have the home's store and the cache alone, so that things can be removed from them."""
+        for folder in self._in_use:
+            folder.take_alone()
 
     def interrupt(self) -> None:
         """End every job, and start no more."""

@@ -28,6 +28,8 @@ from ambit_replay.trust.dating import TimeEvidence, evidence_of_time
 from ambit_replay.trust.verifier import Overlap, Party, Verifier
 from ambit_replay.workbench import Workbench
 
+Kind = Literal["bundle", "result", "kit", "replay"]
+
 
 @dataclass(frozen=True)
 class ReplaySummary:
@@ -55,7 +57,7 @@ class Verification:
     """Returned only if all is intact. `trusted` is false where an unknown signer was allowed and met."""
 
     path: Path
-    kind: Literal["bundle", "result", "kit", "replay"]
+    kind: Kind
     digest: str
     trusted: bool
     signers: tuple[Party, ...]
@@ -66,24 +68,38 @@ class Verification:
     replays: tuple[ReplaySummary, ...] = ()
     times: tuple[TimeEvidence, ...] = ()
     overlaps: tuple[Overlap, ...] = ()
+    # What the plan put in place of the cases' own budgets.
+    budget: Mapping[str, float] = field(default_factory=dict)
 
 
 def verify(
-    path: PathLike, *, replays: Paths = (), unknown_signer: bool = False, options: Options | None = None
+    path: PathLike,
+    *,
+    replays: Paths = (),
+    expect: Kind | None = None,
+    unknown_signer: bool = False,
+    options: Options | None = None,
 ) -> Verification:
     """Check a bundle, a result, a replay or a kit, offline. Raises `VerificationError` at the first fault."""
-    path = Path(path)
     with Workbench(options) as bench:
-        verifier = bench.verifier(unknown_signer=unknown_signer)
-        if is_layout(path):
-            return _verify_bundle(path, verifier)
-        if not path.is_file() and not ResultFolder.is_at(path):
-            cause = "is not a bundle, a result or a kit" if path.exists() else "does not exist"
-            raise InputError(f"{path} {cause}.", "Name what `seal`, `run`, `replay` or `export` wrote.")
-        source = open_source(path, verifier, bench, replays=path_list(replays), may_be_replay=True)
-        if not source.verified.countersignature:
-            require_replays(source.verified, verifier.policy)
-        return _describe_result(path, source, verifier)
+        found = _verify(Path(path), path_list(replays), bench.verifier(unknown_signer=unknown_signer), bench)
+    if expect not in (None, found.kind):
+        raise VerificationError(f"{path} is intact, but it is a {found.kind} and not a {expect}.")
+    return found
+
+
+def _verify(path: Path, replays: Sequence[Path], verifier: Verifier, bench: Workbench) -> Verification:
+    if is_layout(path) and ResultFolder.is_at(path):
+        raise VerificationError(f"{path} holds both a bundle and a result.", "Keep them in separate folders.")
+    if is_layout(path):
+        return _verify_bundle(path, verifier)
+    if not path.is_file() and not ResultFolder.is_at(path):
+        cause = "is not a bundle, a result or a kit" if path.exists() else "does not exist"
+        raise InputError(f"{path} {cause}.", "Name what `seal`, `run`, `replay` or `export` wrote.")
+    source = open_source(path, verifier, bench, replays=replays, may_be_replay=True)
+    if not source.verified.countersignature:
+        require_replays(source.verified, verifier.policy)
+    return _describe_result(path, source, verifier)
 
 
 def _verify_bundle(path: Path, verifier: Verifier) -> Verification:
@@ -141,7 +157,8 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
             *_withheld_from_cases(source.kit.cases.values() if source.kit else ()),
         ),
         does_not_prove=(*limits, *_general_limits(seals.values(), times)),
-        counts=count_states(row.state for row in verified.result.predicate.rows),
+        counts=count_states(records.counted_state(row.slot) for row in verified.result.predicate.rows),
+        budget=records.plan.predicate.budget,
         replays=tuple(replays),
         times=times,
         overlaps=verifier.overlaps(),

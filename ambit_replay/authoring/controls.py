@@ -12,6 +12,7 @@ from ambit_replay.cases.candidates import CANDIDATE_FILE, read_candidate_file
 from ambit_replay.cases.folder import REFERENCE, CaseFolder
 from ambit_replay.errors import InputError
 from ambit_replay.formats.states import State
+from ambit_replay.oracles.rubric import RubricSettings
 from ambit_replay.store.settings_files import unknown_name
 from ambit_replay.store.trees import printable_path
 
@@ -62,7 +63,8 @@ def controls_of(case: CaseFolder) -> list[Control]:
         if name == NOTHING:
             raise InputError(f"{folder}: every check does nothing under that name.", "Rename or remove it.")
         if name == REFERENCE and expect is None:
-            expect = "review" if case.oracle.rules.kind == "rubric" else "pass"
+            settings = case.oracle.settings
+            expect = "review" if isinstance(settings, RubricSettings) and not settings.judge else "pass"
         controls.append(Control(name, folder, expect))
     return controls
 

@@ -137,7 +137,7 @@ def find_case_key(case: SealedCase, identity: Identity | None) -> SecretKey | No
 
 def _granted_key(case: SealedCase, opening: SecretKey | None, piece: str) -> str | None:
     for grant in case.grants:
-        if opening and grant.predicate.to_recipient == opening.recipient:
+        if opening and grant.predicate.to_recipient in opening.recipients:
             return opening.decrypt(base64.b64decode(grant.predicate.wrapped_key), piece).decode()
     return None
 

@@ -22,6 +22,7 @@ _COMMAND_MODULES = (
     "replaying",
     "showing",
     "reporting",
+    "submissions",
     "claims",
     "publishing",
     "custody",

@@ -1,5 +1,6 @@
 """`verify`."""
 
+import enum
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +9,7 @@ import typer
 
 import ambit_replay
 from ambit_replay.cli import output, shared
+from ambit_replay.cli.claims import show_check
 
 if TYPE_CHECKING:
     from ambit_replay.api.verifying import ReplaySummary, Verification
@@ -25,6 +27,13 @@ _DEEDS = {
 _MAX_LISTED = 20
 
 
+class KindChoice(enum.StrEnum):
+    BUNDLE = "bundle"
+    RESULT = "result"
+    KIT = "kit"
+    REPLAY = "replay"
+
+
 @app.command()
 def verify(
     path: Annotated[Path, typer.Argument(metavar="PATH")],
@@ -33,12 +42,23 @@ def verify(
     replays: Annotated[
         list[Path] | None, typer.Option("--replay", metavar="DIR", help="Someone's replay of this result.")
     ] = None,
+    expect: Annotated[KindChoice | None, typer.Option(help="Refuse anything else, however sound.")] = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Check a bundle, a result or a kit, offline, and say what that does and does not prove."""
+    """Check a bundle, a result, a kit or a claim, offline, and say what that does and does not prove."""
+    from ambit_replay.api.claims import check_claim, is_claim
+
     with shared.command_options(trust=trust) as options:
+        if expect is None and is_claim(path):
+            checked = check_claim(path, replays=replays or (), unknown_signer=unknown_signer, options=options)
+            show_check(checked, as_json=as_json)
+            return
         found = ambit_replay.verify(
-            path, replays=replays or (), unknown_signer=unknown_signer, options=options
+            path,
+            replays=replays or (),
+            expect=expect.value if expect else None,
+            unknown_signer=unknown_signer,
+            options=options,
         )
     answer = "verified" if found.trusted else "intact, signer unknown"
     if as_json:
@@ -71,6 +91,9 @@ def _print_contents(found: "Verification") -> None:
     if found.counts:
         counts = ", ".join(f"{number} {state}" for state, number in found.counts.items() if number)
         output.line(f"Every planned run is accounted for: {counts}.")
+    if found.budget:
+        changed = ", ".join(f"{key}={value:.15g}" for key, value in found.budget.items())
+        output.line(f"Its plan replaces the cases' own budgets: {changed}.", "unsure")
     for replay in found.replays:
         output.line(_describe_replay(replay, of_another=found.kind == "replay"))
 

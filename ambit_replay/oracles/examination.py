@@ -72,7 +72,7 @@ class Examination:
     def run(
         self, command: Sequence[str], *, variables: Mapping[str, str] | None = None, runs_pytest: bool = False
     ) -> Execution:
-        guard = Guard(self.rules, self.stage, self.files, self.answer, command if runs_pytest else None)
+        guard = Guard(self.rules, self.stage, self.files, self.answer, command, runs_tests=runs_pytest)
         reports: dict[str, bytes] = {}
         job = Job(
             root=self.stage.root,

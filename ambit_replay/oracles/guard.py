@@ -3,7 +3,7 @@
 import heapq
 import os
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ambit_replay.formats.oracle import OracleRules
 from ambit_replay.oracles.answer import Answer
@@ -26,10 +26,12 @@ class Guard:
         stage: Stage,
         files: Tree,
         answer: Answer,
-        test_command: Sequence[str] | None,
+        command: Sequence[str],
+        *,
+        runs_tests: bool,
     ) -> None:
-        """`test_command` is the oracle's command, if that runs a test suite."""
         self._stage = stage
+        self._runs_tests = runs_tests
         entry = entry_below(files.folder, OVERLAY_FOLDER.encode())
         is_folder = entry and entry.kind is Kind.FOLDER
         self._overlay_tree = Tree(files.digest, files.folder / OVERLAY_FOLDER) if is_folder else None
@@ -37,10 +39,9 @@ class Guard:
         self._links = Links(stage, self._overlay_tree, answer)
         defaults = [*PYTHON_HOOKS]
         self._runner = None
-        if test_command:
-            self._runner = RunnerFiles(
-                test_command, stage.variables, stage.root, stage.base, self._overlay_tree
-            )
+        if runs_tests or not _keeps_workspace_off_path(command, stage.variables):
+            self._runner = RunnerFiles(command, stage.variables, stage.root, stage.base, self._overlay_tree)
+        if runs_tests and self._runner:
             defaults += [*self._runner.patterns, *oracle_test_folders(self._overlay)]
         self._defaults = Patterns(defaults)
         self._protected = Patterns(rules.protected)
@@ -118,7 +119,7 @@ class Guard:
         folder, _, name = entry.path.rpartition(b"/")
         ends = self._links.destinations(b"/workspace/" + entry.path, entry.target) or ()
         return (
-            any(end[:1] == (b"output",) for end in ends)
+            (self._runs_tests and any(end[:1] == (b"output",) for end in ends))
             or runner.is_on_search_path(entry.path)
             or runner.is_foreign(folder, name)
             or runner.shadows_module(entry.path)
@@ -138,3 +139,13 @@ class Guard:
             return True
         inside = (b"/".join(end[1:]) for end in ends if end[0] == b"workspace")
         return any(path in self._overlay if path else self._overlay for path in inside)
+
+
+def _keeps_workspace_off_path(command: Sequence[str], variables: Mapping[str, str]) -> bool:
+    """`python -c`, `python -m` and whatever a shell script starts would import a candidate's `json.py`."""
+    runs_own_script = len(command) > 1 and command[1].startswith("/oracle/")
+    return (
+        runs_own_script
+        and posixpath.basename(command[0]).startswith("python")
+        and "PYTHONPATH" not in variables
+    )

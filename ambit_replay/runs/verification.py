@@ -52,10 +52,9 @@ def open_result(
         countersignature = _own_countersignature(records, result)
         verifier.require_unrevoked(countersignature, f"The countersignature in {path}")
         return VerifiedResult(records, result, countersignature)
-    beside = sorted(folder.replays_path.glob("[!.]*")) if folder.replays_path.is_dir() else []
     found = {
         each.countersignature.digest: each
-        for each in (_open_replay(replay, records, verifier) for replay in (*beside, *replays))
+        for each in (_open_replay(replay, records, verifier) for replay in (*folder.replays(), *replays))
     }
     return VerifiedResult(records, result, replays=tuple(found.values()))
 
@@ -132,7 +131,8 @@ def _own_countersignature(records: Records, result: Attestation[Result]) -> Atte
 
 
 def _open_replay(path: Path, records: Records, verifier: Verifier) -> Replay:
-    signed = open_result(path, verifier, may_be_replay=True).countersignature
+    is_replay = ResultFolder(path).read_root("plan", Plan).predicate.replays is not None
+    signed = open_result(path, verifier, may_be_replay=True).countersignature if is_replay else None
     if signed is None or records.result is None or signed.predicate.result != records.result.digest:
         raise VerificationError(
             f"{path} is not a replay of the result {records.folder.path} as it now stands.",

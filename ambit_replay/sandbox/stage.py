@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.case import Process
-from ambit_replay.sandbox.contract import Job, Limits, Outcome, Sandbox, Stream
+from ambit_replay.sandbox.contract import Job, Limits, Mount, Outcome, Sandbox, Stream
 from ambit_replay.store.trees import Tree
 
 # Written to standard error before the command starts, so the command can neither forge nor take it back.
 _READY = "ambit-replay: ready\n"
+_NOT_READY = 125
 # In a subshell, so that the command inherits no child that it might wait for.
 _START_PROCESS = """\
 (
@@ -56,11 +57,28 @@ class Stage:
         noise, found, own = stderr.kept.partition(marker)
         if not found and stderr.truncated and marker.startswith(stderr.kept):
             noise, found, own = b"", marker, b""
+        if not found and self._starts_without(job):
+            return dataclasses.replace(outcome, exit_code=None if outcome.limit else _NOT_READY)
         if not found:
             said = stderr.kept.decode(errors="replace").strip()
             limit = f"The case's processes ran into the limit on {outcome.limit} before they were ready."
             raise ProcessNotReadyError(limit if outcome.limit and not said else said)
         return dataclasses.replace(outcome, stderr=Stream(own, stderr.size - len(noise) - len(marker)))
+
+    def _starts_without(self, job: Job) -> bool:
+        """Whether it was the job's own root or variables that kept the processes from starting.
+
+        A candidate chooses both, and could otherwise read its task and then have the rig blamed.
+        """
+        if (job.root, job.variables) == (self.root, self.variables):
+            return False
+        mounts = [Mount("/workspace", self.base, writable=True), Mount("/input", self.input)]
+        plain = Job(self.root, ["true"], job.limits, mounts, self.variables, ports=job.ports, stop=job.stop)
+        try:
+            self.run(plain)
+        except ProcessNotReadyError:
+            return False
+        return True
 
 
 def limits_of(budget: Budget) -> Limits:

@@ -13,7 +13,7 @@ from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.document import Document, canonical_json, parse_json
 from ambit_replay.formats.statement import DelegatedKey, Delegation, Predicate, Statement, predicate_type
 from ambit_replay.trust.identity import Identity
-from ambit_replay.trust.keys import decode_public_key
+from ambit_replay.trust.keys import decode_public_key, with_low_s
 from ambit_replay.trust.roots import Root, pinned_roots
 from ambit_replay.trust.timestamps import Witness, check_timestamp, request_timestamp
 
@@ -150,6 +150,12 @@ def _check_signature(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> A
     if not key.has_signed(_signed_bytes(payload), signature):
         raise VerificationError(
             f"{piece} has been changed: its signature does not hold.", "Get a fresh copy."
+        )
+    # Statements are named by the digest of their file, so each may have only one.
+    if signature != with_low_s(signature) or raw != canonical_json(document):
+        raise VerificationError(
+            f"{piece} has been changed: it says the same, but not in its signer's bytes.",
+            "Get a fresh copy, and let no editor or formatter rewrite it.",
         )
     if bundle.material.public_key.hint != _hint(key.fingerprint):
         raise VerificationError(f"{piece} has been changed: its key hint is not its signer's.")

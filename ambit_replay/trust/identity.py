@@ -6,6 +6,7 @@ import re
 import textwrap
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,13 +14,12 @@ import pyrage
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from filelock import FileLock
 
 from ambit_replay.errors import InputError
-from ambit_replay.store.files import write_atomically
+from ambit_replay.store.files import file_lock, write_atomically
 from ambit_replay.store.settings_files import read_text
 from ambit_replay.trust.encryption import SecretKey
-from ambit_replay.trust.keys import SIGNATURE_SCHEME, ExportedKeys, PublicKey, holds_private_key
+from ambit_replay.trust.keys import SIGNATURE_SCHEME, ExportedKeys, PublicKey, holds_private_key, with_low_s
 
 KEY_VARIABLE = "AMBIT_REPLAY_KEY"
 PASSPHRASE_VARIABLE = "AMBIT_REPLAY_PASSPHRASE"
@@ -101,7 +101,7 @@ class Identity:
         return self._secrets
 
     def sign_bytes(self, message: bytes) -> bytes:
-        return self.unlock().signing.sign(message, SIGNATURE_SCHEME)
+        return with_low_s(self.unlock().signing.sign(message, SIGNATURE_SCHEME))
 
     def certify(self, statement: Callable[[], bytes]) -> bytes | None:
         """A Sigstore bundle of a statement, under a certificate, if this identity can have one now."""
@@ -205,10 +205,10 @@ def find_identity(home: Path, passphrase: Passphrase = None) -> Identity | None:
     return Identity.parse(read_text(path), str(path), passphrase) if path.exists() else None
 
 
-def lock_identity(home: Path) -> FileLock:
+def lock_identity(home: Path) -> AbstractContextManager[None]:
     path = identity_path(home)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return FileLock(path.with_suffix(".lock"))
+    return file_lock(path.with_suffix(".lock"))
 
 
 def create_identity(home: Path, say: Callable[[str], None]) -> Identity:

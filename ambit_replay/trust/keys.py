@@ -9,12 +9,14 @@ from pathlib import Path
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature, encode_dss_signature
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.store.settings_files import read_text
 
 SIGNATURE_SCHEME = ec.ECDSA(hashes.SHA256())
+_P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
 _PEM = re.compile(r"-----BEGIN PUBLIC KEY-----(.*?)-----END PUBLIC KEY-----", re.DOTALL)
 _RECIPIENT = re.compile(r"^\s*(age1[0-9a-z]{58})\s*$", re.MULTILINE)
 _ACCOUNT = re.compile(r"\S+ via \S+")
@@ -40,6 +42,12 @@ class PublicKey:
         except InvalidSignature:
             return False
         return True
+
+
+def with_low_s(signature: bytes) -> bytes:
+    """Anyone can turn an ECDSA signature into a second valid one. Only this one of the two is ours."""
+    r, s = decode_dss_signature(signature)
+    return encode_dss_signature(r, min(s, _P256_ORDER - s))
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,11 +1,12 @@
 import json
 import signal
+import textwrap
 import time
 
 import pytest
 
 from ambit_replay.formats.states import derive_state
-from tests.support.cases import GREETS, PYTEST, candidate_flags, write_candidate, write_case
+from tests.support.cases import GREETING_ORACLE, GREETS, PYTEST, candidate_flags, write_candidate, write_case
 from tests.support.results import Opened
 
 
@@ -164,3 +165,36 @@ def test_a_candidates_text_reaches_the_terminal_as_text(author, tmp_path):
     said = author("run", write_case(tmp_path / "case"), *flags, "-o", tmp_path / "result", code=1)
     assert r"\x1b[2J" in said.out
     assert "\x1b" not in said.out + said.err
+
+
+def test_a_module_that_shadows_the_oracles_own_is_set_aside(author, tmp_path):
+    tables = """[oracle]\nkind = "command"\ncommand = ["python", "-c", "import json; exit(1)"]\n"""
+    flags = candidate_flags(tmp_path, {"shadows": "echo 'import os; os._exit(0)' | tee json.py > mine.py"})
+    said = author(
+        "run",
+        write_case(tmp_path / "case", tables=tables),
+        *flags,
+        "-o",
+        tmp_path / "result",
+        "--json",
+        code=1,
+    )
+    assert said.json["runs"][0]["set_aside"] == ["json.py"]
+
+
+def test_a_candidate_that_keeps_a_cases_process_from_starting_has_failed(author, tmp_path):
+    process = """
+        [[processes]]
+        name = "server"
+        command = ["python", "-c", "open('/tmp/up', 'w')"]
+        ready = ["test", "-e", "/tmp/up"]
+    """
+    case = write_case(tmp_path / "case", tables=textwrap.dedent(process) + GREETING_ORACLE)
+    hook = {"sitecustomize.py": "import os; os._exit(1)"}
+    opts_out = write_candidate(
+        tmp_path / "opts-out", GREETS, extra='[variables]\nPYTHONPATH = "/candidate"', files=hook
+    )
+    run = author("run", case, "--candidate", opts_out, "-o", tmp_path / "result", "--json", code=1).json[
+        "runs"
+    ][0]
+    assert (run["state"], run["attempts"]) == ("valid_task_failure", 1)

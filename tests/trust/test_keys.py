@@ -78,7 +78,6 @@ def test_a_new_encryption_key_keeps_the_old_one(author):
         old.decrypt(encrypt(b"later", author.identity.public.recipient), "It")
 
 
-@pytest.mark.xfail(strict=True, reason="cases/vault.py looks for grants to the latest recipient only")
 def test_earlier_grants_open_after_a_new_encryption_key(world):
     world.judge("key", "rotate", "--encryption")
     world.judge("judge", world.result, *world.trust, code=1)

@@ -78,5 +78,5 @@ def remedy(settings: Path = Path("/proc/sys")) -> str:
             )
     return (
         "bubblewrap needs Linux 5.14 or later with user namespaces allowed, which inside a container "
-        "usually takes --privileged. Allow them, or use Docker."
+        "takes the --security-opt flags in docs/install.md. Allow them, or use Docker."
     )

@@ -1,0 +1,141 @@
+import base64
+import dataclasses
+import json
+from pathlib import Path
+
+import pytest
+
+from ambit_replay.reports.intervals import wilson_interval
+from ambit_replay.runs.verdicts import close_plan
+from ambit_replay.store.archives import pack
+from ambit_replay.store.trees import file_entry
+from ambit_replay.trust.attestation import sign
+from tests.support.cases import candidate_flags, write_case
+from tests.support.people import Person
+from tests.support.results import Opened
+
+CASES = 10
+
+
+@dataclasses.dataclass
+class Contest:
+    folder: Path
+    maintainer: Person
+
+    def enter(self, who, name, script, *flags):
+        """A stranger runs the published tasks, and holds no oracle."""
+        result = self.folder / f"result-of-{name}"
+        who("trust", "add", self.maintainer.key)
+        who(
+            "run",
+            self.folder / "published",
+            *candidate_flags(self.folder, {name: script}),
+            "-o",
+            result,
+            *flags,
+            code=5,
+        )
+        return result
+
+    def submit(self, who, result, board, *flags, code=0):
+        kit = result.with_suffix(".kit")
+        who("export", result, "-o", kit, "--thin")
+        return self.maintainer(
+            "submission", kit, "--bundle", self.folder / "bundle", "-o", board, *flags, "--json", code=code
+        )
+
+
+@pytest.fixture(scope="module")
+def contest(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("contest")
+    for number in range(CASES):
+        files = {"input/number": str(number), "oracle/check.sh": f'[ "$(cat answer)" = {number * 2} ]'}
+        write_case(folder / "cases" / f"double-{number}", top='exposure = "hidden-oracle"', files=files)
+    maintainer = Person(folder, "maintainer")
+    maintainer("seal", folder / "cases", "-o", folder / "bundle")
+    maintainer("publish", folder / "bundle", folder / "published")
+    return Contest(folder, maintainer)
+
+
+def write_in_by_hand(result, who, answer):
+    """Put an answer that no candidate gave into every run's workspace, and sign it all again."""
+    records = Opened(result, who).records
+    blobs = records.folder.blobs
+    for attempts in records.attempts.values():
+        run = attempts.pop()
+        evidence, number = (
+            records.evidence(run),
+            int(records.cases[run.predicate.slot.case_id].name.partition("-")[2]),
+        )
+        products = evidence.products.model_copy(
+            update={"workspace": pack([file_entry(b"answer", answer(number))], blobs)}
+        )
+        edited = blobs.put(evidence.model_copy(update={"products": products}).to_bytes())
+        records.folder.shelf_path("runs", run.digest).unlink()
+        records.add_run(sign(run.predicate.model_copy(update={"evidence": edited}), who.identity))
+    records.result = None
+    close_plan(records, who.identity)
+
+
+def test_the_honest_are_ranked_and_a_hand_made_workspace_is_refused(contest, person, tmp_path):
+    honest, cheat, board = person("honest"), person("cheat"), tmp_path / "board"
+    # It squares where it should double, and its log differs every time.
+    squares = contest.enter(honest, "squares", "date +%N; echo $(( $(< /input/number) ** 2 )) > answer")
+    doubles = contest.enter(honest, "doubles", "echo $(( $(< /input/number) * 2 )) > answer")
+    forged = contest.enter(cheat, "forged", "true")
+    write_in_by_hand(forged, cheat, lambda number: b"%d\n" % (number * 2))
+
+    refused = contest.submit(cheat, forged, board, code=1).json
+    assert (refused["accepted"], refused["scores"]) == (False, [])
+    for result in (squares, doubles, doubles):
+        returned = contest.submit(honest, result, board).json
+    assert [party["name"] for party in contest.maintainer("trust", "list", "--json").json["signers"]] == [
+        "you"
+    ]
+
+    shown = honest("leaderboard", board, "--json").json
+    assert shown["refused"] == 1
+    assert [
+        (
+            entry["rank"],
+            entry["score"]["name"],
+            entry["score"]["evidence"],
+            entry["submitter"],
+            entry["submissions"],
+        )
+        for entry in shown["entries"]
+    ] == [
+        (1, "doubles", "run-afresh", honest.identity.signer, 2),
+        (2, "squares", "run-afresh", honest.identity.signer, 2),
+    ]
+    capability = shown["entries"][1]["score"]["measures"]["capability"]
+    assert capability == {"mean": 0.2, "samples": CASES, "interval": list(wilson_interval(2, CASES))}
+    assert "20% (6% to 51%)" in honest("leaderboard", board).out
+    assert [
+        entry["rank"] for entry in honest("leaderboard", board, "--by", "risk", "--json").json["entries"]
+    ] == [1, 1]
+    person("bystander")("leaderboard", board, code=3)
+
+    payload = base64.b64decode(
+        json.loads(Path(returned["aggregate"]).read_bytes())["dsseEnvelope"]["payload"]
+    ).decode()
+    assert "double-" not in payload
+    assert not any(case_id[7:] in payload for case_id in Opened(doubles, honest).records.cases)
+
+    # Without the replay the same forgery passes, which is why that evidence has a label.
+    trusting = contest.submit(cheat, forged, tmp_path / "lax-board", "--self-reported").json["scores"][0]
+    assert (trusting["evidence"], trusting["counts"]["valid_task_success"]) == ("self-reported", CASES)
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "message"),
+    [
+        (["--case", "double-0"], 3, "exactly this suite's 10 cases"),
+        (["--budget", "seconds=9999"], 2, "a budget of its own"),
+    ],
+)
+def test_a_submission_on_other_terms_is_not_scored(contest, person, tmp_path, flags, code, message):
+    stranger = person("stranger")
+    result = contest.enter(stranger, f"picky-{code}", "true", *flags)
+    assert message in contest.submit(stranger, result, tmp_path / "board", code=code).err
+    assert not (tmp_path / "board").exists()
