@@ -33,7 +33,8 @@ class Hosted:
 def host_phase(scene: Scene, phase: Phase, gateway: Gateway, stop: threading.Event) -> Iterator[Hosted]:
     """Each phase gets sockets of its own, so that no request of a dead phase can arrive in the next."""
     scene.begin(phase, stop)
-    ports, variables = {}, {}
+    ports = {}
+    variables: dict[str, str] = {}
     with contextlib.ExitStack() as stack:
         for port, (name, service) in enumerate(scene.services.items(), FIRST_PORT):
             ports[port] = stack.enter_context(gateway.serve(application_of(service)))

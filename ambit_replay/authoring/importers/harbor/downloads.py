@@ -90,7 +90,7 @@ class Downloads:
             words = iter(shlex.split(arguments, comments=True))
         except ValueError:
             return None
-        wanted = []
+        wanted: list[str] = []
         for word in words:
             if word in ("-r", "--requirement"):
                 if (text := self.read_file(next(words, ""))) is None:
