@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
-from ambit_replay.api.sealing import seal_folders
 from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.candidates import Candidate, pack_candidate
 from ambit_replay.cases.folder import CaseFolder, find_case_folders
@@ -152,7 +151,11 @@ def _cases_to_run(sources: Sequence[Path], selection: Selection, bench: Workbenc
         case.require_task()
         store.add(case)
     cases = list(map(store.up_to_date, cases))
-    cases += seal_folders(folders, bench, check=True) if folders else []
+    if folders:
+        # It brings in all that checks a case, which a run from a bundle must not pay for.
+        from ambit_replay.api.sealing import seal_folders
+
+        cases += seal_folders(folders, bench, check=True)
     return list({case.case_id: case for case in cases}.values())
 
 

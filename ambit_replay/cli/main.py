@@ -1,5 +1,6 @@
 """The `ambit-replay` command. Its modules import nothing heavy until a command runs."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -33,6 +34,7 @@ _COMMAND_MODULES = (
     "keys",
     "housekeeping",
 )
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _Signalled(BaseException):
@@ -103,6 +105,8 @@ def _on_signal(number: int, _frame: object) -> NoReturn:
 
 
 def main() -> NoReturn:
+    # At the default of 700, a sixth of a short command goes on searching its imports for garbage.
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT:
             signal.signal(number, _on_signal)

@@ -41,8 +41,8 @@ def prepare(request: LockRequest, environments: Environments) -> EnvironmentLock
                 workshop.writable(folder, existing),
             ],
         )
-        built = workshop.keep(lambda: _under(folder, workshop.changes(folder)))
         workspace = workshop.keep(lambda: workshop.changes("/workspace"), "/workspace")
+        built = workshop.keep(lambda: _under(folder, workshop.changes(folder)))
     is_wanted = workspace.digest != EMPTY_TREE and (request.base or not request.for_candidate)
     return lock.model_copy(
         update={

@@ -9,6 +9,7 @@ from ambit_replay.formats.digests import Digest
 from ambit_replay.formats.document import Archive, Count, Document, Timestamp
 
 MAX_PACKAGES = 5000
+_BUILD_AND_SUFFIX = re.compile(r".+\.(conda|tar\.bz2)")
 
 Placement = Literal["root", "beside"]
 Platform = Literal["linux/amd64", "linux/arm64"]
@@ -108,8 +109,8 @@ class CondaPackage(Document):
 
     @model_validator(mode="after")
     def _filename_agrees(self) -> Self:
-        stem = re.escape(f"{self.name}-{self.version}-")
-        if not re.fullmatch(rf"{stem}[^-]+\.(conda|tar\.bz2)", self.filename):
+        stem, _, build = self.filename.rpartition("-")
+        if stem != f"{self.name}-{self.version}" or not _BUILD_AND_SUFFIX.fullmatch(build):
             raise ValueError(f"{self.filename} is not a package of {self.name} {self.version}")
         return self
 

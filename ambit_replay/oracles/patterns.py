@@ -1,6 +1,7 @@
 """Path patterns, as case.toml writes them."""
 
 import fnmatch
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -14,9 +15,9 @@ class Patterns:
 
     def __init__(self, patterns: Iterable[str]) -> None:
         trimmed = [pattern.rstrip("/") for pattern in patterns]
-        self._names = _compile(pattern for pattern in trimmed if "/" not in pattern)
+        self._names = _compile(tuple(pattern for pattern in trimmed if "/" not in pattern))
         self._paths = _compile(
-            re.sub(r"^(/workspace/|\./|/)", "", pattern) for pattern in trimmed if "/" in pattern
+            tuple(re.sub(r"^(/workspace/|\./|/)", "", pattern) for pattern in trimmed if "/" in pattern)
         )
 
     def __bool__(self) -> bool:
@@ -32,7 +33,8 @@ class Patterns:
         return False
 
 
-def _compile(patterns: Iterable[str]) -> re.Pattern[str] | None:
+@functools.lru_cache(maxsize=256)
+def _compile(patterns: tuple[str, ...]) -> re.Pattern[str] | None:
     # `**/` also stands for no folder at all.
     spellings = sorted({each for pattern in patterns for each in (pattern, pattern.replace("**/", ""))})
     return re.compile("|".join(map(fnmatch.translate, spellings))) if spellings else None

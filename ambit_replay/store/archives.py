@@ -108,9 +108,7 @@ def entries_of(tar: Iterable[bytes], piece: str) -> Iterator[Entry]:
 
 def pack(entries: Iterable[Entry], blobs: Blobs) -> Archive:
     measure = _Measure()
-    compressed = compress(measure.watch(tar_chunks(entries)))
-    first, second = next(compressed), next(compressed, None)
-    blob = blobs.put(first) if second is None else blobs.put_chunks(chain((first, second), compressed))
+    blob = blobs.put_chunks(compress(measure.watch(tar_chunks(entries))))
     return Archive(digest=measure.digest, size=measure.size, blob=blob)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from ambit_replay.errors import VerificationError
@@ -21,25 +22,30 @@ class Blobs:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.folder = root / "blobs" / "sha256"
+        self._prefix = f"{self.folder}/"
 
     def path(self, digest: str) -> Path:
         return self.folder / to_hex(digest)
 
     def has(self, digest: str) -> bool:
-        return os.path.lexists(self.path(digest))
+        return os.path.lexists(self._prefix + to_hex(digest))
 
     def put(self, data: bytes) -> Blob:
         blob = Blob(digest=digest_of(data), size=len(data))
         if not self.is_intact(blob):
-            write_atomically(self.path(blob.digest), data)
+            write_atomically(self._prefix + to_hex(blob.digest), data)
         return blob
 
     def put_chunks(self, chunks: Iterable[bytes]) -> Blob:
+        chunks = iter(chunks)
+        first, second = next(chunks, b""), next(chunks, None)
+        if second is None:
+            return self.put(first)
         partial = partial_path(self.folder)
         hasher, size = hashlib.sha256(), 0
         try:
             with create_file(partial) as file:
-                for chunk in chunks:
+                for chunk in chain((first, second), chunks):
                     hasher.update(chunk)
                     size += file.write(chunk)
             blob = Blob(digest=from_hex(hasher.hexdigest()), size=size)
@@ -68,7 +74,7 @@ class Blobs:
         return True
 
     def read(self, digest: str, piece: str, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
-        data = read_piece(self.path(digest), piece, limit)
+        data = read_piece(self._prefix + to_hex(digest), piece, limit)
         if digest_of(data) != digest:
             raise self._changed(digest, piece)
         return data
@@ -76,7 +82,7 @@ class Blobs:
     def chunks(self, blob: Blob, piece: str) -> Iterator[bytes]:
         """A blob's bytes. The check comes last, so use nothing until the stream has ended."""
         hasher = hashlib.sha256()
-        with open_piece(self.path(blob.digest), piece) as file:
+        with open_piece(self._prefix + to_hex(blob.digest), piece) as file:
             if os.fstat(file.fileno()).st_size != blob.size:
                 raise self._changed(blob.digest, piece)
             for offset in range(0, blob.size, CHUNK_BYTES):

@@ -12,35 +12,41 @@ from typing import BinaryIO, Self
 from ambit_replay.errors import InputError, VerificationError
 
 PARTIAL_PREFIX = ".partial-"
+# Making a `Path` costs about as much as reading a small file, so code that reads thousands passes text.
+Location = Path | str
 
 
 def partial_path(folder: Path) -> Path:
-    return folder / f"{PARTIAL_PREFIX}{secrets.token_hex(8)}"
+    return folder / _partial_name()
+
+
+def _partial_name() -> str:
+    return PARTIAL_PREFIX + os.urandom(8).hex()
 
 
 @contextlib.contextmanager
-def atomic_file(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+def atomic_file(path: Location, *, private: bool = False) -> Iterator[BinaryIO]:
     """A file that appears at `path` only if the block ends normally."""
-    partial = partial_path(path.parent)
+    partial = os.path.join(os.path.dirname(path), _partial_name())
     try:
         with create_file(partial, private=private) as file:
             yield file
         os.replace(partial, path)
     except BaseException:
-        partial.unlink(missing_ok=True)
+        Path(partial).unlink(missing_ok=True)
         raise
 
 
-def create_file(path: Path, *, private: bool = False) -> BinaryIO:
+def create_file(path: Location, *, private: bool = False) -> BinaryIO:
     flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666
     try:
         return open(os.open(path, flags, mode), "wb")
     except FileNotFoundError:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         return open(os.open(path, flags, mode), "wb")
 
 
-def write_atomically(path: Path, data: bytes, *, private: bool = False) -> None:
+def write_atomically(path: Location, data: bytes, *, private: bool = False) -> None:
     with atomic_file(path, private=private) as file:
         file.write(data)
 
@@ -62,7 +68,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         remove_tree(partial)
 
 
-def open_piece(path: Path, piece: str) -> BinaryIO:
+def open_piece(path: Location, piece: str) -> BinaryIO:
     """Open part of a stranger's folder. A link could lead to our own files, and a pipe could hang us."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
@@ -83,7 +89,7 @@ def require_no_links(folder: Path, *patterns: str) -> None:
             raise VerificationError(f"{path} is a symbolic link, where only files and folders belong.")
 
 
-def read_piece(path: Path, piece: str, limit: int) -> bytes:
+def read_piece(path: Location, piece: str, limit: int) -> bytes:
     with open_piece(path, piece) as file:
         size = os.fstat(file.fileno()).st_size
         if size > limit:

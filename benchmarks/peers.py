@@ -1,0 +1,130 @@
+"""Inspect AI and Harbor against a sealed run: the same image, commands and number at once, with no network.
+
+`.ci/install-programs` installs both, and the Compose plug-in that they need.
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.timing import PROCESSORS, cost_of, print_ratio
+from benchmarks.trivial import COMMAND, TrivialSuite
+
+PROGRAMS = Path.home() / ".cache" / "ambit-replay-tests"
+# With its defaults Harbor waits ten seconds for each container to stop, so it is given fewer cases.
+FEW = 10
+NO_NETWORK = {"network_mode": "none"}
+# What Inspect writes into its own Compose files.
+QUICK_STOP = {"init": True, "stop_grace_period": "1s"}
+NO_GRACE = {"init": True, "stop_grace_period": "0s"}
+INSPECT_TASK = """\
+from inspect_ai import Task, task
+from inspect_ai.dataset import Sample
+from inspect_ai.scorer import Score, accuracy, scorer
+from inspect_ai.solver import solver
+from inspect_ai.util import sandbox
+
+
+@solver
+def act():
+    async def solve(state, generate):
+        assert (await sandbox().exec({command})).success
+        return state
+
+    return solve
+
+
+@scorer(metrics=[accuracy()])
+def check():
+    async def score(state, target):
+        return Score(value=int((await sandbox().exec({command})).success))
+
+    return score
+
+
+@task
+def trivial():
+    samples = [Sample(input=f"This is case-{{number}}.") for number in range({size})]
+    return Task(samples, solver=act(), scorer=check(), sandbox=("docker", "compose.yaml"))
+"""
+
+
+def with_compose(folder):
+    """Variables under which `docker compose` is the installed one."""
+    (folder / "cli-plugins").mkdir()
+    (folder / "cli-plugins" / "docker-compose").symlink_to(PROGRAMS / "compose/bin/docker-compose")
+    return {"DOCKER_CONFIG": folder}
+
+
+def run_inspect(suite, size, settings, *flags):
+    folder = Path(tempfile.mkdtemp(dir=suite.folder))
+    service = {
+        "image": suite.image,
+        "x-local": True,
+        "command": "tail -f /dev/null",
+        **NO_NETWORK,
+        **settings,
+    }
+    (folder / "compose.yaml").write_text(json.dumps({"services": {"default": service}}))
+    (folder / "task.py").write_text(INSPECT_TASK.format(command=COMMAND, size=size))
+    cost = cost_of(
+        *(PROGRAMS / "inspect/bin/inspect", "eval", "task.py", "--model", "none", "--log-format", "json"),
+        *("--max-sandboxes", PROCESSORS, *flags),
+        folder=folder,
+        XDG_DATA_HOME=folder,
+        **with_compose(folder),
+    )
+    (log,) = folder.glob("logs/*.json")
+    scores = [sample["scores"]["check"]["value"] for sample in json.loads(log.read_bytes())["samples"]]
+    require_all_passed("Inspect", scores, size)
+    return cost.seconds / size
+
+
+def run_harbor(suite, size, settings):
+    folder, command = Path(tempfile.mkdtemp(dir=suite.folder)), " ".join(COMMAND)
+    files = {
+        "instruction.md": "Do nothing.\n",
+        "task.toml": f'[environment]\ndocker_image = "{suite.image}"\n',
+        "environment/docker-compose.yaml": json.dumps({"services": {"main": NO_NETWORK | settings}}),
+        "solution/solve.sh": f"#!/bin/bash\n{command}\n",
+        "tests/test.sh": f"#!/bin/bash\n{command} && echo 1 > /logs/verifier/reward.txt\n",
+    }
+    for path, text in ((f"tasks/case-{n}/{name}", text) for n in range(size) for name, text in files.items()):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+    cost = cost_of(
+        *(PROGRAMS / "harbor/bin/harbor", "run", "--path", "tasks", "--agent", "oracle", "--env", "docker"),
+        *("--n-concurrent", PROCESSORS, "--yes", "--quiet"),
+        folder=folder,
+        HOME=folder,
+        HARBOR_TELEMETRY=0,
+        LITELLM_LOCAL_MODEL_COST_MAP=True,
+        **with_compose(folder),
+    )
+    rewards = [float(path.read_text()) for path in folder.glob("jobs/*/*/verifier/reward.txt")]
+    require_all_passed("Harbor", rewards, size)
+    return cost.seconds / size
+
+
+def require_all_passed(peer, scores, size):
+    if scores != [1] * size:
+        sys.exit(f"{peer} passed {sum(scores)} of {size} cases, so its time says nothing.")
+
+
+def main(folder, size=100):
+    suite, ours = TrivialSuite(folder, size), {}
+    for sandbox in ("bubblewrap", "docker"):
+        suite.warm_up(sandbox)
+        ours[sandbox] = suite.run(sandbox).seconds / size
+    quiet = ("--sandbox-prebuilt", "--display", "none", "--no-log-realtime")
+    peers = {
+        "Inspect, defaults": lambda: run_inspect(suite, size, QUICK_STOP),
+        "Inspect, tuned": lambda: run_inspect(suite, size, NO_GRACE, *quiet),
+        f"Harbor, defaults ({min(FEW, size)} cases)": lambda: run_harbor(suite, min(FEW, size), {}),
+        "Harbor, tuned": lambda: run_harbor(suite, size, NO_GRACE),
+    }
+    for name, run in peers.items():
+        seconds = run()
+        for sandbox, own in ours.items():
+            print_ratio(f"A case: {name} / {sandbox}", 1000 * seconds, 1000 * own, "ms")
