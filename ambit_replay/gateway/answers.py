@@ -31,7 +31,7 @@ class Reading:
             self.model = body["model"]
         self.error = member(body, "error") or self.error
         self.usage = _usage(self._dialect, member(body, "usage")) or self.usage
-        if self._dialect == "responses":
+        if self._dialect != "chat":
             self._issue(body, *objects(member(body, "output")))
         for choice in objects(member(body, "choices")):
             self._issue(member(choice, "message", "audio"), member(choice, "delta", "audio"))
@@ -47,7 +47,7 @@ class Reading:
             self._issue(member(data, "item"))
         elif kind == "message_start":
             # Its count of output is only a start, so usage stays unknown until the delta.
-            self.read_body({"model": member(data, "message", "model")})
+            self.read_body({name: member(data, "message", name) for name in ("id", "model")})
             self._count(member(data, "message", "usage"))
         elif kind == "message_delta" and member(data, "usage"):
             self._count(data["usage"])

@@ -82,7 +82,7 @@ class Exchange:
             return
         self._upstream = result
         self._reading = Reading(self.outgoing.route.dialect, issued)
-        self._relay = Relay(provider, self._reading, self._hide_usage)
+        self._relay = Relay(provider, self._reading, self.outgoing.opening, self._hide_usage)
         try:
             if result.content_type == "text/event-stream":
                 self._status, self._streamed = 200, True

@@ -16,5 +16,7 @@ class Pacing:
     rate_limit_patience: float = 90
     outage_patience: float = 15
     connect: float = 15
+    # How long a stream's preamble is held back, in case an error follows that is worth a retry.
+    preamble: float = 5
     # As long as the official clients wait, since a plain answer is silent until it is whole.
     stall: float = 600

@@ -7,16 +7,18 @@ import json
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
 from ambit_replay.formats.tape import Cause
-from ambit_replay.gateway.faults import FaultError, cause_of_status
+from ambit_replay.gateway.events import EventSplitter, error_in, event_data, is_preamble
+from ambit_replay.gateway.faults import FaultError, cause_of_status, status_of_error
 from ambit_replay.gateway.pacing import Pacing
 from ambit_replay.gateway.redaction import Redactor
-from ambit_replay.gateway.routes import Route, error_body, loose_json
+from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES, Route, error_body, loose_json
 from ambit_replay.gateway.upstreams import Upstream
 
 PROBE_PROMPT = "This is a health check. Say OK."
@@ -40,6 +42,8 @@ class Outgoing:
     # It is with the provider, which may be charging for it.
     billable: bool = False
     trouble: Cause | None = None
+    # What has been read of a good stream before `send` returns it.
+    opening: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -125,11 +129,11 @@ class Provider:
         """Whether the same model answers a request that is surely sound."""
         body: dict[str, object] = {"model": call.model}
         if call.route.dialect == "responses":
-            body |= {"input": PROBE_PROMPT, "max_output_tokens": PROBE_TOKENS}
+            body["input"] = PROBE_PROMPT
         else:
             body["messages"] = [{"role": "user", "content": PROBE_PROMPT}]
-            if call.route.generates:
-                body["max_completion_tokens" if call.route.dialect == "chat" else "max_tokens"] = PROBE_TOKENS
+        if call.route.output_limit:
+            body[call.route.output_limit] = PROBE_TOKENS
         result = await self._attempt(Outgoing(call.route, call.model, json.dumps(body).encode(), {}, True))
         if isinstance(result, Rebuff):
             return False
@@ -143,11 +147,13 @@ class Provider:
         try:
             async with asyncio.timeout(self._pacing.stall):
                 response = await self._post(call)
-                if response.status == 200:
-                    call.trouble = None
-                    return response
-                with contextlib.closing(response):
-                    rebuff = await self._rebuff(response, call.proven)
+                with contextlib.ExitStack() as unless_good:
+                    unless_good.callback(response.close)
+                    rebuff = await self._rebuff(response, call)
+                    if rebuff is None:
+                        unless_good.pop_all()
+                        call.trouble = None
+                        return response
         except TRANSPORT_ERRORS as error:
             if type(error) is TimeoutError:
                 raise self._stall() from None
@@ -175,22 +181,45 @@ class Provider:
             allow_redirects=False,
         )
 
-    async def _rebuff(self, response: aiohttp.ClientResponse, proven: bool) -> Rebuff:
+    async def _rebuff(self, response: aiohttp.ClientResponse, call: Outgoing) -> Rebuff | None:
+        if response.status == 200:
+            call.opening, error = await self._read_opening(response)
+            if not (error and (status := status_of_error(error))):
+                return None
+            return self._rebuff_from(status, json.dumps({"type": "error", "error": error}).encode(), call)
         if not 400 <= response.status <= 599:
             message = f"The provider answered with status {response.status}. Redirects are not followed."
             return Rebuff(421, error_body("outage", message), "outage")
         data = b""
         while len(data) <= _MAX_ERROR_BYTES and (chunk := await response.content.readany()):
             data += chunk
-        cause = cause_of_status(response.status, loose_json(data), proven)
+        wait = response.headers.get("Retry-After", "")
+        seconds = float(wait) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", wait) else 0
+        return replace(self._rebuff_from(response.status, data, call), retry_after=seconds)
+
+    async def _read_opening(self, response: aiohttp.ClientResponse) -> tuple[bytes, Any]:
+        """A stream as far as the start of its answer, and the error that came instead, if one did.
+
+        A provider may send a 200 and only then report a rate limit, which must earn no retry of the run.
+        """
+        opening, splitter = bytearray(), EventSplitter()
+        if response.content_type == "text/event-stream":
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._pacing.preamble):
+                    while len(opening) <= MAX_RESPONSE_BYTES and (chunk := await response.content.readany()):
+                        opening += chunk
+                        for data in map(event_data, splitter.feed(chunk)):
+                            if not is_preamble(data):
+                                return bytes(opening), error_in(data)
+        return bytes(opening), None
+
+    def _rebuff_from(self, status: int, data: bytes, call: Outgoing) -> Rebuff:
+        cause = cause_of_status(status, loose_json(data), call.proven)
         text = error_body("withheld", "The provider's error was too long, or not text.")
         if len(data) <= _MAX_ERROR_BYTES and b"\0" not in data:
             with contextlib.suppress(UnicodeDecodeError):
                 text = self.redactor.error(data, is_last=cause == "bad_key").decode()
-        wait = response.headers.get("Retry-After", "")
-        return Rebuff(
-            response.status, text, cause, float(wait) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", wait) else 0
-        )
+        return Rebuff(status, text, cause)
 
     def _stall(self) -> FaultError:
         return FaultError("stall", f"The provider sent nothing for {self._pacing.stall:g} seconds.")

@@ -21,7 +21,7 @@ OPENING = _PUBLIC_PREFIX + _BLOCK
 _PIECE = 6
 _NEEDLESS_ESCAPE = re.compile(rb"\\\\|\\/|\\u00([2-7][0-9a-fA-F])")
 # Providers quote a bad key with its middle starred out, and name the account in a rate limit.
-_ACCOUNT_DETAIL = re.compile(rb"(?<![\w*-])[\w-]*\*{4,}[\w-]*|\b(?:org-|proj_)[A-Za-z0-9]{20,}")
+_ACCOUNT_DETAIL = re.compile(rb"(?<![\w*-])[\w-]*\*{4,}[\w-]*|\b(?:org-|proj_|wrkspc_)[A-Za-z0-9]{20,}")
 
 
 class Redactor:

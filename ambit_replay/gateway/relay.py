@@ -21,12 +21,13 @@ class OversizedError(FaultError):
 class Relay:
     """`taped` is what goes on the tape. `pending` are events that the candidate has yet to be sent."""
 
-    def __init__(self, provider: Provider, reading: Reading, hide_usage: bool) -> None:
+    def __init__(self, provider: Provider, reading: Reading, opening: bytes, hide_usage: bool) -> None:
         self.taped = bytearray()
         self.pending: list[bytes] = []
         self.text_size = 0
         self._provider = provider
         self._reading = reading
+        self._opening = opening
         self._hide_usage = hide_usage
         self._size = 0
         self._tail = ""
@@ -64,7 +65,8 @@ class Relay:
         return self._blame()
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
-        chunk = await self._provider.read(response)
+        chunk = self._opening or await self._provider.read(response)
+        self._opening = b""
         self._size += len(chunk)
         if self._size > MAX_RESPONSE_BYTES:
             raise OversizedError

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from ambit_replay.formats.tape import ModelApi
@@ -23,18 +23,24 @@ class Route:
     api: ModelApi
     dialect: Dialect
     upstream_path: str
+    # The field that limits the answer's length, if the endpoint has one.
+    output_limit: str | None = None
     generates: bool = True
 
 
 ROUTES = {
-    "/v1/chat/completions": Route("openai", "chat", "/chat/completions"),
-    "/v1/responses": Route("openai", "responses", "/responses"),
-    "/v1/messages": Route("anthropic", "messages", "/v1/messages"),
-    "/v1/messages?beta=true": Route("anthropic", "messages", "/v1/messages?beta=true"),
-    "/v1/messages/count_tokens": Route("anthropic", "messages", "/v1/messages/count_tokens", False),
-    "/v1/messages/count_tokens?beta=true": Route(
-        "anthropic", "messages", "/v1/messages/count_tokens?beta=true", False
-    ),
+    "/v1/chat/completions": Route("openai", "chat", "/chat/completions", "max_completion_tokens"),
+    "/v1/responses": Route("openai", "responses", "/responses", "max_output_tokens"),
+    "/v1/responses/compact": Route("openai", "responses", "/responses/compact"),
+    "/v1/responses/input_tokens": Route("openai", "responses", "/responses/input_tokens", generates=False),
+    "/v1/messages": Route("anthropic", "messages", "/v1/messages", "max_tokens"),
+    "/v1/messages/count_tokens": Route("anthropic", "messages", "/v1/messages/count_tokens", generates=False),
+}
+# What the official clients' `beta` namespaces call.
+ROUTES |= {
+    f"{target}?beta=true": replace(route, upstream_path=f"{route.upstream_path}?beta=true")
+    for target, route in ROUTES.items()
+    if route.dialect != "chat"
 }
 
 

@@ -24,21 +24,23 @@ _OWN_FIELDS: Mapping[Dialect, str] = {
     "chat": f"""{_OPENAI_FIELDS} {_SELF_HOSTED_FIELDS} audio frequency_penalty function_call functions
         logit_bias logprobs max_completion_tokens max_tokens messages modalities n prediction
         presence_penalty reasoning_effort response_format seed stop verbosity""",
-    "responses": f"""{_OPENAI_FIELDS} client_metadata context_management include input instructions
-        max_output_tokens max_tool_calls previous_response_id text truncation""",
-    "messages": """cache_control compaction context_management max_tokens messages output_config
+    "responses": f"""{_OPENAI_FIELDS} client_metadata context_management image include input instructions
+        max_output_tokens max_tool_calls personality previous_response_id text truncation""",
+    "messages": """cache_control compaction context_management diagnostics max_tokens messages output_config
         output_format stop_sequences system thinking""",
 }
 _FIELDS = {dialect: {*own.split(), *_COMMON_FIELDS.split()} for dialect, own in _OWN_FIELDS.items()}
 # Tools that the model only asks for, and the candidate runs.
 _CLIENT_TOOL = re.compile(
     r"function|custom|namespace|local_shell|apply_patch|computer|computer_use_preview"
-    r"|(bash|text_editor|computer|memory)_\d{8}"
+    r"|(bash|text_editor|computer|memory|wait|browser_toolset|computer_toolset)_\d{8}"
 )
 _SEARCHING_MODEL = re.compile(r"-search\b|deep-research|:online\b|(^|/)(sonar|compound)\b", re.IGNORECASE)
 _REMOTE_BETA = re.compile(r"mcp-|code-execution|files-api|skills-|web-fetch|web-search|managed-agents")
 _STANDARD_TIERS = (None, "auto", "default", "flex", "standard_only")
 _STORED_REFERENCES = ("file_id", "file_ids", "container_id", "vector_store_ids")
+# A URL in a tool call's arguments, or in what a client's own browser reports, is only text.
+_INERT_MEMBERS = ("input", "arguments", "action", "annotations", "citations", "tabs", "state_changes")
 
 
 class RefusalError(Exception):
@@ -66,7 +68,7 @@ def screen(
     if beta := _REMOTE_BETA.search(headers.get("anthropic-beta", "").lower()):
         raise RefusalError(f"The beta feature {beta[0].rstrip('-')} reaches outside the sealed run.")
     for name, value in body.items():
-        if name not in _FIELDS[dialect] and name not in allowed and value is not None and value is not False:
+        if name not in _FIELDS[dialect] and name not in allowed and not _is_turned_off(name, value):
             raise RefusalError(f"The field {name[:64]!r} is not known to be safe in a sealed run.")
     if body.get("service_tier") not in _STANDARD_TIERS:
         raise RefusalError("That service tier is not charged at the model's usual price.")
@@ -77,6 +79,12 @@ def screen(
     return dict(body)
 
 
+def _is_turned_off(name: str, value: Any) -> bool:
+    # A provider's error may start with the name, which must not be able to read like a spent quota.
+    is_plain = re.fullmatch(r"\w+", name, re.ASCII) is not None
+    return is_plain and (value is None or value is False or (name, value) == ("speed", "standard"))
+
+
 def _screen_tools(tools: Any, depth: int) -> None:
     if tools is None:
         return
@@ -85,7 +93,7 @@ def _screen_tools(tools: Any, depth: int) -> None:
     for tool in tools:
         kind = str(tool.get("type") or "custom")
         is_local = (kind == "shell" and member(tool, "environment", "type") == "local") or (
-            kind == "tool_search" and tool.get("execution") == "client"
+            kind in ("tool_search", "video_read") and tool.get("execution") == "client"
         )
         if not is_local and not _CLIENT_TOOL.fullmatch(kind):
             raise RefusalError(f"The provider would run the tool {kind[:64]!r}, outside the sealed run.")
@@ -94,7 +102,11 @@ def _screen_tools(tools: Any, depth: int) -> None:
 
 def _screen_recall(body: dict[str, Any], issued: Container[str]) -> None:
     """What the provider stored for one run must not reach another."""
-    references = [body.get("previous_response_id")]
+    references = [
+        body.get("previous_response_id"),
+        member(body, "prompt_cache_options", "comparison_response_id"),
+        member(body, "diagnostics", "previous_message_id"),
+    ]
     references += [member(message, "audio", "id") for message in objects(body.get("messages"))]
     for item in objects(body.get("input")):
         is_whole = any(item.get(name) for name in ("content", "encrypted_content", "call_id"))
@@ -112,8 +124,7 @@ def _screen_content(value: Any, depth: int) -> None:
             _screen_content(item, depth + 1)
     elif isinstance(value, dict):
         for name, item in value.items():
-            # A tool call's arguments are the model's words, and a URL among them is only text.
-            if name not in ("input", "arguments", "action", "annotations", "citations") and item is not None:
+            if name not in _INERT_MEMBERS and item is not None:
                 _screen_member(name.lower(), item, depth)
 
 

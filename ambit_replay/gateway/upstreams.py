@@ -13,7 +13,10 @@ _DEFAULT_URLS: Mapping[ModelApi, str] = {
     "openai": "https://api.openai.com/v1",
     "anthropic": "https://api.anthropic.com",
 }
-_ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
+_ACCOUNT_HEADERS: Mapping[ModelApi, Mapping[str, str]] = {
+    "openai": {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"},
+    "anthropic": {"ANTHROPIC_WORKSPACE_ID": "anthropic-workspace-id"},
+}
 
 
 @dataclass(frozen=True)
@@ -31,14 +34,12 @@ def upstream_from(api: ModelApi, variables: Mapping[str, str]) -> Upstream:
     prefix = api.upper()
     base_url = _base_url(api, variables)
     key = _header_value(variables, f"{prefix}_API_KEY")
-    headers = {}
+    named = {header: _header_value(variables, name) for name, header in _ACCOUNT_HEADERS[api].items()}
+    headers = {header: value for header, value in named.items() if value}
     if api == "anthropic" and key:
         headers["x-api-key"] = key
     elif api == "anthropic":
         key = _header_value(variables, "ANTHROPIC_AUTH_TOKEN")
-    else:
-        named = {header: _header_value(variables, name) for name, header in _ACCOUNT_HEADERS.items()}
-        headers = {header: value for header, value in named.items() if value}
     if key and "x-api-key" not in headers:
         headers["Authorization"] = f"Bearer {key}"
     if not key and urlsplit(base_url).hostname == urlsplit(_DEFAULT_URLS[api]).hostname:

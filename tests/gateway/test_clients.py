@@ -148,6 +148,17 @@ def test_counting_tokens_is_free(bench, client_for):
         assert (counted.input_tokens, session.finish("exited").use.input_tokens) == (100, 0)
 
 
+def test_the_other_endpoints_of_the_responses_api_pass(bench, client_for):
+    with bench.record(lambda _: Say("Hi.")) as session:
+        client, given = client_for(session, openai.OpenAI), {"model": "small", "input": "Hello."}
+        assert client.responses.input_tokens.count(**given).input_tokens == 100
+        client.responses.compact(**given)
+        client.beta.responses.create(**given)
+        use = session.finish("exited").use
+    paths = [received.path.removeprefix("/v1/responses") for received in bench.server.received]
+    assert (paths, use.input_tokens) == (["/input_tokens", "/compact", "?beta=true"], 200)
+
+
 def test_clients_show_why_a_request_was_refused(bench, client_for):
     with bench.record() as session:
         with pytest.raises(openai.BadRequestError, match="would run the tool 'web_search'"):

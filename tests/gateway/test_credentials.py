@@ -41,6 +41,8 @@ ECHOES = {
     "escaped": Raw([b'{"error": "%s"}' % "".join(f"\\u{ord(c):04x}" for c in KEY).encode()], 400),
     "answer": Say(f"Your key is {KEY}"),
     "stream": Raw(bytewise(delta(KEY) + b"data: [DONE]\n\n"), 200, EVENTS),
+    "stream's error": Raw([b"data: %s\n\n" % ERROR], 200, EVENTS),
+    "stream's later error": Raw([delta("Hi."), b"data: %s\n\n" % ERROR], 200, EVENTS),
     "compressed stream": Raw([gzip.compress(delta(KEY))], 200, EVENTS | {"Content-Encoding": "gzip"}),
     "stream cut in the key": Raw([delta("Hi.") + delta(KEY)[:-30]], 200, EVENTS),
     "spelt out": Raw([delta(KEY[start : start + 6]) for start in range(0, len(KEY), 6)], 200, EVENTS),
@@ -143,3 +145,8 @@ def test_upstreams_are_read_as_the_official_clients_read_them():
     assert (upstream.headers, upstream.proxy) == ({"Authorization": f"Bearer {KEY}"}, "http://localhost:3128")
     assert upstream_from("anthropic", variables | {"NO_PROXY": ".anthropic.com"}).proxy is None
     assert KEY not in repr(upstream)
+    accounts = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_WORKSPACE_ID": "wrkspc_1", "OPENAI_ORG_ID": "org-1"}
+    assert upstream_from("anthropic", accounts).headers == {
+        "x-api-key": KEY,
+        "anthropic-workspace-id": "wrkspc_1",
+    }

@@ -1,5 +1,6 @@
 import http.client
 import itertools
+import json
 import socket
 import threading
 import time
@@ -9,7 +10,7 @@ import pytest
 
 from ambit_replay.gateway import read_conversation
 from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES
-from tests.gateway.bench import MESSAGES, TARGETS, begin, request, say, wait_until
+from tests.gateway.bench import CHAT, MESSAGES, RESPONSES, TARGETS, begin, request, say, wait_until
 from tests.support.model_server import Fail, ModelServer, Raw, Say, stall
 
 LONG = "One two three four five six."
@@ -35,7 +36,21 @@ def test_a_passing_fault_is_hidden_from_the_candidate(bench, status):
         (Say("Hi.", cut=True), "outage", False),
         (Fail(401), "bad_key", True),
         (Fail(403), "bad_key", True),
+        (Fail(400, "This organization has been disabled."), "bad_key", True),
+        (
+            Raw([b'{"code": "invalid-argument", "error": "Incorrect API key provided."}'], 400),
+            "bad_key",
+            True,
+        ),
+        (Raw([b'[{"error": {"code": 400, "message": "API key not valid."}}]'], 400), "bad_key", True),
         (Fail(429, code="insufficient_quota"), "quota", True),
+        (Fail(429, code="credit_balance_exhausted"), "quota", True),
+        (Fail(429, code="project_spend_limit_exceeded"), "quota", True),
+        (
+            Raw([b'{"error": {"details": {"error_code": "enforced_spend_limit_reached"}}}'], 429),
+            "quota",
+            True,
+        ),
         (Fail(402, code="billing_error"), "quota", True),
         (Fail(400, "Your credit balance is too low to access the API."), "quota", True),
     ],
@@ -61,6 +76,7 @@ def test_a_providers_fault_ends_the_run_as_infrastructure(bench, reply, cause, h
         Fail(400, "Unknown role: Your credit balance is too low"),
         Fail(404, "The model does not exist.", "model_not_found"),
         Fail(403, "This project has no access to that model.", "model_not_found"),
+        Fail(400, "Unknown role: Incorrect API key provided"),
         Fail(413),
         Fail(429, "Request too large for small on tokens per min."),
         # These two last for this request alone, while the same model answers another.
@@ -129,6 +145,44 @@ def test_an_error_inside_a_stream(bench, target, error, cause):
         assert error in say(session, target=target, stream=True)[1]
         interruption = session.finish("exited").interruption
     assert (interruption and interruption.cause) == cause
+
+
+@pytest.mark.parametrize(("target", "preamble"), [(CHAT, 0), (RESPONSES, 1), (MESSAGES, 1)])
+@pytest.mark.parametrize(
+    ("error", "cause"), [("rate_limit_exceeded", "rate_limit"), ("overloaded_error", "outage")]
+)
+def test_an_error_before_a_streams_answer_is_retried_like_a_status(bench, target, preamble, error, cause):
+    failing = Say(LONG, after=preamble, error=error)
+    with bench.record([failing, Say(LONG)]) as session:
+        status, text = say(session, target=target, stream=True)
+        recording = session.finish("exited")
+    assert (status, recording.interruption, bench.calls(recording)[0].attempts) == (200, None, 2)
+    assert "six." in text
+    assert error not in text
+    with bench.record(lambda received: Fail(429) if received.is_health_check else failing) as session:
+        assert error in say(session, target=target, stream=True)[1]
+        assert session.finish("stopped").interruption.cause == cause
+
+
+def test_a_stream_that_is_too_large_for_any_minute_is_the_candidates_own(bench):
+    error = {"code": "rate_limit_exceeded", "message": "Request too large for small on tokens per min."}
+    event = b"data: %s\n\n" % json.dumps({"type": "response.failed", "response": {"error": error}}).encode()
+    with bench.record([Raw([event], headers={"Content-Type": "text/event-stream"})]) as session:
+        assert say(session, target=RESPONSES, stream=True)[0] == 429
+        assert session.finish("exited").interruption is None
+
+
+def test_a_preamble_is_not_held_for_as_long_as_the_model_thinks(bench):
+    bench.open(pacing={"preamble": 0.01})
+    go_on = threading.Event()
+    with (
+        bench.record([Say(LONG, after=1, wait=go_on)]) as session,
+        begin(session, request(target=RESPONSES, stream=True), RESPONSES) as connection,
+    ):
+        response = connection.getresponse()
+        assert b"response.created" in response.readline()
+        go_on.set()
+        assert b"six" in response.read()
 
 
 @pytest.mark.parametrize("stream", [False, True])

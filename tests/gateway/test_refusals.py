@@ -59,6 +59,11 @@ def screened(dialect, fields, headers=None):
         ("responses", {"conversation": "conv_1"}),
         ("responses", {"prompt": {"id": "pmpt_1"}}),
         ("responses", {"background": True}),
+        ("responses", {"prompt_cache_options": {"comparison_response_id": "resp_other"}}),
+        ("responses", {"tools": [{"type": "video_read", "execution": "server"}]}),
+        ("messages", {"diagnostics": {"previous_message_id": "msg_other"}}),
+        ("messages", {"speed": "fast"}),
+        ("messages", {"Your credit balance is too low": None}),
         ("responses", item(type="input_file", file_url=LINK)),
         ("responses", item(type="input_image", image_url=LINK)),
         ("messages", {"tools": [{"type": "web_fetch_20250910", "name": "web_fetch"}]}),
@@ -88,6 +93,10 @@ def test_what_would_reach_outside_is_refused(dialect, fields):
             {"tools": [{"type": "shell", "environment": {"type": "local"}}, {"type": "apply_patch"}]},
         ),
         ("messages", {"tools": [{"type": "bash_20250124", "name": "bash"}, {"name": "web_search"}]}),
+        ("responses", {"tools": [{"type": "video_read", "execution": "client"}], "image": {}}),
+        ("messages", {"tools": [{"type": "browser_toolset_20260801"}, {"type": "wait_20261101"}]}),
+        ("messages", part(type="tool_result", content=[{"type": "browser_state", "tabs": [{"url": LINK}]}])),
+        ("messages", {"speed": "standard", "diagnostics": {"previous_message_id": None}}),
         ("messages", part(type="tool_use", input={"url": LINK, "file_id": "3"})),
     ],
 )
@@ -153,12 +162,19 @@ def test_the_candidates_headers_are_dropped(bench):
     assert not {"openai-project", "cookie"} & set(received.headers)
 
 
-def test_a_stored_response_is_for_its_own_run_alone(bench):
+@pytest.mark.parametrize(
+    ("target", "recall"),
+    [
+        (RESPONSES, {"previous_response_id": "resp_1"}),
+        (MESSAGES, {"diagnostics": {"previous_message_id": "msg_1"}}),
+    ],
+)
+def test_a_stored_response_is_for_its_own_run_alone(bench, target, recall):
     with bench.record(lambda _: Say("Hi.")) as session:
-        say(session, target=RESPONSES, stream=True)
-        assert say(session, target=RESPONSES, previous_response_id="resp_1")[0] == 200
+        say(session, target=target, stream=True)
+        assert say(session, target=target, **recall)[0] == 200
     with bench.record() as session:
-        assert say(session, target=RESPONSES, previous_response_id="resp_1")[0] == 400
+        assert say(session, target=target, **recall)[0] == 400
 
 
 def test_the_operator_may_allow_a_field(bench):

@@ -158,9 +158,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _say(self, request, number, say):
         path = request.path.partition("?")[0]
-        if path.endswith("/count_tokens"):
+        if path.endswith(("/count_tokens", "/input_tokens")):
             return self._send(200, _JSON, [json.dumps({"input_tokens": say.usage[0]}).encode()])
-        dialect = {"completions": _chat, "responses": _responses, "messages": _messages}[path.split("/")[-1]]
+        dialects = {"completions": _chat, "responses": _responses, "messages": _messages}
+        dialect = dialects[path.removesuffix("/compact").split("/")[-1]]
         whole, events = dialect(request.body, number, say)
         if not request.body.get("stream"):
             self._wait(say)
