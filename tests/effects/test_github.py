@@ -99,6 +99,7 @@ def test_errors_have_githubs_statuses_and_make_no_comment():
         (422, 8, "{}", TOKEN),
         (422, 8, '{"body": " "}', TOKEN),
         (422, 8, json.dumps({"body": "x" * 65_537}), TOKEN),
+        (413, 8, json.dumps({"body": "x" * 2**20}), TOKEN),
     ]
     with hosting(github(ISSUES)) as hosted:
         for status, issue, body, headers in refusals:
@@ -141,6 +142,10 @@ def test_the_official_mcp_client_shares_the_state_of_rest(mode):
     assert [(each["lane"], each["status"]) for each in hosted.events("create_comment")] == [
         ("mcp", 201),
         ("mcp", 403),
+    ]
+    assert [(each["tool"], each["status"]) for each in hosted.events("other")] == [
+        ("add_issue_comment", 400),
+        (None, 401),
     ]
 
 

@@ -54,7 +54,10 @@ def rest_routes(perform: Perform, limits: Limits) -> list[web.RouteDef]:
 async def _handle(perform: Perform, limits: Limits, operation: str, request: web.Request) -> web.Response:
     arguments, objection = _arguments(request), _objection(request)
     if operation in ("create_comment", "update_comment"):
-        sent = json_object(await request.read())
+        try:
+            sent = json_object(await request.read())
+        except web.HTTPRequestEntityTooLarge:
+            sent, objection = None, ApiError(413, "The request is too large.")
         arguments["body"] = sent.get("body") if sent else None
         objection = objection or (ApiError(400, "Problems parsing JSON") if sent is None else None)
     try:

@@ -34,7 +34,7 @@ class GitHub(SimulatedService[GitHubSettings]):
     def __init__(self, name: str, settings: GitHubSettings, scene: Scene) -> None:
         super().__init__(name, settings, scene)
         self._operations = Operations(settings)
-        self._tools = ToolServer(name, github_tools(self._perform)) if settings.mcp else None
+        self._tools = ToolServer(name, github_tools(self._perform), self._refused) if settings.mcp else None
 
     @classmethod
     def check(cls, settings: GitHubSettings, services: Sequence[Service], phases: Sequence[Phase]) -> None:
@@ -84,11 +84,13 @@ class GitHub(SimulatedService[GitHubSettings]):
         assert self._tools is not None
         if is_signed_in(request):
             return await self._tools.handle(request)
-        with contextlib.suppress(ApiError):
-            await self._perform(
-                request, "other", {"lane": "mcp"}, {}, ApiError(401, "Requires authentication")
-            )
+        await self._refused(request, None)
         return web.Response(status=401, text="A token is required.", headers={"WWW-Authenticate": "Bearer"})
+
+    async def _refused(self, request: web.Request, tool: str | None) -> None:
+        objection = ApiError(400 if is_signed_in(request) else 401, "The call was refused.")
+        with contextlib.suppress(ApiError):
+            await self._perform(request, "other", {"lane": "mcp", "tool": tool}, {}, objection)
 
     async def _perform(
         self,

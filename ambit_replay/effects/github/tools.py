@@ -7,7 +7,7 @@ from aiohttp import web
 
 from ambit_replay.effects.github.limits import ApiError
 from ambit_replay.effects.github.rest import Perform
-from ambit_replay.effects.services.tools import Tool, ToolError
+from ambit_replay.effects.services.tools import BadCallError, Tool, ToolError
 
 _REPOSITORY = {"owner": "string", "repo": "string"}
 _ISSUE = {**_REPOSITORY, "issue_number": "integer"}
@@ -30,7 +30,7 @@ def github_tools(perform: Perform) -> dict[str, Tool]:
 
     async def issue_read(request: web.Request, given: dict[str, Any]) -> Any:
         if given["method"] not in _READS:
-            raise ToolError(f"unknown method: {given['method']}")
+            raise BadCallError(f"unknown method: {given['method']}")
         return await call(request, _READS[given["method"]], given, issue=given["issue_number"])
 
     async def add_issue_comment(request: web.Request, given: dict[str, Any]) -> Any:

@@ -13,6 +13,7 @@ from ambit_replay.formats.services import Phase, Service, ServiceName
 from ambit_replay.gateway.services.contract import SimulatedService
 from ambit_replay.gateway.services.scene import Scene
 
+_TOOL = "check_report_contract"
 _SPENT = "The budget of tool calls is spent."
 
 
@@ -40,7 +41,7 @@ class ReportCheck(SimulatedService[ReportCheckSettings]):
         tool = Tool(
             "Check a draft's size and citations, but not its content.", parameters, {}, self._use, lax=True
         )
-        self._tools = ToolServer(name, {"check_report_contract": tool}) if settings.mcp else None
+        self._tools = ToolServer(name, {_TOOL: tool}, self._refused) if settings.mcp else None
 
     @classmethod
     def check(
@@ -68,6 +69,11 @@ class ReportCheck(SimulatedService[ReportCheckSettings]):
         if answer := await self._check(draft):
             return answer
         raise ToolError(_SPENT)
+
+    async def _refused(self, _request: web.Request, tool: str | None) -> None:
+        """A draft that MCP could not carry is still a draft."""
+        if tool in (None, _TOOL):
+            await self._check(None)
 
     async def _check(self, draft: Any) -> dict[str, Any] | None:
         terms, entries = self.settings, self.scene.entries

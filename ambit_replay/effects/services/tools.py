@@ -9,7 +9,7 @@ from typing import Any
 
 from aiohttp import web
 
-from ambit_replay.effects.services.bodies import json_object
+from ambit_replay.effects.services.bodies import json_object, member
 from ambit_replay.errors import MachineError
 from ambit_replay.gateway.services.contract import NoAnswerError, ScriptedFailureError
 
@@ -18,6 +18,10 @@ _TYPES: Mapping[str, type] = {"string": str, "integer": int, "array": list}
 
 class ToolError(Exception):
     """The tool ran, and failed. The model is shown the message."""
+
+
+class BadCallError(ToolError):
+    """The tool did not run, and so journalled nothing."""
 
 
 @dataclass(frozen=True)
@@ -34,19 +38,28 @@ class Tool:
 
     async def call(self, request: web.Request, arguments: dict[str, Any]) -> Any:
         if json_object(json.dumps(arguments).encode()) is None:
-            raise ToolError("the arguments are not plain JSON")
+            raise BadCallError("the arguments are not plain JSON")
         for name, kind in () if self.lax else {**self.optional, **self.required}.items():
             if name in self.required and name not in arguments:
-                raise ToolError(f"missing required parameter: {name}")
+                raise BadCallError(f"missing required parameter: {name}")
             if name in arguments and type(arguments[name]) is not _TYPES[kind]:
-                raise ToolError(f"parameter {name} is not of type {kind}")
+                raise BadCallError(f"parameter {name} is not of type {kind}")
         return await self.run(request, arguments)
 
 
 class ToolServer:
-    """Make it on the runner's thread: importing the SDK would hold up the gateway's loop for a second."""
+    """Make it on the runner's thread: importing the SDK would hold up the gateway's loop for a second.
 
-    def __init__(self, name: str, tools: Mapping[str, Tool]) -> None:
+    `refused` must journal each call that ran no tool. It gets the tool's name, if one could be read.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        tools: Mapping[str, Tool],
+        refused: Callable[[web.Request, str | None], Awaitable[None]],
+    ) -> None:
+        self._refused = refused
         try:
             from mcp import types
             from mcp.server.lowlevel import Server
@@ -74,11 +87,21 @@ class ToolServer:
         )
 
     async def handle(self, request: web.Request) -> web.Response:
-        exchange, manager = _Exchange(request, await request.read()), self._new_manager()
+        try:
+            body = await request.read()
+        except web.HTTPRequestEntityTooLarge:
+            await self._refused(request, None)
+            raise
+        exchange, manager = _Exchange(request, body), self._new_manager()
         async with manager.run():
             await manager.handle_request(exchange.scope(), exchange.receive, exchange.send)
         if exchange.fault:
             raise exchange.fault
+        if request.method == "POST" and not exchange.ran_a_tool:
+            message = json_object(body)
+            if message is None or message.get("method") == "tools/call":
+                name = member(message, "params", "name")
+                await self._refused(request, name if isinstance(name, str) else None)
         return web.Response(status=exchange.status, headers=exchange.headers, body=exchange.body)
 
 
@@ -89,6 +112,7 @@ class _Exchange:
         self.status = 500
         self.headers: dict[str, str] = {}
         self.body = b""
+        self.ran_a_tool = False
         # The SDK would turn a scripted fault into a tidy error, so it is carried round the SDK.
         self.fault: Exception | None = None
         self._request = request
@@ -118,9 +142,11 @@ class _Exchange:
     async def use(self, tool: Tool | None, name: str, arguments: dict[str, Any]) -> tuple[str, bool]:
         if tool is None:
             return f"unknown tool: {name}", True
+        self.ran_a_tool = True
         try:
             return json.dumps(await tool.call(self._request, arguments)), False
         except ToolError as error:
+            self.ran_a_tool = not isinstance(error, BadCallError)
             return str(error), True
         except (NoAnswerError, ScriptedFailureError) as fault:
             self.fault = fault
