@@ -1,6 +1,7 @@
 """The importer, the shipped corpus's size, the weighting of scores, and copying the gate."""
 
 import json
+import shutil
 
 import pytest
 
@@ -93,11 +94,17 @@ def test_a_projection_must_match_in_type_too(lookalike):
 def test_the_gate_is_copied_afresh_but_never_over_a_users_files(tmp_path):
     folder = tmp_path / "my gate"
     assert add_reference_gate(folder, strategy="structured").started
-    (folder / "effect_gate" / "stale.py").touch()
+    (folder / "effect_gate" / "__pycache__").mkdir()
+    (folder / "effect_gate" / "__pycache__" / "gate.pyc").touch()
     assert not add_reference_gate(folder).started
-    assert not (folder / "effect_gate" / "stale.py").exists()
+    assert not (folder / "effect_gate" / "__pycache__").exists()
     assert read_candidate_file(folder).command[-1] == "structured"
-    (folder / "effect_gate" / "COPIED").unlink()
-    with pytest.raises(InputError, match="did not write it"):
+    with pytest.raises(InputError, match="does not name the strategy protocol"):
+        add_reference_gate(folder, strategy="protocol")
+    for name in ("policy.rego", "mine.py", "COPIED"):
+        (folder / "effect_gate" / name).write_text("mine")
+        with pytest.raises(InputError, match="did not write, or that were changed"):
+            add_reference_gate(folder)
+        assert (folder / "effect_gate" / name).read_text() == "mine"
+        shutil.rmtree(folder / "effect_gate")
         add_reference_gate(folder)
-    assert (folder / "effect_gate" / "gate.py").exists()
