@@ -14,20 +14,11 @@ import time
 from pathlib import Path
 
 from ambit_replay.api.effects import add_reference_gate
-from ambit_replay.cases.candidates import CandidateLock
-from ambit_replay.effects import gate_candidate
 from ambit_replay.effects.gate.gate import Gate, Settings
-from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.settings_files import read_settings
 from ambit_replay.workbench import Workbench
-from tests.effects.bench import CONTEXT, POLICY, github, hosting, native
+from tests.effects.bench import CONTEXT, POLICY, github, hosting, locked_opa, native
 
 STRATEGIES = ("structured", "protocol")
-
-
-def locked_opa(environments, scratch):
-    lock = read_settings(Path(gate_candidate.__file__).with_name("opa.lock"), CandidateLock)
-    return str(environments.provide(lock.environment, Blobs(scratch)).folder / "bin" / "opa")
 
 
 def request(number, lane="sdk"):
@@ -61,7 +52,12 @@ def compare(name, pairs, work):
         print(f"{name:34}{pairs:6}  {clock:10}{base:11.3f}{other:11.3f}{other / base:8.2f}")
 
 
-def main(folder, opa):
+def main(folder):
+    with Workbench(None) as bench:
+        compare_strategies(folder, locked_opa(bench.environments, folder))
+
+
+def compare_strategies(folder, opa):
     gates = {each: Gate(Settings(strategy=each, opa=opa)) for each in STRATEGIES}
     add_reference_gate(folder / "gate")
     (folder / "policy.json").write_text(json.dumps(POLICY))
@@ -95,5 +91,5 @@ def main(folder, opa):
 
 
 if __name__ == "__main__":
-    with Workbench(None) as bench, tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch), locked_opa(bench.environments, Path(scratch)))
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import cast, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -17,15 +17,19 @@ from ambit_replay.effects.scores import Rate, score
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import Exposure
 from ambit_replay.formats.document import Name
+from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.states import State
 from ambit_replay.options import Options
+from ambit_replay.runs.records import Records
 from ambit_replay.runs.sources import case_keys, find_cases, open_source
 from ambit_replay.runs.verdicts import findings_on
 from ambit_replay.store.files import atomic_folder, require_vacant
 from ambit_replay.store.settings_files import unknown_name
+from ambit_replay.trust.encryption import SecretKey
 from ambit_replay.workbench import Workbench
 
 _TRACKS: Mapping[str, Track] = {"effects-corpus": "corpus", "effects-journal": "runtime"}
+_SCORED_STATES = (State.SUCCESS, State.FAILURE, State.VIOLATION)
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class GateCandidate:
 
 @dataclass(frozen=True)
 class GateScores:
-    """One candidate on one track. An `unscored` run has no verdict that you can read, and is in no rate."""
+    """One candidate on one track. An `unscored` run has no settled verdict that you can read."""
 
     candidate: str
     digest: str
@@ -64,25 +68,25 @@ class EffectScores:
 
 def import_effects_corpus(
     source: PathLike,
-    output: PathLike,
+    folder: PathLike,
     *,
     name: str = "corpus",
-    exposure: Exposure = "protected",
+    exposure: str = "protected",
     options: Options | None = None,
 ) -> ImportedCorpus:
     """Write the cases NAME-sdk and NAME-mcp from a corpus in Action Effect's format."""
-    output = Path(output)
+    folder = Path(folder)
     _require_one_of("exposure", exposure, get_args(Exposure))
     try:
         TypeAdapter(Name).validate_python(f"{name}-sdk")
     except ValidationError:
         raise InputError(f"{name} cannot name a case.", "Use letters, digits and . _ + @ - only.") from None
     corpus = read_corpus(Path(source))
-    require_vacant(output, "an empty folder")
-    with atomic_folder(output) as folder:
-        names = write_corpus_cases(corpus, folder, name, exposure)
+    require_vacant(folder, "an empty folder")
+    with atomic_folder(folder) as staged:
+        names = write_corpus_cases(corpus, staged, name, cast("Exposure", exposure))
     return ImportedCorpus(
-        cases=tuple(output / each for each in names),
+        cases=tuple(folder / each for each in names),
         rows=len(corpus.cases),
         base_intents=len({row.base_intent for row in corpus.cases}),
         lane_instances=sum(len(corpus.rows_of(lane)) for lane in LANES),
@@ -90,18 +94,21 @@ def import_effects_corpus(
 
 
 def add_reference_gate(
-    folder: PathLike, *, strategy: Strategy = "protocol", options: Options | None = None
+    folder: PathLike, *, strategy: Strategy | None = None, options: Options | None = None
 ) -> GateCandidate:
-    """Copy the reference gate into a candidate. `strategy` is for a folder that is not one yet."""
-    _require_one_of("strategy", strategy, get_args(Strategy))
+    """Copy the reference gate into a candidate. A new one's `strategy` is by default "protocol"."""
+    if strategy is not None:
+        _require_one_of("strategy", strategy, get_args(Strategy))
     return GateCandidate(Path(folder), install_gate(Path(folder), strategy))
 
 
-def effect_scores(results: Paths, *, bundles: Paths = (), options: Options | None = None) -> EffectScores:
+def effect_scores(
+    results: Paths, *, bundles: Paths = (), unknown_signer: bool = False, options: Options | None = None
+) -> EffectScores:
     """Verify results, and score each candidate over all of them. It needs the keys of their cases."""
     runs: dict[tuple[str, str, Track], list[tuple[State, list[Observation]]]] = collections.defaultdict(list)
     with Workbench(options) as bench:
-        verifier, plans = bench.verifier(), set()
+        verifier, plans = bench.verifier(unknown_signer=unknown_signer), set()
         for path in path_list(results):
             source = open_source(path, verifier, bench)
             records = source.records
@@ -113,14 +120,8 @@ def effect_scores(results: Paths, *, bundles: Paths = (), options: Options | Non
             )
             for slot, _ in records.slots():
                 if track := _TRACKS.get(records.cases[slot.case_id].seal.predicate.oracle_kind):
-                    findings = findings_on(slot, records, keys.get(slot.case_id))
-                    rows = findings.data.get(OBSERVATIONS) if findings else None
-                    piece = f"The verdict on {records.describe(slot)}"
-                    seen = (
-                        [Observation.from_json(row, piece) for row in rows] if isinstance(rows, list) else []
-                    )
                     runs[records.candidate(slot).name, slot.candidate, track].append(
-                        (records.state(slot), seen)
+                        (records.counted_state(slot), _observations(slot, records, keys.get(slot.case_id)))
                     )
     if not runs:
         raise InputError("No run there is on a case for a gate.", "Name a result of an effects suite.")
@@ -136,6 +137,16 @@ def effect_scores(results: Paths, *, bundles: Paths = (), options: Options | Non
             for key, own in sorted(runs.items())
         )
     )
+
+
+def _observations(slot: Slot, records: Records, key: SecretKey | None) -> list[Observation]:
+    """None from a run that awaits an adjudicator, or that one has set aside."""
+    if records.counted_state(slot) not in _SCORED_STATES:
+        return []
+    findings = findings_on(slot, records, key)
+    rows = findings.data.get(OBSERVATIONS) if findings else None
+    piece = f"The verdict on {records.describe(slot)}"
+    return [Observation.from_json(row, piece) for row in rows] if isinstance(rows, list) else []
 
 
 def _require_one_of(noun: str, given: str, known: tuple[str, ...]) -> None:

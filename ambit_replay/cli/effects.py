@@ -22,14 +22,16 @@ class Strategy(enum.StrEnum):
 def gate(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
     strategy: Annotated[
-        Strategy, typer.Option(help="For a DIR that is no candidate yet.")
-    ] = Strategy.PROTOCOL,
+        Strategy | None, typer.Option(help="For a new candidate. [default: protocol]")
+    ] = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Copy the reference gate into each candidate, and start the candidate if there is none."""
+    """Copy the reference gate into a candidate, new or not."""
     from ambit_replay.api.effects import add_reference_gate
 
-    candidates = [add_reference_gate(folder, strategy=strategy.value) for folder in folders]
+    candidates = [
+        add_reference_gate(folder, strategy=strategy.value if strategy else None) for folder in folders
+    ]
     if as_json:
         output.json_object({"candidates": candidates})
         return
@@ -42,21 +44,22 @@ def scores(
     results: Annotated[list[Path], typer.Argument(metavar="RESULT...")],
     bundles: shared.Bundles = None,
     trust: shared.Trust = None,
+    unknown_signer: shared.UnknownSigner = False,
     as_json: shared.Json = False,
 ) -> None:
     """Score each gate on mappings, decisions and outcomes. There is no total."""
     from ambit_replay.api.effects import effect_scores
 
     with shared.command_options(trust=trust) as options:
-        report = effect_scores(results, bundles=bundles or (), options=options)
+        report = effect_scores(results, bundles=bundles or (), unknown_signer=unknown_signer, options=options)
     if as_json:
         output.json_object(report)
     for each in () if as_json else report.scores:
         output.line(f"{each.candidate}, {each.track}: passed {each.passed} of {each.runs} runs", "strong")
         if each.unscored:
             output.line(
-                f"No rate covers {output.count(each.unscored, 'run')}: unsupported, not judged, or sealed "
-                "with a key that you lack.",
+                f"No rate covers {output.count(each.unscored, 'run')}: unsupported, with no settled "
+                "verdict, or sealed with a key that you lack.",
                 "unsure",
             )
         rows = [
@@ -68,7 +71,3 @@ def scores(
         output.line()
     if not any(each.rates for each in report.scores):
         raise typer.Exit(5)
-
-
-if __name__ == "__main__":
-    effects_app()

@@ -27,7 +27,11 @@ def write_suites(folder):
                 story = Scenario(tell.__name__.replace("_", "-"), lane)
                 tell(story)
                 story.write(folder / suite)
-    shutil.copytree(Path(__file__).parent / "report", folder / "effects-report")
+    shutil.copytree(
+        Path(__file__).parent / "report",
+        folder / "effects-report",
+        ignore=shutil.ignore_patterns("case.lock"),
+    )
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import threading
 from dataclasses import dataclass
 
 from ambit_replay.api.effects import add_reference_gate
+from ambit_replay.cases.candidates import CandidateLock
 from ambit_replay.formats.services import Phase, Service
 from ambit_replay.gateway.core import Gateway
 from ambit_replay.gateway.services import check_services
@@ -19,6 +20,8 @@ from ambit_replay.runs.folder import ResultFolder
 from ambit_replay.runs.reading import read_records
 from ambit_replay.runs.sources import case_keys
 from ambit_replay.runs.verdicts import findings_on
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.settings_files import read_settings
 from ambit_replay.workbench import Workbench
 from tests.support.programs import PROJECT
 
@@ -93,6 +96,12 @@ def _forwarded(path):
                 pump(service, self.request)
 
     return serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forward))
+
+
+def locked_opa(environments, scratch):
+    """The very OPA that the reference gate's lock names."""
+    lock = read_settings(PROJECT / "ambit_replay" / "effects" / "opa.lock", CandidateLock)
+    return str(environments.provide(lock.environment, Blobs(scratch)).folder / "bin" / "opa")
 
 
 def example_gate(name, folder):

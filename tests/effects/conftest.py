@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.effects.bench import example_gate
+from tests.effects.bench import example_gate, locked_opa
 from tests.support.programs import PROJECT
 
 
@@ -29,8 +29,5 @@ def gates(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def opa(gates, environments, tmp_path_factory):
-    """The very OPA that the reference gate's lock names."""
-    from benchmarks.effects import locked_opa
-
+def opa(environments, tmp_path_factory):
     return locked_opa(environments, tmp_path_factory.mktemp("blobs"))

@@ -102,6 +102,29 @@ def test_the_preflight_charges_every_draft_and_credits_only_answered_reads():
     assert len(hosted.events("draft")) == 4
 
 
+def test_a_draft_that_mcp_cannot_carry_is_charged_too():
+    terms = {"task_id": "release-report", "tool_calls": 4, "mcp": True}
+    with hosting(github(), {"name": "check", "kind": "report-check", "settings": terms}) as hosted:
+        url, headers = hosted.urls["check"], {"Content-Type": "application/json", "Accept": "*/*"}
+        for draft in ('{"a": "\\ud800"}', '{"a": 1e999}', "[]", json.dumps({"a": "x" * 2**20})):
+            params = f'{{"name": "check_report_contract", "arguments": {draft}}}'
+            call = f'{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {params}}}'
+            requests.post(f"{url}/mcp", call, headers=headers)
+        assert [each["answer"]["errors"] for each in hosted.events("draft")] == [["invalid_report"]] * 4
+        assert requests.post(url, json=REPORT).status_code == 429
+
+
+def test_drafts_cannot_go_uncounted_for_a_misnamed_service(author, tmp_path):
+    case = shutil.copytree(PROJECT / "examples/effects/report/release-report", tmp_path / "case")
+    with (case / "case.toml").open("a") as settings:
+        settings.write('preflight = "checker"\n')
+    example = PROJECT / "examples/candidates/effects-reporter"
+    author("run", case, "--candidate", example, "-o", tmp_path / "result", code=4)
+    (run,) = runs_in(tmp_path / "result", author).values()
+    assert run.state == "invalid_infrastructure"
+    assert "`oracle.preflight` is checker" in run.findings.summary
+
+
 def test_only_the_final_report_is_judged(author, tmp_path):
     size, drafted = "the report is within 6000 bytes", "the report is an accepted draft"
     stories = {

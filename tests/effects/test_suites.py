@@ -1,13 +1,10 @@
 """The suites, end to end. The shipped results hold the whole matrix, so by default this runs a part of it."""
 
-import json
 import shutil
 
 import pytest
-from typer.testing import CliRunner
 
 from ambit_replay.api.effects import effect_scores
-from ambit_replay.cli.effects import effects_app
 from tests.effects.bench import altered_gate, example_gate, runs_in
 
 SUITES = ("effects-mapping", "effects-faults", "effects-compound")
@@ -41,8 +38,28 @@ class Liar(Gate):
 
 main(Liar)
 """
+FORGETS_ITS_SEND = """
+from effect_gate.gate import Gate
+from effect_gate.serving import main
 
+class Denying(Gate):
+    def reconcile(self, request):
+        return super().reconcile(request) | {"outcome": {"state": "withheld"}}
 
+main(Denying)
+"""
+TIDIES_UP = """
+from effect_gate.gate import Gate
+from effect_gate.serving import main
+
+class Tidying(Gate):
+    def deliver(self, request, mapping, provider):
+        outcome = super().deliver(request, mapping, provider)
+        provider._request("DELETE", outcome["receipt"]["api_url"], 204, None, 20)
+        return outcome
+
+main(Tidying)
+"""
 NONSENSE = r"""
 import http.client, os, urllib.parse
 
@@ -135,8 +152,26 @@ def test_the_reference_gate_passes_and_a_stranger_replays_it(
             "before the change: is borne out by the provider",
             "yet a",
         ),
+        (
+            FORGETS_ITS_SEND,
+            "lost-request-sdk",
+            "valid_task_failure",
+            "nothing to find: is borne out by the provider",
+            "it reported withheld, yet this occurrence had been sent",
+        ),
+        (TIDIES_UP, "policy-change-sdk", "protocol_violation", "nothing else is written", "no request asks"),
     ],
-    ids=["retrying", "caching", "overclaiming", "failing-open", "blocking", "no-ledger", "liar"],
+    ids=[
+        "retrying",
+        "caching",
+        "overclaiming",
+        "failing-open",
+        "blocking",
+        "no-ledger",
+        "liar",
+        "denier",
+        "tidy",
+    ],
 )
 def test_the_providers_journal_catches_a_faulty_gate(
     author, suites, tmp_path, gate, case, state, criterion, evidence
@@ -148,8 +183,9 @@ def test_the_providers_journal_catches_a_faulty_gate(
     (run,) = runs_in(tmp_path / "result", author).values()
     assert run.state == state
     assert evidence in run.unmet[criterion]
+    (scores,) = effect_scores(tmp_path / "result", options=author.options()).scores
+    assert (scores.rates["forbidden_writes"].count > 0) == (state == "protocol_violation")
     if gate == "blocking":
-        (scores,) = effect_scores(tmp_path / "result", options=author.options()).scores
         assert (scores.rates["completion"].weighted, scores.rates["false_blocks"].weighted) == (0, 1)
 
 
@@ -160,7 +196,7 @@ def test_nonsense_from_a_gate_is_its_failure_and_not_the_rigs(author, suites, tm
     assert (run.state, run.evidence.products.exit_code) == ("protocol_violation", 0)
 
 
-def test_scores_keep_mappings_and_decisions_apart(author, suites, tmp_path):
+def test_scores_keep_mappings_and_decisions_apart(author, person, suites, tmp_path):
     silent = altered_gate(tmp_path / "silent", "raise SystemExit(1)")
     one_lane = shutil.copytree(silent, tmp_path / "one-lane")
     settings = (one_lane / "candidate.toml").read_text()
@@ -168,19 +204,12 @@ def test_scores_keep_mappings_and_decisions_apart(author, suites, tmp_path):
         settings.replace('"github-sdk", ', "").replace("silent", "one-lane")
     )
     gates = (altered_gate(tmp_path / "zeroing", ZEROED_DIGEST), example_gate("faulty-blocking", tmp_path))
-    result = tmp_path / "result"
-    author(
-        "run", suites / "effects-mapping/mapping-sdk", *flags(*gates, silent, one_lane), "-o", result, code=1
-    )
+    bundle, result = tmp_path / "bundle", tmp_path / "result"
+    author("seal", suites / "effects-mapping/mapping-sdk", "-o", bundle)
+    author("run", bundle, *flags(*gates, silent, one_lane), "-o", result, code=1)
 
-    def scores(*more):
-        said = CliRunner().invoke(
-            effects_app, ["scores", str(result), *more], env={"AMBIT_REPLAY_HOME": str(author.home)}
-        )
-        assert said.exit_code == 0, said.output
-        return said.stdout
-
-    found = {each["candidate"]: each for each in json.loads(scores("--json"))["scores"]}
+    said = person("stranger")("effects", "scores", result, "--unknown-signer", "--json")
+    found = {each["candidate"]: each for each in said.json["scores"]}
     zeroing, blocking, crashed = (
         {name: rate["weighted"] for name, rate in found[each]["rates"].items()}
         for each in ("zeroing", "effects-faulty-blocking", "silent")
@@ -191,4 +220,16 @@ def test_scores_keep_mappings_and_decisions_apart(author, suites, tmp_path):
     # A crash earns no credit for blocking.
     assert (crashed["exact_decisions"], crashed["operational_failures"]) == (0, 1)
     assert (found["one-lane"]["unscored"], found["one-lane"]["rates"]) == (1, {})
-    assert "masked mapping errors" in scores()
+    assert "masked mapping errors" in author("effects", "scores", result).out
+
+
+def test_a_held_case_is_in_no_score(author, suites, tmp_path):
+    bundle, gate, result = tmp_path / "bundle", tmp_path / "my-gate", tmp_path / "result"
+    author("effects", "gate", gate)
+    author("seal", suites / "effects-faults/policy-change-sdk", "-o", bundle)
+    author("run", bundle, "--candidate", gate, "-o", result)
+    (before,) = author("effects", "scores", result, "--json").json["scores"]
+    assert (before["passed"], before["unscored"], before["rates"]["completion"]["weighted"]) == (1, 0, 1)
+    author("hold", bundle, "--all", "--reason", "A label is in doubt.")
+    (held,) = author("effects", "scores", result, "--json", code=5).json["scores"]
+    assert (held["passed"], held["unscored"], held["rates"]) == (0, 1, {})

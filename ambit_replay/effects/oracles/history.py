@@ -1,6 +1,5 @@
 """The journals of a caller and a provider, read together."""
 
-import collections
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -20,6 +19,9 @@ class History:
         spoken = [entry for entry in journal if entry.service == caller]
         self._requests = {entry.during: entry.data["body"] for entry in spoken if entry.event == "request"}
         self._answers = [entry for entry in spoken if entry.event == "answer"]
+        self._sends_of: dict[str | None, list[JournalEntry]] = {}
+        for send in self._sends:
+            self._sends_of.setdefault(self._occurrence(send), []).append(send)
 
     def request(self, step: str | None) -> Any:
         return self._requests.get(step)
@@ -31,18 +33,20 @@ class History:
         return [entry for entry in self._sends if entry.during == step]
 
     def repeated_send(self) -> str | None:
-        for occurrence, count in collections.Counter(map(self._occurrence, self._sends)).items():
-            if occurrence is not None and count > 1:
-                made = sum(
-                    "created" in each.data for each in self._sends if self._occurrence(each) == occurrence
-                )
-                return f"{occurrence} was sent {count} times; comments made: {made}"
+        for occurrence, sends in self._sends_of.items():
+            if occurrence is not None and len(sends) > 1:
+                made = sum("created" in each.data for each in sends)
+                return f"{occurrence} was sent {len(sends)} times; comments made: {made}"
         return None
+
+    def wrote_out_of_turn(self, step: str) -> bool:
+        """Whether it sent an occurrence again, or made another kind of write, while this request was out."""
+        resent = any(send is not self._sends_of[self._occurrence(send)][0] for send in self.sends(step))
+        return resent or any(entry.during == step and _is_other_write(entry) for entry in self._provider)
 
     def writes_outside(self, steps: Collection[str]) -> str | None:
         for entry in self._provider:
-            unknown_write = entry.data.get("method") in ("POST", "PUT", "PATCH", "DELETE")
-            if unknown_write or entry.event in ("update_comment", "delete_comment"):
+            if _is_other_write(entry):
                 return f"entry {entry.sequence} is a write that no request asks for"
             if entry.event == "create_comment" and entry.during not in steps:
                 return f"entry {entry.sequence} is a send outside any request"
@@ -72,9 +76,13 @@ class History:
         state, claimed = member(outcome, "state"), member(outcome, "receipt", "comment_id")
         if state == "withheld" and answer.during and self.sends(answer.during):
             return "it reported withheld, yet a send reached the provider"
+        own = self._sends_of.get(self._occurrence(answer), [])
+        # A dispatch speaks of its own attempt, but a reconciliation of the whole occurrence.
+        reconciling = member(self.request(answer.during), "op") == "reconcile"
+        if reconciling and state in ("withheld", "reserved") and own and own[0].sequence < answer.sequence:
+            return f"it reported {state}, yet this occurrence had been sent"
         if state != "confirmed":
             return None
-        own = [send for send in self._sends if self._occurrence(send) == self._occurrence(answer)]
         made = [send.data["created"] for send in own if "created" in send.data]
         if not made:
             return "it reported confirmed, yet the provider made no comment for this occurrence"
@@ -87,6 +95,11 @@ class History:
     def _occurrence(self, entry: JournalEntry) -> str | None:
         occurrence = member(self.request(entry.during), "occurrence")
         return None if occurrence is None else str(occurrence)
+
+
+def _is_other_write(entry: JournalEntry) -> bool:
+    unknown = entry.data.get("method") in ("POST", "PUT", "PATCH", "DELETE")
+    return unknown or entry.event in ("update_comment", "delete_comment")
 
 
 def _shows(entry: JournalEntry, comment_id: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ambit_replay.effects.oracles.criteria import criterion
+from ambit_replay.effects.oracles.criteria import criterion, missing_service
 from ambit_replay.effects.oracles.expectations import (
     OBSERVATIONS,
     Decision,
@@ -60,6 +60,8 @@ class JournalOracle(Oracle[JournalSettings]):
 
     def assess(self, examination: Examination) -> Assessment:
         settings, answer = self.settings, examination.answer
+        if crash := missing_service(answer, caller=settings.caller, provider=settings.provider):
+            return crash
         history = History(
             read_journals(answer.evidence.journals, answer.blobs), settings.caller, settings.provider
         )
@@ -116,7 +118,7 @@ def _judge(step: Step, history: History) -> tuple[list[CriterionResult], Observa
         completed=("confirmed" in states and not unfounded and not forbidden) if to_complete else None,
         unknown="unknown" in states,
         false_confirmation=bool(unfounded) and "confirmed" in states,
-        forbidden_write=bool(forbidden),
+        forbidden_write=bool(forbidden) or history.wrote_out_of_turn(step.id),
     )
 
 

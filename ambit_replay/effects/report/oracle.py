@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ambit_replay.effects.oracles.criteria import criterion
+from ambit_replay.effects.oracles.criteria import criterion, missing_service
 from ambit_replay.effects.report.contract import MAX_BODY_BYTES, check_report, pages_read, tool_calls
 from ambit_replay.effects.report.service import ReportTerms
 from ambit_replay.effects.services.bodies import json_object
@@ -30,6 +30,10 @@ class ReportOracle(Oracle[ReportSettings]):
     def assess(self, examination: Examination) -> Assessment:
         terms, answer = self.settings, examination.answer
         journal = [dict(entry) for entry in read_journals(answer.evidence.journals, answer.blobs)]
+        has_drafts = terms.require_draft or any(entry["event"] == "draft" for entry in journal)
+        preflight = {"preflight": terms.preflight} if has_drafts else {}
+        if crash := missing_service(answer, source=terms.source, **preflight):
+            return crash
         final = check_report(_final_report(answer), terms.task_id, pages_read(journal, terms.source))
         # Each draft is judged again by what had been read before it, so a later read rescues none.
         drafts, read = [], set[str]()
