@@ -69,7 +69,7 @@ def publish(
         if reference is None:
             place, pinned = str(_to_folder(parcel, replays, Path(destination), traffic, replace)), None
         else:
-            with Repository(reference) as repository:
+            with Repository(reference, pushing=True) as repository:
                 if private and not allow_anonymous:
                     require_private(repository)
                 place, pinned = _to_registry(parcel, replays, repository, traffic, replace)
@@ -99,10 +99,6 @@ def require_apart(source: Path, target: Path) -> None:
         raise InputError(f"{target} is {source} itself, or inside it.", "Name a folder of its own.")
 
 
-def replay_folders(result: Path) -> list[Path]:
-    return sorted(ResultFolder(result).replays_path.glob("[!.]*"))
-
-
 def _parcels(path: Path, audience: Audience, verifier: Verifier, bench: Workbench) -> Iterator[Parcel]:
     """What `path` holds, and then the replays that it has of it."""
     if is_layout(path):
@@ -116,7 +112,7 @@ def _parcels(path: Path, audience: Audience, verifier: Verifier, bench: Workbenc
         raise InputError(f"{path} {cause}.", "Name what `seal`, `run` or `replay` wrote.")
     verified = open_source(path, verifier, bench, may_be_replay=True).verified
     yield result_parcel(verified, audience)
-    for replay in () if verified.countersignature else replay_folders(verified.records.folder.path):
+    for replay in () if verified.countersignature else verified.records.folder.replays():
         yield result_parcel(open_source(replay, verifier, bench, may_be_replay=True).verified, audience)
 
 

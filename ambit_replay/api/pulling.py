@@ -1,24 +1,28 @@
 """`pull`."""
 
 import contextlib
+import dataclasses
+import os
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from ambit_replay.api.arguments import PathLike
-from ambit_replay.api.publishing import registry_reference, replay_folders, require_apart
+from ambit_replay.api.publishing import registry_reference, require_apart
 from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.ledger import RollbackError, file_name_of
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.errors import InputError, VerificationError
-from ambit_replay.formats.document import MAX_DOCUMENT_BYTES
 from ambit_replay.options import Options
 from ambit_replay.runs.delivery import Traffic, deliver, kind_in, replay_path
 from ambit_replay.runs.exchange import fetch, listing_of, replay_tags
+from ambit_replay.runs.folder import ResultFolder, Shelf
 from ambit_replay.runs.parcels import Audience, Kind, Parcel, bundle_parcel, result_parcel
 from ambit_replay.runs.sources import open_source
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.files import locked_folder, read_piece, remove_tree, write_atomically
+from ambit_replay.store.files import locked_folder, open_piece, remove_tree
 from ambit_replay.store.layout import is_layout
 from ambit_replay.store.registry import Reference, Repository
 from ambit_replay.trust.verifier import Party, Verifier
@@ -121,7 +125,7 @@ class _Puller:
             folder = self._store.folder / "incoming" / file_name_of(f"{place} {self._output.absolute()}")
             folder.mkdir(parents=True, exist_ok=True)
             with locked_folder(folder):
-                nearby = [Blobs(each) for each in (self._output, *replay_folders(self._output))]
+                nearby = [Blobs(each) for each in (self._output, *ResultFolder(self._output).replays())]
                 fetch(repository, listing, folder, [*nearby, self._store.blobs], self.traffic)
                 yield folder
                 remove_tree(folder)
@@ -164,19 +168,27 @@ class _Puller:
                 self.skipped.append(SkippedReplay(str(origin), error.message))
 
     def _without_replays(self, folder: Path) -> Path:
-        if not replay_folders(folder):
+        if not ResultFolder(folder).replays():
             return folder
         view = self._bench.new_folder()
-        for path in (each for each in folder.absolute().iterdir() if each.name != "replays"):
-            if path.is_dir():
-                (view / path.name).symlink_to(path)
-            elif path.name.endswith(".json"):
-                write_atomically(view / path.name, read_piece(path, "A statement", MAX_DOCUMENT_BYTES))
+        for pattern in ("*.json", "blobs/sha256/*", *(f"{shelf}/[!.]*" for shelf in get_args(Shelf))):
+            for path in folder.glob(pattern):
+                _share(path, view / path.relative_to(folder))
         return view
+
+
+def _share(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with open_piece(source, "A part of the result") as file:
+        try:
+            os.link(source, target, follow_symlinks=False)
+        except OSError:
+            with target.open("xb") as copy:
+                shutil.copyfileobj(file, copy)
 
 
 def _replays_in(place: Reference | Path, result: str) -> Sequence[Reference | Path]:
     if isinstance(place, Path):
-        return replay_folders(place) if kind_in(place) == "result" else [place]
+        return ResultFolder(place).replays() if kind_in(place) == "result" else [place]
     with Repository(place) as repository:
-        return [Reference(place.registry, place.name, tag) for tag in replay_tags(repository, result)]
+        return [dataclasses.replace(place, tag=tag, digest=None) for tag in replay_tags(repository, result)]

@@ -6,6 +6,7 @@ manifest, and have no time limit.
 
 import contextlib
 import hashlib
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -16,7 +17,6 @@ from urllib.parse import urljoin
 import docker.auth
 import oras.container
 import oras.defaults
-import oras.utils
 import requests
 
 from ambit_replay.errors import InputError, MachineError, VerificationError
@@ -25,18 +25,22 @@ from ambit_replay.formats.document import Blob, parse_json
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import open_piece
 from ambit_replay.store.layout import INDEX_TYPE, MANIFEST_TYPE, MAX_MANIFEST_BYTES
-from ambit_replay.store.registry_session import RegistrySession
+from ambit_replay.store.registry_session import RegistrySession, is_loopback, read_at_most
 from ambit_replay.store.trees import CHUNK_BYTES
 
 MAX_TAG_PAGES = 1000
-_SCHEME = re.compile(r"(oci|docker|oras)://")
+_SCHEME = re.compile(r"(oci|docker|oras|https?)://")
 _HOST = r"(?P<registry>(\[::1\]|[A-Za-z0-9][\w.-]*)(:\d{1,5})?)"
 _PART = r"[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*"
 _REFERENCE = re.compile(
     rf"{_HOST}/(?P<name>{_PART}(/{_PART})*)(:(?P<tag>\w[\w.-]{{0,127}}))?(@(?P<digest>sha256:[0-9a-f]{{64}}))?",
     re.ASCII,
 )
-_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?")
+_CARRY_ON = "Check the address and the network, then repeat the command: what has been moved is kept."
+
+
+class RequestRefusedError(MachineError):
+    """The registry knows the user, and will not take what was sent."""
 
 
 @dataclass(frozen=True)
@@ -45,13 +49,16 @@ class Reference:
     name: str
     tag: str | None = None
     digest: str | None = None
+    # "http" or "https", if the user said which.
+    scheme: str | None = None
 
     @classmethod
     def parse(cls, place: str | os.PathLike[str]) -> "Reference | None":
         """None for a folder. A registry is always named: nothing goes to a default one."""
         if not isinstance(place, str):
             return None
-        text = _SCHEME.sub("", place, 1) if _SCHEME.match(place) else place
+        prefix = _SCHEME.match(place)
+        text = place[prefix.end() :] if prefix else place
         first, slash, _ = text.partition("/")
         is_host = first == "localhost" or ("." in first.strip(".") and first[0] != ".") or ":" in first
         if text == place and not (slash and is_host and not os.path.isdir(first)):
@@ -63,14 +70,16 @@ class Reference:
                 "That is not the name of a repository in a registry.",
                 "Write REGISTRY/NAME[:TAG] in lower case, or a folder as ./NAME.",
             )
-        return cls(found["registry"], found["name"], found["tag"], found["digest"])
+        scheme = prefix[1] if prefix and prefix[1].startswith("http") else None
+        return cls(found["registry"], found["name"], found["tag"], found["digest"], scheme)
 
     @property
     def version(self) -> str:
         return self.digest or self.tag or "latest"
 
     def at(self, version: str) -> str:
-        return f"{self.registry}/{self.name}{'@' if ':' in version else ':'}{version}"
+        prefix = f"{self.scheme}://" if self.scheme else ""
+        return f"{prefix}{self.registry}/{self.name}{'@' if ':' in version else ':'}{version}"
 
     def __str__(self) -> str:
         return self.at(self.version)
@@ -79,15 +88,16 @@ class Reference:
 class Repository:
     """Threads may share it."""
 
-    def __init__(self, reference: Reference, *, anonymous: bool = False) -> None:
+    def __init__(self, reference: Reference, *, pushing: bool = False, anonymous: bool = False) -> None:
         self.reference = reference
         host, registry = reference.registry, docker.auth.resolve_index_name(reference.registry)
         if registry == docker.auth.INDEX_NAME:
             host = oras.defaults.registry.default_v2_registry["host"]
-        self._scheme = "http" if _LOOPBACK.fullmatch(host) else "https"
+        self._scheme = reference.scheme or ("http" if is_loopback(host) else "https")
         self._addresses = oras.container.Container("repository", registry=host)
         self._addresses.repository = reference.name
-        self._session = RegistrySession(f"{self._scheme}://{host}", registry, anonymous=anonymous)
+        scope = f"repository:{reference.name}:{'pull,push' if pushing else 'pull'}"
+        self._session = RegistrySession(f"{self._scheme}://{host}", registry, scope, anonymous=anonymous)
 
     def __enter__(self) -> Self:
         return self
@@ -114,12 +124,25 @@ class Repository:
             self._whole(response)
 
     def has(self, digest: str) -> bool:
-        return self._status_of(digest, strict=True) == 200
+        with self._connection(), self._session.send("HEAD", self._blob_url(digest)) as response:
+            if response.status_code != 404:
+                self._whole(response)
+            return response.status_code != 404
 
     def shows_to_anyone(self, digest: str) -> bool:
-        """Whether a blob that is there can be read without credentials."""
-        with Repository(self.reference, anonymous=True) as stranger:
-            return stranger._status_of(digest, strict=False) == 200
+        """Whether a stranger is let in as far as the user is, to a blob that was just sent."""
+        with (
+            Repository(self.reference, anonymous=True) as stranger,
+            self._connection(),
+            stranger._session.send("GET", self._blob_url(digest)) as response,
+        ):
+            # To be sent on to the storage is to be let in, whatever that answers.
+            if response.history or response.ok:
+                return True
+            if response.status_code not in (401, 403, 404):
+                self._require_success(response)
+        # A registry may show a blob to nobody until a manifest names it.
+        return response.status_code == 404 and not self.has(digest)
 
     def download(self, blob: Blob, blobs: Blobs) -> None:
         with self._connection(), self._session.send("GET", self._blob_url(blob.digest)) as response:
@@ -136,14 +159,15 @@ class Repository:
         with self._connection(), contextlib.ExitStack() as files:
             with self._session.send("POST", start) as response:
                 self._whole(response)
-                location = urljoin(start, response.headers.get("Location", ""))
+                location = urljoin(response.url, response.headers.get("Location", ""))
 
             def body() -> object:
                 if isinstance(source, bytes) or not blob.size:
                     return source if blob.size else b""
                 return files.enter_context(open_piece(source.path(blob.digest), "A blob to publish"))
 
-            url = oras.utils.append_url_params(location, {"digest": blob.digest})
+            # The location may be signed, so its query is not respelled.
+            url = f"{location}{'&' if '?' in location else '?'}digest={blob.digest}"
             with self._session.send("PUT", url, {"Content-Type": "application/octet-stream"}, body) as done:
                 self._whole(done)
 
@@ -160,12 +184,6 @@ class Repository:
                 return
             url = urljoin(url, response.links["next"]["url"])
         raise MachineError(f"{self.reference} lists more than the limit of {MAX_TAG_PAGES} pages of tags.")
-
-    def _status_of(self, digest: str, *, strict: bool) -> int:
-        with self._connection(), self._session.send("HEAD", self._blob_url(digest)) as response:
-            if response.status_code not in ((404,) if strict else (401, 403, 404)):
-                self._whole(response)
-            return response.status_code
 
     def _manifest_url(self, version: str) -> str:
         return f"{self._scheme}://{self._addresses.manifest_url(version)}"
@@ -189,34 +207,54 @@ class Repository:
 
     def _whole(self, response: requests.Response) -> bytes:
         self._require_success(response)
-        data = b""
-        for chunk in response.iter_content(CHUNK_BYTES):
-            data += chunk
-            if len(data) > MAX_MANIFEST_BYTES:
-                raise VerificationError(
-                    f"An answer from {self.reference} is larger than the limit of {MAX_MANIFEST_BYTES} bytes."
-                )
+        data = read_at_most(response, MAX_MANIFEST_BYTES)
+        if data is None:
+            raise VerificationError(
+                f"An answer from {self.reference} is larger than the limit of {MAX_MANIFEST_BYTES} bytes."
+            )
         return data
 
     def _require_success(self, response: requests.Response) -> None:
-        answer = f"it answered {response.status_code} {response.reason}"
-        if response.status_code in (401, 403):
+        status = response.status_code
+        if 200 <= status < 300:
+            return
+        answer = f"it answered {status} {_reason_in(response)}"
+        if status in (401, 403):
             raise InputError(
                 f"The registry refused you {self.reference}: {answer}.",
                 f"Check the name, and run `docker login {self.reference.registry}`.",
             )
-        if not 200 <= response.status_code < 300:
-            raise MachineError(f"The registry failed on {self.reference}: {answer}.", _CARRY_ON)
+        if 400 <= status < 500 and status not in (408, 429):
+            raise RequestRefusedError(
+                f"The registry would not take a request for {self.reference}: {answer}.",
+                "Check that the repository exists, takes OCI artifacts and lets its tags move. "
+                "For TLS on loopback, put https:// before its name.",
+            )
+        raise MachineError(f"The registry failed on {self.reference}: {answer}.", _CARRY_ON)
 
     @contextlib.contextmanager
     def _connection(self) -> Iterator[None]:
         try:
             yield
-        except requests.RequestException as error:
+        except requests.exceptions.SSLError:
+            raise MachineError(
+                f"There is no trusted TLS connection to {self.reference.registry}.",
+                "Name its authority's certificate in SSL_CERT_FILE. If it has no TLS, and you trust the "
+                "network with your password, put http:// before its name.",
+            ) from None
+        # A malformed address in an answer is a ValueError.
+        except (requests.RequestException, ValueError) as error:
             cause = type(error).__name__
             raise MachineError(
                 f"The connection to {self.reference.registry} failed ({cause}).", _CARRY_ON
             ) from None
 
 
-_CARRY_ON = "Check the address and the network, then repeat the command: what has been moved is kept."
+def _reason_in(response: requests.Response) -> str:
+    """The registry's own words, where its answer has the form that the specification gives errors."""
+    try:
+        first = json.loads(read_at_most(response, 2**16) or b"")["errors"][0]
+        words = f"{first['code']} ({first.get('message', '')})"
+    except (ValueError, LookupError, TypeError, RecursionError):
+        words = response.reason or ""
+    return "".join(filter(str.isprintable, words))[:300]

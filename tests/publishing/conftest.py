@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.publishing.registry import HTPASSWD, LOGIN, running_registry
+from tests.publishing.registry import HTPASSWD, LOGIN, running_registry, token_service
 
 
 @pytest.fixture(scope="session")
@@ -12,6 +12,13 @@ def running(tmp_path_factory):
     with running_registry(
         folder, {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}}
     ) as found:
+        yield found
+
+
+@pytest.fixture(scope="session")
+def with_tokens(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("registry-with-tokens")
+    with token_service(folder) as auth, running_registry(folder, auth) as found:
         yield found
 
 

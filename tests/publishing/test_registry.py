@@ -10,7 +10,7 @@ import pytest
 from ambit_replay.errors import InputError
 from ambit_replay.store import layout
 from ambit_replay.store.registry import Reference
-from tests.publishing.registry import PASSWORD, USER, Wire, running_registry, serving, token_service
+from tests.publishing.registry import PASSWORD, USER, Wire, serving
 from tests.support.cases import GREETS, write_candidate, write_case
 from tests.support.programs import require_program
 
@@ -168,26 +168,20 @@ def test_a_refused_login_is_said_and_a_credential_helper_is_used(
     author("publish", bundle, f"{registry.host}/login", PATH=f"{helper.parent}:{os.environ['PATH']}")
 
 
-def test_private_parts_go_to_no_repository_that_anyone_can_read(docker_config, author, tmp_path):
-    bundle = tmp_path / "bundle"
+def test_private_parts_go_to_no_repository_that_anyone_can_read(with_tokens, docker_config, author, tmp_path):
+    registry, bundle = with_tokens, tmp_path / "bundle"
     author("seal", write_case(tmp_path / "greeting"), "-o", bundle)
-    with token_service(tmp_path) as auth, running_registry(tmp_path, auth) as registry:
-        docker_config(registry.host)
-        refusal = author("publish", bundle, f"{registry.host}/open/cases", "--private", code=2)
-        assert "without signing in" in refusal.err
-        assert registry.everything_in("open/cases")[1:] == [b"{}"]
-        author("publish", bundle, f"{registry.host}/closed/cases", "--private")
-        assert "private parts" in author("publish", bundle, f"{registry.host}/closed/cases", code=2).err
-        author("publish", bundle, f"{registry.host}/open/intranet", "--private", "--allow-anonymous")
-        author("publish", bundle, f"{registry.host}/open/cases")
-        docker_config()
-        assert author("pull", f"{registry.host}/open/cases", "-o", tmp_path / "open", "--json").json[
-            "withheld"
-        ]
-        assert (
-            "refused you"
-            in author("pull", f"{registry.host}/closed/cases", "-o", tmp_path / "no", code=2).err
-        )
+    docker_config(registry.host)
+    refusal = author("publish", bundle, f"{registry.host}/open/cases", "--private", code=2)
+    assert "without signing in" in refusal.err
+    assert registry.everything_in("open/cases")[1:] == [b"{}"]
+    author("publish", bundle, f"{registry.host}/closed/cases", "--private")
+    assert "private parts" in author("publish", bundle, f"{registry.host}/closed/cases", code=2).err
+    author("publish", bundle, f"{registry.host}/open/intranet", "--private", "--allow-anonymous")
+    author("publish", bundle, f"{registry.host}/open/cases")
+    docker_config()
+    assert author("pull", f"{registry.host}/open/cases", "-o", tmp_path / "open", "--json").json["withheld"]
+    assert "refused you" in author("pull", f"{registry.host}/closed/cases", "-o", tmp_path / "no", code=2).err
 
 
 def test_a_long_list_of_blobs_travels_as_several_manifests(registry, author, bundle, tmp_path, monkeypatch):
@@ -212,6 +206,7 @@ def test_a_registry_is_only_ever_one_that_is_named(tmp_path, monkeypatch):
         Path("a.example/b"),
     ):
         assert Reference.parse(folder) is None
+    assert str(Reference.parse("http://intranet:5000/b")) == "http://intranet:5000/b:latest"
     assert Reference.parse("a.example:5000/b/c:v1") == Reference("a.example:5000", "b/c", "v1")
     assert Reference.parse("oci://intranet/b") == Reference("intranet", "b")
     with pytest.raises(InputError) as refusal:

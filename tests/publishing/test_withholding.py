@@ -137,6 +137,21 @@ def test_a_folder_gets_a_copy_that_verifies_as_it_is_and_gathers_replays(world, 
     assert "missing" in author("verify", site / "result", code=3).err
 
 
+@pytest.mark.parametrize("same_disk", [True, False])
+def test_a_damaged_replay_in_a_folder_does_not_stop_a_pull(world, tmp_path, monkeypatch, same_disk):
+    def other_disk(*_, **__):
+        raise OSError(18, "Invalid cross-device link")
+
+    site = shutil.copytree(world.result, tmp_path / "site")
+    shutil.copytree(world.replay, site / "replays/damaged")
+    (site / "replays/damaged/countersignature.sigstore.json").write_text("{}")
+    if not same_disk:
+        monkeypatch.setattr("os.link", other_disk)
+    pulled = world.author("pull", site, "-o", tmp_path / "pulled", "--json").json
+    assert (pulled["replays"], len(pulled["skipped"])) == ([], 1)
+    world.author("verify", tmp_path / "pulled")
+
+
 def test_answers_to_a_hidden_oracle_case_go_out_only_when_asked_for(world, tmp_path):
     world.author("publish", world.result, tmp_path / "out", "--with-outputs")
     found = found_in(snapshot(tmp_path / "out").values(), secrets_of(world))
