@@ -50,7 +50,8 @@ class Ledger:
             raise VerificationError(
                 f"The index of {place} has forked: its version {offered.sequence} and the version "
                 f"{seen.sequence} that this home has seen are not of one history.",
-                f"Its author signed both. Show them {path}, and ask for a bundle sealed to a new folder.",
+                f"Show its author {path}. If they signed both, ask for a bundle sealed to a new folder. If "
+                "that file is their version with its timestamp changed on the way, remove it.",
             )
         if not offered.keeps_all_of(seen):
             raise VerificationError(

@@ -129,7 +129,7 @@ def rotate_key(
         output.json_object(done)
         return
     output.line(f"You now sign with the key {done.key.latest}. Back it up, and export it afresh.")
-    output.line("If the old key may be stolen, all who trust you should refuse what it signed:")
+    output.line("If the old key may be stolen, you and all who trust you should refuse what it signed:")
     output.command("trust", "revoke", done.replaced, "--successor", done.key.latest)
 
 

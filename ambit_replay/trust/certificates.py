@@ -22,7 +22,10 @@ from ambit_replay.trust.keys import Account
 from ambit_replay.trust.roots import Root
 from ambit_replay.trust.timestamps import Witness
 
-_ISSUER = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.1")
+_ISSUER = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.8")
+# Deprecated, and bare text where the other is DER.
+_OLD_ISSUER = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.1")
+_USERNAME = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.7")
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def check_certified(
 def _check(raw: bytes, verifier: "_Verifier", root: Root, artifact: bytes | None) -> Certified:
     bundle = Bundle.from_json(raw)
     account = _account_of(bundle.signing_certificate)
-    named = policy.Identity(identity=account.identity, issuer=account.issuer)
+    named = _IssuedTo(account)
     if artifact is None:
         payload_type, payload = verifier.verify_dsse(bundle, named)
         if payload_type != "application/vnd.in-toto+json":
@@ -75,8 +78,35 @@ def _check(raw: bytes, verifier: "_Verifier", root: Root, artifact: bytes | None
 
 def _account_of(certificate: x509.Certificate) -> Account:
     (name,) = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
-    issuer = certificate.extensions.get_extension_for_oid(_ISSUER).value.public_bytes().decode()
-    return Account(name.value.decode() if isinstance(name.value, bytes) else name.value, issuer)
+    if isinstance(name, x509.RFC822Name | x509.UniformResourceIdentifier):
+        identity = name.value
+    elif isinstance(name, x509.OtherName) and name.type_id == _USERNAME:
+        identity = _utf8_string(name.value)
+    else:
+        raise ValueError("its certificate names no address, URL or user")
+    try:
+        issuer = _utf8_string(certificate.extensions.get_extension_for_oid(_ISSUER).value.public_bytes())
+    except x509.ExtensionNotFound:
+        issuer = certificate.extensions.get_extension_for_oid(_OLD_ISSUER).value.public_bytes().decode()
+    return Account(identity, issuer)
+
+
+def _utf8_string(der: bytes) -> str:
+    start = 2 if der[1] < 0x80 else 2 + der[1] - 0x80
+    if der[0] != 0x0C or len(der) - start != (int.from_bytes(der[2:start]) or der[1]):
+        raise ValueError("its certificate holds a malformed name")
+    return der[start:].decode()
+
+
+@dataclass(frozen=True)
+class _IssuedTo:
+    """The library's own policy reads only the deprecated issuer, and takes a username's DER for text."""
+
+    account: Account
+
+    def verify(self, cert: x509.Certificate) -> None:
+        if _account_of(cert) != self.account:
+            raise SigstoreRefusal("the certificate is another account's")
 
 
 @functools.lru_cache(maxsize=16)

@@ -21,6 +21,9 @@ _PEM = re.compile(r"-----BEGIN PUBLIC KEY-----(.*?)-----END PUBLIC KEY-----", re
 _RECIPIENT = re.compile(r"^\s*(age1[0-9a-z]{58})\s*$", re.MULTILINE)
 _ACCOUNT = re.compile(r"\S+ via \S+")
 _KEYLESS = re.compile(r"^\s*keyless (.*?)\s*$", re.MULTILINE)
+_KEY_START = re.compile(r"^[ \t]*(-----BEGIN|keyless )", re.MULTILINE)
+# A trust file may quote keys, and every entry in it has roles.
+_POLICY = re.compile(r"\broles[\"']?\s*=")
 
 
 class PublicKey:
@@ -68,7 +71,7 @@ def parse_public_key(text: str) -> PublicKey:
 
 
 def holds_public_key(text: str) -> bool:
-    return text.lstrip().startswith(("-----BEGIN", "keyless "))
+    return bool(_KEY_START.search(text)) and not _POLICY.search(text)
 
 
 @dataclass(frozen=True)
@@ -107,10 +110,13 @@ class ExportedKeys:
 
     @classmethod
     def parse(cls, text: str) -> "ExportedKeys":
-        recipient, account, pems = _RECIPIENT.search(text), _KEYLESS.search(text), _PEM.findall(text)
-        signing = Account.parse(account[1]) if account else parse_public_key(text)
+        recipients, accounts, pems = _RECIPIENT.findall(text), _KEYLESS.findall(text), _PEM.findall(text)
+        # Otherwise a grant would name one person and be encrypted to another.
+        if len(recipients) > 1 or len(pems) + 2 * len(accounts) > 2:
+            raise ValueError("it holds the keys of more than one person")
+        signing = Account.parse(accounts[0]) if accounts else parse_public_key(text)
         latest = parse_public_key(pems[0]) if len(pems) > 1 else None
-        return cls(signing, recipient[1] if recipient else None, latest)
+        return cls(signing, recipients[0] if recipients else None, latest)
 
     def to_text(self) -> str:
         # cosign reads the first PEM block and ignores what follows.
@@ -124,6 +130,10 @@ def read_exported_keys(path: Path) -> ExportedKeys:
     remedy = "Ask for the file that `ambit-replay key export` writes."
     if holds_private_key(text):
         raise InputError(f"{path} holds a private key, which should never leave its owner.", remedy)
+    if _POLICY.search(text):
+        raise InputError(
+            f"{path} is a trust file, and not one person's keys.", f"{remedy} --trust takes either."
+        )
     try:
         return ExportedKeys.parse(text)
     except ValueError as error:

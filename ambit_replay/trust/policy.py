@@ -10,6 +10,7 @@ from typing import Annotated, Self, get_args
 import tomli_w
 from pydantic import AfterValidator, Field, model_validator
 
+from ambit_replay.errors import InputError
 from ambit_replay.formats.digests import Digest
 from ambit_replay.formats.document import Count, Document, Timestamp
 from ambit_replay.formats.statement import Role
@@ -110,6 +111,8 @@ def read_home_trust(home: Path) -> TrustFile:
 def read_trust(path: Path) -> TrustFile:
     """A trust file, a root, or an exported key, which is trusted in every role but replayer."""
     text = read_text(path)
+    if not text.strip():
+        raise InputError(f"{path} is empty.", "Name a trust file, an exported key or a root.")
     if holds_root(text):
         read_root(path)
         return TrustFile(roots=(str(path),))

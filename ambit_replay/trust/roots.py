@@ -94,7 +94,12 @@ def _parse_root(text: str, origin: str) -> Root:
     document = json.loads(text)
     root = document.get("trustedRoot", document)
     if root["mediaType"] != _ROOT_TYPE:
-        raise ValueError("unknown media type")
+        if "sigstore.trustedroot" not in root["mediaType"]:
+            raise ValueError("unknown media type")
+        raise InputError(
+            f"{origin} is a Sigstore root of a version that sigstore-python does not read.",
+            f"Ask its operator for one of the type {_ROOT_TYPE}.",
+        )
     return Root(origin, json.dumps(root), tuple(map(_authority, root.get("timestampAuthorities", ()))))
 
 

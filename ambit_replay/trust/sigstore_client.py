@@ -12,12 +12,12 @@ from sigstore import dsse, oidc
 from sigstore.models import ClientTrustConfig
 from sigstore.sign import Signer, SigningContext
 
-from ambit_replay.errors import AmbitReplayError, InputError, MachineError
+from ambit_replay.errors import AmbitReplayError, InputError, MachineError, VerificationError
 from ambit_replay.formats.document import canonical_json, now
 from ambit_replay.store.settings_files import read_text
 from ambit_replay.trust.certificates import check_certified
 from ambit_replay.trust.keys import Account
-from ambit_replay.trust.roots import Root, public_root, read_root
+from ambit_replay.trust.roots import pinned_roots, public_root, read_root
 
 TOKEN_VARIABLE = "SIGSTORE_ID_TOKEN"
 # The log must take an entry before its certificate expires.
@@ -29,7 +29,8 @@ class SigstoreClient:
 
     def __init__(self, config_file: Path | None, say: Callable[[str], None]) -> None:
         self._say = say
-        self._root: Root = read_root(config_file) if config_file else public_root()
+        # The public services may have moved to keys that only a pinned root has.
+        self._roots = (read_root(config_file),) if config_file else (public_root(), *pinned_roots())
         origin = config_file or "The public Sigstore's configuration"
         with _explained(f"{origin} cannot be used", InputError if config_file else MachineError):
             if config_file:
@@ -69,7 +70,14 @@ class SigstoreClient:
         self._renew_at = bundle.signing_certificate.not_valid_after_utc - _RENEWAL_MARGIN
         raw = canonical_json(json.loads(bundle.to_json()))
         # What could not be verified later is never written.
-        account = check_certified(raw, [self._root], "What Sigstore returned").account
+        try:
+            account = check_certified(raw, self._roots, "What Sigstore returned").account
+        except VerificationError as error:
+            raise MachineError(
+                error.message,
+                "If it has changed its keys, get its new configuration. For the public Sigstore, pin its new "
+                "root with `ambit-replay trust root FILE`.",
+            ) from None
         if account != (self._account or account):
             raise MachineError(f"The identity changed to {account.fingerprint} while this command ran.")
         self._account = account

@@ -17,7 +17,7 @@ from tests.support.programs import require_program
 PEM, DER = serialization.Encoding.PEM, serialization.Encoding.DER
 ECDSA = ec.ECDSA(hashes.SHA256())
 SINCE = {"start": "2020-01-01T00:00:00Z"}
-_ISSUER = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.1")
+_OLD_ISSUER, _USERNAME, _ISSUER = (x509.ObjectIdentifier(f"1.3.6.1.4.1.57264.1.{end}") for end in (1, 7, 8))
 _SCT_LIST = x509.ObjectIdentifier("1.3.6.1.4.1.11129.2.4.2")
 
 
@@ -43,6 +43,11 @@ def _name(text):
 
 def _with_length(data):
     return struct.pack("!H", len(data)) + data
+
+
+def _utf8_string(text):
+    data = text.encode()
+    return bytes([12, *([0x81] if len(data) > 127 else []), len(data)]) + data
 
 
 class Authority:
@@ -77,16 +82,20 @@ class Authority:
 class Fulcio(Authority):
     def __init__(self):
         super().__init__("certificate authority")
-        self.log_key = new_key()
+        self.log_key, self.issuer_extensions = new_key(), {"deprecated", "current"}
 
     def issue(self, public_key, identity, issuer, life):
         name = x509.UniformResourceIdentifier(identity) if "://" in identity else x509.RFC822Name(identity)
+        if "!" in identity:
+            name = x509.OtherName(_USERNAME, _utf8_string(identity))
         builder = (
             self.builder("", public_key, life)
             .add_extension(x509.SubjectAlternativeName([name]), critical=True)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CODE_SIGNING]), critical=False)
-            .add_extension(x509.UnrecognizedExtension(_ISSUER, issuer.encode()), critical=False)
         )
+        forms = {"deprecated": (_OLD_ISSUER, issuer.encode()), "current": (_ISSUER, _utf8_string(issuer))}
+        for form in sorted(self.issuer_extensions):
+            builder = builder.add_extension(x509.UnrecognizedExtension(*forms[form]), critical=False)
         receipts = _with_length(_with_length(self._receipt(self.sign(builder).tbs_certificate_bytes)))
         octets = bytes([4, len(receipts)]) + receipts
         return self.sign(builder.add_extension(x509.UnrecognizedExtension(_SCT_LIST, octets), critical=False))

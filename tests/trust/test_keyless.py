@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import id as ambient_identity
 import pytest
+from sigstore.models import ClientTrustConfig
 
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.document import canonical_json, now
@@ -98,6 +99,28 @@ def test_a_github_job_renews_its_certificate(bench, sigstore, monkeypatch):
     sigstore.certificate_life = timedelta(seconds=59)
     read = authenticate(sign(a_result(), bench.identity()).raw, "It", Result)
     assert (read.signer, read.delegates, sigstore.calls["signingCert"]) == (f"{JOB} via {ISSUER}", (), 2)
+
+
+@pytest.mark.parametrize(
+    ("identity", "extension"),
+    [(PERSON, "deprecated"), (PERSON, "current"), (f"{'a' * 130}!example.org", "current")],
+    ids=["deprecated-issuer", "current-issuer", "username"],
+)
+def test_each_form_of_fulcios_certificates_is_read(bench, sigstore, monkeypatch, identity, extension):
+    sigstore.fulcio.issuer_extensions = {extension}
+    monkeypatch.setenv("SIGSTORE_ID_TOKEN", sigstore.token(identity))
+    read = authenticate(sign(a_result(), bench.identity()).raw, "It", Result)
+    assert read.signer == f"{identity} via {ISSUER}"
+
+
+def test_pinning_a_new_root_lets_the_public_services_sign(author, sigstore, monkeypatch):
+    """The stand-in plays public services that have keys which the installed root lacks."""
+    config = ClientTrustConfig.from_json(sigstore.config.read_text())
+    monkeypatch.setattr(ClientTrustConfig, "production", lambda: config)
+    show, token = ("--keyless", "key", "show"), {"SIGSTORE_ID_TOKEN": sigstore.token()}
+    assert "trust root FILE" in author(*show, code=4, **token).err
+    author("trust", "root", sigstore.root)
+    assert SIGNER in author(*show, **token).out
 
 
 def test_a_stranger_cannot_borrow_an_identity(bench, sigstore, person, monkeypatch, tmp_path):

@@ -52,11 +52,14 @@ def test_a_stolen_key_cannot_hand_itself_on(world):
     shutil.copytree(world.author.home / "keys", thief.home / "keys")
     thief("key", "rotate")
     rotation = world.author("key", "rotate", "--json").json
+    revoke = ("trust", "revoke", rotation["replaced"], "--successor", rotation["key"]["latest"])
+    # Or else an unchanged case would keep the seal that the stolen key made.
+    world.author(*revoke)
     for who in (thief, world.author):
-        shutil.rmtree(who.home / "store", ignore_errors=True)
         who("seal", world.case, "-o", world.folder / f"by-{who.name}")
+    world.author("run", world.folder / "by-author", "-c", world.good, "-o", world.folder / "afresh")
     world.auditor("verify", world.folder / "by-thief")
-    world.auditor("trust", "revoke", rotation["replaced"], "--successor", rotation["key"]["latest"])
+    world.auditor(*revoke)
     world.auditor("verify", world.folder / "by-author")
     world.auditor("verify", world.folder / "by-thief", code=3)
     world.auditor("verify", world.bundle, code=3)

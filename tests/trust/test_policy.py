@@ -2,7 +2,9 @@ from datetime import timedelta
 
 import pytest
 
+from ambit_replay.errors import InputError
 from ambit_replay.formats.document import iso, now
+from ambit_replay.trust.policy import read_trust
 
 
 def test_a_signer_in_the_wrong_role_is_refused(world):
@@ -96,6 +98,7 @@ def test_only_independent_parties_count_towards_the_required_replays(world, pers
         ('[[revoked]]\nsigner = "sha256:12ab"', "whole fingerprint"),
         ('roots = ["absent.json"]', "absent.json cannot be read"),
         ('{"mediaType": "other"}', "is not a root of trust"),
+        ('{"mediaType": "application/vnd.dev.sigstore.trustedroot.v0.2+json"}', "root of a version"),
     ],
 )
 def test_a_faulty_policy_is_explained(author, tmp_path, text, cause):
@@ -104,6 +107,23 @@ def test_a_faulty_policy_is_explained(author, tmp_path, text, cause):
     (author.home / "trust.toml").write_text(text)
     command = ("trust", "root", tmp_path / "policy") if text[0] == "{" else ("trust", "list")
     assert cause in author(*command, code=2).err
+
+
+def test_a_key_file_is_one_persons_whatever_text_is_around_it(author, person, tmp_path):
+    ada, bo, path = person("ada"), person("bo"), tmp_path / "sent"
+    pem = ada.identity.public.signing.to_pem()
+    for text, cause in (
+        (ada.key.read_text() + bo.key.read_text(), "more than one person"),
+        (f'[[signer]]\nname = "ada"\nroles = ["runner"]\nkey = """\n{pem}"""\n', "is a trust file"),
+    ):
+        path.write_text(text)
+        assert cause in author("trust", "add", path, code=2).err
+    assert read_trust(path).signers[0].roles == ("runner",)
+    path.write_text(f"Here are my keys:\n\n{ada.key.read_text()}\nAda\n")
+    assert read_trust(path).signers[0].signer == ada.identity.signer
+    path.write_text("\n")
+    with pytest.raises(InputError, match="is empty"):
+        read_trust(path)
 
 
 def test_commands_keep_the_rest_of_the_policy(author, person):
