@@ -90,6 +90,9 @@ def invoke(arguments: Sequence[str]) -> int:
     try:
         build_app()(list(arguments), prog_name="ambit-replay")
     except SystemExit as done:
+        # typer has told a person of a usage error already, and exits from where it handles one.
+        if "--json" in arguments and (explain := getattr(done.__context__, "format_message", None)):
+            output.json_object({"error": explain(), "remedy": "See --help.", "exit_code": done.code})
         return done.code if isinstance(done.code, int) else int(done.code is not None)
     except AmbitReplayError as error:
         return output.failure(error, as_json="--json" in arguments)

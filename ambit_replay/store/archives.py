@@ -4,7 +4,7 @@ import hashlib
 import io
 import threading
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import zstandard
@@ -19,6 +19,8 @@ from ambit_replay.store.trees import CHUNK_BYTES, Entry
 MAX_TREE_BYTES = 64 * 2**30
 EMPTY_TREE = digest_of(b"".join(tar_chunks(())))
 _LEVEL = 3
+_READ_AHEAD_FROM_BYTES = 16 * 2**20
+_CHUNKS_AHEAD = 8
 
 
 class _PerThread(threading.local):
@@ -90,7 +92,9 @@ def compress(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def decompress(chunks: Iterable[bytes], piece: str, limit: int = MAX_TREE_BYTES) -> Iterator[bytes]:
     source: Any = ChunkStream(chunks)
-    reader = zstandard.ZstdDecompressor().stream_reader(source, read_across_frames=True)
+    reader = zstandard.ZstdDecompressor().stream_reader(
+        source, min(limit + 1, CHUNK_BYTES), read_across_frames=True
+    )
     size = 0
     try:
         while chunk := reader.read(min(CHUNK_BYTES, limit - size + 1)):
@@ -125,12 +129,23 @@ def check_archive(archive: Archive, blobs: Blobs, piece: str) -> None:
 def _checked_tar(archive: Archive, blobs: Blobs, piece: str) -> Iterator[bytes]:
     if archive.size > MAX_TREE_BYTES:
         raise VerificationError(f"{piece} is larger than the limit of {MAX_TREE_BYTES} bytes.")
-    measure = _Measure()
+    measure, tar = _Measure(), decompress(blobs.chunks(archive.blob, piece), piece, archive.size)
     try:
-        yield from measure.watch(decompress(blobs.chunks(archive.blob, piece), piece, archive.size))
+        yield from measure.watch(_read_ahead(tar) if archive.size > _READ_AHEAD_FROM_BYTES else tar)
     except VerificationError:
         # That the blob is not the signed one is the plainer thing to say, where it is so.
         blobs.check(archive.blob, piece)
         raise
     if (measure.digest, measure.size) != (archive.digest, archive.size):
         raise VerificationError(f"{piece} does not unpack to the tree {archive.digest}.")
+
+
+def _read_ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Has another processor make the next chunks while these are used."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(list, islice(chunks, _CHUNKS_AHEAD))
+        while batch := coming.result():
+            coming = pool.submit(list, islice(chunks, _CHUNKS_AHEAD))
+            yield from batch

@@ -20,10 +20,14 @@ from ambit_replay.store.trees import (
 )
 
 _BLOCK = 512
-_END = bytes(2 * _BLOCK)
+_EMPTY_BLOCK = bytes(_BLOCK)
+_END = 2 * _EMPTY_BLOCK
 _NAME_BYTES = 100
 _MAX_NAME_BYTES = 255
 _MAX_TARGET_BYTES = 4095
+_NOT_NAMES = frozenset({b"", b".", b".."})
+# Sorts after every path below another.
+_PAST_ALL_BELOW = b"\0" + b"\xff" * (_MAX_NAME_BYTES + 1)
 _LONG_NAME, _LONG_TARGET = b"L", b"K"
 # A deletion is a character device numbered 0, as overlayfs has it. No tree holds a real device.
 _TYPE_AND_MODE = {
@@ -95,12 +99,13 @@ def read_tar(read: Callable[[int], bytes], piece: str) -> Iterator[Entry]:
         key = order_key(entry.path)
         if key <= previous:
             raise reader.malformed(f"{printable_path(entry.path)} is repeated or out of order")
-        previous = key if entry.kind is Kind.FOLDER else key + b"\0" + b"\xff" * (_MAX_NAME_BYTES + 1)
+        previous = key if entry.kind is Kind.FOLDER else key + _PAST_ALL_BELOW
         content = entry.chunks
         yield entry
         for _ in content:
             pass
-        if any(reader.take(-entry.size % _BLOCK)):
+        padding = -entry.size % _BLOCK
+        if reader.take(padding) != _END[:padding]:
             raise reader.malformed("its padding is not empty")
     raise reader.malformed(f"it has more than {MAX_ENTRIES} entries")
 
@@ -121,7 +126,7 @@ class _Reader:
 
     def next_entry(self) -> Entry | None:
         spelling = header = self.take(_BLOCK)
-        if header == _END[:_BLOCK]:
+        if header == _EMPTY_BLOCK:
             if any(self.take(_BLOCK)) or self._read(1):
                 raise self.malformed("bytes follow its end")
             return None
@@ -148,10 +153,13 @@ class _Reader:
         return entry
 
     def _check(self, entry: Entry, spelling: bytes) -> None:
-        names = entry.path.split(b"/")
-        if b"\0" in entry.path or any(name in (b"", b".", b"..") for name in names):
-            raise self.malformed(f"the path {printable_path(entry.path)} is not a plain relative one")
-        if len(entry.path) > MAX_PATH_BYTES or max(map(len, names)) > _MAX_NAME_BYTES:
+        path = entry.path
+        names = path.split(b"/")
+        if 0 in path or not _NOT_NAMES.isdisjoint(names):
+            raise self.malformed(f"the path {printable_path(path)} is not a plain relative one")
+        if len(path) > _MAX_NAME_BYTES and (
+            len(path) > MAX_PATH_BYTES or max(map(len, names)) > _MAX_NAME_BYTES
+        ):
             raise self.malformed("a name is too long")
         if entry.kind is Kind.LINK and (not entry.target or b"\0" in entry.target):
             raise self.malformed(f"the link {printable_path(entry.path)} has no valid target")

@@ -33,9 +33,15 @@ class Kind(enum.Enum):
     LINK = "link"
     DELETED = "deleted"
 
+    # Enum's own is written in Python, and a tree asks for it once for each entry.
+    __hash__ = object.__hash__
+
     @property
     def has_content(self) -> bool:
-        return self is Kind.FILE or self is Kind.EXECUTABLE
+        return self in _WITH_CONTENT
+
+
+_WITH_CONTENT = frozenset({Kind.FILE, Kind.EXECUTABLE})
 
 
 @dataclass(slots=True)

@@ -123,3 +123,9 @@ def test_a_misspelt_budget_on_the_command_line(author, case, tmp_path):
     run = ["run", case, *candidate_flags(tmp_path, {"good": GREETS}), "-o", tmp_path / "result"]
     assert "Did you mean `seconds`?" in author(*run, "--budget", "secs=5", code=2).err
     assert "is not KEY=VALUE" in author(*run, "--budget", "5", code=2).err
+
+
+def test_a_usage_error_is_one_json_object_too(author):
+    refusal = author("run", "bundle", "--json", "--candidat", "agent", code=2).json
+    assert refusal["exit_code"] == 2
+    assert "--candidat" in refusal["error"]
