@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ambit_replay.errors import VerificationError
+from ambit_replay.formats.custody import Index, Notice
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.statement import Predicate, Role
 from ambit_replay.trust.attestation import Attestation, P, authenticate
@@ -38,6 +39,8 @@ class Verifier:
         self._unknown_signer = unknown_signer
         self._roles: dict[str, set[Role]] = {}
         self._dates: dict[str, Dating] = {}
+        # The signer and digest of each notice that an admitted index lists.
+        self._listed_notices: set[tuple[str, str]] = set()
 
     def open(self, raw: bytes, piece: str, expected: type[P], role: Role) -> Attestation[P]:
         attestation = authenticate(raw, piece, expected)
@@ -50,6 +53,8 @@ class Verifier:
         if not self.policy.trusts(signer, role) and not self._unknown_signer:
             raise self._refusal(signer, piece, role)
         self._roles.setdefault(signer, set()).add(role)
+        if isinstance(attestation.predicate, Index):
+            self._listed_notices.update((signer, entry.notice) for entry in attestation.predicate.notices)
 
     def learn_dates(self, statements: Iterable[Attestation[Predicate]]) -> None:
         """Note how early these, and all that they name, are known to have existed."""
@@ -58,6 +63,10 @@ class Verifier:
 
     def require_unrevoked(self, attestation: Attestation[Predicate], piece: str) -> None:
         """Allowing unknown signers does not excuse this."""
+        # A notice can be neither dropped nor signed again, so its author's later key answers for it.
+        listed = (attestation.signer, attestation.digest) in self._listed_notices
+        if listed and isinstance(attestation.predicate, Notice):
+            return
         if self.policy.revocations:
             self.learn_dates([attestation])
         chain = (attestation.signer, *attestation.delegates)

@@ -51,6 +51,7 @@ def test_a_stolen_key_cannot_hand_itself_on(world):
     thief = Person(world.folder, "thief")
     shutil.copytree(world.author.home / "keys", thief.home / "keys")
     thief("key", "rotate")
+    world.author("retire", world.bundle)
     rotation = world.author("key", "rotate", "--json").json
     revoke = ("trust", "revoke", rotation["replaced"], "--successor", rotation["key"]["latest"])
     # Or else an unchanged case would keep the seal that the stolen key made.
@@ -60,7 +61,9 @@ def test_a_stolen_key_cannot_hand_itself_on(world):
     world.author("run", world.folder / "by-author", "-c", world.good, "-o", world.folder / "afresh")
     world.auditor("verify", world.folder / "by-thief")
     world.auditor(*revoke)
-    world.auditor("verify", world.folder / "by-author")
+    (case,) = world.auditor("custody", world.folder / "by-author", "--json").json["cases"]
+    assert case["standing"] == "retired", "the old key's notice stands, since the new one lists it"
+    world.auditor("verify", world.folder / "afresh", "--trust", world.author.key)
     world.auditor("verify", world.folder / "by-thief", code=3)
     world.auditor("verify", world.bundle, code=3)
 
