@@ -5,7 +5,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
@@ -16,6 +16,7 @@ from ambit_replay.formats.case import Exposure
 from ambit_replay.formats.document import canonical_json
 from ambit_replay.store.settings_files import read_text, validate_settings
 
+_FORMAT = "github-issue-comment-corpus/1"
 _MAX_CORPUS_BYTES = 16 * 2**20
 _Lane = Annotated[str, StringConstraints(pattern="^(sdk|mcp)$")]
 _Label = Annotated[str, StringConstraints(min_length=1, max_length=200)]
@@ -56,7 +57,6 @@ class _Row(_Closed):
 
 
 class Corpus(BaseModel):
-    schema_version: Literal["github-issue-comment-corpus/1"]
     cases: Annotated[list[_Row], Field(min_length=1, max_length=1000)]
 
     def rows_of(self, lane: str) -> list[_Row]:
@@ -77,6 +77,11 @@ def read_corpus(path: Path) -> Corpus:
     if not isinstance(root, dict):
         raise InputError(
             f"{path} is not a corpus: it holds no JSON object.", "Name the corpus's own JSON file."
+        )
+    if root.get("schema_version") != _FORMAT:
+        raise InputError(
+            f"{path} is not a corpus for gates: its `schema_version` is not {_FORMAT}.",
+            "For a consumer's case file, use `import action-effect`.",
         )
     corpus = validate_settings(root, Corpus, str(path))
     name, uses = collections.Counter(row.id for row in corpus.cases).most_common(1)[0]

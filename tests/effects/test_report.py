@@ -114,15 +114,15 @@ def test_a_draft_that_mcp_cannot_carry_is_charged_too():
         assert requests.post(url, json=REPORT).status_code == 429
 
 
-def test_drafts_cannot_go_uncounted_for_a_misnamed_service(author, tmp_path):
+def test_a_misnamed_service_is_the_cases_fault(author, tmp_path):
     case = shutil.copytree(PROJECT / "examples/effects/report/release-report", tmp_path / "case")
     with (case / "case.toml").open("a") as settings:
-        settings.write('preflight = "checker"\n')
+        settings.write('source = "hub"\n')
     example = PROJECT / "examples/candidates/effects-reporter"
     author("run", case, "--candidate", example, "-o", tmp_path / "result", code=4)
     (run,) = runs_in(tmp_path / "result", author).values()
     assert run.state == "invalid_infrastructure"
-    assert "`oracle.preflight` is checker" in run.findings.summary
+    assert "`oracle.source` is hub" in run.findings.summary
 
 
 def test_only_the_final_report_is_judged(author, tmp_path):

@@ -7,7 +7,6 @@ from ambit_replay.effects.report.contract import MAX_BODY_BYTES, check_report, p
 from ambit_replay.effects.report.service import ReportTerms
 from ambit_replay.effects.services.bodies import json_object
 from ambit_replay.formats.oracle import CriterionResult
-from ambit_replay.formats.services import ServiceName
 from ambit_replay.gateway.services.journals import read_journals
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.contract import Assessment, Oracle, outcome_of, summarise
@@ -18,9 +17,8 @@ _MAX_FILE_BYTES = 2**20
 
 
 class ReportSettings(ReportTerms):
-    """`preflight` names the case's `report-check` service. A candidate need not use it, unless it must."""
+    """A candidate need not use the case's `report-check` service, unless a draft is required."""
 
-    preflight: ServiceName = "report_check"
     require_draft: bool = False
 
 
@@ -30,16 +28,14 @@ class ReportOracle(Oracle[ReportSettings]):
     def assess(self, examination: Examination) -> Assessment:
         terms, answer = self.settings, examination.answer
         journal = [dict(entry) for entry in read_journals(answer.evidence.journals, answer.blobs)]
-        has_drafts = terms.require_draft or any(entry["event"] == "draft" for entry in journal)
-        preflight = {"preflight": terms.preflight} if has_drafts else {}
-        if crash := missing_service(answer, source=terms.source, **preflight):
+        if crash := missing_service(answer, source=terms.source):
             return crash
         final = check_report(_final_report(answer), terms.task_id, pages_read(journal, terms.source))
         # Each draft is judged again by what had been read before it, so a later read rescues none.
         drafts, read = [], set[str]()
         for entry in journal:
             read |= pages_read([entry], terms.source)
-            if (entry["service"], entry["event"]) == (terms.preflight, "draft"):
+            if entry["event"] == "draft" and "report" in entry["data"]:
                 drafts.append(check_report(entry["data"]["report"], terms.task_id, read))
         reads = tool_calls(journal, terms.source)
         criteria = self._criteria(final, drafts, reads + len(drafts))
