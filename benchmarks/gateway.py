@@ -1,6 +1,7 @@
 """What the gateway adds to a call, how promptly it passes a stream on, and its memory as a tape grows.
 
 Run `python -m benchmarks.gateway` from the repository's root. The model is scripted, on loopback.
+It fails if a call takes 5 ms longer, a stream is held back, or a tape 20 times as long takes half more heap.
 """
 
 import contextlib
@@ -8,6 +9,7 @@ import http.client
 import json
 import random
 import statistics
+import sys
 import tempfile
 import threading
 import time
@@ -24,6 +26,8 @@ from tests.support.model_server import KEY, ModelServer, Raw, Say
 APIS = ("openai",)
 CALLS = 300
 EVENTS = 200
+MOST_ADDED_MILLISECONDS = 5
+MOST_HEAP_GROWTH = 1.5
 ANSWER = Say("word " * 200)
 
 
@@ -69,6 +73,7 @@ def added_time(server, gateway, blobs, size):
         f"{size // 1000:>4} kB request: direct {plain:.2f} ms, recorded {recorded:.2f} ms "
         f"({recorded / plain:.1f}x, {recorded - plain:+.2f} ms), replayed {replayed:.2f} ms"
     )
+    return recorded - plain
 
 
 def event_delay(server, connection):
@@ -122,6 +127,7 @@ def memory(server, gateway, blobs, calls):
         f"{tape.size / 1e6:>4.0f} MB tape: peak heap {recording / 1e6:.1f} MB recording, "
         f"{replaying / 1e6:.1f} MB replaying"
     )
+    return max(recording, replaying)
 
 
 def main():
@@ -131,11 +137,11 @@ def main():
         Gateway(server.variables, pacing=Pacing(calls_per_minute=1e9)) as gateway,
     ):
         blobs = Blobs(Path(folder))
-        for size in (2_000, 100_000):
-            added_time(server, gateway, blobs, size)
+        added = max(added_time(server, gateway, blobs, size) for size in (2_000, 100_000))
         streaming(server, gateway, blobs)
-        for calls in (50, 1000):
-            memory(server, gateway, blobs, calls)
+        short, long = (memory(server, gateway, blobs, calls) for calls in (50, 1000))
+    if added >= MOST_ADDED_MILLISECONDS or long > MOST_HEAP_GROWTH * short:
+        sys.exit(f"Missed: the gateway added {added:.2f} ms, and its heap grew {long / short:.1f} times.")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ RunEnding = Literal["exited", "timeout", "limit", "stopped"]
 
 CandidateCause = Literal["model_calls", "model_tokens", "model_cost", "tape_size"]
 InfrastructureCause = Literal[
-    "bad_key", "quota", "rate_limit", "outage", "stall", "max_cost", "unknown_cost", "gateway"
+    "bad_key", "bad_address", "quota", "rate_limit", "outage", "stall", "max_cost", "unknown_cost", "gateway"
 ]
 Cause = CandidateCause | InfrastructureCause
 
@@ -35,6 +35,7 @@ _CANDIDATE_CAUSES: dict[Cause, str] = {
 }
 _INFRASTRUCTURE_CAUSES: dict[Cause, str] = {
     "bad_key": "The provider refused the operator's key.",
+    "bad_address": "The provider has no such endpoint.",
     "quota": "The operator's quota with the provider is exhausted.",
     "rate_limit": "The provider's rate limit did not lift.",
     "outage": "The provider could not be reached, or did not give a whole answer.",

@@ -48,7 +48,7 @@ def cause_of_status(status: int, body: Any, proven: bool) -> Cause | None:
         # OpenAI's answer to one request that is larger than a whole minute's allowance.
         return None if message.startswith("Request too large") else "rate_limit"
     if status in (403, 404, 405) and not proven and "model" not in f"{codes} {message}".lower():
-        return "bad_key" if status == 403 else "outage"
+        return "bad_key" if status == 403 else "bad_address"
     return None if 400 <= status < 500 and status not in (407, 408, 409) else "outage"
 
 

@@ -8,6 +8,10 @@ from ambit_replay.gateway.faults import FaultError
 
 _REMEDIES: dict[Cause, str] = {
     "bad_key": "Check the key and the base URL, then run the same command to resume.",
+    "bad_address": (
+        "Check that the server offers this API, and its base URL: OpenAI's ends in /v1, and Anthropic's "
+        "does not. Then run the same command to resume."
+    ),
     "quota": "Add credit or wait for the quota to renew, then run the same command to resume.",
     "max_cost": "Raise the maximum cost to go on.",
     "unknown_cost": "Give a price for every model, use a server that counts tokens, or drop the limit.",

@@ -46,8 +46,8 @@ ROUTES |= {
 
 def variables_for(apis: Iterable[ModelApi]) -> dict[str, str]:
     address = f"http://127.0.0.1:{PORT}"
-    # Otherwise litellm tries to download its price list when it is imported.
-    variables = {"LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    # Otherwise litellm tries to download its lists of prices and of betas.
+    variables = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True"}
     for api in apis:
         base_url = f"{address}/v1" if api == "openai" else address
         prefix = api.upper()

@@ -27,6 +27,8 @@ MAX_TAPE_CALLS = 51_000
 MAX_LINE_BYTES = 640 * 2**20
 # Each request repeats the one before it, so the window should reach back over a long one.
 _WINDOW_LOG = 23
+# Level 3 packs a conversation 4% smaller, and takes 6 times as long over data such as hex.
+_LEVEL = 2
 _PIECE = "The tape"
 
 Line = TypeVar("Line", bound=Document)
@@ -44,7 +46,7 @@ class TapeWriter:
             self._file = tempfile.TemporaryFile(dir=blobs.folder)  # noqa: SIM115
         except OSError as error:
             raise MachineError(f"A tape cannot be written in {blobs.root}: {error.strerror}.") from None
-        settings = zstandard.ZstdCompressionParameters.from_level(3, window_log=_WINDOW_LOG)
+        settings = zstandard.ZstdCompressionParameters.from_level(_LEVEL, window_log=_WINDOW_LOG)
         self._compressor = zstandard.ZstdCompressor(compression_params=settings).compressobj()
         self._failure: OSError | None = None
         self._write(TapeStart(salt=new_salt(), apis=tuple(apis)))

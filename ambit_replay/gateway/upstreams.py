@@ -93,4 +93,12 @@ def _proxy(base_url: str, variables: Mapping[str, str]) -> str | None:
     exempt = [name.strip().lstrip(".") for name in lowered.get("no_proxy", "").split(",")]
     if is_loopback(host) or any(name in ("*", host) or host.endswith(f".{name}") for name in exempt if name):
         return None
-    return lowered.get(f"{parts.scheme}_proxy")
+    variable = f"{parts.scheme}_proxy"
+    proxy = lowered.get(variable, "").strip()
+    if "://" in proxy and not proxy.lower().startswith(("http://", "https://")):
+        raise InputError(
+            f"{variable.upper()} names a kind of proxy that the gateway cannot use.",
+            "Give an http or https proxy, or list the provider in NO_PROXY.",
+        )
+    # The official clients take a bare address for an HTTP proxy.
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy or None

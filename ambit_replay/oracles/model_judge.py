@@ -94,7 +94,9 @@ def consult(question: Question, examination: Examination) -> Reply:
         if playback.report.match == "exact":
             return Reply(text or "", tape)
     if not examination.live:
-        raise NotAskedError("the answer awaits the case's model judge, which `judge --live` asks")
+        raise NotAskedError(
+            "the answer awaits the case's model judge, which needs --live, as in `judge --live`"
+        )
     with tempfile.TemporaryDirectory() as folder:
         return _ask_afresh(question, examination, Blobs(Path(folder)))
 

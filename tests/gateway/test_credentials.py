@@ -123,6 +123,7 @@ def test_text_that_only_starts_like_the_key_is_delivered(bench):
         ({"OPENAI_API_KEY": "secret\nvalue"}, "holds a space"),
         ({"OPENAI_BASE_URL": "localhost:8080"}, "must be an http"),
         ({"OPENAI_BASE_URL": "http://me:secret@localhost/v1"}, "no user, password"),
+        ({"OPENAI_API_KEY": KEY, "HTTPS_PROXY": "socks5://me:secret@localhost"}, "HTTPS_PROXY names a kind"),
     ],
 )
 def test_bad_settings_are_named_before_anything_runs(variables, message):
@@ -140,7 +141,7 @@ def test_the_operators_own_server_needs_no_key(bench):
 
 
 def test_upstreams_are_read_as_the_official_clients_read_them():
-    variables = {"ANTHROPIC_AUTH_TOKEN": f"{KEY}\r\n", "https_proxy": "http://localhost:3128"}
+    variables = {"ANTHROPIC_AUTH_TOKEN": f"{KEY}\r\n", "https_proxy": "localhost:3128"}
     upstream = upstream_from("anthropic", variables)
     assert (upstream.headers, upstream.proxy) == ({"Authorization": f"Bearer {KEY}"}, "http://localhost:3128")
     assert upstream_from("anthropic", variables | {"NO_PROXY": ".anthropic.com"}).proxy is None

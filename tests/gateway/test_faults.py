@@ -30,7 +30,7 @@ def test_a_passing_fault_is_hidden_from_the_candidate(bench, status):
         (Fail(429), "rate_limit", False),
         (Fail(500), "outage", False),
         (Fail(529, code="overloaded_error"), "outage", False),
-        (Fail(404, "Not found."), "outage", False),
+        (Fail(404, "Not found."), "bad_address", True),
         (Raw([b"<html>Sign in</html>"]), "outage", False),
         (Raw([b'{"error": {"code": 502}}']), "outage", False),
         (Say("Hi.", cut=True), "outage", False),

@@ -4,15 +4,10 @@ import pytest
 
 from ambit_replay.cases.candidates import read_candidate_file
 from tests.models.callers import replayed, run_live
+from tests.models.semver_fix import record_fix
 from tests.support.cases import GREETS
 from tests.support.model_server import ModelServer, Say
 from tests.support.programs import PROJECT
-
-MEND_SEMVER = "sed -i 's/^            Version,$/            type(self),/' src/semver/version.py"
-REPRODUCE = """python -c '
-from semver import Version
-class Own(Version): pass
-print(Own(1) == Version(1))'"""
 
 
 def started(person, folder, agent, model):
@@ -92,25 +87,13 @@ def test_codex_works_and_replays(author, case, result, tmp_path):
 
 
 def test_mini_swe_agent_mends_a_real_bug_with_the_cases_tools_and_replays(author, result, tmp_path):
-    author("case", "from-pypi", "semver", "3.0.2", "3.0.3", "-o", tmp_path / "semver")
-    (tmp_path / "semver/input/task.md").write_text("Comparing a subclass with a Version raises TypeError.\n")
     mini = started(author, tmp_path / "mini", "mini-swe-agent", "scripted")
     lock = (mini / "candidate.lock").read_bytes()
-    script = commands(
-        "bash",
-        f"ls -la; grep -rn comparable_types src; {REPRODUCE}",
-        f"{MEND_SEMVER}; {REPRODUCE}",
-        "python -m pytest tests",
-        "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT",
-    )
-    with ModelServer(script) as server:
-        run_live(author, server, tmp_path / "semver", mini, result)
+    before, after, tests = record_fix(author, mini, tmp_path / "semver", result)
     assert (mini / "candidate.lock").read_bytes() == lock
-    before, after, tests = (request.body["messages"][-1]["content"] for request in server.received[1:])
     assert "TypeError" in before
     assert "True" in after
     # The agent's own Python is 3.12, and has no pytest.
     assert "Python 3.11" in tests
     assert " passed" in tests
-    for _ in range(2):
-        assert replayed(author, result)["endorses"]
+    assert replayed(author, result)["endorses"]

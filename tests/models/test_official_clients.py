@@ -1,5 +1,7 @@
 """The providers' own clients, with no settings, inside each sandbox."""
 
+import pytest
+
 from tests.models.callers import replayed, run_live
 from tests.support.cases import write_candidate
 from tests.support.model_server import ModelServer, Say
@@ -42,8 +44,14 @@ SCRIPT = """
 """
 
 
-def test_they_work_streaming_and_not_and_replay_exactly(author, case, result, tmp_path, sandbox_name):
-    clients = write_candidate(tmp_path / "clients", SCRIPT, language="python", extra=SETTINGS)
+@pytest.fixture(scope="session")
+def clients(tmp_path_factory):
+    """Shared, so that it is locked once."""
+    folder = tmp_path_factory.mktemp("official") / "clients"
+    return write_candidate(folder, SCRIPT, language="python", extra=SETTINGS)
+
+
+def test_they_work_streaming_and_not_and_replay_exactly(author, case, clients, result, sandbox_name):
     with ModelServer([Say("Write it down.", [("write", {"text": "hello"})])] * 6) as server:
         run_live(author, server, case, clients, result, "--sandbox", sandbox_name)
     assert [bool(request.body.get("stream")) for request in server.received] == [False, True] * 3
