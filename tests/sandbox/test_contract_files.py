@@ -1,5 +1,7 @@
 """Every sandbox: the trees that a job is shown, and the changes that come back."""
 
+import os
+
 import pytest
 
 from ambit_replay.sandbox.contract import Mount
@@ -95,6 +97,15 @@ def test_changes_are_laid_over_a_tree_before_the_job_starts(sandbox, tools, base
         (b"gone", ("deleted", b"")),
         (b"tool", ("executable", b"#!/bin/sh\necho ran\n")),
     ]
+
+
+def test_emptying_a_tree_is_a_change_and_leaving_it_alone_is_none(sandbox, tools, base):
+    emptied, untouched = Captured(), Captured()
+    mounts = [Mount("/workspace", base, True, None, emptied), Mount("/output", base, True, tuple, untouched)]
+    outcome = sandbox.run(make_job(tools, bash("rm -r *; stat -c %Y /output"), mounts=mounts))
+    assert printed(outcome) == f"{CHANGED_MTIME}\n"
+    assert emptied.entries == [(name, ("deleted", b"")) for name in sorted(os.listdir(bytes(base.folder)))]
+    assert untouched.entries == []
 
 
 def test_a_folder_of_an_ordinary_base_can_be_renamed(sandbox, tools, tmp_path):

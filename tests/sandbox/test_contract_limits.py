@@ -5,6 +5,7 @@ import tracemalloc
 import pytest
 
 from ambit_replay.sandbox.contract import Mount
+from ambit_replay.store.trees import file_entry
 from tests.support.jobs import (
     MIB,
     Captured,
@@ -146,9 +147,11 @@ def test_a_huge_sparse_file_is_never_read(sandbox, tools):
     assert captured.entries in ([], [(b"huge", ("file", b""))])
 
 
-def test_the_base_does_not_count_against_the_disk_limit(sandbox, tools, tmp_path):
+@pytest.mark.parametrize("size", [8 * MIB, 33 * MIB], ids=["small", "large"])
+def test_what_a_job_is_given_does_not_count_against_the_disk_limit(sandbox, tools, tmp_path, size):
     captured = Captured()
-    mounts = [Mount("/workspace", make_tree(tmp_path, {"large": bytes(8 * MIB)}), True, None, captured)]
+    base, laid = make_tree(tmp_path, {"given": bytes(size)}), [file_entry(b"laid", bytes(5 * MIB))]
+    mounts = [Mount("/workspace", base, True, None, captured), Mount("/output", None, True, lambda: laid)]
     script = "head -c 3M /dev/zero >new"
     printed(sandbox.run(make_job(tools, bash(script), mounts=mounts, limits={"disk": 4 * MIB})))
     assert captured.entries == [(b"new", ("file", bytes(3 * MIB)))]

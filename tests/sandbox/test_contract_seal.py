@@ -14,11 +14,18 @@ from ambit_replay.store.trees import file_entry
 from tests.support.jobs import Captured, bash, make_job, make_tree, printed, python
 
 SURROUNDINGS = """
-import json, os, pwd, socket, subprocess, tempfile, time
+import ctypes, json, os, pwd, socket, subprocess, tempfile, time
 
 def can_write(folder):
     try:
         tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+def has_family(family):
+    try:
+        socket.socket(family, socket.SOCK_STREAM).close()
     except OSError:
         return False
     return True
@@ -40,6 +47,8 @@ print(json.dumps({
     "new_user_namespace": subprocess.run(
         ["python", "-c", "import os; os.unshare(os.CLONE_NEWUSER)"], capture_output=True
     ).stderr.decode().splitlines()[-1:],
+    "socket_families": [has_family(family) for family in (socket.AF_UNIX, socket.AF_INET, 40)],
+    "io_uring": ctypes.CDLL(None).syscall(425, 1, ctypes.create_string_buffer(120)),
     "terminal": [os.isatty(end) for end in os.openpty()],
 }))
 for folder in ("/tmp", "/home/sandbox", "/dev/shm"):
@@ -99,6 +108,9 @@ def test_a_job_gets_the_same_fixed_surroundings_whatever_the_runners(sandbox, to
         "interfaces": ["lo"],
         "temporary": [[], [], []],
         "writable": ["/dev/shm", "/home/sandbox", "/tmp", "/workspace"],
+        # The last is a virtual machine's sockets to its host.
+        "socket_families": [True, True, False],
+        "io_uring": -1,
         "terminal": [True, True],
     }
 

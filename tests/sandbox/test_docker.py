@@ -2,12 +2,13 @@
 
 import contextlib
 import os
+import random
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import docker
@@ -16,13 +17,17 @@ import pytest
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.sandbox.contract import MOUNT_POINTS, Job, Limits, Mount
-from ambit_replay.sandbox.docker import backend
+from ambit_replay.sandbox.docker import backend, folders
 from ambit_replay.sandbox.docker.backend import DockerSandbox
 from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine
 from ambit_replay.sandbox.docker.images import REPOSITORY
+from ambit_replay.sandbox.docker.keeper import MEMORY
 from ambit_replay.sandbox.docker.settings import sealed_settings
+from ambit_replay.sandbox.overlay import COPIED_ENTRIES
 from ambit_replay.store.archives import tree_digest
+from ambit_replay.store.changes import apply_changes, changes_between
 from ambit_replay.store.trees import Entry, Kind, Tree, file_entry, walk, write_entries
+from tests.support.jobs import Captured, described, printed, wait_until
 
 MIB = 2**20
 LIMITS = Limits(seconds=60, memory=256 * MIB, processes=32, output=MIB, disk=8 * MIB)
@@ -41,6 +46,12 @@ def api():
 def box(api, tools, tmp_path_factory):
     with contextlib.closing(DockerSandbox(tools, tmp_path_factory.mktemp("scratch"))) as opened:
         yield opened
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    files = [file_entry(b"%d" % number, b"") for number in range(COPIED_ENTRIES + 1)]
+    return tree_of(tmp_path_factory.mktemp("large"), files)
 
 
 def bash(tools, script, **options):
@@ -97,11 +108,11 @@ def test_a_forbidden_engine_is_explained(tmp_path):
 def test_a_job_is_one_container_that_logs_nothing_and_mounts_only_the_engines_storage(api, box, tools):
     with running(box, tools, mounts=[Mount("/workspace", writable=True), Mount("/input")]):
         containers, volumes = belongings(api, box._engine.owner)
-        described = {each["Labels"][ROLE_LABEL]: api.inspect_container(each["Id"]) for each in containers}
+        by_role = {each["Labels"][ROLE_LABEL]: api.inspect_container(each["Id"]) for each in containers}
     assert sorted(each["Labels"][ROLE_LABEL] for each in containers) == ["job", "keeper"]
-    assert {each["HostConfig"]["LogConfig"]["Type"] for each in described.values()} == {"none"}
+    assert {each["HostConfig"]["LogConfig"]["Type"] for each in by_role.values()} == {"none"}
     storage = tuple(volume["Mountpoint"] + "/" for volume in volumes)
-    assert {mount["Source"].startswith(storage) for mount in described["job"]["Mounts"]} == {True}
+    assert {mount["Source"].startswith(storage) for mount in by_role["job"]["Mounts"]} == {True}
 
 
 def test_the_probe_refuses_an_undeclared_mount_before_the_command_starts(box, tools, monkeypatch):
@@ -137,6 +148,9 @@ def bare_root(api, tools, tmp_path):
     )
     yield root
     with contextlib.suppress(docker.errors.NotFound):
+        # An ended job's container is removed in the background.
+        image = api.inspect_image(f"{REPOSITORY}:{to_hex(root.digest)}")["Id"]
+        wait_until(lambda: image not in {each["ImageID"] for each in api.containers(all=True)})
         api.remove_image(f"{REPOSITORY}:{to_hex(root.digest)}")
 
 
@@ -158,11 +172,12 @@ def test_the_probe_refuses_a_network(api, box, tools, bare_root, monkeypatch, ha
         api.remove_network(network)
 
 
-def test_a_root_without_a_shell_runs_and_a_moved_tag_does_not(api, box, tools, bare_root):
+def test_a_root_without_a_shell_runs_and_a_moved_tag_does_not(api, box, tools, bare_root, large):
     box.run(bash(tools, "true"))
     api.tag(f"{REPOSITORY}:{to_hex(tools.python().digest)}", REPOSITORY, to_hex(bare_root.digest))
 
-    echoed = box.run(Job(bare_root, ["echo", "hello"], LIMITS, variables=PATH))
+    # Its overlay is mounted twice, the first time for the shell that is not there.
+    echoed = box.run(Job(bare_root, ["echo", "hello"], LIMITS, [Mount("/workspace", large, True)], PATH))
     assert (echoed.exit_code, echoed.stdout.kept) == (0, b"hello\n")
     assert "no shell" in echoed.probe.method
     # The image that the tag was moved to has this program.
@@ -191,11 +206,62 @@ def test_an_argument_that_no_program_can_take_is_the_jobs_failure(box, tools, ar
     assert box.run(Job(tools.python(), ["echo", argument], LIMITS, variables=PATH)).exit_code == 126
 
 
-def test_deleted_files_that_are_still_open_count_against_the_disk_limit(box, tools):
-    script = (
-        "exec 3>/tmp/x; rm /tmp/x; for _ in {1..40}; do head -c 20M /dev/zero >&3; sleep .1; done; sleep 50"
-    )
-    assert box.run(bash(tools, script)).limit == "disk"
+@pytest.mark.parametrize("folder", ["/tmp", "/workspace"])
+def test_deleted_files_that_are_still_open_count_against_the_disk_limit(box, tools, large, folder):
+    script = f"""
+        exec 3>{folder}/x; rm {folder}/x
+        for _ in {{1..40}}; do head -c 20M /dev/zero >&3; sleep .1; done; sleep 50
+    """
+    assert box.run(bash(tools, script, mounts=[Mount("/workspace", large, True)])).limit == "disk"
+
+
+@pytest.mark.parametrize("mountable", [True, False])
+def test_a_large_base_is_overlaid_or_else_copied(api, tools, large, tmp_path, monkeypatch, mountable):
+    if not mountable:
+        monkeypatch.setattr(folders, "_OVERLAY_OPTIONS", "index=unknown")
+    captured = Captured()
+    mounts = [Mount("/workspace", large, True, None, captured)]
+    with contextlib.closing(DockerSandbox(tools, tmp_path)) as sandbox:
+        file_system = printed(sandbox.run(bash(tools, "stat -f -c %T .; rm 7", mounts=mounts)))
+    assert (file_system == "overlayfs\n") == mountable
+    assert captured.entries == [(b"7", ("deleted", b""))]
+    assert belongings(api, sandbox._engine.owner) == ([], [])
+
+
+def test_changes_laid_in_an_upper_folder_show_and_return_as_on_a_copy(box, tools, tmp_path, monkeypatch):
+    chance = random.Random(7)
+    trials = [b"%d/" % number for number in range(60)]
+    files = [b"a/a/a", b"a/a/c", b"a/a.b", b"a/c/a", b"a.b", b"c/a/c", b"c/c"]
+    base = tree_of(tmp_path / "base", [file_entry(trial + path, b"x") for trial in trials for path in files])
+    changes = []
+    for trial in trials:
+        for _ in range(8):
+            path = trial + b"/".join(chance.choices([b"a", b"a.b", b"c"], k=chance.randint(1, 3)))
+            choices = [file_entry(path, b"x"), file_entry(path, b"y"), Entry(path, Kind.LINK, target=b"c")]
+            change = chance.choice([*choices, Entry(path, Kind.FOLDER), *[Entry(path, Kind.DELETED)] * 3])
+            # No tree names as a file what it has already used as a folder.
+            if not any(
+                each.path.startswith(path + b"/") or (each.path, each.kind) == (path, Kind.FOLDER)
+                for each in changes
+            ):
+                changes.append(change)
+    copy = shutil.copytree(base.folder, tmp_path / "copy")
+    apply_changes(changes, copy)
+
+    monkeypatch.setattr(backend, "is_large", lambda _: True)
+    captured = Captured()
+    mounts = [Mount("/workspace", base, True, lambda: changes, captured)]
+    outcome = box.run(bash(tools, "stat -f -c %T .; shopt -s globstar; printf '%s\\n' **", mounts=mounts))
+    file_system, *listed = printed(outcome).encode().split()
+    assert file_system == b"overlayfs"
+    assert sorted(listed) == sorted(entry.path for entry in walk(copy))
+    assert captured.entries == described(changes_between(base.folder, copy))
+
+
+def test_ended_jobs_are_cleared_up_without_waiting_for_the_close(api, box, tools, large):
+    box.run(bash(tools, "true", mounts=[Mount("/workspace", large, True)]))
+    wait_until(lambda: list(map(len, belongings(api, box._engine.owner))) == [1, 2])
+    wait_until(lambda: box._keeper.ask("measure", folders=[MEMORY], ceiling=None)["used"] == 0)
 
 
 def test_closing_stops_jobs_and_leaves_nothing(api, tools, tmp_path):
@@ -243,10 +309,7 @@ def test_a_killed_commands_orphans_are_removed_and_a_live_commands_are_spared(
                 command.send_signal(signal.SIGKILL)
         if machine == "another":
             # With no lock to go by, a command is dead once its keeper is. That alone removes its trees.
-            deadline = time.monotonic() + 30
-            while belongings(api, owner)[1]:
-                assert time.monotonic() < deadline
-                time.sleep(0.05)
+            wait_until(lambda: not belongings(api, owner)[1])
         DockerSandbox(tools, tmp_path / machine).close()
         assert belongings(api, owner) == ([], [])
     assert live.result().exit_code == 0

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ambit_replay.errors import InputError
 from ambit_replay.sandbox.bubblewrap.launcher.messages import Place, folder_name
-from ambit_replay.sandbox.bubblewrap.overlay import apply_to_overlay, changes_in_upper
 from ambit_replay.sandbox.contract import HOME, MOUNT_POINTS, Job, Mount
+from ambit_replay.sandbox.overlay import apply_to_overlay, changes_in_upper
 from ambit_replay.store.changes import apply_changes, changes_between
 from ambit_replay.store.trees import MAX_ENTRIES, Entry, Tree, TreeError, walk, write_entries
 

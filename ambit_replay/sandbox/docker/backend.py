@@ -2,17 +2,18 @@
 
 The root becomes an image named by its digest (`images`). Every other tree is streamed to the keeper, a
 container that lives as long as the sandbox (`keeper`). Nothing is mounted from the host's disk, so the
-engine may be remote or in a virtual machine. A job is one container (`settings`, `container`), whose
-command waits for the seal probe (`gate`); a job with ports has a second (`relay`). The disk limit is
-sampled (`disk`). Closing removes all but the images, and opening removes what killed commands left
-(`orphans`). `docker image prune --all --filter label=ambit-replay.role=root` removes the images.
+engine may be remote or in a virtual machine. A job's `folders` are copies there, or overlays if a `trial`
+of them works. A job is one container (`settings`, `container`), whose command waits for the seal probe
+(`gate`); a job with ports has a second (`relay`). The disk limit is sampled (`disk`). An ended job is
+removed in the background (`sweeper`). Closing removes all but the images, and opening removes what killed
+commands left (`orphans`).
 """
 
 import contextlib
 import dataclasses
 import secrets
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from ambit_replay.errors import MachineError
@@ -27,7 +28,12 @@ from ambit_replay.sandbox.docker.images import Images
 from ambit_replay.sandbox.docker.keeper import Keeper
 from ambit_replay.sandbox.docker.orphans import owner_lock, remove_orphans, remove_own
 from ambit_replay.sandbox.docker.relay import Relay
+from ambit_replay.sandbox.docker.seccomp import PROFILE
 from ambit_replay.sandbox.docker.settings import enforcement, job_settings
+from ambit_replay.sandbox.docker.sweeper import Sweeper
+from ambit_replay.sandbox.docker.trial import overlays_work
+from ambit_replay.sandbox.overlay import is_large
+from ambit_replay.store.trees import Tree, file_entry
 
 # How long closing waits for running jobs to stop and be captured, before it removes them regardless.
 _CLOSING_SECONDS = 30
@@ -51,6 +57,9 @@ class DockerSandbox:
         self._images = Images(self._engine, locks)
         self._keeper: Keeper | None = None
         self._starting_keeper = threading.Lock()
+        self._has_overlays: bool | None = None
+        self._trying_overlays = threading.Lock()
+        self._sweeper = Sweeper()
         self._closed = False
         self._running: set[int] = set()
         self._running_changed = threading.Condition()
@@ -70,25 +79,8 @@ class DockerSandbox:
             self._images.remove(digest)
 
     def run(self, job: Job) -> Outcome:
-        with self._admitted(), contextlib.ExitStack() as stack:
-            image = self._images.provide(job.root, self._platform)
-            keeper = self._live_keeper()
-            folders = JobFolders(keeper, job)
-            stack.callback(folders.discard)
-            folders.prepare()
-            disk = DiskMeter(self._engine, keeper, self._helper_image, folders.writable, job.limits.disk)
-            if (exit_code := refusal(job)) is not None:
-                outcome = Outcome("exited", exit_code, None, 0, Stream(), Stream(), None)
-            else:
-                with self._relay(job) as relay:
-                    outcome = self._run_container(
-                        job, job_settings(job, image, folders.bindings, relay), disk
-                    )
-            over_limit = outcome.limit == "disk" or disk.is_over() or not folders.fit_in_trees()
-            if over_limit and outcome.ending != "stopped":
-                outcome = dataclasses.replace(outcome, ending="limit", exit_code=None, limit="disk")
-            folders.capture(over_limit=over_limit)
-            return outcome
+        with self._admitted(), self._sweeper.leftovers() as leftovers:
+            return self._run(job, self._suits_overlay, leftovers)
 
     def close(self) -> None:
         with self._running_changed:
@@ -98,6 +90,7 @@ class DockerSandbox:
             # A signal handler may be closing from within a job's own thread.
             this_thread = {threading.get_ident()}
             self._running_changed.wait_for(lambda: self._running <= this_thread, _CLOSING_SECONDS)
+        self._sweeper.close()
         # If the engine has gone, the next sandbox to reach it removes what is left.
         with contextlib.suppress(MachineError):
             if self._keeper is not None:
@@ -107,14 +100,62 @@ class DockerSandbox:
         Path(self._lock.lock_file).unlink(missing_ok=True)
         self._lock.release()
 
-    def _run_container(self, job: Job, settings: Settings, disk: DiskMeter) -> Outcome:
+    def _run(
+        self, job: Job, suits_overlay: Callable[[Tree], bool], leftovers: contextlib.ExitStack
+    ) -> Outcome:
+        image = self._images.provide(job.root, self._platform)
+        keeper = self._live_keeper()
+        folders = JobFolders(self._engine, keeper, job)
+        leftovers.callback(folders.discard)
+        given = folders.prepare(suits_overlay)
+        disk = DiskMeter(self._engine, self._helper_image, folders, given, job.limits.disk)
+        if (exit_code := refusal(job)) is not None:
+            outcome = Outcome("exited", exit_code, None, 0, Stream(), Stream(), None)
+        else:
+            with self._relay(job) as relay, contextlib.ExitStack() as before_relay:
+                settings = job_settings(job, image, folders.bindings, relay, self._seccomp(keeper))
+                # Podman cannot remove a relay while a container that joined it is left.
+                removal = before_relay if relay else leftovers
+                outcome = self._run_container(job, settings, folders, disk, removal)
+        over_limit = outcome.limit == "disk" or not folders.fit(disk.ceiling)
+        if over_limit and outcome.ending != "stopped":
+            outcome = dataclasses.replace(outcome, ending="limit", exit_code=None, limit="disk")
+        folders.capture(over_limit=over_limit)
+        return outcome
+
+    def _run_container(
+        self,
+        job: Job,
+        settings: Settings,
+        folders: JobFolders,
+        disk: DiskMeter,
+        removal: contextlib.ExitStack,
+    ) -> Outcome:
         def is_stopped() -> bool:
             return self._closed or (job.stop is not None and job.stop.is_set())
 
-        with contextlib.suppress(NoShellError), JobContainer(self._engine, job, settings, gated=True) as one:
-            return one.run(is_stopped, disk)
-        with JobContainer(self._engine, job, settings, gated=False) as one:
-            return one.run(is_stopped, disk)
+        container = JobContainer(self._engine, job, settings, gated=True)
+        removal.callback(container.remove)
+        with contextlib.suppress(NoShellError):
+            return container.run(is_stopped, disk)
+        container.remove()
+        folders.allow_remount()
+        container = JobContainer(self._engine, job, settings, gated=False)
+        removal.callback(container.remove)
+        return container.run(is_stopped, disk)
+
+    def _suits_overlay(self, tree: Tree) -> bool:
+        def run_overlaid(job: Job) -> Outcome:
+            # Clearing up is part of the trial.
+            with contextlib.ExitStack() as leftovers:
+                return self._run(job, lambda _: True, leftovers)
+
+        if not is_large(tree):
+            return False
+        with self._trying_overlays:
+            if self._has_overlays is None:
+                self._has_overlays = overlays_work(run_overlaid, self._toolbox.python())
+            return self._has_overlays
 
     @contextlib.contextmanager
     def _admitted(self) -> Iterator[None]:
@@ -137,6 +178,13 @@ class DockerSandbox:
         with contextlib.closing(Relay(self._engine, self._helper_image(), job.ports)) as relay:
             relay.await_listening()
             yield relay.container
+
+    def _seccomp(self, keeper: Keeper) -> str:
+        if not self._engine.is_podman:
+            return PROFILE
+        # Where Docker takes a profile's text, Podman takes its path.
+        folder = keeper.store("seccomp", lambda: [file_entry(b"profile", PROFILE.encode())])
+        return keeper.engine_path(f"{folder}/profile")
 
     def _live_keeper(self) -> Keeper:
         with self._starting_keeper:

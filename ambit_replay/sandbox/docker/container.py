@@ -39,7 +39,7 @@ class NoShellError(Exception):
 
 
 class JobContainer:
-    """Use it once, in a `with` block, which removes the container."""
+    """Run it once, and then remove it."""
 
     def __init__(self, engine: Engine, job: Job, settings: Settings, *, gated: bool) -> None:
         self._engine = engine
@@ -60,10 +60,7 @@ class JobContainer:
         host = settings["HostConfig"] | {"Init": not gated}
         self._id = engine.create("job", settings | start | {"Tty": self._terminal, "HostConfig": host})
 
-    def __enter__(self) -> "JobContainer":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def remove(self) -> None:
         self._engine.remove(self._id)
 
     def run(self, is_stopped: Callable[[], bool], disk: DiskMeter) -> Outcome:

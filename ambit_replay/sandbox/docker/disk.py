@@ -9,47 +9,48 @@ from collections.abc import Callable
 
 from ambit_replay.errors import MachineError
 from ambit_replay.sandbox.docker.engine import Engine
+from ambit_replay.sandbox.docker.folders import JobFolders
 from ambit_replay.sandbox.docker.helper import Helper, helper_settings
 from ambit_replay.sandbox.docker.inside import lanes, unnamed
-from ambit_replay.sandbox.docker.keeper import Keeper
+from ambit_replay.sandbox.docker.inside.keep import Measurement
 
-_UNBOUNDED = 2**62
 # Other work fills the same disk, and a small limit should not bring an inspector for each of its files.
 _LEAST_SUSPECT_BYTES = 64 * 2**20
 
 
 class DiskMeter:
-    """Counts from what the folders hold when it is made."""
+    """Counts from `given`, which is what the folders held before the job started."""
 
     def __init__(
-        self, engine: Engine, keeper: Keeper, helper_image: Callable[[], str], folders: list[str], limit: int
+        self,
+        engine: Engine,
+        helper_image: Callable[[], str],
+        folders: JobFolders,
+        given: Measurement,
+        limit: int,
     ) -> None:
         self._engine = engine
-        self._keeper = keeper
         self._helper_image = helper_image
         self._folders = folders
-        first = keeper.ask("measure", folders=folders, ceiling=_UNBOUNDED)
-        self._ceiling: int = first["used"] + limit
-        self._free_elsewhere: int = first["free"] + first["used"]
+        self.ceiling = given["used"] + limit
+        self._free_elsewhere = given["free"] + given["used"]
         self._unnamed = 0
 
-    def is_over(self, running: str | None = None) -> bool:
-        """`running` is the job's container, while it may still have open files."""
-        found = self._keeper.ask("measure", folders=self._folders, ceiling=self._ceiling)
-        room: int = self._ceiling - found["used"]
-        if room < 0 or running is None:
-            return room < 0
+    def is_over(self, container: str) -> bool:
+        found = self._folders.measure(self.ceiling)
+        room = self.ceiling - found["used"]
+        if room < 0:
+            return True
         free_elsewhere = found["free"] + found["used"]
         if self._free_elsewhere - free_elsewhere > max(room - self._unnamed, _LEAST_SUSPECT_BYTES):
             self._free_elsewhere = free_elsewhere
-            self._unnamed = self._unnamed_bytes(running, found["device"])
+            self._unnamed = self._unnamed_bytes(container)
             # The folders are measured afresh, since a file that was in them may now be one of these.
-            used: int = self._keeper.ask("measure", folders=self._folders, ceiling=self._ceiling)["used"]
-            return used + self._unnamed > self._ceiling
+            return self._folders.measure(self.ceiling)["used"] + self._unnamed > self.ceiling
         self._free_elsewhere = max(self._free_elsewhere, free_elsewhere)
         return False
 
-    def _unnamed_bytes(self, container: str, device: int) -> int:
+    def _unnamed_bytes(self, container: str) -> int:
         # As root it can be neither signalled nor read by the job.
         settings = helper_settings(self._helper_image(), (), user="0:0")
         settings["HostConfig"] |= {
@@ -58,7 +59,7 @@ class DiskMeter:
         }
         try:
             with contextlib.closing(Helper(self._engine, "inspector", settings, (lanes, unnamed))) as helper:
-                return int(helper.lanes.open(b"%d" % device).receive())
+                return int(helper.lanes.open(" ".join(self._folders.targets_on_disk).encode()).receive())
         except (MachineError, lanes.LaneError):
             # The job's end takes the inspector with it.
             return 0

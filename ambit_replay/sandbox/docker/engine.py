@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -62,7 +63,18 @@ class Engine:
     def remove(self, container: str) -> None:
         """Returns when it is gone, even if the engine or another command was already removing it."""
         with engine_call("remove a container"), contextlib.suppress(NotFound):
-            insist(lambda: self.api.remove_container(container, v=True, force=True), _CALL_SECONDS)
+            _insist(lambda: self.api.remove_container(container, v=True, force=True), _CALL_SECONDS)
+
+    def create_volume(self, role: str, options: dict[str, str]) -> str:
+        name = f"ambit-replay-{role}-{secrets.token_hex(8)}"
+        with engine_call("create a volume"):
+            self.api.create_volume(name, "local", options, self.labels(role))
+        return name
+
+    def remove_volume(self, name: str) -> None:
+        # The engine refuses one that is in use, which it still is just after its container has gone.
+        with engine_call("remove a volume"), contextlib.suppress(APIError):
+            _insist(lambda: self.api.remove_volume(name), seconds=2)
 
 
 def _connect(api_version: str) -> Any:
@@ -72,7 +84,7 @@ def _connect(api_version: str) -> Any:
     return api
 
 
-def insist(call: Callable[[], object], seconds: float) -> None:
+def _insist(call: Callable[[], object], seconds: float) -> None:
     """Repeat a call for as long as the engine says that it conflicts with other work."""
     deadline = time.monotonic() + seconds
     while True:

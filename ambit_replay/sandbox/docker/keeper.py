@@ -13,6 +13,7 @@ from typing import Any
 
 from ambit_replay import errors
 from ambit_replay.formats.digests import to_hex
+from ambit_replay.sandbox import overlay
 from ambit_replay.sandbox.contract import USER_ID
 from ambit_replay.sandbox.docker.engine import Engine
 from ambit_replay.sandbox.docker.helper import Helper, helper_settings
@@ -24,7 +25,7 @@ from ambit_replay.store.trees import Entry, Tree
 # Where the keeper has its two volumes. Older C libraries insist that /dev/shm is in memory.
 DISK, MEMORY = "/workspace", "/output"
 # Each may import only the standard library and those before it.
-_MODULES = (errors, files, trees, changes, lanes, transfer, usage, keep)
+_MODULES = (errors, files, trees, changes, overlay, lanes, transfer, usage, keep)
 _CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"]
 
 
@@ -46,7 +47,7 @@ class Keeper:
         self._stored: set[str] = set()
         self._storing: dict[str, threading.Lock] = {}
         try:
-            self.ask("prepare", copies={})
+            self.ask("prepare", copies={}, changed=[], measured=[])
             mounts = engine.inspect(self._helper.container)["Mounts"]
         except BaseException:
             self.close()
@@ -79,8 +80,10 @@ class Keeper:
                 transfer.send_entries(entries, lane)
             return json.loads(b"".join(iter(lane.receive, b"")) or b"null")
 
-    def capture(self, folder: str, source: str | None, receiver: Callable[[Iterator[Entry]], None]) -> None:
-        with self._lane("capture", {"folder": folder, "source": source}) as lane:
+    def capture(
+        self, folder: str, source: str | None, receiver: Callable[[Iterator[Entry]], None], *, overlaid: bool
+    ) -> None:
+        with self._lane("capture", {"folder": folder, "source": source, "overlaid": overlaid}) as lane:
             receiver(iter(transfer.EntryReader(lane)))
 
     def close(self) -> None:

@@ -6,14 +6,12 @@ machine. On this machine each command also holds a lock, which tells of its deat
 
 import contextlib
 from datetime import datetime
-from functools import partial
 from pathlib import Path
 
-from docker.errors import APIError
 from filelock import FileLock, Timeout
 
 from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine, Settings, engine_call, insist
+from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine, Settings, engine_call
 
 KEEPER_ROLE = "keeper"
 # How long a keeper may be between its creation and its start.
@@ -39,14 +37,17 @@ def remove_orphans(engine: Engine, locks: Path) -> None:
             # What cannot be removed must not stop every later command.
             with contextlib.suppress(MachineError):
                 engine.remove(container["Id"])
-    _remove_volumes(engine, [volume for volume in volumes if _owner(volume) not in alive])
+    for volume in volumes:
+        if _owner(volume) not in alive:
+            engine.remove_volume(volume["Name"])
 
 
 def remove_own(engine: Engine) -> None:
     volumes, containers = _labelled(engine, f"{OWNER_LABEL}={engine.owner}")
     for container in containers:
         engine.remove(container["Id"])
-    _remove_volumes(engine, volumes)
+    for volume in volumes:
+        engine.remove_volume(volume["Name"])
 
 
 def _labelled(engine: Engine, label: str) -> tuple[list[Settings], list[Settings]]:
@@ -54,13 +55,6 @@ def _labelled(engine: Engine, label: str) -> tuple[list[Settings], list[Settings
     with engine_call("list containers and volumes"):
         volumes = engine.api.volumes(filters={"label": label})["Volumes"] or []
         return volumes, engine.api.containers(all=True, filters={"label": label})
-
-
-def _remove_volumes(engine: Engine, volumes: list[Settings]) -> None:
-    for volume in volumes:
-        # The engine refuses one that is in use, which it still is just after its container has gone.
-        with engine_call("remove a volume"), contextlib.suppress(APIError):
-            insist(partial(engine.api.remove_volume, volume["Name"]), seconds=2)
 
 
 def _owner(thing: Settings) -> str:

@@ -30,11 +30,17 @@ _MASKED_PATHS = (
 
 @dataclass(frozen=True)
 class Binding:
-    """`source` is a path in the engine's own storage."""
+    """`source` is a path in the engine's own storage, or the name of a volume."""
 
     source: str
     target: str
     writable: bool = False
+    is_volume: bool = False
+
+    @property
+    def settings(self) -> Settings:
+        kind = {"Type": "volume", "VolumeOptions": {"NoCopy": True}} if self.is_volume else {"Type": "bind"}
+        return {**kind, "Source": self.source, "Target": self.target, "ReadOnly": not self.writable}
 
 
 def sealed_settings(image: str, command: Iterable[str]) -> Settings:
@@ -64,19 +70,19 @@ def sealed_settings(image: str, command: Iterable[str]) -> Settings:
     }
 
 
-def job_settings(job: Job, image: str, bindings: Iterable[Binding], relay: str | None) -> Settings:
+def job_settings(
+    job: Job, image: str, bindings: Iterable[Binding], relay: str | None, seccomp: str
+) -> Settings:
     """All but how the command is started."""
     settings = sealed_settings(image, ())
+    settings["HostConfig"]["SecurityOpt"].append(f"seccomp={seccomp}")
     memory = max(job.limits.memory, _LEAST_MEMORY)
     settings["HostConfig"] |= {
         "Memory": memory,
         "MemorySwap": memory,
         "PidsLimit": max(allowed_processes(job.limits) + _SPARE_PROCESSES, _LEAST_PROCESSES),
         "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
-        "Mounts": [
-            {"Type": "bind", "Source": each.source, "Target": each.target, "ReadOnly": not each.writable}
-            for each in bindings
-        ],
+        "Mounts": [binding.settings for binding in bindings],
     }
     if job.network:
         settings["NetworkDisabled"] = False

@@ -13,12 +13,16 @@ def main() -> None:
     Lanes(sys.stdin.buffer.read, write_to_runner).serve(_answer)
 
 
-def _answer(device: bytes, lane: Lane) -> None:
-    sizes = {}
+def _answer(targets: bytes, lane: Lane) -> None:
+    # An overlay is a device of its own.
+    devices, sizes = set(), {}
+    for target in targets.split():
+        with contextlib.suppress(OSError):
+            devices.add(os.stat(b"/proc/1/root" + target).st_dev)
     for descriptor in glob.iglob("/proc/[0-9]*/task/*/fd/*"):
         with contextlib.suppress(OSError):
             status = os.stat(descriptor)
-            if stat.S_ISREG(status.st_mode) and not status.st_nlink and status.st_dev == int(device):
-                sizes[status.st_ino] = status.st_blocks * 512
+            if stat.S_ISREG(status.st_mode) and not status.st_nlink and status.st_dev in devices:
+                sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
     lane.send(b"%d" % sum(sizes.values()))
     lane.close()

@@ -1,12 +1,33 @@
-"""Changes into and out of an overlay, at a cost that follows the change and not the base."""
+"""Changes into and out of an overlay, at a cost that follows the change and not the base.
+
+The Docker keeper runs this too, with only the standard library and the modules imported here.
+"""
 
 import errno
+import functools
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ambit_replay.store.changes import apply_changes, is_same_entry
-from ambit_replay.store.trees import MAX_PATH_BYTES, Entry, Kind, TreeError, entry_at, walk
+from ambit_replay.store.trees import MAX_PATH_BYTES, Entry, Kind, Tree, TreeError, entry_at, entry_below, walk
+
+# A tree within both is copied, since an overlay cannot rename a folder of its base.
+COPIED_ENTRIES = 2000
+COPIED_BYTES = 32 * 2**20
+# Marks a folder that hides the base's of the same name, on an overlay mounted with `userxattr`.
+_OPAQUE = "user.overlay.opaque"
+
+
+@functools.lru_cache(maxsize=1024)
+def is_large(tree: Tree) -> bool:
+    size = 0
+    for count, entry in enumerate(walk(tree.folder), 1):
+        size += entry.size
+        if count > COPIED_ENTRIES or size > COPIED_BYTES:
+            return True
+    return False
 
 
 def apply_to_overlay(changes: Iterable[Entry], merged: Path) -> None:
@@ -26,6 +47,30 @@ def apply_to_overlay(changes: Iterable[Entry], merged: Path) -> None:
 def _is_real_folder(root: Path, path: Path) -> bool:
     steps = (path, *path.parents[:-1])
     return os.path.isdir(root / path) and not any(os.path.islink(root / step) for step in steps)
+
+
+def apply_to_upper(changes: Iterable[Entry], base: Path, upper: Path) -> None:
+    """Fill an empty `upper`, so that its overlay on `base` will show what `apply_changes` would leave."""
+    root = os.fsencode(upper) + b"/"
+    # Nothing of the base shows below these, even if a later change makes one a folder again.
+    replaced: set[bytes] = set()
+
+    def marking() -> Iterator[Entry]:
+        for entry in changes:
+            # It has been written by the time that the next one is asked for.
+            yield entry
+            names = entry.path.split(b"/")
+            folders = len(names) if entry.kind is Kind.FOLDER else len(names) - 1
+            remade = replaced.intersection(b"/".join(names[: depth + 1]) for depth in range(folders))
+            for folder in remade:
+                os.setxattr(root + folder, _OPAQUE, b"y")
+            if entry.kind is not Kind.FOLDER and not remade and entry_below(base, entry.path):
+                replaced.add(entry.path)
+                # Where it hid nothing, this mark would itself be listed.
+                if entry.kind is Kind.DELETED:
+                    os.mknod(root + entry.path, stat.S_IFCHR, os.makedev(0, 0))
+
+    apply_changes(marking(), upper)
 
 
 def changes_in_upper(base: Path, upper: Path) -> Iterator[Entry]:
@@ -72,7 +117,7 @@ def _find(root: bytes, path: bytes, *, left_by_sandbox: bool) -> Entry | None:
 
 def _is_opaque(folder: bytes) -> bool:
     try:
-        return os.getxattr(folder, "user.overlay.opaque") == b"y"
+        return os.getxattr(folder, _OPAQUE) == b"y"
     except OSError as error:
         if error.errno != errno.ENODATA:
             raise
