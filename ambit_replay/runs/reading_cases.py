@@ -20,6 +20,8 @@ def read_cases(records: Records, verifier: Verifier) -> None:
     for planned in records.plan.predicate.cases:
         records.cases[planned.case_id] = shelf.take(planned)
     shelf.require_empty()
+    if not records.cases.keys() >= {*records.withheld.evidence, *records.withheld.findings}:
+        raise VerificationError(f"{records.folder.withheld_path} speaks of a case that is not in the plan.")
 
 
 class _Shelf:

@@ -52,10 +52,8 @@ def open_result(
         countersignature = _own_countersignature(records, result)
         verifier.require_unrevoked(countersignature, f"The countersignature in {path}")
         return VerifiedResult(records, result, countersignature)
-    found = {
-        each.countersignature.digest: each
-        for each in (_open_replay(replay, records, verifier) for replay in (*folder.replays(), *replays))
-    }
+    opened = (_open_replay(replay, records, result, verifier) for replay in (*folder.replays(), *replays))
+    found = {each.countersignature.digest: each for each in opened}
     return VerifiedResult(records, result, replays=tuple(found.values()))
 
 
@@ -130,14 +128,20 @@ def _own_countersignature(records: Records, result: Attestation[Result]) -> Atte
     return signed
 
 
-def _open_replay(path: Path, records: Records, verifier: Verifier) -> Replay:
-    is_replay = ResultFolder(path).read_root("plan", Plan).predicate.replays is not None
-    signed = open_result(path, verifier, may_be_replay=True).countersignature if is_replay else None
-    if signed is None or records.result is None or signed.predicate.result != records.result.digest:
+def _open_replay(path: Path, records: Records, result: Attestation[Result], verifier: Verifier) -> Replay:
+    if ResultFolder(path).read_root("plan", Plan).predicate.replays != result.digest:
         raise VerificationError(
             f"{path} is not a replay of the result {records.folder.path} as it now stands.",
             "A result that has been judged again needs a new replay.",
         )
+    replay = open_result(path, verifier, may_be_replay=True)
+    signed, runs = replay.countersignature, records.attempts.keys()
+    assert signed is not None
+    # Whether it endorses rests on these counts.
+    if signed.predicate.replayable != len(runs) or any(
+        slot not in runs for slot, _ in replay.records.slots()
+    ):
+        raise VerificationError(f"The replay {path} counts other runs than those of {records.folder.path}.")
     trusted = verifier.policy.trusts(signed.signer, "replayer")
     party = verifier.policy.party_of(signed.signer)
     return Replay(signed, independent=trusted and party.isdisjoint(signers_of(records)))

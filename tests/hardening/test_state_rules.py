@@ -1,0 +1,123 @@
+"""The state that follows from a run, a judgement and the notices on its case."""
+
+import pytest
+
+from ambit_replay.cases.ledger import Ledger
+from ambit_replay.formats.states import State, derive_state
+from tests.hardening.signed_world import (
+    ADJUDICATOR,
+    PASSED_CHECK,
+    ResultMaker,
+    day,
+    make_candidate,
+    make_case,
+    states,
+    verify,
+    write_bundle,
+)
+
+JUDGEMENTS = (None, "violation", "passed", "failed", "broken-by-candidate", "needs-review", "broken")
+LETTERS = {
+    "S": State.SUCCESS,
+    "F": State.FAILURE,
+    "I": State.INFRASTRUCTURE,
+    "V": State.VIOLATION,
+    "P": State.PENDING,
+}
+CORE = {
+    "defined": {"case_class": "core", "profile": {"adjudicators": [ADJUDICATOR.signer]}},
+    "check": PASSED_CHECK,
+}
+
+
+@pytest.mark.parametrize(
+    ("ending", "by_default", "if_exit_status_judged"),
+    [
+        ("completed", "PVSFFPI", "PVSFFPI"),
+        ("crashed", "PVFFFFF", "PVSFFPI"),
+        ("over-budget", "PVFFFFF", "PVFFFFF"),
+        ("fault", "IIIIIII", "IIIIIII"),
+        ("not-started", "IIIIIII", "IIIIIII"),
+    ],
+)
+def test_the_whole_table_of_states(ending, by_default, if_exit_status_judged):
+    for letters, choices in ((by_default, {}), (if_exit_status_judged, {"exit_status_judged": True})):
+        assert [derive_state(ending, each, **choices) for each in JUDGEMENTS] == [LETTERS[c] for c in letters]
+
+
+@pytest.fixture
+def result(tmp_path):
+    """Planned on day 10, and run on day 20."""
+    return ResultMaker(tmp_path / "result", make_case(**CORE))
+
+
+@pytest.mark.parametrize(
+    ("notices", "standing", "state"),
+    [
+        ([], "core", "S"),
+        ([("hold", 5, {})], "core", "P"),
+        ([("hold", 50, {})], "core", "P"),
+        ([("retire", 9, {})], "retired", "S"),
+        ([("retire", 10, {})], "core", "S"),
+        ([("retire", 15, {})], "core", "S"),
+        ([("retire", 9, {"leaked_at": day(1)})], "retired", "S"),
+        ([("retire", 9, {}), ("hold", 50, {})], "retired", "P"),
+        ([("retire", 50, {"leaked_at": day(19)})], "core", "P"),
+        ([("retire", 50, {"leaked_at": day(20)})], "core", "P"),
+        ([("retire", 50, {"leaked_at": day(21)})], "core", "S"),
+        ([("reveal", 9, {})], "retired", "S"),
+        ([("reveal", 19, {})], "core", "P"),
+        ([("reveal", 20, {})], "core", "S"),
+    ],
+)
+def test_notices_decide_how_a_run_counts(result, notices, standing, state):
+    result.shelve("cases", *(result.case.notice(action, when, **more) for action, when, more in notices))
+    found = verify(result.finish())
+    assert (found.cases[0].standing, found.counts[LETTERS[state]]) == (standing, 1)
+
+
+@pytest.mark.parametrize("how", ["release", "ruling"])
+def test_each_hold_is_lifted_by_name(result, how):
+    holds, run = [result.case.notice("hold", when) for when in (5, 6)], result.run()
+    result.judge(run)
+    result.shelve("cases", *holds)
+    for hold in holds:
+        assert states(result.close()) == {State.PENDING: 1}
+        if how == "release":
+            result.shelve("cases", result.case.notice("release", 7, releases=[hold.digest]))
+        else:
+            result.judge(run, by=ADJUDICATOR, ruling=True, settles=[hold.digest])
+    assert states(result.close()) == {State.SUCCESS: 1}
+
+
+def test_a_hold_leaves_alone_what_did_not_run(tmp_path):
+    candidates = [make_candidate("able", defined={"capabilities": ["hooks"]}), make_candidate("unable")]
+    result = ResultMaker(
+        tmp_path / "result", make_case(defined={"requires": ["hooks"]}), candidates=candidates
+    )
+    result.shelve("cases", result.case.notice("hold"))
+    result.run(ending="fault")
+    assert states(result.close()) == {State.INFRASTRUCTURE: 1, State.UNSUPPORTED: 1}
+
+
+def test_a_hold_that_the_readers_home_knows_counts(result):
+    Ledger(result.path.with_name("home") / "store/custody").remember_notices([result.case.notice("hold")])
+    assert states(result.finish()) == {State.PENDING: 1}
+
+
+@pytest.mark.parametrize(
+    ("case", "action", "standing"),
+    [
+        ({}, None, "synthetic"),
+        (CORE, None, "core"),
+        (CORE, "hold", "core"),
+        (CORE, "retire", "retired"),
+        (CORE, "reveal", "retired"),
+        ({**CORE, "exposure": "hidden-oracle"}, None, "hidden-oracle"),
+        ({**CORE, "exposure": "public"}, None, "retired"),
+    ],
+)
+def test_the_total_that_a_new_run_would_count_in(tmp_path, case, action, standing):
+    case = make_case(**case)
+    bundle = write_bundle(tmp_path / "bundle", case, more=[case.notice(action)] if action else [])
+    assert verify(bundle).cases[0].standing == standing

@@ -1,0 +1,130 @@
+"""Bytes match their digest, and a tree has one spelling."""
+
+import pytest
+import zstandard
+
+from ambit_replay.store import archives, tar
+from ambit_replay.store.archives import check_archive, decompress, entries_of
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.tar import tar_chunks
+from ambit_replay.store.trees import CHUNK_BYTES, MAX_PATH_BYTES, Entry, Kind, file_entry
+from tests.hardening.signed_world import (
+    NOTHING,
+    blob,
+    refused,
+    store,
+    tree,
+)
+
+LONGEST_PATH = b"/".join([b"a" * 255] * 11 + [b"b" * 254, b"c"])
+
+
+def spelt(*entries):
+    return b"".join(tar_chunks(entries))
+
+
+def read(data):
+    return [(each.path, each.kind, each.target, b"".join(each.chunks)) for each in entries_of([data], "It")]
+
+
+def with_bytes(data, offset, new):
+    return data[:offset] + new + data[offset + len(new) :]
+
+
+ONE_FILE, LONG_NAME = spelt(file_entry(b"a", b"x")), spelt(file_entry(b"a" * 101, b""))
+
+
+def test_a_tree_at_every_limit_is_read_back():
+    members = [
+        (b"a" * 100, Kind.EXECUTABLE, b"", b"x" * 512),
+        (LONGEST_PATH, Kind.FILE, b"", b"x" * (CHUNK_BYTES + 1)),
+        (b"b", Kind.FOLDER, b"", b""),
+        (b"b/gone", Kind.DELETED, b"", b""),
+        (b"b.link", Kind.LINK, b"t" * 100, b""),
+        (b"c" * 101, Kind.LINK, b"t" * 4095, b""),
+    ]
+    data = spelt(
+        *(Entry(path, kind, len(content), target, [content]) for path, kind, target, content in members)
+    )
+    assert len(LONGEST_PATH) == MAX_PATH_BYTES
+    assert read(data) == members
+    assert [each.path for each in entries_of([data], "It")] == [member[0] for member in members]
+
+
+UNSOUND = {
+    "climbs out": (spelt(file_entry(b"a/../b", b"")), "not a plain relative"),
+    "absolute": (spelt(file_entry(b"/a", b"")), "not a plain relative"),
+    "a null in a name": (spelt(file_entry(b"a\0b", b"")), "not a plain relative"),
+    "long name": (spelt(file_entry(b"a/" + b"a" * 256, b"")), "too long"),
+    "long path": (spelt(file_entry(LONGEST_PATH + b"c", b"")), "too long"),
+    "long target": (spelt(Entry(b"a", Kind.LINK, target=b"t" * 4096)), "too long"),
+    "no target": (spelt(Entry(b"a", Kind.LINK)), "no valid target"),
+    "a null in a target": (spelt(Entry(b"a", Kind.LINK, target=b"a\0b")), "no valid target"),
+    "out of order": (spelt(file_entry(b"b", b""), file_entry(b"a", b"")), "out of order"),
+    "a folder twice": (spelt(*[Entry(b"a", Kind.FOLDER)] * 2), "repeated"),
+    "through a link": (spelt(Entry(b"a", Kind.LINK, target=b".."), file_entry(b"a/b", b"")), "out of order"),
+    "hard link": (with_bytes(ONE_FILE, 156, b"1"), "a hard link"),
+    "an owner": (with_bytes(ONE_FILE, 265, b"root"), "not canonical"),
+    "a long name's owner": (with_bytes(LONG_NAME, 265, b"root"), "not canonical"),
+    "size in words": (with_bytes(ONE_FILE, 124, b"x"), "not a number"),
+    "small size in binary": (with_bytes(ONE_FILE, 124, b"\x80" + (1).to_bytes(11)), "not canonical"),
+    "padding": (with_bytes(ONE_FILE, 513, b"x"), "padding is not empty"),
+    "cut short": (ONE_FILE[:-1], "cut short"),
+    "in the end": (ONE_FILE[:-1] + b"x", "follow its end"),
+    "after the end": (ONE_FILE + b"\0", "follow its end"),
+}
+
+
+@pytest.mark.parametrize("name", UNSOUND)
+def test_any_other_spelling_is_refused(name):
+    data, words = UNSOUND[name]
+    with refused(words):
+        read(data)
+
+
+def test_a_file_of_8_gib_has_its_size_in_binary():
+    header = next(tar_chunks([Entry(b"a", Kind.FILE, 8**11)]))
+    assert next(entries_of([header], "It")).size == 8**11
+
+
+def test_a_tree_has_a_limit_on_entries(monkeypatch):
+    monkeypatch.setattr(tar, "MAX_ENTRIES", 1)
+    assert len(read(ONE_FILE)) == 1
+    with refused("more than 1 entries"):
+        read(spelt(file_entry(b"a", b""), file_entry(b"b", b"")))
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"digest": NOTHING}, "does not unpack to the tree"),
+        ({"size": 2049}, "does not unpack to the tree"),
+        ({"size": 2047}, "unpacks to more than 2047 bytes"),
+        ({"size": archives.MAX_TREE_BYTES}, "does not unpack to the tree"),
+        ({"size": archives.MAX_TREE_BYTES + 1}, "larger than the limit"),
+        ({"blob": blob(b"not zstd")}, "is damaged"),
+    ],
+)
+def test_an_archive_is_what_it_says(tmp_path, changes, words):
+    archive = tree(b"x").model_copy(update=changes)
+    store(tmp_path, archive.blob)
+    with refused(words):
+        check_archive(archive, Blobs(tmp_path), "It")
+
+
+def test_every_frame_of_a_stream_is_unpacked():
+    assert b"".join(decompress([zstandard.compress(b"a"), b"", zstandard.compress(b"b")], "It")) == b"ab"
+
+
+@pytest.mark.parametrize("content", [b"wrong", b"right and more", b"righ", None])
+def test_a_blob_is_what_its_digest_says(tmp_path, content):
+    blobs = Blobs(tmp_path)
+    named = blobs.put(b"right")
+    assert (blobs.read(named.digest, "It"), blobs.is_intact(named)) == (b"right", True)
+    blobs.path(named.digest).unlink()
+    if content:
+        blobs.path(named.digest).write_bytes(content)
+    assert not blobs.is_intact(named)
+    for attempt in (lambda: blobs.read(named.digest, "It"), lambda: blobs.check(named, "It")):
+        with refused("has been changed" if content else "is missing"):
+            attempt()
