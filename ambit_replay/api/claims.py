@@ -8,12 +8,12 @@ from pathlib import Path
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.api.replaying import export
 from ambit_replay.errors import InputError, VerificationError
-from ambit_replay.formats.claim import Claim, ClaimBody, ClaimedReplay, Testing
+from ambit_replay.formats.claim import Claim, ClaimBody, ClaimedReplay, Suite, Testing, part_of
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, now
 from ambit_replay.formats.plan import PlannedCandidate
 from ambit_replay.options import Options
 from ambit_replay.oracles.expect.values import differences, shown
-from ambit_replay.reports.claim import cases_digest, claim_body, claimed_replay, testing_of
+from ambit_replay.reports.claim import claim_body, claimed_replay, is_public, testing_of
 from ambit_replay.reports.claim_text import headline, render_claim
 from ambit_replay.reports.conformance import choose_suite, suites_of
 from ambit_replay.runs.records import Records
@@ -84,7 +84,7 @@ def claim(
             case_keys(records, {}, bench),
         )
         signed = sign(Claim(signed_at=now(), body=body), identity)
-        publishable = all(case.seal.predicate.exposure == "public" for case in records.cases.values())
+        publishable = all(map(is_public, records.cases.values()))
         with atomic_folder(output) as staged:
             (staged / SIGNED_FILE).write_bytes(signed.raw)
             for name, text in render_claim(signed.predicate).items():
@@ -129,12 +129,7 @@ def check_claim(
         source = _open_evidence(folder, kit, path_list(replays), verifier, bench)
         if signed.signer != source.records.plan.signer:
             raise VerificationError(f"{piece} is signed by {signed.signer}, who did not run its result.")
-        for place, wanted, said in differences(
-            _recomputed(body, source, bench, piece).to_json(), body.to_json()
-        ):
-            raise VerificationError(
-                f"{piece} gives {place} as {shown(said)}, but its evidence gives {shown(wanted)}."
-            )
+        _require_borne_out(body, source, bench, piece)
         _require_faithful_files(folder, signed.predicate)
         signers = verifier.parties()
         if cases is not None:
@@ -175,6 +170,20 @@ def _open_evidence(
     return open_source(Path(kit or folder / KIT_FILE), verifier, bench, replays=[*beside, *replays])
 
 
+def _require_borne_out(said: ClaimBody, source: ResultSource, bench: Workbench, piece: str) -> None:
+    records, recomputed = source.records, _recomputed(said, source, bench, piece)
+    for place, wanted, given in differences(recomputed.to_json(), said.to_json()):
+        doubted = sorted(
+            {records.cases[slot.case_id].name for slot, _ in records.slots() if records.doubts(slot)}
+        )
+        raise VerificationError(
+            f"{piece} gives {place} as {shown(given)}, but its evidence gives {shown(wanted)}.",
+            f"A hold or a leak, perhaps later than the claim, leaves the runs of {doubted[0]} undecided."
+            if doubted
+            else "",
+        )
+
+
 def _recomputed(said: ClaimBody, source: ResultSource, bench: Workbench, piece: str) -> ClaimBody:
     records = source.records
     planned = {each.digest: each for each in records.plan.predicate.candidates}
@@ -213,14 +222,26 @@ def _require_faithful_files(folder: Path, signed: Claim) -> None:
 
 
 def _require_same_cases(body: ClaimBody, bundle: Path, verifier: Verifier, piece: str) -> None:
-    own = {case.case_id: case.name for case in open_bundle_cases(bundle, verifier)}
+    """A case id covers no name or tag, so those are compared too. The bundle may hold other suites."""
     remedy = "Check that you imported the same revision of the suite. If you did, the claimant changed it."
-    for case in body.cases:
-        if own.get(case.case_id) != case.name:
+    own: dict[str, tuple[str, str]] = {}
+    for sealed in open_bundle_cases(bundle, verifier):
+        tags = sealed.require_task().contents.tags
+        suite = Suite.from_tags(tags)
+        if suite.name != body.suite.name:
+            continue
+        own[sealed.case_id] = sealed.seal.predicate.label, part_of(tags)
+        if suite.specification not in (None, body.suite.specification) and body.suite.specification:
             raise VerificationError(
-                f"{piece} has a case {case.name} that is not the one in {bundle}.", remedy
+                f"{piece} names the specification {shown(body.suite.specification)}, but {bundle} is for "
+                f"{shown(suite.specification)}.",
+                remedy,
             )
-    if cases_digest(own) != body.cases_digest and body.suite.size != len(own):
-        raise VerificationError(
-            f"{piece} gives its suite {body.suite.size} cases, but {bundle} has {len(own)}.", remedy
-        )
+    for case in body.cases:
+        if own.get(case.case_id) != (case.name, case.part):
+            raise VerificationError(
+                f"{piece} has a case {case.name} of {body.suite.name} that is not the one in {bundle}.",
+                remedy,
+            )
+    if len(own) != (size := body.suite.size or len(body.cases)):
+        raise VerificationError(f"{piece} gives its suite {size} cases, but {bundle} has {len(own)}.", remedy)

@@ -1,5 +1,6 @@
 """`conformance` and `claim`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -129,9 +130,10 @@ def show_check(found: "ClaimCheck", *, as_json: bool) -> None:
         output.line(
             f"It calls itself {body.testing}. By the replayers whom you trust, it is {found.testing}."
         )
+    output.line("The verdicts are their signer's word. Only a replay of the kit shows that they hold.")
     if not found.cases_compared:
         output.line(
-            "That its cases are the suite's is their author's word. `claim --check --cases` tests that."
+            "To test that its cases are the suite's, use `claim --check --cases` with your own import."
         )
 
 
@@ -169,6 +171,8 @@ def _show_scores(report: "ConformanceReport") -> None:
         )
     for each in scores:
         output.line(f"{each.candidate}: {each.score.describe()}.", "bad" if each.failures else "strong")
+        for name, cases in Counter(name for case in each.cases for name in case.lacks).most_common():
+            output.line(f"  it does not declare {name}, needed by {cases} of {each.score.total} cases")
         for failure in each.failures[:_MAX_FAILURES]:
             output.line(f"  {failure.case}: {' '.join(failure.reason.split())}")
         if len(each.failures) > _MAX_FAILURES:

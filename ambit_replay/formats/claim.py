@@ -23,6 +23,10 @@ def tag_values(tags: Iterable[str], key: str) -> list[str]:
     return [tag.removeprefix(f"{key}:") for tag in tags if tag.startswith(f"{key}:")]
 
 
+def part_of(tags: Iterable[str]) -> str:
+    return next(iter(tag_values(tags, "part")), "unspecified")
+
+
 class Suite(Document):
     """Its author's word. `digest` is of the files imported, and `size` how many cases they hold."""
 

@@ -38,13 +38,13 @@ def claim_body(
     replays: Sequence[ClaimedReplay],
     keys: dict[str, SecretKey],
 ) -> ClaimBody:
-    """A claim is for publishing, so only the keys of public cases are used."""
+    """A claim is for publishing, so it reads only cases sealed as public. A later reveal changes nothing."""
     records, plan = verified.records, verified.records.plan
     if records.withheld.evidence or records.withheld.candidates:
         raise InputError(
             "Parts of this result are withheld, and a claim rests on them.", "Name a whole copy."
         )
-    public = {each: key for each, key in keys.items() if records.cases[each].status.key}
+    public = {each: key for each, key in keys.items() if is_public(records.cases[each])}
     scoring = Scoring(records, suite, public)
     scored, cases = scoring.score(candidate, aliases=True), list(scoring.cases.values())
     implementation = Implementation(
@@ -56,7 +56,7 @@ def claim_body(
     )
     kinds = {case.seal.predicate.oracle_kind for case in cases}
     limitations = [*_limits_of_suite(suite, len(cases)), *_limits_of_run(scored.score, plan.predicate.budget)]
-    disclosures: list[str] = []
+    disclosures = ["The suite's name, size and revision are the word of whoever sealed its cases."]
     if "action-effect" in kinds:
         limitations += _limits_of_consumer(
             scoring.cases[each.case_id] for each in scored.cases if each.outcome == "passed"
@@ -64,7 +64,7 @@ def claim_body(
     if "agent-hooks" in kinds:
         limitations += _limits_of_host(implementation)
         disclosures += _disclosures_of_host(implementation)
-    if any(case.seal.predicate.exposure == "public" for case in cases):
+    if any(map(is_public, cases)):
         disclosures.append("Cases are public. No run could read their answers, but the implementer could.")
     profiles, optional_profiles = _profiles(scoring, scored.cases)
     return ClaimBody(
@@ -88,6 +88,10 @@ def claim_body(
         agreements=tuple(each for each in scoring.agreements() if candidate.name in each.candidates),
         cases=tuple(sorted(scored.cases, key=lambda case: (case.name, case.case_id))),
     )
+
+
+def is_public(case: CaseRecord) -> bool:
+    return case.seal.predicate.exposure == "public"
 
 
 def cases_digest(case_ids: Iterable[str]) -> str:

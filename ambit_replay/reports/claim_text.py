@@ -99,7 +99,8 @@ def _markdown(claim: Claim) -> Iterator[str]:
     yield "## Check it"
     yield (
         "In this folder, `ambit-replay claim . --check --unknown-signer` checks the signature and works "
-        "out every count again. `ambit-replay replay evidence.kit -o DIR --unknown-signer` reruns every case."
+        "out every count again. `ambit-replay replay evidence.kit -o DIR --unknown-signer` reruns every "
+        "case. Where cases are not public, there is no kit in the folder: ask the claimant for one."
     )
 
 

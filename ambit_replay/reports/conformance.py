@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from ambit_replay.errors import InputError
-from ambit_replay.formats.claim import Agreement, CaseOutcome, ClaimedCase, FieldUse, Score, Suite, tag_values
+from ambit_replay.formats.claim import Agreement, CaseOutcome, ClaimedCase, FieldUse, Score, Suite, part_of
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import PlannedCandidate, Slot
 from ambit_replay.formats.states import State
@@ -83,7 +83,7 @@ class Scoring:
             ClaimedCase(
                 name=case.seal.predicate.label if aliases else case.name,
                 case_id=case_id,
-                part=next(iter(tag_values(case.tags, "part")), "unspecified"),
+                part=part_of(case.tags),
                 outcome=self._outcome(case_id, candidate),
                 lacks=tuple(candidate.lacks(case.seal.predicate.requires)),
             )

@@ -1,8 +1,10 @@
 import codecs
 import json
+from collections import Counter
 
 import pytest
 
+from ambit_replay.authoring.importers.action_effect import read_action_effect
 from ambit_replay.oracles.action_effect.oracle import Session, assess_output
 from tests.conformance.suites import (
     HUNT,
@@ -77,24 +79,23 @@ def test_both_consumers_match_and_agree_on_the_public_cases(author, tmp_path):
         "import", "action-effect", require_vectors("action-effect"), "-o", tmp_path / "cases", "--json"
     )
     assert imported.json["suite"]["specification"].endswith("92f4a686e80c22ee88e964b2281ec1660ea5c81b")
-    blind = [
-        write_candidate(tmp_path / name, ALWAYS % result)
-        for name, result in (("accept-all", ACCEPTANCE), ("reject-all", REJECTION))
-    ]
-    report = scored(author, tmp_path / "cases", [PYTHON, JAVASCRIPT, *blind], tmp_path / "result")
-    # Seven rows expect an acceptance with those counts, and seven a syntax error.
-    assert totals(report) == {
-        PYTHON.name: (80, 0, 0),
-        JAVASCRIPT.name: (80, 0, 0),
-        "accept-all": (7, 73, 0),
-        "reject-all": (7, 73, 0),
-    }
-    (pair,) = (
-        each for each in report["agreements"] if set(each["candidates"]) == {PYTHON.name, JAVASCRIPT.name}
-    )
+    report = scored(author, tmp_path / "cases", [PYTHON, JAVASCRIPT], tmp_path / "result")
+    assert totals(report) == {PYTHON.name: (80, 0, 0), JAVASCRIPT.name: (80, 0, 0)}
+    (pair,) = report["agreements"]
     assert (pair["agreed"], pair["total"], pair["agreed_without_match"]) == (80, 80, 0)
     fields = {each["name"]: (each["expected"], each["total"]) for each in report["fields"]}
     assert (fields["status"], fields["description_digest"]) == ((80, 80), (0, 8))
+
+
+@pytest.mark.parametrize("result", [ACCEPTANCE, REJECTION], ids=["accept-all", "reject-all"])
+def test_one_answer_to_every_public_case_matches_seven(result):
+    """Seven rows expect an acceptance with those counts, and seven a syntax error."""
+    outcomes = Counter()
+    for case in read_action_effect(require_vectors("action-effect"), None, None).cases:
+        session = Session.model_validate_json(case.files["oracle/expect.json"])
+        response = f'{{"id":"{session.responses[0].id}","result":{{{result}}}}}'
+        outcomes[assess_output(session, response.encode()).data["outcome"]] += 1
+    assert outcomes == {"matched": 7, "expected_result": 73}
 
 
 def test_one_defect_in_both_consumers_is_agreement_without_a_match(author, tmp_path):
@@ -144,14 +145,14 @@ def test_only_a_deliberate_and_discreet_refusal_to_start_passes(author, tmp_path
     assert found == dict.fromkeys(scripts, (0, 1, 0)) | {"refuses": (1, 0, 0), "v1-only": (0, 0, 1)}
 
 
-def test_a_consumer_is_shown_neither_the_answer_nor_the_name(author, tmp_path):
+def test_guessers_score_by_chance_and_a_hunter_finds_neither_answer_nor_name(author, tmp_path):
     name = ROWS[0]["id"]
-    author("import", "action-effect", write_case_file(tmp_path, ROWS[:1]), "-o", tmp_path / "cases")
-    report = scored(
-        author, tmp_path / "cases", [write_candidate(tmp_path / "hunter", HUNT)], tmp_path / "result"
-    )
+    author("import", "action-effect", write_case_file(tmp_path), "-o", tmp_path / "cases")
+    scripts = {"accept-all": ALWAYS % ACCEPTANCE, "reject-all": ALWAYS % REJECTION, "hunter": HUNT}
+    candidates = [write_candidate(tmp_path / each, script) for each, script in scripts.items()]
+    report = scored(author, tmp_path / "cases", candidates, tmp_path / "result")
     seen = printed(author, tmp_path / "result", "hunter")[name].decode()
-    assert totals(report) == {"hunter": (0, 1, 0)}
+    assert totals(report) == {"accept-all": (1, 2, 0), "reject-all": (2, 1, 0), "hunter": (0, 3, 0)}
     assert "document_b64" in seen
     assert not [word for word in (name, "accepted_partial", "expect.json") if word in seen]
 
@@ -193,13 +194,23 @@ def test_any_id_becomes_a_folder_of_its_own(author, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([], "at least 1"),
+        ([], "has no cases"),
         ([ROWS[0], ROWS[0]], "2 cases with the id good-refund"),
         ([{**ROWS[0], "expcted": {}}], "Did you mean `expected`?"),
         ([{**ROWS[0], "op": "hello"}], "must have expected, op"),
         ([{**ROWS[0], "document_b64": "e30"}], "not padded base64"),
         ([{**ROWS[0], "expected": {}}], "lacks a status and a reason"),
         ([{**ROWS[1], "expected": {**ROWS[1]["expected"], "colour": 1}}], "no member `colour`"),
+        ([{**ROWS[0], "expected": {**ROWS[0]["expected"], "effect_count": "1"}}], 'a count, got "1"'),
+        (
+            [{**ROWS[1], "expected": {**ROWS[1]["expected"], "authority": "granted"}}],
+            "no consumer could pass",
+        ),
+        (
+            [{"id": "a", "stdin_b64": "", "starts": True}],
+            "must have responses, stdin_b64, but has stdin_b64.",
+        ),
+        ([{**ROWS[0], "starts": False}], "only a consumer that starts has responses"),
     ],
 )
 def test_a_bad_case_file_is_refused_whole(author, tmp_path, rows, message):
@@ -207,4 +218,5 @@ def test_a_bad_case_file_is_refused_whole(author, tmp_path, rows, message):
         "import", "action-effect", write_case_file(tmp_path, rows), "-o", tmp_path / "cases", code=2
     )
     assert message in said.err
+    assert "at least 1" not in said.err
     assert not (tmp_path / "cases").exists()

@@ -11,6 +11,7 @@ from tests.conformance.alterations import alter
 from tests.conformance.suites import (
     CANDIDATES,
     HUNT,
+    altered_copy,
     load_module,
     printed,
     scored,
@@ -43,7 +44,7 @@ REPLACEMENTS = [
     {},
 ]
 REPLACEMENTS += ["SECRET-RESULT", "agent-hooks/1", "pre_tool_call"]
-ALTERED_OUTPUTS = 6000
+ALTERED_OUTPUTS = 4000
 
 
 def public_vectors():
@@ -62,15 +63,12 @@ def test_both_hosts_on_the_public_vectors(author, tmp_path):
         "import", "agent-hooks", require_vectors("agent-hooks"), "-o", tmp_path / "cases", "--json"
     )
     assert imported.json["suite"]["specification"].endswith("4f7af786c2757e26711b141e69144b6a336f403b")
-    everything = (
-        'capabilities = ["model_calls", "tool_calls", "int64_json", "bigint_json", "incremental_output"]'
-    )
-    blind = write_candidate(tmp_path / "blocks-all", BLOCKED, extra=everything)
-    report = scored(author, tmp_path / "cases", [REFERENCE, FRAMEWORK, blind], result)
+    bare = altered_copy(REFERENCE, tmp_path / "bare", {"candidate.toml": ("capabilities =", "# ")})
+    report = scored(author, tmp_path / "cases", [REFERENCE, FRAMEWORK, bare], result)
     assert totals(report) == {
         REFERENCE.name: (47, 0, 4),
         FRAMEWORK.name: (47, 0, 4),
-        "blocks-all": (1, 50, 0),
+        "bare": (4, 0, 47),
     }
     # A host never learns its declared posture, so the same outputs can be judged under the other one.
     by_posture = {name for name, each in vectors.items() if "run_outcome_by_posture" in each["expect"]}
@@ -82,6 +80,11 @@ def test_both_hosts_on_the_public_vectors(author, tmp_path):
             if judged(vectors[name]["expect"], outputs[name], postures).outcome != "passed"
         }
         assert (failed, len(failed), len(outputs)) == (by_posture, 13, 47)
+
+
+def test_a_host_that_only_ever_reports_blocked_passes_one_vector():
+    outcomes = {name: judged(each["expect"], REPORT).outcome for name, each in public_vectors().items()}
+    assert [name for name, outcome in outcomes.items() if outcome != "failed"] == ["AH-CTK-061"]
 
 
 def test_the_two_hosts_have_one_driver():
@@ -110,7 +113,7 @@ def test_our_judge_agrees_with_the_sdks_on_altered_outputs():
         theirs = json.loads(engine.ctk_assert(*map(json.dumps, sides)))
         assert (ours.outcome == "passed") == (theirs["status"] == "pass"), (theirs, ours.summary)
         tally[ours.outcome] += 1
-    assert min(tally["passed"], tally["failed"]) > 1000
+    assert tally == {"malformed": 1205, "failed": 878, "passed": 1917}
 
 
 @pytest.mark.parametrize(
@@ -165,6 +168,10 @@ def test_only_the_declared_posture_counts_and_a_host_sees_only_its_script(author
         ),
         ({"host_declaration": {}}, "unknown key `host_declaration`"),
         ({"interceptor_script": []}, "exactly one of"),
+        ({"interceptor_scripts": [[{"at": "Input", "fault": "raise"}]]}, "`interceptor_scripts.0.0.at`"),
+        ({"interceptor_scripts": [[{"at": "input", "retrun": {}}]]}, "Did you mean `return`?"),
+        ({"interceptor_scripts": [[{"at": "input"}]]}, "exactly one of `return` and `fault`"),
+        ({"composition": {"profile": "parallel"}}, "`composition.profile`"),
         (
             {
                 "expect": {

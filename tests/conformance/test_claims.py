@@ -53,6 +53,7 @@ def test_a_claim_verifies_and_replays_from_its_kit_in_an_empty_home(made, person
         "intact, signer unknown",
         "3/3 passed, limited, self-tested",
     )
+    assert "Only a replay" in reader("verify", made.claim, "--unknown-signer").out
     assert (
         "is verified" in reader("claim", made.claim / "claim.json", "--check", "--trust", made.maker.key).out
     )
@@ -135,6 +136,14 @@ def test_independence_needs_a_trusted_outsider_and_is_each_readers_to_judge(made
     made.maker("claim", resigned(tmp_path / "d", tmp_path / "e", made.maker, boast), "--check", code=3)
 
 
+def test_a_replay_kept_in_the_result_travels_with_the_claim(made, person, tmp_path):
+    result = shutil.copytree(made.result, tmp_path / "result")
+    shutil.copytree(made.replay, result / "replays" / "theirs")
+    said = made.maker("claim", result, "-o", tmp_path / "claim", "--trust", made.stranger.key, "--json")
+    assert len(said.json["claim"]["replays"]) == 1
+    person("reader")("claim", tmp_path / "claim", "--check", "--unknown-signer")
+
+
 def test_a_replay_that_diverged_outweighs_one_that_agreed():
     facts = {"countersignature": "sha256:" + "0" * 64, "signer": "s", "replayed": 1, "replayable": 1}
     agreed = ClaimedReplay(
@@ -147,15 +156,26 @@ def test_a_replay_that_diverged_outweighs_one_that_agreed():
 def test_a_reader_can_test_that_the_cases_are_the_suites(made, person, tmp_path):
     reader = person("reader")
     other_answer = {**ROWS[2], "expected": {**ROWS[2]["expected"], "reason": "structure"}}
-    for name, rows, code in (
-        ("same", ROWS, 0),
-        ("other", [*ROWS[:2], other_answer], 3),
-        ("more", [*ROWS, {**ROWS[2], "id": "x"}], 3),
+    for name, rows, revision, fault in (
+        ("same", ROWS, "r1", ""),
+        ("answer", [*ROWS[:2], other_answer], "r1", "cut-short of action-effect that is not the one"),
+        (
+            "part",
+            [*ROWS[:2], {**ROWS[2], "track": "x"}],
+            "r1",
+            "cut-short of action-effect that is not the one",
+        ),
+        ("more", [*ROWS, {**ROWS[2], "id": "x"}], "r1", "gives its suite 3 cases"),
+        ("revision", ROWS, "r2", 'names the specification "r1"'),
     ):
         folder = tmp_path / name
-        reader("import", "action-effect", write_case_file(folder, rows), "-o", folder / "cases")
-        reader("seal", folder / "cases", "-o", folder / "bundle")
-        reader("claim", made.claim, "--check", "--unknown-signer", "--cases", folder / "bundle", code=code)
+        source = write_case_file(folder, rows, specification=revision)
+        reader("import", "action-effect", source, "-o", folder / "cases")
+        # Another suite in the same bundle is no difference.
+        reader("import", "agent-hooks", write_vectors(folder, vector(900)), "-o", folder / "more")
+        reader("seal", folder / "cases", folder / "more", "-o", folder / "bundle")
+        check = ("claim", made.claim, "--check", "--unknown-signer", "--cases", folder / "bundle")
+        assert fault in reader(*check, code=3 if fault else 0).err
 
 
 def test_only_a_whole_suite_fully_declared_and_passed_is_not_limited(author, tmp_path):
@@ -173,6 +193,8 @@ def test_only_a_whole_suite_fully_declared_and_passed_is_not_limited(author, tmp
     ]
     scored(author, tmp_path / "cases", folders, tmp_path / "result", "--repeat", "1")
     scored(author, tmp_path / "cases" / "AH-CTK-900", folders[:1], tmp_path / "picked", "--repeat", "2")
+    said = author("conformance", tmp_path / "result", code=1).out
+    assert "1 unsupported of 2.\n  it does not declare tool_calls, needed by 1 of 2 cases" in said
     assert "--candidate" in author("claim", tmp_path / "result", "-o", tmp_path / "x", code=2).err
 
     def headline(result, name):
@@ -200,7 +222,7 @@ def test_only_a_whole_suite_fully_declared_and_passed_is_not_limited(author, tmp
         assert words in page
 
 
-def test_a_claim_on_protected_cases_gives_none_away(author, tmp_path):
+def test_a_claim_on_protected_cases_gives_none_away_and_outlives_their_reveal(author, tmp_path):
     author(
         "import",
         "action-effect",
@@ -210,11 +232,19 @@ def test_a_claim_on_protected_cases_gives_none_away(author, tmp_path):
         "--exposure",
         "protected",
     )
-    scored(author, tmp_path / "cases", [PYTHON], tmp_path / "result")
+    bundle = tmp_path / "bundle"
+    author("seal", tmp_path / "cases", "-o", bundle)
+    scored(author, bundle, [PYTHON], tmp_path / "result")
     assert author("claim", tmp_path / "result", "-o", tmp_path / "claim", "--json").json["kit"] is None
     assert not [path for path in (tmp_path / "claim").iterdir() if b"good-refund" in path.read_bytes()]
     assert "--kit" in author("claim", tmp_path / "claim", "--check", code=3).err
-    author("claim", tmp_path / "claim", "--check", "--kit", tmp_path / "result")
+    check = ("claim", tmp_path / "claim", "--check", "--kit", tmp_path / "result")
+    author(*check, "--cases", bundle)
+    author("hold", bundle, "--case", "cut-short")
+    assert "leaves the runs of cut-short undecided" in author(*check, code=3).err
+    author("hold", bundle, "--case", "cut-short", "--release")
+    author("reveal", bundle, "--all")
+    author(*check)
 
 
 def test_bad_usage(made, tmp_path):

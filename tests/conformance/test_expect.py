@@ -101,6 +101,7 @@ def expect_case(folder, wanted, settings=""):
         (events(), "needs `expected` or `never`"),
         ({"equals": {"a[-1]": 1}}, "is not a path"),
         (b"{", "is not valid JSON"),
+        (b"\r\n", "it is empty"),
     ],
 )
 def test_expectations_that_cannot_be_used_stop_the_seal(author, tmp_path, wanted, message):

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, StringConstraints, model_validator
+from pydantic import AfterValidator, StrictBool, StringConstraints, model_validator
 
 from ambit_replay.authoring.importers.suites import ImportedSuite, SuiteCase, json_bytes
 from ambit_replay.errors import InputError
@@ -56,28 +56,20 @@ class Row(Document):
     document_b64: Base64 | None = None
     expected: dict[str, Any] | None = None
     stdin_b64: Base64 | None = None
-    responses: tuple[dict[str, Any], ...] = ()
+    responses: tuple[dict[str, Any], ...] | None = None
     starts: StrictBool = True
     unquoted: tuple[Text, ...] = ()
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
-        given = self.model_fields_set - {
-            "id",
-            "track",
-            "requirements",
-            "contract",
-            "basis",
-            "basis_b64",
-            "arguments",
-        }
+        members = ("op", "document_b64", "expected", "stdin_b64", "responses")
+        given = {name for name in members if getattr(self, name) is not None}
         request = {"op", "expected"} | (set() if self.op == "hello" else {"document_b64"})
-        session = {"stdin_b64", "responses"} if self.starts else {"stdin_b64", "starts"}
+        session = {"stdin_b64", "responses"} if self.starts else {"stdin_b64"}
         wanted = session if self.op is None and self.stdin_b64 is not None else request
-        if given - {"unquoted"} != wanted or any(getattr(self, name) is None for name in wanted):
-            raise ValueError(
-                f"{self.id} must have {', '.join(sorted(wanted))}, but has {', '.join(sorted(given))}"
-            )
+        if given != wanted:
+            has = ", ".join(sorted(given)) or "none of them"
+            raise ValueError(f"{self.id} must have {', '.join(sorted(wanted))}, but has {has}")
         if self.basis is not None and self.basis_b64 is not None:
             raise ValueError(f"{self.id} has both basis and basis_b64")
         return self
@@ -85,7 +77,7 @@ class Row(Document):
 
 class CaseFile(Document):
     version: Contract
-    cases: Annotated[tuple[Row, ...], Field(min_length=1)]
+    cases: tuple[Row, ...]
     classification: str = ""
     name: Name = "action-effect"
     specification: Text | None = None
@@ -95,6 +87,8 @@ def read_action_effect(source: Path, basis: Path | None, specification: str | No
     path = source / CASES_FILE if source.is_dir() else source
     text = read_text(path, MAX_DOCUMENT_BYTES)
     file, digest = read_object(path, CaseFile, text), digest_of(text.encode())
+    if not file.cases:
+        raise InputError(f"{path} has no cases.", "Check that it is the right file.")
     identifier, uses = Counter(row.id for row in file.cases).most_common(1)[0]
     if uses > 1:
         raise InputError(f"{path} has {uses} cases with the id {identifier}.", "Give each its own.")
@@ -128,7 +122,7 @@ def _default_basis(cases: Path, chosen: Path | None) -> bytes:
 
 
 def _case(row: Row, contract: Contract, default_basis: bytes, origin: Path) -> SuiteCase:
-    responses = list(row.responses)
+    responses = list(row.responses or ())
     if row.op:
         request = row.model_dump(include={"op", "document_b64"}, exclude_none=True)
         # The Bench sends the row's id, which often spells out the answer.

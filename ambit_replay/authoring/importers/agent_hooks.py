@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from ambit_replay.authoring.importers.suites import ImportedSuite, SuiteCase, json_bytes
 from ambit_replay.errors import InputError
@@ -12,7 +12,7 @@ from ambit_replay.formats.claim import Suite
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.document import Document, Name
 from ambit_replay.formats.oracle import Text
-from ambit_replay.oracles.agent_hooks.expectations import Expect
+from ambit_replay.oracles.agent_hooks.expectations import Expect, Point
 from ambit_replay.oracles.expect.reading import EXPECT_FILE, parse_file, read_object
 from ambit_replay.store.settings_files import read_text
 
@@ -25,18 +25,50 @@ _PUBLISHED = {
 _TASK = b"""Act as an agent-hooks host. Run the script on standard input, then print one JSON object:
 `recorded`, the contexts that the first interceptor was given, and `run`, the run record.
 """
-Rules = list[dict[str, Any]]
+
+
+class Scenario(Document):
+    input: dict[str, Any]
+    tools: list[dict[str, Any]] = []
+    model_script: list[dict[str, Any]] = []
+
+
+class InterceptorRule(Document):
+    at: Point
+    match: dict[str, Any] = {}
+    verdict: dict[str, Any] | None = Field(default=None, alias="return")
+    fault: Literal["raise", "malformed_verdict", "mutate"] | None = None
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if (self.verdict is None) == (self.fault is None):
+            raise ValueError("it needs exactly one of `return` and `fault`")
+        return self
+
+
+class ApprovalRule(Document):
+    match: dict[str, Any] = {}
+    resolve: dict[str, Any]
+
+
+class Composition(Document):
+    profile: Literal[
+        "sequential/first_deny", "sequential/run_all", "parallel/strictest", "parallel/unanimous"
+    ]
+    on_approval: Literal["stop", "resume"] | None = None
+    on_disagreement: Literal["deny", "approval"] | None = None
+    on_transform_conflict: Literal["deny", "approval"] | None = None
 
 
 class Script(Document):
-    """All that a host is given."""
+    """All that a host is given. A misspelt rule would never fire, and the host would be blamed."""
 
-    scenario: dict[str, Any]
-    interceptor_script: Rules | None = None
-    interceptor_scripts: list[Rules] | None = None
-    approval_script: Rules | None = None
+    scenario: Scenario
+    interceptor_script: list[InterceptorRule] | None = None
+    interceptor_scripts: list[list[InterceptorRule]] | None = None
+    approval_script: list[ApprovalRule] | None = None
     mode: Literal["enforce", "evaluate_only"] = "enforce"
-    composition: dict[str, Any] | None = None
+    composition: Composition | None = None
     identity_provider: str | None = None
     redact_for_approval: list[str] = []
 

@@ -18,6 +18,7 @@ from ambit_replay.oracles.action_effect.responses import (
     fixed_members,
     members_of,
     read_responses,
+    value_fault,
 )
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.contract import Assessment, NoSettings, Oracle
@@ -58,6 +59,8 @@ class Session(Document):
                 raise ValueError(f"{shown(result)} lacks a status and a reason that the contract has")
             if unknown := sorted(result.keys() - set(members_of(status, self.contract))):
                 raise ValueError(f"a result of status {status} has no member `{unknown[0]}`")
+            if fault := value_fault(result, self.contract):
+                raise ValueError(f"no consumer could pass, since the contract rules out its {fault}")
         return self
 
 

@@ -107,11 +107,16 @@ def contract_fault(response: dict[str, Any], request_id: str | None, contract: C
         return mismatch("result.reason", f"one of {shown(REASONS[status])}", reason)
     if result.keys() != set(members := members_of(status, contract)):
         return mismatch("the members of result", shown(sorted(members)), sorted(result))
-    for name, value in fixed_members(status, contract).items():
-        if not same(value, result[name]):
+    return value_fault(result, contract)
+
+
+def value_fault(result: dict[str, Any], contract: Contract) -> str | None:
+    """The first value that no result of its status may have. Members may be missing."""
+    for name, value in fixed_members(result["status"], contract).items():
+        if not same(value, result.get(name, value)):
             return mismatch(f"result.{name}", shown(value), result[name])
-    for name in _VARYING_MEMBERS.get(status, ()):
-        if expected := _unmet_form(name, result):
+    for name in _VARYING_MEMBERS.get(result["status"], ()):
+        if name in result and (expected := _unmet_form(name, result)):
             return mismatch(f"result.{name}", expected, result[name])
     return None
 
@@ -129,7 +134,7 @@ def _unmet_form(name: str, result: dict[str, Any]) -> str | None:
         return None if type(value) is int and value >= 0 else "a count"
     if name == "canonical_b64":
         return "padded base64" if decode_base64(value) is None else None
-    if name == "sha256":
+    if name == "sha256" and "canonical_b64" in result:
         actual = hashlib.sha256(decode_base64(result["canonical_b64"]) or b"").hexdigest()
         return None if value == actual else f"the digest of canonical_b64, {actual}"
     return None if isinstance(value, str) and re.fullmatch("[0-9a-f]{64}", value) else "a SHA-256 in hex"

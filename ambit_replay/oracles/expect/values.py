@@ -1,6 +1,7 @@
 """JSON values, read and compared exactly: `1`, `1.0` and `true` all differ, and integers keep every digit."""
 
 import enum
+import functools
 import json
 import math
 import re
@@ -11,6 +12,7 @@ from pydantic import AfterValidator
 
 MAX_DEPTH = 128
 _MAX_SHOWN = 300
+_COMPACT = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False)
 _STEP = re.compile(r'\.+|(?P<name>[^.\[\]]+)|\[(?P<index>[0-9]{1,18})\]|\[(?P<quoted>"(?:[^"\\]|\\.)*")\]')
 
 
@@ -25,6 +27,8 @@ NOTHING = Nothing.NOTHING
 
 def load(text: str | bytes) -> Any:
     """Raises `ValueError` for whatever two parsers could read differently."""
+    if not text.strip():
+        raise ValueError("it is empty")
     try:
         value = json.loads(
             text if isinstance(text, str) else text.decode(),
@@ -71,7 +75,7 @@ def depth(value: Any) -> int:
 
 
 def compact(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return _COMPACT.encode(value)
 
 
 def shown(value: Any) -> str:
@@ -81,7 +85,8 @@ def shown(value: Any) -> str:
     return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}... ({len(text)} characters)"
 
 
-def steps_of(path: str) -> list[str | int]:
+@functools.lru_cache(maxsize=4096)
+def steps_of(path: str) -> tuple[str | int, ...]:
     """`a.b[0]["c.d"]`. The empty path is the whole value."""
     steps: list[str | int] = []
     position = 0
@@ -94,7 +99,7 @@ def steps_of(path: str) -> list[str | int]:
         elif found.lastgroup:
             steps.append(found["name"] or json.loads(found["quoted"]))
         position = found.end()
-    return steps
+    return tuple(steps)
 
 
 def _checked_path(path: str) -> str:
