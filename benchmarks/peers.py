@@ -24,6 +24,10 @@ from inspect_ai.dataset import Sample
 from inspect_ai.scorer import Score, accuracy, scorer
 from inspect_ai.solver import solver
 from inspect_ai.util import sandbox
+from inspect_ai.util._sandbox.docker import prereqs
+
+# Inspect asks for Docker Engine 24.0.6, and Debian 12 has 20.10. The check still runs, with a lower floor.
+prereqs.validate_docker_engine.__defaults__ = ("20.10.0",)
 
 
 @solver
@@ -76,7 +80,10 @@ def run_inspect(suite, size, settings, *flags):
         **with_compose(folder),
     )
     (log,) = folder.glob("logs/*.json")
-    scores = [sample["scores"]["check"]["value"] for sample in json.loads(log.read_bytes())["samples"]]
+    report = json.loads(log.read_bytes())
+    if report["status"] != "success":
+        sys.exit(f"Inspect failed: {report['error']['message']}")
+    scores = [sample["scores"]["check"]["value"] for sample in report["samples"]]
     require_all_passed("Inspect", scores, size)
     return cost.seconds / size
 
