@@ -7,7 +7,6 @@ whose output may change with its version. No script of a package is run.
 import json
 import re
 import shlex
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -15,8 +14,9 @@ from typing import Any
 
 from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.draft import Draft, File, Node
-from ambit_replay.environments.foreign import ForeignArchive, Member, chunks_of
+from ambit_replay.environments.foreign import ForeignArchive, Member, chunks_of, open_zip
 from ambit_replay.environments.python import Python, console_script, find_python
+from ambit_replay.errors import InputError
 from ambit_replay.formats.environment import CondaPackage
 
 _MAX_BYTES, _MAX_ENTRIES = 16 * 2**30, 1_000_000
@@ -29,20 +29,33 @@ def install_packages(draft: Draft, packages: Sequence[CondaPackage], prefix: byt
     python = find_python(packages, prefix)
     for package in sorted(packages, key=lambda package: (package.name != "python", package.name)):
         files = read_package(draft, package, store.path(package.sha256), _is_installed)
-        info = {name: _text(draft, files.pop(name, None)) for name in _METADATA}
-        for path, placeholder, is_binary in _placeholders(info):
-            if isinstance(file := files.get(path), File):
-                content = _relocated(draft.read(file), placeholder, b"/" + prefix, is_binary=is_binary)
-                files[path] = draft.store((content,), executable=file.executable)
-                _drop_bytecode(files, path)
-        if python and json.loads(info[b"info/index.json"] or "{}").get("noarch") == "python":
-            files = _placed_for(python, files)
-            files |= _entry_points(draft, python, json.loads(info[b"info/link.json"] or "{}"))
+        try:
+            files = _as_installed(draft, files, prefix, python)
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{package.filename} cannot be installed: its metadata is malformed ({error!r:.200}).",
+                "Ask for another version of it in packages.",
+            ) from None
         for path, node in files.items():
             if isinstance(node, dict):
                 draft.make_folder(prefix + b"/" + path)
             else:
                 draft.put(prefix + b"/" + path, node)
+
+
+def _as_installed(
+    draft: Draft, files: dict[bytes, Node], prefix: bytes, python: Python | None
+) -> dict[bytes, Node]:
+    info = {name: _text(draft, files.pop(name, None)) for name in _METADATA}
+    for path, placeholder, is_binary in _placeholders(info):
+        if isinstance(file := files.get(path), File):
+            content = _relocated(draft.read(file), placeholder, b"/" + prefix, is_binary=is_binary)
+            files[path] = draft.store((content,), executable=file.executable)
+            _drop_bytecode(files, path)
+    if python and json.loads(info[b"info/index.json"] or "{}").get("noarch") == "python":
+        files = _placed_for(python, files)
+        files |= _entry_points(draft, python, json.loads(info[b"info/link.json"] or "{}"))
+    return files
 
 
 def read_package(
@@ -52,7 +65,7 @@ def read_package(
     with file.open("rb") as stream, archive.refusing_damage():
         if package.filename.endswith(".tar.bz2"):
             return archive.without_hard_links(archive.tar_members(chunks_of(stream), wanted))
-        with zipfile.ZipFile(stream) as outer:
+        with open_zip(stream) as outer:
 
             def members(name: str) -> Iterator[Member]:
                 with outer.open(name) as inner:

@@ -19,6 +19,8 @@ from ambit_replay.store.trees import (
 
 _MAX_LINKS = 40
 _MAX_NAME_BYTES = 255
+# An archive need not list a path's parents, so a few entries can stand for very many folders.
+MAX_FOLDERS = 1_000_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +49,7 @@ class Draft:
         scratch.mkdir(parents=True, exist_ok=True)
         self._spool = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         self._top: Folder = {}
+        self._implied_folders = 0
 
     def __enter__(self) -> Self:
         return self
@@ -116,9 +119,17 @@ class Draft:
             if not isinstance(node, dict):
                 if not create:
                     return {}
+                self._admit_folder(len(trail), path)
                 node = trail[-1][name] = {}
             trail.append(node)
         return trail[-1]
+
+    def _admit_folder(self, depth: int, path: bytes) -> None:
+        self._implied_folders += 1
+        if self._implied_folders > MAX_FOLDERS:
+            raise TreeError(f"An archive implies more than the limit of {MAX_FOLDERS} folders.")
+        if depth > MAX_PATH_BYTES // 2:
+            raise TreeError(f"The links on the way to {printable_path(path[:200])} lead too deep for a tree.")
 
     def lay(self, entries: Iterable[Entry], under: bytes = b"") -> None:
         """Add a tree, or changes to one."""

@@ -22,7 +22,12 @@ from ambit_replay.store.trees import CHUNK_BYTES, MAX_PATH_BYTES, printable_path
 
 # No name or extended header is longer, and `tarfile` would read one whole into memory.
 _MAX_HEADER_BYTES = 2**20
-_DAMAGE = (
+# `tarfile` copies the global headers into every member. git writes one.
+_MAX_GLOBAL_HEADERS = 64
+# An archive may unpack to this much, plus this many times its own size.
+_ALLOWANCE_BYTES, _EXPANSION = 2**30, 100
+_TOO_MUCH = f"it unpacks to more than {_ALLOWANCE_BYTES} bytes plus {_EXPANSION} times its own size"
+DAMAGE = (
     EOFError,
     NotImplementedError,
     OverflowError,
@@ -56,6 +61,7 @@ class ForeignArchive:
         self._max_bytes, self._max_entries = max_bytes, max_entries
         self._bytes = self._entries = 0
         self._header_bytes: int | None = None
+        self._room = _ALLOWANCE_BYTES
 
     def refused(self, cause: str) -> InputError:
         return InputError(f"{self._piece} cannot be unpacked: {cause}.")
@@ -64,7 +70,7 @@ class ForeignArchive:
     def refusing_damage(self) -> Iterator[None]:
         try:
             yield
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise self.refused(str(error) or type(error).__name__) from None
         except OSError as error:
             # The bzip2 module reports bad data so. A failure of the disk has a number.
@@ -78,18 +84,32 @@ class ForeignArchive:
         """The members of a tar, which may be compressed."""
         self._header_bytes = 0
         with self.refusing_damage():
-            stream: Any = ChunkStream(self._metered(_decompressed(chunks)))
+            stream: Any = ChunkStream(self._metered(_decompressed(self._credited(chunks))))
             with tarfile.open(fileobj=stream, mode="r|", encoding="utf-8", bufsize=2**16) as tar:
-                for member in tar:
+                for member in members_of(tar):
                     self._header_bytes = None
                     path = self._admit(member.name, member.size)
+                    if member.issparse():
+                        self._spend(member.size)
                     if path and wanted(path) and (node := self._tar_node(tar, member)) is not None:
                         yield path, node
                     # What was not read of this member is read on the way to the next.
                     self._header_bytes = 0 if wanted(path) else -member.size
 
+    def _credited(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """A stream's size is not known until it ends, so each chunk earns its room as it comes."""
+        for chunk in chunks:
+            self._room += _EXPANSION * len(chunk)
+            yield chunk
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise self.refused(_TOO_MUCH)
+
     def _metered(self, source: Any) -> Iterator[bytes]:
         while chunk := source.read(2**16):
+            self._spend(len(chunk))
             if self._header_bytes is not None:
                 self._header_bytes += len(chunk)
                 if self._header_bytes > _MAX_HEADER_BYTES:
@@ -109,11 +129,9 @@ class ForeignArchive:
         return replace(self._file(content, member.mode), modified=int(member.mtime))
 
     def zip_members(self, file: IO[bytes]) -> Iterator[Member]:
-        with self.refusing_damage(), zipfile.ZipFile(file) as archive:
+        with self.refusing_damage(), open_zip(file) as archive:
             for member in archive.infolist():
                 path, mode = self._admit(member.filename, member.file_size), member.external_attr >> 16
-                if member.flag_bits & 1:
-                    raise self.refused("it is encrypted")
                 if not path:
                     continue
                 if member.is_dir():
@@ -159,6 +177,32 @@ class ForeignArchive:
         if not isinstance(original, File | Link):
             raise self.refused(f"{printable_path(path)!r} is a hard link to a file that it does not hold")
         return original
+
+
+def members_of(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """Each member in turn, where iterating over the tar itself would keep them all. Raises `ValueError`."""
+    while member := tar.next():
+        if len(tar.pax_headers) > _MAX_GLOBAL_HEADERS:
+            raise ValueError(f"it has more than {_MAX_GLOBAL_HEADERS} global headers")
+        tar.members.clear()  # type: ignore[attr-defined]
+        yield member
+
+
+def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
+    """A zip file that is safe to read in chunks. Raises one of `DAMAGE`."""
+    size = file.seek(0, io.SEEK_END)
+    archive = zipfile.ZipFile(file)
+    for member in archive.infolist():
+        if member.flag_bits & 1:
+            raise ValueError("it is encrypted")
+        # `zipfile` unpacks bzip2 and LZMA into memory with no bound, whatever size a member states.
+        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError("a member is neither stored nor deflated")
+        if not member.filename or not 0 <= member.header_offset < size:
+            raise ValueError("a member has no name, or lies outside it")
+    if sum(member.file_size for member in archive.infolist()) > _ALLOWANCE_BYTES + _EXPANSION * size:
+        raise ValueError(_TOO_MUCH)
+    return archive
 
 
 def _bytes(name: str) -> bytes:

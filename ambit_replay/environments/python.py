@@ -65,7 +65,8 @@ def redate_bytecode(draft: Draft) -> None:
 
 def _dated_bytecode(draft: Draft, prefix: bytes) -> Iterator[tuple[bytes, bytes, File]]:
     """The path, content and source of each file that goes by time, if its source has the right size."""
-    for path, node in list(draft.nodes(prefix)):
+    # Listed first, since the caller changes the draft.
+    for path, node in [each for each in draft.nodes(prefix) if isinstance(each[1], File)]:
         folder, found, name = path.rpartition(b"/__pycache__/")
         if not (found and name.endswith(b".pyc") and isinstance(node, File) and node.size < _MAX_BYTECODE):
             continue

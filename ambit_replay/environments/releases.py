@@ -6,7 +6,7 @@ from pathlib import Path
 from packaging.utils import InvalidName, canonicalize_name, canonicalize_version
 
 from ambit_replay.environments.downloads import Downloads
-from ambit_replay.environments.draft import Draft, Link, Node
+from ambit_replay.environments.draft import Draft, Link
 from ambit_replay.environments.foreign import ForeignArchive, chunks_of
 from ambit_replay.environments.pypi import project_files, wanted_file
 from ambit_replay.errors import InputError, MachineError
@@ -59,15 +59,16 @@ def unpack_source_release(release: SourceRelease, cache: Path, *, offline: bool 
         is_zip = release.filename.endswith(".zip")
         members = archive.zip_members(file) if is_zip else archive.tar_members(chunks_of(file))
         nodes = archive.without_hard_links(members)
+        links = {path for path, node in nodes.items() if isinstance(node, Link)}
         for path, node in nodes.items():
-            if link := _link_above(path, nodes):
+            if link := links and _link_above(path, links):
                 raise archive.refused(f"it writes through the link {printable_path(link)!r}")
             draft.put(path, node)
         top = list(draft.listing(b"").items())
         yield from draft.entries(top[0][0] if len(top) == 1 and isinstance(top[0][1], dict) else b"")
 
 
-def _link_above(path: bytes, nodes: dict[bytes, Node]) -> bytes:
-    while (path := path.rpartition(b"/")[0]) and not isinstance(nodes.get(path), Link):
+def _link_above(path: bytes, links: set[bytes]) -> bytes:
+    while (path := path.rpartition(b"/")[0]) and path not in links:
         pass
     return path

@@ -5,13 +5,12 @@ with that library's version.
 """
 
 import base64
+import configparser
 import csv
 import hashlib
 import io
 import re
 import warnings
-import zipfile
-import zlib
 from collections.abc import Iterable
 from os import PathLike, fspath
 from typing import IO, BinaryIO
@@ -24,7 +23,7 @@ from installer.sources import WheelFile
 from installer.utils import Scheme
 
 from ambit_replay.environments.draft import Draft, File
-from ambit_replay.environments.foreign import chunks_of
+from ambit_replay.environments.foreign import DAMAGE, chunks_of, open_zip
 from ambit_replay.environments.python import Python, console_script
 from ambit_replay.errors import InputError
 
@@ -33,7 +32,7 @@ _MAX_BYTES, _MAX_ENTRIES = 16 * 2**30, 1_000_000
 
 def install_wheel(draft: Draft, python: Python, filename: str, file: IO[bytes]) -> None:
     try:
-        with zipfile.ZipFile(file) as archive, warnings.catch_warnings(action="ignore"):
+        with open_zip(file) as archive, warnings.catch_warnings(action="ignore"):
             members = archive.infolist()
             if len(members) > _MAX_ENTRIES or sum(member.file_size for member in members) > _MAX_BYTES:
                 raise ValueError(f"it is past the limit of {_MAX_BYTES} bytes or {_MAX_ENTRIES} entries")
@@ -41,13 +40,13 @@ def install_wheel(draft: Draft, python: Python, filename: str, file: IO[bytes]) 
             source = WheelFile(archive)
             installer.install(source, _Destination(draft, python, source.distribution), {})
     except (
+        *DAMAGE,
         AssertionError,
         KeyError,
-        ValueError,
         InstallerError,
         InvalidRecordEntry,
-        zipfile.BadZipFile,
-        zlib.error,
+        configparser.Error,
+        csv.Error,
     ) as error:
         raise InputError(
             f"The wheel {filename} cannot be installed: {error}.", "Ask for another version of it in pip."

@@ -1,15 +1,32 @@
 """What a candidate may use. It is fixed in the case, or in the signed plan, before anything runs."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated
 
-from pydantic import AfterValidator, ByteSize, Field
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 
 from ambit_replay.formats.document import MAX_SAFE_INTEGER, Count, Document
 from ambit_replay.formats.tape import ModelBudget
 
 MIB = 2**20
-Seconds = Annotated[float, Field(gt=0, le=30 * 86_400)]
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("this is a number, and not true or false")
+    return value
+
+
+def _one_size(value: object) -> object:
+    """pydantic ignores whatever follows a size, and so would take "1,024KiB" for one byte."""
+    if isinstance(value, str) and not re.fullmatch(r"\s*\d{0,18}\.?\d{1,18}\s*[A-Za-z]*\s*", value):
+        raise ValueError(f'{value[:40]!r} is not a size; write one such as "512MiB" or "1.5GiB"')
+    return _not_a_switch(value)
+
+
+Seconds = Annotated[float, Field(gt=0, le=30 * 86_400), BeforeValidator(_not_a_switch)]
+_Size = Annotated[ByteSize, BeforeValidator(_one_size)]
 
 
 def _at_least(smallest: int) -> AfterValidator:
@@ -25,10 +42,10 @@ class Budget(Document):
     """Sizes are bytes, or text such as "512MiB". `output` is for each of standard output and error."""
 
     seconds: Seconds = 600
-    memory: Annotated[ByteSize, _at_least(16 * MIB)] = ByteSize(2048 * MIB)
+    memory: Annotated[_Size, _at_least(16 * MIB)] = ByteSize(2048 * MIB)
     processes: Annotated[int, Field(ge=1, le=2**20)] = 512
-    output: Annotated[ByteSize, _at_least(1), Field(le=1024 * MIB)] = ByteSize(16 * MIB)
-    disk: Annotated[ByteSize, _at_least(64 * 1024)] = ByteSize(1024 * MIB)
+    output: Annotated[_Size, _at_least(1), Field(le=1024 * MIB)] = ByteSize(16 * MIB)
+    disk: Annotated[_Size, _at_least(64 * 1024)] = ByteSize(1024 * MIB)
     model_calls: Count = 200
     model_tokens: Count = 10_000_000
     model_cost: Annotated[float, Field(ge=0)] | None = None

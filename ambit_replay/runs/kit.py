@@ -27,6 +27,8 @@ from ambit_replay.workbench import Workbench
 _MARK = b"\x5a\x2a\x4d\x18\x10\x00\x00\x00ambit-replay kit"
 # A kit may unpack to this much, plus this many times its own size.
 _ALLOWANCE_BYTES, _EXPANSION = 2**30, 100
+# It may hold this many entries, plus one for this many of its own bytes. Most are named by a digest.
+_ALLOWED_ENTRIES, _BYTES_PER_ENTRY = 10_000, 16
 
 
 class KitIndex(Document):
@@ -90,8 +92,9 @@ def write_kit(
         file.write(_MARK)
         for chunk in compress(tar_chunks(walk(folder))):
             file.write(chunk)
-        unpacked = sum(entry.size + 1024 for entry in walk(folder))
-        if unpacked > _ALLOWANCE_BYTES + _EXPANSION * file.tell():
+        sizes = [entry.size + 1024 for entry in walk(folder)]
+        most_bytes, most_entries = _limits(file.tell())
+        if sum(sizes) > most_bytes or len(sizes) > most_entries:
             raise InputError(
                 f"{records.folder.path} compresses so well that a reader would refuse its kit as a bomb.",
                 "Send the result's folder and its bundle instead.",
@@ -110,17 +113,32 @@ def unpack_kit(path: Path, folder: Path) -> Kit:
             f"{path} is not a kit, or its start is damaged.", "Name a file that `export` wrote."
         )
     with path.open("rb") as file:
-        limit = _ALLOWANCE_BYTES + _EXPANSION * os.fstat(file.fileno()).st_size
-        tar = decompress(iter(lambda: file.read(CHUNK_BYTES), b""), piece, limit)
-        write_entries(_plain(entries_of(tar, piece), piece), folder)
+        most_bytes, most_entries = _limits(os.fstat(file.fileno()).st_size)
+        tar = decompress(iter(lambda: file.read(CHUNK_BYTES), b""), piece, most_bytes)
+        write_entries(_admitted(entries_of(tar, piece), piece, most_bytes, most_entries), folder)
     index = read_piece(folder / "kit.json", "The kit's index", MAX_DOCUMENT_BYTES)
     return Kit(folder, KitIndex.from_bytes(index, f"The index of the kit {path}"))
 
 
-def _plain(entries: Iterable[Entry], piece: str) -> Iterator[Entry]:
-    for entry in entries:
+def _limits(kit_bytes: int) -> tuple[int, int]:
+    return _ALLOWANCE_BYTES + _EXPANSION * kit_bytes, _ALLOWED_ENTRIES + kit_bytes // _BYTES_PER_ENTRY
+
+
+def _admitted(entries: Iterable[Entry], piece: str, most_bytes: int, most_entries: int) -> Iterator[Entry]:
+    """Nothing in a kit has been verified yet, so each entry is weighed before it is written."""
+    size, folders = 0, {b""}
+    for count, entry in enumerate(entries, 1):
+        size += entry.size
+        if size > most_bytes or count > most_entries:
+            raise VerificationError(
+                f"{piece} unpacks to more than {most_bytes} bytes or {most_entries} entries."
+            )
         if entry.kind not in (Kind.FILE, Kind.FOLDER):
             raise VerificationError(f"{piece} holds something other than plain files and folders.")
+        if entry.path.rpartition(b"/")[0] not in folders:
+            raise VerificationError(f"{piece} uses a folder that it does not list.")
+        if entry.kind is Kind.FOLDER:
+            folders.add(entry.path)
         yield entry
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import re
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -17,11 +18,22 @@ from ambit_replay.store.files import write_atomically
 
 MAX_SETTINGS_BYTES = 16 * 2**20
 _MAX_PROBLEMS_SHOWN = 8
+_MAX_QUOTED = 120
+_CHUNK_BYTES = 2**16
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_MOMENT = "2025-01-17T00:00:00Z"
+# What may be wrong with a line that is not TOML, and the remedy.
+_SLIPS = (
+    ("[\u201c\u201d\u2018\u2019]", 'Replace its curly quotes with straight ones (").'),
+    ("\xa0", "Replace its no-break space with an ordinary one."),
+    (r"^```", "Remove the lines of backticks, which belong to Markdown."),
+    (r'= *"[^"]*\\[^"]*" *$', "Write a path with /, or put text that has a backslash in single quotes."),
+    (r"= *\d{1,4}[-/.]\d\d?[-/.]\d", f"Write a date and time as {_MOMENT}."),
 )
 
 M = TypeVar("M", bound=BaseModel)
@@ -29,9 +41,12 @@ M = TypeVar("M", bound=BaseModel)
 
 def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
     """Text in UTF-8, or in UTF-16 or UTF-32 with a byte-order mark, with any line endings."""
+    data = bytearray()
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            # Asking for the whole limit at once would reserve that much memory.
+            while len(data) <= limit and (chunk := file.read(_CHUNK_BYTES)):
+                data += chunk
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
     if len(data) > limit:
@@ -54,13 +69,12 @@ def read_toml(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise InputError(f"{path} is nested too deeply.") from None
     except tomli.TOMLDecodeError as error:
-        line = text.split("\n")[error.lineno - 1][:120]
-        remedy = "Correct that line."
-        if any(quote in line for quote in "\u201c\u201d\u2018\u2019"):
-            remedy = 'Replace its curly quotes with straight ones (").'
-        elif "\xa0" in line:
-            remedy = "Replace its no-break space with an ordinary one."
+        line = text.split("\n")[error.lineno - 1][:_MAX_QUOTED]
+        remedy = next((advice for slip, advice in _SLIPS if re.search(slip, line)), "Correct that line.")
         raise InputError(f"{path} is not valid TOML: {error}: {line}", remedy) from None
+    except ValueError:
+        # Python refuses to convert an integer of thousands of digits.
+        raise InputError(f"{path} holds a number that is too long.", "Correct it.") from None
 
 
 def read_settings(path: Path, model: type[M]) -> M:
@@ -91,9 +105,14 @@ def validate_settings(
         return model.model_validate(table)
     except ValidationError as error:
         # A misspelt key also makes the right one missing, so it is the better thing to say first.
-        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        lines = [_describe(problem, model, prefix, list(also_known)) for problem in problems]
-        shown = "\n  ".join(lines[:_MAX_PROBLEMS_SHOWN])
+        problems = sorted(
+            error.errors(include_url=False, include_input=False),
+            key=lambda problem: problem["type"] != "extra_forbidden",
+        )
+        lines = [
+            _describe(problem, model, prefix, list(also_known)) for problem in problems[:_MAX_PROBLEMS_SHOWN]
+        ]
+        shown = "\n  ".join(lines)
         separator = "\n  " if len(lines) > 1 else " "
         raise InputError(f"{origin}:{separator}{shown}", "Correct it, then run the command again.") from None
 
@@ -106,7 +125,7 @@ def unknown_name(kind: str, name: str, known: Sequence[str]) -> str:
 
 def _describe(problem: Mapping[str, Any], model: type[BaseModel], prefix: str, also_known: list[str]) -> str:
     location = problem["loc"]
-    place = ".".join(filter(None, [prefix, *map(str, location)]))
+    place = ".".join(filter(None, [prefix, *(str(step)[:_MAX_QUOTED] for step in location)]))
     if problem["type"] == "extra_forbidden":
         return unknown_name("key", place, _keys_at(model, location[:-1]) + also_known)
     if problem["type"] == "missing":
@@ -114,6 +133,8 @@ def _describe(problem: Mapping[str, Any], model: type[BaseModel], prefix: str, a
     if problem["type"] == "tuple_type":
         return f'`{place}` must be a list, such as ["one", "two"].'
     cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    if problem["type"].startswith(("datetime_", "timezone_")):
+        cause = f"this needs a date, a time and a zone; write it as {_MOMENT}"
     if problem["type"] == "string_pattern_mismatch" and r"\w" in problem["ctx"]["pattern"]:
         cause = "a name has only letters, digits and . _ + @ -, and starts with a letter or digit"
     return f"`{place}`: {cause}." if place else f"{cause}."

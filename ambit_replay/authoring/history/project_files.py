@@ -6,6 +6,7 @@ import posixpath
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import tomli
@@ -13,12 +14,14 @@ import tomli
 from ambit_replay.authoring.history.snapshot import Snapshot
 
 _MAX_DEPTH = 8
+# Of one argument of `setup()`, in which names can stand for each other many times over.
+_MAX_VALUES = 10_000
 
 
 def read_pyproject(project: Snapshot, path: str = "pyproject.toml") -> dict[str, Any]:
     try:
         return tomli.loads(project.text(path))
-    except (tomli.TOMLDecodeError, RecursionError):
+    except (ValueError, RecursionError):
         return {}
 
 
@@ -48,15 +51,21 @@ def lines(value: Any) -> list[str]:
     return [line for text in texts if (line := re.sub(r"(^|\s)#.*", "", text).strip())]
 
 
-def requirement_lines(project: Snapshot, value: Any, folder: str = "", depth: int = 0) -> Iterator[str]:
-    """Requirements in pip's own format, with those of the files that they include."""
+def requirement_lines(project: Snapshot, value: Any, folder: str = "") -> Iterator[str]:
+    """Requirements in pip's own format, with those of the files that they include, each read once."""
+    return _with_included(project, value, folder, 0, set())
+
+
+def _with_included(project: Snapshot, value: Any, folder: str, depth: int, seen: set[str]) -> Iterator[str]:
     for line in lines(value):
         included = re.fullmatch(r"(?:-r|--requirement|file:)[ =]*(?:\{toxinidir\}/)?(\S+)", line)
         if not included:
             yield re.sub(r"\s--hash.*", "", line)
-        elif depth < _MAX_DEPTH:
-            path = posixpath.normpath(posixpath.join(folder, included[1]))
-            yield from requirement_lines(project, project.text(path), posixpath.dirname(path), depth + 1)
+            continue
+        path = posixpath.normpath(posixpath.join(folder, included[1]))
+        if depth < _MAX_DEPTH and path not in seen:
+            seen.add(path)
+            yield from _with_included(project, project.text(path), posixpath.dirname(path), depth + 1, seen)
 
 
 def parse_python(text: str) -> ast.Module:
@@ -78,12 +87,16 @@ def setup_arguments(project: Snapshot) -> dict[str, Any]:
             getattr(node.func, key, "") for key in ("id", "attr")
         ):
             keywords += node.keywords
-    return {keyword.arg: _literal(keyword.value, names, 0) for keyword in keywords if keyword.arg}
+    return {keyword.arg: _literal(keyword.value, names, 0, count()) for keyword in keywords if keyword.arg}
 
 
-def _literal(node: ast.expr | None, names: dict[str, ast.expr], depth: int) -> Any:
+def _literal(node: ast.expr | None, names: dict[str, ast.expr], depth: int, visits: Iterator[int]) -> Any:
     def inner(child: ast.expr | None) -> Any:
-        return _literal(child, names, depth + 1) if depth < _MAX_DEPTH else None
+        return (
+            _literal(child, names, depth + 1, visits)
+            if depth < _MAX_DEPTH and next(visits) < _MAX_VALUES
+            else None
+        )
 
     match node:
         case ast.Constant(value):

@@ -16,6 +16,7 @@ from typing import Any
 
 import zstandard
 
+from ambit_replay.environments.foreign import members_of, open_zip
 from ambit_replay.store.trees import Tree, printable_path, walk
 
 MAX_FILE_BYTES = 256 * 2**20
@@ -97,14 +98,14 @@ class Reader:
     def _members(self, file: File) -> Iterator[File]:
         content, inside = file.read(), file.place + INSIDE
         if content.startswith(b"PK\x03\x04"):
-            with zipfile.ZipFile(io.BytesIO(content)) as zipped:
+            with open_zip(io.BytesIO(content)) as zipped:
                 for info in zipped.infolist():
                     yield self._file(
                         inside + info.filename, info.file_size, functools.partial(_unzip, zipped, info)
                     )
         elif content[257:262] == b"ustar":
             with tarfile.open(fileobj=io.BytesIO(content), mode="r:", errors="backslashreplace") as tar:
-                for item in filter(tarfile.TarInfo.isfile, tar):
+                for item in filter(tarfile.TarInfo.isfile, members_of(tar)):
                     yield self._file(inside + item.name, item.size, functools.partial(_untar, tar, item))
         elif content.startswith((b"# v2 git bundle\n", b"# v3 git bundle\n", b"7z\xbc\xaf", b"Rar!\x1a")):
             raise ValueError("a kind of archive that is not read")

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from ambit_replay.cases.git import objects
-from ambit_replay.cases.git.files import checked_out
+from ambit_replay.cases.git.files import checked_out, require_within_limits
 from ambit_replay.cases.git.pack import PackWriter
 from ambit_replay.cases.git.repository import Repository, bare_config
 from ambit_replay.errors import InputError
@@ -39,6 +39,7 @@ def export_commit(
     scratch: Path | None = None,
 ) -> Iterator[Entry]:
     """The same from any clone and any git. History ends at `shallow`, by default where the clone's does."""
+    require_within_limits(repository, commit_id)
     files = (checked.entry for checked in checked_out(repository, commit_id))
     if not history:
         return files

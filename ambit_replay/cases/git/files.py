@@ -1,6 +1,7 @@
 """A commit's files, as they were committed, with its submodules and LFS objects vendored."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -12,6 +13,7 @@ from ambit_replay.cases.git import objects
 from ambit_replay.cases.git.objects import TreeItem
 from ambit_replay.cases.git.repository import Repository
 from ambit_replay.errors import InputError
+from ambit_replay.store.archives import MAX_TREE_BYTES
 from ambit_replay.store.trees import (
     MAX_ENTRIES,
     MAX_PATH_BYTES,
@@ -35,6 +37,26 @@ class Checked:
     entry: Entry
     item: TreeItem | None
     from_lfs: bool = False
+
+
+def require_within_limits(repository: Repository, commit_id: str) -> None:
+    """A tree may name one subtree many times, so a tiny repository can hold an endless checkout."""
+
+    @functools.cache
+    def measure(mode: int, object_id: str, depth: int) -> tuple[int, int]:
+        if mode == objects.SUBMODULE or depth > _MAX_DEPTH + 1:
+            return 1, 0
+        if mode != objects.FOLDER:
+            return 1, len(repository.read(object_id, "blob"))
+        inner = [measure(item.mode, item.object_id, depth + 1) for item in repository.tree(object_id)]
+        return 1 + sum(count for count, _ in inner), sum(size for _, size in inner)
+
+    count, size = measure(objects.FOLDER, repository.commit(commit_id).tree, 0)
+    if count > MAX_ENTRIES or size > MAX_TREE_BYTES:
+        raise InputError(
+            f"{repository.label} has more than {MAX_ENTRIES} files or {MAX_TREE_BYTES} bytes at {commit_id}.",
+            "Choose another commit.",
+        )
 
 
 def checked_out(repository: Repository, commit_id: str, prefix: bytes = b"") -> Iterator[Checked]:

@@ -41,10 +41,14 @@ def parse_commit(content: bytes) -> Commit:
 
 
 def parse_tree(content: bytes, id_size: int) -> list[TreeItem]:
-    found = _ITEMS[id_size].findall(content)
-    if sum(len(mode) + len(name) for mode, name, _ in found) + len(found) * (id_size + 2) != len(content):
-        raise ValueError("a tree holds only items")
-    return [TreeItem(_usual_mode(int(mode, 8)), name, raw.hex()) for mode, name, raw in found]
+    items, position = [], 0
+    while position < len(content):
+        found = _ITEMS[id_size].match(content, position)
+        if found is None:
+            raise ValueError("a tree holds only items")
+        items.append(TreeItem(_usual_mode(int(found[1], 8)), found[2], found[3].hex()))
+        position = found.end()
+    return items
 
 
 def _usual_mode(mode: int) -> int:

@@ -59,7 +59,10 @@ class Instance(BaseModel):
     @field_validator("created_at")
     @classmethod
     def _is_in_utc(cls, value: datetime | None) -> datetime | None:
-        return value and value.replace(tzinfo=value.tzinfo or UTC)
+        try:
+            return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+        except OverflowError:
+            raise ValueError("in UTC this is outside the years 1 to 9999") from None
 
     @property
     def task_bytes(self) -> bytes:
