@@ -19,7 +19,7 @@ from ambit_replay.formats.digests import to_hex
 from ambit_replay.sandbox.contract import MOUNT_POINTS, Job, Limits, Mount
 from ambit_replay.sandbox.docker import backend, folders
 from ambit_replay.sandbox.docker.backend import DockerSandbox
-from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine
+from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine, _agreed_version
 from ambit_replay.sandbox.docker.images import REPOSITORY
 from ambit_replay.sandbox.docker.keeper import MEMORY
 from ambit_replay.sandbox.docker.settings import sealed_settings
@@ -103,6 +103,19 @@ def test_a_forbidden_engine_is_explained(tmp_path):
         variables = os.environ | {"DOCKER_HOST": f"unix://{tmp_path}/s"}
         ended = subprocess.run([*as_user, sys.executable, "-c", program], env=variables, capture_output=True)
     assert b"is forbidden to this user" in ended.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("oldest", "newest", "agreed"),
+    [("1.12", "1.41", "1.41"), ("1.44", "1.100", "1.52"), ("1.60", "1.70", "1.60")],
+)
+def test_the_api_is_spoken_in_a_known_version_while_the_engine_has_one(oldest, newest, agreed):
+    assert _agreed_version({"MinAPIVersion": oldest, "ApiVersion": newest}) == agreed
+
+
+def test_an_engine_too_old_to_count_processes_is_refused():
+    with pytest.raises(MachineError, match="too old"):
+        _agreed_version({"ApiVersion": "1.40"})
 
 
 def test_a_job_is_one_container_that_logs_nothing_and_mounts_only_the_engines_storage(api, box, tools):

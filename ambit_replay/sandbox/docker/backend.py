@@ -71,7 +71,7 @@ class DockerSandbox:
             name="docker",
             version=("Podman " if self._engine.is_podman else "") + version["Version"],
             emulated=self._platform.split("/")[1] != version["Arch"],
-            enforcement=enforcement(self._engine.info),
+            enforcement=enforcement(self._engine),
         )
 
     def remove_images(self, root_digests: Iterable[str]) -> None:

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Literal
 
-from docker.errors import APIError
-
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.sandbox import Limit, SealProbe
 from ambit_replay.sandbox.contract import Job, Outcome
@@ -30,6 +28,7 @@ _LATE_EVENT_SECONDS = 0.1
 _REST_PER_MEASURE = 4
 # How runtimes say that the program, and not the engine, is why a container did not start.
 _NOT_STARTABLE = ("exec:", "executable file", "exec format error", "chdir", "mkdir")
+_FULL_DISK = "no space left on device"
 
 Cause = Limit | Literal["stopped"]
 
@@ -64,12 +63,11 @@ class JobContainer:
         self._engine.remove(self._id)
 
     def run(self, is_stopped: Callable[[], bool], disk: DiskMeter) -> Outcome:
-        with contextlib.closing(Attachment(self._engine, self._id, terminal=self._terminal)) as attachment:
-            threading.Thread(target=self._read, args=(attachment,), daemon=True).start()
-            probe = None
-            if not self._gated and not self._job.network:
-                probe = gate.probe_description(self._engine, self._job, self._id)
-            if not self._start():
+        probe = None
+        if not self._gated and not self._job.network:
+            probe = gate.probe_description(self._engine, self._job, self._id)
+        with contextlib.ExitStack() as stack:
+            if (attachment := self._start(stack)) is None:
                 return self._outcome(None, gate.CANNOT_RUN, 0, probe)
             if self._gated:
                 probe = self._probe_from_inside()
@@ -92,17 +90,21 @@ class JobContainer:
                     self._ended.wait(_START_SECONDS)
             return self._conclude(cause, seconds, probe)
 
-    def _start(self) -> bool:
-        with engine_call("start a container"):
-            try:
+    def _start(self, stack: contextlib.ExitStack) -> Attachment | None:
+        try:
+            # Podman looks for the program as it attaches, and Docker as it starts.
+            attachment = Attachment(self._engine, self._id, terminal=self._terminal)
+            stack.callback(attachment.close)
+            threading.Thread(target=self._read, args=(attachment,), daemon=True).start()
+            with engine_call("start a container"):
                 self._engine.api.start(self._id)
-            except APIError as error:
-                if not any(sign in str(error.explanation) for sign in _NOT_STARTABLE):
-                    raise
-                if self._gated:
-                    raise NoShellError from None
-                return False
-        return True
+        except MachineError as error:
+            if _FULL_DISK in error.message or not any(sign in error.message for sign in _NOT_STARTABLE):
+                raise
+            if self._gated:
+                raise NoShellError from None
+            return None
+        return attachment
 
     def _probe_from_inside(self) -> SealProbe | None:
         if not self._reported.wait(_START_SECONDS):

@@ -11,14 +11,18 @@ import docker
 import requests
 from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.errors import APIError, DockerException, NotFound
+from docker.utils import version_lt
 
 from ambit_replay.errors import MachineError
+from ambit_replay.sandbox.docker.podman import for_podman
 
 OWNER_LABEL = "ambit-replay.owner"
 ROLE_LABEL = "ambit-replay.role"
 ENGINE_ERRORS = (DockerException, requests.RequestException)
 _CALL_SECONDS = 120
 _CONFLICT = 409
+# Counting a container's processes needs the first. A version after the second may change what a field means.
+_OLDEST_API, _NEWEST_API = "1.41", "1.52"
 
 Settings = dict[str, Any]
 
@@ -31,7 +35,7 @@ class Engine:
         try:
             with _connect(MINIMUM_DOCKER_API_VERSION) as unversioned:
                 self.version: Settings = unversioned.version(api_version=False)
-            self.api = _connect(self.version["ApiVersion"])
+            self.api = _connect(_agreed_version(self.version))
             self.info: Settings = self.api.info()
         except (*ENGINE_ERRORS, OSError, ImportError, KeyError, ValueError) as error:
             raise _unreachable(error) from None
@@ -48,6 +52,7 @@ class Engine:
         return {OWNER_LABEL: self.owner, ROLE_LABEL: role}
 
     def create(self, role: str, settings: Settings) -> str:
+        settings = for_podman(settings) if self.is_podman else settings
         with engine_call("create a container"):
             return str(self.api.create_container_from_config(settings | {"Labels": self.labels(role)})["Id"])
 
@@ -75,6 +80,18 @@ class Engine:
         # The engine refuses one that is in use, which it still is just after its container has gone.
         with engine_call("remove a volume"), contextlib.suppress(APIError):
             _insist(lambda: self.api.remove_volume(name), seconds=2)
+
+
+def _agreed_version(version: Settings) -> str:
+    newest: str = version["ApiVersion"]
+    if version_lt(newest, _OLDEST_API):
+        raise MachineError(
+            f"The Docker engine is too old: its API is version {newest}, and {_OLDEST_API} is needed.",
+            "Use Docker 20.10 or Podman 4.3, or a later one.",
+        )
+    wanted = newest if version_lt(newest, _NEWEST_API) else _NEWEST_API
+    oldest: str = version.get("MinAPIVersion") or wanted
+    return oldest if version_lt(wanted, oldest) else wanted
 
 
 def _connect(api_version: str) -> Any:

@@ -15,7 +15,7 @@ from ambit_replay import errors
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.sandbox import overlay
 from ambit_replay.sandbox.contract import USER_ID
-from ambit_replay.sandbox.docker.engine import Engine
+from ambit_replay.sandbox.docker.engine import Engine, Settings
 from ambit_replay.sandbox.docker.helper import Helper, helper_settings
 from ambit_replay.sandbox.docker.inside import keep, lanes, transfer, usage
 from ambit_replay.sandbox.docker.orphans import KEEPER_ROLE
@@ -27,6 +27,7 @@ DISK, MEMORY = "/workspace", "/output"
 # Each may import only the standard library and those before it.
 _MODULES = (errors, files, trees, changes, overlay, lanes, transfer, usage, keep)
 _CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"]
+_IN_MEMORY = {"type": "tmpfs", "device": "tmpfs", "o": "nosuid,nodev"}
 
 
 class Keeper:
@@ -34,15 +35,15 @@ class Keeper:
 
     def __init__(self, engine: Engine, image: str) -> None:
         settings = helper_settings(image, [str(USER_ID), DISK, MEMORY], user="0:0")
-        volume = {"NoCopy": True, "Labels": engine.labels(KEEPER_ROLE)}
-        in_memory = {"Name": "local", "Options": {"type": "tmpfs", "device": "tmpfs", "o": "nosuid,nodev"}}
-        settings["HostConfig"] |= {
-            "CapAdd": _CAPABILITIES,
-            "Mounts": [
-                {"Type": "volume", "Target": DISK, "VolumeOptions": volume},
-                {"Type": "volume", "Target": MEMORY, "VolumeOptions": volume | {"DriverConfig": in_memory}},
-            ],
-        }
+        options = {"NoCopy": True, "Labels": engine.labels(KEEPER_ROLE)}
+        disk = {"Type": "volume", "Target": DISK, "VolumeOptions": options}
+        memory: Settings = {"Type": "volume", "Target": MEMORY}
+        # A volume with no name goes with its container, but Podman ignores the options of such a one.
+        if engine.is_podman:
+            memory["Source"] = engine.create_volume(KEEPER_ROLE, _IN_MEMORY)
+        else:
+            memory["VolumeOptions"] = options | {"DriverConfig": {"Name": "local", "Options": _IN_MEMORY}}
+        settings["HostConfig"] |= {"CapAdd": _CAPABILITIES, "Mounts": [disk, memory]}
         self._helper = Helper(engine, KEEPER_ROLE, settings, _MODULES)
         self._stored: set[str] = set()
         self._storing: dict[str, threading.Lock] = {}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ambit_replay.formats.sandbox import Limit
 from ambit_replay.sandbox.contract import HOST_NAME, USER_ID, Job, Limits
-from ambit_replay.sandbox.docker.engine import Settings
+from ambit_replay.sandbox.docker.engine import Engine, Settings
 
 # The runtime needs this much of each to start a container at all.
 _LEAST_MEMORY = 16 * 2**20
@@ -99,9 +99,13 @@ def allowed_processes(limits: Limits) -> int:
     return limits.processes + 1
 
 
-def enforcement(info: Settings) -> dict[Limit, str]:
-    """How each limit is held on the engine that gave `info`. A rootless one may have no cgroups."""
-    memory = "capped by a cgroup of at least 16 MiB, /dev/shm included; the engine reports the kill"
+def enforcement(engine: Engine) -> dict[Limit, str]:
+    """How each limit is held. A rootless engine may have no cgroups."""
+    info, memory = engine.info, "capped by a cgroup of at least 16 MiB, /dev/shm included"
+    if engine.is_podman and engine.version["Version"].startswith("4."):
+        memory += "; the engine does not report the kill, which shows as the job's own exit"
+    else:
+        memory += "; the engine reports the kill"
     if not info.get("SwapLimit"):
         memory += "; swap is not counted"
     processes = "capped by a cgroup, threads included; sampled by the engine, and killed when over"
