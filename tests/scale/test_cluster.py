@@ -15,6 +15,10 @@ from tests.support.cases import GREETS, candidate_flags, write_case
 from tests.support.programs import require_program
 from tests.support.results import snapshot
 
+# Ray blocks signals in its processes, which a candidate must not inherit.
+_WORKS = f'{GREETS}; cp large copy; while read -r line; do [[ $line == Sig[BI]* ]] && echo "$line"; done'
+_WORKS += " < /proc/self/status; true"
+
 
 def in_own_namespaces():
     flags = ["--user", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
@@ -24,13 +28,45 @@ def in_own_namespaces():
     return prefix
 
 
+def on_a_cluster(folder, author, arguments):
+    (folder / "command.json").write_text(
+        json.dumps([sys.executable, "-m", "ambit_replay", *map(str, arguments)])
+    )
+    scenario = [sys.executable, Path(__file__).with_name("cluster_scenario.py"), folder]
+    # Ray's sockets need a short path.
+    with tempfile.TemporaryDirectory(prefix="", dir="/tmp", ignore_cleanup_errors=True) as short:
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+        done = subprocess.run(
+            [*in_own_namespaces(), *scenario],
+            env=variables | {"AMBIT_REPLAY_HOME": str(author.home), "RAY_TMPDIR": short},
+            capture_output=True,
+            text=True,
+            timeout=600,
+            check=False,
+        )
+    assert done.returncode == 0, done.stderr
+    return json.loads((folder / "endings.json").read_text())
+
+
+def records_of(result, who):
+    with Workbench(who.options()) as bench:
+        return open_result(result, bench.verifier()).records
+
+
+def outcomes(records):
+    products = {slot: records.evidence(runs[-1]).products for slot, runs in records.attempts.items()}
+    return [
+        (slot.case_id, records.state(slot), products[slot].workspace.digest, products[slot].stdout)
+        for slot, _ in records.slots()
+    ]
+
+
 def test_a_cluster_gives_the_local_verdicts_though_a_worker_is_killed(author, person, tools, tmp_path):
     pytest.importorskip("ray")
-    for name, wanted in {"hello": "hello", "goodbye": "goodbye"}.items():
-        files = {
-            "oracle/check.sh": f'[ "$(cat greeting.txt)" = {wanted} ]',
-            "base/large": os.urandom(9 * 2**20),
-        }
+    # It is larger than one transfer, on the way out and on the way back.
+    large = os.urandom(9 * 2**20)
+    for name in ("hello", "goodbye"):
+        files = {"oracle/check.sh": f'[ "$(cat greeting.txt)" = {name} ]', "base/large": large}
         write_case(tmp_path / "cases" / name, files=files)
     author("seal", tmp_path / "cases", "-o", tmp_path / "bundle")
     workers = [person("worker-1"), person("worker-2")]
@@ -40,36 +76,24 @@ def test_a_cluster_gives_the_local_verdicts_though_a_worker_is_killed(author, pe
         for tree in (tools.python(), tools.bubblewrap()):
             roots = UnpackedTrees(tmp_path / f"cache-of-{worker.name}" / "roots")
             roots.provide(tree.digest, walk(tree.folder).__iter__)
-    flags = candidate_flags(tmp_path, {"slow": f"sleep 3; {GREETS}; cp large copy"})
-    run = ["run", tmp_path / "bundle", *flags, "--repeat", "2", "--json", "--offline"]
-    local = author(*run, "-o", tmp_path / "local", "--jobs", 4, code=1).json["runs"]
+    run = ["run", tmp_path / "bundle", "--repeat", 2, "--json", "--offline", "--sandbox", "bubblewrap"]
+    author(*run, *candidate_flags(tmp_path, {"prompt": _WORKS}), "-o", tmp_path / "local", code=1)
+    waits = candidate_flags(tmp_path, {"waits": f"sleep 3600; {_WORKS}"})
 
-    # Ray's sockets need a short path.
-    with tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as ray_folder:
-        scenario = [sys.executable, Path(__file__).with_name("cluster_scenario.py"), tmp_path]
-        done = subprocess.run(
-            [*in_own_namespaces(), *scenario, *run, "-o", tmp_path / "result"],
-            env=os.environ | {"AMBIT_REPLAY_HOME": str(author.home), "RAY_FOLDER": ray_folder},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-    assert done.returncode == 1, done.stderr
-    assert "was lost" in done.stderr
-    clustered = json.loads(done.stdout)["runs"]
-    assert [(run["case"], run["state"]) for run in clustered] == [
-        (run["case"], run["state"]) for run in local
-    ]
-    assert {run["state"] for run in local} == {"valid_task_success", "valid_task_failure"}
+    interrupted, resumed = on_a_cluster(tmp_path, author, [*run, *waits])
+    assert "Interrupted" in interrupted["err"]
+    assert not interrupted["left"]
+    assert resumed["code"] == 1, resumed["err"]
+    assert "was lost" in resumed["err"]
+    assert sorted(each["attempts"] for each in json.loads(resumed["out"])["runs"]) == [1, 1, 1, 2]
 
-    with Workbench(author.options()) as bench:
-        records = open_result(tmp_path / "result", bench.verifier()).records
+    records, local = (records_of(tmp_path / name, author) for name in ("result", "local"))
+    assert outcomes(records) == outcomes(local)
+    assert {state for _, state, *_ in outcomes(local)} == {"valid_task_success", "valid_task_failure"}
     runs = [run for attempts in records.attempts.values() for run in attempts]
-    assert {run.signer for run in runs if run.predicate.ending == "completed"} == {
-        each.identity.signer for each in workers
-    }
+    completers = {run.signer for run in runs if run.predicate.ending == "completed"}
+    assert completers == {each.identity.signer for each in workers}
     assert [run.signer for run in runs if run.predicate.ending == "fault"] == [author.identity.signer]
-    assert sorted(run["attempts"] for run in clustered) == [1, 1, 1, 2]
     # The killed worker could not tidy up, so its home shows all that it was sent.
     sent = snapshot(workers[1].home / "scratch").values()
     assert any(b"ambit-replay/case/1" in content for content in sent)

@@ -1,23 +1,22 @@
 """Handing attempts to workers, and accounting for those that a lost worker took with it."""
 
-import queue
 from collections.abc import Mapping, Sequence
 
 from ambit_replay.cases.sealed import SealedCase
-from ambit_replay.errors import VerificationError
+from ambit_replay.errors import MachineError, VerificationError
 from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.document import Blob, now
 from ambit_replay.formats.evidence import Evidence
+from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Run
 from ambit_replay.formats.states import Ending
 from ambit_replay.runs.cluster.nodes import Node, NodeLostError
-from ambit_replay.runs.cluster.worker import Order
+from ambit_replay.runs.cluster.roster import Roster
+from ambit_replay.runs.cluster.worker import Obstacle, Order
 from ambit_replay.runs.executor import Assignment
 from ambit_replay.runs.records import Records
 from ambit_replay.trust.attestation import Attestation, authenticate, sign
-from ambit_replay.workbench import JobInterrupted, Workbench
-
-_LOOK_SECONDS = 0.2
+from ambit_replay.workbench import Workbench
 
 
 class ClusterExecutor:
@@ -26,58 +25,69 @@ class ClusterExecutor:
     def __init__(
         self, nodes: Sequence[Node], records: Records, cases: Mapping[str, SealedCase], bench: Workbench
     ) -> None:
-        plan = records.plan
-        self._nodes = [
-            node for node in nodes if node.introduction.signer in (plan.signer, *plan.predicate.runners)
-        ]
-        self.capacity = max(sum(node.capacity for node in self._nodes), 1)
-        self._sandbox = nodes[0].introduction.sandbox
+        signers = (records.plan.signer, *records.plan.predicate.runners)
+        named = [node for node in nodes if node.introduction.signer in signers]
+        if not named:
+            raise MachineError(
+                "The plan in that folder names none of this cluster's workers.",
+                "Bring back one of its workers, or finish it here without --ray.",
+            )
+        self.capacity = sum(node.capacity for node in named)
+        self._roster = Roster(named, bench.stop)
+        self._sandbox = named[0].introduction.sandbox
         self._records = records
         self._cases = cases
         self._bench = bench
-        self._free: queue.Queue[Node] = queue.Queue()
-        for place in range(max(node.capacity for node in nodes)):
-            for node in (each for each in self._nodes if place < each.capacity):
-                self._free.put(node)
+        # A retry goes elsewhere if it can, since the fault may be that worker's.
+        self._faulted_on: dict[Slot, Node] = {}
+        self._said: set[str] = set()
 
     def attempt(self, assignment: Assignment) -> Attestation[Run]:
-        while node := self._take_node():
-            started = False
-            try:
-                order = self._prepare(node, assignment)
-                started = True
-                run = self._bring_home(node, node.call("attempt", order), assignment)
-            except NodeLostError as error:
-                if not node.lost:
-                    node.lost = True
-                    self._bench.say(f"{error} Its runs go to the others.")
-                if started:
-                    return self._fault("fault", str(error), assignment)
-            else:
-                self._free.put(node)
-                return run
-        return self._fault("not-started", "No worker that the plan names is left.", assignment)
+        # A worker that cannot start runs is always free, and would otherwise be given nearly all of them.
+        unable: list[Node] = []
+        cause, faulted_on = (
+            "No worker that the plan names is left.",
+            self._faulted_on.pop(assignment.slot, None),
+        )
+        while True:
+            with self._roster.place(unable, faulted_on) as node:
+                if node is None:
+                    return self._fault("not-started", cause, assignment)
+                answer = self._attempt_on(node, assignment)
+            if isinstance(answer, Attestation):
+                if answer.predicate.ending == "fault":
+                    self._faulted_on[assignment.slot] = node
+                return answer
+            unable.append(node)
+            cause = answer.cause
 
-    def _take_node(self) -> Node | None:
-        while not all(node.lost for node in self._nodes):
-            if self._bench.stop.is_set():
-                raise JobInterrupted
-            try:
-                node = self._free.get(timeout=_LOOK_SECONDS)
-            except queue.Empty:
-                continue
+    def _attempt_on(self, node: Node, assignment: Assignment) -> Attestation[Run] | Obstacle:
+        order = None
+        try:
+            order = self._prepare(node, assignment)
+            answer = node.call("attempt", order)
+            if not isinstance(answer, Obstacle):
+                return self._bring_home(node, answer, assignment)
+        except NodeLostError as error:
             if not node.lost:
-                return node
-        return None
+                node.lost = True
+                self._bench.say(f"{error} It gets no more runs.")
+            return self._fault("fault", str(error), assignment) if order else Obstacle(str(error))
+        if (notice := f"The worker on {node.name} cannot start some runs. {answer.cause}") not in self._said:
+            self._said.add(notice)
+            self._bench.say(notice)
+        return answer
 
     def _prepare(self, node: Node, assignment: Assignment) -> Order:
         task, seal = assignment.task, self._cases[assignment.slot.case_id].seal
         candidate = self._records.candidate(assignment.slot)
         trees = [archive.blob for archive in task.case.archives().values()]
-        node.supply([seal.predicate.definition, seal.predicate.contents, *trees], task.case.blobs)
         files = [archive.blob for archive in task.candidate.package.archives()]
-        node.supply([candidate.package, *files], self._records.folder.blobs)
-        return Order(assignment.plan, assignment.slot, assignment.attempt, seal.raw, candidate, task.budget)
+        node.supply(
+            dict.fromkeys([seal.predicate.definition, seal.predicate.contents, *trees], task.case.blobs)
+            | dict.fromkeys([candidate.package, *files], self._records.folder.blobs)
+        )
+        return Order(assignment.plan, assignment.slot, assignment.attempt, seal, candidate, task.budget)
 
     def _bring_home(self, node: Node, raw: bytes, assignment: Assignment) -> Attestation[Run]:
         blobs, piece = self._records.folder.blobs, f"The run from {node.name}"

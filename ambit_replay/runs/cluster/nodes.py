@@ -3,18 +3,18 @@
 import contextlib
 import io
 import logging
-import os
 import secrets
 import signal
+import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import Blob
 from ambit_replay.options import Options
-from ambit_replay.runs.cluster.worker import TRANSFER_BYTES, Introduction, Refusal, Terms, Worker
+from ambit_replay.runs.cluster.worker import TRANSFER_BYTES, Introduction, Refusal, Terms, Worker, own_version
 from ambit_replay.runs.models import require_live
 from ambit_replay.runs.planning import Intent
 from ambit_replay.runs.workers import for_each
@@ -22,7 +22,7 @@ from ambit_replay.store.archives import ChunkStream
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.workbench import JobInterrupted, Workbench
 
-_LOOK_SECONDS = 0.2
+LOOK_SECONDS = 0.2
 _CLOSING_SECONDS = 30
 
 
@@ -38,39 +38,37 @@ class Node:
     bench: Workbench
     introduction: Introduction = field(init=False)
     lost: bool = False
-    _has: set[Blob] = field(default_factory=set)
+    _supplying: threading.Lock = field(default_factory=threading.Lock)
 
     def call(self, method: str, *arguments: object, **options: object) -> Any:
         import ray
 
         try:
             pending = getattr(self.actor, method).remote(*arguments, **options)
-            while not ray.wait([pending], timeout=_LOOK_SECONDS)[0]:
+            while not ray.wait([pending], timeout=LOOK_SECONDS)[0]:
                 if self.bench.stop.is_set():
                     raise JobInterrupted
             answer = ray.get(pending)
-        except ray.exceptions.RayActorError:
-            raise NodeLostError(f"The worker on {self.name} was lost.") from None
         except ray.exceptions.RayError as error:
-            raise NodeLostError(
-                f"The worker on {self.name} failed: {str(error).strip().splitlines()[-1]}"
-            ) from None
+            # Ray cannot tell whether a call that met a dead or unreachable actor was carried out.
+            fate = "was lost" if isinstance(error, ray.exceptions.RayActorError) else "failed"
+            raise NodeLostError(f"The worker on {self.name} {fate}: {_last_line(error)}.") from None
         if isinstance(answer, Refusal):
             raise NodeLostError(
                 f"The worker on {self.name} cannot work: {answer.message} {answer.remedy}".strip()
             )
         return answer
 
-    def supply(self, blobs: Sequence[Blob], source: Blobs) -> None:
-        """Send, by digest, those that it lacks."""
-        unsure = [blob for blob in blobs if blob not in self._has]
-        for blob in self.call("lacks", unsure) if unsure else ():
-            transfer = secrets.token_hex(8)
-            stream = io.BufferedReader(ChunkStream(source.chunks(blob, "A part of a case or candidate")))
-            while len(chunk := stream.read(TRANSFER_BYTES)) == TRANSFER_BYTES:
-                self.call("receive", transfer, chunk, last=False)
-            self.call("receive", transfer, chunk, last=True)
-        self._has.update(unsure)
+    def supply(self, sources: Mapping[Blob, Blobs]) -> None:
+        """Send those that it lacks. Asking also finds a worker that died idle, before it costs a retry."""
+        # Runs of one case start together, and each would send the same base.
+        with self._supplying:
+            for blob in self.call("lacks", list(sources)):
+                transfer, chunks = secrets.token_hex(8), sources[blob].chunks(blob, "A part of a task")
+                stream = io.BufferedReader(ChunkStream(chunks))
+                while len(chunk := stream.read(TRANSFER_BYTES)) == TRANSFER_BYTES:
+                    self.call("receive", transfer, chunk, last=False)
+                self.call("receive", transfer, chunk, last=True)
 
     def collect(self, blob: Blob, target: Blobs) -> None:
         if not target.is_intact(blob):
@@ -79,12 +77,16 @@ class Node:
                 raise NodeLostError(f"The worker on {self.name} sent other bytes than its run names.")
 
 
+def _last_line(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2].strip(" .")
+
+
 @contextlib.contextmanager
 def open_nodes(address: str, intent: Intent, bench: Workbench) -> Iterator[list[Node]]:
     """Workers that are ready to run. A node that cannot be one is named and left out."""
     for candidate in intent.candidates:
         require_live(candidate, bench)
-    terms = _terms(intent.cases[0].seal.predicate.platform, bench.options)
+    terms = _terms(intent, bench.options)
     with _connected(address) as ray:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -92,7 +94,7 @@ def open_nodes(address: str, intent: Intent, bench: Workbench) -> Iterator[list[
         for found in ray.nodes():
             if found["Alive"] and (processors := int(found["Resources"].get("CPU", 0))):
                 capacity = bench.options.jobs or processors
-                # It reserves no processor, so that a busy cluster delays the runs and not their start.
+                # It reserves no processor, or it would wait for ever on a cluster that is full.
                 actor = ray.remote(Worker).options(
                     num_cpus=0,
                     max_concurrency=capacity + 1,
@@ -103,8 +105,9 @@ def open_nodes(address: str, intent: Intent, bench: Workbench) -> Iterator[list[
         try:
             yield _introduced(nodes, terms, bench)
         finally:
-            closing = [node.actor.close.remote() for node in nodes if not node.lost]
-            ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
+            # One that was given up for lost may be alive, and holds the tasks until it is closed.
+            if closing := [node.actor.close.remote() for node in nodes]:
+                ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
 
 
 def _introduced(nodes: Sequence[Node], terms: Terms, bench: Workbench) -> list[Node]:
@@ -125,7 +128,7 @@ def _introduced(nodes: Sequence[Node], terms: Terms, bench: Workbench) -> list[N
     return ready
 
 
-def _terms(platform: str, options: Options) -> Terms:
+def _terms(intent: Intent, options: Options) -> Terms:
     if options.max_cost is not None:
         raise InputError(
             "--max-cost cannot be kept across Ray workers, since each pays with its own keys.",
@@ -137,12 +140,22 @@ def _terms(platform: str, options: Options) -> Terms:
         live=options.live,
         allowed_fields=options.allowed_fields,
     )
-    return Terms(platform, shared, options.prices.read_bytes() if options.prices else None)
+    budgets = {case.require_task().definition.budget for case in intent.cases}
+    return Terms(
+        version=own_version(),
+        platform=intent.cases[0].seal.predicate.platform,
+        options=shared,
+        prices=options.prices.read_bytes() if options.prices else None,
+        models=tuple({api for candidate in intent.candidates for api in candidate.definition.models}),
+        model_budgets=tuple(budget.overridden(intent.budget).for_models for budget in budgets),
+    )
 
 
 @contextlib.contextmanager
 def _connected(address: str) -> Iterator[Any]:
-    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if address == "local":
+        # To Ray that word means: start a cluster here, which listens on the network.
+        raise InputError("--ray names a cluster that is running.", "To run on this machine, leave it out.")
     try:
         import ray
     except ImportError:
@@ -154,14 +167,17 @@ def _connected(address: str) -> Iterator[Any]:
     handler = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError, RuntimeError) as error:
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise MachineError(
-            f"No Ray cluster answers at {address}: {str(error).strip().splitlines()[0]}",
-            "Start one with `ray start --head`, on a node that this command runs on or can reach.",
+            f"The Ray cluster at {address} cannot be used: {' '.join(str(error).split())}",
+            "Run this command on one of its nodes, with its token. `ray start --head` starts a cluster.",
         ) from None
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)
-    try:
-        yield ray
     finally:
-        ray.shutdown()
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+    # Ray prints the death of a node on standard output, whatever it is told, and that would spoil --json.
+    with contextlib.redirect_stdout(sys.stderr):
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
