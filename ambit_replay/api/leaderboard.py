@@ -27,6 +27,8 @@ def leaderboard(
     """Verify signed aggregates, given as files or as folders of them, and order them by one dimension."""
     if by not in get_args(Dimension):
         raise InputError(f"There is an {unknown_name('dimension', by, get_args(Dimension))}")
+    if not path_list(boards):
+        raise InputError("There is no board to read.", "Name the folder that `submission -o` wrote.")
     paths = []
     for board in path_list(boards):
         found = [board] if board.is_file() else sorted(board.glob(f"[!.]*{SUFFIX}"))

@@ -13,7 +13,7 @@ from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.document import canonical_json, now
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.states import State, derive_state, is_rig_fault
-from ambit_replay.formats.submission import Aggregate, Score
+from ambit_replay.formats.submission import Aggregate, EvidenceLevel, Score
 from ambit_replay.options import Options
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.reports.leaderboard import read_aggregate, scores_of
@@ -58,29 +58,37 @@ def judge_submission(
     """
     with Workbench(options) as bench:
         cases = {case.case_id: case for case in open_bundle_cases(Path(bundle), bench.verifier())}
+        suite = digest_of(canonical_json(sorted(cases)))
+        _require_board_of(suite, Path(board), bench)
         source = open_source(Path(kit), bench.verifier(unknown_signer=True), bench)
         submitted, result = source.records, source.verified.result.digest
         _require_the_whole_suite(submitted, cases, Path(kit))
+        replay_level: EvidenceLevel = "run-afresh" if bench.options.live else "replayed-from-tape"
+        level: EvidenceLevel = "self-reported" if self_reported else replay_level
         path = Path(board) / f"{to_hex(result)}{SUFFIX}"
         earlier = read_aggregate(path, bench.verifier()).predicate if path.exists() else None
-        if earlier and (self_reported or not _is_improvable(earlier, live=bench.options.live)):
+        if earlier and not _is_improvable(earlier, level):
             return _report(path, earlier)
         judge_stored = _StoredOutputs(submitted, cases, bench)
+        if len(standings := sorted({case.standing for case in submitted.cases.values()})) > 1:
+            bench.say(
+                f"These totals mix {' and '.join(standings)} cases. Give each kind a bundle of its own."
+            )
         scores: tuple[Score, ...] = ()
         if self_reported:
-            scores = scores_of(submitted, judge_stored.states(list(submitted.attempts)), "self-reported")
+            states = judge_stored.states(list(submitted.attempts))
+            states |= {slot: State.PENDING for slot in states if submitted.doubts(slot)}
+            scores = scores_of(submitted, states, level)
         else:
             replayed, differing = _replayed(Path(kit), Path(bundle), bench)
             states = {slot: replayed.counted_state(slot) for slot in replayed.attempts}
             if differing is not None and all(
-                states[slot] == state for slot, state in judge_stored.states(differing).items()
+                replayed.state(slot) == state for slot, state in judge_stored.states(differing).items()
             ):
-                scores = scores_of(
-                    replayed, states, "run-afresh" if bench.options.live else "replayed-from-tape"
-                )
+                scores = scores_of(replayed, states, level)
         said = Aggregate(
             signed_at=now(),
-            suite=digest_of(canonical_json(sorted(cases))),
+            suite=suite,
             submitter=submitted.plan.signer,
             result=result,
             scores=scores,
@@ -131,6 +139,17 @@ class _StoredOutputs:
         )
 
 
+def _require_board_of(suite: str, board: Path, bench: Workbench) -> None:
+    """Before anything is run: one aggregate of another suite would make the whole board unreadable."""
+    if board.exists() and not board.is_dir():
+        raise InputError(f"{board} is not a folder.", "Name the board's folder, or a new one.")
+    other = next(board.glob(f"[!.]*{SUFFIX}"), None)
+    if other and read_aggregate(other, bench.verifier(unknown_signer=True)).predicate.suite != suite:
+        raise InputError(
+            f"{board} is the board of another set of cases.", "Keep one board for each version of a suite."
+        )
+
+
 def _require_the_whole_suite(submitted: Records, cases: Mapping[str, SealedCase], kit: Path) -> None:
     authors = {case_id: case.seal.signer for case_id, case in cases.items()}
     if {case_id: record.seal.signer for case_id, record in submitted.cases.items()} != authors:
@@ -164,10 +183,12 @@ def _replayed(kit: Path, bundle: Path, bench: Workbench) -> tuple[Records, list[
     return records, [slot for slot, run in checked.items() if run.outcome != "identical"]
 
 
-def _is_improvable(earlier: Aggregate, *, live: bool) -> bool:
-    """One kit is scored once, unless it can now have stronger evidence."""
-    weaker = {"self-reported", "replayed-from-tape"} if live else {"self-reported"}
-    return any(score.evidence in weaker for score in earlier.scores)
+def _is_improvable(earlier: Aggregate, level: EvidenceLevel) -> bool:
+    """One kit is scored once, unless it can now have stronger evidence, or some runs were left pending."""
+    if level == "self-reported":
+        return False
+    weaker = {"self-reported", "replayed-from-tape"} if level == "run-afresh" else {"self-reported"}
+    return any(score.evidence in weaker or score.counts.get(State.PENDING) for score in earlier.scores)
 
 
 def _report(path: Path, said: Aggregate) -> SubmissionReport:

@@ -100,6 +100,8 @@ def leaderboard(
 
 
 def _describe(score: "Score", dimension: "Dimension") -> str:
+    from ambit_replay.reports.tables import percent
+
     measure, unit = score.measures.get(dimension), _UNITS.get(dimension)
     if measure is None:
         return "unknown"
@@ -110,11 +112,13 @@ def _describe(score: "Score", dimension: "Dimension") -> str:
             if unit
             else f"{measure.mean * measure.samples:.3g} of {measure.samples}"
         )
-    mean, low, high = ((unit or "{:.0%}").format(value) for value in (measure.mean, *measure.interval))
+    mean, low, high = map(unit.format if unit else percent, (measure.mean, *measure.interval))
     return f"{mean} ({low} to {high})"
 
 
 def _states(score: "Score") -> str:
+    from ambit_replay.reports.tables import STATE_WORDS
+
     return ", ".join(
-        f"{number} {state.rpartition('_')[2]}" for state, number in score.counts.items() if number
+        f"{score.counts[state]} {word}" for state, word in STATE_WORDS.items() if score.counts.get(state)
     )

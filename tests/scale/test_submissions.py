@@ -10,7 +10,7 @@ from ambit_replay.runs.verdicts import close_plan
 from ambit_replay.store.archives import pack
 from ambit_replay.store.trees import file_entry
 from ambit_replay.trust.attestation import sign
-from tests.support.cases import candidate_flags, write_case
+from tests.support.cases import GREETS, candidate_flags, write_case
 from tests.support.people import Person
 from tests.support.results import Opened
 
@@ -139,3 +139,26 @@ def test_a_submission_on_other_terms_is_not_scored(contest, person, tmp_path, fl
     result = contest.enter(stranger, f"picky-{code}", "true", *flags)
     assert message in contest.submit(stranger, result, tmp_path / "board", code=code).err
     assert not (tmp_path / "board").exists()
+
+
+def test_a_held_case_refuses_nobody_and_is_scored_once_released(person, tmp_path):
+    maintainer, stranger, board = person("maintainer"), person("stranger"), tmp_path / "board"
+    maintainer(
+        "seal", write_case(tmp_path / "case", top='exposure = "hidden-oracle"'), "-o", tmp_path / "bundle"
+    )
+    maintainer("publish", tmp_path / "bundle", tmp_path / "published")
+    contest = Contest(tmp_path, maintainer)
+    result = contest.enter(stranger, "chatty", f"date +%N; {GREETS}")
+
+    def counts(*flags):
+        return contest.submit(stranger, result, board, *flags).json["scores"][0]["counts"]
+
+    maintainer("hold", tmp_path / "bundle", "--all")
+    assert counts("--self-reported")["pending_adjudication"] == counts()["pending_adjudication"] == 1
+    maintainer("hold", tmp_path / "bundle", "--all", "--release")
+    assert counts()["valid_task_success"] == 1
+
+    maintainer("seal", write_case(tmp_path / "next", files={"base/new": ""}), "-o", tmp_path / "next-bundle")
+    submission = ["submission", result.with_suffix(".kit"), "--bundle", tmp_path / "next-bundle", "-o"]
+    assert "another set of cases" in maintainer(*submission, board, code=2).err
+    assert "not a folder" in maintainer(*submission, maintainer.key, code=2).err
