@@ -71,7 +71,7 @@ def main() -> int:
     parser.add_argument("targets", nargs="*", metavar="TARGET", help=f"by default all: {', '.join(TARGETS)}")
     parser.add_argument("--seconds", type=float, default=30, help="of processor time, for each target")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--output", type=Path, default=Path("fuzz-findings"))
+    parser.add_argument("--output", type=Path, default=Path("dist/fuzz"))
     parser.add_argument("--again", type=Path, metavar="FILE", help="try one input that was kept")
     arguments = parser.parse_args()
     if unknown := set(arguments.targets) - set(TARGETS):

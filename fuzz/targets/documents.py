@@ -48,8 +48,8 @@ def _documents():
 def document(data, folder):
     label, content = label_and_content(data)
     model = _MODELS.get(label, Manifest)
-    read = model.from_bytes(content, "The document")
-    assert model.from_json(json.loads(read.to_bytes()), "The document") == read
+    canonical = model.from_bytes(content, "The document").to_bytes()
+    assert model.from_bytes(canonical, "The document").to_bytes() == canonical
 
 
 def _envelopes():
@@ -124,4 +124,4 @@ def root_of_trust(data, folder):
 
 @target(lambda: [_authority()[2]], VerificationError)
 def timestamp(data, folder):
-    check_timestamp(data, b"signed", [_authority()[1]], "The statement")
+    return check_timestamp(data, b"signed", [_authority()[1]], "The statement")
