@@ -5,9 +5,11 @@ import pytest
 from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.sealed import CaseReader, VerifiedCase
 from ambit_replay.errors import InputError
+from ambit_replay.formats.custody import Index, NoticeEntry
 from ambit_replay.formats.digests import digest_of, new_salt
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.layout import write_layout
+from ambit_replay.trust.attestation import sign
 from ambit_replay.trust.rotation import rotated
 from tests.hardening.signed_world import (
     AUTHOR,
@@ -157,9 +159,7 @@ def test_an_index_is_an_authors(path):
 def test_an_index_names_the_seals_that_are_there(path, member):
     case = make_case()
     entry = {"case_id": case.case_id, "seal": case.seal.digest, member: NOTHING}
-    index = signed(
-        type(make_index([case]).predicate), AUTHOR, 6, {"series": new_salt(), "cases": [entry]}, {}
-    )
+    index = signed(Index, AUTHOR, 6, {"series": new_salt(), "cases": [entry]}, {})
     refuses(write_bundle(path, case, index=index), "The seal of the case .* is missing")
 
 
@@ -228,3 +228,14 @@ def test_a_layout_of_something_else_or_with_a_link_is_refused(path):
     refuses(path, "holds application/other")
     (write_bundle(path, make_case()) / "blobs/link").symlink_to("nowhere")
     refuses(path, "is a symbolic link")
+
+
+def test_a_notice_is_on_the_case_that_the_index_says(path):
+    case = make_case()
+    notice = make_case("other").notice("hold")
+    index = make_index([case]).predicate.model_copy(
+        update={"notices": (NoticeEntry(case_id=case.case_id, notice=notice.digest),)}
+    )
+    refuses(
+        write_bundle(path, case, more=[notice], index=sign(index, AUTHOR)), "that the index lists is missing"
+    )

@@ -1,5 +1,6 @@
 """What makes a replay count, and what makes its tape and its kit whole."""
 
+import json
 import shutil
 
 import pytest
@@ -9,13 +10,16 @@ from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.states import State
+from ambit_replay.formats.tape import ModelBudget, Recording
+from ambit_replay.gateway.tapes import check_tape
 from ambit_replay.runs.folder import ResultFolder
-from ambit_replay.runs.kit import KitIndex
+from ambit_replay.runs.kit import KitIndex, _admitted
 from ambit_replay.runs.reading import read_records
 from ambit_replay.runs.sources import open_source
 from ambit_replay.runs.verification import open_result
+from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.tar import tar_chunks
-from ambit_replay.store.trees import walk
+from ambit_replay.store.trees import file_entry, walk
 from ambit_replay.trust.rotation import rotated
 from ambit_replay.workbench import Workbench
 from tests.hardening.changes import KIT_MARK, packed
@@ -210,6 +214,7 @@ def test_an_unfinished_call_needs_no_status(tmp_path):
         ((), {"tape": {"blob": blob(b"not zstd"), "size": 9}}, "cannot be unpacked"),
         ((), {"tape": {"blob": blob(zstandard.compress(b"{}")), "size": 2}}, "has a line too long"),
         ((CALL, END), {}, "first line is malformed"),
+        ((START, CALL, {"calls": 1}), {}, "last line is malformed: ending"),
         ((START, CALL), {}, "last line is malformed"),
         ((START, CALL, {**END, "calls": 2}), {}, "holds 1 calls and says that it has 2"),
         ((START, {**CALL, "number": 2}, END), {}, "out of order"),
@@ -283,3 +288,52 @@ def test_a_kits_notices_count_and_a_missing_oracle_is_listed(tmp_path):
     record.write_text(record.read_text().replace("true", "false"))
     found = verify(kit.pack())
     assert (found.counts[State.PENDING], found.withheld) == (1, ("the sealed oracle of greeting",))
+
+
+def test_a_kit_is_weighed_as_it_is_unpacked():
+    def admitted(*entries):
+        return list(_admitted(entries, "It", most_bytes=2, most_entries=2))
+
+    one, other = file_entry(b"a", b"x"), file_entry(b"b", b"x")
+    assert admitted(one, other) == [one, other]
+    for entries in ([one, file_entry(b"b", b"xx")], [one, other, file_entry(b"c", b"")]):
+        with refused("unpacks to more than"):
+            admitted(*entries)
+    with refused("a folder that it does not list"):
+        admitted(one, file_entry(b"a/b", b""))
+
+
+def test_one_candidate_with_a_model_is_enough_for_the_warning(tmp_path):
+    candidates = [make_candidate("plain"), make_candidate(defined={"models": ["openai"]})]
+    result = ResultMaker(tmp_path / "result", candidates=candidates)
+    for number in range(2):
+        result.run(number, ending="fault")
+    assert any("the named model" in each for each in verify(result.close()).does_not_prove)
+
+
+def stored_recording(folder, *lines):
+    recording = Recording.model_validate({"tape": make_tape(*lines), "use": USE})
+    store(folder, recording.tape.blob)
+    return recording
+
+
+def test_a_tape_is_checked_against_its_digest_and_any_budget(tmp_path):
+    recording, blobs = stored_recording(tmp_path, START, CALL, END), Blobs(tmp_path)
+    with refused("goes over the run's budget"):
+        check_tape(recording, blobs, ModelBudget(model_calls=0))
+    unfinished = stored_recording(tmp_path, START, {**CALL, "outcome": "unfinished"}, END)
+    check_tape(unfinished, blobs, ModelBudget(model_calls=0))
+    blobs.path(unfinished.tape.blob.digest).rename(blobs.path(recording.tape.blob.digest))
+    with refused("has been changed"):
+        check_tape(recording, blobs)
+
+
+def test_nothing_hides_in_a_second_frame_of_a_tape(tmp_path):
+    text = b"".join(json.dumps(line).encode() + b"\n" for line in (START, CALL, END))
+    tape = {"blob": blob(zstandard.compress(text) + zstandard.compress(b"more\n")), "size": len(text)}
+    refuses(taped(tmp_path, tape=tape), "longer than it says")
+
+
+def test_a_tapes_lines_have_a_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("ambit_replay.gateway.tapes.MAX_LINE_BYTES", 50)
+    refuses(taped(tmp_path), "has a line too long")

@@ -6,8 +6,10 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.states import State
 from ambit_replay.runs.folder import ResultFolder
 from ambit_replay.runs.reading import read_records
+from ambit_replay.runs.sources import open_source
 from ambit_replay.runs.verification import open_result
 from ambit_replay.trust.rotation import rotated
+from ambit_replay.workbench import Workbench
 from tests.hardening.signed_world import (
     ADJUDICATOR,
     AUTHOR,
@@ -25,6 +27,7 @@ from tests.hardening.signed_world import (
     make_candidate,
     make_case,
     make_index,
+    options,
     refuses,
     states,
     store,
@@ -476,3 +479,28 @@ def test_a_notice_is_its_authors_and_not_revoked(result):
     refuses(result, "A notice .* is revoked", policy={"revoked": [{"signer": heir.unlock().key.fingerprint}]})
     result.shelve("cases", result.case.notice("hold", by=EVERYONE))
     refuses(result, "who is not its author")
+
+
+def test_a_result_with_no_grant_at_all_entitles_no_judge(path):
+    refuses(ResultMaker(path, judges=[]).finish(), "is not a judge of the case")
+
+
+def test_a_refusal_names_the_run_and_the_file_that_it_is_about(path):
+    result = ResultMaker(path, candidates=[make_candidate("first"), make_candidate("second")])
+    run = result.run(0)
+    refuses(result.close(), r"drops the planned run of second on greeting\.$")
+    result.judge(run, supersedes=NOTHING)
+    refuses(result, f"is missing: .*/verdicts/{NOTHING[7:]}")
+
+
+def test_a_signer_is_trusted_only_if_trusted_in_every_role_that_they_took(path):
+    assert not verify(ResultMaker(path, make_case(by=RUNNER)).finish(), unknown_signer=True).trusted
+
+
+def test_a_plans_subjects_are_its_candidates(result):
+    assert result.plan.predicate.subjects() == {"candidate-1": result.slots[0].candidate}
+
+
+def test_other_commands_say_what_is_not_a_result(path):
+    with Workbench(options(path)) as bench, pytest.raises(InputError, match="does not exist"):
+        open_source(path, verifier(), bench)

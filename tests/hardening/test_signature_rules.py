@@ -2,21 +2,25 @@
 
 import base64
 import json
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature, encode_dss_signature
 
 import ambit_replay
+from ambit_replay.errors import InputError
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.document import canonical_json, iso, now
 from ambit_replay.formats.plan import Plan
 from ambit_replay.formats.result import Result
 from ambit_replay.formats.statement import Delegation
 from ambit_replay.trust.attestation import authenticate, sign
+from ambit_replay.trust.dating import evidence_of_time
 from ambit_replay.trust.identity import Identity, Secrets
-from ambit_replay.trust.policy import Revocation, TrustedSigner, TrustFile, TrustPolicy
+from ambit_replay.trust.policy import Revocation, TrustedSigner, TrustFile, TrustPolicy, read_trust
 from ambit_replay.trust.rotation import rotated
+from ambit_replay.trust.timestamps import Witness
 from ambit_replay.trust.verifier import Verifier
 from ambit_replay.workbench import Workbench
 from tests.hardening.signed_world import (
@@ -298,3 +302,63 @@ def test_a_keyless_statement_holds_under_its_root_and_names_no_key(tmp_path, sig
             authenticate(bench.identity().certify(lambda: keyed), "It", Result)
     with refused("no root is pinned"):
         authenticate(raw, "It", Result)
+
+
+def witnessed(statement, *days):
+    """As if pinned authorities had stamped it on those days."""
+    stamps = (Witness("timestamp", day(each), "a root") for each in days)
+    return replace(statement, witnesses=(*stamps, Witness("log entry", None, "a root")))
+
+
+def naming(statement):
+    return sign(RESULT.model_copy(update={"supersedes": statement.digest}), JUDGE)
+
+
+def test_the_earliest_date_counts_and_must_be_before_the_revocations():
+    revocation = Revocation(signer=RUNNER.signer, keep_before=day(5), reason="stolen")
+    statement = sign(RESULT, RUNNER)
+
+    def admit(own_days, *later):
+        gate = Verifier(TrustPolicy(RUNNER.signer, [TrustFile(revoked=[revocation])]))
+        for group in later:
+            gate.learn_dates(group)
+        gate.admit(witnessed(statement, *own_days), "It", "runner")
+
+    admit([4, 9])
+    admit([9], [witnessed(naming(statement), 4)])
+    admit([], [witnessed(naming(statement), 9), witnessed(naming(statement), 4)])
+    admit([], [middle := naming(statement), witnessed(naming(middle), 4)])
+    for days in ([], [5]):
+        with refused(r"is revoked \(stolen\)\. No authority"):
+            admit(days, [witnessed(sign(RESULT, JUDGE), 1)])
+
+
+@pytest.mark.parametrize(("own", "through"), [(3, None), (4, None), (5, "namer")])
+def test_a_statements_own_evidence_is_shown_unless_another_is_earlier(own, through):
+    statement = witnessed(sign(RESULT, RUNNER), own)
+    found = evidence_of_time({"namer": witnessed(naming(statement), 4), "it": statement})[1]
+    assert (found.existed_by, found.through, found.root) == (iso(day(min(own, 4))), through, "a root")
+
+
+def test_an_index_answers_for_nothing_but_notices():
+    heir = rotated(AUTHOR, encryption=False)
+    case = make_case(by=heir)
+    gate = Verifier(
+        TrustPolicy(AUTHOR.signer, [TrustFile(revoked=[{"signer": heir.unlock().key.fingerprint}])])
+    )
+    gate.admit(make_index([case], [case.seal]), "The index", "author")
+    with refused(r"which is revoked\.$"):
+        gate.admit(case.seal, "The seal", "author")
+
+
+def test_an_entry_names_an_account_or_a_key_in_any_spelling():
+    assert TrustedSigner(name="a", identity="ada", issuer="login", roles=["judge"]).signer == "ada via login"
+    key = RUNNER.public.signing
+    assert TrustedSigner(name="a", key=key.to_pem(), roles=["judge"]).key == key.encoded
+
+
+@pytest.mark.parametrize(("text", "words"), [(" \n", "is empty"), ("{}", "is not a root of trust")])
+def test_a_trust_file_that_says_nothing_is_refused(tmp_path, text, words):
+    (tmp_path / "trust").write_text(text)
+    with pytest.raises(InputError, match=words):
+        read_trust(tmp_path / "trust")

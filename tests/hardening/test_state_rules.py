@@ -3,7 +3,9 @@
 import pytest
 
 from ambit_replay.cases.ledger import Ledger
+from ambit_replay.cases.sealed import status_of
 from ambit_replay.formats.states import State, derive_state
+from ambit_replay.runs.records import CaseRecord
 from tests.hardening.signed_world import (
     ADJUDICATOR,
     PASSED_CHECK,
@@ -121,3 +123,18 @@ def test_the_total_that_a_new_run_would_count_in(tmp_path, case, action, standin
     case = make_case(**case)
     bundle = write_bundle(tmp_path / "bundle", case, more=[case.notice(action)] if action else [])
     assert verify(bundle).cases[0].standing == standing
+
+
+def test_the_earliest_retirement_and_leak_hold():
+    case = make_case()
+    notices = [case.notice("hold", 1), case.notice("retire", 7, leaked_at=day(4)), case.notice("reveal", 8)]
+    status = status_of(case.seal, notices)
+    assert (status.retired_at, status.leaked_at) == (day(7), day(4))
+    assert status_of(case.seal, notices[::2]).leaked_at == day(8)
+
+
+def test_a_case_with_no_plan_yet_is_retired_by_any_retirement():
+    case = make_case()
+    record = CaseRecord.of(case.seal, None)
+    record.learn([case.notice("retire", 99)])
+    assert record.standing == "retired"

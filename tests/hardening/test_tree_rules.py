@@ -1,5 +1,7 @@
 """Bytes match their digest, and a tree has one spelling."""
 
+import random
+
 import pytest
 import zstandard
 
@@ -60,6 +62,7 @@ UNSOUND = {
     "long target": (spelt(Entry(b"a", Kind.LINK, target=b"t" * 4096)), "too long"),
     "no target": (spelt(Entry(b"a", Kind.LINK)), "no valid target"),
     "a null in a target": (spelt(Entry(b"a", Kind.LINK, target=b"a\0b")), "no valid target"),
+    "a folder with a target": (spelt(Entry(b"a", Kind.FOLDER, target=b"b")), "not canonical"),
     "out of order": (spelt(file_entry(b"b", b""), file_entry(b"a", b"")), "out of order"),
     "a folder twice": (spelt(*[Entry(b"a", Kind.FOLDER)] * 2), "repeated"),
     "through a link": (spelt(Entry(b"a", Kind.LINK, target=b".."), file_entry(b"a/b", b"")), "out of order"),
@@ -128,3 +131,20 @@ def test_a_blob_is_what_its_digest_says(tmp_path, content):
     for attempt in (lambda: blobs.read(named.digest, "It"), lambda: blobs.check(named, "It")):
         with refused("has been changed" if content else "is missing"):
             attempt()
+
+
+def test_a_name_or_target_gets_a_header_of_its_own_only_past_100_bytes():
+    sizes = [len(spelt(Entry(b"a" * length, Kind.LINK, target=b"t" * length))) for length in (100, 101)]
+    assert sizes == [3 * 512, 7 * 512]
+
+
+def test_a_large_archive_is_read_a_chunk_at_a_time_and_checked_to_its_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "_READ_AHEAD_FROM_BYTES", 0)
+    monkeypatch.setattr(archives, "_CHUNKS_AHEAD", 1)
+    blobs, content = Blobs(tmp_path), random.Random(0).randbytes(2 * CHUNK_BYTES)
+    archive = archives.pack([file_entry(b"a", content)], blobs)
+    assert max(map(len, blobs.chunks(archive.blob, "It"))) == CHUNK_BYTES
+    assert max(map(len, decompress(blobs.chunks(archive.blob, "It"), "It"))) == CHUNK_BYTES
+    assert archive.digest == archives.tree_digest(archives.archive_entries(archive, blobs, "It"))
+    with refused("does not unpack to"):
+        check_archive(archive.model_copy(update={"digest": NOTHING}), blobs, "It")
