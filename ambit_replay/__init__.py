@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ambit_replay.api.custody import custody, hold, retire, reveal
     from ambit_replay.api.doctor import doctor
     from ambit_replay.api.drafting import DraftChoices, case_from_git, case_from_pypi
+    from ambit_replay.api.effects import add_reference_gate, effect_scores, import_effects_corpus
     from ambit_replay.api.housekeeping import clean_store, list_store
     from ambit_replay.api.importing import import_harbor, import_predictions, import_swebench
     from ambit_replay.api.keys import export_key
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ambit_replay.api.publishing import publish
     from ambit_replay.api.pulling import pull
     from ambit_replay.api.replaying import export, replay
+    from ambit_replay.api.reporting import compare, report
     from ambit_replay.api.running import judge, run
     from ambit_replay.api.sealing import grant, seal
     from ambit_replay.api.showing import show
@@ -28,7 +30,9 @@ if TYPE_CHECKING:
     from ambit_replay.api.verifying import verify
     from ambit_replay.authoring.scaffold import new_case
     from ambit_replay.errors import AmbitReplayError, InputError, MachineError, VerificationError
+    from ambit_replay.formats.document import Document
     from ambit_replay.formats.states import State
+    from ambit_replay.gateway.services.contract import SimulatedService
     from ambit_replay.options import Options
 
 # Each name is imported on first use, so that the command line starts quickly.
@@ -42,6 +46,7 @@ _MODULES = {
     "api.custody": ("custody", "hold", "retire", "reveal"),
     "api.doctor": ("doctor",),
     "api.drafting": ("DraftChoices", "case_from_git", "case_from_pypi"),
+    "api.effects": ("add_reference_gate", "effect_scores", "import_effects_corpus"),
     "api.housekeeping": ("clean_store", "list_store"),
     "api.importing": ("import_harbor", "import_predictions", "import_swebench"),
     "api.keys": ("export_key",),
@@ -49,6 +54,7 @@ _MODULES = {
     "api.publishing": ("publish",),
     "api.pulling": ("pull",),
     "api.replaying": ("export", "replay"),
+    "api.reporting": ("compare", "report"),
     "api.running": ("judge", "run"),
     "api.sealing": ("grant", "seal"),
     "api.showing": ("show",),
@@ -57,18 +63,23 @@ _MODULES = {
     "api.verifying": ("verify",),
     "authoring.scaffold": ("new_case",),
     "errors": ("AmbitReplayError", "InputError", "MachineError", "VerificationError"),
+    "formats.document": ("Document",),
     "formats.states": ("State",),
+    "gateway.services.contract": ("SimulatedService",),
     "options": ("Options",),
 }
 
 __all__ = [
     "AmbitReplayError",
+    "Document",
     "DraftChoices",
     "InputError",
     "MachineError",
     "Options",
+    "SimulatedService",
     "State",
     "VerificationError",
+    "add_reference_gate",
     "add_trust",
     "adjudicate",
     "case_from_git",
@@ -77,9 +88,11 @@ __all__ = [
     "check_claim",
     "claim",
     "clean_store",
+    "compare",
     "conformance",
     "custody",
     "doctor",
+    "effect_scores",
     "export",
     "export_in_toto",
     "export_key",
@@ -87,6 +100,7 @@ __all__ = [
     "hold",
     "import_action_effect",
     "import_agent_hooks",
+    "import_effects_corpus",
     "import_harbor",
     "import_predictions",
     "import_swebench",
@@ -99,6 +113,7 @@ __all__ = [
     "publish",
     "pull",
     "replay",
+    "report",
     "retire",
     "reveal",
     "run",

@@ -25,6 +25,7 @@ _COMMAND_MODULES = (
     "reporting",
     "submissions",
     "claims",
+    "effects",
     "publishing",
     "custody",
     "chain",

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +10,13 @@ from dataclasses import dataclass, field
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.oracle import Findings, Log, OracleRules
 from ambit_replay.gateway.core import Gateway
+from ambit_replay.gateway.services.journals import read_journals
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.guard import Guard
 from ambit_replay.oracles.subject import SUBJECT_PORT, SUBJECT_VARIABLE, SubjectServer
 from ambit_replay.sandbox.contract import Job, Limits, Mount, Outcome, Stream
 from ambit_replay.sandbox.stage import Stage, limits_of
-from ambit_replay.store.trees import Entry, Tree, printable_path
+from ambit_replay.store.trees import Entry, Tree, file_entry, printable_path
 
 MAX_REPORT_BYTES = 64 * 2**20
 SHELL_SECONDS = 86_400
@@ -111,9 +113,14 @@ class Examination:
             Mount("/workspace", self.stage.base, writable=True, changes=workspace),
             Mount("/input", self.stage.input),
             Mount("/output", changes=lambda: guard.output(self.answer.output_entries())),
-            Mount("/oracle", self.files),
+            Mount("/oracle", self.files, changes=self._journal if self.answer.evidence.journals else None),
             Mount("/verdict", writable=True, capture=lambda entries: reports.update(_read_reports(entries))),
         ]
+
+    def _journal(self) -> list[Entry]:
+        entries = read_journals(self.answer.evidence.journals, self.answer.blobs)
+        lines = (f"{json.dumps(dict(entry))}\n" for entry in entries)
+        return [file_entry(b"journal.jsonl", "".join(lines).encode())]
 
     @contextlib.contextmanager
     def _with_subject(self, job: Job, guard: Guard) -> Iterator[tuple[Job, list[tuple[str, Stream]]]]:

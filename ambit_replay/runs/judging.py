@@ -149,5 +149,7 @@ def nothing_done(case: SealedCase, blobs: Blobs) -> Answer:
     """The answer of a candidate that exits at once."""
     silence, untouched = Captured(kept=blobs.put(b""), size=0, truncated=False), pack((), blobs)
     products = Products(exit_code=0, stdout=silence, stderr=silence, workspace=untouched, output=untouched)
-    root = case.require_task().definition.environment.root
-    return Answer(Evidence(salt=new_salt(), case_environment=root, products=products), products, blobs)
+    definition = case.require_task().definition
+    root, journals = definition.environment.root, {each.name: silence.kept for each in definition.services}
+    evidence = Evidence(salt=new_salt(), case_environment=root, products=products, journals=journals or None)
+    return Answer(evidence, products, blobs)

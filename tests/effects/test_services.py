@@ -11,7 +11,7 @@ from ambit_replay.formats.digests import to_hex
 from ambit_replay.gateway.services import registry, scene
 from tests.effects.bench import runs_in
 from tests.models.callers import replayed, run_live, write_caller
-from tests.support.cases import GREETING_ORACLE, GREETS, write_candidate, write_case
+from tests.support.cases import GREETING_ORACLE, GREETS, candidate_flags, write_candidate, write_case
 from tests.support.model_server import ModelServer, Say
 from tests.support.programs import PROJECT
 
@@ -59,6 +59,15 @@ def test_a_killed_candidate_restarts_with_its_files_and_the_journal_is_evidence(
     journal = tmp_path / "result/blobs/sha256" / to_hex(run.evidence.journals["notice"].digest)
     journal.write_bytes(journal.read_bytes().replace(b"kill", b"fail"))
     assert "journal of notice" in author("verify", tmp_path / "result", code=3).err
+
+
+def test_a_command_oracle_reads_the_journal(author, sandbox_name, tmp_path):
+    check = "mapfile entries < /oracle/journal.jsonl || exit 2; exit $(( ${#entries[@]} != 1 ))"
+    oracle = f'[oracle]\nkind = "command"\ncommand = ["bash", "-c", "{check}"]\n'
+    case = write_case(tmp_path / "case", top=PUBLIC, tables=NOTICE + oracle)
+    candidates = candidate_flags(tmp_path, {"once": READ + "get", "twice": READ + "get; get"})
+    run = ("run", case, *candidates, "-o", tmp_path / "result", "--sandbox", sandbox_name, "--json")
+    assert author(*run, code=1).states == {"once": "valid_task_success", "twice": "valid_task_failure"}
 
 
 def test_a_copy_that_fails_ends_the_run(author, tmp_path):
