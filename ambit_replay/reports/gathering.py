@@ -1,13 +1,15 @@
 """Making a study from verified results. Nothing but signed records goes into it."""
 
 import functools
+import json
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ambit_replay.errors import InputError
+from ambit_replay.formats.candidate import CandidateDefinition
 from ambit_replay.formats.digests import short
-from ambit_replay.formats.plan import Slot
+from ambit_replay.formats.plan import PlannedCandidate, Slot
 from ambit_replay.formats.states import is_rig_fault
 from ambit_replay.reports.disclosure import OpenResult, closed_cases, for_the_public, latest_copies
 from ambit_replay.reports.statistics import outcome_of
@@ -23,7 +25,7 @@ from ambit_replay.reports.study import (
 from ambit_replay.reports.transcript_run import detail_run
 from ambit_replay.runs.records import Records
 from ambit_replay.runs.summary import summarise_result
-from ambit_replay.store.archives import archive_entries
+from ambit_replay.store.archives import EMPTY_TREE, archive_entries
 
 LONGEST_TEXT = 20_000
 _ArmKey = tuple[str, tuple[tuple[str, float], ...]]
@@ -107,7 +109,8 @@ def _arms(results: Sequence[Records]) -> dict[_ArmKey, Arm]:
     for records in results:
         for slot, _ in records.slots():
             slots[_arm_key(records, slot)].append((records, slot))
-    names = {digest: own[0][0].candidate(own[0][1]).name for (digest, _), own in slots.items()}
+    planned = {each.digest: each for records in results for each in records.plan.predicate.candidates}
+    names = {digest: each.name for digest, each in planned.items()}
     uses, budgets, arms = Counter(names.values()), {budget for _, budget in slots}, {}
     for (digest, budget), own in slots.items():
         marks = [short(digest)] if uses[names[digest]] > 1 else []
@@ -120,10 +123,22 @@ def _arms(results: Sequence[Records]) -> dict[_ArmKey, Arm]:
             name=names[digest],
             digest=digest,
             budget=dict(budget),
-            did_nothing=next(idle, False) and all(idle),
+            did_nothing=_is_the_true_command(planned[digest]) or (next(idle, False) and all(idle)),
             models=tuple(sorted(models)),
         )
     return arms
+
+
+def _is_the_true_command(planned: PlannedCandidate) -> bool:
+    """Known by its digest alone, so also where it never ran, or its files and outputs are withheld."""
+    bare = CandidateDefinition(
+        name=planned.name,
+        command=("true",),
+        files=EMPTY_TREE,
+        capabilities=planned.capabilities,
+        postures=planned.postures,
+    )
+    return bare.content_digest() == planned.digest
 
 
 def _did_nothing(records: Records, slot: Slot) -> bool:
@@ -191,14 +206,33 @@ def _notes(copies: int, results: Sequence[OpenResult], arms: Sequence[Arm], shar
         notes.append(
             "Budgets differ between candidates. A label gives any budget that is not the cases' own."
         )
-    if not any(arm.did_nothing for arm in arms):
-        hidden = any(each.records.withheld.evidence for each in results)
-        notes.append(
+    notes += _baseline_notes([each.records for each in results], arms)
+    if shared:
+        notes.append("Some oracles share a sandbox with the code under test, which could forge their report.")
+    return tuple(notes)
+
+
+def _baseline_notes(results: Sequence[Records], arms: Sequence[Arm]) -> Iterator[str]:
+    baselines = {arm.digest for arm in arms if arm.did_nothing}
+    if not baselines:
+        hidden = any(records.withheld.evidence for records in results)
+        yield (
             "The do-nothing baseline "
             + ("cannot be recognised, as outputs are withheld from this copy" if hidden else "was not run")
             + '. To add it, run a candidate whose command is ["true"], such as '
             "examples/candidates/do-nothing, on the same cases, and name that result too."
         )
-    if shared:
-        notes.append("Some oracles share a sandbox with the code under test, which could forge their report.")
-    return tuple(notes)
+        return
+    required: dict[str, Sequence[str]] = {}
+    covered = set()
+    for records in results:
+        for planned in (each for each in records.plan.predicate.candidates if each.digest in baselines):
+            for case_id, case in records.cases.items():
+                required[case_id] = case.seal.predicate.requires
+                if not planned.lacks(required[case_id]):
+                    covered.add(case_id)
+    if lacking := {name for case_id in required.keys() - covered for name in required[case_id]}:
+        yield (
+            "The do-nothing baseline is unsupported on some cases. To run it there, give it "
+            f"capabilities = {json.dumps(sorted(lacking))}."
+        )

@@ -7,7 +7,8 @@ import zipfile
 
 import pytest
 
-from tests.support.cases import GREETS, write_candidate, write_case
+from tests.support.cases import GREETING_ORACLE, GREETS, write_candidate, write_case
+from tests.support.programs import PROJECT
 
 SUFFIXES = ["html", "md", "xml", "csv", "jsonl", "json", "intoto.json", "eval"]
 
@@ -46,6 +47,29 @@ def test_the_baseline_is_known_by_what_it_did(world):
     assert "do-nothing [baseline]" not in out
     assert "was not run" not in out
     assert "baseline was not run. To add it" in world.author("report", world.rewritten).out
+
+
+def test_the_baseline_is_known_where_it_is_unsupported_or_its_outputs_are_withheld(author, tmp_path):
+    service = '[[services]]\nname = "policy"\nkind = "document"\nsettings.text = "closed"\n'
+    hidden = 'exposure = "hidden-oracle"\n'
+    write_case(tmp_path / "cases/served", top=hidden, tables=GREETING_ORACLE + service)
+    write_case(tmp_path / "cases/choosy", top=hidden + 'requires = ["github-sdk"]')
+    author("seal", tmp_path / "cases", "-o", tmp_path / "bundle")
+    # It leaves no trace but in the journal.
+    asks = write_candidate(
+        tmp_path / "asks",
+        "import os, urllib.request; urllib.request.urlopen(os.environ['POLICY_URL'])",
+        language="python",
+    )
+    run = ["run", tmp_path / "bundle", "-c", PROJECT / "examples/candidates/do-nothing"]
+    author(*run, "-c", asks, "-o", tmp_path / "served", code=1)
+    author(*run, "--case", "choosy", "-o", tmp_path / "choosy", code=1)
+    author("publish", tmp_path / "served", tmp_path / "copy")
+    for result in ("served", "choosy", "copy"):
+        out = author("report", tmp_path / result).out
+        assert "do-nothing [baseline]" in out
+        assert "asks [baseline]" not in out
+        assert 'give it capabilities = ["github-sdk"]' in out
 
 
 def test_a_run_counts_once_however_often_it_is_given(world, tmp_path):

@@ -47,9 +47,11 @@ def test_the_sizes_of_ambers_stability_protocol():
     assert intervals.bound_after_none(20) == pytest.approx(exact)
     assert intervals.passes_to_show(0.9) == 29
     assert (intervals.samples_for_margin(0.1, 0.5), intervals.samples_for_margin(0.1, 0.8)) == (96, 61)
-    # The protocol quotes 82 here, which the usual two-sided formula does not give.
     theirs = proportion.samplesize_proportions_2indep_onetail(0.2, 0.5, 0.8)
     assert intervals.samples_to_tell_apart(0.5, 0.7) == math.ceil(theirs) == 93
+    # The protocol quotes about 82 for that, which has less power, and is the size for 60% against 80%.
+    assert round(proportion.power_proportions_2indep(0.2, 0.5, 82).power, 2) == 0.75
+    assert intervals.samples_to_tell_apart(0.6, 0.8) == 82
 
 
 @pytest.mark.parametrize(("up", "down"), [(0.1, 0.1), (0.3, 0.05), (0.02, 0.0), (0.4, 0.4)])
