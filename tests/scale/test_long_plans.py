@@ -51,13 +51,13 @@ def signed_files(result):
 
 
 def has_signed(result, enough):
-    return (result / "plan.sigstore.json").exists() and len(signed_files(result)) >= enough
+    return (result / "plan.sigstore.json").exists() and len(list(result.glob("[rv]*s/[!.]*"))) >= enough
 
 
-def wait_until(condition, process):
+def wait_until(condition, process, pause=0.05):
     while not condition():
         assert process.poll() is None, process.communicate()
-        time.sleep(0.002)
+        time.sleep(pause)
 
 
 def test_a_plan_killed_at_random_moments_resumes_with_every_run_exactly_once(author, suite, tmp_path):
@@ -75,7 +75,7 @@ def test_a_plan_killed_at_random_moments_resumes_with_every_run_exactly_once(aut
         before, process = signed_files(result), author.start(*run, "--jobs", 2)
         # The first kill falls while the plan is being laid down, and the others among its runs.
         enough = len(before) + moments.randint(1, 8) if kill else 0
-        wait_until(functools.partial(has_signed, result, enough), process)
+        wait_until(functools.partial(has_signed, result, enough), process, pause=0.005)
         time.sleep(moments.random() * 0.02 * bool(kill))
         process.kill()
         process.communicate()
