@@ -114,13 +114,15 @@ def _progress_bar(stack: contextlib.ExitStack) -> Callable[["Progress"], None]:
 
 
 def _progress_lines() -> Callable[["Progress"], None]:
-    started = last = time.monotonic()
+    last, last_done = time.monotonic(), 0
 
     def show(progress: "Progress") -> None:
-        nonlocal last
-        if progress.done and time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
-            last = time.monotonic()
-            left = (last - started) / progress.done * (progress.total - progress.done)
+        nonlocal last, last_done
+        now = time.monotonic()
+        if progress.done > last_done and now - last >= _SECONDS_BETWEEN_LINES:
+            # The pace since the last line, as a resumed plan counts its earlier runs in no time.
+            left = (now - last) / (progress.done - last_done) * (progress.total - progress.done)
+            last, last_done = now, progress.done
             output.notice(
                 f"{progress.done} of {progress.total} runs: {_describe(progress)}; about {left:.0f} s left"
             )

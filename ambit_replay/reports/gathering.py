@@ -11,6 +11,7 @@ from ambit_replay.formats.candidate import CandidateDefinition
 from ambit_replay.formats.digests import short
 from ambit_replay.formats.plan import PlannedCandidate, Slot
 from ambit_replay.formats.states import is_rig_fault
+from ambit_replay.reports.bases import BaseExcerpts
 from ambit_replay.reports.disclosure import OpenResult, closed_cases, for_the_public, latest_copies
 from ambit_replay.reports.statistics import outcome_of
 from ambit_replay.reports.study import (
@@ -22,7 +23,7 @@ from ambit_replay.reports.study import (
     Study,
     describe_budget,
 )
-from ambit_replay.reports.transcript_run import detail_run
+from ambit_replay.reports.transcript_run import RunDetail, detail_run
 from ambit_replay.runs.records import Records
 from ambit_replay.runs.summary import summarise_result
 from ambit_replay.store.archives import EMPTY_TREE, archive_entries
@@ -43,11 +44,12 @@ def gather(
     clusters, shared_isolation = _clusters([each.records for each in results]), False
     for result, view in zip(results, views, strict=True):
         records, summary = view.records, summarise_result(view.records, view.keys)
+        bases = BaseExcerpts(records, view.cases)
         shared_isolation |= summary.shared_isolation
         for (slot, _), said in zip(records.slots(), summary.runs, strict=True):
             arm, case = arms[_arm_key(records, slot)], cases[slot.case_id, said.standing]
             numbers[arm.label, case.label] += 1
-            last, held = records.last_run(slot), (view.cases.get(slot.case_id), view.keys.get(slot.case_id))
+            last = records.last_run(slot)
             runs.append(
                 StudiedRun(
                     case=case,
@@ -58,7 +60,7 @@ def gather(
                     reason=said.reason,
                     digest=last.digest if last else None,
                     signed_at=last.predicate.signed_at.isoformat() if last else None,
-                    detail=functools.partial(detail_run, records, slot, *held, None, LONGEST_TEXT),
+                    detail=functools.partial(_detail, view, slot, bases),
                 )
             )
     return Study(
@@ -71,6 +73,11 @@ def gather(
         withheld=len(closed) if public else 0,
         notes=_notes(len(given) - len(results), results, list(arms.values()), shared_isolation),
     )
+
+
+def _detail(view: OpenResult, slot: Slot, bases: BaseExcerpts) -> RunDetail:
+    case, key = view.cases.get(slot.case_id), view.keys.get(slot.case_id)
+    return detail_run(view.records, slot, case, key, None, LONGEST_TEXT, bases.of(slot.case_id))
 
 
 def find_arms(study: Study, wanted: str) -> list[Arm]:

@@ -1,5 +1,6 @@
 """All that can be told of one run. All text is raw: escape it for wherever it is shown."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ambit_replay.cases.sealed import SealedCase
@@ -16,6 +17,7 @@ from ambit_replay.runs.records import Records
 from ambit_replay.runs.verdicts import findings_on
 from ambit_replay.store.archives import archive_entries
 from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.trees import Entry
 from ambit_replay.trust.encryption import SecretKey
 
 MAX_LOG_BYTES = 16 * 2**20
@@ -57,8 +59,12 @@ def detail_run(
     key: SecretKey | None,
     attempt: int | None = None,
     longest_text: int | None = None,
+    base: Iterable[Entry] | None = None,
 ) -> RunDetail:
-    """`case` supplies the base to compare with, and `key` opens the findings. Either may be lacking."""
+    """`case` supplies the base to compare with, and `key` opens the findings. Either may be lacking.
+
+    `base` saves reading the whole base: it has at least the entries that the run changed.
+    """
     attempts, candidate = records.attempts.get(slot, []), records.candidate(slot)
     record = records.cases[slot.case_id]
     detail = RunDetail(
@@ -70,7 +76,9 @@ def detail_run(
     run = attempts[attempt - 1 if attempt else -1]
     detail = replace(detail, facts=run.predicate)
     if evidence := records.evidence(run):
-        detail = _with_evidence(detail, evidence, records.folder.blobs, case, longest_text)
+        if base is None and case and case.task:
+            base = archive_entries(case.task.contents.base, case.task.blobs, "The case's base state")
+        detail = _with_evidence(detail, evidence, records.folder.blobs, base, longest_text)
     else:
         detail = _lacking(detail, "What the run produced is withheld from this copy.")
     if run is not attempts[-1]:
@@ -88,7 +96,7 @@ def _lacking(detail: RunDetail, what: str) -> RunDetail:
 
 
 def _with_evidence(
-    detail: RunDetail, evidence: Evidence, blobs: Blobs, case: SealedCase | None, longest: int | None
+    detail: RunDetail, evidence: Evidence, blobs: Blobs, base: Iterable[Entry] | None, longest: int | None
 ) -> RunDetail:
     detail = replace(
         detail,
@@ -96,16 +104,13 @@ def _with_evidence(
         transcript=read_transcript(evidence.tape, blobs, longest) if evidence.tape else None,
         tape_match=evidence.playback.report if evidence.playback else None,
     )
-    return _with_products(detail, evidence.products, blobs, case, longest) if evidence.products else detail
+    return _with_products(detail, evidence.products, blobs, base, longest) if evidence.products else detail
 
 
 def _with_products(
-    detail: RunDetail, products: Products, blobs: Blobs, case: SealedCase | None, longest: int | None
+    detail: RunDetail, products: Products, blobs: Blobs, base: Iterable[Entry] | None, longest: int | None
 ) -> RunDetail:
-    base = None
-    if case and case.task:
-        base = archive_entries(case.task.contents.base, case.task.blobs, "The case's base state")
-    else:
+    if base is None:
         detail = _lacking(detail, "The case's base is not here, so files are shown whole. Name its --bundle.")
     streams = {"standard output": products.stdout, "standard error": products.stderr}
     trees = (

@@ -4,9 +4,11 @@ import json
 import shutil
 import stat
 import zipfile
+from unittest import mock
 
 import pytest
 
+from ambit_replay.reports import bases, transcript_run
 from tests.support.cases import GREETING_ORACLE, GREETS, write_candidate, write_case
 from tests.support.programs import PROJECT
 
@@ -70,6 +72,17 @@ def test_the_baseline_is_known_where_it_is_unsupported_or_its_outputs_are_withhe
         assert "do-nothing [baseline]" in out
         assert "asks [baseline]" not in out
         assert 'give it capabilities = ["github-sdk"]' in out
+
+
+def test_the_page_reads_a_base_once_for_all_its_runs(author, tmp_path, monkeypatch):
+    case = write_case(tmp_path / "case", files={"base/greeting.txt": "goodbye\n"})
+    author("run", case, "-c", write_candidate(tmp_path / "good", GREETS), "--repeat", 3, "-o", tmp_path / "r")
+    reading = mock.Mock(wraps=bases.archive_entries)
+    for module in (bases, transcript_run):
+        monkeypatch.setattr(module, "archive_entries", reading)
+    author("report", tmp_path / "r", "-o", tmp_path / "report.html")
+    assert (tmp_path / "report.html").read_text().count("-goodbye\\n+hello") == 3
+    assert [call.args[2] for call in reading.call_args_list].count("The case's base state") == 1
 
 
 def test_a_run_counts_once_however_often_it_is_given(world, tmp_path):
