@@ -1,10 +1,13 @@
 """What a whole plan has spent, and whether it must stop."""
 
-import asyncio
+from typing import TYPE_CHECKING
 
 from ambit_replay.formats.tape import Cause, Interruption
 from ambit_replay.gateway.accounts import Halt
 from ambit_replay.gateway.faults import FaultError
+
+if TYPE_CHECKING:
+    import asyncio
 
 _REMEDIES: dict[Cause, str] = {
     "bad_key": "Check the key and the base URL, then run the same command to resume.",
@@ -26,12 +29,16 @@ class Purse:
         self.spent = spent
         self.halt: Halt | None = None
         self._reserved: list[float] = []
-        self._settled = asyncio.Event()
+        self._settled: asyncio.Event | None = None
         self._check()
 
     async def reserve(self, worst: float) -> None:
         """Wait until the calls in flight could not reach the maximum, so that one at most goes over it."""
+        # A plan that calls no model has a purse too, and must not pay for this import.
+        import asyncio
+
         while not self.halt and self._is_promised():
+            self._settled = self._settled or asyncio.Event()
             await self._settled.wait()
         if self.halt:
             raise FaultError(self.halt.cause, "The plan has stopped.")
@@ -41,8 +48,9 @@ class Purse:
         self._reserved.remove(worst)
         self.spent = round(self.spent + charged, 12)
         self._check()
-        self._settled.set()
-        self._settled = asyncio.Event()
+        if self._settled:
+            self._settled.set()
+            self._settled = None
 
     def report(self, fault: FaultError) -> None:
         """Stop the plan if every later run would meet the same fault."""

@@ -1,6 +1,5 @@
 """What the runner holds while one run is recorded or replayed."""
 
-import http.client
 import json
 import socket
 from collections.abc import Callable, Mapping, Sequence
@@ -36,6 +35,8 @@ class Session(Generic[Result]):
 
     def post(self, target: str, body: Mapping[str, Any], timeout: float | None = None) -> tuple[int, str]:
         """Make a call from the host, just as a candidate would. Returns the status and the response."""
+        import http.client
+
         with socket.socket(socket.AF_UNIX) as client:
             client.settimeout(timeout)
             client.connect(str(self.ports[PORT]))

@@ -1,5 +1,6 @@
 """Parcels to and from a registry, as OCI artifacts. A replay is tagged after the result that it is of."""
 
+import math
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,10 +22,13 @@ from ambit_replay.store.layout import (
     Manifest,
     manifests_of,
 )
-from ambit_replay.store.registry import Repository
+from ambit_replay.store.registry import Repository, RequestRefusedError
 
 MAX_REPLAYS = 1000
 _TRANSFERS_AT_ONCE = 6
+_FEW_LAYERS = 100
+# In one OCI index, as `ImageIndex` reads it.
+_MAX_MANIFESTS = 1000
 _CONFIG = Blob(digest=digest_of(EMPTY_CONFIG), size=len(EMPTY_CONFIG))
 _KINDS = {artifact_type: kind for kind, artifact_type in ARTIFACT_TYPES.items()}
 
@@ -101,8 +105,21 @@ def push(parcel: Parcel, repository: Repository, tag: str, traffic: Traffic, *, 
         return True
 
     _transfer(parcel.layers, send, traffic)
-    artifact_type = ARTIFACT_TYPES[parcel.kind]
-    parts = [manifest.to_bytes() for manifest in manifests_of(artifact_type, parcel.layers)]
+    try:
+        return _put_manifests(repository, tag, parcel.kind, [parcel.layers])
+    except RequestRefusedError:
+        # The specification sets no limit on layers, but some registries do, or take only small manifests.
+        count = len(parcel.layers)
+        if count <= _FEW_LAYERS:
+            raise
+        step = max(_FEW_LAYERS, math.ceil(count / _MAX_MANIFESTS))
+        groups = [parcel.layers[start : start + step] for start in range(0, count, step)]
+        return _put_manifests(repository, tag, parcel.kind, groups)
+
+
+def _put_manifests(repository: Repository, tag: str, kind: Kind, groups: list[tuple[Descriptor, ...]]) -> str:
+    artifact_type = ARTIFACT_TYPES[kind]
+    parts = [manifest.to_bytes() for group in groups for manifest in manifests_of(artifact_type, group)]
     top = parts[0]
     if len(parts) > 1:
         for part in parts:

@@ -69,18 +69,22 @@ def count_states(states: Iterable[State]) -> dict[State, int]:
 
 def _summarise_run(slot: Slot, records: Records, key: SecretKey | None) -> RunSummary:
     case, findings = records.cases[slot.case_id], findings_on(slot, records, key)
-    run = records.last_run(slot)
+    run, state = records.last_run(slot), records.counted_state(slot)
+    use = run.predicate.model_use if run else None
+    reason = describe_doubts(slot, records) or _reason(slot, records, findings)
+    if state is State.FAILURE and use and (use.calls or use.refused) and not use.requested_models:
+        reason += "; no model call was answered, and `show` says why"
     return RunSummary(
         case=case.name,
         case_id=slot.case_id,
         candidate=records.candidate(slot).name,
         repeat=slot.repeat,
-        state=records.counted_state(slot),
-        reason=describe_doubts(slot, records) or _reason(slot, records, findings),
+        state=state,
+        reason=reason,
         attempts=len(records.attempts.get(slot, ())),
         standing=case.standing,
         set_aside=findings.set_aside if findings else (),
-        model_use=run.predicate.model_use if run else None,
+        model_use=use,
     )
 
 

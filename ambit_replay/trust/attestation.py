@@ -137,7 +137,10 @@ def _check_signature(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> A
     document = parse_json(raw, piece)
     material = document.get("verificationMaterial") if isinstance(document, dict) else None
     if isinstance(material, dict) and "tlogEntries" in material and "publicKey" not in material:
-        return _check_keyless(raw, piece, expected)
+        attestation = _check_keyless(raw, piece, expected)
+        if not _is_canonical(raw, document):
+            raise _respelled(piece)
+        return attestation
     bundle = _Bundle.from_json(document, piece)
     payload = _decode(bundle.envelope.payload, piece)
     statement = Statement.from_bytes(payload, piece)
@@ -153,10 +156,7 @@ def _check_signature(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> A
         )
     # Statements are named by the digest of their file, so each may have only one.
     if signature != with_low_s(signature) or raw != canonical_json(document):
-        raise VerificationError(
-            f"{piece} has been changed: it says the same, but not in its signer's bytes.",
-            "Get a fresh copy, and let no editor or formatter rewrite it.",
-        )
+        raise _respelled(piece)
     if bundle.material.public_key.hint != _hint(key.fingerprint):
         raise VerificationError(f"{piece} has been changed: its key hint is not its signer's.")
     stamps = [
@@ -165,6 +165,21 @@ def _check_signature(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> A
     ]
     predicate, witnesses = _predicate_of(statement, piece, expected), tuple(filter(None, stamps))
     return Attestation(raw, digest_of(raw), key.fingerprint, predicate, (), witnesses, stamps.count(None))
+
+
+def _is_canonical(raw: bytes, document: Any) -> bool:
+    try:
+        return raw == canonical_json(document)
+    # A huge number or a lone surrogate has no canonical spelling.
+    except ValueError:
+        return False
+
+
+def _respelled(piece: str) -> VerificationError:
+    return VerificationError(
+        f"{piece} has been changed: it says the same, but not in its signer's bytes.",
+        "Get a fresh copy, and let no editor or formatter rewrite it.",
+    )
 
 
 def _check_keyless(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> Attestation[P]:

@@ -97,6 +97,21 @@ def test_a_registrys_own_reason_is_shown(registry, behind, publish):
     assert "404 NAME_UNKNOWN (create it[2J first)" in said
 
 
+def test_a_registry_that_limits_layers_gets_smaller_manifests(
+    registry, behind, sealed, publish, tmp_path, monkeypatch
+):
+    def habit(request, relay):
+        if request.body.count(b'"digest"') > 4 and b'"layers"' in request.body:
+            return error(405, "UNSUPPORTED", "too many layers")
+        return relay()
+
+    place = f"{behind(Front(registry, habit))}/few"
+    assert "too many layers" in publish(place, "--private", code=4).err
+    monkeypatch.setattr("ambit_replay.runs.exchange._FEW_LAYERS", 3)
+    publish(place, "--private")
+    assert not sealed[0]("pull", place, "-o", tmp_path / "pulled", "--json").json["withheld"]
+
+
 def test_another_host_is_given_no_password(registry, behind, publish):
     seen = []
 

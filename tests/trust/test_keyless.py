@@ -131,6 +131,8 @@ def test_a_stranger_cannot_borrow_an_identity(bench, sigstore, person, monkeypat
         authenticate(sign(a_result(), borrowed).raw, "It", Result)
 
     raw = sign(a_result(), genuine).raw
+    with pytest.raises(VerificationError, match="not in its signer's bytes"):
+        authenticate(raw + b"\n", "It", Result)
     edited, statement = json.loads(raw), statement_in(raw)
     statement["predicate"]["signed_at"] = "2020-01-01T00:00:00Z"
     edited["dsseEnvelope"]["payload"] = base64.b64encode(canonical_json(statement)).decode()
