@@ -17,7 +17,8 @@ import tracemalloc
 from pathlib import Path
 
 from ambit_replay.formats.tape import ModelBudget
-from ambit_replay.gateway import Gateway, Pacing
+from ambit_replay.gateway.core import Gateway
+from ambit_replay.gateway.pacing import Pacing
 from ambit_replay.gateway.routes import PORT
 from ambit_replay.store.blobs import Blobs
 from tests.gateway.bench import CHAT, connect, request

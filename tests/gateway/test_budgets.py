@@ -6,7 +6,10 @@ import pytest
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import ModelBudget, Usage
-from ambit_replay.gateway import Gateway, Prices, check_tape, tapes
+from ambit_replay.gateway import tapes
+from ambit_replay.gateway.core import Gateway
+from ambit_replay.gateway.prices import Prices
+from ambit_replay.gateway.tapes import check_tape
 from tests.gateway.bench import CHAT, MESSAGES, PRICES, RESPONSES, TARGETS, begin, request, say, wait_until
 from tests.support.model_server import Raw, Say, stall
 

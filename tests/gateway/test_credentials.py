@@ -9,7 +9,7 @@ import pytest
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import ModelBudget
-from ambit_replay.gateway import Gateway
+from ambit_replay.gateway.core import Gateway
 from ambit_replay.gateway.redaction import Redactor
 from ambit_replay.gateway.upstreams import upstream_from
 from tests.gateway.bench import begin, request, say

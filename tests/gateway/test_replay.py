@@ -9,7 +9,8 @@ import zstandard
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.tape import Difference, ModelBudget, Tape
-from ambit_replay.gateway import check_tape, player
+from ambit_replay.gateway import player
+from ambit_replay.gateway.tapes import check_tape
 from tests.gateway.bench import begin, request, say, wait_until
 from tests.support.model_server import Say, stall
 

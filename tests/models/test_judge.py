@@ -8,7 +8,8 @@ import pytest
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.oracle import Criterion
-from ambit_replay.gateway import Gateway, Question, ask
+from ambit_replay.gateway.core import Gateway
+from ambit_replay.gateway.questions import Question, ask
 from ambit_replay.oracles import model_judge
 from ambit_replay.store.blobs import Blobs
 from tests.models.callers import replayed, run_live, unpacked
