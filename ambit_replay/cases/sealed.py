@@ -1,5 +1,7 @@
 """Verifying one sealed case. Only this module makes the `VerifiedCase` that a runner takes."""
 
+import base64
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -171,10 +173,23 @@ def status_of(seal: Attestation[Seal], notices: Iterable[Attestation[Notice]]) -
 def pool_notices(
     seal: Attestation[Seal], *groups: Iterable[Attestation[Notice]]
 ) -> tuple[Attestation[Notice], ...]:
-    """Each notice once, if it is this case's author's and about this case."""
-    return tuple(
-        {each.digest: each for group in groups for each in group if is_notice_of(each, seal)}.values()
-    )
+    """Each notice once, if it is this case's author's and about this case.
+
+    Anyone can strip a timestamp, and so give a hold a digest that no release or ruling names.
+    """
+    own = [each for group in groups for each in group if is_notice_of(each, seal)]
+    released = {digest for each in own for digest in each.predicate.releases}
+    pooled: dict[bytes, Attestation[Notice]] = {}
+    for notice in own:
+        signature = _signature_of(notice)
+        if signature not in pooled or notice.digest in released:
+            pooled[signature] = notice
+    return tuple(pooled.values())
+
+
+def _signature_of(notice: Attestation[Notice]) -> bytes:
+    # A keyless statement may spell it in either alphabet, and unpadded.
+    return base64.urlsafe_b64decode(json.loads(notice.raw)["dsseEnvelope"]["signatures"][0]["sig"] + "==")
 
 
 def is_notice_of(notice: Attestation[Notice], seal: Attestation[Seal]) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ambit_replay.cases.sealed import admit_seal, is_notice_of
+from ambit_replay.cases.sealed import admit_seal, is_notice_of, pool_notices
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.case import CaseContents
 from ambit_replay.formats.custody import Grant, Index, Notice, Seal
@@ -95,6 +95,10 @@ class _Shelf:
             self._verifier.admit(notice, piece, "author")
         for digest in sorted(set(planned.notices or ()) - {notice.digest for notice in notices}):
             raise self._missing(piece, digest)
+        if len(pool_notices(seal, notices)) != len(notices):
+            raise VerificationError(
+                f"{piece} is filed twice, and one copy has been changed.", "Get a fresh copy."
+            )
         return tuple(notices)
 
     def _missing(self, piece: str, digest: str) -> VerificationError:

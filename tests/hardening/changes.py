@@ -28,6 +28,8 @@ class Change:
 
     def __init__(self, chance, files, donor, names):
         self._chance, self._files, self._donor = chance, dict(files), donor
+        # A spliced list can name the one that names it, and correcting those would never end.
+        self._corrections_left = 20
         # Most files are blobs, and the few that are not carry most of the meaning.
         few = [name for name in names if "blobs/" not in name]
         self.name = chance.choice(few if few and chance.random() < 0.3 else names)
@@ -138,13 +140,14 @@ class Change:
         old = self._files.pop(name)
         if data is not None:
             self._files[name.replace(_hex(old), _hex(data)) if self.careful else name] = data
-        if self.careful and _hex(old) in name:
+        if self.careful and _hex(old) in name and data != old:
             self._redirect(old, data)
 
     def _redirect(self, old, new, *, keep=False):
         digest = f"sha256:{_hex(old)}"
         for name in [name for name, data in self._files.items() if digest.encode() in data]:
-            if name in self._files and (document := _parsed(self._files[name])):
+            if self._corrections_left and name in self._files and (document := _parsed(self._files[name])):
+                self._corrections_left -= 1
                 self._write(name, canonical_json(_redirected(document, digest, new, keep)))
 
 

@@ -212,6 +212,7 @@ def test_a_case_takes_only_its_own_authors_notices_on_itself(path):
     ("name", "old", "new", "words"),
     [
         ("oci-layout", "1.0.0", "2.0.0", "oci-layout is malformed"),
+        pytest.param("oci-layout", "}", " " * 995 + "}", "larger than the limit", id="1,025 bytes"),
         ("index.json", "image.manifest", "image.other", "misdescribes its manifest"),
         ("index.json", '"size":', '"size":1', "misdescribes its manifest"),
         (f"blobs/sha256/{digest_of(b'{}')[7:]}", "{}", "[]", "configuration has been changed"),
@@ -239,3 +240,16 @@ def test_a_notice_is_on_the_case_that_the_index_says(path):
     refuses(
         write_bundle(path, case, more=[notice], index=sign(index, AUTHOR)), "that the index lists is missing"
     )
+
+
+@pytest.mark.parametrize("name", ["oci-layout", "index.json"])
+def test_a_bundle_that_lacks_a_file_is_a_damaged_bundle(path, name):
+    (write_bundle(path, make_case()) / name).unlink()
+    refuses(path, f"is missing: there is no .*{name}")
+
+
+def test_an_index_alone_makes_no_bundle(path):
+    path.mkdir()
+    (path / "index.json").write_text("{}")
+    with pytest.raises(InputError, match="is not a bundle"):
+        verify(path)

@@ -28,6 +28,7 @@ from tests.hardening.signed_world import (
     make_case,
     make_index,
     options,
+    refused,
     refuses,
     states,
     store,
@@ -340,7 +341,9 @@ def test_the_rows_account_for_every_planned_run(path, rows, words):
 def test_a_plan_that_is_not_closed_can_be_read_but_does_not_verify(result):
     result.run()
     assert read_records(ResultFolder(result.path), verifier()).result is None
-    refuses(result, "The result is missing.*", policy={"revoked": [{"signer": STRANGER.signer}]})
+    with refused("The result is missing") as refusal:
+        verify(result, policy={"revoked": [{"signer": STRANGER.signer}]})
+    assert "repeat that command" in refusal.value.remedy
 
 
 @pytest.mark.parametrize(
@@ -504,3 +507,8 @@ def test_a_plans_subjects_are_its_candidates(result):
 def test_other_commands_say_what_is_not_a_result(path):
     with Workbench(options(path)) as bench, pytest.raises(InputError, match="does not exist"):
         open_source(path, verifier(), bench)
+
+
+def test_a_copy_may_withhold_all_of_its_cases(result):
+    result.finish().withhold(evidence=[result.case.case_id], findings=[result.case.case_id])
+    assert len(verify(result).withheld) == 2

@@ -9,12 +9,15 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature, encode_dss_signature
 
 import ambit_replay
+from ambit_replay.cases.ledger import Ledger
 from ambit_replay.errors import InputError
+from ambit_replay.formats.custody import Notice
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.document import canonical_json, iso, now
 from ambit_replay.formats.plan import Plan
 from ambit_replay.formats.result import Result
 from ambit_replay.formats.statement import Delegation
+from ambit_replay.formats.states import State
 from ambit_replay.trust.attestation import authenticate, sign
 from ambit_replay.trust.dating import evidence_of_time
 from ambit_replay.trust.identity import Identity, Secrets
@@ -36,6 +39,7 @@ from tests.hardening.signed_world import (
     make_index,
     refused,
     refuses,
+    states,
     verify,
     write_bundle,
 )
@@ -280,6 +284,26 @@ def test_a_dated_index_dates_its_seals(tmp_path, sigstore):
         (None, 0),
     ]
     refuses(bundle, "no pinned authority dates the index", policy={"require_time": True})
+
+
+def test_one_dated_seal_is_enough_to_drop_the_warning_on_time(tmp_path, sigstore):
+    bundle = write_bundle(tmp_path / "bundle", make_case(by=stamping(AUTHOR, sigstore)))
+    found = verify(bundle, policy={"roots": ["authority.pem"]})
+    assert [bool(each.existed_by) for each in found.times] == [False, True]
+    assert not any("when anything was signed" in each for each in found.does_not_prove)
+
+
+def test_a_released_hold_is_not_revived_by_stripping_its_timestamp(tmp_path, sigstore):
+    result = ResultMaker(tmp_path / "result").finish()
+    hold = result.case.notice("hold", by=stamping(AUTHOR, sigstore))
+    result.shelve("cases", hold, result.case.notice("release", releases=[hold.digest]))
+    document = json.loads(hold.raw)
+    del document["verificationMaterial"]["timestampVerificationData"]
+    stripped = authenticate(canonical_json(document), "It", Notice)
+    Ledger(tmp_path / "home/store/custody").remember_notices([stripped])
+    assert states(result) == {State.SUCCESS: 1}
+    result.shelve("cases", stripped)
+    refuses(result, "is filed twice")
 
 
 def test_a_plan_is_not_preregistered_by_its_results_timestamp(tmp_path, sigstore):

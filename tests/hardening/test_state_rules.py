@@ -1,9 +1,12 @@
 """The state that follows from a run, a judgement and the notices on its case."""
 
+from dataclasses import replace
+
 import pytest
 
 from ambit_replay.cases.ledger import Ledger
-from ambit_replay.cases.sealed import status_of
+from ambit_replay.cases.sealed import pool_notices, status_of
+from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.states import State, derive_state
 from ambit_replay.runs.records import CaseRecord
 from tests.hardening.signed_world import (
@@ -90,6 +93,18 @@ def test_each_hold_is_lifted_by_name(result, how):
         else:
             result.judge(run, by=ADJUDICATOR, ruling=True, settles=[hold.digest])
     assert states(result.close()) == {State.SUCCESS: 1}
+
+
+@pytest.mark.parametrize("how", ["release", "ruling"])
+def test_a_hold_is_not_revived_by_changing_what_is_beside_its_signature(result, how):
+    hold = result.case.notice("hold")
+    # What was read from a copy with its timestamp stripped or altered.
+    raw = hold.raw + b" "
+    respelt = replace(hold, raw=raw, digest=digest_of(raw))
+    release = result.case.notice("release", 7, releases=[hold.digest])
+    groups = ([respelt], [hold, release]) if how == "release" else ([hold], [respelt])
+    assert pool_notices(result.case.seal, *groups)[0] == hold
+    assert respelt not in pool_notices(result.case.seal, *groups)
 
 
 def test_a_hold_leaves_alone_what_did_not_run(tmp_path):
