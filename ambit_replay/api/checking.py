@@ -35,16 +35,16 @@ class ShellReport:
     limit: str | None
 
 
-def check_case(folder: PathLike, *, repeats: int = 3, options: Options | None = None) -> CheckReport:
+def check_case(folder: PathLike, *, repeat: int = 3, options: Options | None = None) -> CheckReport:
     """Run a case's controls repeatedly, scan it for leaks, and record the outcome in its lock."""
-    require_repeats(repeats)
+    require_repeats(repeat)
     with Workbench(options) as bench:
-        return check_draft(_only_draft(folder, bench), bench, repeats)[1]
+        return check_draft(_only_draft(folder, bench), bench, repeat)[1]
 
 
-def check_cases(cases: Paths, *, repeats: int = 3, options: Options | None = None) -> tuple[CheckReport, ...]:
+def check_cases(cases: Paths, *, repeat: int = 3, options: Options | None = None) -> tuple[CheckReport, ...]:
     """Check every case at or below each path."""
-    require_repeats(repeats)
+    require_repeats(repeat)
     reports = []
     with Workbench(options) as bench:
         folders = find_case_folders(path_list(cases))
@@ -52,7 +52,7 @@ def check_cases(cases: Paths, *, repeats: int = 3, options: Options | None = Non
             if len(folders) > 1:
                 bench.say(f"Checking {folder.file.name} ({number} of {len(folders)}).")
             with bench.temporary_folder() as blobs:
-                reports.append(check_draft(draft_case(folder, Blobs(blobs), bench), bench, repeats)[1])
+                reports.append(check_draft(draft_case(folder, Blobs(blobs), bench), bench, repeat)[1])
     return tuple(reports)
 
 

@@ -38,7 +38,7 @@ class ConformanceReport:
 
 def import_action_effect(
     source: PathLike,
-    folder: PathLike,
+    output: PathLike,
     *,
     basis: PathLike | None = None,
     specification: str | None = None,
@@ -48,20 +48,20 @@ def import_action_effect(
     """Write a case folder for each row of a case file. `basis` serves the rows that have none."""
     default = None if basis is None else Path(basis)
     return _import(
-        lambda: read_action_effect(Path(source), default, specification), folder, exposure, options
+        lambda: read_action_effect(Path(source), default, specification), output, exposure, options
     )
 
 
 def import_agent_hooks(
     source: PathLike,
-    folder: PathLike,
+    output: PathLike,
     *,
     specification: str | None = None,
     exposure: str = "public",
     options: Options | None = None,
 ) -> SuiteImport:
     """Write a case folder for a vector, or for each in a folder."""
-    return _import(lambda: read_agent_hooks(Path(source), specification), folder, exposure, options)
+    return _import(lambda: read_agent_hooks(Path(source), specification), output, exposure, options)
 
 
 def conformance(

@@ -13,7 +13,7 @@ from ambit_replay.effects.case_writing import LANES
 from ambit_replay.effects.corpus import read_corpus, write_corpus_cases
 from ambit_replay.effects.gate_candidate import Strategy, install_gate
 from ambit_replay.effects.oracles.expectations import OBSERVATIONS, Observation, Track
-from ambit_replay.effects.scores import Rate, score
+from ambit_replay.effects.scores import WeightedRate, score
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import Exposure
 from ambit_replay.formats.document import Name
@@ -58,7 +58,7 @@ class GateScores:
     runs: int
     passed: int
     unscored: int
-    rates: Mapping[str, Rate]
+    rates: Mapping[str, WeightedRate]
 
 
 @dataclass(frozen=True)
@@ -68,25 +68,25 @@ class EffectScores:
 
 def import_effects_corpus(
     source: PathLike,
-    folder: PathLike,
+    output: PathLike,
     *,
     name: str = "corpus",
     exposure: str = "protected",
     options: Options | None = None,
 ) -> ImportedCorpus:
     """Write the cases NAME-sdk and NAME-mcp from a corpus in Action Effect's format."""
-    folder = Path(folder)
+    output = Path(output)
     _require_one_of("exposure", exposure, get_args(Exposure))
     try:
         TypeAdapter(Name).validate_python(f"{name}-sdk")
     except ValidationError:
         raise InputError(f"{name} cannot name a case.", "Use letters, digits and . _ + @ - only.") from None
     corpus = read_corpus(Path(source))
-    require_vacant(folder, "an empty folder")
-    with atomic_folder(folder) as staged:
+    require_vacant(output, "an empty folder")
+    with atomic_folder(output) as staged:
         names = write_corpus_cases(corpus, staged, name, cast("Exposure", exposure))
     return ImportedCorpus(
-        cases=tuple(folder / each for each in names),
+        cases=tuple(output / each for each in names),
         rows=len(corpus.cases),
         base_intents=len({row.base_intent for row in corpus.cases}),
         lane_instances=sum(len(corpus.rows_of(lane)) for lane in LANES),

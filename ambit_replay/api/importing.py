@@ -35,7 +35,7 @@ class ImportReport:
 
 def import_harbor(
     source: PathLike,
-    folder: PathLike,
+    output: PathLike,
     *,
     image: str | None = None,
     replace_images: Mapping[str, str] | None = None,
@@ -64,14 +64,14 @@ def import_harbor(
             return harbor.CaseWriter(Task.read(task), choices, runners, target).write(name)
 
         found = find_tasks(Path(source))
-        if any(Path(folder).resolve().is_relative_to(task.resolve()) for task in found):
-            raise InputError(f"{folder} is inside a task that is being imported.", "Name another folder.")
-        return _write_cases([(str(task), task.resolve().name, task) for task in found], Path(folder), write)
+        if any(Path(output).resolve().is_relative_to(task.resolve()) for task in found):
+            raise InputError(f"{output} is inside a task that is being imported.", "Name another folder.")
+        return _write_cases([(str(task), task.resolve().name, task) for task in found], Path(output), write)
 
 
 def import_swebench(
     source: PathLike,
-    folder: PathLike,
+    output: PathLike,
     *,
     repos: PathLike | None = None,
     clones: Mapping[str, PathLike] | None = None,
@@ -98,13 +98,13 @@ def import_swebench(
                 ).write(name)
 
         rows = _rows_by_id(Path(source), instances)
-        return _write_cases([(place, name, row) for name, (place, row) in rows.items()], Path(folder), write)
+        return _write_cases([(place, name, row) for name, (place, row) in rows.items()], Path(output), write)
 
 
 def import_predictions(
     source: PathLike,
     predictions: PathLike,
-    folder: PathLike,
+    output: PathLike,
     *,
     repos: PathLike | None = None,
     clones: Mapping[str, PathLike] | None = None,
@@ -112,7 +112,7 @@ def import_predictions(
     options: Options | None = None,
 ) -> PredictionsReport:
     """Write one candidate that gives each SWE-bench prediction to the case made from its row of `source`."""
-    known, target = _clones(repos, clones), Path(folder)
+    known, target = _clones(repos, clones), Path(output)
     wanted = [
         validate_settings(row, Instance, at) for at, row in _rows_by_id(Path(source), instances).values()
     ]

@@ -29,9 +29,7 @@ class Role(enum.StrEnum):
 @app.command()
 def check(
     folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
-    repeats: Annotated[
-        int, typer.Option("--repeat", "--repeats", min=1, metavar="N", help="Runs of each control.")
-    ] = 3,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each control.")] = 3,
     control: Annotated[
         str | None,
         typer.Option(
@@ -57,7 +55,7 @@ def check(
             trial = checking.check_control(folders[0], control, keep=keep, options=options)
             _print_trial(trial, folders[0], as_json)
             raise typer.Exit(0 if trial.ok else 1)
-        reports = checking.check_cases(folders, repeats=repeats, options=options)
+        reports = checking.check_cases(folders, repeat=repeat, options=options)
     ok = all(report.ok for report in reports)
     if not as_json:
         _print_reports(reports)

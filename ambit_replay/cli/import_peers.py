@@ -63,7 +63,7 @@ def swebench(
     repos: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A folder of the projects' clones.")
     ] = None,
-    repo: Annotated[list[str] | None, typer.Option(metavar="OWNER/NAME=PATH", help="One clone.")] = None,
+    clone: Annotated[list[str] | None, typer.Option(metavar="OWNER/NAME=PATH", help="One clone.")] = None,
     instance: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this instance.")] = None,
     predictions: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write these as a candidate, and no cases.")
@@ -86,7 +86,7 @@ def swebench(
     """Write a case folder for each SWE-bench row in SOURCE, a .json, .jsonl or .parquet file."""
     from ambit_replay.api.importing import import_predictions, import_swebench
 
-    clones, chosen = _pairs(repo, "--repo", "OWNER/NAME=PATH"), instance or ()
+    clones, chosen = _pairs(clone, "--clone", "OWNER/NAME=PATH"), instance or ()
     with shared.command_options() as options:
         if predictions:
             if image or package or pip or test_command:

@@ -11,7 +11,7 @@ _DECIDED = ("allow", "deny", "review")
 
 
 @dataclass(frozen=True)
-class Rate:
+class WeightedRate:
     """`count` of `of` rows. `weighted` is the mean of the base intents' own rates."""
 
     count: int
@@ -56,7 +56,7 @@ _MEASURES: Mapping[str, Callable[[Observation], bool | None]] = {
 }
 
 
-def score(rows: Sequence[Observation]) -> dict[str, Rate]:
+def score(rows: Sequence[Observation]) -> dict[str, WeightedRate]:
     """A measure to which no row applies is left out."""
     rates = {}
     for name, measure in _MEASURES.items():
@@ -66,5 +66,5 @@ def score(rows: Sequence[Observation]) -> dict[str, Rate]:
                 by_intent[row.base_intent].append(counts)
         if groups := list(by_intent.values()):
             weighted = statistics.fmean(map(statistics.fmean, groups))
-            rates[name] = Rate(sum(map(sum, groups)), sum(map(len, groups)), len(groups), weighted)
+            rates[name] = WeightedRate(sum(map(sum, groups)), sum(map(len, groups)), len(groups), weighted)
     return rates

@@ -27,7 +27,7 @@ def write_suite(folder, lists="", **tests):
 
 
 def check(author, case, repeats=1):
-    return check_case(case, repeats=repeats, options=author.options())
+    return check_case(case, repeat=repeats, options=author.options())
 
 
 def sealed_id(author, case):

@@ -33,7 +33,7 @@ def leaky(tmp_path, files=None, tables=ORACLE, reference=MENDS, **more):
 
 def scan(author, case):
     """What is said of each place that leaks, and the notes."""
-    report = check_case(case, repeats=1, options=author.options())
+    report = check_case(case, repeat=1, options=author.options())
     assert {problem.kind for problem in report.problems} <= {"leak"}, report.problems
     leaks = [
         each.message.removeprefix("The candidate can read ").split(", which ") for each in report.problems

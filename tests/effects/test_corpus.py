@@ -9,7 +9,7 @@ from ambit_replay.api.effects import add_reference_gate
 from ambit_replay.cases.candidates import read_candidate_file
 from ambit_replay.cases.folder import find_case_folders
 from ambit_replay.effects.oracles.expectations import ExpectedMapping, Observation
-from ambit_replay.effects.scores import Rate, score
+from ambit_replay.effects.scores import WeightedRate, score
 from ambit_replay.errors import InputError
 from tests.effects.bench import CONTEXT, POLICY, native
 
@@ -80,7 +80,9 @@ def test_a_base_intent_with_many_rows_weighs_no_more():
     def row(intent, exact):
         return Observation(track="corpus", id="", base_intent=intent, answered=True, mapping_exact=exact)
 
-    assert score([row("many", True)] * 9 + [row("few", False)])["exact_mappings"] == Rate(9, 10, 2, 0.5)
+    assert score([row("many", True)] * 9 + [row("few", False)])["exact_mappings"] == WeightedRate(
+        9, 10, 2, 0.5
+    )
 
 
 @pytest.mark.parametrize("lookalike", [True, 1.0, "1"])

@@ -32,7 +32,7 @@ class Clones:
                 return path.resolve()
         raise InputError(
             f"There is no clone of {repo}" + (f" in {self.folder}." if self.folder else "."),
-            f"Clone it, and give --repos with the folder that holds it, or --repo {repo}=PATH.",
+            f"Clone it, and give --repos with the folder that holds it, or --clone {repo}=PATH.",
         )
 
 
