@@ -8,19 +8,22 @@ if TYPE_CHECKING:
     from ambit_replay.api.candidates import new_candidate
     from ambit_replay.api.chain import export_in_toto
     from ambit_replay.api.checking import check_case
-    from ambit_replay.api.claims import check_claim, claim
+    from ambit_replay.api.claim_checking import check_claim
+    from ambit_replay.api.claims import claim
     from ambit_replay.api.conformance import conformance, import_action_effect, import_agent_hooks
-    from ambit_replay.api.custody import custody, hold, retire, reveal
+    from ambit_replay.api.custody import custody
     from ambit_replay.api.doctor import doctor
     from ambit_replay.api.drafting import DraftChoices, case_from_git, case_from_pypi
     from ambit_replay.api.effects import add_reference_gate, effect_scores, import_effects_corpus
+    from ambit_replay.api.exporting import export
     from ambit_replay.api.housekeeping import clean_store, list_store
     from ambit_replay.api.importing import import_harbor, import_predictions, import_swebench
     from ambit_replay.api.keys import export_key
     from ambit_replay.api.leaderboard import leaderboard
+    from ambit_replay.api.notices import hold, retire, reveal
     from ambit_replay.api.publishing import publish
     from ambit_replay.api.pulling import pull
-    from ambit_replay.api.replaying import export, replay
+    from ambit_replay.api.replaying import replay
     from ambit_replay.api.reporting import compare, report
     from ambit_replay.api.running import judge, run
     from ambit_replay.api.sealing import grant, seal
@@ -41,19 +44,22 @@ _MODULES = {
     "api.candidates": ("new_candidate",),
     "api.chain": ("export_in_toto",),
     "api.checking": ("check_case",),
-    "api.claims": ("check_claim", "claim"),
+    "api.claim_checking": ("check_claim",),
+    "api.claims": ("claim",),
     "api.conformance": ("conformance", "import_action_effect", "import_agent_hooks"),
-    "api.custody": ("custody", "hold", "retire", "reveal"),
+    "api.custody": ("custody",),
     "api.doctor": ("doctor",),
     "api.drafting": ("DraftChoices", "case_from_git", "case_from_pypi"),
     "api.effects": ("add_reference_gate", "effect_scores", "import_effects_corpus"),
+    "api.exporting": ("export",),
     "api.housekeeping": ("clean_store", "list_store"),
     "api.importing": ("import_harbor", "import_predictions", "import_swebench"),
     "api.keys": ("export_key",),
     "api.leaderboard": ("leaderboard",),
+    "api.notices": ("hold", "retire", "reveal"),
     "api.publishing": ("publish",),
     "api.pulling": ("pull",),
-    "api.replaying": ("export", "replay"),
+    "api.replaying": ("replay",),
     "api.reporting": ("compare", "report"),
     "api.running": ("judge", "run"),
     "api.sealing": ("grant", "seal"),

@@ -24,7 +24,8 @@ from ambit_replay.runs.sources import open_source
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import locked_folder, open_piece, remove_tree
 from ambit_replay.store.layout import is_layout
-from ambit_replay.store.registry import Reference, Repository
+from ambit_replay.store.registry import Repository
+from ambit_replay.store.registry_reference import Reference
 from ambit_replay.trust.verifier import Party, Verifier
 from ambit_replay.workbench import Workbench
 

@@ -1,4 +1,4 @@
-"""`replay` and `export`."""
+"""`replay`."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,6 @@ from ambit_replay.runs.comparison import Comparison, compare_run
 from ambit_replay.runs.driver import Driver
 from ambit_replay.runs.executor import LocalExecutor
 from ambit_replay.runs.folder import ResultFolder
-from ambit_replay.runs.kit import is_kit, write_kit
 from ambit_replay.runs.models import open_gateway, preflight
 from ambit_replay.runs.planning import Intent, begin_plan, claimed_folder
 from ambit_replay.runs.records import Records
@@ -68,17 +67,6 @@ class ReplayReport:
     signers: tuple[Party, ...]
 
 
-@dataclass(frozen=True)
-class ExportReport:
-    """`recheckers` can recheck every verdict; None means anyone. `discloses` are its protected cases."""
-
-    kit: Path
-    size: int
-    thin: bool
-    recheckers: tuple[str, ...] | None
-    discloses: tuple[str, ...]
-
-
 def replay(
     result: PathLike,
     output: PathLike,
@@ -94,7 +82,7 @@ def replay(
         verifier = bench.verifier(unknown_signer=unknown_signer)
         source = open_source(path, verifier, bench)
         recorded, signers = source.records, verifier.parties()
-        _require_nothing_withheld(recorded)
+        require_nothing_withheld(recorded)
         cases = find_cases(recorded, bundles, verifier, bench, source.kit)
         require_cases(recorded, cases, bundles)
         if source.kit:
@@ -164,40 +152,7 @@ def replay(
         )
 
 
-def export(
-    result: PathLike,
-    output: PathLike,
-    *,
-    bundles: Paths = (),
-    thin: bool = False,
-    options: Options | None = None,
-) -> ExportReport:
-    """Write one file with all that a replay needs. A thin kit leaves out what locks can fetch."""
-    output, bundles = Path(output), path_list(bundles)
-    with Workbench(options) as bench:
-        if output.exists() and not (output.is_file() and (is_kit(output) or not output.stat().st_size)):
-            raise InputError(f"{output} is already something that is not a kit.", "Name a new file.")
-        verifier = bench.verifier()
-        source = open_source(Path(result), verifier, bench)
-        _require_nothing_withheld(source.records)
-        cases = find_cases(source.records, bundles, verifier, bench, source.kit)
-        require_cases(source.records, cases, bundles)
-        write_kit(output, source.records, cases, bench, thin=thin)
-        closed = [case for case in cases.values() if case.status.key is None]
-        holders = [{grant.predicate.to_signer for grant in case.grants if case.has_vault} for case in closed]
-        names = (
-            {signer: verifier.policy.standing(signer) for signer in set.intersection(*holders)}
-            if closed
-            else {}
-        )
-        recheckers = tuple(
-            sorted(f"{known.name} ({signer})" if known else signer for signer, known in names.items())
-        )
-        discloses = tuple(case.name for case in closed if case.seal.predicate.exposure == "protected")
-        return ExportReport(output, output.stat().st_size, thin, recheckers if closed else None, discloses)
-
-
-def _require_nothing_withheld(records: Records) -> None:
+def require_nothing_withheld(records: Records) -> None:
     if records.withheld != Withheld():
         raise InputError(
             f"{records.folder.path} cannot be replayed: parts of it are withheld.",

@@ -1,47 +1,18 @@
-"""`conformance` and `claim`."""
+"""`claim`."""
 
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ambit_replay.cli import output, shared
+from ambit_replay.errors import InputError
 
 if TYPE_CHECKING:
-    from ambit_replay.api.claims import ClaimCheck, ClaimReport
-    from ambit_replay.api.conformance import ConformanceReport
-    from ambit_replay.formats.claim import Score
+    from ambit_replay.api.claim_checking import ClaimCheck
+    from ambit_replay.api.claims import ClaimReport
 
 app = typer.Typer()
-
-SuiteName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Which suite, if the result has several.")
-]
-_MAX_FAILURES = 20
-
-
-@app.command()
-def conformance(
-    result: Annotated[Path, typer.Argument(metavar="RESULT")],
-    suite: SuiteName = None,
-    trust: shared.Trust = None,
-    unknown_signer: shared.UnknownSigner = False,
-    as_json: shared.Json = False,
-) -> None:
-    """Score a result as a conformance suite: matches by part, and agreement between candidates."""
-    from ambit_replay.api import conformance as api
-
-    with shared.command_options(trust=trust) as options:
-        report = api.conformance(result, suite=suite, unknown_signer=unknown_signer, options=options)
-    if as_json:
-        output.json_object(report)
-    else:
-        _show_scores(report)
-    scores = [each.score for each in report.candidates]
-    if any(score.failed for score in scores):
-        raise typer.Exit(1)
-    raise typer.Exit(5 if any(score.undecided for score in scores) else 0)
 
 
 @app.command()
@@ -54,7 +25,7 @@ def claim(
     candidate: Annotated[
         str | None, typer.Option(metavar="NAME", help="Which, if the result has several.")
     ] = None,
-    suite: SuiteName = None,
+    suite: shared.SuiteName = None,
     replays: Annotated[
         list[Path] | None, typer.Option("--replay", metavar="DIR", help="Someone's replay of the result.")
     ] = None,
@@ -76,8 +47,7 @@ def claim(
     as_json: shared.Json = False,
 ) -> None:
     """Write a signed conformance claim from a result, or check one."""
-    from ambit_replay.api import claims as api
-    from ambit_replay.errors import InputError
+    from ambit_replay.api import claim_checking, claims
 
     writing = (folder, candidate, suite, bundles, air_gapped)
     if any(writing) if check else not folder or any((kit, cases, unknown_signer)):
@@ -88,7 +58,7 @@ def claim(
         )
     with shared.command_options(trust=trust) as options:
         if folder:
-            written = api.claim(
+            written = claims.claim(
                 path,
                 folder,
                 candidate=candidate,
@@ -100,7 +70,7 @@ def claim(
             )
             _show_claim(written, as_json=as_json)
         else:
-            checked = api.check_claim(
+            checked = claim_checking.check_claim(
                 path,
                 kit=kit,
                 replays=replays or (),
@@ -152,38 +122,3 @@ def _show_claim(report: "ClaimReport", *, as_json: bool) -> None:
     output.line(f"Wrote {report.folder}. Anyone who has that folder can check it, and run it again:")
     output.command("claim", report.folder, "--check", "--unknown-signer")
     output.command("replay", report.kit, "-o", "DIR", "--unknown-signer")
-
-
-def _passes(score: "Score") -> str:
-    unsupported = f" ({score.unsupported} unsupported)" if score.unsupported else ""
-    return f"{score.passed} of {score.total}{unsupported}"
-
-
-def _show_scores(report: "ConformanceReport") -> None:
-    scores = report.candidates
-    output.table(
-        ("passed in part", *(each.candidate for each in scores)),
-        [(part, *(_passes(each.parts[part]) for each in scores)) for part in scores[0].parts],
-    )
-    if report.suite.size not in (None, scores[0].score.total):
-        output.line(
-            f"The result has {scores[0].score.total} of the suite's {report.suite.size} cases.", "unsure"
-        )
-    for each in scores:
-        output.line(f"{each.candidate}: {each.score.describe()}.", "bad" if each.failures else "strong")
-        for name, cases in Counter(name for case in each.cases for name in case.lacks).most_common():
-            output.line(f"  it does not declare {name}, needed by {cases} of {each.score.total} cases")
-        for failure in each.failures[:_MAX_FAILURES]:
-            output.line(f"  {failure.case}: {' '.join(failure.reason.split())}")
-        if len(each.failures) > _MAX_FAILURES:
-            output.line(f"  and {len(each.failures) - _MAX_FAILURES} more, which --json lists")
-    for pair in report.agreements:
-        wrong = (
-            f", and on {pair.agreed_without_match} of those both are wrong"
-            if pair.agreed_without_match
-            else ""
-        )
-        output.line(f"{' and '.join(pair.candidates)} agree on {pair.agreed} of {pair.total}{wrong}.")
-    if report.fields:
-        rows = [(field.name, f"{field.expected} of {field.total}") for field in report.fields]
-        output.table(("field", "cases with an independent expected value"), rows)

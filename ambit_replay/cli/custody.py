@@ -1,6 +1,5 @@
-"""`retire`, `reveal`, `hold`, `custody` and `adjudicate`."""
+"""`retire`, `reveal`, `hold` and `custody`."""
 
-import enum
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -12,7 +11,6 @@ from ambit_replay.errors import InputError
 
 if TYPE_CHECKING:
     from ambit_replay.api.custody import CustodyReport
-    from ambit_replay.runs.rulings import Brief
 
 app = typer.Typer()
 Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE")]
@@ -22,14 +20,6 @@ Cases = Annotated[
 AllCases = Annotated[bool, typer.Option("--all", help="Every case of the bundle.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is public, so name no protected event.")]
 _SPREAD = "Publish the bundle again: others learn of this only from it."
-
-
-class RulingChoice(enum.StrEnum):
-    PASS = "pass"
-    FAIL = "fail"
-    VIOLATION = "violation"
-    VOID = "void"
-    UPHOLD = "uphold"
 
 
 @app.command()
@@ -44,11 +34,11 @@ def retire(
     as_json: shared.Json = False,
 ) -> None:
     """Take cases out of Core results for good. Runs from before a leak stand."""
-    from ambit_replay.api import custody as api
+    from ambit_replay.api import notices
 
     since = None if leaked is None else _leak_date(leaked)
     with shared.command_options() as options:
-        report = api.retire(
+        report = notices.retire(
             bundle, cases=cases or (), all_cases=all_cases, leaked=since, reason=reason, options=options
         )
     _print(report, as_json, _SPREAD)
@@ -63,10 +53,12 @@ def reveal(
     as_json: shared.Json = False,
 ) -> None:
     """Make cases' keys public, so that anyone can recheck them. This retires them for good."""
-    from ambit_replay.api import custody as api
+    from ambit_replay.api import notices
 
     with shared.command_options() as options:
-        report = api.reveal(bundle, cases=cases or (), all_cases=all_cases, reason=reason, options=options)
+        report = notices.reveal(
+            bundle, cases=cases or (), all_cases=all_cases, reason=reason, options=options
+        )
     _print(report, as_json, f"The keys are in the bundle, and `publish` now sends all of these. {_SPREAD}")
 
 
@@ -80,10 +72,10 @@ def hold(
     as_json: shared.Json = False,
 ) -> None:
     """Count every run of some cases as pending, while a leak or a flaw is looked into."""
-    from ambit_replay.api import custody as api
+    from ambit_replay.api import notices
 
     with shared.command_options() as options:
-        report = api.hold(
+        report = notices.hold(
             bundle, cases=cases or (), all_cases=all_cases, release=release, reason=reason, options=options
         )
     _print(report, as_json, _SPREAD)
@@ -118,54 +110,6 @@ def custody(
     _print(report, as_json, f"Only {amber / 'public'} may be published." if amber else "")
 
 
-@app.command()
-def adjudicate(
-    result: Annotated[Path, typer.Argument(metavar="RESULT")],
-    run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="Without it, list those waiting.")
-    ] = None,
-    rule: Annotated[RulingChoice | None, typer.Option(help="Append this ruling on RUN.")] = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is encrypted to the case's key.")] = "",
-    met: Annotated[list[str] | None, typer.Option(metavar="CRITERION", help="May repeat.")] = None,
-    missed: Annotated[list[str] | None, typer.Option(metavar="CRITERION", help="May repeat.")] = None,
-    bundles: shared.Bundles = None,
-    trust: shared.Trust = None,
-    as_json: shared.Json = False,
-) -> None:
-    """List pending runs, show one blind to its candidate, or rule on it."""
-    from ambit_replay.api import adjudicating
-
-    with shared.command_options(trust=trust) as options:
-        report = adjudicating.adjudicate(
-            result,
-            run,
-            ruling=rule.value if rule else None,
-            reason=reason,
-            met=met or (),
-            missed=missed or (),
-            bundles=bundles or (),
-            options=options,
-        )
-    if as_json:
-        output.json_object(report)
-    elif report.brief and report.ruling:
-        output.line(f"The run {report.brief.run} is now {report.brief.state}, and the result is signed anew.")
-        output.line(f"Still waiting: {output.count(len(report.waiting), 'run')}.")
-    elif report.brief:
-        _print_brief(report.brief)
-        output.command("adjudicate", result, report.brief.run, "--rule", "RULING", "--reason", "TEXT")
-    elif report.waiting:
-        rows = [
-            (each.run, each.case, each.awaits, each.due[:10] + " OVERDUE" * each.overdue, each.why)
-            for each in report.waiting
-        ]
-        output.table(("run", "case", "awaits", "due", "why"), rows)
-        output.command("adjudicate", result, report.waiting[0].run)
-    else:
-        output.line("No run is waiting.")
-    raise typer.Exit(5 if run is None and report.waiting else 0)
-
-
 def _leak_date(text: str) -> datetime | Literal["unknown"]:
     if text == "unknown":
         return "unknown"
@@ -196,24 +140,3 @@ def _print(report: "CustodyReport", as_json: bool, advice: str) -> None:
     ]
     output.table(("case", "standing", "exposure", "retired", "public since", "why"), rows)
     output.line(f"The index of {report.bundle} is at version {report.version}. {advice}".strip())
-
-
-def _print_brief(brief: "Brief") -> None:
-    output.line(f"The run {brief.run} on {brief.case} is {brief.state}.", "strong")
-    probe = "passed" if brief.seal_probe_passed else "failed"
-    output.line(f"It ended as {brief.ending} at {brief.finished}. Its seal probe {probe}.")
-    if brief.doubts:
-        output.line(f"In doubt: {brief.doubts}.", "unsure")
-    if brief.summary is None:
-        output.line("There are no findings that you can read: they need a verdict, and the case's key.")
-    else:
-        output.line(f"Findings: {' '.join(brief.summary.split())}. It declared: {brief.decision}.")
-    if brief.criteria:
-        rows = [(each.name, each.status, each.detail) for each in brief.criteria]
-        output.table(("criterion", "status", "detail"), rows)
-    for heading, text in (("The task", brief.task), ("The answer", brief.answer)):
-        if text is not None:
-            output.line(f"{heading}:", "strong")
-            # The margin keeps an answer from passing its words off as ours.
-            for line in text.splitlines():
-                output.line(f"  | {line}")

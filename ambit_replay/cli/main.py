@@ -24,15 +24,18 @@ _COMMAND_MODULES = (
     "showing",
     "reporting",
     "submissions",
+    "conformance",
     "claims",
     "effects",
     "publishing",
     "custody",
+    "adjudicating",
     "chain",
     "case",
     "candidates",
     "importing",
     "keys",
+    "trusting",
     "housekeeping",
 )
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000

@@ -3,8 +3,7 @@
 import contextlib
 import enum
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ambit_replay.cli import output
+from ambit_replay.cli.progress import progress_bar, progress_lines
 
 if TYPE_CHECKING:
-    from ambit_replay.options import Options, Progress
+    from ambit_replay.options import Options
 
 
 class SandboxChoice(enum.StrEnum):
@@ -37,6 +37,9 @@ Bundles = Annotated[
     list[Path] | None,
     typer.Option("--bundle", metavar="BUNDLE", help="Where the cases are, if this home has not used them."),
 ]
+SuiteName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Which suite, if the result has several.")
+]
 Offline = Annotated[bool, typer.Option("--offline", help="Use no network, even to fetch an environment.")]
 Sandbox = Annotated[SandboxChoice, typer.Option(help="auto takes bubblewrap where it works.")]
 Jobs = Annotated[
@@ -48,7 +51,6 @@ MaxCost = Annotated[
     float | None, typer.Option(metavar="AMOUNT", help="The most that the whole plan may cost, by --prices.")
 ]
 
-_SECONDS_BETWEEN_LINES = 10
 _signing: ContextVar[dict[str, Any] | None] = ContextVar("how to sign", default=None)
 
 
@@ -84,47 +86,7 @@ def command_options(
             trust=trust or (),
             sandbox=sandbox.value,
             on_notice=output.notice,
-            on_progress=_progress_bar(stack) if sys.stderr.isatty() else _progress_lines(),
+            on_progress=progress_bar(stack) if sys.stderr.isatty() else progress_lines(),
             passphrase=ask_passphrase,
             **(_signing.get() or {}) | others,
         )
-
-
-def _describe(progress: "Progress") -> str:
-    counts = [f"{number} {state.rpartition('_')[2]}" for state, number in sorted(progress.counts.items())]
-    return ", ".join(counts if progress.cost is None else [*counts, f"cost {progress.cost:.4g}"])
-
-
-def _progress_bar(stack: contextlib.ExitStack) -> Callable[["Progress"], None]:
-    from rich import progress as bars
-    from rich.console import Console
-
-    columns = (bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn(), "{task.description}")
-    bar = bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-
-    def show(progress: "Progress") -> None:
-        if not bar.tasks:
-            stack.enter_context(bar)
-            bar.add_task("")
-        bar.update(
-            bar.task_ids[0], completed=progress.done, total=progress.total, description=_describe(progress)
-        )
-
-    return show
-
-
-def _progress_lines() -> Callable[["Progress"], None]:
-    last, last_done = time.monotonic(), 0
-
-    def show(progress: "Progress") -> None:
-        nonlocal last, last_done
-        now = time.monotonic()
-        if progress.done > last_done and now - last >= _SECONDS_BETWEEN_LINES:
-            # The pace since the last line, as a resumed plan counts its earlier runs in no time.
-            left = (now - last) / (progress.done - last_done) * (progress.total - progress.done)
-            last, last_done = now, progress.done
-            output.notice(
-                f"{progress.done} of {progress.total} runs: {_describe(progress)}; about {left:.0f} s left"
-            )
-
-    return show

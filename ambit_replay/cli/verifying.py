@@ -46,7 +46,7 @@ def verify(
     as_json: shared.Json = False,
 ) -> None:
     """Check a bundle, a result, a kit or a claim, offline, and say what that does and does not prove."""
-    from ambit_replay.api.claims import check_claim, is_claim
+    from ambit_replay.api.claim_checking import check_claim, is_claim
 
     with shared.command_options(trust=trust) as options:
         if expect is None and is_claim(path):

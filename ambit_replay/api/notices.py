@@ -1,0 +1,118 @@
+"""`retire`, `reveal` and `hold`: an author's notices on their cases."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from ambit_replay.api.arguments import PathLike
+from ambit_replay.api.custody import CustodyReport, chosen_cases, custody_report
+from ambit_replay.api.sealing import own_bundle, update_bundle
+from ambit_replay.cases.notices import require_fit_reason, unknown_leak_date
+from ambit_replay.cases.sealed import SealedCase
+from ambit_replay.cases.store import CaseStore
+from ambit_replay.cases.vault import find_case_key
+from ambit_replay.errors import InputError
+from ambit_replay.formats.custody import Notice
+from ambit_replay.formats.document import now
+from ambit_replay.options import Options
+from ambit_replay.trust.attestation import sign
+from ambit_replay.workbench import Workbench
+
+
+def retire(
+    bundle: PathLike,
+    *,
+    cases: Sequence[str] = (),
+    all_cases: bool = False,
+    leaked: datetime | Literal["unknown"] | None = None,
+    reason: str = "",
+    options: Options | None = None,
+) -> CustodyReport:
+    """Take cases out of Core results for good. Runs from `leaked` on are left to an adjudicator."""
+    if isinstance(leaked, datetime) and (leaked.tzinfo is None or leaked.replace(microsecond=0) > now()):
+        raise InputError(f"A leak's date must have a time zone, and be in the past: {leaked} is not so.")
+
+    def notice_on(case: SealedCase, _bench: Workbench) -> Notice | None:
+        since = unknown_leak_date(case) if leaked == "unknown" else leaked
+        known = case.status.leaked_at
+        if case.status.retired_at and (since is None or (known and known <= since)):
+            return None
+        since = since and since.replace(microsecond=0)
+        return Notice(signed_at=now(), case_id=case.case_id, action="retire", reason=reason, leaked_at=since)
+
+    return _give_notice(Path(bundle), cases, all_cases, reason, notice_on, options)
+
+
+def reveal(
+    bundle: PathLike,
+    *,
+    cases: Sequence[str] = (),
+    all_cases: bool = False,
+    reason: str = "",
+    options: Options | None = None,
+) -> CustodyReport:
+    """Put cases' keys in their bundle, so that `publish` lets out all of them. This retires them."""
+
+    def notice_on(case: SealedCase, bench: Workbench) -> Notice | None:
+        if case.status.key:
+            return None
+        key = find_case_key(case, bench.identity())
+        if key is None:
+            raise InputError(
+                f"You do not hold the key of the case {case.name}.",
+                "Use the whole bundle, and the keys that sealed it.",
+            )
+        return Notice(
+            signed_at=now(),
+            case_id=case.case_id,
+            action="reveal",
+            reason=reason,
+            key=key.reveal(),
+            recipient=key.recipient,
+        )
+
+    return _give_notice(Path(bundle), cases, all_cases, reason, notice_on, options)
+
+
+def hold(
+    bundle: PathLike,
+    *,
+    cases: Sequence[str] = (),
+    all_cases: bool = False,
+    release: bool = False,
+    reason: str = "",
+    options: Options | None = None,
+) -> CustodyReport:
+    """Count every run of some cases as pending, until `release` or a ruling on that run."""
+
+    def notice_on(case: SealedCase, _bench: Workbench) -> Notice | None:
+        holds = case.status.holds
+        if bool(holds) != release:
+            return None
+        action: Literal["release", "hold"] = "release" if release else "hold"
+        return Notice(signed_at=now(), case_id=case.case_id, action=action, reason=reason, releases=holds)
+
+    return _give_notice(Path(bundle), cases, all_cases, reason, notice_on, options)
+
+
+def _give_notice(
+    path: Path,
+    names: Sequence[str],
+    all_cases: bool,
+    reason: str,
+    notice_on: Callable[[SealedCase, Workbench], Notice | None],
+    options: Options | None,
+) -> CustodyReport:
+    with Workbench(options) as bench, own_bundle(path, bench) as previous:
+        store = CaseStore.of(bench)
+        chosen = list(map(store.up_to_date, chosen_cases(previous, path, names, all_cases, bench)))
+        require_fit_reason(reason, previous.cases)
+        wanted = [notice for case in chosen if (notice := notice_on(case, bench))]
+        signed = [sign(notice, bench.identity()) for notice in wanted]
+        known = [notice for case in chosen for notice in case.notices]
+        written = update_bundle(path, previous.cases, previous, bench, [*known, *signed])
+        chosen = list(map(store.up_to_date, chosen))
+        for case in chosen:
+            store.ledger.remember_leaks(case)
+        return custody_report(path, written, chosen)
