@@ -1,6 +1,5 @@
 """What a job writes. It all lies in one tmpfs, the store, which is watched and has a hard ceiling."""
 
-import functools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,13 +7,10 @@ from pathlib import Path
 from ambit_replay.errors import InputError
 from ambit_replay.sandbox.bubblewrap.launcher.messages import Place, folder_name
 from ambit_replay.sandbox.contract import HOME, MOUNT_POINTS, Job, Mount
-from ambit_replay.sandbox.overlay import apply_to_overlay, changes_in_upper
+from ambit_replay.sandbox.overlay import apply_to_overlay, changes_in_upper, is_large
 from ambit_replay.store.changes import apply_changes, changes_between
 from ambit_replay.store.trees import MAX_ENTRIES, Entry, Tree, TreeError, walk, write_entries
 
-# A tree within both is copied, since an overlay cannot rename a folder of its base.
-COPIED_ENTRIES = 2000
-COPIED_BYTES = 32 * 2**20
 # Empty files take no pages, so their number has a bound of its own.
 _BYTES_PER_FILE = 4096
 _SPARE_FILES = 1024
@@ -47,18 +43,10 @@ def _place(mount: Mount, writable_overlays: bool) -> Place:
     return place
 
 
-@functools.lru_cache(maxsize=1024)
 def _suits_overlay(tree: Tree) -> bool:
     status = tree.folder.stat()
     # Through an overlay, a job could not change the files of a cache that another user filled.
-    if (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
-        return False
-    size = 0
-    for count, entry in enumerate(walk(tree.folder), 1):
-        size += entry.size
-        if count > COPIED_ENTRIES or size > COPIED_BYTES:
-            return True
-    return False
+    return (status.st_uid, status.st_gid) == (os.geteuid(), os.getegid()) and is_large(tree)
 
 
 class Store:
