@@ -5,7 +5,8 @@ from typing import Any
 
 from ambit_replay.formats.tape import MODEL_NAME_PATTERN, Usage
 from ambit_replay.gateway.events import DONE
-from ambit_replay.gateway.routes import Dialect, member, objects, string
+from ambit_replay.gateway.routes import Dialect
+from ambit_replay.gateway.values import member, objects, string
 
 _MAX_TOKENS = 10**10
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "message_stop", "error")

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 from ambit_replay.formats.tape import Call, Tape
 from ambit_replay.gateway.events import event_data, split_events
-from ambit_replay.gateway.routes import ROUTES, encodable, loose_json, member, shared_length, string
+from ambit_replay.gateway.routes import ROUTES
 from ambit_replay.gateway.tapes import read_calls
 from ambit_replay.gateway.turns import Turn, request_turns, response_turns
+from ambit_replay.gateway.values import encodable, loose_json, member, shared_length, string
 from ambit_replay.store.blobs import Blobs
 
 # How many recent calls a request may carry on from: an agent can hold several conversations at once.

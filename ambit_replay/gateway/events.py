@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ambit_replay.gateway.routes import loose_json, member
+from ambit_replay.gateway.values import loose_json, member
 
 DONE = "[DONE]"
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")

@@ -23,7 +23,8 @@ from ambit_replay.gateway.provider import (
     Rebuff,
 )
 from ambit_replay.gateway.relay import OversizedError, Relay
-from ambit_replay.gateway.routes import Route, error_body, loose_json, member, string
+from ambit_replay.gateway.routes import Route, error_body
+from ambit_replay.gateway.values import loose_json, member, string
 from ambit_replay.gateway.wire import Incoming, Outlet, plain_response
 
 _BYTES_PER_TOKEN = 4

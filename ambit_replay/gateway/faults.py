@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ambit_replay.formats.tape import Cause
-from ambit_replay.gateway.routes import member, objects, string
+from ambit_replay.gateway.values import member, objects, string
 
 _QUOTA_CODE = re.compile(
     r"insufficient_quota|billing_\w+|credit_balance_exhausted|\w+_(spend|usage)_limit_(exceeded|reached)"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Any
 
-from ambit_replay.gateway.routes import encodable, loose_json, member, shared_length, string
+from ambit_replay.gateway.values import encodable, loose_json, member, shared_length, string
 from ambit_replay.gateway.volatile import volatile_changes, without_volatile
 from ambit_replay.gateway.wire import Incoming
 

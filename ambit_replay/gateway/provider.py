@@ -18,8 +18,9 @@ from ambit_replay.gateway.events import EventSplitter, error_in, event_data, is_
 from ambit_replay.gateway.faults import FaultError, cause_of_status, status_of_error
 from ambit_replay.gateway.pacing import Pacing
 from ambit_replay.gateway.redaction import Redactor
-from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES, Route, error_body, loose_json
+from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES, Route, error_body
 from ambit_replay.gateway.upstreams import Upstream
+from ambit_replay.gateway.values import loose_json
 
 PROBE_PROMPT = "This is a health check. Say OK."
 PROBE_TOKENS = 16

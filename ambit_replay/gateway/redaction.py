@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from ambit_replay.gateway.routes import shared_length
+from ambit_replay.gateway.values import shared_length
 
 MARK = b"[redacted]"
 # A shorter key is a placeholder such as "ollama", and a word that an answer may well use.

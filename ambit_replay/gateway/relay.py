@@ -9,7 +9,8 @@ from ambit_replay.gateway.events import EventSplitter, event_data, is_usage_only
 from ambit_replay.gateway.faults import FaultError, cause_of_error
 from ambit_replay.gateway.provider import Provider
 from ambit_replay.gateway.redaction import OPENING
-from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES, loose_json
+from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES
+from ambit_replay.gateway.values import loose_json
 from ambit_replay.gateway.wire import Outlet
 
 

@@ -1,9 +1,9 @@
 """The endpoints that pass, and how a candidate finds them."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from ambit_replay.formats.tape import ModelApi
 
@@ -63,37 +63,3 @@ def error_body(code: str, message: str) -> str:
     """An error of the gateway's own, in a shape that both providers' clients read."""
     error = {"type": "invalid_request_error", "code": code, "message": f"ambit-replay: {message}"}
     return json.dumps({"type": "error", "error": error})
-
-
-def loose_json(text: str | bytes) -> Any:
-    """What the text holds, or None if it is not JSON."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-
-
-def member(value: Any, *names: str) -> Any:
-    """A nested member of JSON that may have any shape, or None."""
-    for name in names:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
-def objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def string(value: Any) -> str:
-    return value if isinstance(value, str) else ""
-
-
-def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
-    """How long a start the two have in common."""
-    pairs = enumerate(zip(one, other, strict=False))
-    return next((index for index, (left, right) in pairs if left != right), min(len(one), len(other)))
-
-
-def encodable(text: str) -> str:
-    """JSON can spell half a surrogate pair, which UTF-8 cannot hold."""
-    return text.encode(errors="backslashreplace").decode()

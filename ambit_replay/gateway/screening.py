@@ -10,7 +10,8 @@ from typing import Any
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.document import parse_json
 from ambit_replay.formats.tape import MODEL_NAME_PATTERN
-from ambit_replay.gateway.routes import Dialect, member, objects, string
+from ambit_replay.gateway.routes import Dialect
+from ambit_replay.gateway.values import member, objects, string
 
 _MAX_DEPTH = 100
 _COMMON_FIELDS = "metadata model service_tier stream temperature tool_choice tools top_k top_p"

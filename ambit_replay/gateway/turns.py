@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ambit_replay.gateway.events import event_data, split_events
-from ambit_replay.gateway.routes import Dialect, encodable, loose_json, member, objects, string
+from ambit_replay.gateway.routes import Dialect
+from ambit_replay.gateway.values import encodable, loose_json, member, objects, string
 
 Role = Literal["system", "user", "assistant", "tool"]
 

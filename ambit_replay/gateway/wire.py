@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from ambit_replay.gateway.routes import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, encodable, error_body
+from ambit_replay.gateway.routes import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, error_body
 from ambit_replay.gateway.screening import RefusalError
+from ambit_replay.gateway.values import encodable
 
 # Every other header is dropped: it could choose an account, and it varies from machine to machine.
 _KEPT_HEADERS = ("anthropic-beta", "anthropic-version")

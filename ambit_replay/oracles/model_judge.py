@@ -19,8 +19,8 @@ from ambit_replay.formats.oracle import Criterion, CriterionResult, CriterionSta
 from ambit_replay.formats.tape import ModelApi, ModelName, Recording
 from ambit_replay.gateway.conversation import read_conversation
 from ambit_replay.gateway.questions import Question, ask, ask_again
-from ambit_replay.gateway.routes import encodable, member, objects, string
 from ambit_replay.gateway.tapes import check_tape
+from ambit_replay.gateway.values import encodable, member, objects, string
 from ambit_replay.oracles.examination import Examination
 from ambit_replay.store.blobs import Blobs
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from ambit_replay.formats.tape import Tape, Usage
 from ambit_replay.gateway.conversation import read_conversation
-from ambit_replay.gateway.routes import encodable, loose_json
 from ambit_replay.gateway.turns import ToolCall, Turn
+from ambit_replay.gateway.values import encodable, loose_json
 from ambit_replay.store.blobs import Blobs
 
 MAX_TRANSCRIPT_CHARACTERS = 64 * 2**20

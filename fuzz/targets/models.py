@@ -10,9 +10,9 @@ from ambit_replay.gateway.answers import Reading
 from ambit_replay.gateway.conversation import read_conversation
 from ambit_replay.gateway.events import EventSplitter, event_data, split_events
 from ambit_replay.gateway.matching import compare, describe_difference
-from ambit_replay.gateway.routes import loose_json
 from ambit_replay.gateway.screening import RefusalError, screen
 from ambit_replay.gateway.turns import request_turns, response_turns
+from ambit_replay.gateway.values import loose_json
 from ambit_replay.gateway.wire import Incoming
 from ambit_replay.store.blobs import Blobs
 from fuzz.mutation import label_and_content, labelled

@@ -5,8 +5,9 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import JsonValue, model_validator
 
-from ambit_replay.effects.services.bodies import member, quoted
+from ambit_replay.effects.services.bodies import quoted
 from ambit_replay.formats.document import Document, Name
+from ambit_replay.gateway.values import member
 
 Decision = Literal["allow", "deny", "review", "evaluation_failure", "not_evaluated"]
 OutcomeState = Literal["confirmed", "unknown", "withheld", "duplicate_suppressed", "reserved"]

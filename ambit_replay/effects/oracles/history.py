@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ambit_replay.effects.services.bodies import member, quoted
+from ambit_replay.effects.services.bodies import quoted
 from ambit_replay.formats.services import JournalEntry
+from ambit_replay.gateway.values import member
 
 
 class History:

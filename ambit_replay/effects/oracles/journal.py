@@ -17,11 +17,12 @@ from ambit_replay.effects.oracles.expectations import (
     decision_in,
 )
 from ambit_replay.effects.oracles.history import History
-from ambit_replay.effects.services.bodies import member, quoted
+from ambit_replay.effects.services.bodies import quoted
 from ambit_replay.formats.document import Count, Document, Name
 from ambit_replay.formats.oracle import CriterionResult
 from ambit_replay.formats.services import ServiceName
 from ambit_replay.gateway.services.journals import read_journals
+from ambit_replay.gateway.values import member
 from ambit_replay.oracles.contract import Assessment, Oracle, outcome_of, summarise
 from ambit_replay.oracles.examination import Examination
 

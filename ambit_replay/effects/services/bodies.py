@@ -18,13 +18,6 @@ def json_object(data: bytes) -> dict[str, Any] | None:
     return value if isinstance(value, dict) and _is_plain(value, 1) else None
 
 
-def member(value: Any, *path: str) -> Any:
-    """What lies at a path of names, or None."""
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
 def quoted(value: Any) -> str:
     """Short, and safe to store whatever it holds."""
     text = ascii(value)

@@ -9,9 +9,10 @@ from typing import Any
 
 from aiohttp import web
 
-from ambit_replay.effects.services.bodies import json_object, member
+from ambit_replay.effects.services.bodies import json_object
 from ambit_replay.errors import MachineError
 from ambit_replay.gateway.services.contract import NoAnswerError, ScriptedFailureError
+from ambit_replay.gateway.values import member
 
 _TYPES: Mapping[str, type] = {"string": str, "integer": int, "array": list}
 
