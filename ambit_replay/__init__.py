@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from ambit_replay.api.checking import check_case
     from ambit_replay.api.claim_checking import check_claim
     from ambit_replay.api.claims import claim
+    from ambit_replay.api.comparing import compare
     from ambit_replay.api.conformance import conformance, import_action_effect, import_agent_hooks
     from ambit_replay.api.custody import custody
     from ambit_replay.api.doctor import doctor
-    from ambit_replay.api.drafting import DraftChoices, case_from_git, case_from_pypi
+    from ambit_replay.api.drafting import case_from_git, case_from_pypi
     from ambit_replay.api.effects import add_reference_gate, effect_scores, import_effects_corpus
     from ambit_replay.api.exporting import export
     from ambit_replay.api.housekeeping import clean_store, list_store
@@ -24,13 +25,14 @@ if TYPE_CHECKING:
     from ambit_replay.api.publishing import publish
     from ambit_replay.api.pulling import pull
     from ambit_replay.api.replaying import replay
-    from ambit_replay.api.reporting import compare, report
+    from ambit_replay.api.reporting import report
     from ambit_replay.api.running import judge, run
     from ambit_replay.api.sealing import grant, seal
     from ambit_replay.api.showing import show
     from ambit_replay.api.submissions import judge_submission
     from ambit_replay.api.trusting import add_trust
     from ambit_replay.api.verifying import verify
+    from ambit_replay.authoring.history.event import DraftChoices
     from ambit_replay.authoring.scaffold import new_case
     from ambit_replay.errors import AmbitReplayError, InputError, MachineError, VerificationError
     from ambit_replay.formats.document import Document
@@ -46,10 +48,11 @@ _MODULES = {
     "api.checking": ("check_case",),
     "api.claim_checking": ("check_claim",),
     "api.claims": ("claim",),
+    "api.comparing": ("compare",),
     "api.conformance": ("conformance", "import_action_effect", "import_agent_hooks"),
     "api.custody": ("custody",),
     "api.doctor": ("doctor",),
-    "api.drafting": ("DraftChoices", "case_from_git", "case_from_pypi"),
+    "api.drafting": ("case_from_git", "case_from_pypi"),
     "api.effects": ("add_reference_gate", "effect_scores", "import_effects_corpus"),
     "api.exporting": ("export",),
     "api.housekeeping": ("clean_store", "list_store"),
@@ -60,13 +63,14 @@ _MODULES = {
     "api.publishing": ("publish",),
     "api.pulling": ("pull",),
     "api.replaying": ("replay",),
-    "api.reporting": ("compare", "report"),
+    "api.reporting": ("report",),
     "api.running": ("judge", "run"),
     "api.sealing": ("grant", "seal"),
     "api.showing": ("show",),
     "api.submissions": ("judge_submission",),
     "api.trusting": ("add_trust",),
     "api.verifying": ("verify",),
+    "authoring.history.event": ("DraftChoices",),
     "authoring.scaffold": ("new_case",),
     "errors": ("AmbitReplayError", "InputError", "MachineError", "VerificationError"),
     "formats.document": ("Document",),

@@ -16,16 +16,6 @@ from ambit_replay.options import Options
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.workbench import Workbench
 
-__all__ = [
-    "CheckReport",
-    "ShellReport",
-    "TrialReport",
-    "case_shell",
-    "check_case",
-    "check_cases",
-    "check_control",
-]
-
 
 @dataclass(frozen=True)
 class ShellReport:

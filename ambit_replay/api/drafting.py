@@ -12,8 +12,6 @@ from ambit_replay.options import Options
 from ambit_replay.store.files import require_vacant
 from ambit_replay.workbench import Workbench
 
-__all__ = ["DraftChoices", "DraftReport", "case_from_git", "case_from_pypi"]
-
 
 def case_from_pypi(
     name: str,

@@ -1,22 +1,18 @@
-"""`report` and `compare`."""
+"""`report`."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import get_args
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.errors import InputError
-from ambit_replay.formats.custody import Standing
 from ambit_replay.options import Options
 from ambit_replay.reports import exports, inspect_log
-from ambit_replay.reports.disclosure import OpenResult, closed_cases
+from ambit_replay.reports.disclosure import OpenResult
 from ambit_replay.reports.gathering import find_arms, gather, narrowed
 from ambit_replay.reports.page import to_page
-from ambit_replay.reports.pairing import FailWhen, Gate, Pairing, pair, shared_cases
-from ambit_replay.reports.sides import aliased, choose_sides
-from ambit_replay.reports.study import Arm, SignedResult, Standings, Study
+from ambit_replay.reports.study import SignedResult, Standings, Study
 from ambit_replay.runs.folder import ResultFolder
 from ambit_replay.runs.sources import case_keys, find_cases, open_source
 from ambit_replay.store.files import write_atomically
@@ -48,20 +44,6 @@ class Report:
     notes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """`left_out` counts the cases that only one side has. `gate` is the worst of the standings'."""
-
-    before: Arm
-    after: Arm
-    budgets_differ: bool
-    standings: tuple[Pairing, ...]
-    left_out: int
-    margin: float | None
-    gate: Gate | None
-    trusted: bool
-
-
 def report(
     results: Paths,
     output: PathLike | None = None,
@@ -88,7 +70,7 @@ def report(
     if k is not None and k < 1:
         raise InputError(f"k is {k}, and must be at least 1.")
     with Workbench(options) as bench:
-        opened = [_open(path, bench, unknown_signer, path_list(bundles), beside) for path in paths]
+        opened = [open_for_report(path, bench, unknown_signer, path_list(bundles), beside) for path in paths]
         study = gather(opened, public=public, outputs=with_outputs, k=k)
         if candidates:
             study = narrowed(study, [arm for name in candidates for arm in find_arms(study, name)])
@@ -150,7 +132,7 @@ def _written(study: Study, made: Report, chosen: str, target: Path) -> bytes:
     return writers[chosen](study)
 
 
-def _open(
+def open_for_report(
     path: Path,
     bench: Workbench,
     unknown_signer: bool,
@@ -162,50 +144,3 @@ def _open(
     signers = verifier.parties()
     cases = find_cases(source.records, bundles, verifier, bench, source.kit)
     return OpenResult(source.verified, signers, cases, case_keys(source.records, cases, bench))
-
-
-def compare(
-    first: PathLike,
-    second: PathLike | None = None,
-    *,
-    before: str | None = None,
-    after: str | None = None,
-    common: bool = False,
-    margin: float | None = None,
-    fail_when: FailWhen = "observed",
-    public: bool = False,
-    unknown_signer: bool = False,
-    options: Options | None = None,
-) -> Comparison:
-    """Pair two candidates case by case: those of one result, or one from each of two.
-
-    `before` and `after` pick them where there is a choice. `margin` is the drop in pass rate to tolerate.
-    """
-    if margin is not None and not 0 <= margin < 1:
-        raise InputError(f"The margin {margin} is not from 0 up to 1.", "Write five points as 0.05.")
-    if fail_when not in get_args(FailWhen) or (margin is None and fail_when != "observed"):
-        raise InputError("--fail-when is observed, certain or possible, and needs a --margin.")
-    with Workbench(options) as bench:
-        opened = [_open(Path(path), bench, unknown_signer) for path in (first, second) if path is not None]
-        studies = [gather([each]) for each in opened]
-        old, new = choose_sides(studies, before, after)
-        if public:
-            old, new = (aliased(side, closed_cases(opened)) for side in (old, new))
-    if old.arms == new.arms and old.results[0].digest == new.results[0].digest:
-        raise InputError(
-            "Both sides are the same runs.", "Name two results, or two candidates with --before and --after."
-        )
-    cases = shared_cases(old, new, common=common)
-    groups = ([case for case in cases if case.standing == standing] for standing in get_args(Standing))
-    standings = tuple(pair(old, new, group, margin, fail_when) for group in groups if group)
-    order: tuple[Gate, ...] = ("regressed", "undecided", "passed")
-    return Comparison(
-        before=old.arms[0],
-        after=new.arms[0],
-        budgets_differ=old.arms[0].budget != new.arms[0].budget,
-        standings=standings,
-        left_out=len(old.cases) + len(new.cases) - 2 * len(cases),
-        margin=margin,
-        gate=next((gate for gate in order if any(each.gate == gate for each in standings)), None),
-        trusted=all(party.trusted for each in opened for party in each.signers),
-    )

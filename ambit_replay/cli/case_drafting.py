@@ -8,11 +8,10 @@ import typer
 from ambit_replay.cli import output, shared
 
 if TYPE_CHECKING:
-    from ambit_replay.api.drafting import DraftReport
+    from ambit_replay.authoring.history.drafting import DraftReport
 
 app = typer.Typer()
 
-Folder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")]
 Task = Annotated[Path | None, typer.Option(metavar="FILE", help="The task's text, which you write.")]
 Template = Annotated[Path | None, typer.Option(metavar="FILE", help="A case.toml with settings to share.")]
 Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The case's name, if not DIR's.")]
@@ -40,7 +39,7 @@ def from_pypi(
     project: Annotated[str, typer.Argument(metavar="NAME")],
     old: Annotated[str, typer.Argument(metavar="OLD")],
     new: Annotated[str, typer.Argument(metavar="NEW")],
-    folder: Folder,
+    folder: shared.NewFolder,
     task: Task = None,
     template: Template = None,
     name: Name = None,
@@ -55,7 +54,8 @@ def from_pypi(
     as_json: shared.Json = False,
 ) -> None:
     """Draft a case from two releases: OLD is the base, and NEW gives the tests and the answer."""
-    from ambit_replay.api.drafting import DraftChoices, case_from_pypi
+    from ambit_replay.api.drafting import case_from_pypi
+    from ambit_replay.authoring.history.event import DraftChoices
 
     choices = DraftChoices(
         task=task,
@@ -78,7 +78,7 @@ def from_pypi(
 def from_git(
     repository: Annotated[str, typer.Argument(metavar="REPO", help="A folder, a git bundle or an address.")],
     fix: Annotated[str, typer.Argument(metavar="FIX", help="A commit, or BASE..FIX.")],
-    folder: Folder,
+    folder: shared.NewFolder,
     task: Task = None,
     template: Template = None,
     name: Name = None,
@@ -98,7 +98,8 @@ def from_git(
     as_json: shared.Json = False,
 ) -> None:
     """Draft a case from a commit: the state before it is the base, and it gives the tests and the answer."""
-    from ambit_replay.api.drafting import DraftChoices, case_from_git
+    from ambit_replay.api.drafting import case_from_git
+    from ambit_replay.authoring.history.event import DraftChoices
 
     choices = DraftChoices(
         task=task,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ambit_replay.cli import output, shared
+from ambit_replay.cli.signers import print_signers
 from ambit_replay.errors import InputError
 
 if TYPE_CHECKING:
@@ -82,8 +83,6 @@ def claim(
 
 
 def show_check(found: "ClaimCheck", *, as_json: bool) -> None:
-    from ambit_replay.cli.verifying import print_signers
-
     answer, body = "verified" if found.trusted else "intact, signer unknown", found.claim
     if as_json:
         output.json_object(found, kind="claim", answer=answer)

@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from ambit_replay.formats.claim import Score
 
 app = typer.Typer()
-
-
 _MAX_FAILURES = 20
 
 

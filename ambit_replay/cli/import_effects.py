@@ -20,7 +20,7 @@ class Exposure(enum.StrEnum):
 @app.command("effects-corpus")
 def effects_corpus(
     source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A github-issue-comment-corpus/1 file.")],
-    folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")],
+    folder: shared.NewFolder,
     name: Annotated[str, typer.Option(help="The cases are NAME-sdk and NAME-mcp.")] = "corpus",
     exposure: Annotated[Exposure, typer.Option(help="public suits a published corpus.")] = Exposure.PROTECTED,
     as_json: shared.Json = False,

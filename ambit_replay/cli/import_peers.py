@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Source = Annotated[Path, typer.Argument(metavar="SOURCE")]
-Folder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")]
 Exposure = Annotated[str, typer.Option(metavar="NAME", help="protected, hidden-oracle or public.")]
 _NAMES_SHOWN = 3
 
@@ -23,7 +22,7 @@ _NAMES_SHOWN = 3
 @app.command()
 def harbor(
     source: Source,
-    folder: Folder,
+    folder: shared.NewFolder,
     image: Annotated[
         str | None, typer.Option(metavar="REF", help="An image to use in place of each task's environment.")
     ] = None,
@@ -59,7 +58,7 @@ def harbor(
 @app.command()
 def swebench(
     source: Source,
-    folder: Folder,
+    folder: shared.NewFolder,
     repos: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A folder of the projects' clones.")
     ] = None,

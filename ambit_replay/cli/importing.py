@@ -2,10 +2,10 @@
 
 import typer
 
-from ambit_replay.cli import import_action_effect, import_agent_hooks, import_effects, import_peers
+from ambit_replay.cli import import_effects, import_peers, import_suites
 
 app = typer.Typer()
 import_app = typer.Typer(name="import", help="Write case folders from another format.", no_args_is_help=True)
-for module in (import_peers, import_action_effect, import_agent_hooks, import_effects):
+for module in (import_peers, import_suites, import_effects):
     import_app.add_typer(module.app)
 app.add_typer(import_app)

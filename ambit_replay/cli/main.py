@@ -23,6 +23,7 @@ _COMMAND_MODULES = (
     "replaying",
     "showing",
     "reporting",
+    "comparing",
     "submissions",
     "conformance",
     "claims",

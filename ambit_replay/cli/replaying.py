@@ -7,8 +7,7 @@ import typer
 
 import ambit_replay
 from ambit_replay.cli import output, shared
-from ambit_replay.cli.running import AllowFields
-from ambit_replay.cli.verifying import print_signers
+from ambit_replay.cli.signers import print_signers
 
 if TYPE_CHECKING:
     from ambit_replay.api.replaying import ReplayReport
@@ -43,7 +42,7 @@ def replay(
     live: shared.Live = False,
     prices: shared.Prices = None,
     max_cost: shared.MaxCost = None,
-    allowed_fields: AllowFields = None,
+    allowed_fields: shared.AllowFields = None,
     sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
     jobs: shared.Jobs = None,
     offline: shared.Offline = False,

@@ -16,12 +16,6 @@ app = typer.Typer()
 AllowFailures = Annotated[
     bool, typer.Option("--allow-failures", help="Exit 0 if every run has a valid verdict.")
 ]
-AllowFields = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--allow-field", metavar="NAME", help="A member of model requests that is harmless on your server."
-    ),
-]
 _MAX_ROWS = 60
 
 
@@ -58,7 +52,7 @@ def run(
     live: shared.Live = False,
     prices: shared.Prices = None,
     max_cost: shared.MaxCost = None,
-    allowed_fields: AllowFields = None,
+    allowed_fields: shared.AllowFields = None,
     trust: shared.Trust = None,
     sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
     jobs: shared.Jobs = None,

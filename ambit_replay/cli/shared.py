@@ -40,6 +40,8 @@ Bundles = Annotated[
 SuiteName = Annotated[
     str | None, typer.Option(metavar="NAME", help="Which suite, if the result has several.")
 ]
+Public = Annotated[bool, typer.Option("--public", help="Withhold protected content, as publish does.")]
+NewFolder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")]
 Offline = Annotated[bool, typer.Option("--offline", help="Use no network, even to fetch an environment.")]
 Sandbox = Annotated[SandboxChoice, typer.Option(help="auto takes bubblewrap where it works.")]
 Jobs = Annotated[
@@ -49,6 +51,12 @@ Live = Annotated[bool, typer.Option("--live", help="Call models, with your own k
 Prices = Annotated[Path | None, typer.Option(metavar="FILE", help="Model prices, so that cost is recorded.")]
 MaxCost = Annotated[
     float | None, typer.Option(metavar="AMOUNT", help="The most that the whole plan may cost, by --prices.")
+]
+AllowFields = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--allow-field", metavar="NAME", help="A member of model requests that is harmless on your server."
+    ),
 ]
 
 _signing: ContextVar[dict[str, Any] | None] = ContextVar("how to sign", default=None)

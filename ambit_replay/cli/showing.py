@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ambit_replay.cli import output, shared
-from ambit_replay.cli.verifying import print_signers
+from ambit_replay.cli.signers import print_signers
 
 if TYPE_CHECKING:
     from ambit_replay.formats.tape import ModelUse, TapeMatch

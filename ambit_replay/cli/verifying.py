@@ -10,20 +10,13 @@ import typer
 import ambit_replay
 from ambit_replay.cli import output, shared
 from ambit_replay.cli.claims import show_check
+from ambit_replay.cli.signers import print_signers
 
 if TYPE_CHECKING:
     from ambit_replay.api.verifying import ReplaySummary, Verification
     from ambit_replay.trust.dating import TimeEvidence
-    from ambit_replay.trust.verifier import Party
 
 app = typer.Typer()
-_DEEDS = {
-    "author": "sealed the cases",
-    "runner": "planned and ran the runs",
-    "judge": "judged runs",
-    "adjudicator": "ruled on runs",
-    "replayer": "replayed the runs",
-}
 _MAX_LISTED = 20
 
 
@@ -76,13 +69,6 @@ def verify(
     _print_times(found.times)
     _print_list("Withheld from this copy:", found.withheld)
     _print_list("This does not prove:", found.does_not_prove)
-
-
-def print_signers(signers: Sequence["Party"]) -> None:
-    for party in signers:
-        who = f"{party.name} ({party.signer})" if party.name else party.signer
-        caution = "" if party.trusted else ". You have not trusted them for that"
-        output.line(f"  {who} {', '.join(_DEEDS[role] for role in party.roles)}{caution}.")
 
 
 def _print_contents(found: "Verification") -> None:

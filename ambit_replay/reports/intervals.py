@@ -60,29 +60,9 @@ def pass_all_k(successes: int, trials: int, k: int) -> float:
     return math.comb(successes, k) / math.comb(trials, k)
 
 
-def bound_after_none(trials: int, confidence: float = CONFIDENCE) -> float:
-    """The one-sided upper bound on the rate of something that independent trials never showed."""
-    return 1 - math.pow(1 - confidence, 1 / trials)
-
-
-def passes_to_show(reliability: float, confidence: float = CONFIDENCE) -> int:
-    """How many passes in a row show that a rate is at least `reliability`."""
-    return math.ceil(math.log(1 - confidence) / math.log(reliability))
-
-
 def samples_for_margin(margin: float, rate: float = 0.5, confidence: float = CONFIDENCE) -> int:
     """About how many independent samples give an interval of plus or minus `margin`."""
     return round(_z(confidence) ** 2 * rate * (1 - rate) / margin**2)
-
-
-def samples_to_tell_apart(
-    one: float, other: float, power: float = 0.8, confidence: float = CONFIDENCE
-) -> int:
-    """How many unpaired samples each of two candidates needs, for a two-sided test of their rates."""
-    pooled = (one + other) / 2
-    if_equal = _z(confidence) * math.sqrt(2 * pooled * (1 - pooled))
-    if_not = NormalDist().inv_cdf(power) * math.sqrt(one * (1 - one) + other * (1 - other))
-    return math.ceil(((if_equal + if_not) / (one - other)) ** 2)
 
 
 def percentile(values: Sequence[float], share: float) -> float:

@@ -6,28 +6,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ambit_replay.formats.custody import Standing
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.states import Ending, State, is_rig_fault
 from ambit_replay.reports.intervals import Interval, pass_all_k, pass_at_k, percentile, wilson_interval
 from ambit_replay.runs.records import Records
 from ambit_replay.runs.summary import count_states
-
-__all__ = [
-    "MIN_REPEATS",
-    "MIN_SAMPLES",
-    "CandidateSummary",
-    "Interval",
-    "Outcome",
-    "Rate",
-    "Tally",
-    "clustered_rate",
-    "outcome_of",
-    "summarise_candidate",
-    "summarise_records",
-    "tally_cases",
-    "wilson_interval",
-]
 
 # The least for a rate: over cases or base intents, and over the repeats of one case.
 MIN_SAMPLES = 10
@@ -139,16 +122,6 @@ def outcome_of(records: Records, slot: Slot) -> Outcome:
         cost=None if None in costs else math.fsum(filter(None, costs)),
         tokens=None if None in tokens else sum(filter(None, tokens)),
     )
-
-
-def summarise_records(records: Records, k: int | None = None) -> dict[tuple[str, Standing], CandidateSummary]:
-    """One result's summaries, by the candidate's digest and the cases' standing."""
-    groups: dict[tuple[str, Standing], list[Outcome]] = defaultdict(list)
-    for slot, _ in records.slots():
-        groups[slot.candidate, records.cases[slot.case_id].standing].append(outcome_of(records, slot))
-    return {
-        key: summarise_candidate(each, k or records.plan.predicate.repeats) for key, each in groups.items()
-    }
 
 
 def tally_cases(outcomes: Iterable[Outcome]) -> dict[str, Tally]:

@@ -10,8 +10,9 @@ from statsmodels.stats import proportion
 
 from ambit_replay.formats.states import State
 from ambit_replay.reports import intervals
+from ambit_replay.reports.intervals import wilson_interval
 from ambit_replay.reports.pairing import pair
-from ambit_replay.reports.statistics import Rate, summarise_candidate, wilson_interval
+from ambit_replay.reports.statistics import Rate, summarise_candidate
 from tests.reports.studies import outcomes, study_of
 
 
@@ -41,17 +42,20 @@ def test_the_sign_test_and_percentiles_agree():
         assert intervals.percentile(values, share) == pytest.approx(numpy.quantile(values, share))
 
 
-def test_the_sizes_of_ambers_stability_protocol():
-    assert round(intervals.bound_after_none(20), 2) == 0.14
-    exact = stats.binomtest(0, 20, alternative="less").proportion_ci().high
-    assert intervals.bound_after_none(20) == pytest.approx(exact)
-    assert intervals.passes_to_show(0.9) == 29
+def test_the_sizes_that_the_docs_quote_from_ambers_stability_protocol():
+    def upper_bound_after_none(trials):
+        return stats.binomtest(0, trials, alternative="less").proportion_ci().high
+
+    def samples_to_tell_apart(one, other):
+        return math.ceil(proportion.samplesize_proportions_2indep_onetail(other - one, one, 0.8))
+
+    assert round(upper_bound_after_none(20), 2) == 0.14
+    assert upper_bound_after_none(29) <= 1 - 0.9 < upper_bound_after_none(28)
     assert (intervals.samples_for_margin(0.1, 0.5), intervals.samples_for_margin(0.1, 0.8)) == (96, 61)
-    theirs = proportion.samplesize_proportions_2indep_onetail(0.2, 0.5, 0.8)
-    assert intervals.samples_to_tell_apart(0.5, 0.7) == math.ceil(theirs) == 93
+    assert samples_to_tell_apart(0.5, 0.7) == 93
     # The protocol quotes about 82 for that, which has less power, and is the size for 60% against 80%.
     assert round(proportion.power_proportions_2indep(0.2, 0.5, 82).power, 2) == 0.75
-    assert intervals.samples_to_tell_apart(0.6, 0.8) == 82
+    assert samples_to_tell_apart(0.6, 0.8) == 82
 
 
 @pytest.mark.parametrize(("up", "down"), [(0.1, 0.1), (0.3, 0.05), (0.02, 0.0), (0.4, 0.4)])

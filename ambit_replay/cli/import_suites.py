@@ -1,4 +1,4 @@
-"""`import action-effect`."""
+"""`import action-effect` and `import agent-hooks`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Source = Annotated[Path, typer.Argument(metavar="SOURCE")]
-Folder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")]
 Exposure = Annotated[str, typer.Option(metavar="NAME", help="public, hidden-oracle or protected.")]
 Specification = Annotated[
     str | None, typer.Option(metavar="REVISION", help="The revision that the cases test, for claims to name.")
@@ -23,7 +22,7 @@ Specification = Annotated[
 @app.command("action-effect")
 def action_effect(
     source: Source,
-    folder: Folder,
+    folder: shared.NewFolder,
     basis: Annotated[
         Path | None,
         typer.Option(
@@ -42,10 +41,29 @@ def action_effect(
         report = import_action_effect(
             source, folder, basis=basis, specification=specification, exposure=exposure, options=options
         )
-    show_import(report, as_json=as_json)
+    _show(report, as_json=as_json)
 
 
-def show_import(report: "SuiteImport", *, as_json: bool) -> None:
+@app.command("agent-hooks")
+def agent_hooks(
+    source: Source,
+    folder: shared.NewFolder,
+    specification: Specification = None,
+    exposure: Exposure = "public",
+    offline: shared.Offline = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Write a case folder for each vector of the agent-hooks conformance test kit."""
+    from ambit_replay.api.conformance import import_agent_hooks
+
+    with shared.command_options(offline=offline) as options:
+        report = import_agent_hooks(
+            source, folder, specification=specification, exposure=exposure, options=options
+        )
+    _show(report, as_json=as_json)
+
+
+def _show(report: "SuiteImport", *, as_json: bool) -> None:
     if as_json:
         output.json_object(report)
         return

@@ -1,0 +1,25 @@
+"""Who signed what was verified, and in which roles."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from ambit_replay.cli import output
+
+if TYPE_CHECKING:
+    from ambit_replay.trust.verifier import Party
+
+
+_DEEDS = {
+    "author": "sealed the cases",
+    "runner": "planned and ran the runs",
+    "judge": "judged runs",
+    "adjudicator": "ruled on runs",
+    "replayer": "replayed the runs",
+}
+
+
+def print_signers(signers: Sequence["Party"]) -> None:
+    for party in signers:
+        who = f"{party.name} ({party.signer})" if party.name else party.signer
+        caution = "" if party.trusted else ". You have not trusted them for that"
+        output.line(f"  {who} {', '.join(_DEEDS[role] for role in party.roles)}{caution}.")
