@@ -33,6 +33,7 @@ from ambit_replay.trust.verifier import Party
 from ambit_replay.workbench import Workbench
 
 _WORST_FIRST: tuple[ReplayOutcome, ...] = ("diverged", "inconclusive", "equivalent", "identical")
+_WEAKEST_TAPE_FIRST: tuple[TapeOutcome, ...] = ("live", "inexact", "exact", "none")
 
 
 @dataclass(frozen=True)
@@ -87,33 +88,12 @@ def replay(
         require_cases(recorded, cases, bundles)
         if source.kit:
             source.kit.install_roots(recorded, bench)
-        replayable = [
-            slot for slot, runs in recorded.attempts.items() if not is_rig_fault(runs[-1].predicate.ending)
-        ]
-        intent = _intent(recorded, cases, _chosen(replayable, sample, folder))
-        if intent.budget:
-            bench.say(
-                f"Its plan replaces the cases' own budgets, and so will this replay: {dict(intent.budget)}"
-            )
-        if faults := len(recorded.attempts) - len(replayable):
-            bench.say(
-                f"{faults} of its runs blame their rig and cannot be replayed, so this replay is partial."
-            )
+        intent = _intent(recorded, cases, _chosen(_replayable(recorded), sample, folder))
+        _say_what_is_unusual(recorded, intent, bench)
         preflight(intent, bench, taped=not bench.options.live)
         identity, keys = bench.identity(), case_keys(recorded, cases, bench)
         records = begin_plan(intent, folder, identity, bench.verifier(unknown_signer=unknown_signer))
-        with open_gateway(bench, records.cost() if bench.options.live else 0) as gateway:
-            Driver(
-                intent,
-                records,
-                LocalExecutor(bench, gateway, folder.blobs),
-                PlanJudge(records, cases, bench, gateway),
-                bench,
-                tapes={} if bench.options.live else _copied_tapes(recorded, intent.only or (), folder),
-                earlier=lambda slot: (
-                    None if bench.options.live else findings_on(slot, recorded, keys.get(slot.case_id))
-                ),
-            ).drive()
+        _run_again(intent, recorded, records, cases, keys, bench)
         own = close_plan(records, identity)
         compared = {
             slot: compare_run(slot, recorded, records, keys.get(slot.case_id)) for slot, _ in records.slots()
@@ -123,14 +103,13 @@ def replay(
             for slot, comparison in compared.items()
         )
         worst = min(compared, key=lambda slot: _WORST_FIRST.index(compared[slot].outcome))
-        tapes: tuple[TapeOutcome, ...] = ("live", "inexact", "exact", "none")
         said = Countersignature(
             signed_at=now(),
             result=source.verified.result.digest,
             replay=own.digest,
             outcome=compared[worst].outcome,
             verdicts="rechecked" if all(each.rechecked for each in compared.values()) else "unchecked",
-            tape=min((run.tape for run in runs), key=tapes.index),
+            tape=min((run.tape for run in runs), key=_WEAKEST_TAPE_FIRST.index),
             replayed=len(compared),
             # A run that blames the rig may hide a failure, so a replay that passes over one is partial.
             replayable=len(recorded.attempts),
@@ -160,6 +139,10 @@ def require_nothing_withheld(records: Records) -> None:
         )
 
 
+def _replayable(recorded: Records) -> list[Slot]:
+    return [slot for slot, runs in recorded.attempts.items() if not is_rig_fault(runs[-1].predicate.ending)]
+
+
 def _chosen(replayable: Sequence[Slot], sample: int | None, folder: ResultFolder) -> Sequence[Slot]:
     if not replayable:
         raise InputError("No run of that result reached its end, so there is nothing to replay.")
@@ -182,6 +165,35 @@ def _intent(recorded: Records, cases: Mapping[str, SealedCase], slots: Sequence[
         replays=recorded.result.digest if recorded.result else None,
         only=slots,
     )
+
+
+def _say_what_is_unusual(recorded: Records, intent: Intent, bench: Workbench) -> None:
+    if intent.budget:
+        bench.say(f"Its plan replaces the cases' own budgets, and so will this replay: {dict(intent.budget)}")
+    if faults := len(recorded.attempts) - len(_replayable(recorded)):
+        bench.say(f"{faults} of its runs blame their rig and cannot be replayed, so this replay is partial.")
+
+
+def _run_again(
+    intent: Intent,
+    recorded: Records,
+    replayed: Records,
+    cases: Mapping[str, SealedCase],
+    keys: Mapping[str, SecretKey],
+    bench: Workbench,
+) -> None:
+    """Unless it is live, candidates and model judges are answered from the recorded tapes."""
+    live, folder = bench.options.live, replayed.folder
+    with open_gateway(bench, replayed.cost() if live else 0) as gateway:
+        Driver(
+            intent,
+            replayed,
+            LocalExecutor(bench, gateway, folder.blobs),
+            PlanJudge(replayed, cases, bench, gateway),
+            bench,
+            tapes={} if live else _copied_tapes(recorded, intent.only or (), folder),
+            earlier=lambda slot: None if live else findings_on(slot, recorded, keys.get(slot.case_id)),
+        ).drive()
 
 
 def _copied_tapes(recorded: Records, slots: Sequence[Slot], folder: ResultFolder) -> dict[Slot, Tape]:
