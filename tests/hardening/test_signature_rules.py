@@ -18,7 +18,7 @@ from ambit_replay.formats.plan import Plan
 from ambit_replay.formats.result import Result
 from ambit_replay.formats.statement import Delegation
 from ambit_replay.formats.states import State
-from ambit_replay.trust.attestation import authenticate, sign
+from ambit_replay.trust.attestation import _is_canonical, authenticate, sign
 from ambit_replay.trust.dating import evidence_of_time
 from ambit_replay.trust.identity import Identity, Secrets
 from ambit_replay.trust.policy import Revocation, TrustedSigner, TrustFile, TrustPolicy, read_trust
@@ -112,6 +112,10 @@ def test_an_unsound_statement_is_refused(change, sign_again, words):
 def test_a_statement_has_one_shape_and_spelling(raw, words):
     with refused(words):
         authenticate(raw, "It", Result)
+
+
+def test_what_has_no_canonical_spelling_is_not_canonical():
+    assert not _is_canonical(b"%d" % 2**60, 2**60)
 
 
 def test_a_delegate_signs_as_the_first_of_an_unbroken_chain():
@@ -321,6 +325,8 @@ def test_a_keyless_statement_holds_under_its_root_and_names_no_key(tmp_path, sig
     ) as bench:
         raw = sign(RESULT, bench.identity()).raw
         assert bench.verifier().open(raw, "It", Result, "runner").signer == f"{PERSON} via {ISSUER}"
+        with refused("not in its signer's bytes"):
+            authenticate(raw + b"\n", "It", Result)
         keyed = canonical_json(sign(RESULT, RUNNER).predicate.to_statement())
         with refused("though it is signed under a certificate"):
             authenticate(bench.identity().certify(lambda: keyed), "It", Result)
