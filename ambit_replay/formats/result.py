@@ -75,6 +75,8 @@ class Result(Predicate):
     rows: tuple[ResultRow, ...]
     # The grants that entitle its judges.
     grants: tuple[Digest, ...] = ()
+    # The notices that its signer knew of, so that no courier can drop a hold or a leak.
+    notices: tuple[Digest, ...] | None = None
     supersedes: Digest | None = None
 
     def subjects(self) -> dict[str, str]:

@@ -192,11 +192,12 @@ class _Reader:
             if row.verdict and row.verdict not in verdicts:
                 path = folder.shelf_path("verdicts", row.verdict)
                 raise VerificationError(f"A verdict that the result names is missing: {path}.")
-        grants = {grant.digest for case in records.cases.values() for grant in case.grants}
-        for missing in (digest for digest in result.predicate.grants if digest not in grants):
-            raise VerificationError(
-                f"A grant that the result names is missing: {folder.shelf_path('cases', missing)}."
-            )
+        filed = {each.digest for case in records.cases.values() for each in (*case.grants, *case.notices)}
+        for noun, named in (("grant", result.predicate.grants), ("notice", result.predicate.notices or ())):
+            for missing in (digest for digest in named if digest not in filed):
+                raise VerificationError(
+                    f"A {noun} that the result names is missing: {folder.shelf_path('cases', missing)}."
+                )
         self._admit(result, piece, self._role_of_closer(result, piece))
 
     def _role_of_closer(self, result: Attestation[Result], piece: str) -> Role:

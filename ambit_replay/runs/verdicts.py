@@ -96,11 +96,13 @@ def close_plan(records: Records, identity: Identity) -> Attestation[Result]:
     rows, previous = tuple(records.row(slot) for slot, _ in records.slots()), records.result
     if previous and previous.predicate.rows == rows:
         return previous
+    records.file_notices()
     result = Result(
         signed_at=now(),
         plan=records.plan.digest,
         rows=rows,
         grants=tuple(grant.digest for case in records.cases.values() for grant in case.grants),
+        notices=tuple(notice.digest for case in records.cases.values() for notice in case.notices) or None,
         supersedes=previous.digest if previous else None,
     )
     records.result = sign(result, identity)

@@ -91,7 +91,8 @@ def _has_stamped(authority: TimestampAuthority, response: "TimeStampResponse", s
         builder = builder.tsa_certificate(lower[0])
     try:
         builder.build().verify_message(response, signature)
-    except (rfc3161_client.VerificationError, ValueError):
+    # The library lets out many kinds of error for a damaged certificate, and each means no.
+    except Exception:  # noqa: BLE001
         return False
     time = response.tst_info.gen_time
     return (authority.start or time) <= time <= (authority.end or time)

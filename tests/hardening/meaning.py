@@ -11,7 +11,7 @@ from ambit_replay.runs.sources import open_source
 from ambit_replay.workbench import Workbench
 
 # What nothing signed names, so that a copy can leave it out. It can never gain or alter one.
-OPTIONAL = ("a replay", "a private part", "a grant", "a date", "a later notice")
+OPTIONAL = ("a replay", "a private part", "a grant", "a date")
 
 
 @dataclass
@@ -25,7 +25,7 @@ class Meaning:
     def of(cls, report, options):
         meaning = cls(dataclasses.replace(report, path=None), {part: set() for part in ("core", *OPTIONAL)})
         cases = [(case.case_id, case.exposure, case.standing) for case in report.cases]
-        meaning._add("core", report.kind, report.trusted, cases, report.budget)
+        meaning._add("core", report.kind, report.trusted, cases, report.counts, report.budget)
         for time in (each for each in report.times if each.existed_by):
             meaning._add("a date", time.claimed, time.existed_by, time.root)
         with Workbench(options) as bench:
@@ -52,8 +52,6 @@ class Meaning:
             assert claims <= original.claims[part], f"it gained {claims - original.claims[part]}"
         assert self.claims["core"] == original.claims["core"], "it lost a signed fact"
         lost = [part for part in OPTIONAL if self.claims[part] != original.claims[part]]
-        if "a later notice" not in lost:
-            assert self.report.counts == original.report.counts, "its runs are counted otherwise"
         if "a private part" in lost:
             assert len(self.report.withheld) > len(original.report.withheld), "it withholds in silence"
         if lost:
@@ -90,16 +88,14 @@ class Meaning:
             self._add("a replay", _said(replay.countersignature), replay.independent)
         for case_id, case in records.cases.items():
             self._add("core", [each.digest for each in (case.seal, case.index, *case.grants)], case.standing)
-            named = case.planned_notices
-            for notice in case.notices:
-                self._add("core" if notice.digest in named else "a later notice", _said(notice))
+            self._add("core", case_id, sorted(notice.digest for notice in case.notices))
             if case_id not in records.withheld.evidence:
                 self._add_bytes(blobs, case.seal.predicate.contents)
         for planned in () if records.withheld.candidates else records.plan.predicate.candidates:
             package = CandidatePackage.model_validate_json(blobs.path(planned.package.digest).read_bytes())
             self._add_bytes(blobs, planned.package, *(archive.blob for archive in package.archives()))
         for slot, attempts in records.attempts.items():
-            self._add("core", slot, records.row(slot))
+            self._add("core", slot, records.row(slot), records.counted_state(slot))
             for run in attempts:
                 self._add_run(run, records)
 

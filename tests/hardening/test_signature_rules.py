@@ -310,6 +310,17 @@ def test_a_released_hold_is_not_revived_by_stripping_its_timestamp(tmp_path, sig
     refuses(result, "is filed twice")
 
 
+def test_a_timestamp_with_a_damaged_certificate_dates_nothing(tmp_path, sigstore):
+    result = ResultMaker(tmp_path / "result").finish().close(by=stamping(RUNNER, sigstore))
+    document = json.loads(result.result.raw)
+    (stamp,) = document["verificationMaterial"]["timestampVerificationData"]["rfc3161Timestamps"]
+    version = b"\xa0\x03\x02\x01"
+    token = base64.b64decode(stamp["signedTimestamp"]).replace(version + b"\x02", version + b"\x42")
+    stamp["signedTimestamp"] = encoded(token)
+    (result.path / "result.sigstore.json").write_bytes(canonical_json(document))
+    assert not any(each.existed_by for each in verify(result, policy={"roots": ["authority.pem"]}).times)
+
+
 def test_a_plan_is_not_preregistered_by_its_results_timestamp(tmp_path, sigstore):
     runner, policy = stamping(RUNNER, sigstore), {"roots": ["authority.pem"], "require_time": True}
     verify(ResultMaker(tmp_path / "result", by=runner).finish(), policy=policy)

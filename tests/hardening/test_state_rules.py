@@ -8,15 +8,21 @@ from ambit_replay.cases.ledger import Ledger
 from ambit_replay.cases.sealed import pool_notices, status_of
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.states import State, derive_state
+from ambit_replay.runs.folder import ResultFolder
+from ambit_replay.runs.reading import read_records
 from ambit_replay.runs.records import CaseRecord
+from ambit_replay.runs.verdicts import close_plan
 from tests.hardening.signed_world import (
     ADJUDICATOR,
     PASSED_CHECK,
+    RUNNER,
     ResultMaker,
     day,
     make_candidate,
     make_case,
+    refuses,
     states,
+    verifier,
     verify,
     write_bundle,
 )
@@ -105,6 +111,16 @@ def test_a_hold_is_not_revived_by_changing_what_is_beside_its_signature(result, 
     groups = ([respelt], [hold, release]) if how == "release" else ([hold], [respelt])
     assert pool_notices(result.case.seal, *groups)[0] == hold
     assert respelt not in pool_notices(result.case.seal, *groups)
+
+
+def test_a_hold_that_the_results_signer_knew_of_cannot_be_dropped(result):
+    result.judge(result.run())
+    records, hold = read_records(ResultFolder(result.path), verifier()), result.case.notice("hold", 25)
+    records.cases[result.case.case_id].learn([hold])
+    close_plan(records, RUNNER)
+    assert states(result) == {State.PENDING: 1}
+    result.file("cases", hold).unlink()
+    refuses(result, "A notice that the result names is missing")
 
 
 def test_a_hold_leaves_alone_what_did_not_run(tmp_path):
