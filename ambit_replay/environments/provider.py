@@ -98,7 +98,11 @@ class Environments:
         No other command may be using the cache. Returns the roots that were removed.
         """
         notes = list(self.cache.glob("compiled/*"))
-        compiled = {note.read_text() for note in notes if from_hex(note.name.partition("-")[0]) in needed}
+        compiled = {
+            note.read_text(errors="replace")
+            for note in notes
+            if from_hex(note.name.partition("-")[0]) in needed
+        }
         removed = self.trees.remove_unused({*needed, *compiled}, stale)
         for path in (*self.cache.glob("downloads/*"), *self.cache.glob("repodata/*")):
             if path.lstat().st_mtime < stale:

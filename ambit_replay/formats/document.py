@@ -1,6 +1,7 @@
 """The base of every stored document: closed, immutable, and with one canonical spelling."""
 
 import json
+import re
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self
 
@@ -9,8 +10,10 @@ from pydantic import (
     AfterValidator,
     AwareDatetime,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
+    GetCoreSchemaHandler,
     PlainSerializer,
     StringConstraints,
     ValidationError,
@@ -23,11 +26,29 @@ MAX_DOCUMENT_BYTES = 64 * 2**20
 MAX_SAFE_INTEGER = 2**53 - 1
 _PLAIN_ENCODER = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", ":"))
 
+
+def _not_a_number(value: object) -> object:
+    """pydantic would take 20250117 for a count of seconds since 1970."""
+    if isinstance(value, int | float) or (
+        isinstance(value, str) and re.fullmatch(r"[-+.\d]\d*\.?\d*", value)
+    ):
+        raise ValueError("this is a number; write it as 2025-01-17T00:00:00Z")
+    return value
+
+
+def _in_utc(moment: datetime) -> datetime:
+    try:
+        return moment.astimezone(UTC)
+    except OverflowError:
+        raise ValueError("in UTC this is outside the years 1 to 9999") from None
+
+
 Count = Annotated[int, Field(ge=0, le=MAX_SAFE_INTEGER)]
 Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.+@-]*$", max_length=128)]
 Timestamp = Annotated[
     AwareDatetime,
-    AfterValidator(lambda moment: moment.astimezone(UTC)),
+    BeforeValidator(_not_a_number),
+    AfterValidator(_in_utc),
     PlainSerializer(lambda moment: iso(moment), return_type=str, when_used="json"),
 ]
 
@@ -82,6 +103,17 @@ def _no_constant(name: str) -> None:
     raise ValueError(f"{name} is not a number")
 
 
+def _fail_fast(schema: Any) -> None:
+    """pydantic keeps about a kilobyte for each fault, and two bytes of a list can be one."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("list", "tuple", "dict"):
+            schema["fail_fast"] = True
+        inner = [schema.get(key) for key in ("schema", "items_schema", "values_schema", "choices")]
+        schema = [*inner, *schema.get("fields", {}).values()]
+    for each in schema if isinstance(schema, list) else ():
+        _fail_fast(each)
+
+
 class Document(BaseModel):
     """An unknown member is an error: what we cannot read, we cannot vouch for."""
 
@@ -94,12 +126,21 @@ class Document(BaseModel):
         serialize_by_alias=True,
     )
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        schema = handler(source)
+        _fail_fast(handler.resolve_ref_schema(schema))
+        return schema
+
     def to_json(self) -> dict[str, Any]:
         # Leaving out None lets a later version add an optional member without moving any digest.
         return self.model_dump(mode="json", exclude_none=True)
 
     def to_bytes(self) -> bytes:
-        return canonical_json(self.to_json())
+        try:
+            return canonical_json(self.to_json())
+        except ValueError as error:
+            raise VerificationError(f"A document has no canonical form: {error}.") from None
 
     def content_digest(self) -> str:
         return digest_of(self.to_bytes())

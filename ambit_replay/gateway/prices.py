@@ -57,7 +57,11 @@ class Prices(Document):
             raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
         except tomli.TOMLDecodeError as error:
             raise InputError(f"{path} is not valid TOML: {error}.", _EXAMPLE) from None
+        except RecursionError:
+            raise InputError(f"{path} is nested too deeply.") from None
         except ValidationError as error:
             problem = error.errors()[0]
             place = ".".join(str(part) for part in problem["loc"])
             raise InputError(f"{path}: {place}: {problem['msg']}.", _EXAMPLE) from None
+        except ValueError:
+            raise InputError(f"{path} holds a number that is too long.", _EXAMPLE) from None

@@ -32,8 +32,11 @@ def atomic_file(path: Location, *, private: bool = False) -> Iterator[BinaryIO]:
         with create_file(partial, private=private) as file:
             yield file
         os.replace(partial, path)
-    except BaseException:
+    except BaseException as error:
         Path(partial).unlink(missing_ok=True)
+        if isinstance(error, OSError) and error.errno and error.filename is None:
+            # A failed write names no file, and the user must know which disk is full.
+            error.filename = os.fspath(path)
         raise
 
 

@@ -155,7 +155,7 @@ def _check_signature(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> A
             f"{piece} has been changed: its signature does not hold.", "Get a fresh copy."
         )
     # Statements are named by the digest of their file, so each may have only one.
-    if signature != with_low_s(signature) or raw != canonical_json(document):
+    if signature != with_low_s(signature) or not _is_canonical(raw, document):
         raise _respelled(piece)
     if bundle.material.public_key.hint != _hint(key.fingerprint):
         raise VerificationError(f"{piece} has been changed: its key hint is not its signer's.")

@@ -46,9 +46,11 @@ def holds_root(text: str) -> bool:
 
 def read_root(path: Path) -> Root:
     """A Sigstore trusted root or client trust configuration, or a timestamp authority's chain in PEM."""
+    from cryptography.x509 import InvalidVersion
+
     try:
         return _parse_root(read_text(path), str(path))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (InvalidVersion, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise InputError(
             f"{path} is not a root of trust.",
             "Name a Sigstore trusted root or client trust configuration, in JSON, or a timestamp "

@@ -4,6 +4,7 @@ import fcntl
 import os
 import re
 import shutil
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -148,6 +149,37 @@ def test_a_full_cache_yields_no_verdict_until_it_has_room(world, mounts, tmp_pat
         on_a_growing_disk, tmp_path / "disk", world.author, commands, world.new_cache
     )
     assert (last_of(tries).states, partial) == ({"good": SUCCESS}, [])
+
+
+def with_a_small_temporary_folder(folder, person, command):
+    own_mounts()
+    kernel.mount("tmpfs", str(folder), 0, "size=3m")
+    tempfile.tempdir = str(folder)
+    return person(*command, code=None)
+
+
+def test_a_full_temporary_folder_is_not_taken_for_a_damaged_oracle(author, mounts, tmp_path):
+    case = write_case(tmp_path / "case", environment="", files=FILES | {"oracle/large": os.urandom(2**21)})
+    author("seal", case, "-o", tmp_path / "bundle")
+    run = [
+        "run",
+        tmp_path / "bundle",
+        *candidate_flags(tmp_path, {"good": GREETS}),
+        "-o",
+        tmp_path / "result",
+    ]
+    (tmp_path / "disk").mkdir()
+    said = in_child(with_a_small_temporary_folder, tmp_path / "disk", author, run)
+    assert (said.code, "No space left on device" in said.err) == (4, True), said.err
+    assert author(*run, "--json").states == {"good": SUCCESS}
+
+
+def test_a_full_disk_spends_no_retry_and_is_named(world, mounts, tmp_path):
+    flags = candidate_flags(tmp_path, {"wordy": f"{GREETS}; head -c 200000 /dev/urandom > notes"})
+    run = ["run", world.bundle, *flags, "-o", tmp_path / "disk/result", "--json"]
+    (tries,), _ = in_child(on_a_growing_disk, tmp_path / "disk", world.author, [run])
+    assert last_of(tries).states == {"wordy": SUCCESS}
+    assert all(str(tmp_path / "disk") in said.err for said in tries[:-1])
 
 
 def with_read_only(folder, person, command, variables):

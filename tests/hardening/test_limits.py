@@ -213,6 +213,7 @@ REFUSED = {
     ("git-object", "endless name"): (lambda: labelled("tree", b"1 " * MIB), "only items"),
     ("document", "huge"): (lambda: b" " * (64 * MIB + 1), "larger than the limit"),
     ("document", "nested"): (lambda: nested().encode(), "nested too deeply"),
+    ("document", "many faults"): (lambda: b'{"layers": [%b1]}' % (b"1," * 2 * MIB), "malformed"),
     ("envelope", "huge"): (lambda: b" " * (64 * MIB + 1), "larger than the limit"),
     ("envelope", "nested"): (lambda: nested().encode(), "nested too deeply"),
     ("tape", "nested"): (lambda: nested().encode() + b"\n", "recursion limit"),

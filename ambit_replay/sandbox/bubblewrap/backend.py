@@ -1,6 +1,7 @@
 """The bubblewrap back end."""
 
 import dataclasses
+import errno
 import os
 from pathlib import Path
 
@@ -89,6 +90,9 @@ class BubblewrapSandbox:
             with streams:
                 return Execution(job, self._launcher, relay, streams).run(request)
         except (LaunchError, OSError) as error:
+            # A full disk ends the command. As a fault of the sandbox, it would use up the run's retries.
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
             cause = "it has been closed" if self._launcher.closed else str(error)
         raise MachineError(f"The bubblewrap sandbox failed: {cause}.", "Run `ambit-replay doctor`.")
 
