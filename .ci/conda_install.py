@@ -1,6 +1,7 @@
 """Installs conda-forge packages into a folder, with no conda. Usage: conda_install.py FOLDER SPEC..."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -12,3 +13,5 @@ async def install(folder: str, specs: list[str]) -> None:
 
 
 asyncio.run(install(sys.argv[1], sys.argv[2:]))
+# A thread of rattler's may still be in Python, and would crash an orderly shutdown.
+os._exit(0)

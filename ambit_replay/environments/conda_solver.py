@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -19,6 +20,7 @@ SUBDIRS: dict[str, Literal["linux-64", "linux-aarch64"]] = {
     "linux/amd64": "linux-64",
     "linux/arm64": "linux-aarch64",
 }
+_SETTLING_SECONDS = 0.1
 _SYSTEM = {"__unix": "0", "__linux": "4.18", "__glibc": GLIBC}
 
 
@@ -78,6 +80,9 @@ def solve_packages(
         raise MachineError(
             f"The list of conda-forge packages cannot be had: {error}.", NETWORK_REMEDY
         ) from None
+    finally:
+        # rattler's thread stays in Python for a moment after it answers, and would crash an exit meanwhile.
+        time.sleep(_SETTLING_SECONDS)
     return tuple(
         CondaPackage.model_validate(
             {
