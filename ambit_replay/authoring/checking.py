@@ -13,14 +13,12 @@ from ambit_replay.cases.base import base_date
 from ambit_replay.cases.draft import Draft
 from ambit_replay.cases.folder import REFERENCE
 from ambit_replay.errors import InputError
-from ambit_replay.formats.document import Archive, iso, now
+from ambit_replay.formats.document import iso, now
 from ambit_replay.formats.oracle import CheckRecord
 from ambit_replay.gateway.core import Gateway
 from ambit_replay.oracles.tests import TestsSettings
 from ambit_replay.runs.models import open_gateway
 from ambit_replay.runs.workers import map_each
-from ambit_replay.store.archives import archive_entries
-from ambit_replay.store.trees import Tree
 from ambit_replay.workbench import Workbench
 
 MAX_REPEATS = 1000
@@ -41,8 +39,8 @@ def check_draft(draft: Draft, bench: Workbench, repeats: int = 3) -> tuple[Draft
         draft, trials = _try_controls(draft, controls, repeats, history, bench, gateway)
     answers = {each.name: trials[each.name][0].answer for each in controls if each.is_valid_answer}
     trees = {
-        "/workspace": _unpacked(draft.base, draft, bench),
-        "/input": _unpacked(draft.input, draft, bench),
+        "/workspace": bench.trees.provide_archive(draft.base, draft.blobs, "The case's files"),
+        "/input": bench.trees.provide_archive(draft.input, draft.blobs, "The case's files"),
     }
     leaks, leak_notes = scan_for_leaks(draft, {**trees, "/": root}, answers, bench)
     problems = [
@@ -164,12 +162,6 @@ def _date_problems(draft: Draft, bench: Workbench) -> Iterator[Problem]:
     if made and made.replace(microsecond=0) > file.cutoff:
         message = f"The base is of {iso(made)}, which is after the cutoff, {iso(file.cutoff)}."
         yield Problem("leak", "leak scan", message, "Name an earlier base in [base], or correct `cutoff`.")
-
-
-def _unpacked(archive: Archive, draft: Draft, bench: Workbench) -> Tree:
-    return bench.trees.provide(
-        archive.digest, lambda: archive_entries(archive, draft.blobs, "The case's files")
-    )
 
 
 def _test_lists(draft: Draft) -> TestsSettings:

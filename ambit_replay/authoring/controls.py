@@ -104,7 +104,7 @@ def control_problem(control: Control, trials: Sequence[Trial], baseline: Trial |
         kind="control",
         stage=stage,
         message=f"{control.title} must {_MUST[control.expect]}, but {_DID[verdict_of(trial)]}: {cause}.",
-        remedy=_advice(control, trial, baseline),
+        remedy=_advice(trial, baseline),
         control=control.name,
         limit=limit,
         unmet=tuple(islice((each for each in trial.findings.criteria if each.status != "met"), _MAX_UNMET)),
@@ -136,7 +136,7 @@ def _cause_of(trial: Trial) -> tuple[ProblemStage, str | None, str]:
     return "oracle", findings.limit, findings.summary.rstrip(".")
 
 
-def _advice(control: Control, trial: Trial, baseline: Trial | None) -> str:
+def _advice(trial: Trial, baseline: Trial | None) -> str:
     stage, limit, _ = _cause_of(trial)
     if limit:
         key = "oracle.seconds" if (stage, limit) == ("oracle", "seconds") else f"budget.{limit}"

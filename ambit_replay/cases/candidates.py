@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ambit_replay.environments.provider import LockRequest
+from ambit_replay.environments.request import LockRequest
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.candidate import CandidateDefinition, CandidatePackage
 from ambit_replay.formats.case import Command, EnvironmentIdentity, Variables

@@ -10,7 +10,7 @@ from ambit_replay.cases.base import BasePin, base_entries, pin_base
 from ambit_replay.cases.candidates import control_entries, pack_candidate, read_candidate_file
 from ambit_replay.cases.folder import CASE_FILE, REFERENCE, CaseFolder
 from ambit_replay.cases.lock import CaseLock, TestLists, built_blobs, read_case_lock
-from ambit_replay.environments.provider import LockRequest
+from ambit_replay.environments.request import LockRequest
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import CaseContents, CaseDefinition, EnvironmentIdentity, OracleCommitment
 from ambit_replay.formats.digests import derive_salt, digest_of, new_salt

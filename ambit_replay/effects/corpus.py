@@ -13,7 +13,7 @@ from ambit_replay.effects.case_writing import LANES, write_gate_case
 from ambit_replay.effects.oracles.expectations import Decision, ExpectedMapping
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import Exposure
-from ambit_replay.formats.document import canonical_json
+from ambit_replay.formats.document import canonical_json, unique_members
 from ambit_replay.store.settings_files import read_text, validate_settings
 
 _FORMAT = "github-issue-comment-corpus/1"
@@ -67,7 +67,11 @@ def read_corpus(path: Path) -> Corpus:
     text = read_text(path, _MAX_CORPUS_BYTES)
     try:
         root = json.loads(
-            text, object_pairs_hook=_unique, parse_float=_Number, parse_int=_integer, parse_constant=_refuse
+            text,
+            object_pairs_hook=unique_members,
+            parse_float=_Number,
+            parse_int=_integer,
+            parse_constant=_refuse,
         )
         _spelt(root)
     except RecursionError:
@@ -139,12 +143,6 @@ def _spelt(value: Any) -> str:
 
 def _integer(token: str) -> int | _Number:
     return _Number(token) if token == "-0" or len(token) > 20 else int(token)
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(members := dict(pairs)) != len(pairs):
-        raise ValueError("an object repeats a member")
-    return members
 
 
 def _refuse(name: str) -> None:

@@ -6,7 +6,8 @@ from ambit_replay.environments.downloads import OFFLINE_REMEDY, Downloads
 from ambit_replay.environments.layout import laid_out, top_of
 from ambit_replay.environments.origins import import_root
 from ambit_replay.environments.prepare import prepare
-from ambit_replay.environments.provider import Environments, LockRequest
+from ambit_replay.environments.provider import Environments
+from ambit_replay.environments.request import LockRequest
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.digests import short
 from ambit_replay.formats.environment import EnvironmentLock

@@ -23,8 +23,6 @@ from ambit_replay.store.unpacked import UnpackedTrees
 if TYPE_CHECKING:
     from ambit_replay.environments.builder import Builder
 
-__all__ = ["Environments", "LockRequest"]
-
 
 class Environments:
     """The environments of one cache. Threads and commands may share it."""

@@ -85,14 +85,14 @@ def parse_json(data: bytes, piece: str) -> Any:
     if len(data) > MAX_DOCUMENT_BYTES:
         raise VerificationError(f"{piece} is larger than the limit of {MAX_DOCUMENT_BYTES} bytes.")
     try:
-        return json.loads(data.decode(), object_pairs_hook=_unique_members, parse_constant=_no_constant)
+        return json.loads(data.decode(), object_pairs_hook=unique_members, parse_constant=_no_constant)
     except RecursionError:
         raise VerificationError(f"{piece} is nested too deeply.") from None
     except ValueError as error:
         raise VerificationError(f"{piece} is not valid JSON: {error}.") from None
 
 
-def _unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) != len(pairs):
         raise ValueError("an object repeats a member")

@@ -11,9 +11,9 @@ from ambit_replay.formats.case import CaseDefinition
 from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.formats.services import Phase, PhaseRecord
 from ambit_replay.gateway.core import Gateway
-from ambit_replay.gateway.services import check_services
 from ambit_replay.gateway.services.hosting import host_phase
 from ambit_replay.gateway.services.journals import store_journals
+from ambit_replay.gateway.services.registry import check_services
 from ambit_replay.gateway.services.scene import ONLY_PHASE, Scene
 from ambit_replay.sandbox.contract import Job, Mount, Outcome, Stream
 from ambit_replay.sandbox.stage import Stage

@@ -3,12 +3,9 @@
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.sealed import VerifiedCase
 from ambit_replay.formats.budget import Budget
-from ambit_replay.formats.document import Archive
 from ambit_replay.sandbox.contract import Job, Mount
 from ambit_replay.sandbox.stage import Stage, limits_of
-from ambit_replay.store.archives import archive_entries
-from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.trees import Tree, entry_below
+from ambit_replay.store.trees import entry_below
 from ambit_replay.workbench import Workbench
 
 CANDIDATE_PREFIX = "/opt/candidate"
@@ -24,8 +21,12 @@ def stage_of(case: VerifiedCase, bench: Workbench) -> Stage:
         root=bench.environments.with_bytecode(contents.environment, case.blobs, lambda: sandbox),
         variables={**definition.environment.variables, **definition.variables},
         processes=definition.processes,
-        base=_unpacked(contents.base, case.blobs, f"The base state of the case {contents.name}", bench),
-        input=_unpacked(contents.input, case.blobs, f"The input bundle of the case {contents.name}", bench),
+        base=bench.trees.provide_archive(
+            contents.base, case.blobs, f"The base state of the case {contents.name}"
+        ),
+        input=bench.trees.provide_archive(
+            contents.input, case.blobs, f"The input bundle of the case {contents.name}"
+        ),
     )
 
 
@@ -34,7 +35,9 @@ def candidate_job(
 ) -> Job:
     """The job as it will run, but that nothing is captured yet."""
     definition, lock = candidate.definition, candidate.package.environment
-    files = _unpacked(candidate.package.files, candidate.blobs, f"The candidate {definition.name}", bench)
+    files = bench.trees.provide_archive(
+        candidate.package.files, candidate.blobs, f"The candidate {definition.name}"
+    )
     mounts = [
         Mount("/workspace", stage.base, writable=True),
         Mount("/output", writable=True),
@@ -67,7 +70,3 @@ def candidate_job(
         variables={**definition.variables, **variables},
         stdin=stage.input.folder / _STDIN_FILE if stdin and stdin.kind.has_content else None,
     )
-
-
-def _unpacked(archive: Archive, blobs: Blobs, piece: str, bench: Workbench) -> Tree:
-    return bench.trees.provide(archive.digest, lambda: archive_entries(archive, blobs, piece))

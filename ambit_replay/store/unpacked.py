@@ -8,7 +8,9 @@ from pathlib import Path
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import from_hex, to_hex
-from ambit_replay.store.archives import tree_digest
+from ambit_replay.formats.document import Archive
+from ambit_replay.store.archives import archive_entries, tree_digest
+from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import atomic_folder, file_lock, remove_tree, write_atomically
 from ambit_replay.store.trees import Entry, Tree, TreeError, walk, write_entries
 
@@ -36,6 +38,9 @@ class UnpackedTrees:
         self.folder.mkdir(parents=True, exist_ok=True)
         with file_lock(self.folder / f"{to_hex(digest)}.lock"):
             return self.find(digest) or self._unpack(digest, entries())
+
+    def provide_archive(self, archive: Archive, blobs: Blobs, piece: str) -> Tree:
+        return self.provide(archive.digest, lambda: archive_entries(archive, blobs, piece))
 
     def remove_unused(self, needed: Collection[str], stale: float) -> set[str]:
         """Remove the trees that are not needed and were last used before `stale`, and give their digests."""

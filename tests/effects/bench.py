@@ -12,9 +12,9 @@ from ambit_replay.api.effects import add_reference_gate
 from ambit_replay.cases.candidates import CandidateLock
 from ambit_replay.formats.services import Phase, Service
 from ambit_replay.gateway.core import Gateway
-from ambit_replay.gateway.services import check_services
 from ambit_replay.gateway.services.hosting import host_phase
 from ambit_replay.gateway.services.journals import read_journals
+from ambit_replay.gateway.services.registry import check_services
 from ambit_replay.gateway.services.scene import Scene
 from ambit_replay.runs.folder import ResultFolder
 from ambit_replay.runs.reading import read_records

@@ -14,7 +14,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import zstandard
 
-from ambit_replay.environments.provider import LockRequest
+from ambit_replay.environments.request import LockRequest
 from ambit_replay.formats.environment import EnvironmentSpec
 from ambit_replay.sandbox.contract import Job, Limits, Mount
 from ambit_replay.store.blobs import Blobs

@@ -102,7 +102,8 @@ def test_the_warm_path_is_offline_and_imports_nothing_heavy(tool, empty, tmp_pat
     script = f"""
 import sys
 from pathlib import Path
-from ambit_replay.environments.provider import Environments, LockRequest
+from ambit_replay.environments.provider import Environments
+from ambit_replay.environments.request import LockRequest
 from ambit_replay.environments.tools import Tools
 from ambit_replay.formats.environment import EnvironmentSpec
 environments = Environments(Path({str(empty.cache)!r}), offline=True)

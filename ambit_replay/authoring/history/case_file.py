@@ -1,7 +1,6 @@
 """A draft's case.toml: what was worked out, then the template, then the author's own choices."""
 
 import os
-import re
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -12,6 +11,7 @@ import tomli_w
 from ambit_replay.authoring.history import installation
 from ambit_replay.authoring.history.changes import WITHOUT_DELETED_TESTS
 from ambit_replay.authoring.history.event import DraftChoices, Event
+from ambit_replay.authoring.history.needs import package_name
 from ambit_replay.authoring.history.project_files import table
 from ambit_replay.authoring.history.python_project import Setup
 from ambit_replay.authoring.scaffold import name_from
@@ -73,7 +73,11 @@ def case_settings(
     environment, oracle = settings["environment"], settings["oracle"]
     for key, added in (("packages", choices.packages), ("pip", choices.pip)):
         if added:
-            kept = [each for each in environment.get(key, ()) if _name(each) not in map(_name, added)]
+            kept = [
+                each
+                for each in environment.get(key, ())
+                if package_name(each) not in map(package_name, added)
+            ]
             environment[key] = [*kept, *added]
     if choices.test_command:
         inside = ["env", f"--chdir={event.project}"] if event.project else []
@@ -92,10 +96,6 @@ def case_settings(
         settings["variables"].setdefault("PATH", f"/input/{installation.INSTALLED}/bin:/opt/env/bin")
     validate_settings(settings, CaseFile, "The draft's case.toml")
     return settings
-
-
-def _name(requirement: str) -> str:
-    return re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
 
 
 def case_text(settings: dict[str, Any]) -> str:

@@ -50,6 +50,11 @@ _SYSTEM = {
 }
 
 
+def package_name(requirement: str) -> str:
+    """What a conda or pip requirement asks for, whatever its version."""
+    return re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
+
+
 def choose_python(metadata: Metadata, cutoff: datetime) -> str:
     """The newest that the project supports and that was well established at the cutoff."""
     settled = cutoff - _SETTLING

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from ambit_replay.sandbox.docker.engine import Engine, engine_call
 
-STDOUT, STDERR = 1, 2
+STDOUT = 1
 _FRAME = struct.Struct(">BxxxI")
 _READ_BYTES = 2**18
 # Docker cannot be told that no keys detach a terminal, and its own choice would swallow Ctrl-P.

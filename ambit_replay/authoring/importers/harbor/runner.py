@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from ambit_replay.environments.provider import LockRequest
+from ambit_replay.environments.request import LockRequest
 from ambit_replay.formats.environment import EnvironmentSpec
 from ambit_replay.oracles.patterns import Patterns
 from ambit_replay.store.blobs import Blobs

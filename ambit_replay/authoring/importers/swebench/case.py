@@ -13,6 +13,7 @@ from typing import Any
 from ambit_replay.authoring.history.changes import TestFiles
 from ambit_replay.authoring.history.event import Event
 from ambit_replay.authoring.history.installation import INSTALLED
+from ambit_replay.authoring.history.needs import package_name
 from ambit_replay.authoring.history.python_project import Setup, is_python, python_setup
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.authoring.importers import peers
@@ -141,7 +142,7 @@ class CaseWriter:
             selected = commands.named_files(instance, event.after.files) or patched
             setup = python_setup(event, test_files, selected, event.began)
         for key, added in (("packages", ["git", *choices.packages]), ("pip", choices.pip)):
-            if by_name := {_package_name(each): each for each in (*setup.environment.get(key, ()), *added)}:
+            if by_name := {package_name(each): each for each in (*setup.environment.get(key, ()), *added)}:
                 setup.environment[key] = list(by_name.values())
         if any(path.startswith("bin/") for path in setup.installed):
             setup.variables["PATH"] = f"/input/{INSTALLED}/bin:/opt/env/bin"
@@ -174,7 +175,3 @@ class CaseWriter:
             if name == "grade.py" or f"/oracle/{name}" in command:
                 peers.write_file(files, name, peers.script(__package__, name))
         return oracle | {"command": ["python", "-I", "/oracle/grade.py", *command], **lists}
-
-
-def _package_name(requirement: str) -> str:
-    return re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
