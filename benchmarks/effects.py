@@ -1,6 +1,6 @@
 """The protocol strategy's cost against the structured one's, in the reference gate.
 
-Run `python -m benchmarks.effects` from the repository's root. It fetches the gate's locked OPA on first use.
+It fetches the gate's locked OPA on first use.
 The strategies take turns, in an order that alternates, so that both meet the same load.
 """
 
@@ -9,9 +9,7 @@ import resource
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 from ambit_replay.api.effects import add_reference_gate
 from ambit_replay.effects.gate.gate import Gate, Settings
@@ -88,8 +86,3 @@ def compare_strategies(folder, opa):
                 assert gate.dispatch(request(number, lane))["outcome"]["state"] == "confirmed"
 
             compare(f"a confirmed send, {lane} lane", 30, dispatch)
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))

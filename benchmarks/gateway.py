@@ -1,6 +1,6 @@
 """What the gateway adds to a call, how promptly it passes a stream on, and its memory as a tape grows.
 
-Run `python -m benchmarks.gateway` from the repository's root. The model is scripted, on loopback.
+The model is scripted, on loopback.
 It fails if a call takes 5 ms longer, a stream is held back, or a tape 20 times as long takes half more heap.
 """
 
@@ -10,11 +10,9 @@ import json
 import random
 import statistics
 import sys
-import tempfile
 import threading
 import time
 import tracemalloc
-from pathlib import Path
 
 from ambit_replay.formats.tape import ModelBudget
 from ambit_replay.gateway.core import Gateway
@@ -131,19 +129,14 @@ def memory(server, gateway, blobs, calls):
     return max(recording, replaying)
 
 
-def main():
+def main(folder):
     with (
-        tempfile.TemporaryDirectory() as folder,
         ModelServer(keep=False) as server,
         Gateway(server.variables, pacing=Pacing(calls_per_minute=1e9)) as gateway,
     ):
-        blobs = Blobs(Path(folder))
+        blobs = Blobs(folder)
         added = max(added_time(server, gateway, blobs, size) for size in (2_000, 100_000))
         streaming(server, gateway, blobs)
         short, long = (memory(server, gateway, blobs, calls) for calls in (50, 1000))
     if added >= MOST_ADDED_MILLISECONDS or long > MOST_HEAP_GROWTH * short:
         sys.exit(f"Missed: the gateway added {added:.2f} ms, and its heap grew {long / short:.1f} times.")
-
-
-if __name__ == "__main__":
-    main()

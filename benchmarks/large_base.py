@@ -4,6 +4,7 @@ The files are slices of Python's own library, so they compress as source code do
 """
 
 import functools
+import os
 import random
 import shutil
 import sys
@@ -11,14 +12,13 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-import ambit_replay
 from benchmarks.timing import AMBIT_REPLAY, cost_of, in_turns, print_ratio
 from benchmarks.trivial import write_candidate, write_case
 
 FILES, MEAN_BYTES, FILES_IN_A_FOLDER = 100_000, 10_000, 100
 CHANGES_ONE_FILE = ["bash", "-c", "echo changed >> 0/0.txt"]
 SEES_THE_CHANGE = ["bash", "-c", "[[ $(tail -n 1 0/0.txt) = *changed ]]"]
-MORE_RUNS = 20
+MORE_RUNS = {"bubblewrap": 200, "docker": 60}
 
 
 def write_base(folder, files):
@@ -38,9 +38,9 @@ def command(folder, *arguments):
 
 
 def seal(folder):
-    for stale in ("bundle", "home/store"):
+    for stale in ("large.bundle", "home/store"):
         shutil.rmtree(folder / stale, ignore_errors=True)
-    return command(folder, "seal", "large", "small", "-o", "bundle")
+    return command(folder, "seal", "large", "-o", "large.bundle")
 
 
 def shell(folder, script):
@@ -49,49 +49,59 @@ def shell(folder, script):
 
 def run(folder, case, sandbox, repeats):
     output = tempfile.mkdtemp(dir=folder)
-    flags = ("--case", case, "--sandbox", sandbox, "--repeat", repeats, "--jobs", 1, "-o", output)
-    return command(folder, "run", "bundle", "--candidate", "candidate", *flags).seconds
+    flags = ("--sandbox", sandbox, "--repeat", repeats, "--jobs", 1, "-o", output)
+    return command(folder, "run", f"{case}.bundle", "--candidate", "candidate", *flags).seconds
+
+
+def stock_seal(folder, hasher, compressor):
+    pipeline = f"tar -C large/base -cf - . | tee pipe | {compressor} -qf -o base.tar.zst"
+    return shell(folder, f"rm -f pipe; mkfifo pipe; {hasher} pipe & {pipeline}; wait $!")
 
 
 def compare_sealing(folder):
-    stock = "tar -C large/base -cf - . | tee base.tar.pipe | zstd -qf -o base.tar.zst"
-    script = f"rm -f base.tar.pipe; mkfifo base.tar.pipe; sha256sum base.tar.pipe & {stock}; wait $!"
-    ours, theirs = in_turns(lambda: seal(folder), lambda: shell(folder, script))
-    print_ratio(f"seal ({ours.megabytes:.0f} MB) / tar, zstd and sha256sum", ours.seconds, theirs.seconds)
+    ours, stock, tuned = in_turns(
+        lambda: seal(folder),
+        lambda: stock_seal(folder, "sha256sum", "zstd"),
+        lambda: stock_seal(folder, "openssl sha256", "zstd -T0"),
+    )
+    label = f"seal ({ours.megabytes:.0f} MB)"
+    print_ratio(f"{label} / tar, zstd, sha256sum", ours.seconds, stock.seconds)
+    print_ratio(f"{label} / tar, zstd -T0, openssl sha256", ours.seconds, tuned.seconds)
 
 
 def compare_verifying(folder):
     shell(folder, "zstd -qdf base.tar.zst")
-    ours, of_tar, of_files = in_turns(
-        lambda: command(folder, "verify", "bundle"),
-        lambda: shell(folder, "sha256sum base.tar"),
-        lambda: shell(folder, "sha256sum bundle/blobs/sha256/*"),
+    others = ("sha256sum base.tar", "openssl sha256 base.tar", "sha256sum large.bundle/blobs/sha256/*")
+    ours, *theirs = in_turns(
+        lambda: command(folder, "verify", "large.bundle"),
+        *(functools.partial(shell, folder, script) for script in others),
     )
-    label = f"verify ({ours.megabytes:.0f} MB) / sha256sum"
-    print_ratio(f"{label} of the 1 GB", ours.seconds, of_tar.seconds)
-    print_ratio(f"{label} of the compressed bundle", ours.seconds, of_files.seconds)
+    for script, cost in zip(others, theirs, strict=True):
+        print_ratio(f"verify ({ours.megabytes:.0f} MB) / {script}", ours.seconds, cost.seconds)
 
 
 def compare_running(folder, sandbox):
     """A command verifies the bundle and checks its unpacked base once, whatever the number of runs."""
-    run(folder, "large", sandbox, 1)
-    further, first = {}, {}
+    further, first, more = {}, {}, MORE_RUNS[sandbox]
     for case in ("large", "small"):
         timed = functools.partial(run, folder, case, sandbox)
+        timed(1)
         first[case] = timed(1)
-        further[case] = 1000 * (timed(1 + MORE_RUNS) - first[case]) / MORE_RUNS
+        further[case] = 1000 * (timed(1 + more) - first[case]) / more
     print_ratio(f"A further run on {sandbox}: 100,000 files / 1", further["large"], further["small"], "ms")
     print_ratio(f"A further command on {sandbox}: 100,000 files / 1", first["large"], first["small"])
 
 
 def main(folder):
-    if not shutil.which("zstd"):
-        sys.exit("Install zstd first.")
+    for program in (each for each in ("zstd", "openssl") if not shutil.which(each)):
+        sys.exit(f"Install {program} first.")
     for name, files in {"large": FILES, "small": 1}.items():
         write_case(folder / name, SEES_THE_CHANGE)
         write_base(folder / name / "base", files)
     write_candidate(folder / "candidate", CHANGES_ONE_FILE)
-    ambit_replay.seal(folder / "small", folder / "bundle", options=ambit_replay.Options(home=folder / "home"))
+    # Otherwise the first rounds would share the machine with the writing of a gigabyte.
+    os.sync()
+    command(folder, "seal", "small", "-o", "small.bundle")
     compare_sealing(folder)
     compare_verifying(folder)
     for sandbox in ("bubblewrap", "docker"):

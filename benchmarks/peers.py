@@ -4,6 +4,7 @@
 """
 
 import json
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +14,9 @@ from benchmarks.trivial import COMMAND, TrivialSuite
 
 PROGRAMS = Path.home() / ".cache" / "ambit-replay-tests"
 # With its defaults Harbor waits ten seconds for each container to stop, so it is given fewer cases.
-FEW = 10
+FEW = 20
+# Inspect's default, and on two processors Harbor's too.
+AT_ONCE = 2 * PROCESSORS
 NO_NETWORK = {"network_mode": "none"}
 # What Inspect writes into its own Compose files.
 QUICK_STOP = {"init": True, "stop_grace_period": "1s"}
@@ -73,14 +76,14 @@ def run_inspect(suite, size, settings, *flags):
     (folder / "compose.yaml").write_text(json.dumps({"services": {"default": service}}))
     (folder / "task.py").write_text(INSPECT_TASK.format(command=COMMAND, size=size))
     cost = cost_of(
-        *(PROGRAMS / "inspect/bin/inspect", "eval", "task.py", "--model", "none", "--log-format", "json"),
-        *("--max-sandboxes", PROCESSORS, *flags),
+        *(PROGRAMS / "inspect/bin/inspect", "eval", "task.py", "--model", "none"),
+        *("--max-sandboxes", AT_ONCE, *flags),
         folder=folder,
         XDG_DATA_HOME=folder,
         **with_compose(folder),
     )
-    (log,) = folder.glob("logs/*.json")
-    report = json.loads(log.read_bytes())
+    (log,) = folder.glob("logs/*.eval")
+    report = json.loads(subprocess.check_output([PROGRAMS / "inspect/bin/inspect", "log", "dump", log]))
     if report["status"] != "success":
         sys.exit(f"Inspect failed: {report['error']['message']}")
     scores = [sample["scores"]["check"]["value"] for sample in report["samples"]]
@@ -102,7 +105,7 @@ def run_harbor(suite, size, settings):
         (folder / path).write_text(text)
     cost = cost_of(
         *(PROGRAMS / "harbor/bin/harbor", "run", "--path", "tasks", "--agent", "oracle", "--env", "docker"),
-        *("--n-concurrent", PROCESSORS, "--yes", "--quiet"),
+        *("--n-concurrent", AT_ONCE, "--yes", "--quiet"),
         folder=folder,
         HOME=folder,
         HARBOR_TELEMETRY=0,
@@ -123,7 +126,9 @@ def main(folder, size=100):
     suite, ours = TrivialSuite(folder, size), {}
     for sandbox in ("bubblewrap", "docker"):
         suite.warm_up(sandbox)
-        ours[sandbox] = suite.run(sandbox).seconds / size
+        ours[sandbox] = suite.run(sandbox, jobs=AT_ONCE).seconds / size
+    run_inspect(suite, 1, NO_GRACE)
+    run_harbor(suite, 1, NO_GRACE)
     quiet = ("--sandbox-prebuilt", "--display", "none", "--no-log-realtime")
     peers = {
         "Inspect, defaults": lambda: run_inspect(suite, size, QUICK_STOP),

@@ -23,7 +23,7 @@ def bare_container(suite):
     api = docker.from_env().api
 
     def start():
-        settings = api.create_host_config(network_mode="none")
+        settings = api.create_host_config(network_mode="none", log_config={"Type": "none"})
         container = api.create_container(suite.image, COMMAND, network_disabled=True, host_config=settings)
         api.start(container)
         status = api.wait(container)["StatusCode"]

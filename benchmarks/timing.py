@@ -4,13 +4,21 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from dataclasses import dataclass
 
 PROCESSORS = len(os.sched_getaffinity(0))
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
 AMBIT_REPLAY = (sys.executable, "-m", "ambit_replay")
+# A child inherits its parent's peak memory, so a small process starts the command and measures it.
+_METER = """
+import os, sys, time
+started = time.perf_counter()
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)])
+_, status, usage = os.wait4(child, 0)
+print(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 @dataclass(frozen=True)
@@ -23,23 +31,19 @@ class Cost:
 
 def cost_of(*command, folder=None, **variables):
     """Run a command, which must succeed."""
-    with tempfile.TemporaryFile() as log:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            list(map(str, command)),
-            cwd=folder,
-            env=os.environ | {name: str(value) for name, value in variables.items()},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
-            log.seek(0)
-            sys.exit(f"{command} exited with {process.returncode}:\n{log.read()[-4000:].decode()}")
-    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    done = subprocess.run(
+        [sys.executable, "-IS", "-c", _METER, *map(str, command)],
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(f"{command} exited with {done.returncode}:\n{done.stderr[-4000:]}")
+    return Cost(*map(float, done.stdout.split()))
 
 
 def cost_of_call(work):

@@ -55,12 +55,12 @@ class TrivialSuite:
         # The first run on Docker makes it.
         self.image = f"{REPOSITORY}:{to_hex(root.digest)}"
 
-    def run(self, sandbox, *flags):
+    def run(self, sandbox, *flags, jobs=PROCESSORS):
         """The whole command, from a home that has not seen the bundle: verify, plan, run, judge and sign."""
         fresh = Path(tempfile.mkdtemp(dir=self.folder))
         return cost_of(
             *(*AMBIT_REPLAY, "run", "bundle", "--candidate", "candidate", "--trust", "author.pub"),
-            *("-o", fresh / "result", "--sandbox", sandbox, "--jobs", PROCESSORS, *flags),
+            *("-o", fresh / "result", "--sandbox", sandbox, "--jobs", jobs, *flags),
             folder=self.folder,
             AMBIT_REPLAY_HOME=fresh / "home",
         )

@@ -43,7 +43,7 @@ def _models() -> dict[str, type[Document]]:
     for model in _descendants(Document):
         field = model.model_fields.get("format")
         name = getattr(model, "type_uri", None) or (field.default if field else None)
-        if isinstance(name, str):
+        if isinstance(name, str) and "ambit-replay" in name:
             models[name.removeprefix("urn:").replace(":", "/").removeprefix("ambit-replay/")] = model
     return models
 

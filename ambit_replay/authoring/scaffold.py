@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
@@ -58,11 +59,17 @@ def write_new_folder(folder: Path, files: Mapping[str, str | bytes]) -> None:
             (staged / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def new_case(folder: Path | str) -> str:
-    """Write a small case that works as it is, and give its name."""
+@dataclass(frozen=True)
+class NewCase:
+    name: str
+    folder: Path
+
+
+def new_case(folder: Path | str) -> NewCase:
+    """Write a small case that works as it is."""
     folder = Path(folder)
     name = name_from(folder.resolve().name, "case")
     # A cutoff in the past always solves to the same packages.
     cutoff = (now() - timedelta(days=1)).replace(day=1, hour=0, minute=0, second=0)
     write_new_folder(folder, {"case.toml": _CASE_TOML.format(name=name, cutoff=iso(cutoff)), **_CASE_FILES})
-    return name
+    return NewCase(name, folder)

@@ -18,9 +18,11 @@ app.add_typer(case_app)
 @case_app.command()
 def new(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: shared.Json = False) -> None:
     """Start a small case that works as it is, with a reference answer."""
-    name = ambit_replay.new_case(folder)
+    started = ambit_replay.new_case(folder)
     if as_json:
-        output.json_object({"name": name, "folder": folder})
+        output.json_object(started)
         return
-    output.line(f"Started the case {name} in {folder}. Try its reference answer:")
-    output.command("run", folder, "--candidate", folder / "controls" / "reference", "-o", f"{name}-result")
+    output.line(f"Started the case {started.name} in {folder}. Try its reference answer:")
+    output.command(
+        "run", folder, "--candidate", folder / "controls" / "reference", "-o", f"{started.name}-result"
+    )

@@ -98,7 +98,9 @@ def export(
     if report.recheckers is None:
         output.line("Anyone can recheck its verdicts, since its cases are public.")
     else:
-        output.line(f"Who can recheck its verdicts: {', '.join(report.recheckers) or 'nobody'}.")
+        output.line(
+            f"Who can recheck its verdicts: {', '.join(report.recheckers) or 'nobody, from this kit'}."
+        )
         output.line("Others can only rerun the candidates, unless the author grants them the cases first.")
     if report.discloses:
         cases = output.count(len(report.discloses), "protected case")

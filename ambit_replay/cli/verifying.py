@@ -58,7 +58,7 @@ def verify(
         output.json_object(found, answer=answer)
         return
     output.line(
-        f"The {found.kind} {path} is {answer}: nothing has changed since it was signed.",
+        f"The {found.kind} at {path} is {answer}: nothing has changed since it was signed.",
         "good" if found.trusted else "unsure",
     )
     print_signers(found.signers)

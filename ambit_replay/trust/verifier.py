@@ -110,8 +110,9 @@ class Verifier:
             )
         return VerificationError(
             f"{piece} is signed by {signer}, whom you do not trust as {role}.",
-            "Get their exported key by a way that you trust, and pass it with --trust FILE. To check only "
-            "that nothing has changed since signing, `verify` and `replay` take --unknown-signer.",
+            "Get their exported key by a way that you trust, and pass it with --trust FILE; for a replay, "
+            "run `ambit-replay trust add FILE --role replayer`. To check only that nothing has changed "
+            "since signing, `verify` and `replay` take --unknown-signer.",
         )
 
 

@@ -157,7 +157,7 @@ def test_repeating_a_run_resumes_it_and_a_changed_candidate_reuses_nothing(autho
 
 def test_the_python_api_does_the_whole_job(author, tmp_path):
     options, case = author.options(), tmp_path / "my case"
-    assert ambit_replay.new_case(case) == "my-case"
+    assert ambit_replay.new_case(case).name == "my-case"
     (case / "case.toml").write_text(_with_the_tests_cutoff((case / "case.toml").read_text()))
     sealed = ambit_replay.seal(case, tmp_path / "bundle", options=options)
     candidates = [case / "controls/reference", write_candidate(tmp_path / "idle", "true")]

@@ -68,7 +68,7 @@ class ToolServer:
         except ImportError:
             raise MachineError(
                 f"The service {name} speaks MCP, and the MCP SDK is not installed.",
-                "Install it with `pip install 'ambit-replay[mcp]'`.",
+                "Install the package `mcp` into the Python that runs ambit-replay.",
             ) from None
         # A candidate's malformed messages are its own affair, and must not fill the operator's terminal.
         if not (log := logging.getLogger("mcp")).handlers:

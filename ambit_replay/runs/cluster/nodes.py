@@ -159,7 +159,9 @@ def _connected(address: str) -> Iterator[Any]:
     try:
         import ray
     except ImportError:
-        raise InputError("--ray needs Ray, which is not installed.", "Install ambit-replay[ray].") from None
+        raise InputError(
+            "--ray needs Ray, which is not installed.", "Install the package `ray` beside ambit-replay."
+        ) from None
     if ray.is_initialized():
         yield ray
         return
