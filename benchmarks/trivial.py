@@ -57,13 +57,21 @@ class TrivialSuite:
 
     def run(self, sandbox, *flags, jobs=PROCESSORS):
         """The whole command, from a home that has not seen the bundle: verify, plan, run, judge and sign."""
-        fresh = Path(tempfile.mkdtemp(dir=self.folder))
-        return cost_of(
-            *(*AMBIT_REPLAY, "run", "bundle", "--candidate", "candidate", "--trust", "author.pub"),
-            *("-o", fresh / "result", "--sandbox", sandbox, "--jobs", jobs, *flags),
-            folder=self.folder,
-            AMBIT_REPLAY_HOME=fresh / "home",
+        self._latest = Path(tempfile.mkdtemp(dir=self.folder))
+        return self._command(
+            *("run", "bundle", "--candidate", "candidate", "-o", self._latest / "result"),
+            *("--sandbox", sandbox, "--jobs", jobs, *flags),
         )
+
+    def verify_latest(self):
+        return self._command("verify", self._latest / "result")
 
     def warm_up(self, sandbox):
         self.run(sandbox, "--case", "case-0")
+
+    def _command(self, *arguments):
+        return cost_of(
+            *(*AMBIT_REPLAY, *arguments, "--trust", "author.pub"),
+            folder=self.folder,
+            AMBIT_REPLAY_HOME=self._latest / "home",
+        )
