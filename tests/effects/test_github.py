@@ -149,8 +149,8 @@ def test_the_official_mcp_client_shares_the_state_of_rest(mode):
     ]
 
 
-def test_without_the_sdk_the_remedy_is_the_extra(monkeypatch):
+def test_without_the_sdk_the_remedy_names_its_package(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(MachineError) as raised, hosting(github(mcp=True)):
         pass
-    assert "ambit-replay[mcp]" in raised.value.remedy
+    assert "Install the package `mcp`" in raised.value.remedy
