@@ -29,7 +29,7 @@ def _channel() -> str:
 
 
 def wanted_package(package: CondaPackage) -> Wanted:
-    def address() -> str:
+    def address(_session: object) -> str:
         from rattler import Channel
 
         return f"{Channel(_channel()).base_url.rstrip('/')}/{package.subdir}/{package.filename}"

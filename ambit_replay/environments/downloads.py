@@ -24,11 +24,11 @@ _PARALLEL_DOWNLOADS = 8
 
 @dataclass(frozen=True)
 class Wanted:
-    """`address` is called only if the file has to be fetched."""
+    """`address` is called only if the file has to be fetched. It may use the connections of the download."""
 
     filename: str
     sha256: str
-    address: Callable[[], str]
+    address: Callable[["requests.Session"], str]
     max_bytes: int = MAX_DOWNLOAD_BYTES
 
 
@@ -93,7 +93,7 @@ class Downloads:
 
         try:
             with (
-                session.get(file.address(), stream=True, timeout=TIMEOUT_SECONDS) as response,
+                session.get(file.address(session), stream=True, timeout=TIMEOUT_SECONDS) as response,
                 atomic_file(self.path(file.sha256)) as stored,
             ):
                 response.raise_for_status()

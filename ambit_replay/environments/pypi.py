@@ -16,6 +16,7 @@ from ambit_replay.formats.environment import IndexFile
 
 if TYPE_CHECKING:
     from pypi_simple import DistributionPackage
+    from requests import Session
 
 MIRROR_VARIABLE = "AMBIT_REPLAY_PYPI_MIRROR"
 
@@ -26,16 +27,21 @@ def mirror() -> str | None:
 
 def project_files(name: str) -> "list[DistributionPackage]":
     """Every file of a project. There is none if the index does not know the name."""
+    with new_session() as session:
+        return _listed_files(name, session)
+
+
+def _listed_files(name: str, session: "Session") -> "list[DistributionPackage]":
     import pypi_simple
     import requests
 
+    index = pypi_simple.PyPISimple(
+        mirror() or pypi_simple.PYPI_SIMPLE_ENDPOINT,
+        session=session,
+        accept=pypi_simple.ACCEPT_JSON_PREFERRED,
+    )
     try:
-        with pypi_simple.PyPISimple(
-            mirror() or pypi_simple.PYPI_SIMPLE_ENDPOINT,
-            session=new_session(),
-            accept=pypi_simple.ACCEPT_JSON_PREFERRED,
-        ) as index:
-            return index.get_project_page(name, timeout=TIMEOUT_SECONDS).packages
+        return index.get_project_page(name, timeout=TIMEOUT_SECONDS).packages
     except pypi_simple.NoSuchProjectError:
         return []
     except requests.RequestException as error:
@@ -46,8 +52,8 @@ def project_files(name: str) -> "list[DistributionPackage]":
 
 
 def wanted_file(file: IndexFile, max_bytes: int = MAX_DOWNLOAD_BYTES) -> Wanted:
-    def address() -> str:
-        for listed in project_files(file.name):
+    def address(session: "Session") -> str:
+        for listed in _listed_files(file.name, session):
             if listed.filename == file.filename:
                 return listed.url
         raise MachineError(

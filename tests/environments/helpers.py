@@ -80,7 +80,7 @@ def wheel_files(name, version, files, requires=(), entry_points=""):
     }
 
 
-class _Handler(SimpleHTTPRequestHandler):
+class FolderHandler(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
@@ -106,7 +106,7 @@ def listening(handler):
 @contextlib.contextmanager
 def serving(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    with listening(functools.partial(_Handler, directory=folder)) as server:
+    with listening(functools.partial(FolderHandler, directory=folder)) as server:
         yield f"http://127.0.0.1:{server.server_port}"
 
 

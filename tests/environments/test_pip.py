@@ -1,12 +1,16 @@
 import dataclasses
+import functools
 import json
 
 import pytest
 
+from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.provider import Environments
+from ambit_replay.environments.pypi import MIRROR_VARIABLE, wanted_file
 from ambit_replay.errors import InputError
+from ambit_replay.formats.environment import IndexFile
 from ambit_replay.store.files import remove_tree
-from tests.environments.helpers import ask, run, tar_of, wheel_files
+from tests.environments.helpers import FolderHandler, ask, listening, run, sha256, tar_of, wheel_files
 
 SITE = "lib/python3.12/site-packages"
 SCRIPT = "[console_scripts]\napp = app:main\n"
@@ -43,6 +47,31 @@ def test_a_wheel_installs_to_the_same_bytes_everywhere(tiny_python, index, empty
     assert "../../../share/a,sha256=" in (tree.folder / SITE / "app-1.0.dist-info/RECORD").read_text()
     # Layout 1 is fixed: if this moves, every lock with a wheel has stopped working.
     assert tree.digest == "sha256:997e8e8da513fb10872fdc796a73049bd64d0c8dec78ba9f15127571a21d81eb"
+
+
+def test_many_wheels_are_found_and_fetched_over_few_connections(index, tmp_path, monkeypatch):
+    names, connections = [f"app{number}" for number in range(30)], []
+    for name in names:
+        index.add_wheel(name, "1.0", {})
+
+    class KeptAlive(FolderHandler):
+        protocol_version = "HTTP/1.1"
+
+        def setup(self):
+            connections.append(self.client_address)
+            super().setup()
+
+    wheels = [
+        IndexFile(name=name, version="1.0", filename=path.name, sha256=sha256(path.read_bytes()))
+        for name in names
+        for path in index.folder.rglob(f"{name}-1.0-*.whl")
+    ]
+    downloads = Downloads(tmp_path / "cache")
+    with listening(functools.partial(KeptAlive, directory=index.folder)) as server:
+        monkeypatch.setenv(MIRROR_VARIABLE, f"http://127.0.0.1:{server.server_port}")
+        downloads.fetch([wanted_file(wheel) for wheel in wheels])
+    assert sum(downloads.path(wheel.sha256).is_file() for wheel in wheels) == 30
+    assert len(connections) <= 8
 
 
 def test_a_wheel_cannot_write_outside_its_place(tiny_python, index, empty, tmp_path):
