@@ -96,7 +96,7 @@ def test_the_key_is_nowhere_even_when_the_provider_echoes_it(author, result, tmp
         import glob
         for path in glob.glob("/proc/[0-9]*/environ") + glob.glob("/proc/[0-9]*/cmdline"):
             try:
-                print(open(path, "rb").read())
+                print(open(path, "rb").read(), flush=True)
             except OSError:
                 pass
         heard = ask("One") + ask("Two") + ask("Three", stream=True)
