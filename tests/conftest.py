@@ -1,5 +1,4 @@
 import os
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -7,38 +6,6 @@ import pytest
 from ambit_replay.errors import MachineError
 
 pytest.register_assert_rewrite("tests.support")
-
-# Started late, one of these would keep a worker busy long after the others had finished.
-LONG_FILES = (
-    "tests/models/test_agents.py",
-    "tests/test_docs.py",
-    "tests/test_shipped.py",
-    "tests/models/test_official_clients.py",
-    "tests/importers/test_harbor_runs.py",
-    "tests/authoring/test_from_pypi.py",
-    "tests/authoring/test_from_git.py",
-    "tests/conformance/test_agent_hooks.py",
-    "tests/environments/test_pip.py",
-    "tests/scale/test_cluster.py",
-)
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
-    """The long files start first, and then those with the most tests."""
-    by_size = [file for file, _ in Counter(_file_of(item) for item in items).most_common()]
-    order = [*LONG_FILES, *by_size]
-    items.sort(key=lambda item: order.index(_file_of(item)))
-
-
-def _file_of(item):
-    return item.nodeid.partition("::")[0]
-
-
-@pytest.hookimpl(optionalhook=True)
-def pytest_xdist_auto_num_workers():
-    """One more than the processors, since tests often wait for a download, an engine or a time limit."""
-    return len(os.sched_getaffinity(0)) + 1
 
 
 @pytest.hookimpl(wrapper=True)
