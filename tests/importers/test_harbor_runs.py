@@ -47,6 +47,7 @@ def run_offline(author, case, scripts):
     ).states
 
 
+@pytest.mark.long
 def test_harbors_scaffolds_import_and_their_solutions_pass_offline(author, base_image, tmp_path):
     unedited = imported(author, scaffold(tmp_path / "separate"), base_image)
     assert run_offline(author, unedited, {}) == {"reference": SUCCESS}

@@ -86,6 +86,7 @@ def test_codex_works_and_replays(author, case, result, tmp_path):
     assert (report["tape"], report["endorses"]) == ("inexact", True)
 
 
+@pytest.mark.long
 def test_mini_swe_agent_mends_a_real_bug_with_the_cases_tools_and_replays(author, result, tmp_path):
     mini = started(author, tmp_path / "mini", "mini-swe-agent", "scripted")
     lock = (mini / "candidate.lock").read_bytes()

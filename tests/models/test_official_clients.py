@@ -51,6 +51,7 @@ def clients(tmp_path_factory):
     return write_candidate(folder, SCRIPT, language="python", extra=SETTINGS)
 
 
+@pytest.mark.long
 def test_they_work_streaming_and_not_and_replay_exactly(author, case, clients, result, sandbox_name):
     with ModelServer([Say("Write it down.", [("write", {"text": "hello"})])] * 6) as server:
         run_live(author, server, case, clients, result, "--sandbox", sandbox_name)
