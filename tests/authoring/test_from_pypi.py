@@ -7,6 +7,7 @@ import pytest
 from tests.authoring.repositories import all_bytes, packed_base
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("releases", "mended", "kept"),
     [
@@ -41,6 +42,7 @@ def test_a_draft_passes_its_check_unedited_and_holds_no_trace_of_the_later_relea
     assert '__version__ = "3.0.2"' in (case / "controls/reference/files/src/semver/__about__.py").read_text()
 
 
+@pytest.mark.long
 def test_a_release_that_mends_no_test_is_refused(author, tmp_path):
     (tmp_path / "case").mkdir()
     said = author("case", "from-pypi", "sqlparse", "0.5.2", "0.5.3", "-o", tmp_path / "case", code=2)
