@@ -7,15 +7,23 @@ from ambit_replay.store.files import remove_tree
 from tests.environments.helpers import ask, run
 from tests.support.programs import require_program
 
-# With no nixpkgs there is no shell to build with, so the flake brings `cp` and the libraries that it needs.
+# With no nixpkgs, the flake brings the programs that build it and the libraries that they need.
+BOOT = {
+    "lib64": ("ld-linux-x86-64.so.2", "libc.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1"),
+    "opt/env/lib": ("libreadline.so.8", "libtinfo.so.6"),
+    "opt/env/bin": ("bash", "cp"),
+}
 # The output is made of links, so it works only if what it refers to comes with it.
+# Nix kills a builder once its output is closed (NixOS/nix#2176), and `cp` closes it before exiting.
+# So a shell outlives `cp`.
 FLAKE = """{
   outputs = { self }: let
     copy = name: source: derivation {
       inherit name;
       system = "x86_64-linux";
       builder = "${./boot}/ld-linux-x86-64.so.2";
-      args = [ "--library-path" "${./boot}" "${./boot}/cp" "-Rs" source (builtins.placeholder "out") ];
+      LD_LIBRARY_PATH = "${./boot}";
+      args = [ "${./boot}/bash" "-c" "$builder ${./boot}/cp -Rs ${source} $out; exit $?" ];
     };
   in {
     packages.x86_64-linux = {
@@ -35,8 +43,9 @@ def case(tools, tmp_path_factory):
     (folder / "flake.nix").write_text(FLAKE.replace("SENTINEL", str(store / "sentinel")))
     for name in ("boot", "app/bin", "oracle"):
         (folder / name).mkdir(parents=True)
-    for name in ("ld-linux-x86-64.so.2", "libc.so.6", "libpthread.so.0", "librt.so.1", "../opt/env/bin/cp"):
-        shutil.copy(tools.python().folder / "lib64" / name, folder / "boot")
+    for place, names in BOOT.items():
+        for name in names:
+            shutil.copy(tools.python().folder / place / name, folder / "boot")
     (folder / "app/bin/hello").write_text("#!/bin/sh\necho hello from a flake\n")
     (folder / "app/bin/hello").chmod(0o755)
     (folder / "oracle/answer").write_text("42")
