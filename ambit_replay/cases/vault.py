@@ -2,7 +2,6 @@
 
 import base64
 import json
-import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +15,17 @@ from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Blob
 from ambit_replay.formats.oracle import Findings, OracleDefinition, Provenance
 from ambit_replay.oracles.contract import Oracle
 from ambit_replay.oracles.registry import make_oracle
-from ambit_replay.store.archives import compress, decompress, entries_of, tree_digest
+from ambit_replay.store.archives import (
+    TREE_EXPANSION,
+    compress,
+    compress_within,
+    decompress,
+    entries_of,
+    most_tree_bytes,
+    tree_digest,
+)
 from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.expansion import skippable_header
 from ambit_replay.store.files import read_piece
 from ambit_replay.store.tar import tar_chunks
 from ambit_replay.store.trees import (
@@ -33,8 +41,6 @@ from ambit_replay.store.trees import (
 from ambit_replay.trust.encryption import SecretKey, encrypt_chunks
 from ambit_replay.trust.identity import Identity
 
-_SKIPPABLE_FRAME = struct.Struct("<II")
-_SKIPPABLE_MAGIC = 0x184D2A50
 _LEAST_PADDED_BYTES = 4096
 
 
@@ -67,7 +73,8 @@ def _within(folder: bytes, entries: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def write_vault(draft: Draft, recipient: str) -> Blob:
-    plain, secret = compress(tar_chunks(vault_entries(draft))), draft.folder.file.exposure != "public"
+    plain = compress_within(TREE_EXPANSION, tar_chunks(vault_entries(draft)))
+    secret = draft.folder.file.exposure != "public"
     return draft.blobs.put_chunks(encrypt_chunks(_padded(plain) if secret else plain, recipient))
 
 
@@ -77,7 +84,7 @@ def _padded(frames: Iterable[bytes]) -> Iterator[bytes]:
     So it is rounded up, with a frame that zstd skips: to a power of two, or from 1 MiB to an eighth of one.
     """
     chunks = iter(frames)
-    last, size = next(chunks), _SKIPPABLE_FRAME.size
+    last, size = next(chunks), len(skippable_header(0))
     for chunk in chunks:
         yield last
         last, size = chunk, size + len(last)
@@ -87,15 +94,16 @@ def _padded(frames: Iterable[bytes]) -> Iterator[bytes]:
         step = min(step // 16, 2**30)
     padding = -size % step
     # One chunk for a small file, which is then encrypted in memory.
-    yield last + _SKIPPABLE_FRAME.pack(_SKIPPABLE_MAGIC, padding) + bytes(padding % CHUNK_BYTES)
+    yield last + skippable_header(padding) + bytes(padding % CHUNK_BYTES)
     for _ in range(padding // CHUNK_BYTES):
         yield bytes(CHUNK_BYTES)
 
 
 def read_vault(case: SealedCase, key: SecretKey) -> Iterator[Entry]:
     piece = f"The sealed oracle of the case {case.name}"
-    plain = key.decrypt_chunks(case.blobs.chunks(case.seal.predicate.vault, piece), piece)
-    return entries_of(decompress(plain, piece), piece)
+    vault = case.seal.predicate.vault
+    plain = key.decrypt_chunks(case.blobs.chunks(vault, piece), piece)
+    return entries_of(decompress(plain, piece, most_tree_bytes(vault)), piece)
 
 
 def open_vault(case: SealedCase, key: SecretKey, folder: Path) -> OpenVault:

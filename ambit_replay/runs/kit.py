@@ -10,13 +10,21 @@ from typing import Literal
 from ambit_replay.cases.candidates import open_candidate
 from ambit_replay.cases.sealed import SealedCase
 from ambit_replay.cases.store import CaseStore
-from ambit_replay.errors import InputError, VerificationError
+from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import short
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Archive, Document
 from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.runs.records import Records
-from ambit_replay.store.archives import archive_entries, check_archive, compress, decompress, entries_of, pack
+from ambit_replay.store.archives import (
+    archive_entries,
+    check_archive,
+    compress_within,
+    decompress,
+    entries_of,
+    pack,
+)
 from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.expansion import Expansion, padding
 from ambit_replay.store.files import atomic_file, read_piece
 from ambit_replay.store.tar import tar_chunks
 from ambit_replay.store.trees import CHUNK_BYTES, Entry, Kind, Tree, walk, write_entries
@@ -25,8 +33,8 @@ from ambit_replay.workbench import Workbench
 
 # A frame that zstd skips. It tells a kit from other compressed files, which `export` must not replace.
 _MARK = b"\x5a\x2a\x4d\x18\x10\x00\x00\x00ambit-replay kit"
-# A kit may unpack to this much, plus this many times its own size.
-_ALLOWANCE_BYTES, _EXPANSION = 2**30, 100
+# Small, since the trees in a kit expand again.
+_EXPANSION = Expansion(allowance=16 * 2**20, times=20)
 # It may hold this many entries, plus one for this many of its own bytes. Most are named by a digest.
 _ALLOWED_ENTRIES, _BYTES_PER_ENTRY = 10_000, 16
 
@@ -59,7 +67,7 @@ class Kit:
             if not copies:
                 raise VerificationError(f"The case {record.name} is missing from the kit.")
             self.cases[case_id] = copies[0]
-        for root in self.index.roots:
+        for root in dict.fromkeys(self.index.roots):
             check_archive(root, store.blobs, f"The environment {short(root.digest)} in the kit")
         carried = {root.digest for root in self.index.roots}
         for lock, _ in () if self.index.thin else _locks(records, self.cases):
@@ -90,15 +98,9 @@ def write_kit(
         _copy_result(replay, folder / "result" / "replays" / replay.name)
     with atomic_file(path) as file:
         file.write(_MARK)
-        for chunk in compress(tar_chunks(walk(folder))):
-            file.write(chunk)
-        sizes = [entry.size + 1024 for entry in walk(folder)]
-        most_bytes, most_entries = _limits(file.tell())
-        if sum(sizes) > most_bytes or len(sizes) > most_entries:
-            raise InputError(
-                f"{records.folder.path} compresses so well that a reader would refuse its kit as a bomb.",
-                "Send the result's folder and its bundle instead.",
-            )
+        file.writelines(compress_within(_EXPANSION, tar_chunks(walk(folder))))
+        entries = sum(1 for _ in walk(folder))
+        file.writelines(padding((entries - _ALLOWED_ENTRIES) * _BYTES_PER_ENTRY - file.tell()))
 
 
 def is_kit(path: Path) -> bool:
@@ -121,7 +123,7 @@ def unpack_kit(path: Path, folder: Path) -> Kit:
 
 
 def _limits(kit_bytes: int) -> tuple[int, int]:
-    return _ALLOWANCE_BYTES + _EXPANSION * kit_bytes, _ALLOWED_ENTRIES + kit_bytes // _BYTES_PER_ENTRY
+    return _EXPANSION.most_unpacked(kit_bytes), _ALLOWED_ENTRIES + kit_bytes // _BYTES_PER_ENTRY
 
 
 def _admitted(entries: Iterable[Entry], piece: str, most_bytes: int, most_entries: int) -> Iterator[Entry]:

@@ -11,12 +11,14 @@ import zstandard
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import digest_of, from_hex
-from ambit_replay.formats.document import Archive
+from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.expansion import Expansion, padding
 from ambit_replay.store.tar import read_tar, tar_chunks
 from ambit_replay.store.trees import CHUNK_BYTES, Entry
 
 MAX_TREE_BYTES = 64 * 2**30
+TREE_EXPANSION = Expansion(allowance=2**16, times=100)
 EMPTY_TREE = digest_of(b"".join(tar_chunks(())))
 _LEVEL = 3
 _READ_AHEAD_FROM_BYTES = 16 * 2**20
@@ -90,6 +92,26 @@ def compress(chunks: Iterable[bytes]) -> Iterator[bytes]:
     yield stream.flush()
 
 
+def compress_within(expansion: Expansion, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Pads what compresses so well that a reader would refuse it."""
+    unpacked = packed = 0
+
+    def counted() -> Iterator[bytes]:
+        nonlocal unpacked
+        for chunk in chunks:
+            unpacked += len(chunk)
+            yield chunk
+
+    for frame in compress(counted()):
+        packed += len(frame)
+        yield frame
+    yield from padding(expansion.least_packed(unpacked) - packed)
+
+
+def most_tree_bytes(blob: Blob) -> int:
+    return min(MAX_TREE_BYTES, TREE_EXPANSION.most_unpacked(blob.size))
+
+
 def decompress(chunks: Iterable[bytes], piece: str, limit: int = MAX_TREE_BYTES) -> Iterator[bytes]:
     source: Any = ChunkStream(chunks)
     reader = zstandard.ZstdDecompressor().stream_reader(
@@ -112,7 +134,7 @@ def entries_of(tar: Iterable[bytes], piece: str) -> Iterator[Entry]:
 
 def pack(entries: Iterable[Entry], blobs: Blobs) -> Archive:
     measure = _Measure()
-    blob = blobs.put_chunks(compress(measure.watch(tar_chunks(entries))))
+    blob = blobs.put_chunks(compress_within(TREE_EXPANSION, measure.watch(tar_chunks(entries))))
     return Archive(digest=measure.digest, size=measure.size, blob=blob)
 
 
@@ -127,8 +149,10 @@ def check_archive(archive: Archive, blobs: Blobs, piece: str) -> None:
 
 
 def _checked_tar(archive: Archive, blobs: Blobs, piece: str) -> Iterator[bytes]:
-    if archive.size > MAX_TREE_BYTES:
-        raise VerificationError(f"{piece} is larger than the limit of {MAX_TREE_BYTES} bytes.")
+    if archive.size > (limit := most_tree_bytes(archive.blob)):
+        raise VerificationError(
+            f"{piece} is larger than the limit of {limit} bytes for a tree packed into {archive.blob.size}."
+        )
     measure, tar = _Measure(), decompress(blobs.chunks(archive.blob, piece), piece, archive.size)
     try:
         yield from measure.watch(_read_ahead(tar) if archive.size > _READ_AHEAD_FROM_BYTES else tar)

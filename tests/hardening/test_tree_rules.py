@@ -103,8 +103,8 @@ def test_a_tree_has_a_limit_on_entries(monkeypatch):
         ({"digest": NOTHING}, "does not unpack to the tree"),
         ({"size": 2049}, "does not unpack to the tree"),
         ({"size": 2047}, "unpacks to more than 2047 bytes"),
-        ({"size": archives.MAX_TREE_BYTES}, "does not unpack to the tree"),
-        ({"size": archives.MAX_TREE_BYTES + 1}, "larger than the limit"),
+        ({"size": 2**16 + 100 * tree(b"x").blob.size}, "does not unpack to the tree"),
+        ({"size": 2**16 + 100 * tree(b"x").blob.size + 1}, "larger than the limit"),
         ({"blob": blob(b"not zstd")}, "is damaged"),
     ],
 )
@@ -113,6 +113,18 @@ def test_an_archive_is_what_it_says(tmp_path, changes, words):
     store(tmp_path, archive.blob)
     with refused(words):
         check_archive(archive, Blobs(tmp_path), "It")
+
+
+def test_no_blob_is_large_enough_to_lift_the_limit_on_a_tree():
+    assert archives.most_tree_bytes(blob(b"").model_copy(update={"size": 2**40})) == 64 * 2**30
+
+
+@pytest.mark.parametrize("size", [0, 2**16 + 50_000, 3 * CHUNK_BYTES, 150 * CHUNK_BYTES])
+def test_a_tree_that_compresses_too_well_is_padded_no_more_than_it_must_be(tmp_path, size):
+    blobs = Blobs(tmp_path)
+    archive = archives.pack([file_entry(b"zeros", bytes(size))], blobs)
+    check_archive(archive, blobs, "It")
+    assert archive.blob.size < size / 100 + 100
 
 
 def test_every_frame_of_a_stream_is_unpacked():
