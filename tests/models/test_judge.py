@@ -12,7 +12,7 @@ from ambit_replay.gateway.core import Gateway
 from ambit_replay.gateway.questions import Question, ask
 from ambit_replay.oracles import model_judge
 from ambit_replay.store.blobs import Blobs
-from tests.models.callers import replayed, run_live, unpacked
+from tests.models.callers import PRICES, replayed, run_live, unpacked
 from tests.support.cases import write_candidate, write_case
 from tests.support.model_server import Fail, ModelServer, Say, stall
 
@@ -94,6 +94,31 @@ def test_a_judge_that_is_down_is_a_fault_of_the_rig_and_resuming_asks_again(auth
     with ModelServer([Say(verdicts("met", "met"))]) as server:
         (run,) = run_live(author, server, case, writer, result).json["runs"]
     assert run["attempts"] == 1
+
+
+@pytest.fixture
+def prices(tmp_path):
+    (tmp_path / "prices.toml").write_text(PRICES.replace("small", "the-judge"))
+    return tmp_path / "prices.toml"
+
+
+def test_the_judges_calls_count_against_the_maximum_cost_of_a_resumed_plan(
+    author, case, writer, result, prices
+):
+    with ModelServer(lambda request: Say(verdicts("met", "met"))) as server:
+        for limit, code in ((1, 4), (1, 4), (2, 4), (3, 0)):
+            flags = ("--repeat", 3, "--prices", prices, "--max-cost", limit)
+            run_live(author, server, case, writer, result, *flags, code=code)
+            assert len(server.received) == limit
+
+
+def test_judging_again_counts_each_earlier_call_once(author, case, writer, result, prices):
+    author("run", case, "-c", writer, "-o", result, "--repeat", 3, code=5)
+    with ModelServer(lambda request: Say(verdicts("met", "met"))) as server:
+        for limit, code in ((1, 4), (1, 4), (2, 4), (3, 0)):
+            flags = ("--live", "--jobs", 1, "--prices", prices, "--max-cost", limit)
+            author("judge", result, *flags, code=code, **server.variables)
+            assert len(server.received) == limit
 
 
 def test_a_question_that_is_rejected_or_cannot_be_sent_stays_pending(author, case, writer, result):
