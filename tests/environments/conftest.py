@@ -5,7 +5,7 @@ import pytest
 from ambit_replay.environments.provider import Environments
 from ambit_replay.errors import MachineError
 from ambit_replay.sandbox.choose import open_sandbox
-from ambit_replay.store.files import remove_tree
+from ambit_replay.store.files import PARTIAL_PREFIX, remove_tree
 from tests.environments.helpers import Channel, Index, ask, serving
 
 
@@ -39,7 +39,9 @@ def passing(environments, tools, tmp_path_factory):
     tools.python()
     environments.lock(ask(environments.cache))
     cache = tmp_path_factory.mktemp("cache")
-    shutil.copytree(environments.cache / "solved", cache / "solved")
+    # Another worker may be writing there.
+    unfinished = shutil.ignore_patterns(f"{PARTIAL_PREFIX}*")
+    shutil.copytree(environments.cache / "solved", cache / "solved", ignore=unfinished)
     (cache / "downloads").symlink_to(environments.cache / "downloads")
     yield Environments(cache)
     remove_tree(cache)

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -70,7 +71,10 @@ def test_a_flake_runs_on_each_sandbox(case, passing, sandbox):
     assert not list(store.rglob("answer"))
 
 
-def test_a_build_cannot_see_the_host_whatever_the_users_settings(case, passing):
+def test_a_build_cannot_see_the_host_whatever_the_users_settings(case, passing, monkeypatch):
+    # In a store below another root, such as the fixture's, Nix uses its sandbox whatever it is told.
+    plain = "&".join(f"{part}={case[1] / 'plain' / part}" for part in ("store", "state", "log"))
+    monkeypatch.setenv("NIX_CONFIG", f"{os.environ['NIX_CONFIG']}\nstore = local?{plain}")
     with pytest.raises(InputError, match=r"cannot stat '.*sentinel'"):
         passing.lock(ask(case[0], nix=".#prying"))
 

@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import ipaddress
 import json
+import re
 import select
 import socket
 import socketserver
@@ -50,13 +51,10 @@ class Registry:
 
 @contextlib.contextmanager
 def running_registry(folder, auth):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     settings = {
         "version": "0.1",
         "log": {"level": "info", "accesslog": {"disabled": True}},
-        "http": {"addr": f"127.0.0.1:{port}"},
+        "http": {"addr": "127.0.0.1:0"},
         "storage": {"filesystem": {"rootdirectory": str(folder / "storage")}},
         "auth": auth,
     }
@@ -64,10 +62,10 @@ def running_registry(folder, auth):
     command, log = [require_program("docker-registry"), "serve", folder / "registry.yml"], folder / "log"
     with log.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
-            while "listening on" not in log.read_text():
+            while not (found := re.search(r'listening on ([\d.:]+)"', log.read_text())):
                 assert process.poll() is None, log.read_text()
                 time.sleep(0.02)
-            yield Registry(f"127.0.0.1:{port}", folder / "storage")
+            yield Registry(found[1], folder / "storage")
         finally:
             process.kill()
 

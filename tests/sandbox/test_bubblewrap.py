@@ -38,7 +38,7 @@ def test_the_probe_sees_a_network_that_was_not_cut_off(bubblewrap, tools, monkey
     monkeypatch.setattr(probe, "LOOPBACK", "")
     monkeypatch.setattr(probe, "_IDLE_TUNNELS", frozenset())
     # Docker's jobs may add and remove links meanwhile.
-    hosts = [name for _, name in socket.if_nameindex() if not name.startswith("veth")]
+    hosts = [name for _, name in socket.if_nameindex() if not name.startswith(("veth", "br-"))]
     change_options(monkeypatch, lambda options: [each for each in options if each != "--unshare-net"])
     with pytest.raises(MachineError) as refusal:
         bubblewrap.run(make_job(tools, ["true"]))
