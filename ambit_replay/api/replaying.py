@@ -99,7 +99,7 @@ def replay(
             slot: compare_run(slot, recorded, records, keys.get(slot.case_id)) for slot, _ in records.slots()
         }
         runs = tuple(
-            _replayed_run(slot, comparison, recorded, records, keys.get(slot.case_id), bench.options.live)
+            _replayed_run(slot, comparison, recorded, records, keys.get(slot.case_id))
             for slot, comparison in compared.items()
         )
         worst = min(compared, key=lambda slot: _WORST_FIRST.index(compared[slot].outcome))
@@ -215,15 +215,15 @@ def _replayed_run(
     recorded: Records,
     replayed: Records,
     key: SecretKey | None,
-    live: bool,
 ) -> ReplayedRun:
     evidence = replayed.evidence(replayed.attempts[slot][-1])
     match = evidence.playback.report if evidence and evidence.playback else None
     tape: TapeOutcome = "live" if evidence and evidence.recording else "none"
     if match:
         tape = "exact" if match.match == "exact" else "inexact"
-    elif tape == "none" and judge_tape(findings_on(slot, replayed, key)):
-        tape = "live" if live else "exact"
+    elif tape == "none" and (heard := judge_tape(findings_on(slot, replayed, key))):
+        # Not by this command's flags: an earlier one may have left these findings in the folder.
+        tape = "exact" if heard == judge_tape(findings_on(slot, recorded, key)) else "live"
     return ReplayedRun(
         case=recorded.cases[slot.case_id].name,
         candidate=recorded.candidate(slot).name,
