@@ -20,7 +20,7 @@ from ambit_replay.runs.cluster.nodes import open_nodes
 from ambit_replay.runs.driver import Driver, Tally
 from ambit_replay.runs.executor import Executor, LocalExecutor
 from ambit_replay.runs.folder import ResultFolder
-from ambit_replay.runs.models import judging_cost, open_gateway, preflight
+from ambit_replay.runs.models import judging_cost, open_gateway, preflight, say_if_halted
 from ambit_replay.runs.planning import Intent, begin_plan, claimed_folder
 from ambit_replay.runs.reading import read_records
 from ambit_replay.runs.selection import Labels, Selection
@@ -81,8 +81,7 @@ def run(
                 )
                 plan_judge = PlanJudge(records, by_id, bench, gateway)
                 Driver(intent, records, executor, plan_judge, bench).drive()
-                if halt := gateway.halt:
-                    bench.say(f"The plan stopped early. {halt.message} {halt.remedy}")
+                say_if_halted(gateway, records, bench)
             close_plan(records, bench.identity())
             return summarise_result(records, plan_judge.keys)
 
@@ -116,6 +115,7 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
                 tally.count(slot)
 
             for_each(slots, judge_one, bench)
+            say_if_halted(gateway, records, bench)
         close_plan(records, bench.identity())
         return summarise_result(records, plan_judge.keys)
 

@@ -19,7 +19,7 @@ from ambit_replay.oracles.answer import Answer
 from ambit_replay.reports.leaderboard import read_aggregate, scores_of
 from ambit_replay.runs.folder import SUFFIX
 from ambit_replay.runs.judging import Judge
-from ambit_replay.runs.models import open_gateway
+from ambit_replay.runs.models import judging_cost, open_gateway
 from ambit_replay.runs.records import Records
 from ambit_replay.runs.sources import open_bundle_cases, open_source
 from ambit_replay.runs.verification import open_result
@@ -82,8 +82,9 @@ def judge_submission(
         else:
             replayed, differing = _replayed(Path(kit), Path(bundle), bench)
             states = {slot: replayed.counted_state(slot) for slot in replayed.attempts}
+            spent = replayed.cost() + judging_cost(replayed, cases, bench)
             if differing is not None and all(
-                replayed.state(slot) == state for slot, state in judge_stored.states(differing).items()
+                replayed.state(slot) == state for slot, state in judge_stored.states(differing, spent).items()
             ):
                 scores = scores_of(replayed, states, level)
         said = Aggregate(
@@ -113,13 +114,15 @@ class _StoredOutputs:
                 )
             self._keys[case.case_id] = key
 
-    def states(self, slots: Sequence[Slot]) -> dict[Slot, State]:
-        with open_gateway(self._bench) as gateway:
+    def states(self, slots: Sequence[Slot], spent: float = 0) -> dict[Slot, State]:
+        with open_gateway(self._bench, spent) as gateway:
             judge = Judge(self._bench, gateway, self._keys)
             states = dict(
                 zip(slots, map_each(slots, lambda slot: self._state(slot, judge), self._bench), strict=True)
             )
         if State.INFRASTRUCTURE in states.values():
+            if halt := gateway.halt:
+                raise MachineError(f"Nothing was signed. {halt.message}", halt.remedy)
             raise MachineError(
                 "An oracle failed on this machine, so nothing was signed.", "Run `ambit-replay case check`."
             )

@@ -4,13 +4,15 @@ from collections.abc import Mapping
 
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.sealed import SealedCase
-from ambit_replay.cases.vault import find_case_key, read_findings
+from ambit_replay.cases.vault import read_findings
 from ambit_replay.errors import InputError
+from ambit_replay.formats.states import State
 from ambit_replay.gateway.core import Gateway
 from ambit_replay.gateway.prices import Prices
 from ambit_replay.oracles.model_judge import judge_tape
 from ambit_replay.runs.planning import Intent
 from ambit_replay.runs.records import Records
+from ambit_replay.runs.sources import case_keys
 from ambit_replay.workbench import Workbench
 
 
@@ -29,19 +31,21 @@ def judging_cost(records: Records, cases: Mapping[str, SealedCase], bench: Workb
     """What model judges have counted against a limit on cost, in the findings that the user can open."""
     if bench.options.max_cost is None or not records.verdicts:
         return 0
-    keys = {
-        case_id: find_case_key(case, bench.identity())
-        for case_id, case in cases.items()
-        if case.has_vault and case_id not in records.withheld.findings
-    }
+    keys = case_keys(records, cases, bench)
     # By run and tape: a verdict that was rechecked from a tape carries that tape again.
     charged = {}
     for slot, attempts in records.attempts.items():
-        if key := keys.get(slot.case_id):
+        if (key := keys.get(slot.case_id)) and slot.case_id not in records.withheld.findings:
             for verdict in records.verdicts.get(attempts[-1].digest, ()):
                 if tape := judge_tape(read_findings(verdict.predicate.findings, key, records.folder.blobs)):
                     charged[slot, tape.recording.tape.blob] = tape.recording.use.charged or 0
     return sum(charged.values())
+
+
+def say_if_halted(gateway: Gateway, records: Records, bench: Workbench) -> None:
+    """A plan that reached its maximum cost with its last call has lost nothing by it."""
+    if (halt := gateway.halt) and State.INFRASTRUCTURE in map(records.state, records.attempts):
+        bench.say(f"The plan stopped early. {halt.message} {halt.remedy}")
 
 
 def preflight(intent: Intent, bench: Workbench, *, taped: bool = False) -> None:

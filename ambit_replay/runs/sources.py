@@ -1,7 +1,7 @@
 """Finding what a command names: a result or a kit, and the cases that a result speaks of."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -116,7 +116,7 @@ def require_cases(records: Records, found: dict[str, SealedCase], bundles: Seque
         raise InputError(f"{missing} is not in this home's store.", "Name its bundle with --bundle.")
 
 
-def case_keys(records: Records, cases: dict[str, SealedCase], bench: Workbench) -> dict[str, SecretKey]:
+def case_keys(records: Records, cases: Mapping[str, SealedCase], bench: Workbench) -> dict[str, SecretKey]:
     """The keys that the user holds to a result's findings. A public case's needs no bundle."""
     keys = {}
     for case_id, record in records.cases.items():

@@ -151,7 +151,8 @@ def check_archive(archive: Archive, blobs: Blobs, piece: str) -> None:
 def _checked_tar(archive: Archive, blobs: Blobs, piece: str) -> Iterator[bytes]:
     if archive.size > (limit := most_tree_bytes(archive.blob)):
         raise VerificationError(
-            f"{piece} is larger than the limit of {limit} bytes for a tree packed into {archive.blob.size}."
+            f"{piece} is larger than the limit of {limit} bytes for a tree packed into {archive.blob.size}.",
+            "Ask for a smaller one, written by `ambit-replay`, which pads a tree that compresses too well.",
         )
     measure, tar = _Measure(), decompress(blobs.chunks(archive.blob, piece), piece, archive.size)
     try:

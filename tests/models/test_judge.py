@@ -1,7 +1,6 @@
 """A model as the judge of a rubric."""
 
 import base64
-import json
 import threading
 
 import pytest
@@ -13,27 +12,11 @@ from ambit_replay.gateway.questions import Question, ask
 from ambit_replay.oracles import model_judge
 from ambit_replay.store.blobs import Blobs
 from tests.models.callers import PRICES, replayed, run_live, unpacked
+from tests.models.rubrics import RUBRIC, verdicts
 from tests.support.cases import write_candidate, write_case
 from tests.support.model_server import Fail, ModelServer, Say, stall
 
-RUBRIC = """
-    [oracle]
-    kind = "rubric"
-    criteria = [
-        {{ name = "cause", description = "It names the full disk." }},
-        {{ name = "remedy", description = "It proposes a quota." }},
-    ]
-    [oracle.judge]
-    api = "{api}"
-    model = "the-judge"
-    guidance = "Logs-filled-the-disk."
-"""
 CRITERIA = [Criterion(name="cause"), Criterion(name="remedy")]
-
-
-def verdicts(*words):
-    entries = [{"number": n, "reason": f"Reason {n}.", "verdict": word} for n, word in enumerate(words, 1)]
-    return json.dumps({"criteria": entries})
 
 
 def write_rubric(tmp_path, api="openai", **more):
@@ -108,8 +91,8 @@ def test_the_judges_calls_count_against_the_maximum_cost_of_a_resumed_plan(
     with ModelServer(lambda request: Say(verdicts("met", "met"))) as server:
         for limit, code in ((1, 4), (1, 4), (2, 4), (3, 0)):
             flags = ("--repeat", 3, "--prices", prices, "--max-cost", limit)
-            run_live(author, server, case, writer, result, *flags, code=code)
-            assert len(server.received) == limit
+            said = run_live(author, server, case, writer, result, *flags, code=code)
+            assert (len(server.received), "stopped early" in said.err) == (limit, code == 4)
 
 
 def test_judging_again_counts_each_earlier_call_once(author, case, writer, result, prices):
@@ -117,8 +100,32 @@ def test_judging_again_counts_each_earlier_call_once(author, case, writer, resul
     with ModelServer(lambda request: Say(verdicts("met", "met"))) as server:
         for limit, code in ((1, 4), (1, 4), (2, 4), (3, 0)):
             flags = ("--live", "--jobs", 1, "--prices", prices, "--max-cost", limit)
-            author("judge", result, *flags, code=code, **server.variables)
-            assert len(server.received) == limit
+            said = author("judge", result, *flags, code=code, **server.variables)
+            assert (len(server.received), "Raise the maximum" in said.err) == (limit, code == 4)
+
+
+def test_a_maximum_cost_passes_over_findings_under_a_key_that_the_case_no_longer_has(
+    author, result, tmp_path
+):
+    idle = write_candidate(tmp_path / "idle", "true")
+    for exposure in ("public", "protected"):
+        case = write_case(tmp_path / "greeting", top=f'exposure = "{exposure}"')
+        author("run", case, "-c", idle, "-o", result, "--max-cost", 5, code=1)
+
+
+@pytest.mark.parametrize(("first", "second", "tape"), [(["--live"], [], "live"), ([], ["--live"], "exact")])
+def test_a_repeated_replay_says_how_its_judge_was_really_heard(
+    author, case, writer, result, tmp_path, first, second, tape
+):
+    # The second reply differs, so that the two tapes cannot be the same by chance.
+    with ModelServer([Say(verdicts("met", "met") + ending) for ending in ("", "\n")]) as server:
+        run_live(author, server, case, writer, result)
+        for flags in (first, second):
+            report = author(
+                "replay", result, "-o", tmp_path / "again", "--json", *flags, **server.variables
+            ).json
+            assert (report["tape"], report["endorses"]) == (tape, tape == "exact")
+    assert len(server.received) == 1 + (tape == "live")
 
 
 def test_a_question_that_is_rejected_or_cannot_be_sent_stays_pending(author, case, writer, result):

@@ -10,7 +10,10 @@ from ambit_replay.runs.verdicts import close_plan
 from ambit_replay.store.archives import pack
 from ambit_replay.store.trees import file_entry
 from ambit_replay.trust.attestation import sign
+from tests.models.callers import PRICES
+from tests.models.rubrics import RUBRIC, verdicts
 from tests.support.cases import GREETS, candidate_flags, write_case
+from tests.support.model_server import ModelServer, Say
 from tests.support.people import Person
 from tests.support.results import Opened
 
@@ -57,8 +60,8 @@ def contest(tmp_path_factory):
     return Contest(folder, maintainer)
 
 
-def write_in_by_hand(result, who, answer):
-    """Put an answer that no candidate gave into every run's workspace, and sign it all again."""
+def write_in_by_hand(result, who, answer, tree="workspace", name=b"answer"):
+    """Put an answer that no candidate gave into every run's tree, and sign it all again."""
     records = Opened(result, who).records
     blobs = records.folder.blobs
     for attempts in records.attempts.values():
@@ -68,13 +71,41 @@ def write_in_by_hand(result, who, answer):
             int(records.cases[run.predicate.slot.case_id].name.partition("-")[2]),
         )
         products = evidence.products.model_copy(
-            update={"workspace": pack([file_entry(b"answer", answer(number))], blobs)}
+            update={tree: pack([file_entry(name, answer(number))], blobs)}
         )
         edited = blobs.put(evidence.model_copy(update={"products": products}).to_bytes())
         records.folder.shelf_path("runs", run.digest).unlink()
         records.add_run(sign(run.predicate.model_copy(update={"evidence": edited}), who.identity))
     records.result = None
     close_plan(records, who.identity)
+
+
+def test_one_maximum_cost_holds_for_running_a_kit_again_and_judging_what_it_stored(person, tmp_path):
+    contest, cheat = Contest(tmp_path, person("maintainer")), person("cheat")
+    case = write_case(
+        tmp_path / "essay-1", top='exposure = "hidden-oracle"', tables=RUBRIC.format(api="openai")
+    )
+    contest.maintainer("seal", case, "-o", tmp_path / "bundle")
+    contest.maintainer("publish", tmp_path / "bundle", tmp_path / "published")
+    silent = candidate_flags(tmp_path, {"silent": "true"})
+    result = contest.enter(cheat, "writes", "echo Full. > /output/answer.md", *silent)
+    write_in_by_hand(result, cheat, lambda _: b"Full.", "output", b"answer.md")
+    cheat("export", result, "-o", tmp_path / "kit", "--thin")
+    (tmp_path / "prices.toml").write_text(PRICES.replace("small", "the-judge"))
+    flags = (
+        "--bundle",
+        tmp_path / "bundle",
+        "-o",
+        tmp_path / "board",
+        "--live",
+        "--prices",
+        tmp_path / "prices.toml",
+    )
+    with ModelServer(lambda request: Say(verdicts("met", "met"))) as server:
+        said = contest.maintainer(
+            "submission", tmp_path / "kit", *flags, "--max-cost", 1, code=4, **server.variables
+        )
+    assert (len(server.received), "Raise the maximum cost" in said.err) == (1, True)
 
 
 def test_the_honest_are_ranked_and_a_hand_made_workspace_is_refused(contest, person, tmp_path):
