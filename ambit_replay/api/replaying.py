@@ -21,7 +21,7 @@ from ambit_replay.runs.comparison import Comparison, compare_run
 from ambit_replay.runs.driver import Driver
 from ambit_replay.runs.executor import LocalExecutor
 from ambit_replay.runs.folder import ResultFolder
-from ambit_replay.runs.models import judging_cost, open_gateway, preflight
+from ambit_replay.runs.models import open_gateway, plan_cost, preflight
 from ambit_replay.runs.planning import Intent, begin_plan, claimed_folder
 from ambit_replay.runs.records import Records
 from ambit_replay.runs.sources import case_keys, find_cases, open_source, require_cases
@@ -184,8 +184,7 @@ def _run_again(
 ) -> None:
     """Unless it is live, candidates and model judges are answered from the recorded tapes."""
     live, folder = bench.options.live, replayed.folder
-    spent = replayed.cost() + judging_cost(replayed, cases, bench) if live else 0
-    with open_gateway(bench, spent) as gateway:
+    with open_gateway(bench, plan_cost(replayed, cases, bench) if live else 0) as gateway:
         Driver(
             intent,
             replayed,

@@ -20,7 +20,7 @@ from ambit_replay.runs.cluster.nodes import open_nodes
 from ambit_replay.runs.driver import Driver, Tally
 from ambit_replay.runs.executor import Executor, LocalExecutor
 from ambit_replay.runs.folder import ResultFolder
-from ambit_replay.runs.models import judging_cost, open_gateway, preflight, say_if_halted
+from ambit_replay.runs.models import judging_cost, open_gateway, plan_cost, preflight, say_if_halted
 from ambit_replay.runs.planning import Intent, begin_plan, claimed_folder
 from ambit_replay.runs.reading import read_records
 from ambit_replay.runs.selection import Labels, Selection
@@ -73,7 +73,7 @@ def run(
                 intent = dataclasses.replace(intent, runners=trusted_runners(nodes, bench))
             records = begin_plan(intent, folder, bench.identity(), bench.verifier())
             by_id = {case.case_id: case for case in sealed}
-            with open_gateway(bench, records.cost() + judging_cost(records, by_id, bench)) as gateway:
+            with open_gateway(bench, plan_cost(records, by_id, bench)) as gateway:
                 executor: Executor = (
                     ClusterExecutor(nodes, records, by_id, bench)
                     if nodes

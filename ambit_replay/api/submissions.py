@@ -19,7 +19,7 @@ from ambit_replay.oracles.answer import Answer
 from ambit_replay.reports.leaderboard import read_aggregate, scores_of
 from ambit_replay.runs.folder import SUFFIX
 from ambit_replay.runs.judging import Judge
-from ambit_replay.runs.models import judging_cost, open_gateway
+from ambit_replay.runs.models import open_gateway, plan_cost
 from ambit_replay.runs.records import Records
 from ambit_replay.runs.sources import open_bundle_cases, open_source
 from ambit_replay.runs.verification import open_result
@@ -82,7 +82,7 @@ def judge_submission(
         else:
             replayed, differing = _replayed(Path(kit), Path(bundle), bench)
             states = {slot: replayed.counted_state(slot) for slot in replayed.attempts}
-            spent = replayed.cost() + judging_cost(replayed, cases, bench)
+            spent = plan_cost(replayed, cases, bench)
             if differing is not None and all(
                 replayed.state(slot) == state for slot, state in judge_stored.states(differing, spent).items()
             ):

@@ -18,15 +18,15 @@ import zstandard
 from ambit_replay.environments.draft import Draft, File, Link, Node
 from ambit_replay.errors import InputError
 from ambit_replay.store.archives import ChunkStream
+from ambit_replay.store.expansion import Expansion
 from ambit_replay.store.trees import CHUNK_BYTES, MAX_PATH_BYTES, printable_path
 
 # No name or extended header is longer, and `tarfile` would read one whole into memory.
 _MAX_HEADER_BYTES = 2**20
 # `tarfile` copies the global headers into every member. git writes one.
 _MAX_GLOBAL_HEADERS = 64
-# An archive may unpack to this much, plus this many times its own size.
-_ALLOWANCE_BYTES, _EXPANSION = 2**30, 100
-_TOO_MUCH = f"it unpacks to more than {_ALLOWANCE_BYTES} bytes plus {_EXPANSION} times its own size"
+_EXPANSION = Expansion(allowance=2**30, times=100)
+_TOO_MUCH = f"it unpacks to more than {_EXPANSION.allowance} bytes plus {_EXPANSION.times} times its own size"
 DAMAGE = (
     EOFError,
     NotImplementedError,
@@ -61,7 +61,7 @@ class ForeignArchive:
         self._max_bytes, self._max_entries = max_bytes, max_entries
         self._bytes = self._entries = 0
         self._header_bytes: int | None = None
-        self._room = _ALLOWANCE_BYTES
+        self._room = _EXPANSION.allowance
 
     def refused(self, cause: str) -> InputError:
         return InputError(f"{self._piece} cannot be unpacked: {cause}.")
@@ -99,7 +99,7 @@ class ForeignArchive:
     def _credited(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """A stream's size is not known until it ends, so each chunk earns its room as it comes."""
         for chunk in chunks:
-            self._room += _EXPANSION * len(chunk)
+            self._room += _EXPANSION.times * len(chunk)
             yield chunk
 
     def _spend(self, size: int) -> None:
@@ -200,7 +200,7 @@ def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
             raise ValueError("a member is neither stored nor deflated")
         if not member.filename or not 0 <= member.header_offset < size:
             raise ValueError("a member has no name, or lies outside it")
-    if sum(member.file_size for member in archive.infolist()) > _ALLOWANCE_BYTES + _EXPANSION * size:
+    if sum(member.file_size for member in archive.infolist()) > _EXPANSION.most_unpacked(size):
         raise ValueError(_TOO_MUCH)
     return archive
 

@@ -115,15 +115,12 @@ def unpack_kit(path: Path, folder: Path) -> Kit:
             f"{path} is not a kit, or its start is damaged.", "Name a file that `export` wrote."
         )
     with path.open("rb") as file:
-        most_bytes, most_entries = _limits(os.fstat(file.fileno()).st_size)
+        size = os.fstat(file.fileno()).st_size
+        most_bytes, most_entries = _EXPANSION.most_unpacked(size), _ALLOWED_ENTRIES + size // _BYTES_PER_ENTRY
         tar = decompress(iter(lambda: file.read(CHUNK_BYTES), b""), piece, most_bytes)
         write_entries(_admitted(entries_of(tar, piece), piece, most_bytes, most_entries), folder)
     index = read_piece(folder / "kit.json", "The kit's index", MAX_DOCUMENT_BYTES)
     return Kit(folder, KitIndex.from_bytes(index, f"The index of the kit {path}"))
-
-
-def _limits(kit_bytes: int) -> tuple[int, int]:
-    return _EXPANSION.most_unpacked(kit_bytes), _ALLOWED_ENTRIES + kit_bytes // _BYTES_PER_ENTRY
 
 
 def _admitted(entries: Iterable[Entry], piece: str, most_bytes: int, most_entries: int) -> Iterator[Entry]:

@@ -27,6 +27,10 @@ def open_gateway(bench: Workbench, spent: float = 0) -> Gateway:
     )
 
 
+def plan_cost(records: Records, cases: Mapping[str, SealedCase], bench: Workbench) -> float:
+    return records.cost() + judging_cost(records, cases, bench)
+
+
 def judging_cost(records: Records, cases: Mapping[str, SealedCase], bench: Workbench) -> float:
     """What model judges have counted against a limit on cost, in the findings that the user can open."""
     if bench.options.max_cost is None or not records.verdicts:

@@ -3,9 +3,7 @@ import json
 import os
 import re
 import struct
-import subprocess
 import tarfile
-import time
 from http.server import BaseHTTPRequestHandler
 
 import pytest
@@ -15,7 +13,7 @@ from ambit_replay.environments.provider import Environments
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.store.files import remove_tree
 from tests.environments.helpers import ask, listening, refusing, run, sha256, tar_of
-from tests.support.programs import require_program
+from tests.publishing.registry import running_registry
 
 OCI = "application/vnd.oci.image"
 # With these an image needs nothing added, so that a test of its files downloads nothing.
@@ -131,22 +129,8 @@ def test_a_bad_archive_says_why(empty, tmp_path):
 def registry(tmp_path_factory):
     folder = tmp_path_factory.mktemp("registry")
     (folder / "users").write_text(HTPASSWD)
-    settings = {
-        "version": "0.1",
-        "http": {"addr": "127.0.0.1:0"},
-        "storage": {"filesystem": {"rootdirectory": str(folder)}},
-        "auth": {"htpasswd": {"realm": "tests", "path": str(folder / "users")}},
-    }
-    (folder / "settings.yml").write_text(json.dumps(settings))
-    command = [require_program("docker-registry"), "serve", folder / "settings.yml"]
-    with (folder / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
-        try:
-            while not (found := re.search(r"listening on ([\d.:]+)", (folder / "log").read_text())):
-                assert server.poll() is None, (folder / "log").read_text()
-                time.sleep(0.02)
-            yield found[1]
-        finally:
-            server.kill()
+    with running_registry(folder, {"htpasswd": {"realm": "tests", "path": str(folder / "users")}}) as started:
+        yield started.host
 
 
 def push(registry, *images):

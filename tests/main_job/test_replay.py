@@ -5,6 +5,7 @@ import pytest
 import zstandard
 
 import ambit_replay
+from tests.hardening.changes import unpacked
 from tests.support.cases import CUTOFF, GREETS, candidate_flags, write_candidate, write_case
 from tests.support.programs import require_program
 from tests.support.results import snapshot
@@ -15,7 +16,7 @@ SCRIPTS = {"good": f"{GREETS}; id; uname -n; umask; ls /input; echo out > /outpu
 
 def content_of(packed):
     try:
-        return zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True).read()
+        return unpacked(packed)
     except zstandard.ZstdError:
         return None
 

@@ -2,6 +2,8 @@
 
 import json
 
+from tests.models.callers import PRICES
+
 RUBRIC = """
     [oracle]
     kind = "rubric"
@@ -14,6 +16,11 @@ RUBRIC = """
     model = "the-judge"
     guidance = "Logs-filled-the-disk."
 """
+
+
+def write_judges_prices(folder):
+    (folder / "prices.toml").write_text(PRICES.replace("small", "the-judge"))
+    return folder / "prices.toml"
 
 
 def verdicts(*words):

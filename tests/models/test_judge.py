@@ -11,8 +11,8 @@ from ambit_replay.gateway.core import Gateway
 from ambit_replay.gateway.questions import Question, ask
 from ambit_replay.oracles import model_judge
 from ambit_replay.store.blobs import Blobs
-from tests.models.callers import PRICES, replayed, run_live, unpacked
-from tests.models.rubrics import RUBRIC, verdicts
+from tests.models.callers import replayed, run_live, unpacked
+from tests.models.rubrics import RUBRIC, verdicts, write_judges_prices
 from tests.support.cases import write_candidate, write_case
 from tests.support.model_server import Fail, ModelServer, Say, stall
 
@@ -81,8 +81,7 @@ def test_a_judge_that_is_down_is_a_fault_of_the_rig_and_resuming_asks_again(auth
 
 @pytest.fixture
 def prices(tmp_path):
-    (tmp_path / "prices.toml").write_text(PRICES.replace("small", "the-judge"))
-    return tmp_path / "prices.toml"
+    return write_judges_prices(tmp_path)
 
 
 def test_the_judges_calls_count_against_the_maximum_cost_of_a_resumed_plan(

@@ -10,8 +10,7 @@ from ambit_replay.runs.verdicts import close_plan
 from ambit_replay.store.archives import pack
 from ambit_replay.store.trees import file_entry
 from ambit_replay.trust.attestation import sign
-from tests.models.callers import PRICES
-from tests.models.rubrics import RUBRIC, verdicts
+from tests.models.rubrics import RUBRIC, verdicts, write_judges_prices
 from tests.support.cases import GREETS, candidate_flags, write_case
 from tests.support.model_server import ModelServer, Say
 from tests.support.people import Person
@@ -91,16 +90,8 @@ def test_one_maximum_cost_holds_for_running_a_kit_again_and_judging_what_it_stor
     result = contest.enter(cheat, "writes", "echo Full. > /output/answer.md", *silent)
     write_in_by_hand(result, cheat, lambda _: b"Full.", "output", b"answer.md")
     cheat("export", result, "-o", tmp_path / "kit", "--thin")
-    (tmp_path / "prices.toml").write_text(PRICES.replace("small", "the-judge"))
-    flags = (
-        "--bundle",
-        tmp_path / "bundle",
-        "-o",
-        tmp_path / "board",
-        "--live",
-        "--prices",
-        tmp_path / "prices.toml",
-    )
+    prices = write_judges_prices(tmp_path)
+    flags = ("--bundle", tmp_path / "bundle", "-o", tmp_path / "board", "--live", "--prices", prices)
     with ModelServer(lambda request: Say(verdicts("met", "met"))) as server:
         said = contest.maintainer(
             "submission", tmp_path / "kit", *flags, "--max-cost", 1, code=4, **server.variables
