@@ -164,6 +164,7 @@ REFUSED = {
     ("kit", "link"): (lambda: kit_of(Entry(b"result", Kind.LINK, target=b"../..")), "plain files"),
     ("kit", "device"): (lambda: kit_of(Entry(b"a", Kind.DELETED)), "plain files"),
     ("kit", "huge file"): (huge_kit, "unpacks to more than"),
+    ("kit", "zeros"): (lambda: kit_of(file_entry(b"a", bytes(17 * MIB))), "unpacks to more than"),
     ("kit", "many folders"): (
         lambda: kit_of(*(Entry(b"%07d" % number, Kind.FOLDER) for number in range(30_000))),
         "entries",

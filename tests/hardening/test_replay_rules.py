@@ -265,6 +265,13 @@ def test_a_kit_carries_its_cases_and_their_environments(tmp_path):
     refuses(kit.pack(), "The case greeting is missing from the kit")
 
 
+def test_a_root_that_a_kit_lists_many_times_is_checked_once(tmp_path, monkeypatch):
+    kit, checked = KitMaker(tmp_path), []
+    monkeypatch.setattr("ambit_replay.runs.kit.check_archive", lambda root, *_: checked.append(root))
+    verify(kit.pack(roots=[kit.root] * 3))
+    assert checked == [kit.root]
+
+
 def test_a_kit_carries_a_candidates_environment_unless_that_is_withheld(tmp_path):
     candidate = make_candidate(defined={"environment": ENVIRONMENT}, package={"environment": LOCK})
     kit = KitMaker(tmp_path, candidates=[candidate])

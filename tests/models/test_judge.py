@@ -103,6 +103,24 @@ def test_judging_again_counts_each_earlier_call_once(author, case, writer, resul
             assert (len(server.received), "Raise the maximum" in said.err) == (limit, code == 4)
 
 
+def test_a_resumed_live_replay_counts_its_judges_earlier_calls(
+    author, case, writer, result, prices, tmp_path
+):
+    with ModelServer(lambda request: Say(verdicts("met", "met"))) as server:
+        run_live(author, server, case, writer, result, "--repeat", 2)
+        flags = ("-o", tmp_path / "again", "--live", "--jobs", 1, "--prices", prices, "--max-cost", 1)
+        for _ in range(2):
+            author("replay", result, *flags, code=4, **server.variables)
+            assert len(server.received) == 3
+
+
+def test_a_maximum_cost_passes_over_findings_that_are_withheld(author, result, tmp_path):
+    case = write_case(tmp_path / "greeting", top='exposure = "hidden-oracle"')
+    author("run", case, "-c", write_candidate(tmp_path / "idle", "true"), "-o", result, code=1)
+    author("publish", result, tmp_path / "published")
+    author("judge", tmp_path / "published", "--max-cost", 5, code=1)
+
+
 def test_a_maximum_cost_passes_over_findings_under_a_key_that_the_case_no_longer_has(
     author, result, tmp_path
 ):
