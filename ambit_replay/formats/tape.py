@@ -134,6 +134,8 @@ class Call(Document):
     cut: bool = False
     # The candidate hung up having been sent this many events, or nothing of a plain response.
     hung_up_after: Count | None = None
+    # The gateway was ending the run, and sent no more than this many events, or nothing of a plain response.
+    held_after: Count | None = None
     attempts: Count = 0
     requested_model: ModelName | None = None
     answering_model: ModelName | None = None

@@ -80,16 +80,27 @@ class Gateway:
 
     @contextlib.contextmanager
     def record(
-        self, apis: Sequence[ModelApi], budget: ModelBudget, blobs: Blobs, stop: threading.Event
+        self,
+        apis: Sequence[ModelApi],
+        budget: ModelBudget,
+        blobs: Blobs,
+        stop: threading.Event,
+        *,
+        kills: bool = False,
     ) -> Iterator[Session[Recording]]:
-        """Serve one run from the operator's upstreams. `stop` is set if the gateway ends the run."""
+        """Serve one run from the operator's upstreams. `stop` is set if the gateway ends the run.
+
+        With `kills`, setting it kills the caller, so the call that ends the run is left unanswered.
+        """
         from ambit_replay.gateway.recorder import Recorder, Terms
+        from ambit_replay.gateway.wire import Handlers
 
         self.check(apis, budget)
         loop = self._started()
         terms = Terms(self._purse, self._prices, self._pacing, self._allowed_fields)
         with contextlib.closing(TapeWriter(blobs, apis)) as writer:
-            recorder = Recorder(terms, {api: self._provider(api) for api in apis}, budget, writer, stop)
+            providers = {api: self._provider(api) for api in apis}
+            recorder = Recorder(terms, providers, budget, writer, stop, Handlers(kills=kills))
 
             def finish(ending: RunEnding) -> tuple[Recording, str]:
                 end = loop.run(recorder.end(ending))
@@ -107,16 +118,24 @@ class Gateway:
 
     @contextlib.contextmanager
     def replay(
-        self, apis: Sequence[ModelApi], budget: ModelBudget, tape: Tape, blobs: Blobs, stop: threading.Event
+        self,
+        apis: Sequence[ModelApi],
+        budget: ModelBudget,
+        tape: Tape,
+        blobs: Blobs,
+        stop: threading.Event,
+        *,
+        kills: bool = False,
     ) -> Iterator[Session[Playback]]:
-        """Serve one run from its tape, which is checked first. `stop` is set where the run must end."""
+        """Serve one run from its tape, which is checked first. `stop` and `kills` are as for `record`."""
         from ambit_replay.gateway.player import Player
+        from ambit_replay.gateway.wire import Handlers
 
         reader = TapeReader(tape, blobs)
         if set(reader.start.apis) != set(apis):
             raise VerificationError("The tape was recorded for other model APIs than the candidate declares.")
         with contextlib.closing(CallFile()) as calls:
-            player = Player(reader, budget, calls, stop)
+            player = Player(reader, budget, calls, stop, Handlers(kills=kills))
             loop = self._started()
             with loop.serve_handler(player.handle, cancel=True) as path:
                 try:

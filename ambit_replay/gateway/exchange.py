@@ -59,6 +59,10 @@ class Exchange:
     def has_response(self) -> bool:
         return self._status is not None
 
+    @property
+    def events_sent(self) -> int:
+        return self._outlet.sent
+
     def prepare(self, route: Route, body: dict[str, Any], proven: bool) -> None:
         data = self.incoming.body.encode()
         if route.generates:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import islice
@@ -33,6 +34,8 @@ _PARALLEL_READS = 8
 # How long a call waits for others that it overlapped, and how far apart their answers are sent.
 _PATIENCE_SECONDS = 2.0
 _SPACING_SECONDS = 0.01
+# The longest that a candidate may work on beside a call that was open when its run was ended.
+_GRACE_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,12 @@ class _Entry:
 
 class Player:
     def __init__(
-        self, reader: TapeReader, budget: ModelBudget, calls: CallFile, stop: threading.Event
+        self,
+        reader: TapeReader,
+        budget: ModelBudget,
+        calls: CallFile,
+        stop: threading.Event,
+        handlers: Handlers,
     ) -> None:
         self._unused: dict[int, _Entry] = {}
         for call, line in reader.calls():
@@ -58,7 +66,7 @@ class Player:
         self._end = reader.end
         self._calls = calls
         self._stop = stop
-        self._handlers = Handlers()
+        self._handlers = handlers
         self._slots = asyncio.Semaphore(_PARALLEL_READS)
         self._unanswered = set(self._unused)
         self._progress = asyncio.Event()
@@ -69,16 +77,19 @@ class Player:
         # The recorded run was ended from outside, so its tape stops short of what it would have asked.
         self._was_cut_short = self._end.ending == "timeout" or self._end.interruption is not None
         self._is_waiting = False
+        self._earliest_end = 0.0
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         with self._handlers.tracking():
             async with self._slots:
                 incoming = await receive(request)
             if self._divergence or self._handlers.closed:
+                await self._handlers.hold_for_the_kill()
                 return ended_response()
             call = self._claim(incoming)
             if call is None:
                 await self._run_out(incoming)
+                await self._handlers.hold_for_the_kill()
                 return ended_response()
             try:
                 await self._wait_for_turn(call)
@@ -165,7 +176,14 @@ class Player:
             await self._wait_until(lambda: not self._unanswered)
         if not self._divergence and (self._unused or not self._was_cut_short):
             self._divergence = self._diverge(incoming)
-        self._stop.set()
+        self._end_the_run()
+
+    def _end_the_run(self) -> None:
+        seconds = self._earliest_end - time.monotonic()
+        if seconds > 0 and not self._divergence:
+            asyncio.get_running_loop().call_later(seconds, self._stop.set)
+        else:
+            self._stop.set()
 
     def _diverge(self, incoming: Incoming) -> Divergence:
         if not self._unused:
@@ -197,9 +215,13 @@ class Player:
         self._progress.set()
         self._progress = asyncio.Event()
         self._is_waiting = self._is_waiting or call.outcome == "unfinished"
+        if call.outcome == "unfinished" or call.held_after is not None:
+            # The recorded candidate had this long to act on a stream's start, or on its other calls.
+            seconds = min(call.milliseconds / 1000, _GRACE_SECONDS)
+            self._earliest_end = max(self._earliest_end, time.monotonic() + seconds)
         ends_here = self._end.interruption or (self._end.ending == "timeout" and self._is_waiting)
         if ends_here and not self._unanswered:
-            self._stop.set()
+            self._end_the_run()
 
 
 def _request_of(call: Call) -> Incoming:
@@ -207,7 +229,8 @@ def _request_of(call: Call) -> Incoming:
 
 
 async def _play(call: Call, request: web.BaseRequest) -> web.StreamResponse:
-    is_whole = call.outcome != "unfinished" and call.hung_up_after is None
+    heard = call.held_after if call.hung_up_after is None else call.hung_up_after
+    is_whole = call.outcome != "unfinished" and heard is None
     if not call.streamed and is_whole and call.status:
         return plain_response(call.status, call.response)
     outlet = Outlet(request)
@@ -216,7 +239,7 @@ async def _play(call: Call, request: web.BaseRequest) -> web.StreamResponse:
         if call.usage_hidden:
             events = [event for event in events if not is_usage_only(event_data(event))]
         await outlet.open()
-        await outlet.send(events[: call.hung_up_after])
+        await outlet.send(events[:heard])
     if not is_whole:
         # The recorded candidate heard no more, and either hung up or was ended.
         await asyncio.Event().wait()

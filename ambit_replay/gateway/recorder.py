@@ -40,6 +40,7 @@ class Recorder:
         budget: ModelBudget,
         writer: TapeWriter,
         stop: threading.Event,
+        handlers: Handlers,
     ) -> None:
         self.meter = Meter()
         self.fault: FaultError | None = None
@@ -50,7 +51,7 @@ class Recorder:
         self._stop = stop
         self._limits_cost = budget.model_cost is not None or terms.purse.max_cost is not None
         self._began = time.monotonic()
-        self._handlers = Handlers()
+        self._handlers = handlers
         self._slots = asyncio.Semaphore(terms.pacing.parallel_calls_per_run)
         self._in_flight: set[Exchange] = set()
         self._issued: set[str] = set()
@@ -62,10 +63,13 @@ class Recorder:
             async with self._slots:
                 incoming = await receive(request)
                 if self.fault or self._handlers.closed:
+                    await self._handlers.hold_for_the_kill()
                     return ended_response()
                 exchange = Exchange(request, incoming, after)
                 try:
                     await self._conduct(exchange)
+                    if self.fault:
+                        await self._handlers.hold_for_the_kill()
                     return await exchange.respond()
                 finally:
                     exchange.close()
@@ -128,18 +132,20 @@ class Recorder:
 
     def _settle(self, exchange: Exchange, reserved: bool) -> None:
         call = exchange.to_call(self._writer.calls + 1)
-        self._writer.add(call)
         self.meter.add(call)
         if self._limits_cost and call.outcome == "answered" and call.usage is None:
             self._interrupt(FaultError("unknown_cost", "The provider did not count a call's tokens."))
         if reserved:
             self._terms.purse.settle(exchange.worst_cost, call.charged_cost or 0)
-        if self._writer.has_failed:
-            self._interrupt(FaultError("gateway", "The tape cannot be written."))
-        elif cause := self.meter.exceeded(self._budget):
+        if cause := self.meter.exceeded(self._budget):
             self._interrupt(FaultError(cause, ""))
         elif self._writer.is_full:
             self._interrupt(FaultError("tape_size", ""))
+        if self.fault and self._handlers.kills:
+            call = call.model_copy(update={"held_after": exchange.events_sent})
+        self._writer.add(call)
+        if self._writer.has_failed:
+            self._interrupt(FaultError("gateway", "The tape cannot be written."))
 
     def _interrupt(self, fault: FaultError) -> None:
         self._terms.purse.report(fault)

@@ -112,8 +112,9 @@ class Outlet:
 class Handlers:
     """The calls in flight, so that the end of the run can end them."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, kills: bool) -> None:
         self.closed = False
+        self.kills = kills
         self._tasks: set[asyncio.Task[object]] = set()
 
     @contextlib.contextmanager
@@ -125,6 +126,11 @@ class Handlers:
             yield
         finally:
             self._tasks.discard(task)
+
+    async def hold_for_the_kill(self) -> None:
+        """A kill takes a moment to land. A candidate that was answered in it would act, or not, by chance."""
+        if self.kills and not self.closed:
+            await asyncio.Event().wait()
 
     async def close(self) -> None:
         self.closed = True

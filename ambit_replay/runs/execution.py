@@ -126,11 +126,11 @@ class Runner:
         if not apis:
             yield None
         elif task.tape:
-            with self._gateway.replay(apis, budget, task.tape, self._blobs, stop) as replayed:
+            with self._gateway.replay(apis, budget, task.tape, self._blobs, stop, kills=True) as replayed:
                 yield replayed
         else:
             require_live(task.candidate, self._bench)
-            with self._gateway.record(apis, budget, self._blobs, stop) as recorded:
+            with self._gateway.record(apis, budget, self._blobs, stop, kills=True) as recorded:
                 yield recorded
 
     def _keep(self, stream: Stream) -> Captured:

@@ -86,7 +86,8 @@ class PhasedRun:
             if killed:
                 outcome = dataclasses.replace(outcome, ending="exited", exit_code=0)
             whole = _joined(whole, outcome, job.limits.output)
-            if whole.exit_code != 0 or self._scene.overflowed:
+            # A phase can exit with 0 before the gateway's stop lands.
+            if whole.exit_code != 0 or self._scene.overflowed or self.stop.is_set():
                 break
         assert whole is not None
         for target, archive in self._captured.items():

@@ -57,13 +57,13 @@ class Hosting:
 
 
 @contextlib.contextmanager
-def hosting(*services, cues=()):
+def hosting(*services, cues=(), stop=None):
     """The services as a run hosts them, each joined to a loopback port of this machine."""
     phase = Phase.model_validate({"name": "run", "cues": cues})
     scene = Scene(check_services([Service(**each) for each in services], [phase], "a test"))
     with contextlib.ExitStack() as stack:
         gateway = stack.enter_context(Gateway({}))
-        hosted = stack.enter_context(host_phase(scene, phase, gateway, threading.Event()))
+        hosted = stack.enter_context(host_phase(scene, phase, gateway, stop or threading.Event()))
         addresses = [stack.enter_context(_forwarded(path)) for path in hosted.ports.values()]
         yield Hosting(scene, dict(zip(scene.services, addresses, strict=True)))
 

@@ -1,17 +1,22 @@
 """Services and phases in general, as docs/services.md gives them."""
 
+import dataclasses
 import re
 import sys
+import threading
 import types
+import urllib.request
 from importlib.metadata import EntryPoint
 
 import pytest
 
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.gateway.services import registry, scene
-from tests.effects.bench import runs_in
+from ambit_replay.sandbox.stage import Stage
+from tests.effects.bench import hosting, runs_in
 from tests.models.callers import replayed, run_live, write_caller
 from tests.support.cases import GREETING_ORACLE, GREETS, candidate_flags, write_candidate, write_case
+from tests.support.kills import late_kills
 from tests.support.model_server import ModelServer, Say
 from tests.support.programs import PROJECT
 
@@ -84,8 +89,20 @@ def test_phases_share_one_budget(author, tmp_path):
 
 def test_filling_the_journal_is_the_candidates_failure(author, tmp_path, monkeypatch):
     monkeypatch.setattr(scene, "MAX_JOURNAL_ENTRIES", 3)
-    run = run_one(author, tmp_path, NOTICE, f"{READ}{GREETS}; while :; do get; done", code=1)
-    assert (run.state, len(run.journal)) == ("valid_task_failure", 4)
+    with late_kills():
+        run = run_one(author, tmp_path, NOTICE, f"{READ}{GREETS}; while :; do get; done", code=1)
+    assert (run.state, len(run.journal), run.stdout) == ("valid_task_failure", 4, b"first" * 3)
+
+
+def test_no_service_answers_a_run_that_is_being_stopped():
+    stop = threading.Event()
+    with hosting({"name": "notice", "kind": "document", "settings": {"text": "first"}}, stop=stop) as hosted:
+        with urllib.request.urlopen(hosted.urls["notice"]) as answer:
+            assert answer.read() == b"first"
+        stop.set()
+        with pytest.raises(TimeoutError):
+            urllib.request.urlopen(hosted.urls["notice"], timeout=0.2)
+        assert len(hosted.events("read")) == 1
 
 
 def test_a_replay_names_where_the_journals_differ(author, tmp_path):
@@ -113,6 +130,31 @@ def test_one_tape_and_one_model_budget_span_a_kill(author, tmp_path):
     assert (report["outcome"], report["tape"]) == ("identical", "exact")
     (short,) = runs_in(tmp_path / "short", author).values()
     assert (short.evidence.phases[0].ending, len(short.evidence.phases)) == ("killed", 2)
+
+
+def test_no_phase_follows_one_that_spent_the_model_budget_and_exited_before_the_kill(
+    author, tmp_path, monkeypatch
+):
+    run_job = Stage.run
+
+    def outrun_the_kill(stage, job):
+        outcome = run_job(stage, dataclasses.replace(job, stop=None))
+        assert not job.ports or job.stop.wait(60)
+        return outcome
+
+    monkeypatch.setattr(Stage, "run", outrun_the_kill)
+    tables = "[budget]\nseconds = 60\n" + phases("", "") + GREETING_ORACLE
+    case = write_case(tmp_path / "case", top=PUBLIC, tables=tables)
+    # It leaves as soon as the stream opens.
+    script = """
+        body = {"model": "small", "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+        urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json.dumps(body).encode())
+    """
+    caller = write_caller(tmp_path / "caller", script)
+    with ModelServer([Say("hello")]) as server:
+        run_live(author, server, case, caller, tmp_path / "result", "--budget", "model_tokens=1", code=1)
+    (run,) = runs_in(tmp_path / "result", author).values()
+    assert [(phase.ending, phase.exit_code) for phase in run.evidence.phases] == [("exited", 0)]
 
 
 def test_the_service_in_the_manual_works(author, tmp_path, monkeypatch):

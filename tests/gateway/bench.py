@@ -72,16 +72,16 @@ class Bench:
         gateway = Gateway(variables, pacing=Pacing(**QUICK | (pacing or {})), **options)
         self.gateway = self._stack.enter_context(gateway)
 
-    def record(self, script=None, apis=APIS, **budget):
+    def record(self, script=None, apis=APIS, kills=False, **budget):
         if script is not None:
             self.server.script = script
         self.stop = threading.Event()
-        return self.gateway.record(apis, ModelBudget(**budget), self.blobs, self.stop)
+        return self.gateway.record(apis, ModelBudget(**budget), self.blobs, self.stop, kills=kills)
 
-    def replay(self, tape, apis=APIS, **budget):
+    def replay(self, tape, apis=APIS, kills=False, **budget):
         self.stop = threading.Event()
         gateway = self._stack.enter_context(Gateway({}))
-        return gateway.replay(apis, ModelBudget(**budget), tape, self.blobs, self.stop)
+        return gateway.replay(apis, ModelBudget(**budget), tape, self.blobs, self.stop, kills=kills)
 
     def calls(self, recording):
         return list(read_calls(recording.tape, self.blobs))

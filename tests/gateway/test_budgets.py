@@ -1,5 +1,8 @@
 import json
+import re
+import select
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -46,6 +49,71 @@ def test_a_spent_budget_is_the_candidates_failure_and_replays(bench, cause, limi
         assert greedy(session) == statuses
         playback = session.finish("stopped")
     assert (playback.interruption, playback.report.match) == (recording.interruption, "exact")
+
+
+def test_a_caller_that_is_being_killed_hears_nothing_more(bench):
+    def ask_past_the_end(session):
+        with begin(session, request("Last.")) as last:
+            assert bench.stop.wait(30)
+            with begin(session, request("Too late.")) as later:
+                assert select.select([last.sock, later.sock], [], [], 0.2)[0] == []
+        return session.finish("stopped")
+
+    with bench.record(always, kills=True, model_tokens=1) as session:
+        recording = ask_past_the_end(session)
+    with bench.replay(recording.tape, kills=True, model_tokens=1) as session:
+        assert ask_past_the_end(session).report.match == "exact"
+    with bench.record(always) as session:
+        say(session, "Another.")
+        other = session.finish("exited")
+    with bench.replay(other.tape, kills=True) as session:
+        assert ask_past_the_end(session).report.match == "diverged"
+
+
+def test_a_replay_holds_the_call_that_was_held_though_another_comes_after_it(bench):
+    go_on = threading.Event()
+    with (
+        bench.record([Say("Hi.", wait=go_on), stall()], kills=True, model_tokens=1) as session,
+        begin(session, request("Main.")),
+    ):
+        wait_until(lambda: bench.server.received)
+        with begin(session, request("Aside.")):
+            wait_until(lambda: len(bench.server.received) == 2)
+            go_on.set()
+            assert bench.stop.wait(30)
+            recording = session.finish("stopped")
+    with (
+        bench.replay(recording.tape, kills=True, model_tokens=1) as session,
+        begin(session, request("Main.")) as main,
+    ):
+        assert select.select([main.sock], [], [], 0.2)[0] == []
+        with begin(session, request("Aside.")):
+            assert bench.stop.wait(30)
+            assert session.finish("stopped").report.match == "exact"
+
+
+def test_a_stream_that_ended_the_run_is_replayed_as_far_and_as_long_as_it_ran(bench):
+    go_on = threading.Event()
+
+    def listen(session):
+        began = time.monotonic()
+        with begin(session, request(stream=True)) as connection:
+            heard = b""
+            while b"hello" not in heard:
+                heard += connection.sock.recv(2**16)
+            threading.Timer(0.3, go_on.set).start()
+            assert bench.stop.wait(30)
+            assert time.monotonic() - began >= 0.29
+            while select.select([connection.sock], [], [], 0.1)[0]:
+                heard += connection.sock.recv(2**16)
+            return re.findall(rb"data: .*", heard), session.finish("stopped")
+
+    with bench.record([Say("hello", after=3, wait=go_on)], kills=True, model_tokens=1) as session:
+        events, recording = listen(session)
+    with bench.replay(recording.tape, kills=True, model_tokens=1) as session:
+        assert listen(session)[0] == events
+    assert b"data: [DONE]" not in events
+    assert "data: [DONE]" in bench.calls(recording)[0].response
 
 
 def test_a_run_may_use_all_of_its_budget(bench):
@@ -159,10 +227,10 @@ def test_a_limit_on_cost_needs_prices(bench):
 def test_a_full_tape_ends_the_run(bench, monkeypatch):
     monkeypatch.setattr(tapes, "FULL_CALLS", 2)
     with bench.record() as session:
-        for _ in range(3):
+        for _ in range(4):
             session.post("/elsewhere", {})
         recording = session.finish("stopped")
-    assert (recording.interruption.cause, recording.use.refused) == ("tape_size", 2)
+    assert (recording.interruption.cause, recording.use.refused) == ("tape_size", 3)
 
 
 def test_prices_are_found_by_name_or_by_the_longest_pattern(tmp_path):

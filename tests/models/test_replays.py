@@ -1,12 +1,15 @@
 """Replaying a result whose runs called a model."""
 
+import dataclasses
 import json
 
+import pytest
 import zstandard
 
 from ambit_replay.runs import execution
 from tests.models.callers import replayed, run_live, unpacked, write_caller
 from tests.support.cases import write_case
+from tests.support.kills import late_kills
 from tests.support.model_server import KEY, Fail, ModelServer, Say, stall
 
 
@@ -59,21 +62,41 @@ def test_a_timeout_ends_the_replay_at_the_same_call_and_is_attested(author, case
     assert (run["replayed"], run["attested_timeout"]) == ("valid_task_failure", True)
 
 
+@pytest.mark.parametrize(
+    ("budget", "call"),
+    [
+        ("model_tokens=150", 'ask("Two")'),
+        ("model_tokens=150", 'ask("Two", stream=True)'),
+        ("model_calls=1", 'ask("Two")'),
+    ],
+    ids=["an answer", "a stream", "a refusal"],
+)
+def test_a_run_over_its_budget_replays_alike_however_late_the_kill_lands(
+    author, case, result, tmp_path, budget, call
+):
+    caller = write_caller(tmp_path / "caller", f'word = ask("One"); {call}; time.sleep(0.1); greet(word)')
+    with ModelServer([Say("hello")] * 4) as server:
+        run_live(author, server, case, caller, result, "--budget", budget, code=1)
+        with late_kills():
+            run_live(author, server, case, caller, tmp_path / "late", "--budget", budget, code=1)
+            replayed_late = replayed(author, result)
+    for report in (replayed_late, replayed(author, tmp_path / "late")):
+        assert (report["outcome"], report["tape"]) == ("identical", "exact")
+
+
 def test_a_replay_that_is_too_slow_to_reach_the_tapes_end_is_inconclusive(
     author, case, result, tmp_path, monkeypatch
 ):
-    caller = write_caller(tmp_path / "caller", 'time.sleep(0.3); greet(ask("One"))')
+    caller = write_caller(tmp_path / "caller", 'time.sleep(float(os.getenv("LAG", "0"))); greet(ask("One"))')
     with ModelServer([Say("hello")]) as server:
         run_live(author, server, case, caller, result)
-    # Less time stands in for a slower machine.
     job_of = execution.candidate_job
-    monkeypatch.setattr(
-        execution,
-        "candidate_job",
-        lambda case, stage, candidate, budget, *more: job_of(
-            case, stage, candidate, budget.overridden({"seconds": 0.1}), *more
-        ),
-    )
+
+    def on_a_slower_machine(case, stage, candidate, budget, *more):
+        job = job_of(case, stage, candidate, budget.overridden({"seconds": 0.1}), *more)
+        return dataclasses.replace(job, variables={**job.variables, "LAG": "600"})
+
+    monkeypatch.setattr(execution, "candidate_job", on_a_slower_machine)
     report = replayed(author, result, code=5)
     assert (report["outcome"], report["verdicts"]) == ("inconclusive", "unchecked")
     assert "ran out of time before model call 1" in report["first_difference"]

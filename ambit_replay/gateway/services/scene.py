@@ -76,10 +76,11 @@ class Scene:
             if self._bytes > MAX_JOURNAL_BYTES or len(self.entries) > MAX_JOURNAL_ENTRIES:
                 self.overflowed = True
                 self._stop.set()
+                await self.wait()
 
     async def _hold_if_dying(self) -> None:
         """A kill takes a moment to land. Nothing may happen in it, or two runs would differ."""
-        if self.killed or self.overflowed or self._over.is_set():
+        if self._stop.is_set() or self._over.is_set():
             await self.wait()
 
     async def _fire(self, at: str, when: str) -> tuple[Cue, Document] | None:
