@@ -50,13 +50,15 @@ class Stage:
         outcome = self.sandbox.run(
             dataclasses.replace(job, command=["/bin/sh", "-c", script, "sh", *job.command])
         )
-        if job.interactive or outcome.ending == "stopped":
+        if job.interactive:
             return outcome
         marker, stderr = _READY.encode(), outcome.stderr
         # The shell may have complained first, as it does of a locale that it lacks.
         noise, found, own = stderr.kept.partition(marker)
         if not found and stderr.truncated and marker.startswith(stderr.kept):
             noise, found, own = b"", marker, b""
+        if not found and outcome.ending == "stopped":
+            return outcome
         if not found and self._starts_without(job):
             return dataclasses.replace(outcome, exit_code=None if outcome.limit else _NOT_READY)
         if not found:

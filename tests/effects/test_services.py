@@ -157,6 +157,13 @@ def test_no_phase_follows_one_that_spent_the_model_budget_and_exited_before_the_
     assert [(phase.ending, phase.exit_code) for phase in run.evidence.phases] == [("exited", 0)]
 
 
+def test_a_killed_phase_keeps_only_the_candidates_own_standard_error(author, tmp_path):
+    helper = '[[processes]]\nname = "helper"\ncommand = ["sleep", "600"]\nready = ["true"]\n'
+    tables = helper + NOTICE + phases('cues = [{ at = "notice.read", do = "kill" }]')
+    run = run_one(author, tmp_path, tables, f"{READ}{GREETS}; printf own >&2; get")
+    assert run.evidence.products.stderr.size == len("own")
+
+
 def test_the_service_in_the_manual_works(author, tmp_path, monkeypatch):
     manual = (PROJECT / "docs" / "services.md").read_text().partition("## Adding a service")[2]
     blocks = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)

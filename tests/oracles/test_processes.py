@@ -3,10 +3,14 @@
 import base64
 import hashlib
 import json
+import threading
 
+from ambit_replay.formats.case import Process
+from ambit_replay.sandbox.stage import Stage
 from tests.environments.helpers import serving, tar_of
 from tests.support.cases import GREETING_ORACLE, GREETS, write_case, write_files
 from tests.support.controls import try_scripts, writes
+from tests.support.jobs import make_job, make_tree
 
 
 def process(script, ready="[ -e /tmp/up ]", name="helper", seconds=120):
@@ -38,6 +42,14 @@ def test_a_process_that_never_comes_up_is_the_rigs_fault(author, tmp_path):
         assert verdicts == {"a": "error"}
         log = "\nport is taken" if name == "dies" else ""
         assert findings["a"].summary == f"The process helper did not become ready. Its log ends:{log}"
+
+
+def test_a_job_that_is_stopped_before_its_processes_are_ready_blames_none_of_them(sandbox, tools, tmp_path):
+    stop, tree = threading.Event(), make_tree(tmp_path / "tree", {"README": b""})
+    job = make_job(tools, ["true"], stop=stop)
+    never_ready = Process(name="helper", command=["sleep", "600"], ready=["false"])
+    stop.set()
+    assert Stage(sandbox, job.root, job.variables, [never_ready], tree, tree).run(job).ending == "stopped"
 
 
 def test_a_candidate_cannot_make_its_failure_look_like_a_process_that_failed(author, tmp_path):
