@@ -19,6 +19,7 @@ from ambit_replay.formats.digests import to_hex
 from ambit_replay.sandbox.contract import MOUNT_POINTS, Job, Limits, Mount
 from ambit_replay.sandbox.docker import backend, folders
 from ambit_replay.sandbox.docker.backend import DockerSandbox
+from ambit_replay.sandbox.docker.container import JobContainer
 from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine, _agreed_version
 from ambit_replay.sandbox.docker.images import REPOSITORY
 from ambit_replay.sandbox.docker.keeper import MEMORY
@@ -369,3 +370,14 @@ print(socket.create_connection(("127.0.0.1", 81)).makefile().read())
         threading.Thread(target=greet, args=(listener,), daemon=True).start()
         outcome = box.run(Job(tools.python(), ["python", "-c", program], LIMITS, variables=PATH, ports=ports))
     assert outcome.stdout.kept == b"hello\n"
+
+
+def test_a_kill_for_memory_is_seen_though_the_engine_is_late_to_tell_of_it(box, tools, monkeypatch):
+    final_state, has_event = JobContainer._final_state, JobContainer._has_memory_event
+    too_early = iter([True])
+    monkeypatch.setattr(JobContainer, "_final_state", lambda self: final_state(self) | {"OOMKilled": False})
+    monkeypatch.setattr(
+        JobContainer, "_has_memory_event", lambda self: not next(too_early, False) and has_event(self)
+    )
+    outcome = box.run(bash(tools, "exec python -c 'held = b\"x\" * 2**30'"))
+    assert (outcome.ending, outcome.limit) == ("limit", "memory")

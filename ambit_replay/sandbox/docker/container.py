@@ -23,7 +23,8 @@ _TICK_SECONDS = 0.02
 _DISK_SECONDS = 0.05
 _COUNT_SECONDS = 0.5
 _START_SECONDS = 120
-_LATE_EVENT_SECONDS = 0.1
+# The pauses between looks for the engine's word of a kill for memory.
+_LATE_EVENT_SECONDS = (0.1, 0.3, 1)
 # Measuring a large workspace again and again should take only a small share of a core.
 _REST_PER_MEASURE = 4
 # How runtimes say that the program, and not the engine, is why a container did not start.
@@ -194,7 +195,13 @@ class JobContainer:
 
     def _has_late_memory_event(self) -> bool:
         """The engine leaves a kill out of a container's state if it hears of the exit first."""
-        time.sleep(_LATE_EVENT_SECONDS)
+        for seconds in _LATE_EVENT_SECONDS:
+            time.sleep(seconds)
+            if self._has_memory_event():
+                return True
+        return False
+
+    def _has_memory_event(self) -> bool:
         with engine_call("list a container's events"):
             now = datetime.fromisoformat(self._engine.api.info()["SystemTime"]).timestamp()
             wanted = {"container": self._id, "event": "oom"}
