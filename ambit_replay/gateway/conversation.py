@@ -37,12 +37,19 @@ def read_conversation(tape: Tape, blobs: Blobs) -> Iterator[Step]:
         marks = [_mark(turn) for turn in asked]
         repeated = max((shared_length(marks, thread) for thread in threads), default=0)
         threads.append(marks + [_mark(turn) for turn in answer[:1]])
-        yield Step(call, repeated, tuple(asked[repeated:]), tuple(answer), _error(call))
+        yield Step(call, repeated, tuple(asked[repeated:]), tuple(answer), _mishap(call))
 
 
 def _mark(turn: Turn) -> bytes:
     # Clients often drop the reasoning, or trim the text, of a turn that they send back.
     return hashlib.sha256(repr(replace(turn, text=turn.text.strip(), reasoning="")).encode()).digest()
+
+
+def _mishap(call: Call) -> str:
+    if call.held_after is None or call.outcome == "unfinished":
+        return _error(call)
+    unsent = "all of this" if call.held_after else "this"
+    return f"{_error(call)} The run was ended before the candidate was sent {unsent}.".lstrip()
 
 
 def _error(call: Call) -> str:
