@@ -146,10 +146,19 @@ class Call(Document):
     charged_cost: Cost | None = None
 
 
+class Lull(Document):
+    """The milliseconds until a run was ended, from its last request and from the last that it was sent."""
+
+    after_request: Count
+    after_answer: Count | None = None
+
+
 class TapeEnd(Document):
     calls: Count
     ending: RunEnding
     interruption: Interruption | None = None
+    # Only where the gateway ended the run, or it timed out with a call open.
+    lull: Lull | None = None
 
 
 class Difference(Document):

@@ -102,8 +102,8 @@ class Gateway:
             providers = {api: self._provider(api) for api in apis}
             recorder = Recorder(terms, providers, budget, writer, stop, Handlers(kills=kills))
 
-            def finish(ending: RunEnding) -> tuple[Recording, str]:
-                end = loop.run(recorder.end(ending))
+            def finish(ending: RunEnding, ended_at: float) -> tuple[Recording, str]:
+                end = loop.run(recorder.end(ending, ended_at))
                 recording = Recording(
                     tape=writer.store(end), use=recorder.meter.use, interruption=end.interruption
                 )
@@ -114,7 +114,7 @@ class Gateway:
                 try:
                     yield Session(path, apis, finish)
                 finally:
-                    loop.run(recorder.end("stopped"))
+                    loop.run(recorder.close())
 
     @contextlib.contextmanager
     def replay(
@@ -139,7 +139,7 @@ class Gateway:
             loop = self._started()
             with loop.serve_handler(player.handle, cancel=True) as path:
                 try:
-                    yield Session(path, apis, lambda ending: (loop.run(player.end(tape, ending)), ""))
+                    yield Session(path, apis, lambda ending, _: (loop.run(player.end(tape, ending)), ""))
                 finally:
                     loop.run(player.close())
 

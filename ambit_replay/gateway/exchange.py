@@ -24,6 +24,7 @@ from ambit_replay.gateway.provider import (
 )
 from ambit_replay.gateway.relay import OversizedError, Relay
 from ambit_replay.gateway.routes import Route, error_body
+from ambit_replay.gateway.traffic import Traffic
 from ambit_replay.gateway.values import loose_json, member, string
 from ambit_replay.gateway.wire import Incoming, Outlet, plain_response
 
@@ -35,14 +36,14 @@ Outcome = Literal["answered", "rejected", "refused", "failed", "unfinished"]
 
 
 class Exchange:
-    def __init__(self, request: web.BaseRequest, incoming: Incoming, after: int) -> None:
+    def __init__(self, request: web.BaseRequest, incoming: Incoming, after: int, traffic: Traffic) -> None:
         self.incoming = incoming
         self.outcome: Outcome = "unfinished"
         self.outgoing: Outgoing | None = None
         self.price: Price | None = None
         self.began = time.monotonic()
         self._after = after
-        self._outlet = Outlet(request)
+        self._outlet = Outlet(request, traffic)
         self._status: int | None = None
         self._error: str | None = None
         self._streamed = self._cut = self._hide_usage = self._asks_for_bulk = False
@@ -144,6 +145,7 @@ class Exchange:
         )
 
     async def respond(self) -> web.StreamResponse:
+        self._outlet.note_answer()
         if not (self._streamed and self._relay):
             return plain_response(self._status or 502, self._text())
         await self._outlet.send(self._relay.pending)

@@ -25,6 +25,7 @@ from ambit_replay.gateway.events import event_data, is_usage_only, split_events
 from ambit_replay.gateway.matching import Change, compare, describe_difference
 from ambit_replay.gateway.routes import ROUTES
 from ambit_replay.gateway.tapes import CallFile, TapeReader
+from ambit_replay.gateway.traffic import Traffic
 from ambit_replay.gateway.wire import Handlers, Incoming, Outlet, ended_response, plain_response, receive
 
 MAX_DIFFERENCES = 1000
@@ -36,6 +37,8 @@ _PATIENCE_SECONDS = 2.0
 _SPACING_SECONDS = 0.01
 # The longest that a candidate may work on beside a call that was open when its run was ended.
 _GRACE_SECONDS = 2.0
+# The start of a stream comes all at once on replay, where the recorded candidate read it as it came.
+_CATCH_UP_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ class Player:
         # The recorded run was ended from outside, so its tape stops short of what it would have asked.
         self._was_cut_short = self._end.ending == "timeout" or self._end.interruption is not None
         self._is_waiting = False
-        self._earliest_end = 0.0
+        self._traffic = Traffic()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         with self._handlers.tracking():
@@ -91,8 +94,13 @@ class Player:
                 await self._run_out(incoming)
                 await self._handlers.hold_for_the_kill()
                 return ended_response()
+            self._traffic.note_request()
             try:
                 await self._wait_for_turn(call)
+                if _is_whole(call):
+                    self._traffic.note_answer()
+                elif call.streamed:
+                    self._traffic.note_answer(least_to_read=_CATCH_UP_SECONDS)
             finally:
                 self._mark_answered(call)
             return await _play(call, request)
@@ -179,9 +187,9 @@ class Player:
         self._end_the_run()
 
     def _end_the_run(self) -> None:
-        seconds = self._earliest_end - time.monotonic()
-        if seconds > 0 and not self._divergence:
-            asyncio.get_running_loop().call_later(seconds, self._stop.set)
+        lull = self._end.lull if self._handlers.kills and not self._divergence else None
+        if lull and (seconds := self._traffic.end_of(lull) - time.monotonic()) > 0:
+            asyncio.get_running_loop().call_later(min(seconds, _GRACE_SECONDS), self._stop.set)
         else:
             self._stop.set()
 
@@ -215,10 +223,6 @@ class Player:
         self._progress.set()
         self._progress = asyncio.Event()
         self._is_waiting = self._is_waiting or call.outcome == "unfinished"
-        if call.outcome == "unfinished" or call.held_after is not None:
-            # The recorded candidate had this long to act on a stream's start, or on its other calls.
-            seconds = min(call.milliseconds / 1000, _GRACE_SECONDS)
-            self._earliest_end = max(self._earliest_end, time.monotonic() + seconds)
         ends_here = self._end.interruption or (self._end.ending == "timeout" and self._is_waiting)
         if ends_here and not self._unanswered:
             self._end_the_run()
@@ -228,9 +232,13 @@ def _request_of(call: Call) -> Incoming:
     return Incoming(call.method, call.target, call.headers, call.request)
 
 
+def _is_whole(call: Call) -> bool:
+    return call.outcome != "unfinished" and call.held_after is None and call.hung_up_after is None
+
+
 async def _play(call: Call, request: web.BaseRequest) -> web.StreamResponse:
     heard = call.held_after if call.hung_up_after is None else call.hung_up_after
-    is_whole = call.outcome != "unfinished" and heard is None
+    is_whole = _is_whole(call)
     if not call.streamed and is_whole and call.status:
         return plain_response(call.status, call.response)
     outlet = Outlet(request)

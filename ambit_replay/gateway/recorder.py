@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from ambit_replay.formats.tape import Interruption, ModelApi, ModelBudget, RunEnding, TapeEnd
+from ambit_replay.formats.tape import Interruption, Lull, ModelApi, ModelBudget, RunEnding, TapeEnd
 from ambit_replay.gateway.accounts import Meter
 from ambit_replay.gateway.exchange import Exchange
 from ambit_replay.gateway.faults import FaultError
@@ -19,6 +19,7 @@ from ambit_replay.gateway.purse import Purse
 from ambit_replay.gateway.routes import ROUTES, Route
 from ambit_replay.gateway.screening import RefusalError, screen
 from ambit_replay.gateway.tapes import TapeWriter
+from ambit_replay.gateway.traffic import Traffic
 from ambit_replay.gateway.wire import Handlers, ended_response, receive
 
 
@@ -56,6 +57,8 @@ class Recorder:
         self._in_flight: set[Exchange] = set()
         self._issued: set[str] = set()
         self._proven: set[ModelApi] = set()
+        self._traffic = Traffic()
+        self._lull: Lull | None = None
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         after = self._writer.calls
@@ -65,7 +68,8 @@ class Recorder:
                 if self.fault or self._handlers.closed:
                     await self._handlers.hold_for_the_kill()
                     return ended_response()
-                exchange = Exchange(request, incoming, after)
+                self._traffic.note_request()
+                exchange = Exchange(request, incoming, after, self._traffic)
                 try:
                     await self._conduct(exchange)
                     if self.fault:
@@ -74,12 +78,17 @@ class Recorder:
                 finally:
                     exchange.close()
 
-    async def end(self, ending: RunEnding) -> TapeEnd:
+    async def end(self, ending: RunEnding, ended_at: float) -> TapeEnd:
         if ending == "timeout" and not self._handlers.closed:
             self._excuse_timeout()
-        await self._handlers.close()
+            if self._in_flight and not self._lull:
+                self._lull = self._traffic.lull_until(ended_at)
+        await self.close()
         interruption = Interruption(cause=self.fault.cause) if self.fault else None
-        return TapeEnd(calls=self._writer.calls, ending=ending, interruption=interruption)
+        return TapeEnd(calls=self._writer.calls, ending=ending, interruption=interruption, lull=self._lull)
+
+    async def close(self) -> None:
+        await self._handlers.close()
 
     async def _conduct(self, exchange: Exchange) -> None:
         reserved = False
@@ -151,6 +160,7 @@ class Recorder:
         self._terms.purse.report(fault)
         if not self.fault and not self._handlers.closed:
             self.fault = fault
+            self._lull = self._traffic.lull_until(time.monotonic())
             self._stop.set()
 
     def _excuse_timeout(self) -> None:

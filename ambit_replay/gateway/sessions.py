@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -17,7 +18,7 @@ class Session(Generic[Result]):
     """`ports` and `variables` are for the `Job`. Call `finish` when the job has ended."""
 
     def __init__(
-        self, path: Path, apis: Sequence[ModelApi], finish: Callable[[RunEnding], tuple[Result, str]]
+        self, path: Path, apis: Sequence[ModelApi], finish: Callable[[RunEnding, float], tuple[Result, str]]
     ) -> None:
         self.ports: Mapping[int, Path] = {PORT: path}
         self.variables: Mapping[str, str] = variables_for(apis)
@@ -27,10 +28,12 @@ class Session(Generic[Result]):
         self._result: Result | None = None
 
     def finish(self, ending: RunEnding | Outcome) -> Result:
+        ended_at = time.monotonic()
         if isinstance(ending, Outcome):
+            ended_at = ending.ended_at
             ending = "timeout" if ending.ending == "limit" and ending.limit == "seconds" else ending.ending
         if self._result is None:
-            self._result, self.detail = self._finish(ending)
+            self._result, self.detail = self._finish(ending, ended_at)
         return self._result
 
     def post(self, target: str, body: Mapping[str, Any], timeout: float | None = None) -> tuple[int, str]:

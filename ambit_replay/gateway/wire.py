@@ -13,6 +13,7 @@ from aiohttp.http import HttpProcessingError
 
 from ambit_replay.gateway.routes import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, error_body
 from ambit_replay.gateway.screening import RefusalError
+from ambit_replay.gateway.traffic import Traffic
 from ambit_replay.gateway.values import encodable
 
 # Every other header is dropped: it could choose an account, and it varies from machine to machine.
@@ -81,10 +82,11 @@ def ended_response() -> web.Response:
 class Outlet:
     """A stream to the candidate. Sending never waits and never fails, whatever the candidate does."""
 
-    def __init__(self, request: web.BaseRequest) -> None:
+    def __init__(self, request: web.BaseRequest, traffic: Traffic | None = None) -> None:
         self.response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
         self.sent = 0
         self._request = request
+        self._traffic = traffic
 
     @property
     def has_hung_up(self) -> bool:
@@ -96,12 +98,18 @@ class Outlet:
             transport.set_write_buffer_limits(high=4 * MAX_RESPONSE_BYTES)
         with contextlib.suppress(ConnectionError):
             await self.response.prepare(self._request)
+        self.note_answer()
 
     async def send(self, events: list[bytes]) -> None:
         if events and not self.has_hung_up:
             with contextlib.suppress(ConnectionError):
                 await self.response.write(b"".join(events))
                 self.sent += len(events)
+            self.note_answer()
+
+    def note_answer(self) -> None:
+        if self._traffic and not self.has_hung_up:
+            self._traffic.note_answer()
 
     def cut(self) -> None:
         """Close without the last chunk, so that the client cannot take the stream for whole."""

@@ -7,6 +7,7 @@ root, a fixed host name, time zone, locale and umask, and nothing of the host. `
 
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -122,6 +123,8 @@ class Outcome:
     stdout: Stream
     stderr: Stream
     probe: SealProbe | None
+    # By `time.monotonic`, and before the job's files were captured, which can take long.
+    ended_at: float = field(default_factory=time.monotonic, compare=False)
 
 
 class Sandbox(Protocol):

@@ -2,7 +2,6 @@ import json
 import re
 import select
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +9,7 @@ import pytest
 from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import ModelBudget, Usage
 from ambit_replay.gateway import tapes
+from ambit_replay.gateway.conversation import read_conversation
 from ambit_replay.gateway.core import Gateway
 from ambit_replay.gateway.prices import Prices
 from ambit_replay.gateway.tapes import check_tape
@@ -61,6 +61,8 @@ def test_a_caller_that_is_being_killed_hears_nothing_more(bench):
 
     with bench.record(always, kills=True, model_tokens=1) as session:
         recording = ask_past_the_end(session)
+    (step,) = read_conversation(recording.tape, bench.blobs)
+    assert step.error == "The run was ended before the candidate was sent this."
     with bench.replay(recording.tape, kills=True, model_tokens=1) as session:
         assert ask_past_the_end(session).report.match == "exact"
     with bench.record(always) as session:
@@ -92,18 +94,16 @@ def test_a_replay_holds_the_call_that_was_held_though_another_comes_after_it(ben
             assert session.finish("stopped").report.match == "exact"
 
 
-def test_a_stream_that_ended_the_run_is_replayed_as_far_and_as_long_as_it_ran(bench):
+def test_a_stream_that_ended_the_run_is_replayed_as_far_as_it_was_sent(bench):
     go_on = threading.Event()
 
     def listen(session):
-        began = time.monotonic()
         with begin(session, request(stream=True)) as connection:
             heard = b""
             while b"hello" not in heard:
                 heard += connection.sock.recv(2**16)
-            threading.Timer(0.3, go_on.set).start()
+            go_on.set()
             assert bench.stop.wait(30)
-            assert time.monotonic() - began >= 0.29
             while select.select([connection.sock], [], [], 0.1)[0]:
                 heard += connection.sock.recv(2**16)
             return re.findall(rb"data: .*", heard), session.finish("stopped")
@@ -113,7 +113,9 @@ def test_a_stream_that_ended_the_run_is_replayed_as_far_and_as_long_as_it_ran(be
     with bench.replay(recording.tape, kills=True, model_tokens=1) as session:
         assert listen(session)[0] == events
     assert b"data: [DONE]" not in events
-    assert "data: [DONE]" in bench.calls(recording)[0].response
+    (step,) = read_conversation(recording.tape, bench.blobs)
+    assert "data: [DONE]" in step.call.response
+    assert step.error == "The run was ended before the candidate was sent all of this."
 
 
 def test_a_run_may_use_all_of_its_budget(bench):

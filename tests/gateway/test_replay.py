@@ -1,9 +1,7 @@
 import json
-import re
 import select
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -128,28 +126,6 @@ def test_a_run_that_timed_out_in_a_call_ends_at_that_call(bench, stream):
             report = session.finish("stopped").report
     assert (report.match, report.attested_timeout) == ("exact", True)
     assert replayed(bench, recording, "a")[1].divergence.reason == "unused"
-
-
-def test_a_replay_runs_on_for_as_long_as_the_last_call_was_open_up_to_a_limit(bench, monkeypatch):
-    def seconds_until_stop(tape):
-        with bench.replay(tape) as session:
-            say(session, "a")
-            began = time.monotonic()
-            with begin(session, request("b")):
-                assert bench.stop.wait(30)
-            return time.monotonic() - began
-
-    with bench.record([Say("1"), stall()]) as session:
-        say(session, "a")
-        with begin(session, request("b")):
-            wait_until(lambda: len(bench.server.received) == 2)
-            time.sleep(0.3)
-            recording = session.finish("timeout")
-    assert seconds_until_stop(recording.tape) >= 0.29
-
-    monkeypatch.setattr(player, "_GRACE_SECONDS", 0.1)
-    data = re.sub(rb'"milliseconds":\d+', b'"milliseconds":999999999', bench.unpacked(recording))
-    assert seconds_until_stop(Tape(blob=bench.blobs.put(zstandard.compress(data)), size=len(data))) >= 0.09
 
 
 def test_a_faster_replay_ends_where_the_timed_out_tape_does(bench):

@@ -1,5 +1,6 @@
 """Every sandbox: each limit ends a job that passes it, and spares one that does not."""
 
+import time
 import tracemalloc
 
 import pytest
@@ -31,12 +32,17 @@ def test_a_detached_writer_that_ignores_signals_is_dead_at_capture(sandbox, tool
         (bash -c 'while :; do echo >>log; sleep 0.01; done' {marker} >/dev/null 2>&1 &)
         until test -s log; do sleep 0.01; done; {ending}
     """
-    seen = []
-    mounts = [Mount("/workspace", writable=True, capture=lambda _: seen.append(processes_with(marker)))]
+    seen = {}
+
+    def look(_):
+        seen[time.monotonic()] = processes_with(marker)
+
+    mounts = [Mount("/workspace", writable=True, capture=look)]
     limits = {"seconds": 60 if ending == "exit" else 1}
     outcome = sandbox.run(make_job(tools, bash(script), mounts=mounts, limits=limits))
 
-    assert seen == [[]]
+    assert list(seen.values()) == [[]]
+    assert outcome.ended_at <= min(seen)
     if ending == "exit":
         assert printed(outcome) == ""
     else:

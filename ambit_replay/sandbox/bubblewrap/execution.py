@@ -55,7 +55,7 @@ class Execution:
 
             started = time.monotonic()
             ended = self._start_and_watch(peer, proc, store)
-            milliseconds = round((time.monotonic() - started) * 1000)
+            ended_at = time.monotonic()
             self._drain(started + job.limits.seconds)
             if ended is not None and ended["processes_left"] > job.limits.processes:
                 self._note("processes")
@@ -67,10 +67,11 @@ class Execution:
             ending="stopped" if self._stopped else "limit" if self._limit else "exited",
             exit_code=None if ended is None or self._limit or self._stopped else self._exit_code(ended),
             limit=self._limit,
-            milliseconds=milliseconds,
+            milliseconds=round((ended_at - started) * 1000),
             stdout=self._streams.stdout.stream(),
             stderr=self._streams.stderr.stream(),
             probe=seal,
+            ended_at=ended_at,
         )
 
     def _wait_until_ready(self, peer: socket.socket) -> tuple[Ready, list[int]]:
