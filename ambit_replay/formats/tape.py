@@ -117,6 +117,8 @@ class Call(Document):
     number: Count
     # This many calls had ended when it began, so it overlapped those between.
     after: Count
+    # In milliseconds since the recording began.
+    began: Count = 0
     milliseconds: Count
     method: str
     target: str
@@ -136,6 +138,8 @@ class Call(Document):
     hung_up_after: Count | None = None
     # The gateway was ending the run, and sent no more than this many events, or nothing of a plain response.
     held_after: Count | None = None
+    # For a stream that was not sent whole: when its head, and then each event, went to the candidate.
+    sent_at: tuple[Count, ...] | None = None
     attempts: Count = 0
     requested_model: ModelName | None = None
     answering_model: ModelName | None = None
@@ -145,20 +149,17 @@ class Call(Document):
     charged_tokens: Count = 0
     charged_cost: Cost | None = None
 
-
-class Lull(Document):
-    """The milliseconds until a run was ended, from its last request and from the last that it was sent."""
-
-    after_request: Count
-    after_answer: Count | None = None
+    @property
+    def was_sent_whole(self) -> bool:
+        return self.outcome != "unfinished" and self.held_after is None and self.hung_up_after is None
 
 
 class TapeEnd(Document):
     calls: Count
     ending: RunEnding
     interruption: Interruption | None = None
-    # Only where the gateway ended the run, or it timed out with a call open.
-    lull: Lull | None = None
+    # When the gateway ended the run, or it timed out with a call open, on the clock of `Call.began`.
+    stopped: Count | None = None
 
 
 class Difference(Document):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import time
+from collections.abc import Callable
 from typing import Any, Literal
 
 import aiohttp
@@ -24,7 +25,6 @@ from ambit_replay.gateway.provider import (
 )
 from ambit_replay.gateway.relay import OversizedError, Relay
 from ambit_replay.gateway.routes import Route, error_body
-from ambit_replay.gateway.traffic import Traffic
 from ambit_replay.gateway.values import loose_json, member, string
 from ambit_replay.gateway.wire import Incoming, Outlet, plain_response
 
@@ -36,14 +36,14 @@ Outcome = Literal["answered", "rejected", "refused", "failed", "unfinished"]
 
 
 class Exchange:
-    def __init__(self, request: web.BaseRequest, incoming: Incoming, after: int, traffic: Traffic) -> None:
+    def __init__(self, outlet: Outlet, incoming: Incoming, after: int) -> None:
         self.incoming = incoming
         self.outcome: Outcome = "unfinished"
         self.outgoing: Outgoing | None = None
         self.price: Price | None = None
         self.began = time.monotonic()
         self._after = after
-        self._outlet = Outlet(request, traffic)
+        self._outlet = outlet
         self._status: int | None = None
         self._error: str | None = None
         self._streamed = self._cut = self._hide_usage = self._asks_for_bulk = False
@@ -59,10 +59,6 @@ class Exchange:
     @property
     def has_response(self) -> bool:
         return self._status is not None
-
-    @property
-    def events_sent(self) -> int:
-        return self._outlet.sent
 
     def prepare(self, route: Route, body: dict[str, Any], proven: bool) -> None:
         data = self.incoming.body.encode()
@@ -113,7 +109,8 @@ class Exchange:
         elif self._error is None:
             self._status, self._error = status, error_body(code, message)
 
-    def to_call(self, number: int) -> Call:
+    def to_call(self, number: int, on_tape: Callable[[float], int]) -> Call:
+        """`on_tape` turns a `time.monotonic` into the tape's time."""
         outgoing, price = self.outgoing, self.price
         usage = self._reading.usage if self._reading else None
         if not (outgoing and outgoing.billable and outgoing.route.generates):
@@ -123,6 +120,7 @@ class Exchange:
         return Call(
             number=number,
             after=self._after,
+            began=on_tape(self.began),
             milliseconds=round((time.monotonic() - self.began) * 1000),
             method=self.incoming.method,
             target=self.incoming.target,
@@ -144,8 +142,15 @@ class Exchange:
             charged_cost=price.of(usage or self._worst) + probes * price.of(_PROBE) if price else None,
         )
 
+    def cut_short(self, call: Call, on_tape: Callable[[float], int], *, held: bool) -> Call:
+        """`call`, with how much of it the candidate was sent and when, unless that was all."""
+        if held:
+            call = call.model_copy(update={"held_after": self._outlet.sent})
+        if call.streamed and not call.was_sent_whole:
+            call = call.model_copy(update={"sent_at": tuple(map(on_tape, self._outlet.sent_at))})
+        return call
+
     async def respond(self) -> web.StreamResponse:
-        self._outlet.note_answer()
         if not (self._streamed and self._relay):
             return plain_response(self._status or 502, self._text())
         await self._outlet.send(self._relay.pending)

@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from itertools import islice
+from itertools import groupby, islice
 
 from aiohttp import web
 
@@ -25,7 +24,7 @@ from ambit_replay.gateway.events import event_data, is_usage_only, split_events
 from ambit_replay.gateway.matching import Change, compare, describe_difference
 from ambit_replay.gateway.routes import ROUTES
 from ambit_replay.gateway.tapes import CallFile, TapeReader
-from ambit_replay.gateway.traffic import Traffic
+from ambit_replay.gateway.tempo import Tempo
 from ambit_replay.gateway.wire import Handlers, Incoming, Outlet, ended_response, plain_response, receive
 
 MAX_DIFFERENCES = 1000
@@ -35,10 +34,6 @@ _PARALLEL_READS = 8
 # How long a call waits for others that it overlapped, and how far apart their answers are sent.
 _PATIENCE_SECONDS = 2.0
 _SPACING_SECONDS = 0.01
-# The longest that a candidate may work on beside a call that was open when its run was ended.
-_GRACE_SECONDS = 2.0
-# The start of a stream comes all at once on replay, where the recorded candidate read it as it came.
-_CATCH_UP_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -80,7 +75,7 @@ class Player:
         # The recorded run was ended from outside, so its tape stops short of what it would have asked.
         self._was_cut_short = self._end.ending == "timeout" or self._end.interruption is not None
         self._is_waiting = False
-        self._traffic = Traffic()
+        self._tempo = Tempo(self._end.stopped if handlers.kills else None)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         with self._handlers.tracking():
@@ -94,16 +89,12 @@ class Player:
                 await self._run_out(incoming)
                 await self._handlers.hold_for_the_kill()
                 return ended_response()
-            self._traffic.note_request()
+            self._tempo.note(call.began)
             try:
                 await self._wait_for_turn(call)
-                if _is_whole(call):
-                    self._traffic.note_answer()
-                elif call.streamed:
-                    self._traffic.note_answer(least_to_read=_CATCH_UP_SECONDS)
             finally:
                 self._mark_answered(call)
-            return await _play(call, request)
+            return await _play(call, request, self._tempo)
 
     async def close(self) -> None:
         await self._handlers.close()
@@ -187,9 +178,8 @@ class Player:
         self._end_the_run()
 
     def _end_the_run(self) -> None:
-        lull = self._end.lull if self._handlers.kills and not self._divergence else None
-        if lull and (seconds := self._traffic.end_of(lull) - time.monotonic()) > 0:
-            asyncio.get_running_loop().call_later(min(seconds, _GRACE_SECONDS), self._stop.set)
+        if not self._divergence and (seconds := self._tempo.seconds_until_stop()) > 0:
+            asyncio.get_running_loop().call_later(seconds, self._stop.set)
         else:
             self._stop.set()
 
@@ -208,10 +198,14 @@ class Player:
 
     async def _wait_for_turn(self, call: Call) -> None:
         """Calls that overlapped are answered in the taped order, which may shape the next prompt."""
-        overlapped = range(call.after + 1, call.number)
-        if overlapped and call.outcome != "unfinished":
+        if call.outcome == "unfinished" or call.held_after is not None:
+            return
+        answered = call.began + call.milliseconds if call.was_sent_whole else call.began
+        await self._tempo.wait_for(answered)
+        if overlapped := range(call.after + 1, call.number):
             await self._wait_until(lambda: self._unanswered.isdisjoint(overlapped))
             await asyncio.sleep(_SPACING_SECONDS)
+        self._tempo.note(answered)
 
     async def _wait_until(self, is_ready: Callable[[], bool]) -> None:
         with contextlib.suppress(TimeoutError):
@@ -232,25 +226,31 @@ def _request_of(call: Call) -> Incoming:
     return Incoming(call.method, call.target, call.headers, call.request)
 
 
-def _is_whole(call: Call) -> bool:
-    return call.outcome != "unfinished" and call.held_after is None and call.hung_up_after is None
-
-
-async def _play(call: Call, request: web.BaseRequest) -> web.StreamResponse:
-    heard = call.held_after if call.hung_up_after is None else call.hung_up_after
-    is_whole = _is_whole(call)
-    if not call.streamed and is_whole and call.status:
+async def _play(call: Call, request: web.BaseRequest, tempo: Tempo) -> web.StreamResponse:
+    if not call.streamed and call.was_sent_whole and call.status:
         return plain_response(call.status, call.response)
     outlet = Outlet(request)
     if call.streamed:
-        events = split_events(call.response)
-        if call.usage_hidden:
-            events = [event for event in events if not is_usage_only(event_data(event))]
-        await outlet.open()
-        await outlet.send(events[:heard])
-    if not is_whole:
+        await _play_stream(call, outlet, tempo)
+    if not call.was_sent_whole:
         # The recorded candidate heard no more, and either hung up or was ended.
         await asyncio.Event().wait()
     if call.cut:
         outlet.cut()
     return outlet.response
+
+
+async def _play_stream(call: Call, outlet: Outlet, tempo: Tempo) -> None:
+    events = split_events(call.response)
+    if call.usage_hidden:
+        events = [event for event in events if not is_usage_only(event_data(event))]
+    events = events[: call.held_after if call.hung_up_after is None else call.hung_up_after]
+    if call.sent_at is None:
+        await outlet.open()
+        await outlet.send(events)
+    elif call.sent_at:
+        await tempo.wait_for(call.sent_at[0])
+        await outlet.open()
+        for moment, batch in groupby(zip(call.sent_at[1:], events, strict=False), key=lambda pair: pair[0]):
+            await tempo.wait_for(moment)
+            await outlet.send([event for _, event in batch])

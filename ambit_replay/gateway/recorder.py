@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from ambit_replay.formats.tape import Interruption, Lull, ModelApi, ModelBudget, RunEnding, TapeEnd
+from ambit_replay.formats.tape import Interruption, ModelApi, ModelBudget, RunEnding, TapeEnd
 from ambit_replay.gateway.accounts import Meter
 from ambit_replay.gateway.exchange import Exchange
 from ambit_replay.gateway.faults import FaultError
@@ -19,8 +19,7 @@ from ambit_replay.gateway.purse import Purse
 from ambit_replay.gateway.routes import ROUTES, Route
 from ambit_replay.gateway.screening import RefusalError, screen
 from ambit_replay.gateway.tapes import TapeWriter
-from ambit_replay.gateway.traffic import Traffic
-from ambit_replay.gateway.wire import Handlers, ended_response, receive
+from ambit_replay.gateway.wire import Handlers, Outlet, ended_response, receive
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,7 @@ class Recorder:
         self._in_flight: set[Exchange] = set()
         self._issued: set[str] = set()
         self._proven: set[ModelApi] = set()
-        self._traffic = Traffic()
-        self._lull: Lull | None = None
+        self._stopped: int | None = None
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         after = self._writer.calls
@@ -68,8 +66,7 @@ class Recorder:
                 if self.fault or self._handlers.closed:
                     await self._handlers.hold_for_the_kill()
                     return ended_response()
-                self._traffic.note_request()
-                exchange = Exchange(request, incoming, after, self._traffic)
+                exchange = Exchange(Outlet(request, self._is_killing), incoming, after)
                 try:
                     await self._conduct(exchange)
                     if self.fault:
@@ -81,14 +78,22 @@ class Recorder:
     async def end(self, ending: RunEnding, ended_at: float) -> TapeEnd:
         if ending == "timeout" and not self._handlers.closed:
             self._excuse_timeout()
-            if self._in_flight and not self._lull:
-                self._lull = self._traffic.lull_until(ended_at)
+            if self._in_flight and self._stopped is None:
+                self._stopped = self._on_tape(ended_at)
         await self.close()
         interruption = Interruption(cause=self.fault.cause) if self.fault else None
-        return TapeEnd(calls=self._writer.calls, ending=ending, interruption=interruption, lull=self._lull)
+        return TapeEnd(
+            calls=self._writer.calls, ending=ending, interruption=interruption, stopped=self._stopped
+        )
 
     async def close(self) -> None:
         await self._handlers.close()
+
+    def _is_killing(self) -> bool:
+        return self.fault is not None and self._handlers.kills
+
+    def _on_tape(self, moment: float) -> int:
+        return max(round((moment - self._began) * 1000), 0)
 
     async def _conduct(self, exchange: Exchange) -> None:
         reserved = False
@@ -140,7 +145,7 @@ class Recorder:
         return route
 
     def _settle(self, exchange: Exchange, reserved: bool) -> None:
-        call = exchange.to_call(self._writer.calls + 1)
+        call = exchange.to_call(self._writer.calls + 1, self._on_tape)
         self.meter.add(call)
         if self._limits_cost and call.outcome == "answered" and call.usage is None:
             self._interrupt(FaultError("unknown_cost", "The provider did not count a call's tokens."))
@@ -150,9 +155,7 @@ class Recorder:
             self._interrupt(FaultError(cause, ""))
         elif self._writer.is_full:
             self._interrupt(FaultError("tape_size", ""))
-        if self.fault and self._handlers.kills:
-            call = call.model_copy(update={"held_after": exchange.events_sent})
-        self._writer.add(call)
+        self._writer.add(exchange.cut_short(call, self._on_tape, held=self._is_killing()))
         if self._writer.has_failed:
             self._interrupt(FaultError("gateway", "The tape cannot be written."))
 
@@ -160,7 +163,7 @@ class Recorder:
         self._terms.purse.report(fault)
         if not self.fault and not self._handlers.closed:
             self.fault = fault
-            self._lull = self._traffic.lull_until(time.monotonic())
+            self._stopped = self._on_tape(time.monotonic())
             self._stop.set()
 
     def _excuse_timeout(self) -> None:

@@ -5,7 +5,8 @@ import contextlib
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -13,7 +14,6 @@ from aiohttp.http import HttpProcessingError
 
 from ambit_replay.gateway.routes import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, error_body
 from ambit_replay.gateway.screening import RefusalError
-from ambit_replay.gateway.traffic import Traffic
 from ambit_replay.gateway.values import encodable
 
 # Every other header is dropped: it could choose an account, and it varies from machine to machine.
@@ -82,34 +82,34 @@ def ended_response() -> web.Response:
 class Outlet:
     """A stream to the candidate. Sending never waits and never fails, whatever the candidate does."""
 
-    def __init__(self, request: web.BaseRequest, traffic: Traffic | None = None) -> None:
+    def __init__(self, request: web.BaseRequest, is_muted: Callable[[], bool] = lambda: False) -> None:
         self.response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
         self.sent = 0
+        # The `time.monotonic` of the head, and of each event.
+        self.sent_at: list[float] = []
         self._request = request
-        self._traffic = traffic
+        self._is_muted = is_muted
 
     @property
     def has_hung_up(self) -> bool:
         return self._request.transport is None or self._request.transport.is_closing()
 
     async def open(self) -> None:
+        if self._is_muted():
+            return
+        self.sent_at.append(time.monotonic())
         if transport := self._request.transport:
             # Otherwise a candidate could read so slowly that the provider gave up, and earn a retry.
             transport.set_write_buffer_limits(high=4 * MAX_RESPONSE_BYTES)
         with contextlib.suppress(ConnectionError):
             await self.response.prepare(self._request)
-        self.note_answer()
 
     async def send(self, events: list[bytes]) -> None:
-        if events and not self.has_hung_up:
+        if events and not (self.has_hung_up or self._is_muted()):
             with contextlib.suppress(ConnectionError):
                 await self.response.write(b"".join(events))
                 self.sent += len(events)
-            self.note_answer()
-
-    def note_answer(self) -> None:
-        if self._traffic and not self.has_hung_up:
-            self._traffic.note_answer()
+                self.sent_at += [time.monotonic()] * len(events)
 
     def cut(self) -> None:
         """Close without the last chunk, so that the client cannot take the stream for whole."""

@@ -1,0 +1,151 @@
+"""The last moments of a run that was cut short: when the tape says they fell, and when a replay has them."""
+
+import json
+import select
+import threading
+import time
+import types
+
+import pytest
+import zstandard
+
+from ambit_replay.formats.tape import Tape
+from ambit_replay.gateway import tempo
+from ambit_replay.gateway.tapes import check_tape
+from ambit_replay.sandbox.contract import Outcome, Stream
+from tests.gateway.bench import begin, request, say, wait_until
+from tests.support.model_server import Say, stall
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The replay's clock, which moves only when it sleeps. `woke` has the time after each sleep."""
+    clock = types.SimpleNamespace(now=0, woke=[])
+
+    async def sleep(seconds):
+        clock.now += seconds
+        clock.woke.append(clock.now)
+
+    monkeypatch.setattr(tempo, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(tempo, "asyncio", types.SimpleNamespace(sleep=sleep))
+    return clock
+
+
+def timed_out_in_a_stream(bench, **when):
+    """A plain answer to "a", and three events of the answer to "b"."""
+    with bench.record([Say("1"), stall(after=3)]) as session:
+        say(session, "a")
+        with begin(session, request("b", stream=True)) as connection:
+            read_events(connection, 3)
+            return session.finish(Outcome("limit", None, "seconds", 0, Stream(), Stream(), None, **when))
+
+
+def read_events(connection, count):
+    heard = b""
+    while heard.count(b"data: ") < count:
+        heard += connection.sock.recv(2**16)
+
+
+def retimed(bench, *, answered, sent_at, stopped):
+    recording = timed_out_in_a_stream(bench)
+    changes = [{}, {"began": 0, "milliseconds": answered}, {"began": answered, "sent_at": sent_at}]
+    lines = zip(bench.unpacked(recording).splitlines(), [*changes, {"stopped": stopped}], strict=True)
+    data = "".join(json.dumps(json.loads(line) | change) + "\n" for line, change in lines).encode()
+    return Tape(blob=bench.blobs.put(zstandard.compress(data)), size=len(data))
+
+
+def test_the_tape_says_when_each_event_was_sent_and_when_the_run_was_stopped(bench):
+    go_on, began = threading.Event(), time.monotonic()
+    with bench.record([Say("hello", after=1, wait=go_on)], kills=True, model_tokens=1) as session:
+        time.sleep(0.05)
+        with begin(session, request(stream=True)) as connection:
+            read_events(connection, 1)
+            time.sleep(0.1)
+            go_on.set()
+            assert bench.stop.wait(30)
+            most = (time.monotonic() - began) * 1000 + 1
+            time.sleep(0.05)
+            recording = session.finish("stopped")
+    (call,) = bench.calls(recording)
+    head, first, *later = call.sent_at
+    assert len(later) == call.held_after - 1
+    assert 49 <= call.began <= head <= first
+    assert all(
+        first + 99 <= moment <= most for moment in [*later, check_tape(recording, bench.blobs).stopped]
+    )
+
+
+def test_a_timeout_is_dated_when_the_job_ended_and_not_when_its_files_were_captured(bench):
+    recording = timed_out_in_a_stream(bench, ended_at=time.monotonic() + 3600)
+    assert check_tape(recording, bench.blobs).stopped > 3_000_000
+
+
+def test_a_run_that_timed_out_between_calls_is_not_paced(bench):
+    with bench.record([Say("1")]) as session:
+        say(session, stream=True)
+        recording = session.finish("timeout")
+    assert (check_tape(recording, bench.blobs).stopped, bench.calls(recording)[0].sent_at) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("answered", "sent_at", "stopped", "work", "woke"),
+    [
+        (500, [750, 750, 1000, 1000], 1125, 0, [0.5, 0.75, 1]),
+        (500, [750, 750, 1000, 1000], 1125, 8, [0.5, 8.75, 9]),
+        (60_000, [61_000, 61_000, 88_500, 89_875], 90_000, 0, [0.5, 1.875]),
+        (500, [10**12] * 4, 625, 0, [0.5, 0.625]),
+    ],
+    ids=["as recorded", "put back by a slow candidate", "only the last 2 s", "never past the stop"],
+)
+def test_a_replay_keeps_the_recorded_pace(bench, clock, answered, sent_at, stopped, work, woke):
+    tape = retimed(bench, answered=answered, sent_at=sent_at, stopped=stopped)
+    with bench.replay(tape, kills=True) as session:
+        say(session, "a")
+        clock.now += work
+        asked = time.monotonic()
+        with begin(session, request("b", stream=True)) as connection:
+            read_events(connection, 3)
+            assert bench.stop.wait(30)
+    assert clock.woke == woke
+    assert time.monotonic() - asked >= 0.12
+
+
+def test_a_replay_that_diverges_ends_at_once(bench, monkeypatch):
+    monkeypatch.setattr(tempo, "_PACED_SECONDS", 3600)
+    with bench.record([Say("1")], kills=True, model_calls=1) as session:
+        say(session, "a")
+        with begin(session, request("b")):
+            assert bench.stop.wait(30)
+            recording = session.finish("stopped")
+    *lines, last = bench.unpacked(recording).splitlines()
+    data = b"\n".join([*lines, json.dumps(json.loads(last) | {"stopped": 10**6}).encode(), b""])
+    tape = Tape(blob=bench.blobs.put(zstandard.compress(data)), size=len(data))
+    with bench.replay(tape, kills=True, model_calls=1) as session:
+        say(session, "a")
+        with begin(session, request("Another.")):
+            assert bench.stop.wait(30)
+
+
+@pytest.mark.parametrize("events_before", [0, 2])
+def test_no_other_stream_flows_once_the_run_is_being_ended(bench, events_before):
+    go_on = threading.Event()
+    script = [Say("Aside.", after=events_before, wait=go_on), Say("Main.")]
+    with (
+        bench.record(script, kills=True, model_tokens=1) as session,
+        begin(session, request("a", stream=True)) as aside,
+    ):
+        wait_until(lambda: bench.server.received)
+        read_events(aside, events_before)
+        with begin(session, request("b")):
+            assert bench.stop.wait(30)
+            go_on.set()
+            assert select.select([aside.sock], [], [], 0.3)[0] == []
+            recording = session.finish("stopped")
+    with (
+        bench.replay(recording.tape, kills=True, model_tokens=1) as session,
+        begin(session, request("a", stream=True)) as aside,
+    ):
+        read_events(aside, events_before)
+        with begin(session, request("b")):
+            assert bench.stop.wait(30)
+            assert select.select([aside.sock], [], [], 0.1)[0] == []
