@@ -20,10 +20,10 @@ from tests.support.model_server import Say, stall
 @pytest.fixture
 def clock(monkeypatch):
     """The replay's clock, which moves only when it sleeps. `woke` has the time after each sleep."""
-    clock = types.SimpleNamespace(now=0, woke=[])
+    clock = types.SimpleNamespace(now=0, woke=[], oversleep=0)
 
     async def sleep(seconds):
-        clock.now += seconds
+        clock.now += seconds + clock.oversleep
         clock.woke.append(clock.now)
 
     monkeypatch.setattr(tempo, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
@@ -80,6 +80,21 @@ def test_a_timeout_is_dated_when_the_job_ended_and_not_when_its_files_were_captu
     assert check_tape(recording, bench.blobs).stopped > 3_000_000
 
 
+def test_a_stop_keeps_its_time_if_the_run_times_out_before_the_kill(bench):
+    with (
+        bench.record([stall(after=1), Say("1")], kills=True, model_tokens=1) as session,
+        begin(session, request("a", stream=True)) as aside,
+    ):
+        read_events(aside, 1)
+        with begin(session, request("b")):
+            assert bench.stop.wait(30)
+            late = Outcome(
+                "limit", None, "seconds", 0, Stream(), Stream(), None, ended_at=time.monotonic() + 3600
+            )
+            recording = session.finish(late)
+    assert check_tape(recording, bench.blobs).stopped < 3_000_000
+
+
 def test_a_run_that_timed_out_between_calls_is_not_paced(bench):
     with bench.record([Say("1")]) as session:
         say(session, stream=True)
@@ -110,6 +125,23 @@ def test_a_replay_keeps_the_recorded_pace(bench, clock, answered, sent_at, stopp
     assert time.monotonic() - asked >= 0.12
 
 
+def test_a_last_answer_that_goes_out_late_puts_the_stop_back(bench, clock):
+    tape = retimed(bench, answered=500, sent_at=[0] * 4, stopped=625)
+    clock.oversleep = 8
+    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as aside:
+        read_events(aside, 3)
+        asked = time.monotonic()
+        say(session, "a")
+        assert bench.stop.wait(30)
+        assert time.monotonic() - asked >= 0.12
+
+
+def test_a_replay_with_no_candidate_to_kill_is_not_paced(bench, clock):
+    with bench.replay(retimed(bench, answered=500, sent_at=[750] * 4, stopped=1000)) as session:
+        assert say(session, "a")[0] == 200
+    assert clock.woke == []
+
+
 def test_a_replay_that_diverges_ends_at_once(bench, monkeypatch):
     monkeypatch.setattr(tempo, "_PACED_SECONDS", 3600)
     with bench.record([Say("1")], kills=True, model_calls=1) as session:
@@ -129,7 +161,8 @@ def test_a_replay_that_diverges_ends_at_once(bench, monkeypatch):
 @pytest.mark.parametrize("events_before", [0, 2])
 def test_no_other_stream_flows_once_the_run_is_being_ended(bench, events_before):
     go_on = threading.Event()
-    script = [Say("Aside.", after=events_before, wait=go_on), Say("Main.")]
+    # Too long for one read: events that come with the last would be held back anyway.
+    script = [Say("Aside. " * 3000, after=events_before, wait=go_on), Say("Main.")]
     with (
         bench.record(script, kills=True, model_tokens=1) as session,
         begin(session, request("a", stream=True)) as aside,
