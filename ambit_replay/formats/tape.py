@@ -13,6 +13,8 @@ from ambit_replay.formats.document import Blob, Count, Document
 
 MODEL_NAME_PATTERN = r"^[A-Za-z0-9_./:@+ -]{1,128}$"
 MAX_MODEL_NAMES = 16
+# They are a millisecond or more apart, so these cover all of a stream that a replay may pace.
+MAX_SENDINGS = 2048
 
 ModelApi = Literal["openai", "anthropic"]
 ModelName = Annotated[str, StringConstraints(pattern=MODEL_NAME_PATTERN)]
@@ -138,8 +140,8 @@ class Call(Document):
     hung_up_after: Count | None = None
     # The gateway was ending the run, and sent no more than this many events, or nothing of a plain response.
     held_after: Count | None = None
-    # For a stream that was not sent whole: when its head, and then each event, went to the candidate.
-    sent_at: tuple[Count, ...] | None = None
+    # A stream's last sendings before it was taped: when, and how many events the candidate then had.
+    sendings: Annotated[tuple[tuple[Count, Count], ...], Field(max_length=MAX_SENDINGS)] | None = None
     attempts: Count = 0
     requested_model: ModelName | None = None
     answering_model: ModelName | None = None
@@ -148,6 +150,10 @@ class Call(Document):
     # What counted against the budgets, which is an estimate where `usage` is unknown.
     charged_tokens: Count = 0
     charged_cost: Cost | None = None
+
+    @property
+    def ended(self) -> int:
+        return self.began + self.milliseconds
 
     @property
     def was_sent_whole(self) -> bool:
@@ -160,6 +166,11 @@ class TapeEnd(Document):
     interruption: Interruption | None = None
     # When the gateway ended the run, or it timed out with a call open, on the clock of `Call.began`.
     stopped: Count | None = None
+
+    @property
+    def was_cut_short(self) -> bool:
+        """The run was ended from outside, so its tape stops short of what it would have asked."""
+        return self.ending == "timeout" or self.interruption is not None
 
 
 class Difference(Document):

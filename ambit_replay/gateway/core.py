@@ -139,7 +139,12 @@ class Gateway:
             loop = self._started()
             with loop.serve_handler(player.handle, cancel=True) as path:
                 try:
-                    yield Session(path, apis, lambda ending, _: (loop.run(player.end(tape, ending)), ""))
+                    yield Session(
+                        path,
+                        apis,
+                        lambda ending, _: (loop.run(player.end(tape, ending)), ""),
+                        player.overtime,
+                    )
                 finally:
                     loop.run(player.close())
 

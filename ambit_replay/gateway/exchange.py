@@ -117,6 +117,7 @@ class Exchange:
             usage = _NOTHING
         size = len(self.incoming.body) + (self._relay.text_size if self._relay else 0)
         probes = outgoing.probes if outgoing else 0
+        sendings = tuple((on_tape(moment), sent) for moment, sent in self._outlet.sendings)
         return Call(
             number=number,
             after=self._after,
@@ -133,6 +134,7 @@ class Exchange:
             usage_hidden=self._hide_usage,
             cut=self._cut,
             hung_up_after=self._outlet.sent if self._outlet.has_hung_up else None,
+            sendings=sendings if self._streamed else None,
             attempts=outgoing.attempts if outgoing else 0,
             requested_model=outgoing.model if outgoing else None,
             answering_model=self._reading.model if self._reading else None,
@@ -142,13 +144,8 @@ class Exchange:
             charged_cost=price.of(usage or self._worst) + probes * price.of(_PROBE) if price else None,
         )
 
-    def cut_short(self, call: Call, on_tape: Callable[[float], int], *, held: bool) -> Call:
-        """`call`, with how much of it the candidate was sent and when, unless that was all."""
-        if held:
-            call = call.model_copy(update={"held_after": self._outlet.sent})
-        if call.streamed and not call.was_sent_whole:
-            call = call.model_copy(update={"sent_at": tuple(map(on_tape, self._outlet.sent_at))})
-        return call
+    def as_held(self, call: Call) -> Call:
+        return call.model_copy(update={"held_after": self._outlet.sent})
 
     async def respond(self) -> web.StreamResponse:
         if not (self._streamed and self._relay):

@@ -5,7 +5,7 @@ import contextlib
 import threading
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from itertools import groupby, islice
+from itertools import islice
 
 from aiohttp import web
 
@@ -20,12 +20,12 @@ from ambit_replay.formats.tape import (
     TapeMatch,
 )
 from ambit_replay.gateway.accounts import Meter
-from ambit_replay.gateway.events import event_data, is_usage_only, split_events
 from ambit_replay.gateway.matching import Change, compare, describe_difference
 from ambit_replay.gateway.routes import ROUTES
+from ambit_replay.gateway.taped_answer import TapedAnswer
 from ambit_replay.gateway.tapes import CallFile, TapeReader
 from ambit_replay.gateway.tempo import Tempo
-from ambit_replay.gateway.wire import Handlers, Incoming, Outlet, ended_response, plain_response, receive
+from ambit_replay.gateway.wire import Handlers, Incoming, ended_response, receive
 
 MAX_DIFFERENCES = 1000
 # How many unused calls an inexact request is tried against.
@@ -72,9 +72,6 @@ class Player:
         self._differences: dict[Change, int] = {}
         self._left_out = self._inexact = 0
         self._divergence: Divergence | None = None
-        # The recorded run was ended from outside, so its tape stops short of what it would have asked.
-        self._was_cut_short = self._end.ending == "timeout" or self._end.interruption is not None
-        self._is_waiting = False
         self._tempo = Tempo(self._end.stopped if handlers.kills else None)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -90,11 +87,26 @@ class Player:
                 await self._handlers.hold_for_the_kill()
                 return ended_response()
             self._tempo.note(call.began)
+            answer = TapedAnswer(call, request)
+            is_paced = self._tempo.covers(call.ended)
             try:
-                await self._wait_for_turn(call)
+                if call.was_sent_whole:
+                    if is_paced:
+                        await answer.begin(self._tempo)
+                    await self._tempo.wait_for(call.ended)
+                    await self._wait_for_turn(call)
+                    self._tempo.note(call.ended)
+                elif call.outcome != "unfinished" and call.held_after is None and not is_paced:
+                    await self._wait_for_turn(call)
             finally:
                 self._mark_answered(call)
-            return await _play(call, request, self._tempo)
+            if is_paced and not call.was_sent_whole:
+                await answer.begin(self._tempo)
+            return await answer.finish()
+
+    @property
+    def overtime(self) -> float:
+        return self._tempo.overtime
 
     async def close(self) -> None:
         await self._handlers.close()
@@ -102,7 +114,7 @@ class Player:
     async def end(self, tape: Tape, ending: RunEnding) -> Playback:
         await self.close()
         # A call that was never heard back from may be missing, unless the run was ended while making it.
-        gave_up = ending == "exited" and self._was_cut_short
+        gave_up = ending == "exited" and self._end.was_cut_short
         needed = (
             n for n, entry in self._unused.items() if entry.is_model_call and (entry.was_heard or gave_up)
         )
@@ -171,9 +183,9 @@ class Player:
 
     async def _run_out(self, incoming: Incoming) -> None:
         """A request that is not on the tape diverges, unless the recorded run was ended before it."""
-        if self._was_cut_short:
+        if self._end.was_cut_short:
             await self._wait_until(lambda: not self._unanswered)
-        if not self._divergence and (self._unused or not self._was_cut_short):
+        if not self._divergence and (self._unused or not self._end.was_cut_short):
             self._divergence = self._diverge(incoming)
         self._end_the_run()
 
@@ -198,14 +210,9 @@ class Player:
 
     async def _wait_for_turn(self, call: Call) -> None:
         """Calls that overlapped are answered in the taped order, which may shape the next prompt."""
-        if call.outcome == "unfinished" or call.held_after is not None:
-            return
-        answered = call.began + call.milliseconds if call.was_sent_whole else call.began
-        await self._tempo.wait_for(answered)
         if overlapped := range(call.after + 1, call.number):
             await self._wait_until(lambda: self._unanswered.isdisjoint(overlapped))
             await asyncio.sleep(_SPACING_SECONDS)
-        self._tempo.note(answered)
 
     async def _wait_until(self, is_ready: Callable[[], bool]) -> None:
         with contextlib.suppress(TimeoutError):
@@ -216,41 +223,10 @@ class Player:
         self._unanswered.discard(call.number)
         self._progress.set()
         self._progress = asyncio.Event()
-        self._is_waiting = self._is_waiting or call.outcome == "unfinished"
-        ends_here = self._end.interruption or (self._end.ending == "timeout" and self._is_waiting)
+        ends_here = self._end.interruption or self._end.stopped is not None
         if ends_here and not self._unanswered:
             self._end_the_run()
 
 
 def _request_of(call: Call) -> Incoming:
     return Incoming(call.method, call.target, call.headers, call.request)
-
-
-async def _play(call: Call, request: web.BaseRequest, tempo: Tempo) -> web.StreamResponse:
-    if not call.streamed and call.was_sent_whole and call.status:
-        return plain_response(call.status, call.response)
-    outlet = Outlet(request)
-    if call.streamed:
-        await _play_stream(call, outlet, tempo)
-    if not call.was_sent_whole:
-        # The recorded candidate heard no more, and either hung up or was ended.
-        await asyncio.Event().wait()
-    if call.cut:
-        outlet.cut()
-    return outlet.response
-
-
-async def _play_stream(call: Call, outlet: Outlet, tempo: Tempo) -> None:
-    events = split_events(call.response)
-    if call.usage_hidden:
-        events = [event for event in events if not is_usage_only(event_data(event))]
-    events = events[: call.held_after if call.hung_up_after is None else call.hung_up_after]
-    if call.sent_at is None:
-        await outlet.open()
-        await outlet.send(events)
-    elif call.sent_at:
-        await tempo.wait_for(call.sent_at[0])
-        await outlet.open()
-        for moment, batch in groupby(zip(call.sent_at[1:], events, strict=False), key=lambda pair: pair[0]):
-            await tempo.wait_for(moment)
-            await outlet.send([event for _, event in batch])

@@ -57,6 +57,7 @@ class Recorder:
         self._issued: set[str] = set()
         self._proven: set[ModelApi] = set()
         self._stopped: int | None = None
+        self._last_settled = self._began
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         after = self._writer.calls
@@ -77,9 +78,10 @@ class Recorder:
 
     async def end(self, ending: RunEnding, ended_at: float) -> TapeEnd:
         if ending == "timeout" and not self._handlers.closed:
+            # A call that was open at the kill may have ended while the job's files were captured.
+            if self._in_flight or self._last_settled > ended_at:
+                self._note_stop(ended_at)
             self._excuse_timeout()
-            if self._in_flight and self._stopped is None:
-                self._stopped = self._on_tape(ended_at)
         await self.close()
         interruption = Interruption(cause=self.fault.cause) if self.fault else None
         return TapeEnd(
@@ -91,6 +93,10 @@ class Recorder:
 
     def _is_killing(self) -> bool:
         return self.fault is not None and self._handlers.kills
+
+    def _note_stop(self, moment: float) -> None:
+        if self._stopped is None:
+            self._stopped = self._on_tape(moment)
 
     def _on_tape(self, moment: float) -> int:
         return max(round((moment - self._began) * 1000), 0)
@@ -146,6 +152,7 @@ class Recorder:
 
     def _settle(self, exchange: Exchange, reserved: bool) -> None:
         call = exchange.to_call(self._writer.calls + 1, self._on_tape)
+        self._last_settled = time.monotonic()
         self.meter.add(call)
         if self._limits_cost and call.outcome == "answered" and call.usage is None:
             self._interrupt(FaultError("unknown_cost", "The provider did not count a call's tokens."))
@@ -155,7 +162,7 @@ class Recorder:
             self._interrupt(FaultError(cause, ""))
         elif self._writer.is_full:
             self._interrupt(FaultError("tape_size", ""))
-        self._writer.add(exchange.cut_short(call, self._on_tape, held=self._is_killing()))
+        self._writer.add(exchange.as_held(call) if self._is_killing() else call)
         if self._writer.has_failed:
             self._interrupt(FaultError("gateway", "The tape cannot be written."))
 
@@ -163,7 +170,7 @@ class Recorder:
         self._terms.purse.report(fault)
         if not self.fault and not self._handlers.closed:
             self.fault = fault
-            self._stopped = self._on_tape(time.monotonic())
+            self._note_stop(time.monotonic())
             self._stop.set()
 
     def _excuse_timeout(self) -> None:

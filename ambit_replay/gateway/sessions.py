@@ -15,13 +15,18 @@ Result = TypeVar("Result")
 
 
 class Session(Generic[Result]):
-    """`ports` and `variables` are for the `Job`. Call `finish` when the job has ended."""
+    """`ports`, `variables` and `overtime` (seconds) are for the `Job`. Call `finish` when it has ended."""
 
     def __init__(
-        self, path: Path, apis: Sequence[ModelApi], finish: Callable[[RunEnding, float], tuple[Result, str]]
+        self,
+        path: Path,
+        apis: Sequence[ModelApi],
+        finish: Callable[[RunEnding, float], tuple[Result, str]],
+        overtime: float = 0,
     ) -> None:
         self.ports: Mapping[int, Path] = {PORT: path}
         self.variables: Mapping[str, str] = variables_for(apis)
+        self.overtime = overtime
         # After `finish`: what the provider said of an interruption. It may quote the case.
         self.detail = ""
         self._finish = finish

@@ -25,6 +25,8 @@ MAX_TAPE_BYTES = 2**33
 MAX_TAPE_CALLS = 51_000
 # The largest request and response, were every byte of them to need a six-byte escape.
 MAX_LINE_BYTES = 640 * 2**20
+# Each value costs far more memory than its few bytes. A true call has two for each sending, and few others.
+MAX_LINE_VALUES = 100_000
 # Each request repeats the one before it, so the window should reach back over a long one.
 _WINDOW_LOG = 23
 # Level 3 packs a conversation 4% smaller, and takes 6 times as long over data such as hex.
@@ -123,6 +125,8 @@ class TapeReader:
         self.end = _parse(TapeEnd, line, "The tape's last line")
         if self.end.calls != count:
             raise VerificationError(f"{_PIECE} holds {count} calls and says that it has {self.end.calls}.")
+        if self.end.stopped is not None and not self.end.was_cut_short:
+            raise VerificationError(f"{_PIECE} says when its run was stopped, and nothing stopped it.")
 
     def check_budget(self, budget: ModelBudget) -> None:
         """A run that went over its budget must say so, and one that says so must have spent it."""
@@ -191,7 +195,17 @@ def _lines(tape: Tape, blobs: Blobs) -> Iterator[bytes]:
         raise VerificationError(f"{_PIECE} is shorter than it says.")
 
 
+def _has_too_many_values(line: bytes) -> bool:
+    if line.count(b",") < MAX_LINE_VALUES:
+        return False
+    unescaped = line.replace(b"\\\\", b"").replace(b'\\"', b"")
+    between_strings = unescaped.split(b'"', 4 * MAX_LINE_VALUES)[::2]
+    return sum(part.count(b",") for part in between_strings) >= MAX_LINE_VALUES
+
+
 def _parse(kind: type[Line], line: bytes, piece: str) -> Line:
+    if _has_too_many_values(line):
+        raise VerificationError(f"{piece} holds more than the limit of {MAX_LINE_VALUES} values.")
     try:
         return kind.model_validate_json(line)
     except ValidationError as error:

@@ -19,6 +19,14 @@ class Tempo:
         # The `time.monotonic` at which the run is due to stop.
         self._due = -math.inf
 
+    @property
+    def overtime(self) -> float:
+        """The seconds to add to the run's limit, so that pacing takes none from a slower candidate."""
+        return 0 if self._stopped is None else _PACED_SECONDS
+
+    def covers(self, moment: int) -> bool:
+        return self._stopped is not None and self._before_stop(moment) < _PACED_SECONDS
+
     def note(self, moment: int) -> None:
         """The replay has got to `moment`. If it is late, all that follows is put back."""
         if self._stopped is not None:

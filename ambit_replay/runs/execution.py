@@ -140,7 +140,9 @@ class Runner:
 def _with_models(job: Job, session: Session[Any] | None) -> Job:
     if session is None:
         return job
-    return dataclasses.replace(job, variables={**job.variables, **session.variables}, ports=session.ports)
+    limits = dataclasses.replace(job.limits, seconds=job.limits.seconds + session.overtime)
+    variables = {**job.variables, **session.variables}
+    return dataclasses.replace(job, limits=limits, variables=variables, ports=session.ports)
 
 
 def _ending_of(outcome: Outcome, calls: Recording | Playback | None) -> tuple[Ending, str | None]:

@@ -10,7 +10,7 @@ import pytest
 import zstandard
 
 from ambit_replay.formats.tape import Tape
-from ambit_replay.gateway import tempo
+from ambit_replay.gateway import player, tempo, wire
 from ambit_replay.gateway.tapes import check_tape
 from ambit_replay.sandbox.contract import Outcome, Stream
 from tests.gateway.bench import begin, request, say, wait_until
@@ -46,12 +46,19 @@ def read_events(connection, count):
         heard += connection.sock.recv(2**16)
 
 
-def retimed(bench, *, answered, sent_at, stopped):
-    recording = timed_out_in_a_stream(bench)
-    changes = [{}, {"began": 0, "milliseconds": answered}, {"began": answered, "sent_at": sent_at}]
-    lines = zip(bench.unpacked(recording).splitlines(), [*changes, {"stopped": stopped}], strict=True)
+def altered(bench, recording, *changes):
+    """The tape, with a change to each line after its first."""
+    lines = zip(bench.unpacked(recording).splitlines(), [{}, *changes], strict=True)
     data = "".join(json.dumps(json.loads(line) | change) + "\n" for line, change in lines).encode()
     return Tape(blob=bench.blobs.put(zstandard.compress(data)), size=len(data))
+
+
+def retimed(bench, *, answered, sent_at, stopped):
+    """`sent_at` has the moments of the stream's head and of its events."""
+    plain = {"began": 0, "milliseconds": answered}
+    sendings = [(moment, count) for count, moment in enumerate(sent_at)]
+    stream = {"began": answered, "milliseconds": stopped - answered, "sendings": sendings}
+    return altered(bench, timed_out_in_a_stream(bench), plain, stream, {"stopped": stopped})
 
 
 def test_the_tape_says_when_each_event_was_sent_and_when_the_run_was_stopped(bench):
@@ -67,12 +74,44 @@ def test_the_tape_says_when_each_event_was_sent_and_when_the_run_was_stopped(ben
             time.sleep(0.05)
             recording = session.finish("stopped")
     (call,) = bench.calls(recording)
-    head, first, *later = call.sent_at
-    assert len(later) == call.held_after - 1
-    assert 49 <= call.began <= head <= first
+    first = next(moment for moment, count in call.sendings if count == 1)
+    later = [moment for moment, count in call.sendings if count > 1]
+    assert call.sendings[-1][1] == call.held_after
+    assert 49 <= call.began <= call.sendings[0][0] <= first
     assert all(
         first + 99 <= moment <= most for moment in [*later, check_tape(recording, bench.blobs).stopped]
     )
+
+
+def test_a_long_stream_keeps_only_its_last_sendings(bench, monkeypatch):
+    monkeypatch.setattr(wire, "MAX_SENDINGS", 1)
+    go_on = threading.Event()
+    with (
+        bench.record([Say("word " * 3000, after=1, wait=go_on)]) as session,
+        begin(session, request(stream=True)) as connection,
+    ):
+        read_events(connection, 1)
+        time.sleep(0.002)
+        go_on.set()
+        read_events(connection, 3000)
+        (call,) = bench.calls(session.finish("exited"))
+    ((_, count),) = call.sendings
+    assert count > 1
+
+
+def test_a_call_that_ends_while_the_files_are_captured_was_open_at_the_timeout(bench):
+    go_on = threading.Event()
+    with (
+        bench.record([Say("1", wait=go_on)], kills=True) as session,
+        begin(session, request("a")) as open_call,
+    ):
+        wait_until(lambda: bench.server.received)
+        killed = Outcome("limit", None, "seconds", 0, Stream(), Stream(), None, ended_at=time.monotonic())
+        go_on.set()
+        assert open_call.getresponse().status == 200
+        recording = session.finish(killed)
+    with bench.replay(recording.tape, kills=True) as session, begin(session, request("a")):
+        assert bench.stop.wait(30)
 
 
 def test_a_timeout_is_dated_when_the_job_ended_and_not_when_its_files_were_captured(bench):
@@ -99,7 +138,9 @@ def test_a_run_that_timed_out_between_calls_is_not_paced(bench):
     with bench.record([Say("1")]) as session:
         say(session, stream=True)
         recording = session.finish("timeout")
-    assert (check_tape(recording, bench.blobs).stopped, bench.calls(recording)[0].sent_at) == (None, None)
+    assert check_tape(recording, bench.blobs).stopped is None
+    with bench.replay(recording.tape, kills=True) as session:
+        assert session.overtime == 0
 
 
 @pytest.mark.parametrize(
@@ -123,6 +164,30 @@ def test_a_replay_keeps_the_recorded_pace(bench, clock, answered, sent_at, stopp
             assert bench.stop.wait(30)
     assert clock.woke == woke
     assert time.monotonic() - asked >= 0.12
+
+
+@pytest.mark.parametrize(("stopped", "woke"), [(1500, [0.25, 0.5, 1]), (3500, [])], ids=["late", "early"])
+def test_a_whole_stream_flows_as_recorded_if_it_is_late_in_the_run(bench, clock, stopped, woke):
+    with bench.record([Say("one two three")], kills=True, model_calls=1) as session:
+        heard = say(session, "a", stream=True)
+        with begin(session, request("b")):
+            assert bench.stop.wait(30)
+            recording = session.finish("stopped")
+    stream = {"began": 0, "milliseconds": 1000, "sendings": [(250, 1), (500, 2)]}
+    tape = altered(bench, recording, stream, {}, {"stopped": stopped})
+    with bench.replay(tape, kills=True, model_calls=1) as session:
+        assert say(session, "a", stream=True) == heard
+    assert clock.woke == woke
+
+
+def test_a_dropped_stream_waits_for_no_other_call(bench, clock, monkeypatch):
+    monkeypatch.setattr(player, "_PATIENCE_SECONDS", 3600)
+    dropped = {"outcome": "answered", "hung_up_after": 3, "after": 0, "began": 0, "milliseconds": 1000}
+    changes = ({"began": 0, "milliseconds": 500}, dropped | {"sendings": [(250, 3)]}, {"stopped": 1000})
+    tape = altered(bench, timed_out_in_a_stream(bench), *changes)
+    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
+        read_events(connection, 3)
+    assert clock.woke == [0.25]
 
 
 def test_a_last_answer_that_goes_out_late_puts_the_stop_back(bench, clock):
@@ -149,9 +214,7 @@ def test_a_replay_that_diverges_ends_at_once(bench, monkeypatch):
         with begin(session, request("b")):
             assert bench.stop.wait(30)
             recording = session.finish("stopped")
-    *lines, last = bench.unpacked(recording).splitlines()
-    data = b"\n".join([*lines, json.dumps(json.loads(last) | {"stopped": 10**6}).encode(), b""])
-    tape = Tape(blob=bench.blobs.put(zstandard.compress(data)), size=len(data))
+    tape = altered(bench, recording, {}, {}, {"stopped": 10**6})
     with bench.replay(tape, kills=True, model_calls=1) as session:
         say(session, "a")
         with begin(session, request("Another.")):

@@ -218,6 +218,7 @@ REFUSED = {
     ("envelope", "huge"): (lambda: b" " * (64 * MIB + 1), "larger than the limit"),
     ("envelope", "nested"): (lambda: nested().encode(), "nested too deeply"),
     ("tape", "nested"): (lambda: nested().encode() + b"\n", "recursion limit"),
+    ("tape", "many values"): (lambda: b'{"apis":[%b1]}\n' % (b"1," * 20 * MIB), "100000 values"),
     ("model-request", "nested"): (lambda: nested().encode(), "nested too deeply"),
     ("expect-assertions", "nested"): (lambda: nested().encode(), "nested more than 128"),
     **{

@@ -226,6 +226,20 @@ def test_a_tape_bears_out_its_run(tmp_path, lines, changes, words):
     refuses(taped(tmp_path, *lines, **changes), words)
 
 
+def test_only_a_run_that_was_cut_short_says_when(tmp_path):
+    refuses(taped(tmp_path / "exited", START, CALL, {**END, "stopped": 0}), "nothing stopped it")
+    timed_out = stored_recording(tmp_path, START, CALL, {**END, "ending": "timeout", "stopped": 0})
+    assert check_tape(timed_out, Blobs(tmp_path)).stopped == 0
+
+
+def test_a_tapes_lines_have_a_limit_on_values_which_text_does_not_meet(tmp_path, monkeypatch):
+    monkeypatch.setattr("ambit_replay.gateway.tapes.MAX_LINE_VALUES", 50)
+    text = {"request": "\\", "response": '",' * 500}
+    verify(taped(tmp_path / "text", START, CALL | text, END))
+    many = {"sendings": [[1, 1]] * 25}
+    refuses(taped(tmp_path / "values", START, CALL | text | many, END), "limit of 50 values")
+
+
 def test_a_tape_has_a_limit_on_calls(tmp_path, monkeypatch):
     monkeypatch.setattr("ambit_replay.gateway.tapes.MAX_TAPE_CALLS", 1)
     verify(result := taped(tmp_path))

@@ -84,6 +84,32 @@ def test_a_run_over_its_budget_replays_alike_however_late_the_kill_lands(
         assert (report["outcome"], report["tape"]) == ("identical", "exact")
 
 
+def test_pacing_takes_no_time_from_a_replay(author, case, result, tmp_path, monkeypatch):
+    caller = write_caller(tmp_path / "caller", 'ask("One"); ask("Two")')
+    with ModelServer([Say("hello")]) as server:
+        run_live(
+            author,
+            server,
+            case,
+            caller,
+            result,
+            "--budget",
+            "model_calls=1",
+            "--budget",
+            "seconds=60",
+            code=1,
+        )
+    given, run = [], execution.Stage.run
+
+    def noting(stage, job):
+        given.append(job.limits.seconds)
+        return run(stage, job)
+
+    monkeypatch.setattr(execution.Stage, "run", noting)
+    assert replayed(author, result)["outcome"] == "identical"
+    assert given[0] == 62
+
+
 def test_a_replay_that_is_too_slow_to_reach_the_tapes_end_is_inconclusive(
     author, case, result, tmp_path, monkeypatch
 ):
