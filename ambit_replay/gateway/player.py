@@ -86,23 +86,7 @@ class Player:
                 await self._run_out(incoming)
                 await self._handlers.hold_for_the_kill()
                 return ended_response()
-            self._tempo.note(call.began)
-            answer = TapedAnswer(call, request)
-            is_paced = self._tempo.covers(call.ended)
-            try:
-                if call.was_sent_whole:
-                    if is_paced:
-                        await answer.begin(self._tempo)
-                    await self._tempo.wait_for(call.ended)
-                    await self._wait_for_turn(call)
-                    self._tempo.note(call.ended)
-                elif call.outcome != "unfinished" and call.held_after is None and not is_paced:
-                    await self._wait_for_turn(call)
-            finally:
-                self._mark_answered(call)
-            if is_paced and not call.was_sent_whole:
-                await answer.begin(self._tempo)
-            return await answer.finish()
+            return await self._answer(call, TapedAnswer(call, request))
 
     @property
     def overtime(self) -> float:
@@ -180,6 +164,26 @@ class Player:
         call = self._calls.read(number)
         changes = compare(_request_of(call), incoming)
         return None if changes is None else (call, changes)
+
+    async def _answer(self, call: Call, answer: TapedAnswer) -> web.StreamResponse:
+        self._tempo.note(call.began)
+        is_paced = self._tempo.covers(call.ended)
+        try:
+            if call.was_sent_whole:
+                if is_paced:
+                    await answer.begin(self._tempo)
+                await self._tempo.wait_for(call.ended)
+                await self._wait_for_turn(call)
+                self._tempo.note(call.ended)
+            elif call.outcome != "unfinished" and call.held_after is None and not is_paced:
+                # The candidate dropped it. With no pace to follow, the taped order is the best guide.
+                await self._wait_for_turn(call)
+        finally:
+            self._mark_answered(call)
+        # An answer that never ends must not hold up the others, or the stop.
+        if is_paced and not call.was_sent_whole:
+            await answer.begin(self._tempo)
+        return await answer.finish()
 
     async def _run_out(self, incoming: Incoming) -> None:
         """A request that is not on the tape diverges, unless the recorded run was ended before it."""

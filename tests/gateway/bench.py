@@ -9,7 +9,7 @@ import time
 
 import zstandard
 
-from ambit_replay.formats.tape import ModelBudget
+from ambit_replay.formats.tape import ModelBudget, Tape
 from ambit_replay.gateway.core import Gateway
 from ambit_replay.gateway.pacing import Pacing
 from ambit_replay.gateway.prices import Prices
@@ -85,6 +85,9 @@ class Bench:
 
     def calls(self, recording):
         return list(read_calls(recording.tape, self.blobs))
+
+    def packed(self, data):
+        return Tape(blob=self.blobs.put(zstandard.compress(data)), size=len(data))
 
     def unpacked(self, recording):
         packed = self.blobs.path(recording.tape.blob.digest).read_bytes()

@@ -185,7 +185,7 @@ def test_a_changed_or_missing_tape_is_refused(bench):
 def test_a_rewritten_tape_with_a_true_digest_is_still_checked(bench, change, message):
     recording = recorded(bench, "a", "b")
     data = b"".join(change(bench.unpacked(recording).splitlines(keepends=True)))
-    tape = Tape(blob=bench.blobs.put(zstandard.compress(data)), size=len(data))
+    tape = bench.packed(data)
     with pytest.raises(VerificationError, match=message):
         check_tape(recording.model_copy(update={"tape": tape}), bench.blobs, ModelBudget(model_calls=9))
 

@@ -7,9 +7,7 @@ import time
 import types
 
 import pytest
-import zstandard
 
-from ambit_replay.formats.tape import Tape
 from ambit_replay.gateway import player, tempo, wire
 from ambit_replay.gateway.tapes import check_tape
 from ambit_replay.sandbox.contract import Outcome, Stream
@@ -31,13 +29,17 @@ def clock(monkeypatch):
     return clock
 
 
+def timeout(**when):
+    return Outcome("limit", None, "seconds", 0, Stream(), Stream(), None, **when)
+
+
 def timed_out_in_a_stream(bench, **when):
     """A plain answer to "a", and three events of the answer to "b"."""
     with bench.record([Say("1"), stall(after=3)]) as session:
         say(session, "a")
         with begin(session, request("b", stream=True)) as connection:
             read_events(connection, 3)
-            return session.finish(Outcome("limit", None, "seconds", 0, Stream(), Stream(), None, **when))
+            return session.finish(timeout(**when))
 
 
 def read_events(connection, count):
@@ -50,7 +52,7 @@ def altered(bench, recording, *changes):
     """The tape, with a change to each line after its first."""
     lines = zip(bench.unpacked(recording).splitlines(), [{}, *changes], strict=True)
     data = "".join(json.dumps(json.loads(line) | change) + "\n" for line, change in lines).encode()
-    return Tape(blob=bench.blobs.put(zstandard.compress(data)), size=len(data))
+    return bench.packed(data)
 
 
 def retimed(bench, *, answered, sent_at, stopped):
@@ -106,7 +108,7 @@ def test_a_call_that_ends_while_the_files_are_captured_was_open_at_the_timeout(b
         begin(session, request("a")) as open_call,
     ):
         wait_until(lambda: bench.server.received)
-        killed = Outcome("limit", None, "seconds", 0, Stream(), Stream(), None, ended_at=time.monotonic())
+        killed = timeout(ended_at=time.monotonic())
         go_on.set()
         assert open_call.getresponse().status == 200
         recording = session.finish(killed)
@@ -127,10 +129,7 @@ def test_a_stop_keeps_its_time_if_the_run_times_out_before_the_kill(bench):
         read_events(aside, 1)
         with begin(session, request("b")):
             assert bench.stop.wait(30)
-            late = Outcome(
-                "limit", None, "seconds", 0, Stream(), Stream(), None, ended_at=time.monotonic() + 3600
-            )
-            recording = session.finish(late)
+            recording = session.finish(timeout(ended_at=time.monotonic() + 3600))
     assert check_tape(recording, bench.blobs).stopped < 3_000_000
 
 
