@@ -8,8 +8,9 @@ import types
 
 import pytest
 
+from ambit_replay.errors import VerificationError
 from ambit_replay.gateway import player, tempo, wire
-from ambit_replay.gateway.tapes import check_tape
+from ambit_replay.gateway.tapes import check_tape, read_calls
 from ambit_replay.sandbox.contract import Outcome, Stream
 from tests.gateway.bench import begin, request, say, wait_until
 from tests.support.model_server import Say, stall
@@ -101,6 +102,19 @@ def test_a_long_stream_keeps_only_its_last_sendings(bench, monkeypatch):
     assert count > 1
 
 
+def test_sendings_within_a_millisecond_count_as_one(bench, monkeypatch):
+    now = time.monotonic() + 60
+    monkeypatch.setattr(wire, "time", types.SimpleNamespace(monotonic=lambda: now))
+    ((_, count),) = bench.calls(timed_out_in_a_stream(bench))[1].sendings
+    assert count == 3
+
+
+def test_a_tape_with_more_sendings_than_a_recording_keeps_is_refused(bench):
+    tape = retimed(bench, answered=0, sent_at=[0] * 2049, stopped=0)
+    with pytest.raises(VerificationError, match=r"sendings.*at most 2048"):
+        list(read_calls(tape, bench.blobs))
+
+
 def test_a_call_that_ends_while_the_files_are_captured_was_open_at_the_timeout(bench):
     go_on = threading.Event()
     with (
@@ -187,6 +201,26 @@ def test_a_dropped_stream_waits_for_no_other_call(bench, clock, monkeypatch):
     with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
         read_events(connection, 3)
     assert clock.woke == [0.25]
+
+
+@pytest.mark.parametrize(
+    ("stream", "waits"),
+    [
+        ({"outcome": "answered"}, True),
+        ({"outcome": "answered", "hung_up_after": 3}, True),
+        ({"outcome": "answered", "held_after": 3}, False),
+        ({}, False),
+    ],
+    ids=["whole", "dropped", "held", "unfinished"],
+)
+def test_a_stream_that_is_not_paced_waits_its_turn_unless_the_stop_cut_it(bench, monkeypatch, stream, waits):
+    monkeypatch.setattr(player, "_PATIENCE_SECONDS", 3600)
+    tape = altered(bench, timed_out_in_a_stream(bench), {}, stream | {"after": 0}, {})
+    with bench.replay(tape) as session, begin(session, request("b", stream=True)) as connection:
+        if waits:
+            assert select.select([connection.sock], [], [], 0.1)[0] == []
+            say(session, "a")
+        assert select.select([connection.sock], [], [], 30)[0]
 
 
 def test_a_last_answer_that_goes_out_late_puts_the_stop_back(bench, clock):
