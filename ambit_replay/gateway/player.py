@@ -1,9 +1,7 @@
 """Serves one run from its tape. Nothing here can open a connection."""
 
 import asyncio
-import contextlib
 import threading
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import islice
 
@@ -21,8 +19,9 @@ from ambit_replay.formats.tape import (
 )
 from ambit_replay.gateway.accounts import Meter
 from ambit_replay.gateway.matching import Change, compare, describe_difference
+from ambit_replay.gateway.order import Order
 from ambit_replay.gateway.routes import ROUTES
-from ambit_replay.gateway.taped_answer import TapedAnswer
+from ambit_replay.gateway.taped_answer import Reach, TapedAnswer
 from ambit_replay.gateway.tapes import CallFile, TapeReader
 from ambit_replay.gateway.tempo import Tempo
 from ambit_replay.gateway.wire import Handlers, Incoming, ended_response, receive
@@ -31,9 +30,6 @@ MAX_DIFFERENCES = 1000
 # How many unused calls an inexact request is tried against.
 _LOOK_AHEAD = 64
 _PARALLEL_READS = 8
-# How long a call waits for others that it overlapped, and how far apart their answers are sent.
-_PATIENCE_SECONDS = 2.0
-_SPACING_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -55,8 +51,10 @@ class Player:
         handlers: Handlers,
     ) -> None:
         self._unused: dict[int, _Entry] = {}
+        self._order = Order()
         for call, line in reader.calls():
             calls.add(line)
+            self._order.expect(call)
             was_heard = call.outcome != "unfinished" and call.hung_up_after != 0
             fingerprint = _request_of(call).fingerprint
             self._unused[call.number] = _Entry(fingerprint, call.after, call.target in ROUTES, was_heard)
@@ -66,8 +64,6 @@ class Player:
         self._stop = stop
         self._handlers = handlers
         self._slots = asyncio.Semaphore(_PARALLEL_READS)
-        self._unanswered = set(self._unused)
-        self._progress = asyncio.Event()
         self._meter = Meter()
         self._differences: dict[Change, int] = {}
         self._left_out = self._inexact = 0
@@ -167,28 +163,41 @@ class Player:
 
     async def _answer(self, call: Call, answer: TapedAnswer) -> web.StreamResponse:
         self._tempo.note(call.began)
-        is_paced = self._tempo.covers(call.ended)
+        self._order.mark_made(call)
+        reach = self._pace(call) if self._tempo.covers(call.ended) else None
         try:
             if call.was_sent_whole:
-                if is_paced:
-                    await answer.begin(self._tempo)
+                if reach:
+                    await answer.begin(reach)
+                    await reach(call.ended)
+                await self._order.wait_for_turn(call)
+                # A call that came meanwhile may have put this one back.
                 await self._tempo.wait_for(call.ended)
-                await self._wait_for_turn(call)
                 self._tempo.note(call.ended)
-            elif call.outcome != "unfinished" and call.held_after is None and not is_paced:
+            elif call.outcome != "unfinished" and call.held_after is None and not reach:
                 # The candidate dropped it. With no pace to follow, the taped order is the best guide.
-                await self._wait_for_turn(call)
+                await self._order.wait_for_turn(call)
         finally:
             self._mark_answered(call)
         # An answer that never ends must not hold up the others, or the stop.
-        if is_paced and not call.was_sent_whole:
-            await answer.begin(self._tempo)
+        if reach and not call.was_sent_whole:
+            await answer.begin(reach)
         return await answer.finish()
+
+    def _pace(self, call: Call) -> Reach:
+        milestones = self._order.milestones_beside(call)
+
+        async def reach(moment: int) -> None:
+            # The clock alone would run ahead of a candidate that has earlier calls still to make.
+            await self._order.wait_for_milestones(milestones, moment)
+            await self._tempo.wait_for(moment)
+
+        return reach
 
     async def _run_out(self, incoming: Incoming) -> None:
         """A request that is not on the tape diverges, unless the recorded run was ended before it."""
         if self._end.was_cut_short:
-            await self._wait_until(lambda: not self._unanswered)
+            await self._order.wait_for_all()
         if not self._divergence and (self._unused or not self._end.was_cut_short):
             self._divergence = self._diverge(incoming)
         self._end_the_run()
@@ -212,23 +221,10 @@ class Player:
         closest = min(diffs, key=lambda number: len(diffs[number]))
         return Divergence(reason="changed", call=closest, diff=diffs[closest])
 
-    async def _wait_for_turn(self, call: Call) -> None:
-        """Calls that overlapped are answered in the taped order, which may shape the next prompt."""
-        if overlapped := range(call.after + 1, call.number):
-            await self._wait_until(lambda: self._unanswered.isdisjoint(overlapped))
-            await asyncio.sleep(_SPACING_SECONDS)
-
-    async def _wait_until(self, is_ready: Callable[[], bool]) -> None:
-        with contextlib.suppress(TimeoutError):
-            while not is_ready():
-                await asyncio.wait_for(self._progress.wait(), _PATIENCE_SECONDS)
-
     def _mark_answered(self, call: Call) -> None:
-        self._unanswered.discard(call.number)
-        self._progress.set()
-        self._progress = asyncio.Event()
+        self._order.mark_answered(call)
         ends_here = self._end.interruption or self._end.stopped is not None
-        if ends_here and not self._unanswered:
+        if ends_here and self._order.is_all_answered:
             self._end_the_run()
 
 

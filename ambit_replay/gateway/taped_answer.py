@@ -1,13 +1,16 @@
 """Sends a replayed candidate as much of one answer as the recorded candidate was sent."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
 from ambit_replay.formats.tape import Call
 from ambit_replay.gateway.events import event_data, is_usage_only, split_events
-from ambit_replay.gateway.tempo import Tempo
 from ambit_replay.gateway.wire import Outlet, plain_response
+
+# Returns when the replay has got to a moment of the tape.
+Reach = Callable[[int], Awaitable[None]]
 
 
 class TapedAnswer:
@@ -19,10 +22,10 @@ class TapedAnswer:
             events = [event for event in events if not is_usage_only(event_data(event))]
         self._events = events[: call.held_after if call.hung_up_after is None else call.hung_up_after]
 
-    async def begin(self, tempo: Tempo) -> None:
+    async def begin(self, reach: Reach) -> None:
         """Send what went out of a stream before its call ended, each part at its moment."""
         for moment, count in self._call.sendings or ():
-            await tempo.wait_for(moment)
+            await reach(moment)
             await self._send_up_to(count)
 
     async def finish(self) -> web.StreamResponse:

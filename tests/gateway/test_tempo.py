@@ -1,6 +1,8 @@
 """The last moments of a run that was cut short: when the tape says they fell, and when a replay has them."""
 
+import asyncio
 import json
+import math
 import select
 import threading
 import time
@@ -9,7 +11,7 @@ import types
 import pytest
 
 from ambit_replay.errors import VerificationError
-from ambit_replay.gateway import player, tempo, wire
+from ambit_replay.gateway import order, tempo, wire
 from ambit_replay.gateway.tapes import check_tape, read_calls
 from ambit_replay.sandbox.contract import Outcome, Stream
 from tests.gateway.bench import begin, request, say, wait_until
@@ -22,7 +24,8 @@ def clock(monkeypatch):
     clock = types.SimpleNamespace(now=0, woke=[], oversleep=0)
 
     async def sleep(seconds):
-        clock.now += seconds + clock.oversleep
+        # What rounding leaves of a wait may be too small to add.
+        clock.now = max(clock.now + seconds + clock.oversleep, math.nextafter(clock.now, math.inf))
         clock.woke.append(clock.now)
 
     monkeypatch.setattr(tempo, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
@@ -46,7 +49,9 @@ def timed_out_in_a_stream(bench, **when):
 def read_events(connection, count):
     heard = b""
     while heard.count(b"data: ") < count:
-        heard += connection.sock.recv(2**16)
+        piece = connection.sock.recv(2**16)
+        assert piece, f"The stream ended after {heard!r}."
+        heard += piece
 
 
 def altered(bench, recording, *changes):
@@ -193,14 +198,85 @@ def test_a_whole_stream_flows_as_recorded_if_it_is_late_in_the_run(bench, clock,
     assert clock.woke == woke
 
 
-def test_a_dropped_stream_waits_for_no_other_call(bench, clock, monkeypatch):
-    monkeypatch.setattr(player, "_PATIENCE_SECONDS", 3600)
-    dropped = {"outcome": "answered", "hung_up_after": 3, "after": 0, "began": 0, "milliseconds": 1000}
-    changes = ({"began": 0, "milliseconds": 500}, dropped | {"sendings": [(250, 3)]}, {"stopped": 1000})
-    tape = altered(bench, timed_out_in_a_stream(bench), *changes)
+def beside_a_stream(bench, plain, stream):
+    """The tape of `timed_out_in_a_stream`, in which the stream was open from the start until the stop."""
+    throughout = {"after": 0, "began": 0, "milliseconds": 1000, "sendings": [(250, 3)]}
+    return altered(bench, timed_out_in_a_stream(bench), plain, throughout | stream, {"stopped": 1000})
+
+
+def is_silent(connection):
+    return select.select([connection.sock], [], [], 0.1)[0] == []
+
+
+def test_a_dropped_stream_does_not_wait_for_a_call_that_its_events_led_to(bench, clock, monkeypatch):
+    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
+    dropped = {"outcome": "answered", "hung_up_after": 3}
+    tape = beside_a_stream(bench, {"began": 250, "milliseconds": 250}, dropped)
     with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
         read_events(connection, 3)
     assert clock.woke == [0.25]
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [{"outcome": "answered"}, {"outcome": "answered", "hung_up_after": 3}, {}],
+    ids=["whole", "dropped", "unfinished"],
+)
+def test_a_paced_stream_waits_for_a_call_that_began_before_its_events(bench, clock, monkeypatch, stream):
+    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
+    tape = beside_a_stream(bench, {"began": 125, "milliseconds": 375}, stream)
+    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
+        assert is_silent(connection)
+        say(session, "a")
+        read_events(connection, 3)
+
+
+def test_a_paced_stream_waits_for_the_answer_to_a_call_that_ended_before_its_events(bench, monkeypatch):
+    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
+    go_on, wait_for = threading.Event(), tempo.Tempo.wait_for
+
+    async def hold_the_plain_answer(self, moment):
+        while moment == 125 and not go_on.is_set():
+            await asyncio.sleep(0.001)
+        await wait_for(self, moment)
+
+    monkeypatch.setattr(tempo.Tempo, "wait_for", hold_the_plain_answer)
+    tape = beside_a_stream(bench, {"began": 0, "milliseconds": 125}, {"sendings": [(126, 3)]})
+    with (
+        bench.replay(tape, kills=True) as session,
+        begin(session, request("b", stream=True)) as connection,
+        begin(session, request("a")),
+    ):
+        time.sleep(0.2)
+        assert is_silent(connection)
+        go_on.set()
+        read_events(connection, 3)
+
+
+def test_a_paced_answer_waits_for_a_call_that_began_before_it_and_ended_later(bench, clock, monkeypatch):
+    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
+    tape = beside_a_stream(bench, {"began": 0, "milliseconds": 500}, {"began": 125, "milliseconds": 875})
+    with bench.replay(tape, kills=True) as session, begin(session, request("a")) as plain:
+        assert is_silent(plain)
+        with begin(session, request("b", stream=True)):
+            assert plain.getresponse().status == 200
+
+
+def test_a_paced_answer_does_not_wait_for_the_call_that_followed_it(bench, clock, monkeypatch):
+    """Moments are rounded, so the next call may seem to have begun first."""
+    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
+    tape = beside_a_stream(bench, {"began": 0, "milliseconds": 126}, {"after": 1, "began": 125})
+    with bench.replay(tape, kills=True) as session:
+        assert say(session, "a")[0] == 200
+
+
+def test_a_paced_stream_waits_only_once_for_a_call_that_never_comes(bench, clock, monkeypatch):
+    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 0.25)
+    sendings = [(moment, 0) for moment in range(250, 999)] + [(999, 3)]
+    tape = beside_a_stream(bench, {"began": 0, "milliseconds": 125}, {"sendings": sendings})
+    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
+        wait_until(lambda: len(clock.woke) > 700)
+        read_events(connection, 3)
 
 
 @pytest.mark.parametrize(
@@ -214,11 +290,11 @@ def test_a_dropped_stream_waits_for_no_other_call(bench, clock, monkeypatch):
     ids=["whole", "dropped", "held", "unfinished"],
 )
 def test_a_stream_that_is_not_paced_waits_its_turn_unless_the_stop_cut_it(bench, monkeypatch, stream, waits):
-    monkeypatch.setattr(player, "_PATIENCE_SECONDS", 3600)
+    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
     tape = altered(bench, timed_out_in_a_stream(bench), {}, stream | {"after": 0}, {})
     with bench.replay(tape) as session, begin(session, request("b", stream=True)) as connection:
         if waits:
-            assert select.select([connection.sock], [], [], 0.1)[0] == []
+            assert is_silent(connection)
             say(session, "a")
         assert select.select([connection.sock], [], [], 30)[0]
 
@@ -277,4 +353,4 @@ def test_no_other_stream_flows_once_the_run_is_being_ended(bench, events_before)
         read_events(aside, events_before)
         with begin(session, request("b")):
             assert bench.stop.wait(30)
-            assert select.select([aside.sock], [], [], 0.1)[0] == []
+            assert is_silent(aside)
