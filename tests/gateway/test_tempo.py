@@ -253,9 +253,14 @@ def test_a_paced_stream_waits_for_the_answer_to_a_call_that_ended_before_its_eve
         read_events(connection, 3)
 
 
-def test_a_paced_answer_waits_for_a_call_that_began_before_it_and_ended_later(bench, clock, monkeypatch):
+@pytest.mark.parametrize(
+    "end",
+    [{"milliseconds": 875}, {"milliseconds": 374, "outcome": "answered"}],
+    ids=["unfinished", "whole, and rounded to seem earlier"],
+)
+def test_a_paced_answer_waits_for_a_call_that_began_before_it_and_ended_later(bench, clock, monkeypatch, end):
     monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
-    tape = beside_a_stream(bench, {"began": 0, "milliseconds": 500}, {"began": 125, "milliseconds": 875})
+    tape = beside_a_stream(bench, {"began": 0, "milliseconds": 500}, {"began": 125} | end)
     with bench.replay(tape, kills=True) as session, begin(session, request("a")) as plain:
         assert is_silent(plain)
         with begin(session, request("b", stream=True)):
@@ -270,6 +275,14 @@ def test_a_paced_answer_does_not_wait_for_the_call_that_followed_it(bench, clock
         assert say(session, "a")[0] == 200
 
 
+def test_a_paced_stream_does_not_wait_for_a_call_that_it_never_overlapped(bench, clock, monkeypatch):
+    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
+    tape = retimed(bench, answered=500, sent_at=[750] * 4, stopped=1000)
+    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
+        read_events(connection, 3)
+    assert clock.woke == [0.25]
+
+
 def test_a_paced_stream_waits_only_once_for_a_call_that_never_comes(bench, clock, monkeypatch):
     monkeypatch.setattr(order, "_PATIENCE_SECONDS", 0.25)
     sendings = [(moment, 0) for moment in range(250, 999)] + [(999, 3)]
@@ -277,6 +290,17 @@ def test_a_paced_stream_waits_only_once_for_a_call_that_never_comes(bench, clock
     with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
         wait_until(lambda: len(clock.woke) > 700)
         read_events(connection, 3)
+
+
+def test_a_call_that_comes_after_the_wait_for_it_still_puts_an_answer_back(bench, clock, monkeypatch):
+    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
+    monkeypatch.setattr(order.Order, "wait_for_milestones", lambda *_: asyncio.sleep(0))
+    tape = beside_a_stream(bench, {"began": 125, "milliseconds": 375}, {"outcome": "answered"})
+    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
+        wait_until(lambda: clock.now == 1)
+        say(session, "a")
+        connection.getresponse().read()
+    assert clock.woke == [0.25, 1, 1.375, 1.875]
 
 
 @pytest.mark.parametrize(
