@@ -14,6 +14,7 @@ from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.document import Archive
 from ambit_replay.formats.evidence import Captured, Evidence, Products
+from ambit_replay.formats.services import PhaseRecord
 from ambit_replay.formats.states import Ending
 from ambit_replay.formats.tape import Playback, Recording, Tape
 from ambit_replay.gateway.core import Gateway
@@ -109,6 +110,8 @@ class Runner:
         found: dict[str, Any] = {"probe": outcome.probe}
         if calls:
             found["recording" if isinstance(calls, Recording) else "playback"] = calls
+        if blank.phases and isinstance(calls, Playback) and calls.report.attested_timeout:
+            found["phases"] = _timed_out(blank.phases)
         if session and calls and calls.interruption and ending == "fault":
             found["fault"] = f"{calls.interruption.explanation} {session.detail}".strip()
         found["products"] = Products(
@@ -143,6 +146,14 @@ def _with_models(job: Job, session: Session[Any] | None) -> Job:
     limits = dataclasses.replace(job.limits, seconds=job.limits.seconds + session.overtime)
     variables = {**job.variables, **session.variables}
     return dataclasses.replace(job, limits=limits, variables=variables, ports=session.ports)
+
+
+def _timed_out(phases: tuple[PhaseRecord, ...]) -> tuple[PhaseRecord, ...]:
+    """A replay stops a phase where the recorded one ran out of time."""
+    return tuple(
+        phase.model_copy(update={"ending": "limit"}) if phase.ending == "stopped" else phase
+        for phase in phases
+    )
 
 
 def _ending_of(outcome: Outcome, calls: Recording | Playback | None) -> tuple[Ending, str | None]:

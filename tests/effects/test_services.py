@@ -17,7 +17,7 @@ from tests.effects.bench import hosting, runs_in
 from tests.models.callers import replayed, run_live, write_caller
 from tests.support.cases import GREETING_ORACLE, GREETS, candidate_flags, write_candidate, write_case
 from tests.support.kills import late_kills
-from tests.support.model_server import ModelServer, Say
+from tests.support.model_server import ModelServer, Say, stall
 from tests.support.programs import PROJECT
 
 PUBLIC = 'exposure = "public"'
@@ -130,6 +130,16 @@ def test_one_tape_and_one_model_budget_span_a_kill(author, tmp_path):
     assert (report["outcome"], report["tape"]) == ("identical", "exact")
     (short,) = runs_in(tmp_path / "short", author).values()
     assert (short.evidence.phases[0].ending, len(short.evidence.phases)) == ("killed", 2)
+
+
+def test_a_phase_that_timed_out_in_a_call_ends_alike_on_replay(author, tmp_path):
+    tables = NOTICE + phases('cues = [{ at = "notice.read", do = "kill" }]', "")
+    case = write_case(tmp_path / "case", top=PUBLIC, tables=tables + GREETING_ORACLE)
+    caller = write_caller(tmp_path / "caller", 'ask("Hi"); urllib.request.urlopen(os.environ["NOTICE_URL"])')
+    with ModelServer([Say("hello"), stall()]) as server:
+        run_live(author, server, case, caller, tmp_path / "result", "--budget", "seconds=5", code=1)
+    report = replayed(author, tmp_path / "result")
+    assert (report["outcome"], report["runs"][0]["attested_timeout"]) == ("identical", True)
 
 
 def test_no_phase_follows_one_that_spent_the_model_budget_and_exited_before_the_kill(
