@@ -34,6 +34,8 @@ class Order:
     def __init__(self) -> None:
         self._unmade: set[int] = set()
         self._unanswered: dict[int, _Span] = {}
+        # The unanswered calls, less those that were waited for in vain and have not come since.
+        self._awaited: set[int] = set()
         self._progress = asyncio.Event()
 
     @property
@@ -42,14 +44,17 @@ class Order:
 
     def expect(self, call: Call) -> None:
         self._unmade.add(call.number)
+        self._awaited.add(call.number)
         self._unanswered[call.number] = _Span(call.after, call.began, call.ended)
 
     def mark_made(self, call: Call) -> None:
         self._unmade.remove(call.number)
+        self._awaited.add(call.number)
         self._announce_progress()
 
     def mark_answered(self, call: Call) -> None:
         del self._unanswered[call.number]
+        self._awaited.remove(call.number)
         self._announce_progress()
 
     def milestones_beside(self, call: Call) -> deque[Milestone]:
@@ -63,24 +68,33 @@ class Order:
         return deque(sorted(milestones))
 
     async def wait_for_milestones(self, milestones: deque[Milestone], moment: int) -> None:
-        """Wait for those before `moment`. They are used up, so that one that never comes delays only once."""
-        due = []
+        """Wait for those before `moment`. A call that never comes delays the run only once."""
+        due: deque[Milestone] = deque()
         while milestones and milestones[0].moment < moment:
             due.append(milestones.popleft())
-        if not all(map(self._has_passed, due)):
-            await self._wait_until(lambda: all(map(self._has_passed, due)))
+
+        def have_all_passed() -> bool:
+            while due and self._has_passed(due[0]):
+                due.popleft()
+            return not due
+
+        if not have_all_passed():
+            await self._wait_until(have_all_passed)
+            self._awaited -= {milestone.number for milestone in due} & self._unmade
             await asyncio.sleep(_SPACING_SECONDS)
 
     async def wait_for_turn(self, call: Call) -> None:
         if overlapped := range(call.after + 1, call.number):
-            await self._wait_until(lambda: self._unanswered.keys().isdisjoint(overlapped))
+            await self._wait_until(lambda: self._awaited.isdisjoint(overlapped))
             await asyncio.sleep(_SPACING_SECONDS)
 
     async def wait_for_all(self) -> None:
         await self._wait_until(lambda: self.is_all_answered)
 
     def _has_passed(self, milestone: Milestone) -> bool:
-        return milestone.number not in (self._unanswered if milestone.is_end else self._unmade)
+        if milestone.number not in self._awaited:
+            return True
+        return not milestone.is_end and milestone.number not in self._unmade
 
     async def _wait_until(self, is_ready: Callable[[], bool]) -> None:
         with contextlib.suppress(TimeoutError):

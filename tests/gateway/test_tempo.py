@@ -292,6 +292,39 @@ def test_a_paced_stream_waits_only_once_for_a_call_that_never_comes(bench, clock
         read_events(connection, 3)
 
 
+@pytest.mark.parametrize("comes_late", [False, True])
+def test_a_call_that_was_waited_for_in_vain_holds_up_no_other_unless_it_comes(monkeypatch, comes_late):
+    absent, first, second = (
+        types.SimpleNamespace(number=number, after=0, began=0, ended=number) for number in (1, 2, 3)
+    )
+
+    async def wait_for_all_before(calls, call):
+        await calls.wait_for_milestones(calls.milestones_beside(call), call.ended)
+        await calls.wait_for_turn(call)
+
+    async def play():
+        calls = order.Order()
+        for call in (absent, first, second):
+            calls.expect(call)
+        calls.mark_made(first)
+        calls.mark_made(second)
+        monkeypatch.setattr(order, "_PATIENCE_SECONDS", 0.001)
+        await wait_for_all_before(calls, first)
+        calls.mark_answered(first)
+        monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
+        if comes_late:
+            calls.mark_made(absent)
+        waiting = asyncio.create_task(wait_for_all_before(calls, second))
+        if comes_late:
+            await asyncio.sleep(0.1)
+            assert not waiting.done()
+            calls.mark_answered(absent)
+        await asyncio.wait_for(waiting, 30)
+        assert not calls.is_all_answered
+
+    asyncio.run(play())
+
+
 def test_a_call_that_comes_after_the_wait_for_it_still_puts_an_answer_back(bench, clock, monkeypatch):
     monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
     monkeypatch.setattr(order.Order, "wait_for_milestones", lambda *_: asyncio.sleep(0))
