@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ambit_replay.formats.tape import Call
 
-# How long a call waits for others that it overlapped, and how far apart their answers are sent.
+# How long a wait lasts with no call made or answered, and how far apart parallel answers are sent.
 _PATIENCE_SECONDS = 2.0
 _SPACING_SECONDS = 0.01
 

@@ -110,7 +110,7 @@ class Runner:
         found: dict[str, Any] = {"probe": outcome.probe}
         if calls:
             found["recording" if isinstance(calls, Recording) else "playback"] = calls
-        if blank.phases and isinstance(calls, Playback) and calls.report.attested_timeout:
+        if blank.phases and limit == "seconds":
             found["phases"] = _timed_out(blank.phases)
         if session and calls and calls.interruption and ending == "fault":
             found["fault"] = f"{calls.interruption.explanation} {session.detail}".strip()
