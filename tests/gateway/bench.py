@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import select
 import socket
 import threading
 import time
@@ -53,6 +54,10 @@ def begin(session, body, target=CHAT, method="POST", headers=None):
             method, target, body if isinstance(body, bytes) else json.dumps(body), headers or {}
         )
         yield connection
+
+
+def is_silent(*connections, seconds=0.1):
+    return not select.select([connection.sock for connection in connections], [], [], seconds)[0]
 
 
 def wait_until(is_so):

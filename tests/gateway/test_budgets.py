@@ -1,6 +1,5 @@
 import json
 import re
-import select
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +12,18 @@ from ambit_replay.gateway.conversation import read_conversation
 from ambit_replay.gateway.core import Gateway
 from ambit_replay.gateway.prices import Prices
 from ambit_replay.gateway.tapes import check_tape
-from tests.gateway.bench import CHAT, MESSAGES, PRICES, RESPONSES, TARGETS, begin, request, say, wait_until
+from tests.gateway.bench import (
+    CHAT,
+    MESSAGES,
+    PRICES,
+    RESPONSES,
+    TARGETS,
+    begin,
+    is_silent,
+    request,
+    say,
+    wait_until,
+)
 from tests.support.model_server import Raw, Say, stall
 
 
@@ -56,7 +66,7 @@ def test_a_caller_that_is_being_killed_hears_nothing_more(bench):
         with begin(session, request("Last.")) as last:
             assert bench.stop.wait(30)
             with begin(session, request("Too late.")) as later:
-                assert select.select([last.sock, later.sock], [], [], 0.2)[0] == []
+                assert is_silent(last, later, seconds=0.2)
         return session.finish("stopped")
 
     with bench.record(always, kills=True, model_tokens=1) as session:
@@ -88,7 +98,7 @@ def test_a_replay_holds_the_call_that_was_held_though_another_comes_after_it(ben
         bench.replay(recording.tape, kills=True, model_tokens=1) as session,
         begin(session, request("Main.")) as main,
     ):
-        assert select.select([main.sock], [], [], 0.2)[0] == []
+        assert is_silent(main, seconds=0.2)
         with begin(session, request("Aside.")):
             assert bench.stop.wait(30)
             assert session.finish("stopped").report.match == "exact"
@@ -104,7 +114,7 @@ def test_a_stream_that_ended_the_run_is_replayed_as_far_as_it_was_sent(bench):
                 heard += connection.sock.recv(2**16)
             go_on.set()
             assert bench.stop.wait(30)
-            while select.select([connection.sock], [], [], 0.1)[0]:
+            while not is_silent(connection):
                 heard += connection.sock.recv(2**16)
             return re.findall(rb"data: .*", heard), session.finish("stopped")
 

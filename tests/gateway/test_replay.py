@@ -1,5 +1,4 @@
 import json
-import select
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ from ambit_replay.errors import VerificationError
 from ambit_replay.formats.tape import Difference, ModelBudget, Tape
 from ambit_replay.gateway import order
 from ambit_replay.gateway.tapes import check_tape
-from tests.gateway.bench import begin, request, say, wait_until
+from tests.gateway.bench import begin, is_silent, request, say, wait_until
 from tests.support.model_server import Say, stall
 
 
@@ -104,7 +103,7 @@ def test_parallel_calls_match_in_any_order_and_end_in_the_taped_one(bench, monke
         recording = session.finish("exited")
     with bench.replay(recording.tape) as session, begin(session, request("b")) as last:
         assert text_of(say(session, "c")) == "c"
-        assert not select.select([last.sock], [], [], 0)[0]
+        assert is_silent(last, seconds=0)
         assert text_of(say(session, "a")) == "a"
         assert last.getresponse().status == 200
         assert session.finish("exited").report.match == "exact"
@@ -148,7 +147,7 @@ def test_an_answer_that_the_candidate_gave_up_on_is_not_given_on_replay(bench):
     with bench.replay(recording.tape, model_tokens=200) as session, begin(session, request("a")) as first:
         assert text_of(say(session, "b")) == "second try"
         assert bench.stop.wait(30)
-        assert not select.select([first.sock], [], [], 0.05)[0]
+        assert is_silent(first, seconds=0.05)
 
 
 def test_tapes_of_the_same_calls_have_unrelated_digests(bench):

@@ -1,9 +1,5 @@
 """The last moments of a run that was cut short: when the tape says they fell, and when a replay has them."""
 
-import asyncio
-import json
-import math
-import select
 import threading
 import time
 import types
@@ -11,62 +7,11 @@ import types
 import pytest
 
 from ambit_replay.errors import VerificationError
-from ambit_replay.gateway import order, tempo, wire
+from ambit_replay.gateway import tempo, wire
 from ambit_replay.gateway.tapes import check_tape, read_calls
-from ambit_replay.sandbox.contract import Outcome, Stream
-from tests.gateway.bench import begin, request, say, wait_until
+from tests.gateway.bench import begin, is_silent, request, say, wait_until
+from tests.gateway.cut_short import altered, read_events, retimed, timed_out_in_a_stream, timeout
 from tests.support.model_server import Say, stall
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """The replay's clock, which moves only when it sleeps. `woke` has the time after each sleep."""
-    clock = types.SimpleNamespace(now=0, woke=[], oversleep=0)
-
-    async def sleep(seconds):
-        # What rounding leaves of a wait may be too small to add.
-        clock.now = max(clock.now + seconds + clock.oversleep, math.nextafter(clock.now, math.inf))
-        clock.woke.append(clock.now)
-
-    monkeypatch.setattr(tempo, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(tempo, "asyncio", types.SimpleNamespace(sleep=sleep))
-    return clock
-
-
-def timeout(**when):
-    return Outcome("limit", None, "seconds", 0, Stream(), Stream(), None, **when)
-
-
-def timed_out_in_a_stream(bench, **when):
-    """A plain answer to "a", and three events of the answer to "b"."""
-    with bench.record([Say("1"), stall(after=3)]) as session:
-        say(session, "a")
-        with begin(session, request("b", stream=True)) as connection:
-            read_events(connection, 3)
-            return session.finish(timeout(**when))
-
-
-def read_events(connection, count):
-    heard = b""
-    while heard.count(b"data: ") < count:
-        piece = connection.sock.recv(2**16)
-        assert piece, f"The stream ended after {heard!r}."
-        heard += piece
-
-
-def altered(bench, recording, *changes):
-    """The tape, with a change to each line after its first."""
-    lines = zip(bench.unpacked(recording).splitlines(), [{}, *changes], strict=True)
-    data = "".join(json.dumps(json.loads(line) | change) + "\n" for line, change in lines).encode()
-    return bench.packed(data)
-
-
-def retimed(bench, *, answered, sent_at, stopped):
-    """`sent_at` has the moments of the stream's head and of its events."""
-    plain = {"began": 0, "milliseconds": answered}
-    sendings = [(moment, count) for count, moment in enumerate(sent_at)]
-    stream = {"began": answered, "milliseconds": stopped - answered, "sendings": sendings}
-    return altered(bench, timed_out_in_a_stream(bench), plain, stream, {"stopped": stopped})
 
 
 def test_the_tape_says_when_each_event_was_sent_and_when_the_run_was_stopped(bench):
@@ -198,164 +143,6 @@ def test_a_whole_stream_flows_as_recorded_if_it_is_late_in_the_run(bench, clock,
     assert clock.woke == woke
 
 
-def beside_a_stream(bench, plain, stream):
-    """The tape of `timed_out_in_a_stream`, in which the stream was open from the start until the stop."""
-    throughout = {"after": 0, "began": 0, "milliseconds": 1000, "sendings": [(250, 3)]}
-    return altered(bench, timed_out_in_a_stream(bench), plain, throughout | stream, {"stopped": 1000})
-
-
-def is_silent(connection):
-    return select.select([connection.sock], [], [], 0.1)[0] == []
-
-
-def test_a_dropped_stream_does_not_wait_for_a_call_that_its_events_led_to(bench, clock, monkeypatch):
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
-    dropped = {"outcome": "answered", "hung_up_after": 3}
-    tape = beside_a_stream(bench, {"began": 250, "milliseconds": 250}, dropped)
-    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
-        read_events(connection, 3)
-    assert clock.woke == [0.25]
-
-
-@pytest.mark.parametrize(
-    "stream",
-    [{"outcome": "answered"}, {"outcome": "answered", "hung_up_after": 3}, {}],
-    ids=["whole", "dropped", "unfinished"],
-)
-def test_a_paced_stream_waits_for_a_call_that_began_before_its_events(bench, clock, monkeypatch, stream):
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
-    tape = beside_a_stream(bench, {"began": 125, "milliseconds": 375}, stream)
-    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
-        assert is_silent(connection)
-        say(session, "a")
-        read_events(connection, 3)
-
-
-def test_a_paced_stream_waits_for_the_answer_to_a_call_that_ended_before_its_events(bench, monkeypatch):
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
-    go_on, wait_for = threading.Event(), tempo.Tempo.wait_for
-
-    async def hold_the_plain_answer(self, moment):
-        while moment == 125 and not go_on.is_set():
-            await asyncio.sleep(0.001)
-        await wait_for(self, moment)
-
-    monkeypatch.setattr(tempo.Tempo, "wait_for", hold_the_plain_answer)
-    tape = beside_a_stream(bench, {"began": 0, "milliseconds": 125}, {"sendings": [(126, 3)]})
-    with (
-        bench.replay(tape, kills=True) as session,
-        begin(session, request("b", stream=True)) as connection,
-        begin(session, request("a")),
-    ):
-        time.sleep(0.2)
-        assert is_silent(connection)
-        go_on.set()
-        read_events(connection, 3)
-
-
-@pytest.mark.parametrize(
-    "end",
-    [{"milliseconds": 875}, {"milliseconds": 374, "outcome": "answered"}],
-    ids=["unfinished", "whole, and rounded to seem earlier"],
-)
-def test_a_paced_answer_waits_for_a_call_that_began_before_it_and_ended_later(bench, clock, monkeypatch, end):
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
-    tape = beside_a_stream(bench, {"began": 0, "milliseconds": 500}, {"began": 125} | end)
-    with bench.replay(tape, kills=True) as session, begin(session, request("a")) as plain:
-        assert is_silent(plain)
-        with begin(session, request("b", stream=True)):
-            assert plain.getresponse().status == 200
-
-
-def test_a_paced_answer_does_not_wait_for_the_call_that_followed_it(bench, clock, monkeypatch):
-    """Moments are rounded, so the next call may seem to have begun first."""
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
-    tape = beside_a_stream(bench, {"began": 0, "milliseconds": 126}, {"after": 1, "began": 125})
-    with bench.replay(tape, kills=True) as session:
-        assert say(session, "a")[0] == 200
-
-
-def test_a_paced_stream_does_not_wait_for_a_call_that_it_never_overlapped(bench, clock, monkeypatch):
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
-    tape = retimed(bench, answered=500, sent_at=[750] * 4, stopped=1000)
-    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
-        read_events(connection, 3)
-    assert clock.woke == [0.25]
-
-
-def test_a_paced_stream_waits_only_once_for_a_call_that_never_comes(bench, clock, monkeypatch):
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 0.25)
-    sendings = [(moment, 0) for moment in range(250, 999)] + [(999, 3)]
-    tape = beside_a_stream(bench, {"began": 0, "milliseconds": 125}, {"sendings": sendings})
-    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
-        wait_until(lambda: len(clock.woke) > 700)
-        read_events(connection, 3)
-
-
-@pytest.mark.parametrize("comes_late", [False, True])
-def test_a_call_that_was_waited_for_in_vain_holds_up_no_other_unless_it_comes(monkeypatch, comes_late):
-    absent, first, second = (
-        types.SimpleNamespace(number=number, after=0, began=0, ended=number) for number in (1, 2, 3)
-    )
-
-    async def wait_for_all_before(calls, call):
-        await calls.wait_for_milestones(calls.milestones_beside(call), call.ended)
-        await calls.wait_for_turn(call)
-
-    async def play():
-        calls = order.Order()
-        for call in (absent, first, second):
-            calls.expect(call)
-        calls.mark_made(first)
-        calls.mark_made(second)
-        monkeypatch.setattr(order, "_PATIENCE_SECONDS", 0.001)
-        await wait_for_all_before(calls, first)
-        calls.mark_answered(first)
-        monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
-        if comes_late:
-            calls.mark_made(absent)
-        waiting = asyncio.create_task(wait_for_all_before(calls, second))
-        if comes_late:
-            await asyncio.sleep(0.1)
-            assert not waiting.done()
-            calls.mark_answered(absent)
-        await asyncio.wait_for(waiting, 30)
-        assert not calls.is_all_answered
-
-    asyncio.run(play())
-
-
-def test_a_call_that_comes_after_the_wait_for_it_still_puts_an_answer_back(bench, clock, monkeypatch):
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
-    monkeypatch.setattr(order.Order, "wait_for_milestones", lambda *_: asyncio.sleep(0))
-    tape = beside_a_stream(bench, {"began": 125, "milliseconds": 375}, {"outcome": "answered"})
-    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
-        wait_until(lambda: clock.now == 1)
-        say(session, "a")
-        connection.getresponse().read()
-    assert clock.woke == [0.25, 1, 1.375, 1.875]
-
-
-@pytest.mark.parametrize(
-    ("stream", "waits"),
-    [
-        ({"outcome": "answered"}, True),
-        ({"outcome": "answered", "hung_up_after": 3}, True),
-        ({"outcome": "answered", "held_after": 3}, False),
-        ({}, False),
-    ],
-    ids=["whole", "dropped", "held", "unfinished"],
-)
-def test_a_stream_that_is_not_paced_waits_its_turn_unless_the_stop_cut_it(bench, monkeypatch, stream, waits):
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
-    tape = altered(bench, timed_out_in_a_stream(bench), {}, stream | {"after": 0}, {})
-    with bench.replay(tape) as session, begin(session, request("b", stream=True)) as connection:
-        if waits:
-            assert is_silent(connection)
-            say(session, "a")
-        assert select.select([connection.sock], [], [], 30)[0]
-
-
 def test_a_last_answer_that_goes_out_late_puts_the_stop_back(bench, clock):
     tape = retimed(bench, answered=500, sent_at=[0] * 4, stopped=625)
     clock.oversleep = 8
@@ -401,7 +188,7 @@ def test_no_other_stream_flows_once_the_run_is_being_ended(bench, events_before)
         with begin(session, request("b")):
             assert bench.stop.wait(30)
             go_on.set()
-            assert select.select([aside.sock], [], [], 0.3)[0] == []
+            assert is_silent(aside, seconds=0.3)
             recording = session.finish("stopped")
     with (
         bench.replay(recording.tape, kills=True, model_tokens=1) as session,
