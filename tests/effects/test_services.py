@@ -130,6 +130,7 @@ def test_one_tape_and_one_model_budget_span_a_kill(author, tmp_path):
     assert (report["outcome"], report["tape"]) == ("identical", "exact")
     (short,) = runs_in(tmp_path / "short", author).values()
     assert (short.evidence.phases[0].ending, len(short.evidence.phases)) == ("killed", 2)
+    assert short.evidence.phases[1].ending == "stopped"
 
 
 def test_a_phase_that_timed_out_in_a_call_ends_alike_on_replay(author, tmp_path):
@@ -140,6 +141,8 @@ def test_a_phase_that_timed_out_in_a_call_ends_alike_on_replay(author, tmp_path)
         run_live(author, server, case, caller, tmp_path / "result", "--budget", "seconds=5", code=1)
     report = replayed(author, tmp_path / "result")
     assert (report["outcome"], report["runs"][0]["attested_timeout"]) == ("identical", True)
+    (run,) = runs_in(tmp_path / "result", author).values()
+    assert [phase.ending for phase in run.evidence.phases] == ["killed", "limit"]
 
 
 def test_no_phase_follows_one_that_spent_the_model_budget_and_exited_before_the_kill(

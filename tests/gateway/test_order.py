@@ -45,6 +45,15 @@ def test_a_paced_stream_waits_for_a_call_that_began_before_its_events(bench, clo
         read_events(connection, 3)
 
 
+def test_a_paced_stream_leaves_a_gap_after_a_call_that_it_waited_for(bench, clock, monkeypatch):
+    monkeypatch.setattr(order, "_SPACING_SECONDS", 3600)
+    tape = beside_a_stream(bench, {"began": 125, "milliseconds": 375}, {"began": 125})
+    with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
+        assert is_silent(connection, seconds=0.3)
+        with begin(session, request("a")):
+            assert is_silent(connection)
+
+
 def test_a_paced_stream_waits_for_the_answer_to_a_call_that_ended_before_its_events(bench, monkeypatch):
     go_on, wait_for = threading.Event(), tempo.Tempo.wait_for
 
@@ -102,8 +111,8 @@ def test_a_paced_stream_waits_only_once_for_a_call_that_never_comes(bench, clock
         read_events(connection, 3)
 
 
-@pytest.mark.parametrize("comes_late", [False, True])
-def test_a_call_that_was_waited_for_in_vain_holds_up_no_other_unless_it_comes(monkeypatch, comes_late):
+@pytest.mark.parametrize("comes", ["never", "late", "early"])
+def test_a_call_that_was_waited_for_in_vain_holds_up_no_other_unless_it_comes(monkeypatch, comes):
     absent, first, second = (
         types.SimpleNamespace(number=number, after=0, began=0, ended=number) for number in (1, 2, 3)
     )
@@ -118,14 +127,16 @@ def test_a_call_that_was_waited_for_in_vain_holds_up_no_other_unless_it_comes(mo
             calls.expect(call)
         calls.mark_made(first)
         calls.mark_made(second)
+        if comes == "early":
+            calls.mark_made(absent)
         monkeypatch.setattr(order, "_PATIENCE_SECONDS", 0.001)
         await wait_for_all_before(calls, first)
         calls.mark_answered(first)
         monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
-        if comes_late:
+        if comes == "late":
             calls.mark_made(absent)
         waiting = asyncio.create_task(wait_for_all_before(calls, second))
-        if comes_late:
+        if comes != "never":
             await asyncio.sleep(0.1)
             assert not waiting.done()
             calls.mark_answered(absent)
