@@ -8,23 +8,23 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from ambit_replay.environments.provider import Environments
-from ambit_replay.environments.tools import Tools
+from ambit_replay.environments.manager import Environments
+from ambit_replay.environments.sandbox_tools import Tools
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.options import Options
-from ambit_replay.sandbox.choose import open_sandbox
-from ambit_replay.sandbox.contract import Sandbox
+from ambit_replay.sandbox.base import Sandbox
+from ambit_replay.sandbox.select import open_sandbox
 from ambit_replay.store.files import SharedFolder, remove_tree
 from ambit_replay.store.scratch import scratch_folder
-from ambit_replay.store.unpacked import UnpackedTrees
+from ambit_replay.store.trees.unpacked import UnpackedTrees
 from ambit_replay.trust.identity import Identity, create_identity, find_identity
-from ambit_replay.trust.keyless import KeylessIdentity, own_accounts
 from ambit_replay.trust.policy import TrustPolicy
 from ambit_replay.trust.roots import pinning
+from ambit_replay.trust.sigstore.keyless import KeylessIdentity, own_accounts
 from ambit_replay.trust.verifier import Verifier
 
 if TYPE_CHECKING:
-    from ambit_replay.trust.sigstore_client import SigstoreClient
+    from ambit_replay.trust.sigstore.client import SigstoreClient
 
 DEFAULT_PLATFORM = "linux/amd64"
 
@@ -136,7 +136,7 @@ class Workbench:
 
     def _connect_to_sigstore(self) -> "SigstoreClient":
         self._require_network("keyless signing")
-        from ambit_replay.trust.sigstore_client import SigstoreClient
+        from ambit_replay.trust.sigstore.client import SigstoreClient
 
         return SigstoreClient(self.options.sigstore_config_file(), self.say)
 

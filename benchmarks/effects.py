@@ -12,7 +12,7 @@ import sys
 import time
 
 from ambit_replay.api.effects import add_reference_gate
-from ambit_replay.effects.gate.gate import Gate, Settings
+from ambit_replay.conformance.effects.gate.gate import Gate, Settings
 from ambit_replay.workbench import Workbench
 from tests.effects.bench import CONTEXT, POLICY, github, hosting, locked_opa, native
 

@@ -15,9 +15,9 @@ import time
 import tracemalloc
 
 from ambit_replay.formats.tape import ModelBudget
-from ambit_replay.gateway.core import Gateway
-from ambit_replay.gateway.pacing import Pacing
+from ambit_replay.gateway.record.rate_limits import Pacing
 from ambit_replay.gateway.routes import PORT
+from ambit_replay.gateway.server import Gateway
 from ambit_replay.store.blobs import Blobs
 from tests.gateway.bench import CHAT, connect, request
 from tests.support.model_server import KEY, ModelServer, Raw, Say

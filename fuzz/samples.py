@@ -4,8 +4,8 @@ import functools
 import tempfile
 from pathlib import Path
 
-from ambit_replay.store.archives import decompress
-from ambit_replay.store.trees import walk
+from ambit_replay.store.trees.archives import decompress
+from ambit_replay.store.trees.entries import walk
 from tests.models.callers import run_live, write_caller
 from tests.support.cases import write_case
 from tests.support.model_server import ModelServer, Say

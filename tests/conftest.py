@@ -40,21 +40,21 @@ def _nothing_of_the_users(cache, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def environments(cache):
-    from ambit_replay.environments.provider import Environments
+    from ambit_replay.environments.manager import Environments
 
     return Environments(cache)
 
 
 @pytest.fixture(scope="session")
 def tools(environments):
-    from ambit_replay.environments.tools import Tools
+    from ambit_replay.environments.sandbox_tools import Tools
 
     return Tools(environments)
 
 
 @pytest.fixture(scope="session", params=["bubblewrap", "docker"])
 def sandbox(request, tools, tmp_path_factory):
-    from ambit_replay.sandbox.choose import open_sandbox
+    from ambit_replay.sandbox.select import open_sandbox
 
     try:
         opened = open_sandbox(request.param, tools, tmp_path_factory.mktemp("scratch"))

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import cast, get_args
 
 from ambit_replay.api.arguments import PathLike
-from ambit_replay.authoring.importers.action_effect import read_action_effect
-from ambit_replay.authoring.importers.agent_hooks import read_agent_hooks
-from ambit_replay.authoring.importers.suites import ImportedSuite, write_suite
+from ambit_replay.conformance.action_effect.importer import read_action_effect
+from ambit_replay.conformance.agent_hooks.importer import read_agent_hooks
+from ambit_replay.conformance.score import CandidateScore, Scoring, choose_suite
+from ambit_replay.conformance.suite_writer import ImportedSuite, write_suite
+from ambit_replay.distribution.open import case_keys, open_source
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import Exposure
 from ambit_replay.formats.claim import Agreement, FieldUse, Suite
 from ambit_replay.options import Options
-from ambit_replay.reports.conformance import CandidateScore, Scoring, choose_suite
-from ambit_replay.runs.sources import case_keys, open_source
-from ambit_replay.store.settings_files import unknown_name
+from ambit_replay.store.config_files import unknown_name
 from ambit_replay.workbench import Workbench
 
 

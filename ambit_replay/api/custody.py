@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike
-from ambit_replay.cases.amber import export_amber
 from ambit_replay.cases.bundle import Bundle, open_bundle
-from ambit_replay.cases.sealed import SealedCase
+from ambit_replay.cases.custody.amber import export_amber
 from ambit_replay.cases.store import CaseStore
+from ambit_replay.cases.verify import SealedCase
+from ambit_replay.distribution.open import require_bundle
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import alias
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.formats.document import iso
 from ambit_replay.options import Options
-from ambit_replay.runs.sources import require_bundle
-from ambit_replay.store.settings_files import unknown_name
+from ambit_replay.store.config_files import unknown_name
 from ambit_replay.workbench import Workbench
 
 _SHORTEST_ID = 8

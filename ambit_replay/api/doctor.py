@@ -10,9 +10,9 @@ from pathlib import Path
 from ambit_replay.errors import AmbitReplayError, InputError, MachineError
 from ambit_replay.formats.budget import Budget
 from ambit_replay.options import Options
-from ambit_replay.sandbox.choose import SandboxKind, open_sandbox
-from ambit_replay.sandbox.contract import Job, Mount
-from ambit_replay.sandbox.stage import limits_of
+from ambit_replay.sandbox.base import Job, Mount
+from ambit_replay.sandbox.case_setup import limits_of
+from ambit_replay.sandbox.select import SandboxKind, open_sandbox
 from ambit_replay.workbench import Workbench
 
 _LEAST_FREE_BYTES = 2 * 2**30

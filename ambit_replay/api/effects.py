@@ -9,22 +9,22 @@ from typing import cast, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
-from ambit_replay.effects.case_writing import LANES
-from ambit_replay.effects.corpus import read_corpus, write_corpus_cases
-from ambit_replay.effects.gate_candidate import Strategy, install_gate
-from ambit_replay.effects.oracles.expectations import OBSERVATIONS, Observation, Track
-from ambit_replay.effects.scores import WeightedRate, score
+from ambit_replay.conformance.effects.case_writer import LANES
+from ambit_replay.conformance.effects.corpus import read_corpus, write_corpus_cases
+from ambit_replay.conformance.effects.gate_candidate import Strategy, install_gate
+from ambit_replay.conformance.effects.oracles.expectations import OBSERVATIONS, Observation, Track
+from ambit_replay.conformance.effects.scores import WeightedRate, score
+from ambit_replay.distribution.open import case_keys, find_cases, open_source
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import Exposure
 from ambit_replay.formats.document import Name
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.states import State
 from ambit_replay.options import Options
-from ambit_replay.runs.records import Records
-from ambit_replay.runs.sources import case_keys, find_cases, open_source
-from ambit_replay.runs.verdicts import findings_on
+from ambit_replay.results.findings import findings_on
+from ambit_replay.results.records import Records
+from ambit_replay.store.config_files import unknown_name
 from ambit_replay.store.files import atomic_folder, require_vacant
-from ambit_replay.store.settings_files import unknown_name
 from ambit_replay.trust.encryption import SecretKey
 from ambit_replay.workbench import Workbench
 

@@ -8,8 +8,8 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.submission import Dimension
 from ambit_replay.options import Options
 from ambit_replay.reports.leaderboard import Entry, entries_by, read_aggregate
-from ambit_replay.runs.folder import SUFFIX
-from ambit_replay.store.settings_files import unknown_name
+from ambit_replay.results.folder import SUFFIX
+from ambit_replay.store.config_files import unknown_name
 from ambit_replay.workbench import Workbench
 
 

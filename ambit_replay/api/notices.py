@@ -7,11 +7,11 @@ from typing import Literal
 
 from ambit_replay.api.arguments import PathLike
 from ambit_replay.api.custody import CustodyReport, chosen_cases, custody_report
-from ambit_replay.api.sealing import own_bundle, update_bundle
-from ambit_replay.cases.notices import require_fit_reason, unknown_leak_date
-from ambit_replay.cases.sealed import SealedCase
+from ambit_replay.api.seal import own_bundle, update_bundle
+from ambit_replay.cases.case_key import find_case_key
+from ambit_replay.cases.custody.notices import require_fit_reason, unknown_leak_date
 from ambit_replay.cases.store import CaseStore
-from ambit_replay.cases.vault import find_case_key
+from ambit_replay.cases.verify import SealedCase
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import Notice
 from ambit_replay.formats.document import now

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, model_validator
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.environment import SourceRelease
-from ambit_replay.store.trees import Entry
+from ambit_replay.store.trees.entries import Entry
 from ambit_replay.workbench import Workbench
 
 
@@ -65,7 +65,7 @@ class BasePin(Document):
 def pin_base(spec: BaseSpec, case_folder: Path, bench: Workbench) -> BasePin:
     if spec.pypi is None:
         return _pin_commit(spec, case_folder, bench)
-    from ambit_replay.environments.releases import find_source_release
+    from ambit_replay.environments.pip.sdists import find_source_release
 
     if bench.options.offline:
         raise MachineError(
@@ -105,7 +105,7 @@ def base_date(pin: BasePin, case_folder: Path, bench: Workbench) -> datetime | N
 def base_entries(pin: BasePin, case_folder: Path, bench: Workbench) -> Iterator[Entry]:
     if pin.release is None:
         return _commit_entries(pin, case_folder, bench)
-    from ambit_replay.environments.releases import unpack_source_release
+    from ambit_replay.environments.pip.sdists import unpack_source_release
 
     return unpack_source_release(pin.release, bench.options.cache_folder(), offline=bench.options.offline)
 

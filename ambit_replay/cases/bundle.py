@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ambit_replay.cases.sealed import CaseReader, SealedCase, pool_notices
+from ambit_replay.cases.verify import CaseReader, SealedCase, pool_notices
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.custody import Grant, Index, IndexEntry, Notice, NoticeEntry, Seal
 from ambit_replay.formats.digests import new_salt, short
 from ambit_replay.formats.document import Blob, now
 from ambit_replay.formats.statement import Predicate
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.layout import Descriptor, read_layout, remove_unlisted_blobs, write_layout
+from ambit_replay.store.oci.layout import Descriptor, read_layout, remove_unlisted_blobs, write_layout
 from ambit_replay.trust.attestation import (
     MAX_ATTESTATION_BYTES,
     MEDIA_TYPE,

@@ -1,53 +1,14 @@
-"""A candidate as its author writes it, `candidate.toml` beside its files, and as a result stores it."""
+"""A packed candidate, as a result stores it."""
 
-import os
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
 
-from ambit_replay.environments.request import LockRequest
-from ambit_replay.errors import InputError, VerificationError
+from ambit_replay.errors import VerificationError
 from ambit_replay.formats.candidate import CandidateDefinition, CandidatePackage
-from ambit_replay.formats.case import Command, EnvironmentIdentity, Variables
 from ambit_replay.formats.digests import digest_of
-from ambit_replay.formats.document import Blob, Document, Name
-from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec
+from ambit_replay.formats.document import Blob
 from ambit_replay.formats.plan import PlannedCandidate
-from ambit_replay.formats.tape import ModelApi
-from ambit_replay.store.archives import check_archive, pack
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.settings_files import read_lock, read_settings, write_lock
-from ambit_replay.store.trees import Entry, Kind, walk
-from ambit_replay.workbench import DEFAULT_PLATFORM, Workbench
-
-CANDIDATE_FILE = "candidate.toml"
-LOCK_FILE = "candidate.lock"
-BUILT_FOLDER = "candidate.built"
-_LOCK_HEADING = "# Written by ambit-replay. Keep it with the candidate.\n"
-# A candidate's files travel with every result. These are by-products, or hold secrets.
-_LEFT_BEHIND = {b".git", b".venv", b".env"}
-_CACHES = {b"__pycache__", b".DS_Store", b".mypy_cache", b".pytest_cache", b".ruff_cache"}
-_OWN_FILES = {CANDIDATE_FILE.encode(), LOCK_FILE.encode(), BUILT_FOLDER.encode()}
-
-
-class CandidateFile(Document):
-    name: Name
-    command: Command
-    models: tuple[ModelApi, ...] = ()
-    capabilities: tuple[Name, ...] = ()
-    postures: dict[Name, str] = {}
-    # Facts for a conformance claim, such as a framework's version.
-    about: dict[Name, str] = {}
-    variables: Variables = {}
-    environment: EnvironmentSpec = EnvironmentSpec()
-    # For a control: the verdict that it must get. The reference must pass.
-    expect: Literal["pass", "fail", "violation", "review"] | None = None
-
-
-class CandidateLock(Document):
-    format: Literal["ambit-replay/candidate-lock/1"] = "ambit-replay/candidate-lock/1"
-    environment: EnvironmentLock
+from ambit_replay.store.trees.archives import check_archive
 
 
 @dataclass(frozen=True)
@@ -78,51 +39,6 @@ class Candidate:
         )
 
 
-def read_candidate_file(folder: Path) -> CandidateFile:
-    if not (folder / CANDIDATE_FILE).exists():
-        cause = f"has no {CANDIDATE_FILE}" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {cause}.", "Start a candidate with `ambit-replay candidate new DIR`.")
-    return read_settings(folder / CANDIDATE_FILE, CandidateFile)
-
-
-def pack_candidate(
-    folder: Path, blobs: Blobs, bench: Workbench, platform: str = DEFAULT_PLATFORM
-) -> Candidate:
-    """Read a candidate's folder, lock its environment if it has one, and pack it into `blobs`."""
-    file = read_candidate_file(folder)
-    lock = None if file.environment.is_empty else _locked_environment(folder, file, platform, bench)
-    if (folder / ".env").is_file():
-        bench.say(f"{folder / '.env'} is left out of the candidate, whose files travel with every result.")
-    return _packed(folder, file, lock, blobs)
-
-
-def pack_sealed_control(folder: Path, blobs: Blobs) -> Candidate | None:
-    """A control out of a stranger's vault. None if it would need a lock made, a link followed or a model."""
-    own = [folder / name for name in (CANDIDATE_FILE, LOCK_FILE, BUILT_FOLDER)]
-    if any(path.is_symlink() for path in (*own, *own[-1].glob("*"), *own[-1].glob("*/*"))):
-        return None
-    try:
-        file, stored = read_candidate_file(folder), read_lock(folder / LOCK_FILE, CandidateLock)
-    except InputError:
-        return None
-    lock = stored.environment if stored and not file.environment.is_empty else None
-    if file.models or (lock is None and not file.environment.is_empty):
-        return None
-    return _packed(folder, file, lock, blobs)
-
-
-def _packed(folder: Path, file: CandidateFile, lock: EnvironmentLock | None, blobs: Blobs) -> Candidate:
-    for archive in lock.archives() if lock else ():
-        blobs.copy_from(Blobs(folder / BUILT_FOLDER), archive.blob, f"A built part of {file.name}")
-    files = pack(walk(folder, skip=lambda path: path in _OWN_FILES or _is_left_behind(path)), blobs)
-    definition = CandidateDefinition(
-        files=files.digest,
-        environment=EnvironmentIdentity.of(file.environment, lock) if lock else None,
-        **file.model_dump(exclude={"environment", "expect"}),
-    )
-    return Candidate(CandidatePackage(definition=definition, files=files, environment=lock), blobs)
-
-
 def open_candidate(planned: PlannedCandidate, blobs: Blobs) -> Candidate:
     """The candidate that a signed plan names, with every part checked."""
     piece = f"The candidate {planned.name}"
@@ -143,41 +59,3 @@ def open_candidate(planned: PlannedCandidate, blobs: Blobs) -> Candidate:
     for archive in package.archives():
         check_archive(archive, blobs, f"A part of the candidate {planned.name}")
     return Candidate(package, blobs)
-
-
-def control_entries(controls: Mapping[str, Path]) -> Iterator[Entry]:
-    """A case's controls as one tree, each in a folder of its name, with its own settings and lock."""
-    for name in sorted(controls, key=os.fsencode):
-        read_candidate_file(controls[name])
-        yield Entry(os.fsencode(name), Kind.FOLDER)
-        for entry in walk(controls[name], skip=_is_left_behind):
-            entry.path = os.fsencode(name) + b"/" + entry.path
-            yield entry
-
-
-def _is_left_behind(path: bytes) -> bool:
-    return path in _LEFT_BEHIND or path.rpartition(b"/")[2] in _CACHES
-
-
-def _locked_environment(
-    folder: Path, file: CandidateFile, platform: str, bench: Workbench
-) -> EnvironmentLock:
-    request = LockRequest(
-        spec=file.environment,
-        platform=platform,
-        cutoff=None,
-        for_candidate=True,
-        folder=folder,
-        blobs=Blobs(folder / BUILT_FOLDER),
-        sandbox=lambda: bench.sandbox(platform),
-    )
-    stored = read_lock(folder / LOCK_FILE, CandidateLock)
-    if stored and bench.environments.is_current(stored.environment, request):
-        return stored.environment
-    try:
-        lock = bench.environments.lock(request)
-    except InputError as error:
-        raise InputError(f"{folder / CANDIDATE_FILE}: {error.message}", error.remedy) from None
-    if os.access(folder, os.W_OK):
-        write_lock(folder / LOCK_FILE, _LOCK_HEADING, CandidateLock(environment=lock))
-    return lock

@@ -17,11 +17,11 @@ from ambit_replay.formats.document import Document, Name, Timestamp
 from ambit_replay.formats.environment import EnvironmentSpec, Platform
 from ambit_replay.formats.oracle import OracleRules, Source
 from ambit_replay.formats.services import Phase, Service
-from ambit_replay.gateway.services.registry import check_services
-from ambit_replay.oracles.contract import Oracle
+from ambit_replay.oracles.base import Oracle
 from ambit_replay.oracles.registry import make_oracle
-from ambit_replay.store.settings_files import read_settings, validate_settings
-from ambit_replay.store.trees import Entry, walk
+from ambit_replay.services.registry import check_services
+from ambit_replay.store.config_files import read_settings, validate_settings
+from ambit_replay.store.trees.entries import Entry, walk
 
 CASE_FILE = "case.toml"
 REFERENCE = "reference"

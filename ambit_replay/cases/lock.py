@@ -9,7 +9,7 @@ from ambit_replay.formats.document import Document
 from ambit_replay.formats.environment import EnvironmentLock, Platform
 from ambit_replay.formats.oracle import CheckRecord
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.settings_files import read_lock, write_lock
+from ambit_replay.store.config_files import read_lock, write_lock
 
 LOCK_FILE = "case.lock"
 BUILT_FOLDER = "case.built"

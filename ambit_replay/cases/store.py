@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from ambit_replay.cases.bundle import Bundle
-from ambit_replay.cases.ledger import Ledger, file_name_of
-from ambit_replay.cases.sealed import CaseReader, SealedCase, is_grant_of
+from ambit_replay.cases.custody.known_state import Ledger, file_name_of
+from ambit_replay.cases.verify import CaseReader, SealedCase, is_grant_of
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.case import CaseContents
 from ambit_replay.formats.custody import Grant, Seal, alias

@@ -6,12 +6,12 @@ from typing import Annotated
 import typer
 
 import ambit_replay
-from ambit_replay.cli import case_checking, case_drafting, output, shared
+from ambit_replay.cli import case_check, case_draft, output, shared
 
 app = typer.Typer()
 case_app = typer.Typer(name="case", help="Start, draft, check and debug cases.", no_args_is_help=True)
-case_app.add_typer(case_checking.app)
-case_app.add_typer(case_drafting.app)
+case_app.add_typer(case_check.app)
+case_app.add_typer(case_draft.app)
 app.add_typer(case_app)
 
 

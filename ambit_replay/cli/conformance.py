@@ -25,10 +25,12 @@ def conformance(
     as_json: shared.Json = False,
 ) -> None:
     """Score a result as a conformance suite: matches by part, and agreement between candidates."""
-    from ambit_replay.api import conformance as api
+    from ambit_replay.api import conformance as conformance_api
 
     with shared.command_options(trust=trust) as options:
-        report = api.conformance(result, suite=suite, unknown_signer=unknown_signer, options=options)
+        report = conformance_api.conformance(
+            result, suite=suite, unknown_signer=unknown_signer, options=options
+        )
     if as_json:
         output.json_object(report)
     else:

@@ -95,10 +95,10 @@ def custody(
     as_json: shared.Json = False,
 ) -> None:
     """Check a bundle for a rollback or a fork, and say where each case stands."""
-    from ambit_replay.api import custody as api
+    from ambit_replay.api import custody as custody_api
 
     with shared.command_options(trust=trust) as options:
-        report = api.custody(
+        report = custody_api.custody(
             bundle,
             cases=cases or (),
             amber=amber,

@@ -12,10 +12,10 @@ app = typer.Typer()
 @app.command()
 def doctor(offline: shared.Offline = False, as_json: shared.Json = False) -> None:
     """Say what works on this machine, and how to mend the rest."""
-    from ambit_replay.api import doctor as api
+    from ambit_replay.api import doctor as doctor_api
 
     with shared.command_options(offline=offline) as options:
-        diagnosis = api.doctor(options=options)
+        diagnosis = doctor_api.doctor(options=options)
     if as_json:
         output.json_object(diagnosis)
     else:
@@ -34,7 +34,7 @@ def schema(
     name: Annotated[str | None, typer.Argument(metavar="[FORMAT]")] = None, as_json: shared.Json = False
 ) -> None:
     """Print a format's JSON Schema, or list the formats."""
-    from ambit_replay.api.schemas import format_names, json_schema
+    from ambit_replay.api.schema import format_names, json_schema
 
     if name or as_json:
         output.json_object(json_schema(name) if name else {"formats": format_names()})

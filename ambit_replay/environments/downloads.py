@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ambit_replay.errors import MachineError
 from ambit_replay.store.files import atomic_file
-from ambit_replay.store.trees import CHUNK_BYTES
+from ambit_replay.store.trees.entries import CHUNK_BYTES
 
 if TYPE_CHECKING:
     import requests

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from ambit_replay.environments import recipes
+from ambit_replay.environments.images import build_context
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.document import canonical_json, iso
 from ambit_replay.formats.environment import EnvironmentSpec, Placement
-from ambit_replay.sandbox.contract import Sandbox
+from ambit_replay.sandbox.base import Sandbox
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.trees import Tree
+from ambit_replay.store.trees.entries import Tree
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,11 @@ class LockRequest:
     def _recipe_digest(self) -> str | None:
         if self.spec.containerfile:
             return self.context(self.spec.containerfile).digest()
-        if self.spec.nix and (flake := recipes.local_flake(self.spec.nix, self.folder)):
+        if self.spec.nix and (flake := build_context.local_flake(self.spec.nix, self.folder)):
             return self.context(flake / "flake.nix").digest()
-        if self.spec.image and (archive := recipes.image_archive(self.spec.image, self.folder)):
-            return recipes.archive_digest(archive)
+        if self.spec.image and (archive := build_context.image_archive(self.spec.image, self.folder)):
+            return build_context.archive_digest(archive)
         return None
 
-    def context(self, recipe: str | Path) -> recipes.Context:
-        return recipes.Context(self.folder / recipe, self.folder, self.blobs.root)
+    def context(self, recipe: str | Path) -> build_context.Context:
+        return build_context.Context(self.folder / recipe, self.folder, self.blobs.root)

@@ -30,7 +30,7 @@ def _no_sandbox() -> NoReturn:
 
 def _solve_afresh() -> None:
     from ambit_replay.environments.builder import Builder
-    from ambit_replay.environments.provider import Environments
+    from ambit_replay.environments.manager import Environments
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

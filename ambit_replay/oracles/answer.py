@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ambit_replay.formats.evidence import Evidence, Products
-from ambit_replay.store.archives import archive_entries
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.trees import Entry
+from ambit_replay.store.trees.archives import archive_entries
+from ambit_replay.store.trees.entries import Entry
 
 
 @dataclass(frozen=True)

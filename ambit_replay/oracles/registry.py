@@ -7,8 +7,8 @@ from typing import Any
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.oracle import OracleRules
-from ambit_replay.oracles.contract import Oracle
-from ambit_replay.store.settings_files import unknown_name, validate_settings
+from ambit_replay.oracles.base import Oracle
+from ambit_replay.store.config_files import unknown_name, validate_settings
 
 
 @functools.cache

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 
-from ambit_replay.cases.sealed import SealedCase
+from ambit_replay.cases.verify import SealedCase
 from ambit_replay.formats.plan import Slot
-from ambit_replay.reports.transcript_diff import MAX_FILE_BYTES, MAX_TOTAL_BYTES
-from ambit_replay.runs.records import Records
-from ambit_replay.store.archives import archive_entries
-from ambit_replay.store.trees import Entry
+from ambit_replay.reports.transcript.diff import MAX_FILE_BYTES, MAX_TOTAL_BYTES
+from ambit_replay.results.records import Records
+from ambit_replay.store.trees.archives import archive_entries
+from ambit_replay.store.trees.entries import Entry
 
 _MAX_PATHS = 100_000
 

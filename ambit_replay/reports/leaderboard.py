@@ -13,8 +13,8 @@ from ambit_replay.formats.states import State
 from ambit_replay.formats.submission import Aggregate, Dimension, EvidenceLevel, Measure, Score
 from ambit_replay.reports.intervals import CONFIDENCE, pass_all_k, wilson_interval
 from ambit_replay.reports.statistics import MIN_SAMPLES, TRIAL_STATES, Outcome, Tally, outcome_of, tally_cases
-from ambit_replay.runs.records import Records
-from ambit_replay.runs.summary import count_states
+from ambit_replay.results.records import Records
+from ambit_replay.results.summary import count_states
 from ambit_replay.store.files import read_piece
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation
 from ambit_replay.trust.verifier import Verifier

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import alias
-from ambit_replay.reports.gathering import find_arms, narrowed
-from ambit_replay.reports.study import Arm, Study
+from ambit_replay.reports.collect import find_arms, narrowed
+from ambit_replay.reports.model import Arm, Study
 
 
 def aliased(study: Study, closed: Mapping[str, bool]) -> Study:

@@ -9,8 +9,8 @@ from statistics import fmean
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.states import Ending, State, is_rig_fault
 from ambit_replay.reports.intervals import Interval, pass_all_k, pass_at_k, percentile, wilson_interval
-from ambit_replay.runs.records import Records
-from ambit_replay.runs.summary import count_states
+from ambit_replay.results.records import Records
+from ambit_replay.results.summary import count_states
 
 # The least for a rate: over cases or base intents, and over the repeats of one case.
 MIN_SAMPLES = 10

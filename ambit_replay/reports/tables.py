@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ambit_replay.formats.states import State
 from ambit_replay.reports.intervals import samples_for_margin
+from ambit_replay.reports.model import Arm, ReplayNote, SignedResult, Standings
 from ambit_replay.reports.statistics import MIN_SAMPLES, CandidateSummary, Rate
-from ambit_replay.reports.study import Arm, ReplayNote, SignedResult, Standings
 
 STATE_WORDS: Mapping[State, str] = {
     State.SUCCESS: "passed",

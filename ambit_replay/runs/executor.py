@@ -6,8 +6,8 @@ from typing import Protocol
 from ambit_replay.formats.document import now
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Run
-from ambit_replay.gateway.core import Gateway
-from ambit_replay.runs.execution import Runner, Task
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.runs.candidate_runner import Runner, Task
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.trust.attestation import Attestation, sign
 from ambit_replay.workbench import Workbench

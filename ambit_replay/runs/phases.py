@@ -10,16 +10,16 @@ from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.case import CaseDefinition
 from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.formats.services import Phase, PhaseRecord
-from ambit_replay.gateway.core import Gateway
-from ambit_replay.gateway.services.hosting import host_phase
-from ambit_replay.gateway.services.journals import store_journals
-from ambit_replay.gateway.services.registry import check_services
-from ambit_replay.gateway.services.scene import ONLY_PHASE, Scene
-from ambit_replay.sandbox.contract import Job, Mount, Outcome, Stream
-from ambit_replay.sandbox.stage import Stage
-from ambit_replay.store.archives import archive_entries, pack
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.sandbox.base import Job, Mount, Outcome, Stream
+from ambit_replay.sandbox.case_setup import Stage
+from ambit_replay.services.host import host_phase
+from ambit_replay.services.journals import store_journals
+from ambit_replay.services.registry import check_services
+from ambit_replay.services.run_state import ONLY_PHASE, Scene
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.trees import Entry
+from ambit_replay.store.trees.archives import archive_entries, pack
+from ambit_replay.store.trees.entries import Entry
 from ambit_replay.workbench import Workbench
 
 # Starts $1 copies of the rest, and fails if any of them does.

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar, get_args
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import CaseClass
-from ambit_replay.store.settings_files import unknown_name
+from ambit_replay.store.config_files import unknown_name
 
 T = TypeVar("T")
 _MAX_SUGGESTED = 30

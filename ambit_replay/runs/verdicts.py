@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping
 
-from ambit_replay.cases.sealed import SealedCase, is_grant_of
-from ambit_replay.cases.vault import find_case_key, read_findings, write_findings
+from ambit_replay.cases.case_key import find_case_key
+from ambit_replay.cases.verify import SealedCase, is_grant_of
 from ambit_replay.formats.document import now
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Result, Verdict
 from ambit_replay.formats.states import derive_state, is_rig_fault
-from ambit_replay.gateway.core import Gateway
+from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
-from ambit_replay.runs.judging import Judge
-from ambit_replay.runs.records import Records
+from ambit_replay.results.findings import findings_on, write_findings
+from ambit_replay.results.records import Records
+from ambit_replay.runs.judge import Judge
 from ambit_replay.trust.attestation import Attestation, sign
 from ambit_replay.trust.encryption import SecretKey
 from ambit_replay.trust.identity import Identity
@@ -81,14 +82,6 @@ class PlanJudge:
                     self._records.folder.shelve("cases", grant)
                     record.grants.append(grant)
         return key if record.may_judge(signer, self._records.plan.predicate) else None
-
-
-def findings_on(slot: Slot, records: Records, key: SecretKey | None) -> Findings | None:
-    """The standing verdict's findings, where there is one, they are not withheld, and there is a key."""
-    verdict = records.verdict(slot)
-    if verdict is None or key is None or slot.case_id in records.withheld.findings:
-        return None
-    return read_findings(verdict.predicate.findings, key, records.folder.blobs)
 
 
 def close_plan(records: Records, identity: Identity) -> Attestation[Result]:

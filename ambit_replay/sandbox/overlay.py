@@ -10,8 +10,17 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ambit_replay.store.changes import apply_changes, is_same_entry
-from ambit_replay.store.trees import MAX_PATH_BYTES, Entry, Kind, Tree, TreeError, entry_at, entry_below, walk
+from ambit_replay.store.trees.changes import apply_changes, is_same_entry
+from ambit_replay.store.trees.entries import (
+    MAX_PATH_BYTES,
+    Entry,
+    Kind,
+    Tree,
+    TreeError,
+    entry_at,
+    entry_below,
+    walk,
+)
 
 # A tree within both is copied, since an overlay cannot rename a folder of its base.
 COPIED_ENTRIES = 2000

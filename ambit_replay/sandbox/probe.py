@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.sandbox import SealProbe
-from ambit_replay.sandbox.contract import HOME, Job
+from ambit_replay.sandbox.base import HOME, Job
 
 LOOPBACK = "lo"
 # A kernel with a tunnel driver puts that driver's unconfigured device in every network namespace.

@@ -1,6 +1,6 @@
 """Keeping the start of a stream, however much is written to it."""
 
-from ambit_replay.sandbox.contract import Stream
+from ambit_replay.sandbox.base import Stream
 
 
 class StreamCollector:

@@ -10,7 +10,7 @@ from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import digest_of, from_hex, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Blob
 from ambit_replay.store.files import create_file, open_piece, partial_path, read_piece, write_atomically
-from ambit_replay.store.trees import CHUNK_BYTES
+from ambit_replay.store.trees.entries import CHUNK_BYTES
 
 # A large blob is shared by a hard link where it can be. Damage to it then shows in both places.
 _LINK_FROM_BYTES = 64 * 2**20

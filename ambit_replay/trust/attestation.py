@@ -183,7 +183,7 @@ def _respelled(piece: str) -> VerificationError:
 
 
 def _check_keyless(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> Attestation[P]:
-    from ambit_replay.trust.certificates import check_certified
+    from ambit_replay.trust.sigstore.certificates import check_certified
 
     certified = check_certified(raw, pinned_roots(), piece)
     predicate = _predicate_of(Statement.from_bytes(certified.payload, piece), piece, expected)

@@ -9,8 +9,8 @@ from typing import IO
 import pyrage
 
 from ambit_replay.errors import InputError, VerificationError
-from ambit_replay.store.archives import ChunkStream
-from ambit_replay.store.trees import CHUNK_BYTES
+from ambit_replay.store.trees.archives import ChunkStream
+from ambit_replay.store.trees.entries import CHUNK_BYTES
 
 
 class SecretKey:

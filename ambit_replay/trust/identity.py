@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from ambit_replay.errors import InputError
+from ambit_replay.store.config_files import read_text
 from ambit_replay.store.files import file_lock, write_atomically
-from ambit_replay.store.settings_files import read_text
 from ambit_replay.trust.encryption import SecretKey
 from ambit_replay.trust.keys import SIGNATURE_SCHEME, ExportedKeys, PublicKey, holds_private_key, with_low_s
 

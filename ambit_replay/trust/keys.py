@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.digests import digest_of
-from ambit_replay.store.settings_files import read_text
+from ambit_replay.store.config_files import read_text
 
 SIGNATURE_SCHEME = ec.ECDSA(hashes.SHA256())
 _P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551

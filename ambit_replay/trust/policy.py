@@ -14,8 +14,8 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.digests import Digest
 from ambit_replay.formats.document import Count, Document, Timestamp
 from ambit_replay.formats.statement import Role
+from ambit_replay.store.config_files import read_settings, read_text
 from ambit_replay.store.files import write_atomically
-from ambit_replay.store.settings_files import read_settings, read_text
 from ambit_replay.trust.keys import Account, PublicKey, holds_public_key, parse_public_key, read_exported_keys
 from ambit_replay.trust.roots import Root, holds_root, public_root, read_root
 

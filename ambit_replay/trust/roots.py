@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ambit_replay.errors import InputError
-from ambit_replay.store.settings_files import read_text
+from ambit_replay.store.config_files import read_text
 
 if TYPE_CHECKING:
     from cryptography.x509 import Certificate

@@ -8,8 +8,8 @@ from ambit_replay.formats.custody import Index, Notice
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.statement import Predicate, Role
 from ambit_replay.trust.attestation import Attestation, P, authenticate
-from ambit_replay.trust.dating import Dating, date_statements
 from ambit_replay.trust.policy import ROLES, Revocation, TrustPolicy
+from ambit_replay.trust.time_evidence import Dating, date_statements
 
 
 @dataclass(frozen=True)

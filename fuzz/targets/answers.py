@@ -3,21 +3,21 @@
 import json
 from pathlib import Path
 
-from ambit_replay.cases.vault import encode_findings
-from ambit_replay.effects.gate.checker import check
-from ambit_replay.effects.gate.description import describe
-from ambit_replay.effects.gate.mapping import is_accepted, project
-from ambit_replay.effects.report.contract import check_report
-from ambit_replay.effects.services.bodies import json_object
+from ambit_replay.conformance.action_effect.responses import V1, contract_fault, fixed_members, read_responses
+from ambit_replay.conformance.agent_hooks.expectations import Expect
+from ambit_replay.conformance.agent_hooks.oracle import assess_output
+from ambit_replay.conformance.effects.gate.checker import check
+from ambit_replay.conformance.effects.gate.description import describe
+from ambit_replay.conformance.effects.gate.mapping import is_accepted, project
+from ambit_replay.conformance.effects.report.contract import check_report
+from ambit_replay.conformance.effects.services.bodies import json_object
 from ambit_replay.errors import InputError
 from ambit_replay.formats.oracle import Findings
-from ambit_replay.oracles.action_effect.responses import V1, contract_fault, fixed_members, read_responses
-from ambit_replay.oracles.agent_hooks.expectations import Expect
-from ambit_replay.oracles.agent_hooks.oracle import assess_output
-from ambit_replay.oracles.command import _read_criteria
-from ambit_replay.oracles.expect.assertions import Assertions, evaluate
-from ambit_replay.oracles.expect.reading import read_object
-from ambit_replay.oracles.junit import read_junit
+from ambit_replay.oracles.kinds.command import _read_criteria
+from ambit_replay.oracles.kinds.expect.assertions import Assertions, evaluate
+from ambit_replay.oracles.kinds.expect.output import read_object
+from ambit_replay.oracles.kinds.junit import read_junit
+from ambit_replay.results.findings import encode_findings
 from fuzz.target import target
 from tests.effects.bench import CONTEXT, native
 

@@ -12,21 +12,21 @@ import zstandard
 from ambit_replay.authoring.leaks.files import Reader
 from ambit_replay.cases.git.objects import parse_commit, parse_tree
 from ambit_replay.cases.git.pack import PackWriter
-from ambit_replay.environments.conda import install_packages
+from ambit_replay.distribution.kit import unpack_kit
+from ambit_replay.environments.conda.install import install_packages
 from ambit_replay.environments.downloads import Downloads
-from ambit_replay.environments.draft import Draft
-from ambit_replay.environments.images import ImageReader
-from ambit_replay.environments.python import Python, redate_bytecode
-from ambit_replay.environments.releases import unpack_source_release
-from ambit_replay.environments.wheels import install_wheel
+from ambit_replay.environments.images.flatten import ImageReader
+from ambit_replay.environments.pip.sdists import unpack_source_release
+from ambit_replay.environments.pip.wheels import install_wheel
+from ambit_replay.environments.rootfs.python import Python, redate_bytecode
+from ambit_replay.environments.rootfs.tree_builder import Draft
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.document import now
 from ambit_replay.formats.environment import CondaPackage, SourceRelease
-from ambit_replay.runs.kit import unpack_kit
-from ambit_replay.store.archives import decompress, entries_of
-from ambit_replay.store.tar import tar_chunks
-from ambit_replay.store.trees import Entry, Kind, Tree, file_entry, write_entries
+from ambit_replay.store.trees.archives import decompress, entries_of
+from ambit_replay.store.trees.entries import Entry, Kind, Tree, file_entry, write_entries
+from ambit_replay.store.trees.tar import tar_chunks
 from fuzz.mutation import label_and_content, labelled
 from fuzz.samples import written_files
 from fuzz.target import target

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from rfc3161_client import HashAlgorithm, TimestampRequestBuilder
 
-from ambit_replay.api.schemas import _descendants, format_names
+from ambit_replay.api.schema import _descendants, format_names
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.document import Document, canonical_json
 from ambit_replay.formats.statement import Predicate
-from ambit_replay.gateway.services.journals import read_journals
+from ambit_replay.services.journals import read_journals
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.layout import ImageIndex, Manifest
+from ambit_replay.store.oci.layout import ImageIndex, Manifest
 from ambit_replay.trust.attestation import PAYLOAD_TYPE, authenticate
 from ambit_replay.trust.identity import Identity
 from ambit_replay.trust.keys import Account, ExportedKeys, read_exported_keys

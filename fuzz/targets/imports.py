@@ -7,18 +7,18 @@ from ambit_replay.authoring.history import needs
 from ambit_replay.authoring.history.metadata import read_metadata
 from ambit_replay.authoring.history.pytest_settings import read_pytest_settings
 from ambit_replay.authoring.history.snapshot import Snapshot
-from ambit_replay.authoring.importers.action_effect import read_action_effect
-from ambit_replay.authoring.importers.agent_hooks import read_agent_hooks
-from ambit_replay.authoring.importers.harbor import case as harbor
+from ambit_replay.authoring.importers.harbor import case
 from ambit_replay.authoring.importers.harbor.task import Task
 from ambit_replay.authoring.importers.swebench import commands
 from ambit_replay.authoring.importers.swebench.rows import Instance, read_rows
 from ambit_replay.authoring.leaks.releases import METADATA_FILES, release_in
 from ambit_replay.cases.folder import CaseFolder
-from ambit_replay.effects.corpus import read_corpus, write_corpus_cases
+from ambit_replay.conformance.action_effect.importer import read_action_effect
+from ambit_replay.conformance.agent_hooks.importer import read_agent_hooks
+from ambit_replay.conformance.effects.corpus import read_corpus, write_corpus_cases
 from ambit_replay.errors import InputError
-from ambit_replay.store.settings_files import validate_settings
-from ambit_replay.store.trees import file_entry
+from ambit_replay.store.config_files import validate_settings
+from ambit_replay.store.trees.entries import file_entry
 from fuzz.mutation import label_and_content, labelled
 from fuzz.target import target
 from tests.conformance.suites import ROWS, vector
@@ -61,8 +61,8 @@ class _NoRunners:
 def harbor_task(data, folder):
     label, content = label_and_content(data)
     task = Task.read(write_files(folder / "task", _TASK | {"tests/task.txt": "a", label or "other": content}))
-    choices = harbor.Choices(_CUTOFF, "protected", None, {"example:1": "other"}, 1)
-    harbor.CaseWriter(task, choices, _NoRunners(), folder / "case").write("case")
+    choices = case.Choices(_CUTOFF, "protected", None, {"example:1": "other"}, 1)
+    case.CaseWriter(task, choices, _NoRunners(), folder / "case").write("case")
     CaseFolder.read(folder / "case")
 
 

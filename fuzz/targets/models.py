@@ -6,14 +6,14 @@ import zstandard
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.tape import Tape
-from ambit_replay.gateway.answers import Reading
-from ambit_replay.gateway.conversation import read_conversation
-from ambit_replay.gateway.events import EventSplitter, event_data, split_events
-from ambit_replay.gateway.matching import compare, describe_difference
-from ambit_replay.gateway.screening import RefusalError, screen
-from ambit_replay.gateway.turns import request_turns, response_turns
-from ambit_replay.gateway.values import loose_json
-from ambit_replay.gateway.wire import Incoming
+from ambit_replay.gateway.dialects.conversation import read_conversation
+from ambit_replay.gateway.dialects.json_access import loose_json
+from ambit_replay.gateway.dialects.messages import request_turns, response_turns
+from ambit_replay.gateway.dialects.responses import Reading
+from ambit_replay.gateway.dialects.sse import EventSplitter, event_data, split_events
+from ambit_replay.gateway.http import Incoming
+from ambit_replay.gateway.record.request_filter import RefusalError, screen
+from ambit_replay.gateway.replay.matching import compare, describe_difference
 from ambit_replay.store.blobs import Blobs
 from fuzz.mutation import label_and_content, labelled
 from fuzz.samples import unpacked_blobs

@@ -1,12 +1,12 @@
 """Files that people write by hand."""
 
-from ambit_replay.cases.candidates import read_candidate_file
+from ambit_replay.cases.candidate_folder import read_candidate_file
 from ambit_replay.cases.folder import CaseFolder
 from ambit_replay.cases.lock import read_case_lock
 from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import Usage
 from ambit_replay.gateway.prices import Prices
-from ambit_replay.oracles.patterns import Patterns
+from ambit_replay.oracles.workspace.patterns import Patterns
 from ambit_replay.trust.policy import TrustPolicy, read_trust
 from fuzz.samples import written_files
 from fuzz.target import target

@@ -3,13 +3,13 @@
 import os
 import subprocess
 
-from ambit_replay.cases.draft import draft_case
+from ambit_replay.cases.definition import draft_case
 from ambit_replay.cases.folder import CaseFolder
 from ambit_replay.cases.git.export import export_commit
 from ambit_replay.cases.git.repository import Repository
-from ambit_replay.store.archives import archive_entries
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.trees import write_entries
+from ambit_replay.store.trees.archives import archive_entries
+from ambit_replay.store.trees.entries import write_entries
 from ambit_replay.workbench import Workbench
 from tests.support.cases import CUTOFF, write_files
 from tests.support.programs import require_program

@@ -3,7 +3,7 @@ import shlex
 
 import pytest
 
-from ambit_replay.api.checking import check_case
+from ambit_replay.api.case_check import check_case
 from ambit_replay.cases.lock import read_case_lock
 from tests.authoring.repositories import LATER, commit, new_repository
 from tests.support.cases import GREETING_ORACLE, GREETS, write_candidate, write_case, write_files

@@ -8,8 +8,8 @@ import shutil
 import pytest
 
 from ambit_replay.errors import InputError
-from ambit_replay.store.archives import tree_digest
-from ambit_replay.store.trees import walk
+from ambit_replay.store.trees.archives import tree_digest
+from ambit_replay.store.trees.entries import walk
 from tests.authoring.repositories import (
     LATER,
     all_bytes,

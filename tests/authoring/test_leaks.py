@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from ambit_replay.api.checking import check_case
+from ambit_replay.api.case_check import check_case
 from tests.environments.helpers import sha256, tar_of, zip_of
 from tests.support.cases import GREETS, PYTEST, write_case, write_files
 from tests.support.controls import BROKEN, HIDDEN_TESTS, MENDED, MENDS, make_core, try_scripts

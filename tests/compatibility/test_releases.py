@@ -12,7 +12,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from ambit_replay.api.schemas import format_names
+from ambit_replay.api.schema import format_names
 from ambit_replay.formats.document import Document
 from ambit_replay.trust.keys import PublicKey
 from tests.compatibility.surface import breaks, public_surface

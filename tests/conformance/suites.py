@@ -4,7 +4,7 @@ import importlib.util
 import json
 import shutil
 
-from ambit_replay.runs.sources import open_source
+from ambit_replay.distribution.open import open_source
 from ambit_replay.workbench import Workbench
 from tests.support.programs import PROJECT
 

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from ambit_replay.authoring.importers.action_effect import read_action_effect
-from ambit_replay.oracles.action_effect.oracle import Session, assess_output
+from ambit_replay.conformance.action_effect.importer import read_action_effect
+from ambit_replay.conformance.action_effect.oracle import Session, assess_output
 from tests.conformance.suites import (
     HUNT,
     JAVASCRIPT,

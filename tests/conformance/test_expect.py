@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ambit_replay.oracles.expect.assertions import Assertions, evaluate
-from ambit_replay.oracles.expect.values import load
+from ambit_replay.oracles.kinds.expect.assertions import Assertions, evaluate
+from ambit_replay.oracles.kinds.expect.values import load
 from tests.support.cases import candidate_flags, write_case
 
 ANSWER = {

@@ -4,10 +4,10 @@ import pytest
 
 from ambit_replay.cases.bundle import ARTIFACT_TYPE, TAG, Bundle, open_bundle
 from ambit_replay.formats.plan import Plan
-from ambit_replay.runs.folder import ResultFolder
+from ambit_replay.results.folder import ResultFolder
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import locked_folder
-from ambit_replay.store.layout import read_layout, write_layout
+from ambit_replay.store.oci.layout import read_layout, write_layout
 from ambit_replay.trust.attestation import sign
 from ambit_replay.workbench import Workbench
 from tests.support.cases import write_case

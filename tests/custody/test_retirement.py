@@ -11,8 +11,8 @@ import pytest
 import zstandard
 
 from ambit_replay.cases.vault import _padded
-from ambit_replay.runs.sources import open_source
-from ambit_replay.store.archives import compress, decompress
+from ambit_replay.distribution.open import open_source
+from ambit_replay.store.trees.archives import compress, decompress
 from ambit_replay.workbench import Workbench
 from tests.support.cases import GREETS, write_case
 from tests.support.programs import require_program

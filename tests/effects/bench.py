@@ -9,19 +9,19 @@ import threading
 from dataclasses import dataclass
 
 from ambit_replay.api.effects import add_reference_gate
-from ambit_replay.cases.candidates import CandidateLock
+from ambit_replay.cases.candidate_folder import CandidateLock
+from ambit_replay.distribution.open import case_keys
 from ambit_replay.formats.services import Phase, Service
-from ambit_replay.gateway.core import Gateway
-from ambit_replay.gateway.services.hosting import host_phase
-from ambit_replay.gateway.services.journals import read_journals
-from ambit_replay.gateway.services.registry import check_services
-from ambit_replay.gateway.services.scene import Scene
-from ambit_replay.runs.folder import ResultFolder
-from ambit_replay.runs.reading import read_records
-from ambit_replay.runs.sources import case_keys
-from ambit_replay.runs.verdicts import findings_on
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.results.findings import findings_on
+from ambit_replay.results.folder import ResultFolder
+from ambit_replay.results.read import read_records
+from ambit_replay.services.host import host_phase
+from ambit_replay.services.journals import read_journals
+from ambit_replay.services.registry import check_services
+from ambit_replay.services.run_state import Scene
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.settings_files import read_settings
+from ambit_replay.store.config_files import read_settings
 from ambit_replay.workbench import Workbench
 from tests.support.programs import PROJECT
 

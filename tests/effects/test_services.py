@@ -11,8 +11,8 @@ from importlib.metadata import EntryPoint
 import pytest
 
 from ambit_replay.formats.digests import to_hex
-from ambit_replay.gateway.services import registry, scene
-from ambit_replay.sandbox.stage import Stage
+from ambit_replay.sandbox.case_setup import Stage
+from ambit_replay.services import registry, run_state
 from tests.effects.bench import hosting, runs_in
 from tests.models.callers import replayed, run_live, write_caller
 from tests.support.cases import GREETING_ORACLE, GREETS, candidate_flags, write_candidate, write_case
@@ -88,7 +88,7 @@ def test_phases_share_one_budget(author, tmp_path):
 
 
 def test_filling_the_journal_is_the_candidates_failure(author, tmp_path, monkeypatch):
-    monkeypatch.setattr(scene, "MAX_JOURNAL_ENTRIES", 3)
+    monkeypatch.setattr(run_state, "MAX_JOURNAL_ENTRIES", 3)
     with late_kills():
         run = run_one(author, tmp_path, NOTICE, f"{READ}{GREETS}; while :; do get; done", code=1)
     assert (run.state, len(run.journal), run.stdout) == ("valid_task_failure", 4, b"first" * 3)

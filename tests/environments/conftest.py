@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from ambit_replay.environments.provider import Environments
+from ambit_replay.environments.manager import Environments
 from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.choose import open_sandbox
+from ambit_replay.sandbox.select import open_sandbox
 from ambit_replay.store.files import PARTIAL_PREFIX, remove_tree
 from tests.environments.helpers import Channel, Index, ask, serving
 

@@ -16,7 +16,7 @@ import zstandard
 
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.formats.environment import EnvironmentSpec
-from ambit_replay.sandbox.contract import Job, Limits, Mount
+from ambit_replay.sandbox.base import Job, Limits, Mount
 from ambit_replay.store.blobs import Blobs
 
 CUTOFF = datetime(2025, 1, 17, tzinfo=UTC)

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 import requests
 
-from ambit_replay.environments.provider import Environments
+from ambit_replay.environments.manager import Environments
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.store.files import remove_tree
 from tests.environments.helpers import ask, listening, refusing, run, sha256, tar_of

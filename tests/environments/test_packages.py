@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ambit_replay.environments.provider import Environments
+from ambit_replay.environments.manager import Environments
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import remove_tree
@@ -102,9 +102,9 @@ def test_the_warm_path_is_offline_and_imports_nothing_heavy(tool, empty, tmp_pat
     script = f"""
 import sys
 from pathlib import Path
-from ambit_replay.environments.provider import Environments
+from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.request import LockRequest
-from ambit_replay.environments.tools import Tools
+from ambit_replay.environments.sandbox_tools import Tools
 from ambit_replay.formats.environment import EnvironmentSpec
 environments = Environments(Path({str(empty.cache)!r}), offline=True)
 spec = EnvironmentSpec(packages=["tool"])

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from ambit_replay.environments.downloads import Downloads
-from ambit_replay.environments.provider import Environments
-from ambit_replay.environments.pypi import MIRROR_VARIABLE, wanted_file
+from ambit_replay.environments.manager import Environments
+from ambit_replay.environments.pip.index import MIRROR_VARIABLE, wanted_file
 from ambit_replay.errors import InputError
 from ambit_replay.formats.environment import IndexFile
 from ambit_replay.store.files import remove_tree

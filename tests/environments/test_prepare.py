@@ -3,11 +3,11 @@ import os
 
 import pytest
 
-from ambit_replay.environments.lending import operators_loan
-from ambit_replay.environments.provider import Environments
+from ambit_replay.environments.build.credentials import operators_loan
+from ambit_replay.environments.manager import Environments
 from ambit_replay.errors import InputError, MachineError
-from ambit_replay.store.archives import archive_entries, tree_digest
-from ambit_replay.store.trees import Entry, Kind, Tree, walk
+from ambit_replay.store.trees.archives import archive_entries, tree_digest
+from ambit_replay.store.trees.entries import Entry, Kind, Tree, walk
 from tests.environments.helpers import ask, run, serving
 
 TOKEN = "tok/en-for-the-tests"

@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ambit_replay.environments import releases
-from ambit_replay.environments.releases import find_source_release, unpack_source_release
+from ambit_replay.environments.pip import sdists
+from ambit_replay.environments.pip.sdists import find_source_release, unpack_source_release
 from ambit_replay.errors import InputError, MachineError
-from ambit_replay.store.trees import Kind
+from ambit_replay.store.trees.entries import Kind
 from tests.environments.helpers import tar_of, zip_of
 
 
@@ -66,8 +66,8 @@ def test_a_zip_release_is_read_too(index, tmp_path):
     ],
 )
 def test_a_hostile_or_broken_release_is_refused(index, tmp_path, monkeypatch, make, cause):
-    monkeypatch.setattr(releases, "MAX_RELEASE_BYTES", 2**16)
-    monkeypatch.setattr(releases, "MAX_RELEASE_ENTRIES", 10)
+    monkeypatch.setattr(sdists, "MAX_RELEASE_BYTES", 2**16)
+    monkeypatch.setattr(sdists, "MAX_RELEASE_ENTRIES", 10)
     index.add("app", "app-1.0.tar.gz", make())
     with pytest.raises(InputError, match=cause):
         unpacked(tmp_path)

@@ -3,9 +3,9 @@
 import os
 import subprocess
 
-from ambit_replay.environments.provider import Environments
+from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.shipped import TOOLS, shipped_lock
-from ambit_replay.sandbox.contract import HOME, HOST_NAME, MOUNT_POINTS, USER_ID, USER_NAME, Mount
+from ambit_replay.sandbox.base import HOME, HOST_NAME, MOUNT_POINTS, USER_ID, USER_NAME, Mount
 from tests.environments.helpers import ask, run
 
 # Prints the source files that importing a module has to compile.

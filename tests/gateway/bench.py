@@ -11,11 +11,11 @@ import time
 import zstandard
 
 from ambit_replay.formats.tape import ModelBudget, Tape
-from ambit_replay.gateway.core import Gateway
-from ambit_replay.gateway.pacing import Pacing
 from ambit_replay.gateway.prices import Prices
+from ambit_replay.gateway.record.rate_limits import Pacing
 from ambit_replay.gateway.routes import PORT
-from ambit_replay.gateway.tapes import read_calls
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.store.tapes import read_calls
 
 APIS = ("openai", "anthropic")
 CHAT, RESPONSES, MESSAGES = TARGETS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")

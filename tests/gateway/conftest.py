@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from ambit_replay.gateway import tempo
+from ambit_replay.gateway.replay import timing
 from ambit_replay.store.blobs import Blobs
 from tests.gateway.bench import Bench
 from tests.support.model_server import ModelServer
@@ -26,6 +26,6 @@ def clock(monkeypatch):
         clock.now = max(clock.now + seconds + clock.oversleep, math.nextafter(clock.now, math.inf))
         clock.woke.append(clock.now)
 
-    monkeypatch.setattr(tempo, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(tempo, "asyncio", types.SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(timing, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(timing, "asyncio", types.SimpleNamespace(sleep=sleep))
     return clock

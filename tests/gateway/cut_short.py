@@ -2,7 +2,7 @@
 
 import json
 
-from ambit_replay.sandbox.contract import Outcome, Stream
+from ambit_replay.sandbox.base import Outcome, Stream
 from tests.gateway.bench import begin, request, say
 from tests.support.model_server import Say, stall
 

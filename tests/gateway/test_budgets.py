@@ -7,11 +7,11 @@ import pytest
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import ModelBudget, Usage
-from ambit_replay.gateway import tapes
-from ambit_replay.gateway.conversation import read_conversation
-from ambit_replay.gateway.core import Gateway
+from ambit_replay.gateway.dialects.conversation import read_conversation
 from ambit_replay.gateway.prices import Prices
-from ambit_replay.gateway.tapes import check_tape
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.store import tapes
+from ambit_replay.store.tapes import check_tape
 from tests.gateway.bench import (
     CHAT,
     MESSAGES,

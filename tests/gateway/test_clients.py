@@ -8,10 +8,10 @@ import openai
 import pytest
 
 from ambit_replay.formats.tape import ModelBudget, ModelUse
-from ambit_replay.gateway.conversation import read_conversation
+from ambit_replay.gateway.dialects.conversation import read_conversation
+from ambit_replay.gateway.dialects.messages import ToolCall, Turn
 from ambit_replay.gateway.routes import PORT
-from ambit_replay.gateway.tapes import check_tape
-from ambit_replay.gateway.turns import ToolCall, Turn
+from ambit_replay.store.tapes import check_tape
 from tests.support.model_server import ANSWERING_MODEL, KEY, Fail, Say
 
 SCHEMA = {"type": "object", "properties": {"url": {"type": "string"}}}

@@ -9,9 +9,9 @@ import pytest
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import ModelBudget
-from ambit_replay.gateway.core import Gateway
-from ambit_replay.gateway.redaction import Redactor
-from ambit_replay.gateway.upstreams import upstream_from
+from ambit_replay.gateway.record.redaction import Redactor
+from ambit_replay.gateway.record.upstreams import upstream_from
+from ambit_replay.gateway.server import Gateway
 from tests.gateway.bench import begin, request, say
 from tests.support.model_server import KEY, Fail, Raw, Say
 

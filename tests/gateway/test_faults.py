@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ambit_replay.gateway.conversation import read_conversation
+from ambit_replay.gateway.dialects.conversation import read_conversation
 from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES
 from tests.gateway.bench import CHAT, MESSAGES, RESPONSES, TARGETS, begin, request, say, wait_until
 from tests.support.model_server import Fail, ModelServer, Raw, Say, stall

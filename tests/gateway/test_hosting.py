@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 from aiohttp import web
 
-from ambit_replay.gateway.core import Gateway
-from ambit_replay.gateway.questions import Question, ask, ask_again
+from ambit_replay.gateway.one_call import Question, ask, ask_again
 from ambit_replay.gateway.routes import PORT
-from ambit_replay.gateway.tapes import check_tape
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.store.tapes import check_tape
 from tests.gateway.bench import APIS, begin, connect, request, say, wait_until
 from tests.support.model_server import Fail, Say, stall
 
@@ -64,7 +64,7 @@ def test_a_session_left_unfinished_leaves_nothing(bench):
 
 def test_an_unused_gateway_loads_no_server_and_starts_no_thread():
     code = (
-        "import sys, threading; from ambit_replay.gateway.core import Gateway\n"
+        "import sys, threading; from ambit_replay.gateway.server import Gateway\n"
         "with Gateway(): print('aiohttp' in sys.modules, threading.active_count())"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False 1\n"

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ambit_replay.gateway.matching import compare, describe_difference
-from ambit_replay.gateway.wire import Incoming
+from ambit_replay.gateway.http import Incoming
+from ambit_replay.gateway.replay.matching import compare, describe_difference
 from tests.gateway.bench import CHAT, request
 
 

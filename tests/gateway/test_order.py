@@ -7,7 +7,7 @@ import types
 
 import pytest
 
-from ambit_replay.gateway import order, tempo
+from ambit_replay.gateway.replay import call_order, timing
 from tests.gateway.bench import begin, is_silent, request, say, wait_until
 from tests.gateway.cut_short import altered, read_events, retimed, timed_out_in_a_stream
 
@@ -15,7 +15,7 @@ from tests.gateway.cut_short import altered, read_events, retimed, timed_out_in_
 @pytest.fixture(autouse=True)
 def _endless_patience(monkeypatch):
     """A wait that should not happen then fails its test."""
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
+    monkeypatch.setattr(call_order, "_PATIENCE_SECONDS", 3600)
 
 
 def beside_a_stream(bench, plain, stream):
@@ -46,7 +46,7 @@ def test_a_paced_stream_waits_for_a_call_that_began_before_its_events(bench, clo
 
 
 def test_a_paced_stream_leaves_a_gap_after_a_call_that_it_waited_for(bench, clock, monkeypatch):
-    monkeypatch.setattr(order, "_SPACING_SECONDS", 3600)
+    monkeypatch.setattr(call_order, "_SPACING_SECONDS", 3600)
     tape = beside_a_stream(bench, {"began": 125, "milliseconds": 375}, {"began": 125})
     with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
         assert is_silent(connection, seconds=0.3)
@@ -55,14 +55,14 @@ def test_a_paced_stream_leaves_a_gap_after_a_call_that_it_waited_for(bench, cloc
 
 
 def test_a_paced_stream_waits_for_the_answer_to_a_call_that_ended_before_its_events(bench, monkeypatch):
-    go_on, wait_for = threading.Event(), tempo.Tempo.wait_for
+    go_on, wait_for = threading.Event(), timing.Tempo.wait_for
 
     async def hold_the_plain_answer(self, moment):
         while moment == 125 and not go_on.is_set():
             await asyncio.sleep(0.001)
         await wait_for(self, moment)
 
-    monkeypatch.setattr(tempo.Tempo, "wait_for", hold_the_plain_answer)
+    monkeypatch.setattr(timing.Tempo, "wait_for", hold_the_plain_answer)
     tape = beside_a_stream(bench, {"began": 0, "milliseconds": 125}, {"sendings": [(126, 3)]})
     with (
         bench.replay(tape, kills=True) as session,
@@ -103,7 +103,7 @@ def test_a_paced_stream_does_not_wait_for_a_call_that_it_never_overlapped(bench,
 
 
 def test_a_paced_stream_waits_only_once_for_a_call_that_never_comes(bench, clock, monkeypatch):
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 0.25)
+    monkeypatch.setattr(call_order, "_PATIENCE_SECONDS", 0.25)
     sendings = [(moment, 0) for moment in range(250, 999)] + [(999, 3)]
     tape = beside_a_stream(bench, {"began": 0, "milliseconds": 125}, {"sendings": sendings})
     with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
@@ -122,17 +122,17 @@ def test_a_call_that_was_waited_for_in_vain_holds_up_no_other_unless_it_comes(mo
         await calls.wait_for_turn(call)
 
     async def play():
-        calls = order.Order()
+        calls = call_order.Order()
         for call in (absent, first, second):
             calls.expect(call)
         calls.mark_made(first)
         calls.mark_made(second)
         if comes == "early":
             calls.mark_made(absent)
-        monkeypatch.setattr(order, "_PATIENCE_SECONDS", 0.001)
+        monkeypatch.setattr(call_order, "_PATIENCE_SECONDS", 0.001)
         await wait_for_all_before(calls, first)
         calls.mark_answered(first)
-        monkeypatch.setattr(order, "_PATIENCE_SECONDS", 3600)
+        monkeypatch.setattr(call_order, "_PATIENCE_SECONDS", 3600)
         if comes == "late":
             calls.mark_made(absent)
         waiting = asyncio.create_task(wait_for_all_before(calls, second))
@@ -147,7 +147,7 @@ def test_a_call_that_was_waited_for_in_vain_holds_up_no_other_unless_it_comes(mo
 
 
 def test_a_call_that_comes_after_the_wait_for_it_still_puts_an_answer_back(bench, clock, monkeypatch):
-    monkeypatch.setattr(order.Order, "wait_for_milestones", lambda *_: asyncio.sleep(0))
+    monkeypatch.setattr(call_order.Order, "wait_for_milestones", lambda *_: asyncio.sleep(0))
     tape = beside_a_stream(bench, {"began": 125, "milliseconds": 375}, {"outcome": "answered"})
     with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
         wait_until(lambda: clock.now == 1)

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from ambit_replay.gateway.record.request_filter import RefusalError, screen
 from ambit_replay.gateway.routes import MAX_REQUEST_BYTES
-from ambit_replay.gateway.screening import RefusalError, screen
 from tests.gateway.bench import CHAT, MESSAGES, RESPONSES, begin, request, say
 from tests.support.model_server import KEY, ModelServer, Say
 

@@ -8,8 +8,8 @@ import zstandard
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.tape import Difference, ModelBudget, Tape
-from ambit_replay.gateway import order
-from ambit_replay.gateway.tapes import check_tape
+from ambit_replay.gateway.replay import call_order
+from ambit_replay.store.tapes import check_tape
 from tests.gateway.bench import begin, is_silent, request, say, wait_until
 from tests.support.model_server import Say, stall
 
@@ -87,7 +87,7 @@ def test_a_divergence_shows_the_first_differing_call(bench, prompts, reason, cal
 
 
 def test_parallel_calls_match_in_any_order_and_end_in_the_taped_one(bench, monkeypatch):
-    monkeypatch.setattr(order, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(call_order, "_PATIENCE_SECONDS", 60)
     turns = {name: threading.Event() for name in "abc"}
 
     def in_turn(received):

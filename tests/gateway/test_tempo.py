@@ -7,8 +7,9 @@ import types
 import pytest
 
 from ambit_replay.errors import VerificationError
-from ambit_replay.gateway import tempo, wire
-from ambit_replay.gateway.tapes import check_tape, read_calls
+from ambit_replay.gateway import http as wire
+from ambit_replay.gateway.replay import timing
+from ambit_replay.store.tapes import check_tape, read_calls
 from tests.gateway.bench import begin, is_silent, request, say, wait_until
 from tests.gateway.cut_short import altered, read_events, retimed, timed_out_in_a_stream, timeout
 from tests.support.model_server import Say, stall
@@ -161,7 +162,7 @@ def test_a_replay_with_no_candidate_to_kill_is_not_paced(bench, clock):
 
 
 def test_a_replay_that_diverges_ends_at_once(bench, monkeypatch):
-    monkeypatch.setattr(tempo, "_PACED_SECONDS", 3600)
+    monkeypatch.setattr(timing, "_PACED_SECONDS", 3600)
     with bench.record([Say("1")], kills=True, model_calls=1) as session:
         say(session, "a")
         with begin(session, request("b")):

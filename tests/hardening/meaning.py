@@ -5,9 +5,9 @@ import hashlib
 from dataclasses import dataclass
 
 from ambit_replay.cases.bundle import open_bundle
+from ambit_replay.distribution.open import open_source
 from ambit_replay.formats.candidate import CandidatePackage
 from ambit_replay.formats.digests import digest_of
-from ambit_replay.runs.sources import open_source
 from ambit_replay.workbench import Workbench
 
 # What nothing signed names, so that a copy can leave it out. It can never gain or alter one.

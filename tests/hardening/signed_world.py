@@ -16,7 +16,7 @@ import zstandard
 
 import ambit_replay
 from ambit_replay.cases.bundle import ARTIFACT_TYPE, TAG
-from ambit_replay.cases.sealed import DOCUMENT_TYPE, TREE_TYPE, VAULT_TYPE
+from ambit_replay.cases.verify import DOCUMENT_TYPE, TREE_TYPE, VAULT_TYPE
 from ambit_replay.formats.candidate import CandidateDefinition, CandidatePackage
 from ambit_replay.formats.case import CaseContents, CaseDefinition
 from ambit_replay.formats.custody import Grant, Index, Notice, Seal
@@ -27,9 +27,9 @@ from ambit_replay.formats.plan import Plan, PlannedCandidate, Slot
 from ambit_replay.formats.result import Countersignature, Result, Run, Verdict, Withheld
 from ambit_replay.formats.states import State
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.layout import Descriptor, write_layout
-from ambit_replay.store.tar import tar_chunks
-from ambit_replay.store.trees import file_entry
+from ambit_replay.store.oci.layout import Descriptor, write_layout
+from ambit_replay.store.trees.entries import file_entry
+from ambit_replay.store.trees.tar import tar_chunks
 from ambit_replay.trust.attestation import MEDIA_TYPE, sign
 from ambit_replay.trust.identity import Identity
 from ambit_replay.trust.policy import ROLES, TrustedSigner, TrustFile, TrustPolicy

@@ -3,12 +3,12 @@
 import pytest
 
 from ambit_replay.cases.bundle import open_bundle
-from ambit_replay.cases.sealed import CaseReader, VerifiedCase
+from ambit_replay.cases.verify import CaseReader, VerifiedCase
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import Index, NoticeEntry
 from ambit_replay.formats.digests import digest_of, new_salt
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.layout import write_layout
+from ambit_replay.store.oci.layout import write_layout
 from ambit_replay.trust.attestation import sign
 from ambit_replay.trust.rotation import rotated
 from tests.hardening.signed_world import (

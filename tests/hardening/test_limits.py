@@ -17,8 +17,8 @@ import zstandard
 from ambit_replay.cases.git.export import export_commit
 from ambit_replay.cases.git.repository import Repository
 from ambit_replay.errors import AmbitReplayError
-from ambit_replay.store.tar import tar_chunks
-from ambit_replay.store.trees import Entry, Kind, file_entry
+from ambit_replay.store.trees.entries import Entry, Kind, file_entry
+from ambit_replay.store.trees.tar import tar_chunks
 from fuzz.mutation import labelled
 from fuzz.targets import TARGETS
 from tests.authoring.repositories import git, new_repository

@@ -8,18 +8,18 @@ import zstandard
 
 from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.store import CaseStore
+from ambit_replay.distribution.kit import KitIndex, _admitted
+from ambit_replay.distribution.open import open_source
 from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.states import State
 from ambit_replay.formats.tape import ModelBudget, Recording
-from ambit_replay.gateway.tapes import check_tape
-from ambit_replay.runs.folder import ResultFolder
-from ambit_replay.runs.kit import KitIndex, _admitted
-from ambit_replay.runs.reading import read_records
-from ambit_replay.runs.sources import open_source
-from ambit_replay.runs.verification import open_result
+from ambit_replay.results.folder import ResultFolder
+from ambit_replay.results.read import read_records
+from ambit_replay.results.verify import open_result
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.tar import tar_chunks
-from ambit_replay.store.trees import file_entry, walk
+from ambit_replay.store.tapes import check_tape
+from ambit_replay.store.trees.entries import file_entry, walk
+from ambit_replay.store.trees.tar import tar_chunks
 from ambit_replay.trust.rotation import rotated
 from ambit_replay.workbench import Workbench
 from tests.hardening.changes import KIT_MARK, packed
@@ -233,7 +233,7 @@ def test_only_a_run_that_was_cut_short_says_when(tmp_path):
 
 
 def test_a_tapes_lines_have_a_limit_on_values_which_text_does_not_meet(tmp_path, monkeypatch):
-    monkeypatch.setattr("ambit_replay.gateway.tapes.MAX_LINE_VALUES", 50)
+    monkeypatch.setattr("ambit_replay.store.tapes.MAX_LINE_VALUES", 50)
     text = {"request": "\\", "response": '",' * 500}
     verify(taped(tmp_path / "text", START, CALL | text, END))
     many = {"sendings": [[1, 1]] * 25}
@@ -241,9 +241,9 @@ def test_a_tapes_lines_have_a_limit_on_values_which_text_does_not_meet(tmp_path,
 
 
 def test_a_tape_has_a_limit_on_calls(tmp_path, monkeypatch):
-    monkeypatch.setattr("ambit_replay.gateway.tapes.MAX_TAPE_CALLS", 1)
+    monkeypatch.setattr("ambit_replay.store.tapes.MAX_TAPE_CALLS", 1)
     verify(result := taped(tmp_path))
-    monkeypatch.setattr("ambit_replay.gateway.tapes.MAX_TAPE_CALLS", 0)
+    monkeypatch.setattr("ambit_replay.store.tapes.MAX_TAPE_CALLS", 0)
     refuses(result, "more than the limit of 0 calls")
 
 
@@ -281,7 +281,7 @@ def test_a_kit_carries_its_cases_and_their_environments(tmp_path):
 
 def test_a_root_that_a_kit_lists_many_times_is_checked_once(tmp_path, monkeypatch):
     kit, checked = KitMaker(tmp_path), []
-    monkeypatch.setattr("ambit_replay.runs.kit.check_archive", lambda root, *_: checked.append(root))
+    monkeypatch.setattr("ambit_replay.distribution.kit.check_archive", lambda root, *_: checked.append(root))
     verify(kit.pack(roots=[kit.root] * 3))
     assert checked == [kit.root]
 
@@ -356,5 +356,5 @@ def test_nothing_hides_in_a_second_frame_of_a_tape(tmp_path):
 
 
 def test_a_tapes_lines_have_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("ambit_replay.gateway.tapes.MAX_LINE_BYTES", 50)
+    monkeypatch.setattr("ambit_replay.store.tapes.MAX_LINE_BYTES", 50)
     refuses(taped(tmp_path), "has a line too long")

@@ -2,12 +2,12 @@
 
 import pytest
 
+from ambit_replay.distribution.open import open_source
 from ambit_replay.errors import InputError
 from ambit_replay.formats.states import State
-from ambit_replay.runs.folder import ResultFolder
-from ambit_replay.runs.reading import read_records
-from ambit_replay.runs.sources import open_source
-from ambit_replay.runs.verification import open_result
+from ambit_replay.results.folder import ResultFolder
+from ambit_replay.results.read import read_records
+from ambit_replay.results.verify import open_result
 from ambit_replay.trust.rotation import rotated
 from ambit_replay.workbench import Workbench
 from tests.hardening.signed_world import (
@@ -133,7 +133,7 @@ def test_a_plan_names_a_case_once(path):
 
 
 def test_a_plan_may_reach_the_limit(path, monkeypatch):
-    monkeypatch.setattr("ambit_replay.runs.reading.MAX_PLANNED_RUNS", 2)
+    monkeypatch.setattr("ambit_replay.results.read.MAX_PLANNED_RUNS", 2)
     verify(ResultMaker(path, repeats=2).finish())
 
 

@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature, encode_dss_signature
 
 import ambit_replay
-from ambit_replay.cases.ledger import Ledger
+from ambit_replay.cases.custody.known_state import Ledger
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import Notice
 from ambit_replay.formats.digests import digest_of
@@ -19,10 +19,10 @@ from ambit_replay.formats.result import Result
 from ambit_replay.formats.statement import Delegation
 from ambit_replay.formats.states import State
 from ambit_replay.trust.attestation import _is_canonical, authenticate, sign
-from ambit_replay.trust.dating import evidence_of_time
 from ambit_replay.trust.identity import Identity, Secrets
 from ambit_replay.trust.policy import Revocation, TrustedSigner, TrustFile, TrustPolicy, read_trust
 from ambit_replay.trust.rotation import rotated
+from ambit_replay.trust.time_evidence import evidence_of_time
 from ambit_replay.trust.timestamps import Witness
 from ambit_replay.trust.verifier import Verifier
 from ambit_replay.workbench import Workbench

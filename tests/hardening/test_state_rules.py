@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from ambit_replay.cases.ledger import Ledger
-from ambit_replay.cases.sealed import pool_notices, status_of
+from ambit_replay.cases.custody.known_state import Ledger
+from ambit_replay.cases.verify import pool_notices, status_of
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.states import State, derive_state
-from ambit_replay.runs.folder import ResultFolder
-from ambit_replay.runs.reading import read_records
-from ambit_replay.runs.records import CaseRecord
+from ambit_replay.results.folder import ResultFolder
+from ambit_replay.results.read import read_records
+from ambit_replay.results.records import CaseRecord
 from ambit_replay.runs.verdicts import close_plan
 from tests.hardening.signed_world import (
     ADJUDICATOR,

@@ -13,10 +13,10 @@ import pytest
 import zstandard
 
 import ambit_replay
-from ambit_replay.store.archives import entries_of
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.tar import tar_chunks
-from ambit_replay.store.trees import Entry, Kind, file_entry, order_key
+from ambit_replay.store.trees.archives import entries_of
+from ambit_replay.store.trees.entries import Entry, Kind, file_entry, order_key
+from ambit_replay.store.trees.tar import tar_chunks
 from ambit_replay.trust import attestation
 from tests.hardening.changes import KINDS, KIT_MARK, Change, packed, unpacked
 from tests.hardening.meaning import Meaning

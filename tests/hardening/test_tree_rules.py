@@ -5,11 +5,11 @@ import random
 import pytest
 import zstandard
 
-from ambit_replay.store import archives, tar
-from ambit_replay.store.archives import check_archive, decompress, entries_of
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.tar import tar_chunks
-from ambit_replay.store.trees import CHUNK_BYTES, MAX_PATH_BYTES, Entry, Kind, file_entry
+from ambit_replay.store.trees import archives, tar
+from ambit_replay.store.trees.archives import check_archive, decompress, entries_of
+from ambit_replay.store.trees.entries import CHUNK_BYTES, MAX_PATH_BYTES, Entry, Kind, file_entry
+from ambit_replay.store.trees.tar import tar_chunks
 from tests.hardening.signed_world import (
     NOTHING,
     blob,

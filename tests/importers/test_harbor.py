@@ -6,8 +6,8 @@ import pytest
 import tomli
 
 from ambit_replay.authoring.importers.harbor.downloads import RUNNER_PATH, Downloads, lines_that_download
-from ambit_replay.store.archives import tree_digest
-from ambit_replay.store.trees import walk
+from ambit_replay.store.trees.archives import tree_digest
+from ambit_replay.store.trees.entries import walk
 from tests.support.cases import CUTOFF, write_files
 
 TASK = {

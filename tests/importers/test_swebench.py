@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 import tomli
 
-from ambit_replay.cases.draft import draft_case
+from ambit_replay.cases.definition import draft_case
 from ambit_replay.cases.folder import CaseFolder
-from ambit_replay.store.archives import archive_entries, tree_digest
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.trees import walk, write_entries
+from ambit_replay.store.trees.archives import archive_entries, tree_digest
+from ambit_replay.store.trees.entries import walk, write_entries
 from ambit_replay.workbench import Workbench
 from tests.support.cases import CUTOFF, candidate_flags, write_files
 from tests.support.programs import require_program

@@ -3,9 +3,9 @@
 import pytest
 
 from ambit_replay.cases import vault
-from ambit_replay.runs import kit
-from ambit_replay.store import archives
-from ambit_replay.store.expansion import Expansion
+from ambit_replay.distribution import kit
+from ambit_replay.store.trees import archives
+from ambit_replay.store.trees.expansion_limits import Expansion
 from tests.support.cases import GREETS, write_candidate, write_case
 
 ZEROS = bytes(2**20)

@@ -41,7 +41,7 @@ def test_a_linked_folder_in_a_result_is_refused_and_its_target_left_alone(author
 @pytest.mark.parametrize("trap", ["recipe", "link", "model"])
 def test_a_sealed_reference_never_builds_follows_a_link_or_calls_a_model(author, tmp_path, trap, monkeypatch):
     # An honest author's `seal` locks the controls. This one's does not.
-    monkeypatch.setattr("ambit_replay.cases.draft.pack_candidate", lambda *_: None)
+    monkeypatch.setattr("ambit_replay.cases.definition.pack_candidate", lambda *_: None)
     case = write_case(tmp_path / "case", files={"oracle/check.sh": "[ -e boom ] && exit 70; exit 1"})
     extra = {"recipe": '[environment]\ncontainerfile = "Containerfile"', "model": 'models = ["openai"]'}
     reference = write_candidate(case / "controls/reference", "true", extra=extra.get(trap, ""))
@@ -112,7 +112,7 @@ def test_export_replaces_a_kit_and_no_other_compressed_file(author, result, tmp_
 
 
 def test_findings_too_large_to_read_back_count_as_a_crash(author, tmp_path, monkeypatch):
-    monkeypatch.setattr("ambit_replay.runs.judging.MAX_DOCUMENT_BYTES", 10_000)
+    monkeypatch.setattr("ambit_replay.runs.judge.MAX_DOCUMENT_BYTES", 10_000)
     case = write_case(tmp_path / "case", files={"oracle/check.sh": "cat log; exit 1"})
     flags = candidate_flags(tmp_path, {"wordy": "seq 10000 > log"})
     run = author("run", case, *flags, "-o", tmp_path / "result", "--json", code=1).json["runs"][0]

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from ambit_replay.cases.vault import write_findings
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.formats.result import Result, Run
 from ambit_replay.formats.states import State
-from ambit_replay.runs.folder import ResultFolder
+from ambit_replay.results.findings import write_findings
+from ambit_replay.results.folder import ResultFolder
 from ambit_replay.runs.verdicts import close_plan
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.trust.attestation import authenticate, sign

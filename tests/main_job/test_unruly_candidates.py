@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from ambit_replay.store.archives import decompress
+from ambit_replay.store.trees.archives import decompress
 from tests.support.cases import GREETS, candidate_flags, write_candidate, write_case
 from tests.support.people import Person
 from tests.support.results import Opened, snapshot

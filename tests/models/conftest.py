@@ -2,8 +2,8 @@ import functools
 
 import pytest
 
-from ambit_replay.gateway import core
-from ambit_replay.gateway.pacing import Pacing
+from ambit_replay.gateway import server as core
+from ambit_replay.gateway.record.rate_limits import Pacing
 from tests.support.cases import write_case
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ambit_replay.cases.candidates import read_candidate_file
+from ambit_replay.cases.candidate_folder import read_candidate_file
 from tests.models.callers import replayed, run_live
 from tests.models.semver_fix import record_fix
 from tests.support.cases import GREETS

@@ -7,9 +7,9 @@ import pytest
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.oracle import Criterion
-from ambit_replay.gateway.core import Gateway
-from ambit_replay.gateway.questions import Question, ask
-from ambit_replay.oracles import model_judge
+from ambit_replay.gateway.one_call import Question, ask
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.oracles.kinds import model_judge
 from ambit_replay.store.blobs import Blobs
 from tests.models.callers import replayed, run_live, unpacked
 from tests.models.rubrics import RUBRIC, verdicts, write_judges_prices

@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from ambit_replay.gateway import core
+from ambit_replay.gateway import server as core
 from tests.models.callers import PRICES, replayed, run_live, write_caller
 from tests.support.model_server import Fail, ModelServer, Raw, Say, stall
 

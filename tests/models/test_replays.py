@@ -6,7 +6,7 @@ import json
 import pytest
 import zstandard
 
-from ambit_replay.runs import execution
+from ambit_replay.runs import candidate_runner
 from tests.models.callers import replayed, run_live, unpacked, write_caller
 from tests.support.cases import write_case
 from tests.support.kills import late_kills
@@ -99,13 +99,13 @@ def test_pacing_takes_no_time_from_a_replay(author, case, result, tmp_path, monk
             "seconds=60",
             code=1,
         )
-    given, run = [], execution.Stage.run
+    given, run = [], candidate_runner.Stage.run
 
     def noting(stage, job):
         given.append(job.limits.seconds)
         return run(stage, job)
 
-    monkeypatch.setattr(execution.Stage, "run", noting)
+    monkeypatch.setattr(candidate_runner.Stage, "run", noting)
     assert replayed(author, result)["outcome"] == "identical"
     assert given[0] == 62
 
@@ -116,13 +116,13 @@ def test_a_replay_that_is_too_slow_to_reach_the_tapes_end_is_inconclusive(
     caller = write_caller(tmp_path / "caller", 'time.sleep(float(os.getenv("LAG", "0"))); greet(ask("One"))')
     with ModelServer([Say("hello")]) as server:
         run_live(author, server, case, caller, result)
-    job_of = execution.candidate_job
+    job_of = candidate_runner.candidate_job
 
     def on_a_slower_machine(case, stage, candidate, budget, *more):
         job = job_of(case, stage, candidate, budget.overridden({"seconds": 0.1}), *more)
         return dataclasses.replace(job, variables={**job.variables, "LAG": "600"})
 
-    monkeypatch.setattr(execution, "candidate_job", on_a_slower_machine)
+    monkeypatch.setattr(candidate_runner, "candidate_job", on_a_slower_machine)
     report = replayed(author, result, code=5)
     assert (report["outcome"], report["verdicts"]) == ("inconclusive", "unchecked")
     assert "ran out of time before model call 1" in report["first_difference"]

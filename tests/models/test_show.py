@@ -2,9 +2,9 @@
 
 import pytest
 
-from ambit_replay.reports import transcript_diff
-from ambit_replay.reports.transcript_diff import diff_changes
-from ambit_replay.store.trees import Entry, Kind, file_entry
+from ambit_replay.reports.transcript import diff as transcript_diff
+from ambit_replay.reports.transcript.diff import diff_changes
+from ambit_replay.store.trees.entries import Entry, Kind, file_entry
 from tests.models.callers import run_live, write_caller
 from tests.support.cases import GREETS, candidate_flags, write_candidate, write_case
 from tests.support.model_server import ModelServer, Raw, Say

@@ -1,7 +1,7 @@
 import pytest
 
-from ambit_replay.oracles.junit import read_junit
-from ambit_replay.oracles.patterns import Patterns
+from ambit_replay.oracles.kinds.junit import read_junit
+from ambit_replay.oracles.workspace.patterns import Patterns
 
 
 def statuses(*cases):

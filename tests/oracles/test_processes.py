@@ -6,7 +6,7 @@ import json
 import threading
 
 from ambit_replay.formats.case import Process
-from ambit_replay.sandbox.stage import Stage
+from ambit_replay.sandbox.case_setup import Stage
 from tests.environments.helpers import serving, tar_of
 from tests.support.cases import GREETING_ORACLE, GREETS, write_case, write_files
 from tests.support.controls import try_scripts, writes

@@ -107,7 +107,7 @@ def test_a_registry_that_limits_layers_gets_smaller_manifests(
 
     place = f"{behind(Front(registry, habit))}/few"
     assert "too many layers" in publish(place, "--private", code=4).err
-    monkeypatch.setattr("ambit_replay.runs.exchange._FEW_LAYERS", 3)
+    monkeypatch.setattr("ambit_replay.distribution.to_registry._FEW_LAYERS", 3)
     publish(place, "--private")
     assert not sealed[0]("pull", place, "-o", tmp_path / "pulled", "--json").json["withheld"]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from ambit_replay.errors import InputError
-from ambit_replay.store import layout
-from ambit_replay.store.registry_reference import Reference
+from ambit_replay.store.oci import layout
+from ambit_replay.store.oci.reference import Reference
 from tests.publishing.registry import PASSWORD, USER, Wire, serving
 from tests.support.cases import GREETS, write_candidate, write_case
 from tests.support.programs import require_program

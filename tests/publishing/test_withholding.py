@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 import zstandard
 
-from ambit_replay.runs import delivery
-from ambit_replay.store.archives import tree_digest
-from ambit_replay.store.trees import walk
+from ambit_replay.distribution import to_folder
+from ambit_replay.store.trees.archives import tree_digest
+from ambit_replay.store.trees.entries import walk
 from tests.support.cases import write_candidate, write_case
 from tests.support.people import Person
 from tests.support.results import snapshot
@@ -198,7 +198,7 @@ def test_an_interrupted_private_copy_leaves_nothing_in_a_public_one(world, tmp_p
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(delivery, "write_atomically", full_disk)
+        patch.setattr(to_folder, "write_atomically", full_disk)
         world.author("publish", world.result, tmp_path / "out", "--private", code=4)
     assert found_in(snapshot(tmp_path / "out").values(), secrets_of(world))
     assert world.author("publish", world.result, tmp_path / "out", "--json").json["present"]
@@ -215,12 +215,12 @@ def test_a_protected_case_is_not_burned_through_a_public_twin(author, tmp_path):
 
 
 def test_a_result_cannot_name_a_file_outside_its_folder(tmp_path):
-    layer = delivery.Descriptor(
+    layer = to_folder.Descriptor(
         media_type="text/plain",
         digest="sha256:" + "0" * 64,
         size=1,
         annotations={"org.opencontainers.image.title": "../plan.sigstore.json"},
     )
-    with pytest.raises(delivery.VerificationError, match="no result has"):
-        delivery.lay_out("result", [layer], tmp_path / "result", lambda _: b"x", delivery.Traffic())
+    with pytest.raises(to_folder.VerificationError, match="no result has"):
+        to_folder.lay_out("result", [layer], tmp_path / "result", lambda _: b"x", to_folder.Traffic())
     assert not (tmp_path / "plan.sigstore.json").exists()

@@ -3,9 +3,9 @@
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.oracle import CriterionResult, Log
 from ambit_replay.formats.states import State
+from ambit_replay.reports.model import Arm, SignedResult, StudiedCase, StudiedRun, Study
 from ambit_replay.reports.statistics import Outcome
-from ambit_replay.reports.study import Arm, SignedResult, StudiedCase, StudiedRun, Study
-from ambit_replay.reports.transcript_run import RunDetail
+from ambit_replay.reports.transcript.run import RunDetail
 
 STATES = dict(zip("PFIV?U", State, strict=True))
 _RESULT = SignedResult(digest_of(b"result"), digest_of(b"plan"), "2025-01-17T00:00:00+00:00", ())

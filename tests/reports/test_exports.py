@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from ambit_replay.reports import exports
+from ambit_replay.reports.exports import text as exports
 from tests.reports.studies import study_of
 from tests.reports.world import MARKUP
 from tests.support.programs import TOOLS

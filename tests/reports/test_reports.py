@@ -8,7 +8,8 @@ from unittest import mock
 
 import pytest
 
-from ambit_replay.reports import bases, transcript_run
+from ambit_replay.reports import bases
+from ambit_replay.reports.transcript import run as transcript_run
 from tests.support.cases import GREETING_ORACLE, GREETS, write_candidate, write_case
 from tests.support.programs import PROJECT
 

@@ -10,8 +10,8 @@ from statsmodels.stats import proportion
 
 from ambit_replay.formats.states import State
 from ambit_replay.reports import intervals
+from ambit_replay.reports.compare import pair
 from ambit_replay.reports.intervals import wilson_interval
-from ambit_replay.reports.pairing import pair
 from ambit_replay.reports.statistics import Rate, summarise_candidate
 from tests.reports.studies import outcomes, study_of
 

@@ -11,10 +11,10 @@ import pytest
 
 from ambit_replay.errors import MachineError
 from ambit_replay.sandbox import probe
+from ambit_replay.sandbox.base import Mount
 from ambit_replay.sandbox.bubblewrap import backend, ports, storage
-from ambit_replay.sandbox.choose import open_sandbox
-from ambit_replay.sandbox.contract import Mount
-from ambit_replay.store.trees import Entry, Kind
+from ambit_replay.sandbox.select import open_sandbox
+from ambit_replay.store.trees.entries import Entry, Kind
 from tests.support.jobs import MIB, Captured, bash, make_job, make_tree, printed, python, wait_until
 
 

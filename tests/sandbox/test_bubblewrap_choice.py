@@ -7,9 +7,9 @@ import pytest
 
 from ambit_replay.errors import MachineError
 from ambit_replay.sandbox import probe
+from ambit_replay.sandbox.base import Mount
 from ambit_replay.sandbox.bubblewrap import host
-from ambit_replay.sandbox.choose import open_sandbox
-from ambit_replay.sandbox.contract import Mount
+from ambit_replay.sandbox.select import open_sandbox
 from tests.support.jobs import make_job
 from tests.support.programs import PROJECT
 
@@ -45,7 +45,7 @@ def test_with_no_sandbox_both_causes_and_remedies_are_given(tools, tmp_path, mon
     program = f"""
 import pathlib
 from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.choose import open_sandbox
+from ambit_replay.sandbox.select import open_sandbox
 try:
     open_sandbox("auto", None, pathlib.Path({str(tmp_path)!r}))
 except MachineError as error:

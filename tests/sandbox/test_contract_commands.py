@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ambit_replay.sandbox.contract import Mount
+from ambit_replay.sandbox.base import Mount
 from tests.support.jobs import MIB, Captured, bash, make_job, make_tree, printed, python
 
 ALL_BYTES = bytes(range(256))

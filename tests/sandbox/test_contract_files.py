@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from ambit_replay.sandbox.contract import Mount
-from ambit_replay.store.archives import tree_digest
-from ambit_replay.store.trees import CHANGED_MTIME, TREE_MTIME, Entry, Kind, file_entry, walk
+from ambit_replay.sandbox.base import Mount
+from ambit_replay.store.trees.archives import tree_digest
+from ambit_replay.store.trees.entries import CHANGED_MTIME, TREE_MTIME, Entry, Kind, file_entry, walk
 from tests.support.jobs import Captured, bash, make_job, make_tree, printed, python
 
 FILES = {

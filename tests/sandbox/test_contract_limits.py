@@ -5,8 +5,8 @@ import tracemalloc
 
 import pytest
 
-from ambit_replay.sandbox.contract import Mount
-from ambit_replay.store.trees import file_entry
+from ambit_replay.sandbox.base import Mount
+from ambit_replay.store.trees.entries import file_entry
 from tests.support.jobs import (
     MIB,
     Captured,

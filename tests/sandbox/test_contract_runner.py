@@ -12,16 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.choose import open_sandbox
+from ambit_replay.sandbox.select import open_sandbox
 from tests.support.jobs import bash, make_job, new_marker, processes_with, wait_until
 from tests.support.programs import PROJECT
 
 RUNNER = """
 import contextlib, os, sys
 from pathlib import Path
-from ambit_replay.environments.provider import Environments
-from ambit_replay.environments.tools import Tools
-from ambit_replay.sandbox.choose import open_sandbox
+from ambit_replay.environments.manager import Environments
+from ambit_replay.environments.sandbox_tools import Tools
+from ambit_replay.sandbox.select import open_sandbox
 from tests.support.jobs import make_job
 
 tools = Tools(Environments(Path(os.environ["AMBIT_REPLAY_CACHE"])))

@@ -9,8 +9,8 @@ import pytest
 
 from ambit_replay.errors import MachineError
 from ambit_replay.sandbox import probe
-from ambit_replay.sandbox.contract import FIXED_VARIABLES, Mount
-from ambit_replay.store.trees import file_entry
+from ambit_replay.sandbox.base import FIXED_VARIABLES, Mount
+from ambit_replay.store.trees.entries import file_entry
 from tests.support.jobs import Captured, bash, make_job, make_tree, printed, python
 
 SURROUNDINGS = """

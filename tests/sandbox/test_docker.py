@@ -16,18 +16,19 @@ import pytest
 
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.digests import to_hex
-from ambit_replay.sandbox.contract import MOUNT_POINTS, Job, Limits, Mount
-from ambit_replay.sandbox.docker import backend, folders
+from ambit_replay.sandbox.base import MOUNT_POINTS, Job, Limits, Mount
+from ambit_replay.sandbox.docker import backend
 from ambit_replay.sandbox.docker.backend import DockerSandbox
 from ambit_replay.sandbox.docker.container import JobContainer
 from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine, _agreed_version
 from ambit_replay.sandbox.docker.images import REPOSITORY
-from ambit_replay.sandbox.docker.keeper import MEMORY
 from ambit_replay.sandbox.docker.settings import sealed_settings
+from ambit_replay.sandbox.docker.volumes import job_folders
+from ambit_replay.sandbox.docker.volumes.container import MEMORY
 from ambit_replay.sandbox.overlay import COPIED_ENTRIES
-from ambit_replay.store.archives import tree_digest
-from ambit_replay.store.changes import apply_changes, changes_between
-from ambit_replay.store.trees import Entry, Kind, Tree, file_entry, walk, write_entries
+from ambit_replay.store.trees.archives import tree_digest
+from ambit_replay.store.trees.changes import apply_changes, changes_between
+from ambit_replay.store.trees.entries import Entry, Kind, Tree, file_entry, walk, write_entries
 from tests.support.jobs import Captured, described, printed, wait_until
 
 MIB = 2**20
@@ -235,7 +236,7 @@ def test_deleted_files_that_are_still_open_count_against_the_disk_limit(box, too
 @pytest.mark.parametrize("mountable", [True, False])
 def test_a_large_base_is_overlaid_or_else_copied(api, tools, large, tmp_path, monkeypatch, mountable):
     if not mountable:
-        monkeypatch.setattr(folders, "_OVERLAY_OPTIONS", "index=unknown")
+        monkeypatch.setattr(job_folders, "_OVERLAY_OPTIONS", "index=unknown")
     captured = Captured()
     mounts = [Mount("/workspace", large, True, None, captured)]
     with contextlib.closing(DockerSandbox(tools, tmp_path)) as sandbox:
@@ -295,9 +296,9 @@ def test_closing_stops_jobs_and_leaves_nothing(api, tools, tmp_path):
 KILLED_COMMAND = """
 import sys
 from pathlib import Path
-from ambit_replay.sandbox.contract import Job, Limits
+from ambit_replay.sandbox.base import Job, Limits
 from ambit_replay.sandbox.docker.backend import DockerSandbox
-from ambit_replay.store.trees import Tree
+from ambit_replay.store.trees.entries import Tree
 
 class Toolbox:
     def python(self):

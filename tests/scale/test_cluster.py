@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from ambit_replay.runs.verification import open_result
-from ambit_replay.store.trees import walk
-from ambit_replay.store.unpacked import UnpackedTrees
+from ambit_replay.results.verify import open_result
+from ambit_replay.store.trees.entries import walk
+from ambit_replay.store.trees.unpacked import UnpackedTrees
 from ambit_replay.workbench import Workbench
 from tests.support.cases import GREETS, candidate_flags, write_case
 from tests.support.programs import require_program

@@ -2,9 +2,9 @@ import os
 
 import pytest
 
-from ambit_replay.store.archives import tree_digest
-from ambit_replay.store.trees import file_entry
-from ambit_replay.store.unpacked import UnpackedTrees
+from ambit_replay.store.trees.archives import tree_digest
+from ambit_replay.store.trees.entries import file_entry
+from ambit_replay.store.trees.unpacked import UnpackedTrees
 from tests.support.cases import GREETS, candidate_flags, write_case
 
 

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from ambit_replay.runs.cluster.nodes import Node
-from ambit_replay.runs.cluster.roster import Roster
+from ambit_replay.runs.ray.nodes import Node
+from ambit_replay.runs.ray.roster import Roster
 from ambit_replay.workbench import JobInterrupted
 from tests.support.cases import candidate_flags, write_case
 

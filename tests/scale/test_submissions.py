@@ -7,8 +7,8 @@ import pytest
 
 from ambit_replay.reports.intervals import wilson_interval
 from ambit_replay.runs.verdicts import close_plan
-from ambit_replay.store.archives import pack
-from ambit_replay.store.trees import file_entry
+from ambit_replay.store.trees.archives import pack
+from ambit_replay.store.trees.entries import file_entry
 from ambit_replay.trust.attestation import sign
 from tests.models.rubrics import RUBRIC, verdicts, write_judges_prices
 from tests.support.cases import GREETS, candidate_flags, write_case

@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ambit_replay.errors import VerificationError
-from ambit_replay.store.archives import archive_entries, check_archive, entries_of, pack, tree_digest
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.changes import apply_changes, changes_between
 from ambit_replay.store.files import remove_tree
-from ambit_replay.store.tar import tar_chunks
-from ambit_replay.store.trees import Entry, Kind, TreeError, file_entry, walk, write_entries
-from ambit_replay.store.unpacked import UnpackedTrees
+from ambit_replay.store.trees.archives import archive_entries, check_archive, entries_of, pack, tree_digest
+from ambit_replay.store.trees.changes import apply_changes, changes_between
+from ambit_replay.store.trees.entries import Entry, Kind, TreeError, file_entry, walk, write_entries
+from ambit_replay.store.trees.tar import tar_chunks
+from ambit_replay.store.trees.unpacked import UnpackedTrees
 from tests.support.programs import require_program
 
 NAMES = st.sampled_from([b"a", b"a.b", b"a-b", b"b", b"\xff\xfe", b"long" * 40, b"with space", b".wh.a"])

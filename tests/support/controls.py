@@ -1,12 +1,12 @@
 """Trying many answers on one case, with no signing in between."""
 
-from ambit_replay.authoring.controls import verdict_of
-from ambit_replay.authoring.rehearsal import Rehearsal
-from ambit_replay.authoring.test_lists import with_test_lists
-from ambit_replay.cases.draft import draft_case
+from ambit_replay.authoring.check.controls import verdict_of
+from ambit_replay.authoring.check.test_lists import with_test_lists
+from ambit_replay.authoring.check.trial_runs import Rehearsal
+from ambit_replay.cases.definition import draft_case
 from ambit_replay.cases.folder import CaseFolder
-from ambit_replay.runs.models import open_gateway
-from ambit_replay.runs.workers import map_each
+from ambit_replay.runs.model_access import open_gateway
+from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.workbench import Workbench
 from tests.support.cases import PYTEST, write_candidate, write_case, write_files

@@ -7,9 +7,9 @@ import textwrap
 import time
 from pathlib import Path
 
-from ambit_replay.sandbox.contract import Job, Limits
-from ambit_replay.store.archives import tree_digest
-from ambit_replay.store.trees import Tree, file_entry, walk, write_entries
+from ambit_replay.sandbox.base import Job, Limits
+from ambit_replay.store.trees.archives import tree_digest
+from ambit_replay.store.trees.entries import Tree, file_entry, walk, write_entries
 
 MIB = 2**20
 ROOMY = Limits(seconds=120, memory=1024 * MIB, processes=128, output=4 * MIB, disk=128 * MIB)

@@ -6,7 +6,7 @@ import threading
 import time
 from unittest import mock
 
-from ambit_replay.sandbox.stage import Stage
+from ambit_replay.sandbox.case_setup import Stage
 
 
 class _LateStop(threading.Event):

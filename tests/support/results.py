@@ -1,9 +1,9 @@
 """Looking inside a result, as its owner."""
 
-from ambit_replay.runs.sources import case_keys, find_cases
-from ambit_replay.runs.verdicts import findings_on
-from ambit_replay.runs.verification import open_result
-from ambit_replay.store.archives import archive_entries
+from ambit_replay.distribution.open import case_keys, find_cases
+from ambit_replay.results.findings import findings_on
+from ambit_replay.results.verify import open_result
+from ambit_replay.store.trees.archives import archive_entries
 from ambit_replay.workbench import Workbench
 
 

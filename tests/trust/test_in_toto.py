@@ -6,7 +6,7 @@ import sys
 from in_toto.in_toto_verify import main as in_toto_verify
 from in_toto.models.metadata import Metadata
 
-from ambit_replay.reports.in_toto_chain import signed
+from ambit_replay.reports.exports.in_toto import signed
 
 
 def export(who, result, folder, world):

@@ -10,7 +10,7 @@ from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.document import canonical_json
 from ambit_replay.formats.result import Result
 from ambit_replay.formats.states import State
-from ambit_replay.runs.folder import ResultFolder
+from ambit_replay.results.folder import ResultFolder
 from ambit_replay.store.files import locked_folder
 from ambit_replay.trust.attestation import sign
 from tests.support.results import snapshot

@@ -4,9 +4,9 @@ import hashlib
 import json
 
 from ambit_replay.errors import AmbitReplayError
-from ambit_replay.trust.certificates import check_certified
 from ambit_replay.trust.keys import Account
 from ambit_replay.trust.roots import public_root, read_root
+from ambit_replay.trust.sigstore.certificates import check_certified
 from tests.support.programs import require_vectors
 
 BEACON = Account(

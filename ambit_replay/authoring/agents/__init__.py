@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from string import Template
 
-from ambit_replay.cases.candidates import CANDIDATE_FILE
+from ambit_replay.cases.candidate_folder import CANDIDATE_FILE
 from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import MODEL_NAME_PATTERN, ModelApi
-from ambit_replay.store.settings_files import unknown_name
+from ambit_replay.store.config_files import unknown_name
 
 # The APIs that each agent program can call.
 AGENTS: Mapping[str, tuple[ModelApi, ...]] = {

@@ -18,7 +18,7 @@ from ambit_replay.authoring.scaffold import name_from
 from ambit_replay.cases.folder import CaseFile
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import iso
-from ambit_replay.store.settings_files import read_toml, validate_settings
+from ambit_replay.store.config_files import read_toml, validate_settings
 
 # These are each event's own, so that any earlier draft can serve as a template.
 _NOT_FROM_A_TEMPLATE = ("name", "cutoff", "source", "base")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from ambit_replay.authoring.history.event import Event
 from ambit_replay.authoring.history.snapshot import MAX_TEXT_BYTES
-from ambit_replay.oracles.guard import OVERLAY_FOLDER
-from ambit_replay.oracles.patterns import Patterns
-from ambit_replay.store.trees import Entry, Kind, file_entry, write_entries
+from ambit_replay.oracles.workspace.patterns import Patterns
+from ambit_replay.oracles.workspace.protect import OVERLAY_FOLDER
+from ambit_replay.store.trees.entries import Entry, Kind, file_entry, write_entries
 
 PYTEST_MODULES = ("test_*.py", "*_test.py", "test.py", "tests.py")
 _TEST_NAMES = (

@@ -13,7 +13,7 @@ from ambit_replay.cases.git.repository import Repository
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.oracle import Source
-from ambit_replay.store.trees import Kind
+from ambit_replay.store.trees.entries import Kind
 from ambit_replay.workbench import Workbench
 
 _SHORT_ID = 7

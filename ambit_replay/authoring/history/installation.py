@@ -6,7 +6,7 @@ import shlex
 
 from ambit_replay.authoring.history.metadata import Metadata
 from ambit_replay.authoring.history.snapshot import Snapshot
-from ambit_replay.store.trees import Kind
+from ambit_replay.store.trees.entries import Kind
 
 # In the case's input, where the candidate and the oracle both see it and neither can change it.
 INSTALLED = "installed"

@@ -17,7 +17,7 @@ from ambit_replay.authoring.history.metadata import PROJECT_FILES, Metadata, rea
 from ambit_replay.authoring.history.needs import added_by_the_fix, choose_python, imported_modules, needed
 from ambit_replay.authoring.history.pytest_settings import PytestSettings, read_pytest_settings
 from ambit_replay.authoring.history.snapshot import Snapshot
-from ambit_replay.oracles.patterns import Patterns
+from ambit_replay.oracles.workspace.patterns import Patterns
 
 _NOT_THE_SUITE = Patterns([".*", "/doc", "/docs", "/example", "/examples", "/bench*", "/scripts", "vendor"])
 

@@ -7,8 +7,8 @@ from packaging.utils import canonicalize_version
 from ambit_replay.authoring.history.event import Event
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.cases.base import BaseSpec
-from ambit_replay.environments.pypi import project_files
-from ambit_replay.environments.releases import find_source_release, unpack_source_release
+from ambit_replay.environments.pip.index import project_files
+from ambit_replay.environments.pip.sdists import find_source_release, unpack_source_release
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.environment import SourceRelease

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from ambit_replay.store.trees import Entry, Kind, entry_at, order_key, walk, write_entries
+from ambit_replay.store.trees.entries import Entry, Kind, entry_at, order_key, walk, write_entries
 
 MAX_TEXT_BYTES = 4 * 2**20
 

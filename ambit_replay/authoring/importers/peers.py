@@ -11,8 +11,8 @@ import tomli_w
 
 from ambit_replay.cases.folder import CASE_FILE, CaseFile
 from ambit_replay.errors import InputError
-from ambit_replay.store.settings_files import validate_settings
-from ambit_replay.store.trees import Entry, Kind, write_entries
+from ambit_replay.store.config_files import validate_settings
+from ambit_replay.store.trees.entries import Entry, Kind, write_entries
 
 # Where a built image keeps what its working folder held, and the name of that folder.
 IMAGE_BASE = "/opt/imported/base"

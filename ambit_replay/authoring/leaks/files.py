@@ -16,8 +16,8 @@ from typing import Any
 
 import zstandard
 
-from ambit_replay.environments.foreign import members_of, open_zip
-from ambit_replay.store.trees import Tree, printable_path, walk
+from ambit_replay.environments.rootfs.archives import members_of, open_zip
+from ambit_replay.store.trees.entries import Tree, printable_path, walk
 
 MAX_FILE_BYTES = 256 * 2**20
 # For each archive of the tree itself, with all that is nested in it.

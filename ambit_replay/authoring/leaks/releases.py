@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from ambit_replay.formats.environment import SourceRelease
-from ambit_replay.store.trees import entry_below
+from ambit_replay.store.trees.entries import entry_below
 
 # Those that an installed or packed copy has come first: they always state a version.
 METADATA_FILES = (

@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from ambit_replay.errors import MachineError
-from ambit_replay.store.trees import entry_below
+from ambit_replay.store.trees.entries import entry_below
 
 _SECONDS = 900
 _MAX_REFS_BYTES = 256 * 2**20

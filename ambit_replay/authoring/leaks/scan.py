@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from ambit_replay.authoring.check_report import Problem
+from ambit_replay.authoring.check.report import Problem
 from ambit_replay.authoring.leaks import releases
 from ambit_replay.authoring.leaks.files import INSIDE, File, Reader
 from ambit_replay.authoring.leaks.repositories import holdings_of
@@ -18,10 +18,10 @@ from ambit_replay.authoring.leaks.spoilers import (
     Spoilers,
     lines_of,
 )
-from ambit_replay.cases.draft import Draft
+from ambit_replay.cases.definition import Draft
 from ambit_replay.oracles.answer import Answer
-from ambit_replay.oracles.patterns import Patterns
-from ambit_replay.store.trees import Tree, entry_below
+from ambit_replay.oracles.workspace.patterns import Patterns
+from ambit_replay.store.trees.entries import Tree, entry_below
 from ambit_replay.workbench import Workbench
 
 MAX_LISTED = 20

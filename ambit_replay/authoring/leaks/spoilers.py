@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ambit_replay.cases.candidates import CANDIDATE_FILE, LOCK_FILE
+from ambit_replay.cases.candidate_folder import CANDIDATE_FILE, LOCK_FILE
 from ambit_replay.cases.folder import CASE_FILE, CaseFolder
 from ambit_replay.oracles.answer import Answer
-from ambit_replay.oracles.guard import OVERLAY_FOLDER
-from ambit_replay.oracles.patterns import Patterns
-from ambit_replay.store.trees import Entry, Kind, entry_below, printable_path, walk
+from ambit_replay.oracles.workspace.patterns import Patterns
+from ambit_replay.oracles.workspace.protect import OVERLAY_FOLDER
+from ambit_replay.store.trees.entries import Entry, Kind, entry_below, printable_path, walk
 
 MAX_SPOILER_BYTES = 64 * 2**20
 MAX_TEXT_BYTES = 4 * 2**20

@@ -12,7 +12,7 @@ from ambit_replay.cases.git.files import checked_out, require_within_limits
 from ambit_replay.cases.git.pack import PackWriter
 from ambit_replay.cases.git.repository import Repository, bare_config
 from ambit_replay.errors import InputError
-from ambit_replay.store.trees import CHUNK_BYTES, Entry, Kind, file_entry, order_key
+from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry, Kind, file_entry, order_key
 
 MAX_PACK_BYTES = 8 * 2**30
 _LONGEST_CHAIN = 50

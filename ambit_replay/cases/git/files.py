@@ -13,8 +13,8 @@ from ambit_replay.cases.git import objects
 from ambit_replay.cases.git.objects import TreeItem
 from ambit_replay.cases.git.repository import Repository
 from ambit_replay.errors import InputError
-from ambit_replay.store.archives import MAX_TREE_BYTES
-from ambit_replay.store.trees import (
+from ambit_replay.store.trees.archives import MAX_TREE_BYTES
+from ambit_replay.store.trees.entries import (
     MAX_ENTRIES,
     MAX_PATH_BYTES,
     Entry,

@@ -6,9 +6,9 @@ import json
 from importlib import resources
 
 from ambit_replay.reports import tables
+from ambit_replay.reports.model import Study, describe_budget
 from ambit_replay.reports.page.data import page_data, run_details
 from ambit_replay.reports.page.plots import cost_plot
-from ambit_replay.reports.study import Study, describe_budget
 
 
 def to_page(study: Study) -> bytes:

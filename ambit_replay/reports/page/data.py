@@ -8,11 +8,11 @@ from typing import Any
 from ambit_replay.formats.states import State
 from ambit_replay.reports import tables
 from ambit_replay.reports.intervals import wilson_interval
+from ambit_replay.reports.model import StudiedRun, Study
 from ambit_replay.reports.statistics import MIN_REPEATS, Rate, tally_cases
-from ambit_replay.reports.study import StudiedRun, Study
-from ambit_replay.reports.transcript import Transcript, turn_parts
-from ambit_replay.reports.transcript_diff import TreeDiff
-from ambit_replay.reports.transcript_run import RunDetail
+from ambit_replay.reports.transcript.conversation import Transcript, turn_parts
+from ambit_replay.reports.transcript.diff import TreeDiff
+from ambit_replay.reports.transcript.run import RunDetail
 
 MAX_DETAIL_BYTES = 48 * 2**20
 MAX_RUN_BYTES = 2 * 2**20

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ambit_replay.reports.model import ArmSummary, Standings
 from ambit_replay.reports.statistics import Cost
-from ambit_replay.reports.study import ArmSummary, Standings
 
 _MEASURES: dict[str, Callable[[Cost], float | None]] = {
     "Mean cost": lambda cost: cost.per_run,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.sandbox import SandboxRecord
+from ambit_replay.sandbox.base import Job, Limits, Outcome, Stream, Toolbox
 from ambit_replay.sandbox.bubblewrap import host
 from ambit_replay.sandbox.bubblewrap.connection import Launcher, LaunchError
 from ambit_replay.sandbox.bubblewrap.execution import LOOK_SECONDS, Execution
@@ -16,8 +17,7 @@ from ambit_replay.sandbox.bubblewrap.options import bubblewrap_options, why_unru
 from ambit_replay.sandbox.bubblewrap.relay import Relay
 from ambit_replay.sandbox.bubblewrap.stdio import StandardStreams
 from ambit_replay.sandbox.bubblewrap.storage import HEADROOM_BYTES, plan_places
-from ambit_replay.sandbox.contract import Job, Limits, Outcome, Stream, Toolbox
-from ambit_replay.store.trees import Tree
+from ambit_replay.store.trees.entries import Tree
 
 # Every step of a real job, up to finding that an empty root has no such command.
 _TRIAL = Job(

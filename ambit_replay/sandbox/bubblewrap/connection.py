@@ -9,9 +9,9 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+from ambit_replay.sandbox.base import MOUNT_POINTS, USER_ID
 from ambit_replay.sandbox.bubblewrap.launcher import messages
-from ambit_replay.sandbox.contract import MOUNT_POINTS, USER_ID
-from ambit_replay.store.trees import TREE_MTIME
+from ambit_replay.store.trees.entries import TREE_MTIME
 
 _PROGRAM = (
     "import sys; sys.path.append(sys.argv[1]); from launcher.main import main; "

@@ -7,6 +7,7 @@ import time
 
 from ambit_replay.formats.sandbox import Limit, SealProbe
 from ambit_replay.sandbox import probe
+from ambit_replay.sandbox.base import Job, Outcome
 from ambit_replay.sandbox.bubblewrap.connection import Launcher, LaunchError, answer
 from ambit_replay.sandbox.bubblewrap.launcher.messages import Ended, Ready, Request, Start, send
 from ambit_replay.sandbox.bubblewrap.ports import Port
@@ -14,7 +15,6 @@ from ambit_replay.sandbox.bubblewrap.relay import Relay, end_writing
 from ambit_replay.sandbox.bubblewrap.stdio import StandardStreams
 from ambit_replay.sandbox.bubblewrap.storage import Store
 from ambit_replay.sandbox.bubblewrap.usage import passed_limit
-from ambit_replay.sandbox.contract import Job, Outcome
 
 LOOK_SECONDS = 0.02
 # A job with many processes is measured less often, so that measuring takes about a tenth of a core.

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.contract import Toolbox
+from ambit_replay.sandbox.base import Toolbox
 
 # The first release with --disable-userns.
 OLDEST_VERSION = (0, 8)

@@ -2,8 +2,8 @@
 
 import os
 
+from ambit_replay.sandbox.base import FIXED_VARIABLES, HOST_NAME, Job
 from ambit_replay.sandbox.bubblewrap.launcher.paths import ROOT
-from ambit_replay.sandbox.contract import FIXED_VARIABLES, HOST_NAME, Job
 
 # bubblewrap takes 9,000 arguments, its own options included. The limits on bytes are the kernel's.
 MOST_WORDS = 8900

@@ -8,8 +8,8 @@ import termios
 import tty
 from typing import Self
 
+from ambit_replay.sandbox.base import Job
 from ambit_replay.sandbox.bubblewrap.relay import Pump, Relay
-from ambit_replay.sandbox.contract import Job
 from ambit_replay.sandbox.streams import StreamCollector
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ambit_replay.errors import InputError
+from ambit_replay.sandbox.base import HOME, MOUNT_POINTS, Job, Mount
 from ambit_replay.sandbox.bubblewrap.launcher.messages import Place, folder_name
-from ambit_replay.sandbox.contract import HOME, MOUNT_POINTS, Job, Mount
 from ambit_replay.sandbox.overlay import apply_to_overlay, changes_in_upper, is_large
-from ambit_replay.store.changes import apply_changes, changes_between
-from ambit_replay.store.trees import MAX_ENTRIES, Entry, Tree, TreeError, walk, write_entries
+from ambit_replay.store.trees.changes import apply_changes, changes_between
+from ambit_replay.store.trees.entries import MAX_ENTRIES, Entry, Tree, TreeError, walk, write_entries
 
 # Empty files take no pages, so their number has a bound of its own.
 _BYTES_PER_FILE = 4096

@@ -6,7 +6,7 @@ import os
 import re
 
 from ambit_replay.formats.sandbox import Limit
-from ambit_replay.sandbox.contract import Limits
+from ambit_replay.sandbox.base import Limits
 
 _THREADS = re.compile(rb"^Threads:\s+(\d+)", re.MULTILINE)
 # Pages of mapped files are left out, since the kernel can drop them.

@@ -18,22 +18,22 @@ from pathlib import Path
 
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.sandbox import SandboxRecord
-from ambit_replay.sandbox.contract import Job, Outcome, Stream, Toolbox
+from ambit_replay.sandbox.base import Job, Outcome, Stream, Toolbox
 from ambit_replay.sandbox.docker.container import JobContainer, NoShellError
-from ambit_replay.sandbox.docker.disk import DiskMeter
 from ambit_replay.sandbox.docker.engine import Engine, Settings
-from ambit_replay.sandbox.docker.folders import JobFolders
-from ambit_replay.sandbox.docker.gate import refusal
 from ambit_replay.sandbox.docker.images import Images
-from ambit_replay.sandbox.docker.keeper import Keeper
 from ambit_replay.sandbox.docker.orphans import owner_lock, remove_orphans, remove_own
-from ambit_replay.sandbox.docker.relay import Relay
+from ambit_replay.sandbox.docker.port_forward import Relay
+from ambit_replay.sandbox.docker.probe import refusal
 from ambit_replay.sandbox.docker.seccomp import PROFILE
 from ambit_replay.sandbox.docker.settings import enforcement, job_settings
 from ambit_replay.sandbox.docker.sweeper import Sweeper
 from ambit_replay.sandbox.docker.trial import overlays_work
+from ambit_replay.sandbox.docker.volumes.container import Keeper
+from ambit_replay.sandbox.docker.volumes.disk_limit import DiskMeter
+from ambit_replay.sandbox.docker.volumes.job_folders import JobFolders
 from ambit_replay.sandbox.overlay import is_large
-from ambit_replay.store.trees import Tree, file_entry
+from ambit_replay.store.trees.entries import Tree, file_entry
 
 # How long closing waits for running jobs to stop and be captured, before it removes them regardless.
 _CLOSING_SECONDS = 30

@@ -10,13 +10,13 @@ from typing import Literal
 
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.sandbox import Limit, SealProbe
-from ambit_replay.sandbox.contract import Job, Outcome
-from ambit_replay.sandbox.docker import gate
+from ambit_replay.sandbox.base import Job, Outcome
+from ambit_replay.sandbox.docker import probe as seal_probe
 from ambit_replay.sandbox.docker.attachment import STDOUT, Attachment
-from ambit_replay.sandbox.docker.disk import DiskMeter
 from ambit_replay.sandbox.docker.engine import ENGINE_ERRORS, Engine, Settings, engine_call
 from ambit_replay.sandbox.docker.settings import allowed_processes
 from ambit_replay.sandbox.docker.stdio import Stdio, wants_terminal
+from ambit_replay.sandbox.docker.volumes.disk_limit import DiskMeter
 
 _KILLED = 128 + 9
 _TICK_SECONDS = 0.02
@@ -53,9 +53,9 @@ class JobContainer:
         self._breach: Limit | None = None
         self._terminal_size: os.terminal_size | None = None
         start = (
-            gate.gated_start(job, counted=engine.info.get("PidsLimit", False))
+            seal_probe.gated_start(job, counted=engine.info.get("PidsLimit", False))
             if gated
-            else gate.direct_start(job)
+            else seal_probe.direct_start(job)
         )
         host = settings["HostConfig"] | {"Init": not gated}
         self._id = engine.create("job", settings | start | {"Tty": self._terminal, "HostConfig": host})
@@ -66,10 +66,10 @@ class JobContainer:
     def run(self, is_stopped: Callable[[], bool], disk: DiskMeter) -> Outcome:
         probe = None
         if not self._gated and not self._job.network:
-            probe = gate.probe_description(self._engine, self._job, self._id)
+            probe = seal_probe.probe_description(self._engine, self._job, self._id)
         with contextlib.ExitStack() as stack:
             if (attachment := self._start(stack)) is None:
-                return self._outcome(None, gate.CANNOT_RUN, 0, probe)
+                return self._outcome(None, seal_probe.CANNOT_RUN, 0, probe)
             if self._gated:
                 probe = self._probe_from_inside()
             if is_stopped():
@@ -78,7 +78,7 @@ class JobContainer:
             self._fit_terminal()
             if self._gated:
                 with contextlib.suppress(OSError):
-                    attachment.send(gate.RELEASE)
+                    attachment.send(seal_probe.RELEASE)
             began = time.monotonic()
             with self._stdio.feeding(attachment):
                 threading.Thread(target=self._watch_disk, args=(disk,), daemon=True).start()
@@ -116,14 +116,14 @@ class JobContainer:
             if self._final_state()["ExitCode"] == _KILLED:
                 raise MachineError("The container was killed before its command started.", "Try again.")
             raise NoShellError
-        return None if self._job.network else gate.probe_report(self._engine, self._job, self._report)
+        return None if self._job.network else seal_probe.probe_report(self._engine, self._job, self._report)
 
     def _read(self, attachment: Attachment) -> None:
         try:
             chunks, report = attachment.chunks(), b""
             for stream, data in chunks if self._gated else ():
                 report += data if stream == STDOUT else b""
-                if report.endswith(gate.REPORT_END) or len(report) > gate.MAX_REPORT_BYTES:
+                if report.endswith(seal_probe.REPORT_END) or len(report) > seal_probe.MAX_REPORT_BYTES:
                     self._report = report
                     self._reported.set()
                     break

@@ -9,10 +9,10 @@ from types import ModuleType
 from ambit_replay.errors import MachineError
 from ambit_replay.sandbox.docker.attachment import STDOUT, Attachment
 from ambit_replay.sandbox.docker.engine import Engine, Settings, engine_call
-from ambit_replay.sandbox.docker.inside.lanes import Lane, Lanes
+from ambit_replay.sandbox.docker.helper_programs.multiplex import Lane, Lanes
 from ambit_replay.sandbox.docker.settings import sealed_settings
 from ambit_replay.sandbox.streams import StreamCollector
-from ambit_replay.store.archives import ChunkStream
+from ambit_replay.store.trees.archives import ChunkStream
 
 # The first line of input holds the modules, each after those it imports. The last one's `main` is run.
 _LOADER = """

@@ -9,8 +9,8 @@ from filelock import FileLock
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.sandbox.docker.engine import ROLE_LABEL, Engine, engine_call
-from ambit_replay.store.tar import tar_chunks
-from ambit_replay.store.trees import Tree, walk
+from ambit_replay.store.trees.entries import Tree, walk
+from ambit_replay.store.trees.tar import tar_chunks
 
 REPOSITORY = "ambit-replay-root"
 _SETTINGS_THAT_ACT = ("Cmd", "Entrypoint", "Env", "Healthcheck", "Volumes")

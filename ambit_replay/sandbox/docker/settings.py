@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ambit_replay.formats.sandbox import Limit
-from ambit_replay.sandbox.contract import HOST_NAME, USER_ID, Job, Limits
+from ambit_replay.sandbox.base import HOST_NAME, USER_ID, Job, Limits
 from ambit_replay.sandbox.docker.engine import Engine, Settings
 
 # The runtime needs this much of each to start a container at all.

@@ -10,7 +10,7 @@ import tty
 from collections.abc import Iterator
 
 from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.contract import Job
+from ambit_replay.sandbox.base import Job
 from ambit_replay.sandbox.docker.attachment import STDOUT, Attachment
 from ambit_replay.sandbox.streams import StreamCollector
 

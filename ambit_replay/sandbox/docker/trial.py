@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.contract import Job, Limits, Mount, Outcome
-from ambit_replay.store.archives import tree_digest
-from ambit_replay.store.trees import Entry, Kind, Tree, file_entry, walk, write_entries
+from ambit_replay.sandbox.base import Job, Limits, Mount, Outcome
+from ambit_replay.store.trees.archives import tree_digest
+from ambit_replay.store.trees.entries import Entry, Kind, Tree, file_entry, walk, write_entries
 
 _LIMITS = Limits(seconds=120, memory=2**28, processes=16, output=2**16, disk=2**20)
 _BASE = (b"gone", b"hidden/file", b"remade/file")

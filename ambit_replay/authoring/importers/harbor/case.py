@@ -14,8 +14,8 @@ from ambit_replay.authoring.importers.harbor.downloads import RUNNER_PATH, Downl
 from ambit_replay.authoring.importers.harbor.runner import Runners
 from ambit_replay.authoring.importers.harbor.task import Task
 from ambit_replay.errors import InputError
-from ambit_replay.sandbox.contract import FIXED_VARIABLES
-from ambit_replay.store.trees import write_entries
+from ambit_replay.sandbox.base import FIXED_VARIABLES
+from ambit_replay.store.trees.entries import write_entries
 
 _UNTIMED_SECONDS = 3600
 _FROM_HOST = re.compile(r"\$\{\w+(?::-(.*))?\}")

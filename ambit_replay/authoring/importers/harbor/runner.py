@@ -9,11 +9,11 @@ from pathlib import Path
 
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.formats.environment import EnvironmentSpec
-from ambit_replay.oracles.patterns import Patterns
+from ambit_replay.oracles.workspace.patterns import Patterns
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.settings_files import validate_settings
-from ambit_replay.store.tar import tar_chunks
-from ambit_replay.store.trees import Entry, walk
+from ambit_replay.store.config_files import validate_settings
+from ambit_replay.store.trees.entries import Entry, walk
+from ambit_replay.store.trees.tar import tar_chunks
 from ambit_replay.workbench import DEFAULT_PLATFORM, Workbench
 
 DEFAULT_PYTHON = "3.12"

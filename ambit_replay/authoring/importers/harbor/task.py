@@ -10,9 +10,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from ambit_replay.errors import InputError
-from ambit_replay.oracles.patterns import Patterns
-from ambit_replay.store.settings_files import read_text, read_toml, validate_settings
-from ambit_replay.store.trees import Entry, walk
+from ambit_replay.oracles.workspace.patterns import Patterns
+from ambit_replay.store.config_files import read_text, read_toml, validate_settings
+from ambit_replay.store.trees.entries import Entry, walk
 
 TASK_FILE = "task.toml"
 _CANARY_LINES = re.compile(

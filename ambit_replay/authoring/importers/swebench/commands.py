@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from ambit_replay.authoring.importers.peers import quoted
 from ambit_replay.authoring.importers.swebench.rows import Instance
 from ambit_replay.errors import InputError
-from ambit_replay.sandbox.contract import FIXED_VARIABLES
+from ambit_replay.sandbox.base import FIXED_VARIABLES
 
 _TEST_LINES = re.compile(r">>>>> Start Test Output.*?\n(.*?)\n[^\n]*>>>>> End Test Output", re.S)
 _HERE_DOCUMENT = re.compile(r"<<-?\s*'?(\w+)'?\n.*?\n\1$", re.S | re.M)

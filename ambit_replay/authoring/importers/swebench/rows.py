@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from ambit_replay.errors import InputError
-from ambit_replay.store.settings_files import read_text
+from ambit_replay.store.config_files import read_text
 
 MAX_FILE_BYTES = 2 * 2**30
 Row = dict[str, Any]

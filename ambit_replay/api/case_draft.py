@@ -1,0 +1,48 @@
+"""`case from-pypi` and `case from-git`."""
+
+import os
+from pathlib import Path
+
+from ambit_replay.api.arguments import PathLike
+from ambit_replay.authoring.history.commits import commit_event
+from ambit_replay.authoring.history.draft import DraftReport, draft_event
+from ambit_replay.authoring.history.event import DraftChoices
+from ambit_replay.authoring.history.releases import release_event
+from ambit_replay.options import Options
+from ambit_replay.store.files import require_vacant
+from ambit_replay.workbench import Workbench
+
+
+def case_from_pypi(
+    name: str,
+    old: str,
+    new: str,
+    output: PathLike,
+    *,
+    choices: DraftChoices | None = None,
+    options: Options | None = None,
+) -> DraftReport:
+    """Draft a case whose base is one source release, and whose tests and answer are a later one's."""
+    require_vacant(Path(output), "empty")
+    with Workbench(options) as bench:
+        event = release_event(name, old, new, bench)
+        return draft_event(event, Path(output), choices or DraftChoices(), bench)
+
+
+def case_from_git(
+    repository: PathLike,
+    fix: str,
+    output: PathLike,
+    *,
+    project: str = "",
+    history: bool = True,
+    choices: DraftChoices | None = None,
+    options: Options | None = None,
+) -> DraftReport:
+    """Draft a case from a commit, or from `BASE..FIX`. `project` is one folder of a larger repository."""
+    require_vacant(Path(output), "empty")
+    with Workbench(options) as bench:
+        event = commit_event(
+            os.fspath(repository), fix, Path(output), bench, project=project, history=history
+        )
+        return draft_event(event, Path(output), choices or DraftChoices(), bench)

@@ -1,0 +1,176 @@
+"""`claim --check`: working a claim out again from its evidence."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.api.claim import KIT_FILE, REPLAYS_FOLDER, SIGNED_FILE
+from ambit_replay.conformance.claim import claim_body, claimed_replay, testing_of
+from ambit_replay.conformance.claim_text import headline, render_claim
+from ambit_replay.conformance.score import suites_of
+from ambit_replay.distribution.open import ResultSource, case_keys, open_bundle_cases, open_source
+from ambit_replay.errors import InputError, VerificationError
+from ambit_replay.formats.claim import Claim, ClaimBody, ClaimedReplay, Suite, Testing, part_of
+from ambit_replay.formats.document import MAX_DOCUMENT_BYTES
+from ambit_replay.options import Options
+from ambit_replay.oracles.kinds.expect.values import differences, shown
+from ambit_replay.results.verify import signers_of
+from ambit_replay.store.files import read_piece
+from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES
+from ambit_replay.trust.verifier import Party, Verifier
+from ambit_replay.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class ClaimCheck:
+    """Returned only if the claim holds. `testing` and `headline` count only trusted replayers."""
+
+    folder: Path
+    digest: str
+    headline: str
+    testing: Testing
+    trusted: bool
+    signers: tuple[Party, ...]
+    cases_compared: bool
+    claim: ClaimBody
+
+
+def is_claim(path: Path) -> bool:
+    """Whether it is a claim's folder, or one of the claim's own files in it."""
+    named = path.name in (SIGNED_FILE, "claim.json", "claim.md")
+    return ((path.parent if named and not path.is_dir() else path) / SIGNED_FILE).exists()
+
+
+def check_claim(
+    path: PathLike,
+    *,
+    kit: PathLike | None = None,
+    replays: Paths = (),
+    cases: PathLike | None = None,
+    unknown_signer: bool = False,
+    options: Options | None = None,
+) -> ClaimCheck:
+    """Check a claim's signature, and work all of it out again. Raises `VerificationError` if it differs.
+
+    `kit` is the kit or result, if not the one beside the claim. `cases` is a bundle that the user sealed from
+    their own import of the suite, whose case ids must be the claim's.
+    """
+    path = Path(path)
+    if not is_claim(path):
+        cause = "is not a claim" if path.exists() else "does not exist"
+        raise InputError(f"{path} {cause}.", "Name the folder that `claim -o` wrote.")
+    folder = path if path.is_dir() else path.parent
+    with Workbench(options) as bench:
+        verifier, piece = bench.verifier(unknown_signer=unknown_signer), f"The claim {folder / SIGNED_FILE}"
+        raw = read_piece(folder / SIGNED_FILE, "The claim", MAX_ATTESTATION_BYTES)
+        signed = verifier.open(raw, piece, Claim, "runner")
+        body = signed.predicate.body
+        source = _open_evidence(folder, kit, path_list(replays), verifier, bench)
+        if signed.signer != source.records.plan.signer:
+            raise VerificationError(f"{piece} is signed by {signed.signer}, who did not run its result.")
+        _require_borne_out(body, source, bench, piece)
+        _require_faithful_files(folder, signed.predicate)
+        signers = verifier.parties()
+        if cases is not None:
+            _require_same_cases(body, Path(cases), bench.verifier(), piece)
+        testing = testing_of([claimed_replay(replay) for replay in source.verified.replays])
+        return ClaimCheck(
+            folder=folder,
+            digest=signed.digest,
+            headline=headline(body.model_copy(update={"testing": testing})),
+            testing=testing,
+            trusted=all(party.trusted for party in signers),
+            signers=signers,
+            cases_compared=cases is not None,
+            claim=body,
+        )
+
+
+def _open_evidence(
+    folder: Path, kit: PathLike | None, replays: Sequence[Path], verifier: Verifier, bench: Workbench
+) -> ResultSource:
+    if kit is None and not (folder / KIT_FILE).is_file():
+        raise VerificationError(
+            f"The claim's evidence is missing: there is no {folder / KIT_FILE}.",
+            "Ask the claimant for the kit, and name it with --kit.",
+        )
+    beside = sorted((folder / REPLAYS_FOLDER).glob("[!.]*"))
+    return open_source(Path(kit or folder / KIT_FILE), verifier, bench, replays=[*beside, *replays])
+
+
+def _require_borne_out(said: ClaimBody, source: ResultSource, bench: Workbench, piece: str) -> None:
+    records, recomputed = source.records, _recomputed(said, source, bench, piece)
+    for place, wanted, given in differences(recomputed.to_json(), said.to_json()):
+        doubted = sorted(
+            {records.cases[slot.case_id].name for slot, _ in records.slots() if records.doubts(slot)}
+        )
+        raise VerificationError(
+            f"{piece} gives {place} as {shown(given)}, but its evidence gives {shown(wanted)}.",
+            f"A hold or a leak, perhaps later than the claim, leaves the runs of {doubted[0]} undecided."
+            if doubted
+            else "",
+        )
+
+
+def _recomputed(said: ClaimBody, source: ResultSource, bench: Workbench, piece: str) -> ClaimBody:
+    records = source.records
+    planned = {each.digest: each for each in records.plan.predicate.candidates}
+    if said.result != source.verified.result.digest:
+        raise VerificationError(
+            f"{piece} is about another result, {said.result}.", "Name the claim's own kit."
+        )
+    if said.implementation.digest not in planned or said.suite not in suites_of(records):
+        raise VerificationError(f"{piece} names a candidate or a suite that its result does not have.")
+    replays = list(_cited_replays(said, source, piece))
+    candidate = planned[said.implementation.digest]
+    return claim_body(source.verified, candidate, said.suite, replays, case_keys(records, {}, bench))
+
+
+def _cited_replays(said: ClaimBody, source: ResultSource, piece: str) -> Iterator[ClaimedReplay]:
+    """Whom the claimant trusted is their own word, but no trust makes a party to the result independent."""
+    found = {replay.countersignature.digest: claimed_replay(replay) for replay in source.verified.replays}
+    for cited in said.replays:
+        if cited.countersignature not in found:
+            raise VerificationError(
+                f"{piece} cites a replay by {cited.signer} that is missing.", "Name it with --replay."
+            )
+        replay = found.pop(cited.countersignature)
+        outsider = replay.signer not in signers_of(source.records)
+        yield replay.model_copy(update={"independent": cited.independent and outsider})
+
+
+def _require_faithful_files(folder: Path, signed: Claim) -> None:
+    """People read these and not the signed file. A checkout may have changed their line endings."""
+    for name, text in render_claim(signed).items():
+        held = read_piece(folder / name, f"The claim's {name}", MAX_DOCUMENT_BYTES)
+        if held.decode("utf-8-sig", errors="replace").replace("\r\n", "\n") != text:
+            raise VerificationError(
+                f"{folder / name} does not say what the signed claim says.", "Get a fresh copy."
+            )
+
+
+def _require_same_cases(body: ClaimBody, bundle: Path, verifier: Verifier, piece: str) -> None:
+    """A case id covers no name or tag, so those are compared too. The bundle may hold other suites."""
+    remedy = "Check that you imported the same revision of the suite. If you did, the claimant changed it."
+    own: dict[str, tuple[str, str]] = {}
+    for sealed in open_bundle_cases(bundle, verifier):
+        tags = sealed.require_task().contents.tags
+        suite = Suite.from_tags(tags)
+        if suite.name != body.suite.name:
+            continue
+        own[sealed.case_id] = sealed.seal.predicate.label, part_of(tags)
+        if suite.specification not in (None, body.suite.specification) and body.suite.specification:
+            raise VerificationError(
+                f"{piece} names the specification {shown(body.suite.specification)}, but {bundle} is for "
+                f"{shown(suite.specification)}.",
+                remedy,
+            )
+    for case in body.cases:
+        if own.get(case.case_id) != (case.name, case.part):
+            raise VerificationError(
+                f"{piece} has a case {case.name} of {body.suite.name} that is not the one in {bundle}.",
+                remedy,
+            )
+    if len(own) != (size := body.suite.size or len(body.cases)):
+        raise VerificationError(f"{piece} gives its suite {size} cases, but {bundle} has {len(own)}.", remedy)

@@ -1,0 +1,80 @@
+"""`compare`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from ambit_replay.api.arguments import PathLike
+from ambit_replay.api.report import open_for_report
+from ambit_replay.errors import InputError
+from ambit_replay.formats.custody import Standing
+from ambit_replay.options import Options
+from ambit_replay.reports.collect import gather
+from ambit_replay.reports.compare import FailWhen, Gate, Pairing, pair, shared_cases
+from ambit_replay.reports.model import Arm
+from ambit_replay.reports.public_view import closed_cases
+from ambit_replay.reports.sides import aliased, choose_sides
+from ambit_replay.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`left_out` counts the cases that only one side has. `gate` is the worst of the standings'."""
+
+    before: Arm
+    after: Arm
+    budgets_differ: bool
+    standings: tuple[Pairing, ...]
+    left_out: int
+    margin: float | None
+    gate: Gate | None
+    trusted: bool
+
+
+def compare(
+    first: PathLike,
+    second: PathLike | None = None,
+    *,
+    before: str | None = None,
+    after: str | None = None,
+    common: bool = False,
+    margin: float | None = None,
+    fail_when: FailWhen = "observed",
+    public: bool = False,
+    unknown_signer: bool = False,
+    options: Options | None = None,
+) -> Comparison:
+    """Pair two candidates case by case: those of one result, or one from each of two.
+
+    `before` and `after` pick them where there is a choice. `margin` is the drop in pass rate to tolerate.
+    """
+    if margin is not None and not 0 <= margin < 1:
+        raise InputError(f"The margin {margin} is not from 0 up to 1.", "Write five points as 0.05.")
+    if fail_when not in get_args(FailWhen) or (margin is None and fail_when != "observed"):
+        raise InputError("--fail-when is observed, certain or possible, and needs a --margin.")
+    with Workbench(options) as bench:
+        opened = [
+            open_for_report(Path(path), bench, unknown_signer) for path in (first, second) if path is not None
+        ]
+        studies = [gather([each]) for each in opened]
+        old, new = choose_sides(studies, before, after)
+        if public:
+            old, new = (aliased(side, closed_cases(opened)) for side in (old, new))
+    if old.arms == new.arms and old.results[0].digest == new.results[0].digest:
+        raise InputError(
+            "Both sides are the same runs.", "Name two results, or two candidates with --before and --after."
+        )
+    cases = shared_cases(old, new, common=common)
+    groups = ([case for case in cases if case.standing == standing] for standing in get_args(Standing))
+    standings = tuple(pair(old, new, group, margin, fail_when) for group in groups if group)
+    order: tuple[Gate, ...] = ("regressed", "undecided", "passed")
+    return Comparison(
+        before=old.arms[0],
+        after=new.arms[0],
+        budgets_differ=old.arms[0].budget != new.arms[0].budget,
+        standings=standings,
+        left_out=len(old.cases) + len(new.cases) - 2 * len(cases),
+        margin=margin,
+        gate=next((gate for gate in order if any(each.gate == gate for each in standings)), None),
+        trusted=all(party.trusted for each in opened for party in each.signers),
+    )

@@ -1,0 +1,57 @@
+"""`export`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.api.replay import require_nothing_withheld
+from ambit_replay.distribution.kit import is_kit
+from ambit_replay.distribution.kit_contents import write_kit
+from ambit_replay.distribution.open import find_cases, open_source, require_cases
+from ambit_replay.errors import InputError
+from ambit_replay.options import Options
+from ambit_replay.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    """`recheckers` can recheck every verdict; None means anyone. `discloses` are its protected cases."""
+
+    kit: Path
+    size: int
+    thin: bool
+    recheckers: tuple[str, ...] | None
+    discloses: tuple[str, ...]
+
+
+def export(
+    result: PathLike,
+    output: PathLike,
+    *,
+    bundles: Paths = (),
+    thin: bool = False,
+    options: Options | None = None,
+) -> ExportReport:
+    """Write one file with all that a replay needs. A thin kit leaves out what locks can fetch."""
+    output, bundles = Path(output), path_list(bundles)
+    with Workbench(options) as bench:
+        if output.exists() and not (output.is_file() and (is_kit(output) or not output.stat().st_size)):
+            raise InputError(f"{output} is already something that is not a kit.", "Name a new file.")
+        verifier = bench.verifier()
+        source = open_source(Path(result), verifier, bench)
+        require_nothing_withheld(source.records)
+        cases = find_cases(source.records, bundles, verifier, bench, source.kit)
+        require_cases(source.records, cases, bundles)
+        write_kit(output, source.records, cases, bench, thin=thin)
+        closed = [case for case in cases.values() if case.status.key is None]
+        holders = [{grant.predicate.to_signer for grant in case.grants if case.has_vault} for case in closed]
+        names = (
+            {signer: verifier.policy.standing(signer) for signer in set.intersection(*holders)}
+            if closed
+            else {}
+        )
+        recheckers = tuple(
+            sorted(f"{known.name} ({signer})" if known else signer for signer, known in names.items())
+        )
+        discloses = tuple(case.name for case in closed if case.seal.predicate.exposure == "protected")
+        return ExportReport(output, output.stat().st_size, thin, recheckers if closed else None, discloses)

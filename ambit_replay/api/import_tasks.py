@@ -1,0 +1,182 @@
+"""Case folders from the tasks of other harnesses."""
+
+import difflib
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, time
+from pathlib import Path
+from typing import TypeVar, get_args
+
+from ambit_replay.api.arguments import PathLike
+from ambit_replay.authoring.importers.harbor import case as harbor
+from ambit_replay.authoring.importers.harbor.runner import Runners
+from ambit_replay.authoring.importers.harbor.task import Task, find_tasks
+from ambit_replay.authoring.importers.peers import ImportedCase, SkippedTask, case_name, one_word
+from ambit_replay.authoring.importers.swebench import case as swebench
+from ambit_replay.authoring.importers.swebench.answers import PredictionsReport, write_predictions
+from ambit_replay.authoring.importers.swebench.clones import Clones, Patcher
+from ambit_replay.authoring.importers.swebench.rows import Instance, Prediction, Row, read_rows
+from ambit_replay.errors import InputError
+from ambit_replay.formats.case import Exposure
+from ambit_replay.options import Options
+from ambit_replay.store.config_files import validate_settings
+from ambit_replay.store.files import atomic_folder, remove_tree, require_vacant
+from ambit_replay.workbench import Workbench
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    cases: tuple[ImportedCase, ...]
+    skipped: tuple[SkippedTask, ...]
+
+
+def import_harbor(
+    source: PathLike,
+    output: PathLike,
+    *,
+    image: str | None = None,
+    replace_images: Mapping[str, str] | None = None,
+    cutoff: datetime | None = None,
+    pass_at: float = 1,
+    exposure: str = "protected",
+    options: Options | None = None,
+) -> ImportReport:
+    """Write a case folder for each Harbor task at or below `source`. Nothing of a task's is run."""
+    if not (math.isfinite(pass_at) and pass_at > 0):
+        raise InputError("The reward that passes must be a number above 0.")
+    cutoff = cutoff or datetime.combine(datetime.now(UTC), time(), UTC)
+    if cutoff.tzinfo is None:
+        raise InputError("The cutoff has no time zone.", "Write it as 2025-01-17T00:00:00Z.")
+    choices = harbor.Choices(
+        cutoff=cutoff,
+        exposure=_exposure(exposure),
+        image=image and one_word(image, "an image"),
+        replacements={old: one_word(new, "an image") for old, new in (replace_images or {}).items()},
+        pass_at=pass_at,
+    )
+    with Workbench(options) as bench:
+        runners = Runners(cutoff, bench)
+
+        def write(task: Path, name: str, target: Path) -> tuple[str, ...]:
+            return harbor.CaseWriter(Task.read(task), choices, runners, target).write(name)
+
+        found = find_tasks(Path(source))
+        if any(Path(output).resolve().is_relative_to(task.resolve()) for task in found):
+            raise InputError(f"{output} is inside a task that is being imported.", "Name another folder.")
+        return _write_cases([(str(task), task.resolve().name, task) for task in found], Path(output), write)
+
+
+def import_swebench(
+    source: PathLike,
+    output: PathLike,
+    *,
+    repos: PathLike | None = None,
+    clones: Mapping[str, PathLike] | None = None,
+    instances: Sequence[str] = (),
+    image: str | None = None,
+    packages: Sequence[str] = (),
+    pip: Sequence[str] = (),
+    test_command: str | None = None,
+    exposure: str = "protected",
+    options: Options | None = None,
+) -> ImportReport:
+    """Write a case folder for each row. `repos` holds clones, and `clones` names them by `owner/name`."""
+    if image and (packages or pip):
+        raise InputError("An environment comes from an image or from packages, not from both.")
+    choices = swebench.Choices(_exposure(exposure), image, packages, pip, test_command)
+    known = _clones(repos, clones)
+    with Workbench(options) as bench:
+
+        def write(row: Row, name: str, target: Path) -> tuple[str, ...]:
+            instance = validate_settings(row, Instance, name)
+            with bench.temporary_folder() as scratch:
+                return swebench.CaseWriter(
+                    instance, choices, known.find(instance.repo), scratch, target
+                ).write(name)
+
+        rows = _rows_by_id(Path(source), instances)
+        return _write_cases([(place, name, row) for name, (place, row) in rows.items()], Path(output), write)
+
+
+def import_predictions(
+    source: PathLike,
+    predictions: PathLike,
+    output: PathLike,
+    *,
+    repos: PathLike | None = None,
+    clones: Mapping[str, PathLike] | None = None,
+    instances: Sequence[str] = (),
+    options: Options | None = None,
+) -> PredictionsReport:
+    """Write one candidate that gives each SWE-bench prediction to the case made from its row of `source`."""
+    known, target = _clones(repos, clones), Path(output)
+    wanted = [
+        validate_settings(row, Instance, at) for at, row in _rows_by_id(Path(source), instances).values()
+    ]
+    given = {
+        key: validate_settings(row, Prediction, at)
+        for key, (at, row) in _rows_by_id(Path(predictions)).items()
+    }
+    if not any(instance.instance_id in given for instance in wanted):
+        raise InputError(f"{predictions} has no prediction for any chosen instance of {source}.")
+    require_vacant(target, "empty")
+    with Workbench(options) as bench, atomic_folder(target) as partial:
+
+        def open_patcher(instance: Instance) -> Patcher:
+            return Patcher(known.find(instance.repo), instance.base_commit, bench.new_folder())
+
+        return write_predictions(wanted, given, open_patcher, partial, target)
+
+
+def _clones(repos: PathLike | None, clones: Mapping[str, PathLike] | None) -> Clones:
+    named = {name: Path(path).expanduser() for name, path in (clones or {}).items()}
+    return Clones(None if repos is None else Path(repos), named)
+
+
+def _rows_by_id(path: Path, chosen: Sequence[str] = ()) -> dict[str, tuple[str, Row]]:
+    rows: dict[str, tuple[str, Row]] = {}
+    for place, row in read_rows(path):
+        if not isinstance(identity := row.get("instance_id"), str | int):
+            raise InputError(f"{place} has no `instance_id`.", "Name a file of SWE-bench's rows.")
+        if rows.setdefault(str(identity), (place, row))[1] != row:
+            raise InputError(f"{place} is a second, different row for {identity}.", "Keep one of them.")
+    for identity in chosen:
+        if identity not in rows:
+            nearest = "".join(
+                f" Did you mean {each}?" for each in difflib.get_close_matches(identity, rows, 1)
+            )
+            raise InputError(f"{path} has no instance {identity}.{nearest}")
+    return {identity: rows[identity] for identity in chosen} or rows
+
+
+def _exposure(name: str) -> str:
+    if name not in get_args(Exposure):
+        raise InputError(f"{name!r} is not an exposure.", f"Use one of: {', '.join(get_args(Exposure))}.")
+    return name
+
+
+def _write_cases(
+    tasks: Iterable[tuple[str, str, T]], folder: Path, write: Callable[[T, str, Path], tuple[str, ...]]
+) -> ImportReport:
+    """Each task comes with its origin and its name. One that cannot be a case does not stop the others."""
+    require_vacant(folder, "empty")
+    cases: dict[str, ImportedCase] = {}
+    skipped = []
+    with atomic_folder(folder) as partial:
+        for origin, wanted, task in tasks:
+            name, number = case_name(wanted), 1
+            while name.lower() in cases:
+                number += 1
+                name = f"{case_name(wanted)[:120]}-{number}"
+            try:
+                cases[name.lower()] = ImportedCase(name, folder / name, write(task, name, partial / name))
+            except InputError as error:
+                remove_tree(partial / name)
+                skipped.append(SkippedTask(origin, f"{error.message} {error.remedy}".strip()))
+        if not cases:
+            reasons = [f"  {each.source}: {each.reason}" for each in skipped[:10]]
+            raise InputError("\n".join(["Nothing could be imported.", *reasons]))
+    return ImportReport(tuple(cases.values()), tuple(skipped))

@@ -1,0 +1,166 @@
+"""`publish`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.api.arguments import PathLike
+from ambit_replay.cases.bundle import Bundle, open_bundle
+from ambit_replay.cases.store import CaseStore
+from ambit_replay.distribution.artifact import (
+    Audience,
+    Kind,
+    Parcel,
+    bundle_parcel,
+    result_parcel,
+    shared_with_protected,
+)
+from ambit_replay.distribution.open import open_source
+from ambit_replay.distribution.to_folder import Traffic, deliver, head_in, kind_in, replay_path
+from ambit_replay.distribution.to_registry import listing_of, push, replay_tag, require_private
+from ambit_replay.errors import InputError
+from ambit_replay.options import Options
+from ambit_replay.results.folder import ResultFolder
+from ambit_replay.store.oci.client import Repository
+from ambit_replay.store.oci.layout import is_layout
+from ambit_replay.store.oci.reference import Reference
+from ambit_replay.trust.verifier import Verifier
+from ambit_replay.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class PublishReport:
+    """`digest` is the signed index's or result's. `pinned` names this very copy, in a registry."""
+
+    kind: Kind
+    destination: str
+    pinned: str | None
+    digest: str
+    private: bool
+    withheld: tuple[str, ...]
+    replays: int
+    moved: int
+    moved_bytes: int
+    present: int
+
+
+def publish(
+    path: PathLike,
+    destination: PathLike,
+    *,
+    private: bool = False,
+    allow_anonymous: bool = False,
+    with_outputs: bool = False,
+    replace: bool = False,
+    unknown_signer: bool = False,
+    options: Options | None = None,
+) -> PublishReport:
+    """Verify a bundle, a result or a replay, and send it to a registry or a folder.
+
+    Unless `private`, all that could show a protected case or a hidden oracle is withheld.
+    """
+    path, audience, traffic = Path(path), Audience(private, with_outputs), Traffic()
+    with Workbench(options) as bench:
+        reference = registry_reference(destination, bench)
+        if reference is None:
+            require_apart(path, Path(destination))
+        elif reference.digest:
+            raise InputError(f"Nothing can be published to a digest: {reference}.", "Name a tag.")
+        parcel, *replays = _parcels(path, audience, bench.verifier(unknown_signer=unknown_signer), bench)
+        if reference is None:
+            place, pinned = str(_to_folder(parcel, replays, Path(destination), traffic, replace)), None
+        else:
+            with Repository(reference, pushing=True) as repository:
+                if private and not allow_anonymous:
+                    require_private(repository)
+                place, pinned = _to_registry(parcel, replays, repository, traffic, replace)
+    return PublishReport(
+        kind=parcel.kind,
+        destination=place,
+        pinned=pinned,
+        digest=parcel.head,
+        private=private,
+        withheld=parcel.withheld,
+        replays=len(replays),
+        moved=traffic.moved,
+        moved_bytes=traffic.moved_bytes,
+        present=traffic.present,
+    )
+
+
+def registry_reference(place: PathLike, bench: Workbench) -> Reference | None:
+    reference = Reference.parse(place)
+    if reference and bench.options.offline:
+        raise InputError(f"{reference} is in a registry, and the network is turned off.", "Name a folder.")
+    return reference
+
+
+def require_apart(source: Path, target: Path) -> None:
+    if target.resolve().is_relative_to(source.resolve()):
+        raise InputError(f"{target} is {source} itself, or inside it.", "Name a folder of its own.")
+
+
+def _parcels(path: Path, audience: Audience, verifier: Verifier, bench: Workbench) -> Iterator[Parcel]:
+    """What `path` holds, and then the replays that it has of it."""
+    if is_layout(path):
+        bundle = open_bundle(path, verifier)
+        CaseStore.of(bench).follow(bundle, path)
+        _refuse_burn(bundle, audience, bench)
+        yield bundle_parcel(bundle, audience)
+        return
+    if not (path.is_file() or ResultFolder.is_at(path)):
+        cause = "is not a bundle, a result or a replay" if path.exists() else "does not exist"
+        raise InputError(f"{path} {cause}.", "Name what `seal`, `run` or `replay` wrote.")
+    verified = open_source(path, verifier, bench, may_be_replay=True).verified
+    yield result_parcel(verified, audience)
+    for replay in () if verified.countersignature else verified.records.folder.replays():
+        yield result_parcel(open_source(replay, verifier, bench, may_be_replay=True).verified, audience)
+
+
+def _refuse_burn(bundle: Bundle, audience: Audience, bench: Workbench) -> None:
+    for case, twin, parts in shared_with_protected(bundle.cases, audience):
+        shared = f"The protected case {case.name} has the same {' and '.join(parts)} as {twin.name}"
+        if len(parts) > 1:
+            raise InputError(
+                f"{shared}, whose task would be published. Nothing was sent.",
+                f"Give {case.name} the same exposure, or reveal it too.",
+            )
+        bench.say(f"{shared}, whose task is published. If that identifies its event, retire it.")
+
+
+def _to_folder(parcel: Parcel, replays: list[Parcel], folder: Path, traffic: Traffic, replace: bool) -> Path:
+    if parcel.kind == "replay" and kind_in(folder) == "result":
+        _require_replay_of(parcel, head_in(folder), folder)
+        folder = replay_path(folder, parcel)
+    deliver(parcel, folder, traffic, replace=replace)
+    for replay in replays:
+        deliver(replay, replay_path(folder, replay), traffic, replace=replace)
+    return folder
+
+
+def _to_registry(
+    parcel: Parcel, replays: list[Parcel], repository: Repository, traffic: Traffic, replace: bool
+) -> tuple[str, str]:
+    reference, tag = repository.reference, repository.reference.version
+    if parcel.kind == "replay":
+        # A replay goes beside the result, and never in its place.
+        there = listing_of(repository, reference.tag) if reference.tag else None
+        if there and there.kind == "result":
+            _require_replay_of(parcel, there.head, reference)
+        elif reference.tag:
+            push(parcel, repository, reference.tag, traffic, replace=replace)
+            # Its blobs have been counted.
+            traffic = Traffic()
+        tag = replay_tag(parcel)
+    digest = push(parcel, repository, tag, traffic, replace=replace)
+    for replay in replays:
+        push(replay, repository, replay_tag(replay), traffic, replace=replace)
+    return reference.at(tag), reference.at(digest)
+
+
+def _require_replay_of(replay: Parcel, result: str, place: object) -> None:
+    if replay.of_result != result:
+        raise InputError(
+            f"That is not a replay of the result in {place} as it now stands.",
+            "Pull that result and replay it, or name another place.",
+        )

@@ -1,0 +1,195 @@
+"""`pull`."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import get_args
+
+from ambit_replay.api.arguments import PathLike
+from ambit_replay.api.publish import registry_reference, require_apart
+from ambit_replay.cases.bundle import open_bundle
+from ambit_replay.cases.custody.known_state import RollbackError, file_name_of
+from ambit_replay.cases.store import CaseStore
+from ambit_replay.distribution.artifact import Audience, Kind, Parcel, bundle_parcel, result_parcel
+from ambit_replay.distribution.open import open_source
+from ambit_replay.distribution.to_folder import Traffic, deliver, kind_in, replay_path
+from ambit_replay.distribution.to_registry import fetch, listing_of, replay_tags
+from ambit_replay.errors import InputError, VerificationError
+from ambit_replay.options import Options
+from ambit_replay.results.folder import ResultFolder, Shelf
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.files import locked_folder, open_piece, remove_tree
+from ambit_replay.store.oci.client import Repository
+from ambit_replay.store.oci.layout import is_layout
+from ambit_replay.store.oci.reference import Reference
+from ambit_replay.trust.verifier import Party, Verifier
+from ambit_replay.workbench import Workbench
+
+_ALL_THAT_IS_THERE = Audience(private=True)
+
+
+@dataclass(frozen=True)
+class SkippedReplay:
+    place: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class PullReport:
+    """`replays` are the folders of those that came with it. Any that does not verify is `skipped`."""
+
+    kind: Kind
+    path: Path
+    digest: str
+    trusted: bool
+    signers: tuple[Party, ...]
+    withheld: tuple[str, ...]
+    replays: tuple[Path, ...]
+    skipped: tuple[SkippedReplay, ...]
+    moved: int
+    moved_bytes: int
+    present: int
+
+
+def pull(
+    source: PathLike,
+    output: PathLike,
+    *,
+    replays: bool = True,
+    replays_from: Sequence[PathLike] = (),
+    allow_older: bool = False,
+    replace: bool = False,
+    unknown_signer: bool = False,
+    options: Options | None = None,
+) -> PullReport:
+    """Fetch a bundle, a result or a replay. Nothing reaches `output` until it has verified.
+
+    A result brings the replays that are published beside it, and those in `replays_from`.
+    """
+    output = Path(output)
+    with Workbench(options) as bench:
+        puller = _Puller(bench, output, unknown_signer, replace)
+        verifier = bench.verifier(unknown_signer=unknown_signer)
+        place = registry_reference(source, bench) or Path(source)
+        with puller.local_copy(place) as folder:
+            parcel = puller.bundle(folder, place, verifier, allow_older) if is_layout(folder) else None
+            parcel = parcel or puller.result(folder, verifier)
+            puller.deliver(parcel, output, place)
+        if parcel.kind == "result" and replays:
+            for each in (source, *replays_from):
+                puller.take_replays(registry_reference(each, bench) or Path(each), parcel.head)
+        return PullReport(
+            kind=parcel.kind,
+            path=output,
+            digest=parcel.head,
+            trusted=all(party.trusted for party in verifier.parties()),
+            signers=verifier.parties(),
+            withheld=parcel.withheld,
+            replays=tuple(dict.fromkeys(puller.replays)),
+            skipped=tuple(puller.skipped),
+            moved=puller.traffic.moved,
+            moved_bytes=puller.traffic.moved_bytes,
+            present=puller.traffic.present,
+        )
+
+
+class _Puller:
+    def __init__(self, bench: Workbench, output: Path, unknown_signer: bool, replace: bool) -> None:
+        self._bench = bench
+        self._output = output
+        self._unknown_signer = unknown_signer
+        self._replace = replace
+        self._store = CaseStore.of(bench)
+        self.traffic = Traffic()
+        self.replays: list[Path] = []
+        self.skipped: list[SkippedReplay] = []
+
+    @contextlib.contextmanager
+    def local_copy(self, place: Reference | Path) -> Iterator[Path]:
+        """Downloads wait in the home, where an interrupted pull finds them again."""
+        if isinstance(place, Path):
+            if kind_in(place) is None:
+                cause = "is not a bundle, a result or a replay" if place.exists() else "does not exist"
+                raise InputError(f"{place} {cause}.", "Name a folder, or REGISTRY/NAME[:TAG].")
+            require_apart(place, self._output)
+            yield place
+            return
+        with Repository(place) as repository:
+            listing = listing_of(repository, place.version)
+            if listing is None or listing.kind is None:
+                cause = "is not a bundle, a result or a replay" if listing else "does not exist"
+                raise InputError(f"{place} {cause}.", "Check the name and the tag.")
+            folder = self._store.folder / "incoming" / file_name_of(f"{place} {self._output.absolute()}")
+            folder.mkdir(parents=True, exist_ok=True)
+            with locked_folder(folder):
+                nearby = [Blobs(each) for each in (self._output, *ResultFolder(self._output).replays())]
+                fetch(repository, listing, folder, [*nearby, self._store.blobs], self.traffic)
+                yield folder
+                remove_tree(folder)
+
+    def bundle(self, folder: Path, place: object, verifier: Verifier, allow_older: bool) -> Parcel:
+        bundle = open_bundle(folder, verifier)
+        try:
+            self._store.follow(bundle, place)
+        except RollbackError as error:
+            if not allow_older:
+                remedy = f"{error.remedy} To replay an old result on it, add --allow-older."
+                raise RollbackError(error.message, remedy) from None
+        for case in bundle.cases:
+            self._store.add(case)
+        return bundle_parcel(bundle, _ALL_THAT_IS_THERE)
+
+    def result(self, folder: Path, verifier: Verifier) -> Parcel:
+        """Its replays are verified one by one later, so that a stranger's cannot stand in its way."""
+        verified = open_source(self._without_replays(folder), verifier, self._bench, may_be_replay=True)
+        for case in verified.records.cases.values():
+            self._store.ledger.remember_notices(case.notices)
+        return result_parcel(verified.verified, _ALL_THAT_IS_THERE)
+
+    def deliver(self, parcel: Parcel, folder: Path, origin: Reference | Path) -> None:
+        # What came from a registry was counted as it arrived.
+        traffic = self.traffic if isinstance(origin, Path) else Traffic()
+        deliver(parcel, folder, traffic, replace=self._replace)
+
+    def take_replays(self, place: Reference | Path, result: str) -> None:
+        for origin in _replays_in(place, result):
+            verifier = self._bench.verifier(unknown_signer=self._unknown_signer)
+            try:
+                with self.local_copy(origin) as folder:
+                    replay = self.result(folder, verifier)
+                    if replay.of_result != result:
+                        raise VerificationError("It is not a replay of this result.")
+                    self.deliver(replay, replay_path(self._output, replay), origin)
+                self.replays.append(replay_path(self._output, replay))
+            except (VerificationError, InputError) as error:
+                self.skipped.append(SkippedReplay(str(origin), error.message))
+
+    def _without_replays(self, folder: Path) -> Path:
+        if not ResultFolder(folder).replays():
+            return folder
+        view = self._bench.new_folder()
+        for pattern in ("*.json", "blobs/sha256/*", *(f"{shelf}/[!.]*" for shelf in get_args(Shelf))):
+            for path in folder.glob(pattern):
+                _share(path, view / path.relative_to(folder))
+        return view
+
+
+def _share(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with open_piece(source, "A part of the result") as file:
+        try:
+            os.link(source, target, follow_symlinks=False)
+        except OSError:
+            with target.open("xb") as copy:
+                shutil.copyfileobj(file, copy)
+
+
+def _replays_in(place: Reference | Path, result: str) -> Sequence[Reference | Path]:
+    if isinstance(place, Path):
+        return ResultFolder(place).replays() if kind_in(place) == "result" else [place]
+    with Repository(place) as repository:
+        return [dataclasses.replace(place, tag=tag, digest=None) for tag in replay_tags(repository, result)]

@@ -1,0 +1,238 @@
+"""`replay`."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.cases.candidates import open_candidate
+from ambit_replay.cases.verify import SealedCase
+from ambit_replay.distribution.kit_contents import install_roots
+from ambit_replay.distribution.open import case_keys, find_cases, open_source, require_cases
+from ambit_replay.errors import InputError
+from ambit_replay.formats.document import now
+from ambit_replay.formats.plan import Plan, Slot
+from ambit_replay.formats.result import Countersignature, ReplayOutcome, TapeOutcome, Withheld
+from ambit_replay.formats.states import State, is_rig_fault
+from ambit_replay.formats.tape import Tape
+from ambit_replay.options import Options
+from ambit_replay.oracles.kinds.model_judge import judge_tape
+from ambit_replay.results.findings import findings_on
+from ambit_replay.results.folder import ResultFolder
+from ambit_replay.results.records import Records
+from ambit_replay.results.verify import signers_of
+from ambit_replay.runs.executor import LocalExecutor
+from ambit_replay.runs.model_access import open_gateway, plan_cost, preflight
+from ambit_replay.runs.plan import Intent, begin_plan, claimed_folder
+from ambit_replay.runs.replay_diff import Comparison, compare_run
+from ambit_replay.runs.scheduler import Driver
+from ambit_replay.runs.verdicts import PlanJudge, close_plan
+from ambit_replay.trust.attestation import sign
+from ambit_replay.trust.encryption import SecretKey
+from ambit_replay.trust.verifier import Party
+from ambit_replay.workbench import Workbench
+
+_WORST_FIRST: tuple[ReplayOutcome, ...] = ("diverged", "inconclusive", "equivalent", "identical")
+_WEAKEST_TAPE_FIRST: tuple[TapeOutcome, ...] = ("live", "inexact", "exact", "none")
+
+
+@dataclass(frozen=True)
+class ReplayedRun:
+    case: str
+    candidate: str
+    repeat: int
+    recorded: State
+    replayed: State
+    outcome: ReplayOutcome
+    difference: str | None
+    tape: TapeOutcome
+    # The recorded run timed out, and the replay was ended at the same model call on the tape's word.
+    attested_timeout: bool
+
+
+@dataclass(frozen=True)
+class ReplayReport:
+    """`endorses` is true only for a whole replay that rechecked every verdict and agrees with each."""
+
+    replay: Path
+    outcome: ReplayOutcome
+    verdicts: Literal["rechecked", "unchecked"]
+    tape: TapeOutcome
+    partial: bool
+    endorses: bool
+    first_difference: str | None
+    machine_failed: bool
+    # Whether the replayer also has a role in the result, so that nobody can count this as independent.
+    own_result: bool
+    runs: tuple[ReplayedRun, ...]
+    signers: tuple[Party, ...]
+
+
+def replay(
+    result: PathLike,
+    output: PathLike,
+    *,
+    bundles: Paths = (),
+    sample: int | None = None,
+    unknown_signer: bool = False,
+    options: Options | None = None,
+) -> ReplayReport:
+    """Verify a result or a kit, run it again, compare, and countersign what was found."""
+    path, bundles = Path(result), path_list(bundles)
+    with Workbench(options) as bench, claimed_folder(Path(output)) as folder:
+        verifier = bench.verifier(unknown_signer=unknown_signer)
+        source = open_source(path, verifier, bench)
+        recorded, signers = source.records, verifier.parties()
+        require_nothing_withheld(recorded)
+        cases = find_cases(recorded, bundles, verifier, bench, source.kit)
+        require_cases(recorded, cases, bundles)
+        if source.kit:
+            install_roots(source.kit, recorded, bench)
+        intent = _intent(recorded, cases, _chosen(_replayable(recorded), sample, folder))
+        _say_what_is_unusual(recorded, intent, bench)
+        preflight(intent, bench, taped=not bench.options.live)
+        identity, keys = bench.identity(), case_keys(recorded, cases, bench)
+        records = begin_plan(intent, folder, identity, bench.verifier(unknown_signer=unknown_signer))
+        _run_again(intent, recorded, records, cases, keys, bench)
+        own = close_plan(records, identity)
+        compared = {
+            slot: compare_run(slot, recorded, records, keys.get(slot.case_id)) for slot, _ in records.slots()
+        }
+        runs = tuple(
+            _replayed_run(slot, comparison, recorded, records, keys.get(slot.case_id))
+            for slot, comparison in compared.items()
+        )
+        worst = min(compared, key=lambda slot: _WORST_FIRST.index(compared[slot].outcome))
+        said = Countersignature(
+            signed_at=now(),
+            result=source.verified.result.digest,
+            replay=own.digest,
+            outcome=compared[worst].outcome,
+            verdicts="rechecked" if all(each.rechecked for each in compared.values()) else "unchecked",
+            tape=min((run.tape for run in runs), key=_WEAKEST_TAPE_FIRST.index),
+            replayed=len(compared),
+            # A run that blames the rig may hide a failure, so a replay that passes over one is partial.
+            replayable=len(recorded.attempts),
+        )
+        folder.write_root("countersignature", sign(said, identity))
+        difference = compared[worst].difference
+        return ReplayReport(
+            replay=folder.path,
+            outcome=said.outcome,
+            verdicts=said.verdicts,
+            tape=said.tape,
+            partial=said.partial,
+            endorses=said.endorses,
+            first_difference=f"{recorded.describe(worst)}: {difference}" if difference else None,
+            machine_failed=any(each.machine_failed for each in compared.values()),
+            own_result=identity.signer in signers_of(recorded),
+            runs=runs,
+            signers=signers,
+        )
+
+
+def require_nothing_withheld(records: Records) -> None:
+    if records.withheld != Withheld():
+        raise InputError(
+            f"{records.folder.path} cannot be replayed: parts of it are withheld.",
+            "Ask its runner for the whole result.",
+        )
+
+
+def _replayable(recorded: Records) -> list[Slot]:
+    return [slot for slot, runs in recorded.attempts.items() if not is_rig_fault(runs[-1].predicate.ending)]
+
+
+def _chosen(replayable: Sequence[Slot], sample: int | None, folder: ResultFolder) -> Sequence[Slot]:
+    if not replayable:
+        raise InputError("No run of that result reached its end, so there is nothing to replay.")
+    if sample is not None and sample < 1:
+        raise InputError("A sample must have at least 1 run.")
+    if sample is None or sample >= len(replayable):
+        return replayable
+    begun = folder.read_root("plan", Plan).predicate.only if ResultFolder.is_at(folder.path) else None
+    return begun if begun and len(begun) == sample else secrets.SystemRandom().sample(replayable, sample)
+
+
+def _intent(recorded: Records, cases: Mapping[str, SealedCase], slots: Sequence[Slot]) -> Intent:
+    plan = recorded.plan.predicate
+    return Intent(
+        cases=list(cases.values()),
+        candidates=[open_candidate(planned, recorded.folder.blobs) for planned in plan.candidates],
+        repeats=plan.repeats,
+        retries=plan.retries,
+        budget=plan.budget,
+        replays=recorded.result.digest if recorded.result else None,
+        only=slots,
+    )
+
+
+def _say_what_is_unusual(recorded: Records, intent: Intent, bench: Workbench) -> None:
+    if intent.budget:
+        bench.say(f"Its plan replaces the cases' own budgets, and so will this replay: {dict(intent.budget)}")
+    if faults := len(recorded.attempts) - len(_replayable(recorded)):
+        bench.say(f"{faults} of its runs blame their rig and cannot be replayed, so this replay is partial.")
+
+
+def _run_again(
+    intent: Intent,
+    recorded: Records,
+    replayed: Records,
+    cases: Mapping[str, SealedCase],
+    keys: Mapping[str, SecretKey],
+    bench: Workbench,
+) -> None:
+    """Unless it is live, candidates and model judges are answered from the recorded tapes."""
+    live, folder = bench.options.live, replayed.folder
+    with open_gateway(bench, plan_cost(replayed, cases, bench) if live else 0) as gateway:
+        Driver(
+            intent,
+            replayed,
+            LocalExecutor(bench, gateway, folder.blobs),
+            PlanJudge(replayed, cases, bench, gateway),
+            bench,
+            tapes={} if live else _copied_tapes(recorded, intent.only or (), folder),
+            earlier=lambda slot: None if live else findings_on(slot, recorded, keys.get(slot.case_id)),
+        ).drive()
+
+
+def _copied_tapes(recorded: Records, slots: Sequence[Slot], folder: ResultFolder) -> dict[Slot, Tape]:
+    tapes = {}
+    for slot in (each for each in slots if recorded.candidate(each).models):
+        evidence = recorded.evidence(recorded.attempts[slot][-1])
+        if evidence and evidence.tape:
+            folder.blobs.copy_from(
+                recorded.folder.blobs, evidence.tape.blob, f"The tape of {recorded.describe(slot)}"
+            )
+            tapes[slot] = evidence.tape
+    return tapes
+
+
+def _replayed_run(
+    slot: Slot,
+    comparison: Comparison,
+    recorded: Records,
+    replayed: Records,
+    key: SecretKey | None,
+) -> ReplayedRun:
+    evidence = replayed.evidence(replayed.attempts[slot][-1])
+    match = evidence.playback.report if evidence and evidence.playback else None
+    tape: TapeOutcome = "live" if evidence and evidence.recording else "none"
+    if match:
+        tape = "exact" if match.match == "exact" else "inexact"
+    elif tape == "none" and (heard := judge_tape(findings_on(slot, replayed, key))):
+        # Not by this command's flags: an earlier one may have left these findings in the folder.
+        tape = "exact" if heard == judge_tape(findings_on(slot, recorded, key)) else "live"
+    return ReplayedRun(
+        case=recorded.cases[slot.case_id].name,
+        candidate=recorded.candidate(slot).name,
+        repeat=slot.repeat,
+        recorded=recorded.state(slot),
+        replayed=replayed.state(slot),
+        outcome=comparison.outcome,
+        difference=comparison.difference,
+        tape=tape,
+        attested_timeout=bool(match and match.attested_timeout),
+    )

@@ -1,0 +1,147 @@
+"""`report`."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.distribution.open import case_keys, find_cases, open_source
+from ambit_replay.errors import InputError
+from ambit_replay.options import Options
+from ambit_replay.reports.collect import find_arms, gather, narrowed
+from ambit_replay.reports.exports import inspect_log
+from ambit_replay.reports.exports import text as exports
+from ambit_replay.reports.model import SignedResult, Standings, Study
+from ambit_replay.reports.page import to_page
+from ambit_replay.reports.public_view import OpenResult
+from ambit_replay.results.folder import ResultFolder
+from ambit_replay.store.files import write_atomically
+from ambit_replay.workbench import Workbench
+
+_SUFFIXES = {
+    ".html": "html",
+    ".htm": "html",
+    ".md": "markdown",
+    ".xml": "junit",
+    ".csv": "csv",
+    ".jsonl": "jsonl",
+    ".intoto.json": "in-toto",
+    ".eval": "inspect",
+    ".json": "json",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    """`protected` counts the cases whose protected content it holds; `withheld`, those it leaves out."""
+
+    output: Path | None
+    format: str | None
+    results: tuple[SignedResult, ...]
+    standings: tuple[Standings, ...]
+    protected: int
+    withheld: int
+    notes: tuple[str, ...]
+
+
+def report(
+    results: Paths,
+    output: PathLike | None = None,
+    *,
+    format: str | None = None,  # noqa: A002
+    public: bool = False,
+    with_outputs: bool = False,
+    candidates: Sequence[str] = (),
+    k: int | None = None,
+    replays: Paths = (),
+    bundles: Paths = (),
+    unknown_signer: bool = False,
+    options: Options | None = None,
+) -> Report:
+    """Verify results or kits, and summarise them. `output` gets a page or an export, by its suffix."""
+    paths, target = path_list(results), None if output is None else Path(output)
+    chosen, beside = _format_for(target, format, paths), path_list(replays)
+    if not paths:
+        raise InputError("There is no result to report on.", "Name the folder that `run -o` wrote.")
+    if beside and len(paths) > 1:
+        raise InputError("--replay goes with one result.", "Put each replay in its result with `publish`.")
+    if with_outputs and not public:
+        raise InputError("--with-outputs adds to the public form.", "Give --public too, or neither.")
+    if k is not None and k < 1:
+        raise InputError(f"k is {k}, and must be at least 1.")
+    with Workbench(options) as bench:
+        opened = [open_for_report(path, bench, unknown_signer, path_list(bundles), beside) for path in paths]
+        study = gather(opened, public=public, outputs=with_outputs, k=k)
+        if candidates:
+            study = narrowed(study, [arm for name in candidates for arm in find_arms(study, name)])
+        made = Report(
+            target, chosen, study.results, study.standings, study.protected, study.withheld, study.notes
+        )
+        if target and chosen:
+            write_atomically(target, _written(study, made, chosen, target), private=study.protected > 0)
+        return made
+
+
+def _format_for(target: Path | None, named: str | None, results: Sequence[Path]) -> str | None:
+    formats = ", ".join(dict.fromkeys(_SUFFIXES.values()))
+    if named is not None and named not in _SUFFIXES.values():
+        raise InputError(f"There is no format {named}.", f"Choose from: {formats}.")
+    if target is None:
+        if named:
+            raise InputError("--format says what to write to a file.", "Name the file with -o.")
+        return None
+    if target.is_dir():
+        raise InputError(f"{target} is a folder.", "Name a file, such as report.html.")
+    place = target.resolve()
+    for source in map(Path.resolve, results):
+        if place == source or (
+            ResultFolder.is_at(source)
+            and source in place.parents
+            and (place.parent != source or place.name.endswith(".json"))
+        ):
+            raise InputError(f"Writing {target} could damage the result {source}.", "Name a file outside it.")
+    found = named or next(
+        (each for suffix, each in _SUFFIXES.items() if target.name.lower().endswith(suffix)), None
+    )
+    if found is None:
+        raise InputError(
+            f"The name {target.name} does not say which format to write.",
+            f"End it in one of {', '.join(_SUFFIXES)}, or give --format: {formats}.",
+        )
+    if found == "inspect" and target.suffix not in (".eval", ".json"):
+        raise InputError(f"Inspect would not open a log named {target.name}.", "End it in .eval or .json.")
+    return found
+
+
+def _written(study: Study, made: Report, chosen: str, target: Path) -> bytes:
+    if chosen == "json":
+        members = asdict(made)
+        del members["output"], members["format"]
+        return json.dumps(members, indent=2).encode() + b"\n"
+    writers: Mapping[str, Callable[[Study], bytes]] = {
+        "html": to_page,
+        "markdown": exports.to_markdown,
+        "junit": exports.to_junit,
+        "csv": exports.to_csv,
+        "jsonl": exports.to_json_lines,
+        "in-toto": exports.to_in_toto,
+        "inspect": inspect_log.to_inspect_archive
+        if target.suffix == ".eval"
+        else inspect_log.to_inspect_json,
+    }
+    return writers[chosen](study)
+
+
+def open_for_report(
+    path: Path,
+    bench: Workbench,
+    unknown_signer: bool,
+    bundles: Sequence[Path] = (),
+    replays: Sequence[Path] = (),
+) -> OpenResult:
+    verifier = bench.verifier(unknown_signer=unknown_signer)
+    source = open_source(path, verifier, bench, replays=replays)
+    signers = verifier.parties()
+    cases = find_cases(source.records, bundles, verifier, bench, source.kit)
+    return OpenResult(source.verified, signers, cases, case_keys(source.records, cases, bench))

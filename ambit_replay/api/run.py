@@ -1,0 +1,177 @@
+"""`run` and `judge`."""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.cases.bundle import open_bundle
+from ambit_replay.cases.candidate_folder import pack_candidate
+from ambit_replay.cases.candidates import Candidate
+from ambit_replay.cases.folder import CaseFolder, find_case_folders
+from ambit_replay.cases.store import CaseStore
+from ambit_replay.cases.verify import SealedCase
+from ambit_replay.distribution.open import find_cases, require_cases, require_result_folder
+from ambit_replay.errors import InputError
+from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.plan import Slot
+from ambit_replay.options import Options
+from ambit_replay.results.folder import ResultFolder
+from ambit_replay.results.read import read_records
+from ambit_replay.results.summary import RunReport, summarise_result
+from ambit_replay.results.verify import require_closed
+from ambit_replay.runs.executor import Executor, LocalExecutor
+from ambit_replay.runs.model_access import judging_cost, open_gateway, plan_cost, preflight, say_if_halted
+from ambit_replay.runs.plan import Intent, begin_plan, claimed_folder
+from ambit_replay.runs.ray.executor import ClusterExecutor, trusted_runners
+from ambit_replay.runs.ray.nodes import open_nodes
+from ambit_replay.runs.scheduler import Driver, Tally
+from ambit_replay.runs.selection import Labels, Selection
+from ambit_replay.runs.thread_pool import for_each
+from ambit_replay.runs.verdicts import PlanJudge, close_plan
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.config_files import validate_settings
+from ambit_replay.store.files import locked_folder
+from ambit_replay.store.oci.layout import is_layout
+from ambit_replay.trust.keys import read_exported_keys
+from ambit_replay.workbench import Workbench
+
+
+def run(
+    cases: Paths,
+    candidates: Paths,
+    output: PathLike,
+    *,
+    repeat: int = 1,
+    retries: int = 1,
+    budget: Mapping[str, float | str] | None = None,
+    judges: Paths = (),
+    names: Sequence[str] = (),
+    tags: Sequence[str] = (),
+    case_class: str | None = None,
+    ray: str | None = None,
+    options: Options | None = None,
+) -> RunReport:
+    """Run each candidate on each case of some bundles or case folders, judge what can be, and sign.
+
+    Repeating a call resumes it. `judges` are exported keys: if any is given, only they may judge.
+    `names`, `tags` and `case_class` choose among the cases. `ray` is the address of a cluster to run on.
+    """
+    sources, folders, output = path_list(cases), path_list(candidates), Path(output)
+    with Workbench(options) as bench:
+        overrides = _budget_overrides(budget or {})
+        named_judges = [read_exported_keys(path).signing.fingerprint for path in path_list(judges)]
+        _refuse_secrets_inside(folders, [*sources, output, bench.home])
+        with claimed_folder(output) as folder, contextlib.ExitStack() as cluster:
+            sealed = _cases_to_run(sources, Selection(names, tags, case_class), bench)
+            packed = _packed(folders, sealed, bench)
+            intent = Intent(sealed, packed, repeat, retries, overrides, judges=named_judges)
+            # A cluster's workers call models with their own keys, not with this machine's.
+            preflight(intent, bench, taped=ray is not None)
+            nodes = cluster.enter_context(open_nodes(ray, intent, bench)) if ray else None
+            if nodes:
+                intent = dataclasses.replace(intent, runners=trusted_runners(nodes, bench))
+            records = begin_plan(intent, folder, bench.identity(), bench.verifier())
+            by_id = {case.case_id: case for case in sealed}
+            with open_gateway(bench, plan_cost(records, by_id, bench)) as gateway:
+                executor: Executor = (
+                    ClusterExecutor(nodes, records, by_id, bench)
+                    if nodes
+                    else LocalExecutor(bench, gateway, folder.blobs)
+                )
+                plan_judge = PlanJudge(records, by_id, bench, gateway)
+                Driver(intent, records, executor, plan_judge, bench).drive()
+                say_if_halted(gateway, records, bench)
+            close_plan(records, bench.identity())
+            return summarise_result(records, plan_judge.keys)
+
+
+def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = None) -> RunReport:
+    """Judge a result's stored runs, for the first time or again, and sign a result that supersedes it."""
+    path, bundles = Path(result), path_list(bundles)
+    require_result_folder(path)
+    with Workbench(options) as bench, locked_folder(path):
+        verifier = bench.verifier()
+        records = read_records(ResultFolder(path), verifier)
+        require_closed(records)
+        cases = find_cases(records, bundles, verifier, bench)
+        if not cases:
+            require_cases(records, cases, bundles)
+        with open_gateway(bench, judging_cost(records, cases, bench)) as gateway:
+            plan_judge = PlanJudge(records, cases, bench, gateway)
+            if not plan_judge.keys:
+                raise InputError(
+                    f"You hold the key of no case that {path} lets you judge.",
+                    "Send the author the file from `ambit-replay key export`, have them run "
+                    "`ambit-replay grant BUNDLE --to FILE`, and name that bundle with --bundle.",
+                )
+            for platform in {cases[case_id].seal.predicate.platform for case_id in plan_judge.keys}:
+                bench.sandbox(platform)
+            slots = [slot for slot, _ in records.slots() if plan_judge.can_judge(slot)]
+            tally = Tally(records, len(slots), bench)
+
+            def judge_one(slot: Slot) -> None:
+                plan_judge.judge(slot)
+                tally.count(slot)
+
+            for_each(slots, judge_one, bench)
+            say_if_halted(gateway, records, bench)
+        close_plan(records, bench.identity())
+        return summarise_result(records, plan_judge.keys)
+
+
+def _budget_overrides(budget: Mapping[str, float | str]) -> dict[str, float]:
+    parsed = validate_settings(budget, Budget, "--budget").to_json()
+    return {key: parsed[key] for key in sorted(budget)}
+
+
+def _refuse_secrets_inside(candidates: Sequence[Path], others: Sequence[Path]) -> None:
+    for candidate in candidates:
+        for other in (each for each in others if each.resolve().is_relative_to(candidate.resolve())):
+            raise InputError(
+                f"{other} is inside the candidate {candidate}, which would show it to the candidate.",
+                "Give the candidate a folder of its own.",
+            )
+
+
+def _cases_to_run(sources: Sequence[Path], selection: Selection, bench: Workbench) -> list[SealedCase]:
+    bundles = [path for path in sources if is_layout(path)]
+    folders = find_case_folders([path for path in sources if path not in bundles])
+    verifier, store = bench.verifier(), CaseStore.of(bench)
+    cases: list[SealedCase] = []
+    for path in bundles:
+        bundle = open_bundle(path, verifier)
+        store.follow(bundle, path)
+        cases += bundle.cases
+    if not cases and not folders:
+        raise InputError("There is no case to run.", "Name a bundle or a case folder.")
+    selection.check([*map(_labels_of_sealed, cases), *map(_labels_of_folder, folders)])
+    cases, folders = selection.among(cases, _labels_of_sealed), selection.among(folders, _labels_of_folder)
+    for case in cases:
+        case.require_task()
+        store.add(case)
+    cases = list(map(store.up_to_date, cases))
+    if folders:
+        # It brings in all that checks a case, which a run from a bundle must not pay for.
+        from ambit_replay.api.seal import seal_folders
+
+        cases += seal_folders(folders, bench, check=True)
+    return list({case.case_id: case for case in cases}.values())
+
+
+def _labels_of_sealed(case: SealedCase) -> Labels:
+    return Labels(case.name, case.task.contents.tags if case.task else (), case.seal.predicate.case_class)
+
+
+def _labels_of_folder(folder: CaseFolder) -> Labels:
+    return Labels(folder.file.name, folder.file.tags, folder.file.case_class)
+
+
+def _packed(folders: Sequence[Path], cases: Sequence[SealedCase], bench: Workbench) -> list[Candidate]:
+    blobs, platforms = Blobs(bench.new_folder()), sorted({case.seal.predicate.platform for case in cases})
+    if len(platforms) > 1:
+        raise InputError(
+            f"The cases are for {' and '.join(platforms)}.", "Run each platform in a plan of its own."
+        )
+    return [pack_candidate(folder, blobs, bench, platforms[0]) for folder in folders]

@@ -1,0 +1,148 @@
+"""`store`: what is kept on this machine, and freeing what nothing needs."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.cases.store import CaseStore
+from ambit_replay.cases.verify import SealedCase
+from ambit_replay.errors import InputError, MachineError
+from ambit_replay.formats.digests import from_hex
+from ambit_replay.options import Options
+from ambit_replay.store.config_files import unknown_name
+from ambit_replay.store.files import remove_tree
+from ambit_replay.trust.policy import TrustPolicy
+from ambit_replay.trust.verifier import Verifier
+from ambit_replay.workbench import Workbench
+
+_DAY_SECONDS = 86_400
+
+
+@dataclass(frozen=True)
+class StoredCaseSummary:
+    name: str
+    case_id: str
+    size: int
+    has_oracle: bool
+
+
+@dataclass(frozen=True)
+class Area:
+    name: str
+    path: Path
+    size: int
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """Sizes are bytes on disk. Cases can share blobs, so theirs may add up to more than their area's."""
+
+    cases: tuple[StoredCaseSummary, ...]
+    areas: tuple[Area, ...]
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    freed: int
+    forgotten: tuple[str, ...]
+    # Whether a Docker engine answered, so that killed commands' containers and unused images were removed.
+    docker: bool
+
+
+def list_store(*, options: Options | None = None) -> Inventory:
+    with Workbench(options) as bench:
+        cases = [
+            StoredCaseSummary(
+                case.name, case.case_id, sum(layer.size for layer in case.layers()), case.has_vault
+            )
+            for case in _stored_cases(bench)
+        ]
+        return Inventory(tuple(sorted(cases, key=lambda case: case.name)), _areas(bench))
+
+
+def clean_store(
+    *, forget: Sequence[str] = (), unused_days: float = 30, options: Options | None = None
+) -> Cleaning:
+    """Free what can be made or fetched again and is not in use. Only `forget` removes a stored case.
+
+    An environment goes if no stored case names it and it has lain unused for `unused_days`.
+    """
+    with Workbench(options) as bench:
+        store, cache = CaseStore.of(bench), bench.options.cache_folder()
+        bench.exclude_others()
+        before = sum(area.size for area in _areas(bench))
+        forgotten = _forget(forget, store)
+        cases = _stored_cases(bench)
+        needed = {layer.digest for case in cases for layer in case.layers()}
+        for path in _children(store.blobs.folder):
+            if from_hex(path.name) not in needed:
+                remove_tree(path)
+        for folder in (bench.trees.folder, bench.home / "scratch", cache / "scratch"):
+            remove_tree(folder)
+        roots = {case.require_task().definition.environment.root for case in cases}
+        stale = time.time() - unused_days * _DAY_SECONDS
+        removed = bench.environments.free_unused(roots | set(bench.tools.digests().values()), stale)
+        docker = _clean_docker(removed, bench)
+        return Cleaning(max(before - sum(area.size for area in _areas(bench)), 0), forgotten, docker)
+
+
+def _stored_cases(bench: Workbench) -> list[SealedCase]:
+    store = CaseStore.to_read(bench)
+    # Being stored confers no trust, and needs none.
+    return list(store.every_case(store.reader(Verifier(TrustPolicy(None, []), unknown_signer=True))))
+
+
+def _forget(wanted: Sequence[str], store: CaseStore) -> tuple[str, ...]:
+    """By name or case id. It reads no case, so a damaged one can be forgotten too."""
+    names = store.names()
+    for label in (each for each in wanted if each not in (*names, *names.values())):
+        raise InputError(f"{store.folder}: {unknown_name('case', label, sorted(set(names.values())))}")
+    chosen = [case_id for case_id, name in names.items() if case_id in wanted or name in wanted]
+    for case_id in chosen:
+        store.forget(case_id)
+    return tuple(names[case_id] for case_id in chosen)
+
+
+def _clean_docker(removed_roots: set[str], bench: Workbench) -> bool:
+    from ambit_replay.sandbox.docker.backend import DockerSandbox
+
+    try:
+        # Opening it is what removes the containers and volumes of killed commands.
+        with contextlib.closing(DockerSandbox(bench.tools, bench.home / "sandboxes")) as sandbox:
+            sandbox.remove_images(removed_roots)
+    except MachineError:
+        return False
+    return True
+
+
+def _areas(bench: Workbench) -> tuple[Area, ...]:
+    cache = bench.options.cache_folder()
+    folders = {
+        "cases": bench.home / "store" / "blobs",
+        "unpacked bases, inputs and candidates": bench.trees.folder,
+        "temporary files": bench.home / "scratch",
+        "environments": bench.environments.trees.folder,
+        "downloads": cache / "downloads",
+    }
+    areas = [Area(name, path, _size(path)) for name, path in folders.items()]
+    rest = sum(_size(path) for path in _children(cache) if path not in folders.values())
+    return (*areas, Area("the rest of the cache", cache, rest))
+
+
+def _children(folder: Path) -> list[Path]:
+    return list(folder.iterdir()) if folder.is_dir() else []
+
+
+def _size(folder: Path) -> int:
+    return sum(_file_sizes(folder))
+
+
+def _file_sizes(folder: Path) -> Iterator[int]:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            # Another command may be at work here.
+            with contextlib.suppress(FileNotFoundError):
+                yield os.lstat(os.path.join(parent, name)).st_blocks * 512

@@ -1,0 +1,198 @@
+"""`submission`: scoring a stranger's kit against hidden oracles."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.api.arguments import PathLike
+from ambit_replay.api.replay import replay
+from ambit_replay.cases.case_key import find_case_key
+from ambit_replay.cases.verify import SealedCase
+from ambit_replay.distribution.open import open_bundle_cases, open_source
+from ambit_replay.errors import InputError, MachineError, VerificationError
+from ambit_replay.formats.digests import digest_of, to_hex
+from ambit_replay.formats.document import canonical_json, now
+from ambit_replay.formats.plan import Slot
+from ambit_replay.formats.states import State, derive_state, is_rig_fault
+from ambit_replay.formats.submission import Aggregate, EvidenceLevel, Score
+from ambit_replay.options import Options
+from ambit_replay.oracles.answer import Answer
+from ambit_replay.reports.leaderboard import read_aggregate, scores_of
+from ambit_replay.results.folder import SUFFIX
+from ambit_replay.results.records import Records
+from ambit_replay.results.verify import open_result
+from ambit_replay.runs.judge import Judge
+from ambit_replay.runs.model_access import open_gateway, plan_cost
+from ambit_replay.runs.thread_pool import map_each
+from ambit_replay.store.files import write_atomically
+from ambit_replay.trust.attestation import sign
+from ambit_replay.workbench import Workbench
+
+# It says no more, since which run it was would tell the submitter about an oracle.
+_NOT_REPRODUCED = "its candidates, run again, do not earn what its stored outputs do"
+
+
+@dataclass(frozen=True)
+class SubmissionReport:
+    """`aggregate` is the signed file to return to the submitter."""
+
+    aggregate: Path
+    accepted: bool
+    refusal: str | None
+    submitter: str
+    scores: tuple[Score, ...]
+
+
+def judge_submission(
+    kit: PathLike,
+    bundle: PathLike,
+    board: PathLike,
+    *,
+    self_reported: bool = False,
+    options: Options | None = None,
+) -> SubmissionReport:
+    """Run a stranger's kit again, judge that with the bundle's oracles, and sign the totals into `board`.
+
+    Its signer need not be trusted, and is not trusted afterwards. With `self_reported` nothing is run
+    again, and the totals say so. The board holds nothing private.
+    """
+    with Workbench(options) as bench:
+        cases = {case.case_id: case for case in open_bundle_cases(Path(bundle), bench.verifier())}
+        suite = digest_of(canonical_json(sorted(cases)))
+        _require_board_of(suite, Path(board), bench)
+        source = open_source(Path(kit), bench.verifier(unknown_signer=True), bench)
+        submitted, result = source.records, source.verified.result.digest
+        _require_the_whole_suite(submitted, cases, Path(kit))
+        replay_level: EvidenceLevel = "run-afresh" if bench.options.live else "replayed-from-tape"
+        level: EvidenceLevel = "self-reported" if self_reported else replay_level
+        path = Path(board) / f"{to_hex(result)}{SUFFIX}"
+        earlier = read_aggregate(path, bench.verifier()).predicate if path.exists() else None
+        if earlier and not _is_improvable(earlier, level):
+            return _report(path, earlier)
+        judge_stored = _StoredOutputs(submitted, cases, bench)
+        if len(standings := sorted({case.standing for case in submitted.cases.values()})) > 1:
+            bench.say(
+                f"These totals mix {' and '.join(standings)} cases. Give each kind a bundle of its own."
+            )
+        scores: tuple[Score, ...] = ()
+        if self_reported:
+            states = judge_stored.states(list(submitted.attempts))
+            states |= {slot: State.PENDING for slot in states if submitted.doubts(slot)}
+            scores = scores_of(submitted, states, level)
+        else:
+            replayed, differing = _replayed(Path(kit), Path(bundle), bench)
+            states = {slot: replayed.counted_state(slot) for slot in replayed.attempts}
+            spent = plan_cost(replayed, cases, bench)
+            if differing is not None and all(
+                replayed.state(slot) == state for slot, state in judge_stored.states(differing, spent).items()
+            ):
+                scores = scores_of(replayed, states, level)
+        said = Aggregate(
+            signed_at=now(),
+            suite=suite,
+            submitter=submitted.plan.signer,
+            result=result,
+            scores=scores,
+            refusal=None if scores else _NOT_REPRODUCED,
+        )
+        write_atomically(path, sign(said, bench.identity()).raw)
+        return _report(path, said)
+
+
+class _StoredOutputs:
+    """Judges what the submitter says that their candidates left."""
+
+    def __init__(self, submitted: Records, cases: Mapping[str, SealedCase], bench: Workbench) -> None:
+        self._submitted, self._cases, self._bench = submitted, cases, bench
+        self._keys = {}
+        for case in cases.values():
+            key = find_case_key(case, bench.existing_identity()) if case.has_vault else None
+            if key is None:
+                raise InputError(
+                    f"You cannot open the oracle of {case.name}.",
+                    "Use the whole bundle, and its author's home.",
+                )
+            self._keys[case.case_id] = key
+
+    def states(self, slots: Sequence[Slot], spent: float = 0) -> dict[Slot, State]:
+        with open_gateway(self._bench, spent) as gateway:
+            judge = Judge(self._bench, gateway, self._keys)
+            states = dict(
+                zip(slots, map_each(slots, lambda slot: self._state(slot, judge), self._bench), strict=True)
+            )
+        if State.INFRASTRUCTURE in states.values():
+            if halt := gateway.halt:
+                raise MachineError(f"Nothing was signed. {halt.message}", halt.remedy)
+            raise MachineError(
+                "An oracle failed on this machine, so nothing was signed.", "Run `ambit-replay case check`."
+            )
+        return states
+
+    def _state(self, slot: Slot, judge: Judge) -> State:
+        submitted = self._submitted
+        run = submitted.attempts[slot][-1]
+        evidence = submitted.evidence(run)
+        assert evidence is not None and evidence.products is not None  # noqa: PT018
+        answer = Answer(
+            evidence, evidence.products, submitted.folder.blobs, submitted.candidate(slot).postures
+        )
+        opinion = judge.opinion(self._cases[slot.case_id], answer)
+        return derive_state(
+            run.predicate.ending, opinion.judgement, exit_status_judged=opinion.exit_status_judged
+        )
+
+
+def _require_board_of(suite: str, board: Path, bench: Workbench) -> None:
+    """Before anything is run: one aggregate of another suite would make the whole board unreadable."""
+    if board.exists() and not board.is_dir():
+        raise InputError(f"{board} is not a folder.", "Name the board's folder, or a new one.")
+    other = next(board.glob(f"[!.]*{SUFFIX}"), None)
+    if other and read_aggregate(other, bench.verifier(unknown_signer=True)).predicate.suite != suite:
+        raise InputError(
+            f"{board} is the board of another set of cases.", "Keep one board for each version of a suite."
+        )
+
+
+def _require_the_whole_suite(submitted: Records, cases: Mapping[str, SealedCase], kit: Path) -> None:
+    authors = {case_id: case.seal.signer for case_id, case in cases.items()}
+    if {case_id: record.seal.signer for case_id, record in submitted.cases.items()} != authors:
+        raise VerificationError(
+            f"{kit} was not run on exactly this suite's {len(cases)} cases.",
+            "Ask for a run of the whole suite.",
+        )
+    if submitted.plan.predicate.budget:
+        raise InputError(f"{kit} was run with a budget of its own.", "Ask for a run without --budget.")
+    if submitted.withheld.evidence or submitted.withheld.candidates:
+        raise InputError(f"{kit} withholds what its runs produced.", "Ask for the kit that `export` writes.")
+    if any(is_rig_fault(runs[-1].predicate.ending) for runs in submitted.attempts.values()):
+        raise InputError(
+            f"{kit} has runs that its rig failed, and those could hide failures.",
+            "Ask for a result without them.",
+        )
+
+
+def _replayed(kit: Path, bundle: Path, bench: Workbench) -> tuple[Records, list[Slot] | None]:
+    """The maintainer's own runs, and those whose outputs differ from the kit's. None if a tape was left."""
+    folder = bench.new_folder()
+    report = replay(kit, folder, bundles=[bundle], unknown_signer=True, options=bench.options)
+    if report.machine_failed:
+        raise MachineError(f"Nothing was signed, since this machine failed: {report.first_difference}")
+    records = open_result(folder, bench.verifier(unknown_signer=True), may_be_replay=True).records
+    runs = dict(zip((slot for slot, _ in records.slots()), report.runs, strict=True))
+    # A new sample owes nothing to the submitter's.
+    checked = {slot: run for slot, run in runs.items() if run.tape != "live"}
+    if any(run.outcome == "diverged" and run.tape != "none" for run in checked.values()):
+        return records, None
+    return records, [slot for slot, run in checked.items() if run.outcome != "identical"]
+
+
+def _is_improvable(earlier: Aggregate, level: EvidenceLevel) -> bool:
+    """One kit is scored once, unless it can now have stronger evidence, or some runs were left pending."""
+    if level == "self-reported":
+        return False
+    weaker = {"self-reported", "replayed-from-tape"} if level == "run-afresh" else {"self-reported"}
+    return any(score.evidence in weaker or score.counts.get(State.PENDING) for score in earlier.scores)
+
+
+def _report(path: Path, said: Aggregate) -> SubmissionReport:
+    return SubmissionReport(path, said.refusal is None, said.refusal, said.submitter, said.scores)

@@ -1,0 +1,1 @@
+"""Trying a case before it is sealed: its controls, its task and its leaks."""

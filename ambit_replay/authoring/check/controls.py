@@ -1,0 +1,156 @@
+"""What each control must get, and an account of any trial that got something else."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from ambit_replay.authoring.check.report import NOTHING, ControlReport, Problem, ProblemStage
+from ambit_replay.authoring.check.trial_runs import Trial
+from ambit_replay.cases.candidate_folder import CANDIDATE_FILE, read_candidate_file
+from ambit_replay.cases.folder import REFERENCE, CaseFolder
+from ambit_replay.errors import InputError
+from ambit_replay.formats.states import State
+from ambit_replay.oracles.kinds.rubric import RubricSettings
+from ambit_replay.store.config_files import unknown_name
+from ambit_replay.store.trees.entries import printable_path
+
+_VERDICTS = {
+    State.SUCCESS: "pass",
+    State.FAILURE: "fail",
+    State.VIOLATION: "violation",
+    State.PENDING: "review",
+}
+_MUST = {"pass": "pass", "fail": "fail", "violation": "be a violation", "review": "await review"}
+_DID = {
+    "pass": "passed",
+    "fail": "failed",
+    "violation": "was a violation",
+    "review": "awaits review",
+    "error": "could not be judged",
+}
+_MAX_UNMET = 20
+
+
+@dataclass(frozen=True)
+class Control:
+    """`folder` is None for doing nothing, and `expect` if its candidate.toml does not say."""
+
+    name: str
+    folder: Path | None
+    expect: str | None
+
+    @property
+    def title(self) -> str:
+        return f"The control {self.name}" if self.folder else "Doing nothing"
+
+    @property
+    def is_valid_answer(self) -> bool:
+        return self.expect == "pass" or self.name == REFERENCE
+
+
+def controls_of(case: CaseFolder) -> list[Control]:
+    """Doing nothing, then the reference, then the rest."""
+    controls = [Control(NOTHING, None, "fail")]
+    for name, folder in sorted(case.controls().items(), key=lambda pair: pair[0] != REFERENCE):
+        expect: str | None = read_candidate_file(folder).expect
+        if name == REFERENCE and expect in ("fail", "violation"):
+            raise InputError(
+                f"{folder / CANDIDATE_FILE}: the reference is a right answer and cannot expect {expect!r}.",
+                "Remove `expect`, or give the control another name.",
+            )
+        if name == NOTHING:
+            raise InputError(f"{folder}: every check does nothing under that name.", "Rename or remove it.")
+        if name == REFERENCE and expect is None:
+            settings = case.oracle.settings
+            expect = "review" if isinstance(settings, RubricSettings) and not settings.judge else "pass"
+        controls.append(Control(name, folder, expect))
+    return controls
+
+
+def find_control(case: CaseFolder, name: str) -> Control:
+    controls = {control.name: control for control in controls_of(case)}
+    if name not in controls:
+        raise InputError(f"{case.path}: {unknown_name('control', name, list(controls))}")
+    return controls[name]
+
+
+def verdict_of(trial: Trial) -> str:
+    return _VERDICTS.get(trial.state, "error")
+
+
+def report_on(control: Control, trials: Sequence[Trial]) -> ControlReport:
+    verdicts = tuple(map(verdict_of, trials))
+    return ControlReport(control.name, control.expect, verdicts, set(verdicts) == {control.expect})
+
+
+def control_problem(control: Control, trials: Sequence[Trial], baseline: Trial | None) -> Problem | None:
+    """`baseline` is a trial of doing nothing."""
+    wrong = [trial for trial in trials if verdict_of(trial) != control.expect]
+    if not wrong:
+        return None
+    trial, verdicts = wrong[0], [verdict_of(each) for each in trials]
+    if control.expect is None:
+        return Problem(
+            "case",
+            "case",
+            f"{control.title} {_DID[verdicts[0]]}, but does not say what it must get.",
+            f'Add expect = "pass", "fail", "violation" or "review" to its {CANDIDATE_FILE}.',
+            control.name,
+        )
+    stage, limit, cause = _cause_of(trial)
+    problem = Problem(
+        kind="control",
+        stage=stage,
+        message=f"{control.title} must {_MUST[control.expect]}, but {_DID[verdict_of(trial)]}: {cause}.",
+        remedy=_advice(trial, baseline),
+        control=control.name,
+        limit=limit,
+        unmet=tuple(islice((each for each in trial.findings.criteria if each.status != "met"), _MAX_UNMET)),
+        logs=trial.logs(),
+    )
+    if len(set(verdicts)) == 1:
+        return problem
+    message = f"The case is unstable. {control.title} got {', '.join(verdicts)}. When it was wrong: {cause}."
+    return dataclasses.replace(problem, kind="unstable", message=message)
+
+
+def control_notes(control: Control, trial: Trial) -> Iterator[str]:
+    stage, _, cause = _cause_of(trial)
+    if control.expect == "fail" and stage == "candidate":
+        yield f"{control.title} fails because {cause}, which shows nothing about the oracle."
+    if control.is_valid_answer and (paths := trial.findings.set_aside):
+        yield f"{control.title} changes paths that the oracle does not see: {', '.join(paths[:5])}."
+
+
+def _cause_of(trial: Trial) -> tuple[ProblemStage, str | None, str]:
+    facts, findings = trial.facts, trial.findings
+    if trial.fault:
+        return "setup", None, trial.fault.rstrip(".")
+    if facts.limit:
+        return "candidate", facts.limit, f"it ran into the case's budget of {facts.limit}"
+    products = facts.evidence.products
+    if products and products.exit_code and not (trial.opinion and trial.opinion.exit_status_judged):
+        return "candidate", None, f"it exited with {products.exit_code}"
+    return "oracle", findings.limit, findings.summary.rstrip(".")
+
+
+def _advice(trial: Trial, baseline: Trial | None) -> str:
+    stage, limit, _ = _cause_of(trial)
+    if limit:
+        key = "oracle.seconds" if (stage, limit) == ("oracle", "seconds") else f"budget.{limit}"
+        return f"If it needs more, raise `{key}` in case.toml."
+    if verdict_of(trial) == "pass":
+        return "The oracle accepts what is no answer. Make it check what the task asks for."
+    if stage != "oracle" or verdict_of(trial) != "fail":
+        return ""
+    if paths := trial.findings.set_aside:
+        return f"The oracle did not see its changes to {', '.join(paths[:5])}: see `oracle.unprotected`."
+    changed = [printable_path(entry.path) for entry in islice(trial.changes(), 5)]
+    if changed and baseline and trial.findings.criteria == baseline.findings.criteria:
+        return (
+            f"It changed {', '.join(changed)}, yet scores the same as doing nothing. The oracle may read "
+            "another path than the task names, demand what the task does not state, or be unable to run."
+        )
+    return "If the answer is valid, the oracle demands what the task does not state."

@@ -1,0 +1,114 @@
+"""Finding out why a case misbehaves: one control's trial with all kept, and a shell. Nothing is recorded."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.authoring.check.check import with_reproduction
+from ambit_replay.authoring.check.controls import control_problem, find_control, verdict_of
+from ambit_replay.authoring.check.report import Problem
+from ambit_replay.authoring.check.test_lists import with_test_lists
+from ambit_replay.authoring.check.trial_runs import Rehearsal, Trial
+from ambit_replay.authoring.scaffold import name_from, write_new_folder
+from ambit_replay.cases.candidate_folder import CANDIDATE_FILE, pack_candidate
+from ambit_replay.cases.definition import Draft
+from ambit_replay.errors import InputError, MachineError
+from ambit_replay.oracles.context import SHELL_SECONDS
+from ambit_replay.runs.candidate_job import candidate_job, stage_of
+from ambit_replay.runs.model_access import open_gateway
+from ambit_replay.sandbox.base import Outcome
+from ambit_replay.store.files import atomic_folder, remove_tree, require_vacant
+from ambit_replay.store.trees.archives import archive_entries
+from ambit_replay.store.trees.changes import apply_changes
+from ambit_replay.store.trees.entries import write_entries
+from ambit_replay.workbench import Workbench
+
+_SHELL = ("bash", "--norc")
+
+
+@dataclass(frozen=True)
+class TrialReport:
+    """`kept` is the folder that holds the control's `workspace`, `output`, `logs` and `findings.json`."""
+
+    name: str
+    control: str
+    expect: str | None
+    verdict: str
+    ok: bool
+    summary: str
+    kept: Path
+    problems: tuple[Problem, ...]
+
+
+def try_control(draft: Draft, name: str, keep: Path | None, bench: Workbench) -> TrialReport:
+    control = find_control(draft.folder, name)
+    if keep:
+        require_vacant(keep, "empty")
+    try:
+        draft = with_test_lists(draft, bench)
+    except (InputError, MachineError) as error:
+        # This is the very trouble that the author has come to look into.
+        bench.say(f"{error.message} Without lists, every test must pass.")
+    with open_gateway(bench) as gateway:
+        trial = Rehearsal(draft, bench, gateway).trial(control.folder)
+    if keep is None:
+        keep = bench.private_home() / "store" / "last-trial"
+        remove_tree(keep)
+    _keep(trial, draft, keep)
+    problem = control_problem(control, [trial], None)
+    return TrialReport(
+        name=draft.folder.file.name,
+        control=name,
+        expect=control.expect,
+        verdict=verdict_of(trial),
+        ok=problem is None,
+        summary=trial.findings.summary,
+        kept=keep,
+        problems=(with_reproduction(problem, draft, bench, 1),) if problem else (),
+    )
+
+
+def candidate_shell(draft: Draft, name: str, command: Sequence[str], bench: Workbench) -> Outcome:
+    """The sandbox as a control finds it when it starts, but with no limit on time."""
+    folder = find_control(draft.folder, name).folder
+    if folder is None:
+        folder = bench.new_folder()
+        write_new_folder(folder, {CANDIDATE_FILE: 'name = "shell"\ncommand = ["bash"]\n'})
+    with open_gateway(bench) as gateway:
+        task = Rehearsal(draft, bench, gateway).case.require_task()
+    candidate = pack_candidate(folder, draft.blobs, bench, task.definition.platform)
+    stage, budget = stage_of(task, bench), task.definition.budget.overridden({"seconds": SHELL_SECONDS})
+    job = candidate_job(task, stage, candidate, budget, bench)
+    with bench.stoppable() as stop:
+        return stage.run(
+            dataclasses.replace(job, command=command or _SHELL, stdin=None, interactive=True, stop=stop)
+        )
+
+
+def oracle_shell(draft: Draft, name: str, command: Sequence[str], bench: Workbench) -> Outcome:
+    """The sandbox as the oracle finds it once a control has run."""
+    control = find_control(draft.folder, name)
+    with open_gateway(bench) as gateway:
+        rehearsal = Rehearsal(draft, bench, gateway)
+        trial = rehearsal.run(control.folder)
+        if trial.answer is None:
+            raise MachineError(f"The control {name} could not be run: {trial.fault}")
+        if trial.facts.ending != "completed":
+            bench.say(f"The control {name} ended as {trial.facts.ending}. This is what it left.")
+        return rehearsal.judge.shell(rehearsal.case, trial.answer, command or _SHELL)
+
+
+def _keep(trial: Trial, draft: Draft, folder: Path) -> None:
+    with atomic_folder(folder) as staged:
+        write_entries(archive_entries(draft.base, draft.blobs, "The base state"), staged / "workspace")
+        apply_changes(trial.changes(), staged / "workspace")
+        write_entries(trial.answer.output_entries() if trial.answer else (), staged / "output")
+        logs = [(name, stream.kept) for name, stream in trial.streams()]
+        logs += [(log.name, log.text.encode()) for log in trial.findings.logs]
+        (staged / "logs").mkdir()
+        for name, content in logs:
+            with (staged / "logs" / f"{name_from(name, 'log')}.txt").open("ab") as log:
+                log.write(content)
+        (staged / "findings.json").write_text(json.dumps(trial.findings.to_json(), indent=2) + "\n")

@@ -1,0 +1,99 @@
+"""Which tests decide a case: those that the reference answer mends, and those that it must not break."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ambit_replay.authoring.check.trial_runs import Rehearsal, Trial
+from ambit_replay.cases.definition import Draft
+from ambit_replay.cases.folder import REFERENCE
+from ambit_replay.cases.lock import TestLists
+from ambit_replay.errors import InputError, MachineError
+from ambit_replay.runs.model_access import open_gateway
+from ambit_replay.runs.thread_pool import map_each
+from ambit_replay.workbench import Workbench
+
+
+@dataclass
+class TestHistory:
+    """The tests that passed in each trial so far, before the reference answer and after it."""
+
+    before: list[frozenset[str]] = field(default_factory=list)
+    after: list[frozenset[str]] = field(default_factory=list)
+    # Reported, and not as passed. A test that is merely absent at times may only have a random name.
+    missed_after: set[str] = field(default_factory=set)
+
+    def add(self, before: Sequence[Trial], after: Sequence[Trial]) -> None:
+        self.before += [_passed(trial) for trial in before if not trial.fault]
+        self.after += [_passed(trial) for trial in after if not trial.fault]
+        self.missed_after.update(*(test_statuses(trial).keys() - _passed(trial) for trial in after))
+
+    @property
+    def flaky(self) -> frozenset[str]:
+        return (_ever(self.before) - _always(self.before)) | (_ever(self.after) - _always(self.after))
+
+    @property
+    def flaky_fail_to_pass(self) -> frozenset[str]:
+        return (_ever(self.after) & self.missed_after) - _ever(self.before)
+
+    @property
+    def always_passed_before(self) -> frozenset[str]:
+        return _always(self.before)
+
+    def lists_for(self, draft: Draft) -> TestLists | None:
+        """None if no test is mended. Locked lists only lose their flaky tests, so that an id stays put."""
+        if locked := draft.test_lists:
+            mended, kept = frozenset(locked.fail_to_pass), frozenset(locked.pass_to_pass)
+        else:
+            mended, kept = (
+                _always(self.after) - _ever(self.before),
+                _always(self.after) & _always(self.before),
+            )
+        flaky = (self.flaky & (mended | kept)).union(locked.flaky if locked else ())
+        if not (self.before and mended - flaky):
+            return None
+        return TestLists(
+            inputs=draft.test_list_inputs,
+            fail_to_pass=tuple(sorted(mended - flaky)),
+            pass_to_pass=tuple(sorted(kept - flaky)),
+            flaky=tuple(sorted(flaky)),
+        )
+
+
+def with_test_lists(draft: Draft, bench: Workbench) -> Draft:
+    """The draft with its lists derived and locked, if it needs them and has a reference control."""
+    folder, reference = draft.folder, draft.folder.controls().get(REFERENCE)
+    if not draft.derives_test_lists or draft.test_lists or reference is None:
+        return draft
+    bench.say(f"Running the tests of {folder.file.name} before and after its reference answer.")
+    with open_gateway(bench) as gateway:
+        before, after = map_each([None, reference], Rehearsal(draft, bench, gateway).trial, bench)
+    if fault := after.fault or before.fault:
+        raise MachineError(f"The case {folder.file.name} cannot be run: {fault}")
+    history = TestHistory()
+    history.add([before], [after])
+    if (lists := history.lists_for(draft)) is None:
+        raise InputError(
+            f"No test of {folder.path} fails before its reference answer and passes after it "
+            f"({after.findings.summary}).",
+            f"`ambit-replay case check {folder.path}` shows what the tests did.",
+        )
+    draft = draft.with_lock(tests=lists)
+    draft.lock.write(folder.path)
+    return draft
+
+
+def test_statuses(trial: Trial) -> Mapping[str, object]:
+    statuses = trial.findings.data.get("tests")
+    return statuses if isinstance(statuses, dict) else {}
+
+
+def _passed(trial: Trial) -> frozenset[str]:
+    return frozenset(test for test, status in test_statuses(trial).items() if status == "passed")
+
+
+def _ever(trials: list[frozenset[str]]) -> frozenset[str]:
+    return frozenset().union(*trials)
+
+
+def _always(trials: list[frozenset[str]]) -> frozenset[str]:
+    return _ever(trials).intersection(*trials)

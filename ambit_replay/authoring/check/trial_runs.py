@@ -1,0 +1,95 @@
+"""Trying a case's controls before it is sealed, exactly as candidates will be run and judged."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.cases.candidate_folder import pack_candidate
+from ambit_replay.cases.definition import Draft
+from ambit_replay.cases.seal import rehearsal_of
+from ambit_replay.formats.oracle import Findings, Log
+from ambit_replay.formats.states import State, derive_state, is_rig_fault
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.oracles.answer import Answer
+from ambit_replay.oracles.context import log_of
+from ambit_replay.runs.candidate_runner import Facts, Runner, Task
+from ambit_replay.runs.judge import Judge, Opinion, nothing_done
+from ambit_replay.sandbox.base import Stream
+from ambit_replay.store.trees.entries import Entry
+from ambit_replay.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`answer` and `opinion` are None if the rig failed before there was anything to judge."""
+
+    facts: Facts
+    answer: Answer | None = None
+    opinion: Opinion | None = None
+
+    @property
+    def state(self) -> State:
+        if self.opinion is None:
+            return derive_state(self.facts.ending, None)
+        return derive_state(
+            self.facts.ending, self.opinion.judgement, exit_status_judged=self.opinion.exit_status_judged
+        )
+
+    @property
+    def findings(self) -> Findings:
+        return self.opinion.findings if self.opinion else Findings(summary=self.fault or "")
+
+    @property
+    def fault(self) -> str | None:
+        """What went wrong with the rig, which shows nothing of the control or the oracle."""
+        if self.opinion is None:
+            return self.facts.evidence.fault or "the sandbox failed"
+        return self.opinion.findings.summary if self.opinion.machine_failed else None
+
+    def changes(self) -> Iterator[Entry]:
+        return self.answer.workspace_changes() if self.answer else iter(())
+
+    def streams(self) -> Iterator[tuple[str, Stream]]:
+        """All that was kept of what the control printed."""
+        if self.answer:
+            products, blobs = self.answer.products, self.answer.blobs
+            for name, stream in (("control stdout", products.stdout), ("control stderr", products.stderr)):
+                yield (
+                    name,
+                    Stream(blobs.read(stream.kept.digest, f"The {name}", stream.kept.size), stream.size),
+                )
+
+    def logs(self) -> tuple[Log, ...]:
+        own = [log_of(name, stream) for name, stream in self.streams() if stream.size]
+        return (*own, *self.findings.logs)
+
+
+class Rehearsal:
+    """Nothing that it does is signed by the user or kept. What trials produce is in the draft's blobs."""
+
+    def __init__(self, draft: Draft, bench: Workbench, gateway: Gateway) -> None:
+        self.blobs = draft.blobs
+        self.case, key = rehearsal_of(draft)
+        self._bench = bench
+        self._runner = Runner(bench, gateway, draft.blobs)
+        self.judge = Judge(bench, gateway, {self.case.case_id: key})
+
+    def trial(self, control: Path | None) -> Trial:
+        """Run and judge a candidate's folder. None is doing nothing."""
+        trial = self.run(control)
+        if trial.answer is None:
+            return trial
+        return Trial(trial.facts, trial.answer, self.judge.opinion(self.case, trial.answer))
+
+    def run(self, control: Path | None) -> Trial:
+        """The first half of a trial: nothing is judged."""
+        if control is None:
+            answer = nothing_done(self.case, self.blobs)
+            return Trial(Facts("completed", answer.evidence), answer)
+        task = self.case.require_task()
+        candidate = pack_candidate(control, self.blobs, self._bench, task.definition.platform)
+        facts = self._runner.execute(Task(task, candidate, task.definition.budget))
+        evidence, postures = facts.evidence, candidate.definition.postures
+        if is_rig_fault(facts.ending) or evidence.products is None:
+            return Trial(facts)
+        return Trial(facts, Answer(evidence, evidence.products, self.blobs, postures))

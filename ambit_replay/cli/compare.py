@@ -1,0 +1,128 @@
+"""`compare`."""
+
+import enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ambit_replay.cli import output, shared
+
+if TYPE_CHECKING:
+    from ambit_replay.api.compare import Comparison
+    from ambit_replay.reports.compare import Pairing
+
+app = typer.Typer()
+_EXIT_CODES = {"regressed": 1, "undecided": 5}
+
+
+class FailWhenChoice(enum.StrEnum):
+    OBSERVED = "observed"
+    CERTAIN = "certain"
+    POSSIBLE = "possible"
+
+
+@app.command()
+def compare(
+    first: Annotated[Path, typer.Argument(metavar="BEFORE", help="A result or a kit.")],
+    second: Annotated[
+        Path | None, typer.Argument(metavar="[AFTER]", help="Another, unless the first has both.")
+    ] = None,
+    before: Annotated[str | None, typer.Option(metavar="NAME", help="The candidate to compare with.")] = None,
+    after: Annotated[str | None, typer.Option(metavar="NAME", help="The candidate in question.")] = None,
+    common: Annotated[bool, typer.Option("--common", help="Leave out cases that only one side has.")] = False,
+    margin: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Exit 1 if the pass rate drops by more, such as 0.05."),
+    ] = None,
+    fail_when: Annotated[
+        FailWhenChoice,
+        typer.Option(help="Hold the margin against the drop seen, or the least or most in its interval."),
+    ] = FailWhenChoice.OBSERVED,
+    public: shared.Public = False,
+    trust: shared.Trust = None,
+    unknown_signer: shared.UnknownSigner = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Pair two candidates or results case by case."""
+    from ambit_replay.api import compare as compare_api
+
+    with shared.command_options(trust=trust) as options:
+        found = compare_api.compare(
+            first,
+            second,
+            before=before,
+            after=after,
+            common=common,
+            margin=margin,
+            fail_when=fail_when.value,
+            public=public,
+            unknown_signer=unknown_signer,
+            options=options,
+        )
+    if as_json:
+        output.json_object(found)
+    else:
+        _print_comparison(found)
+    raise typer.Exit(_EXIT_CODES.get(found.gate or "", 0))
+
+
+def _print_comparison(found: "Comparison") -> None:
+    from ambit_replay.formats.digests import short
+    from ambit_replay.reports.model import describe_budget
+
+    for word, arm in (("before", found.before), ("after", found.after)):
+        output.line(f"{word:<7}{arm.name} ({short(arm.digest)}), with {describe_budget(arm.budget)}")
+    if found.budgets_differ:
+        output.line("The budgets differ, so a difference may be theirs and not the candidates'.", "unsure")
+    if not found.trusted:
+        output.line("Intact, signer unknown: you have not trusted every signer.", "unsure")
+    if found.left_out:
+        output.line(f"Left out: {output.count(found.left_out, 'case')} that only one side has.", "unsure")
+    for pairing in found.standings:
+        _print_pairing(pairing)
+    if found.gate:
+        verdicts = {
+            "passed": ("No regression beyond the margin of {}.", "good"),
+            "regressed": ("Regressed beyond the margin of {}.", "bad"),
+            "undecided": ("Undecided at the margin of {}: trials are missing or too few.", "unsure"),
+        }
+        sentence, tone = verdicts[found.gate]
+        output.line()
+        output.line(sentence.format(found.margin), tone)
+
+
+def _print_pairing(pairing: "Pairing") -> None:
+    from ambit_replay.reports import tables
+
+    output.line()
+    output.line(f"{pairing.standing.capitalize()} cases ({pairing.paired} paired)", "strong")
+    rows = [
+        (word, *(side.counts[state] for state in tables.STATE_WORDS), tables.amount(side.cost.per_run))
+        for word, side in (("before", pairing.before), ("after", pairing.after))
+    ]
+    output.table(("", *tables.STATE_WORDS.values(), "mean cost"), rows)
+    output.line()
+    moved = f"{len(pairing.improved)} improved, {len(pairing.regressed)} regressed."
+    if pairing.interval and pairing.difference is not None:
+        change, low, high = (f"{100 * each:+.1f}" for each in (pairing.difference, *pairing.interval))
+        output.line(f"{moved} The pass rate moved {change} points (95% interval {low} to {high}).")
+        output.line(f"Sign test on {pairing.samples} samples: p = {pairing.p_value:.2g}.", "faint")
+    else:
+        output.line(f"{moved} With {output.count(pairing.samples, 'sample')} there is no rate or interval.")
+    kinds = {"regressed": pairing.regressed, "improved": pairing.improved, "unpaired": pairing.unpaired}
+    flips = [
+        (
+            kind,
+            flip.case,
+            *(
+                f"{passed} of {trials}" if trials else "no trial"
+                for passed, trials in (flip.before, flip.after)
+            ),
+        )
+        for kind, own in kinds.items()
+        for flip in own
+    ]
+    if flips:
+        output.line()
+        output.table(("", "case", "before", "after"), flips)

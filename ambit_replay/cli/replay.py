@@ -1,0 +1,138 @@
+"""`replay` and `export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import ambit_replay
+from ambit_replay.cli import output, shared
+from ambit_replay.cli.signers import print_signers
+
+if TYPE_CHECKING:
+    from ambit_replay.api.replay import ReplayReport
+
+app = typer.Typer()
+_OUTCOMES = {
+    "identical": "the same outputs",
+    "equivalent": "other outputs, the same verdicts",
+    "diverged": "it does not bear out the result",
+    "inconclusive": "it neither bears out nor contradicts the result",
+}
+_TAPES = {
+    "exact": "Every model call matched its tape exactly.",
+    "inexact": "Some model calls did not match their tape exactly; `show` lists each difference.",
+    "live": "The model was asked afresh, so this is a new sample and no check of the recorded one.",
+}
+_MAX_ROWS = 60
+
+
+@app.command()
+def replay(
+    result: Annotated[Path, typer.Argument(metavar="RESULT_OR_KIT")],
+    folder: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="For your countersigned replay.")
+    ],
+    bundles: shared.Bundles = None,
+    sample: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Only N runs, chosen at random.")
+    ] = None,
+    trust: shared.Trust = None,
+    unknown_signer: shared.UnknownSigner = False,
+    live: shared.Live = False,
+    prices: shared.Prices = None,
+    max_cost: shared.MaxCost = None,
+    allowed_fields: shared.AllowFields = None,
+    sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
+    jobs: shared.Jobs = None,
+    offline: shared.Offline = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Run a result again, compare, and countersign what you found."""
+    with shared.command_options(
+        trust=trust,
+        sandbox=sandbox,
+        jobs=jobs,
+        offline=offline,
+        live=live,
+        prices=prices,
+        max_cost=max_cost,
+        allowed_fields=allowed_fields or (),
+    ) as options:
+        report = ambit_replay.replay(
+            result,
+            folder,
+            bundles=bundles or (),
+            sample=sample,
+            unknown_signer=unknown_signer,
+            options=options,
+        )
+    if as_json:
+        output.json_object(report)
+    else:
+        _print_replay(report)
+    if report.outcome == "diverged":
+        raise typer.Exit(1)
+    raise typer.Exit(4 if report.machine_failed else 5 if report.verdicts == "unchecked" else 0)
+
+
+@app.command()
+def export(
+    result: Annotated[Path, typer.Argument(metavar="RESULT")],
+    kit: Annotated[Path, typer.Option("--output", "-o", metavar="KIT", help="The file to write.")],
+    thin: Annotated[bool, typer.Option("--thin", help="Leave out what locks can fetch.")] = False,
+    bundles: shared.Bundles = None,
+    trust: shared.Trust = None,
+    offline: shared.Offline = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Write one file with all that a replay needs."""
+    with shared.command_options(trust=trust, offline=offline) as options:
+        report = ambit_replay.export(result, kit, bundles=bundles or (), thin=thin, options=options)
+    if as_json:
+        output.json_object(report)
+        return
+    needs = "Its replay fetches the locked packages." if thin else "It replays with no network."
+    size = f"{report.size / 1e6:.1f} MB" if report.size >= 1e6 else f"{report.size / 1e3:.0f} kB"
+    output.line(f"Wrote {kit}, {size}. {needs}")
+    if report.recheckers is None:
+        output.line("Anyone can recheck its verdicts, since its cases are public.")
+    else:
+        output.line(
+            f"Who can recheck its verdicts: {', '.join(report.recheckers) or 'nobody, from this kit'}."
+        )
+        output.line("Others can only rerun the candidates, unless the author grants them the cases first.")
+    if report.discloses:
+        cases = output.count(len(report.discloses), "protected case")
+        output.line(f"Keep it private: it holds the base and input of {cases}.", "unsure")
+
+
+def _print_replay(report: "ReplayReport") -> None:
+    if not all(party.trusted for party in report.signers):
+        output.line("The result is intact, signer unknown:", "unsure")
+        print_signers(report.signers)
+    runs = report.runs if len(report.runs) <= _MAX_ROWS else [run for run in report.runs if run.difference]
+    rows = [(run.case, run.candidate, run.recorded, run.replayed, run.outcome) for run in runs[:_MAX_ROWS]]
+    if rows:
+        output.table(("case", "candidate", "recorded", "replayed", "outcome"), rows)
+    extent = (
+        f"A partial replay, of {output.count(len(report.runs), 'run')}," if report.partial else "The replay"
+    )
+    output.line(f"{extent} is {report.outcome}: {_OUTCOMES[report.outcome]}.", output.tone_of(report.outcome))
+    if report.first_difference:
+        output.line(f"First difference: {report.first_difference}")
+    if report.verdicts == "rechecked":
+        output.line("The verdicts were rechecked with the cases' own oracles.")
+    else:
+        output.line(
+            "Verdicts were left unchecked, so it endorses none. Rechecking takes a grant of the case's key, "
+            "and a verdict that an oracle gave.",
+            "unsure",
+        )
+    if report.tape != "none":
+        output.line(_TAPES[report.tape])
+    if any(run.attested_timeout for run in report.runs):
+        output.line("A timeout is attested, not reproduced: its run was ended at the same model call.")
+    if report.own_result:
+        output.line("You have a role in this result, so your replay is not independent.", "faint")
+    output.line(f"Your countersignature is in {report.replay}.")

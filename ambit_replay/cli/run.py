@@ -1,0 +1,161 @@
+"""`run` and `judge`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import ambit_replay
+from ambit_replay.cli import output, shared
+from ambit_replay.errors import InputError
+
+if TYPE_CHECKING:
+    from ambit_replay.results.summary import RunReport, RunSummary
+
+app = typer.Typer()
+AllowFailures = Annotated[
+    bool, typer.Option("--allow-failures", help="Exit 0 if every run has a valid verdict.")
+]
+_MAX_ROWS = 60
+
+
+@app.command()
+def run(
+    cases: Annotated[list[Path], typer.Argument(metavar="BUNDLE_OR_CASE_FOLDER...")],
+    candidates: Annotated[list[Path], typer.Option("--candidate", "-c", metavar="DIR", help="May repeat.")],
+    result: Annotated[Path, typer.Option("--output", "-o", metavar="RESULT", help="New, or one to resume.")],
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each candidate on each case.")] = 1,
+    retries: Annotated[
+        int, typer.Option(min=0, max=100, metavar="N", help="More attempts after a fault of the rig.")
+    ] = 1,
+    budget: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Replaces the cases' own. Signed in the plan."),
+    ] = None,
+    judges: Annotated[
+        list[Path] | None,
+        typer.Option("--judge", metavar="FILE", help="An exported key. Only those named may judge."),
+    ] = None,
+    names: Annotated[
+        list[str] | None, typer.Option("--case", metavar="NAME", help="Only these cases. Takes wildcards.")
+    ] = None,
+    tags: Annotated[
+        list[str] | None, typer.Option("--tag", metavar="TAG", help="Only cases with it.")
+    ] = None,
+    case_class: Annotated[
+        str | None, typer.Option("--class", metavar="CLASS", help="Only core, or only synthetic_supplement.")
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, or `auto`.")
+    ] = None,
+    allow_failures: AllowFailures = False,
+    live: shared.Live = False,
+    prices: shared.Prices = None,
+    max_cost: shared.MaxCost = None,
+    allowed_fields: shared.AllowFields = None,
+    trust: shared.Trust = None,
+    sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
+    jobs: shared.Jobs = None,
+    offline: shared.Offline = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Verify, plan, run, judge where you hold the key, and sign. Repeating it resumes."""
+    with shared.command_options(
+        trust=trust,
+        sandbox=sandbox,
+        jobs=jobs,
+        offline=offline,
+        live=live,
+        prices=prices,
+        max_cost=max_cost,
+        allowed_fields=allowed_fields or (),
+    ) as options:
+        report = ambit_replay.run(
+            cases,
+            candidates,
+            result,
+            repeat=repeat,
+            retries=retries,
+            budget=dict(map(_key_and_value, budget or ())),
+            judges=judges or (),
+            names=names or (),
+            tags=tags or (),
+            case_class=case_class,
+            ray=ray,
+            options=options,
+        )
+    finish_with(report, allow_failures=allow_failures, as_json=as_json)
+
+
+@app.command()
+def judge(
+    result: Annotated[Path, typer.Argument(metavar="RESULT")],
+    bundles: shared.Bundles = None,
+    allow_failures: AllowFailures = False,
+    live: shared.Live = False,
+    prices: shared.Prices = None,
+    max_cost: shared.MaxCost = None,
+    trust: shared.Trust = None,
+    sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
+    jobs: shared.Jobs = None,
+    offline: shared.Offline = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Judge a result's stored runs, on another machine or again."""
+    with shared.command_options(
+        trust=trust, sandbox=sandbox, jobs=jobs, offline=offline, live=live, prices=prices, max_cost=max_cost
+    ) as options:
+        report = ambit_replay.judge(result, bundles=bundles or (), options=options)
+    finish_with(report, allow_failures=allow_failures, as_json=as_json)
+
+
+def finish_with(report: "RunReport", *, allow_failures: bool, as_json: bool) -> None:
+    if as_json:
+        output.json_object(report)
+    else:
+        _print_report(report)
+    raise typer.Exit(_exit_code(report, allow_failures))
+
+
+def _key_and_value(pair: str) -> tuple[str, str]:
+    key, separator, value = pair.partition("=")
+    if not separator:
+        raise InputError(f"--budget {pair} is not KEY=VALUE.", "Write it like --budget seconds=120.")
+    return key.strip(), value.strip()
+
+
+def _exit_code(report: "RunReport", allow_failures: bool) -> int:
+    state, counts = ambit_replay.State, report.counts
+    if counts[state.INFRASTRUCTURE]:
+        return 4
+    nothing_ran = counts[state.UNSUPPORTED] == len(report.runs)
+    if counts[state.VIOLATION] or ((counts[state.FAILURE] or nothing_ran) and not allow_failures):
+        return 1
+    return 5 if counts[state.PENDING] else 0
+
+
+def _print_report(report: "RunReport") -> None:
+    runs = list(report.runs)
+    if len(runs) > _MAX_ROWS:
+        runs = [each for each in runs if each.state is not ambit_replay.State.SUCCESS][:_MAX_ROWS]
+    repeats = any(each.repeat > 1 for each in report.runs)
+    rows = [
+        (each.case, f"{each.candidate} #{each.repeat}" if repeats else each.candidate, each.state, _why(each))
+        for each in runs
+    ]
+    if rows:
+        output.table(("case", "candidate", "state", "why"), rows)
+    if len(runs) < len(report.runs):
+        output.line(f"{len(report.runs) - len(runs)} runs are not listed; --json lists all.", "faint")
+    for standing, counts in report.counts_by_standing.items():
+        totals = ", ".join(f"{number} {state}" for state, number in counts.items() if number)
+        output.line(f"{standing.capitalize()} cases, {output.count(sum(counts.values()), 'run')}: {totals}.")
+    if report.shared_isolation:
+        output.line("Isolation is shared: code under test may have run in the oracle's sandbox.", "faint")
+    output.line(f"The signed result is in {report.result}.")
+
+
+def _why(summary: "RunSummary") -> str:
+    set_aside = [path for path in summary.set_aside if "__pycache__" not in path]
+    more = f" and {len(set_aside) - 3} more" if len(set_aside) > 3 else ""
+    return f"{summary.reason}; set aside: {', '.join(set_aside[:3])}{more}" if set_aside else summary.reason

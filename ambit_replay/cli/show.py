@@ -1,0 +1,191 @@
+"""`show`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ambit_replay.cli import output, shared
+from ambit_replay.cli.signers import print_signers
+
+if TYPE_CHECKING:
+    from ambit_replay.formats.tape import ModelUse, TapeMatch
+    from ambit_replay.reports.transcript.conversation import ModelCall, Transcript
+    from ambit_replay.reports.transcript.diff import TreeDiff
+    from ambit_replay.reports.transcript.run import RunDetail
+
+app = typer.Typer()
+_DIFF_TONES = {"+": "good", "-": "bad", "@": "faint"}
+_CRITERION_TONES = {"met": "good", "undecided": "unsure"}
+_MAX_MET = 20
+
+
+@app.command()
+def show(
+    result: Annotated[Path, typer.Argument(metavar="RESULT_REPLAY_OR_KIT")],
+    case: Annotated[str | None, typer.Option(metavar="NAME", help="Picks the run, among several.")] = None,
+    candidate: Annotated[str | None, typer.Option(metavar="NAME", help="Likewise.")] = None,
+    repeat: Annotated[int | None, typer.Option(min=1, metavar="N", help="Likewise.")] = None,
+    attempt: Annotated[int | None, typer.Option(min=1, metavar="N", help="[default: the last]")] = None,
+    full: Annotated[bool, typer.Option("--full", help="Shorten no long text or list.")] = False,
+    bundles: shared.Bundles = None,
+    trust: shared.Trust = None,
+    unknown_signer: shared.UnknownSigner = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Print one run: its facts, criteria, model calls, changes and logs."""
+    from ambit_replay.api import show as show_api
+
+    with shared.command_options(trust=trust) as options:
+        report = show_api.show(
+            result,
+            case=case,
+            candidate=candidate,
+            repeat=repeat,
+            attempt=attempt,
+            full=full or as_json,
+            bundles=bundles or (),
+            unknown_signer=unknown_signer,
+            options=options,
+        )
+    if as_json:
+        output.json_object(report)
+        return
+    if not all(party.trusted for party in report.signers):
+        output.line("The result is intact, signer unknown:", "unsure")
+        print_signers(report.signers)
+    run = report.run
+    _print_facts(run)
+    _print_criteria(run, full)
+    if run.tape_match:
+        _print_match(run.tape_match)
+    _print_transcript("Model calls, as taped" if run.tape_match else "Model calls", run.transcript)
+    _print_changes("/workspace", run.workspace)
+    _print_changes("/output", run.output)
+    _print_transcript("The model judge", run.judge_transcript)
+    for log in run.logs:
+        _heading(log.name.capitalize())
+        _quote(log.text)
+
+
+def _heading(text: str) -> None:
+    output.line()
+    output.line(text, "strong")
+
+
+def _line(text: str, tone: str | None = None) -> None:
+    """One line, whatever breaks a name in it may hold."""
+    output.line(text.replace("\n", "\\n"), tone)
+
+
+def _quote(text: str, *, diff: bool = False) -> None:
+    """Behind a bar, so that nothing a candidate wrote can pass for a line of ours."""
+    for line in text.rstrip("\n").split("\n"):
+        output.line(f"    | {line}", _DIFF_TONES.get(line[:1]) if diff else None)
+
+
+def _print_facts(run: "RunDetail") -> None:
+    _line(f"{run.candidate} on {run.case}, repeat {run.repeat}: {run.state}", output.tone_of(run.state))
+    rows = {"case id": run.case_id}
+    if facts := run.facts:
+        status = "" if run.exit_code is None else f", exit status {run.exit_code}"
+        limit = f" ({facts.limit})" if facts.limit else ""
+        rows["attempt"] = f"{facts.attempt} of {run.attempts}"
+        rows["ending"] = f"{facts.ending}{limit} after {facts.milliseconds / 1000:.1f} s{status}"
+        rows["sandbox"] = f"{facts.sandbox.name} {facts.sandbox.version}"
+        rows["model use"] = _describe_use(facts.model_use) if facts.model_use else ""
+    rows["fault"], rows["verdict"] = run.fault or "", run.summary or ""
+    rows["decision"] = "" if run.decision == "act" else run.decision or ""
+    rows["set aside"] = ", ".join(path for path in run.set_aside if "__pycache__" not in path)
+    for name, value in rows.items():
+        if value:
+            _line(f"  {name:<10} {value}")
+    for sentence in run.missing:
+        output.line(sentence, "unsure")
+
+
+def _describe_use(use: "ModelUse") -> str:
+    parts = [output.count(use.calls, "call")]
+    if use.refused:
+        parts.append(f"{use.refused} refused")
+    if use.requested_models:
+        answering = ", ".join(use.answering_models) or "a model that gave no name"
+        parts.append(f"asked of {', '.join(use.requested_models)}, answered by {answering}")
+    known = use.input_tokens is not None
+    parts.append(f"{use.input_tokens} tokens in and {use.output_tokens} out" if known else "tokens unknown")
+    parts.append("cost unknown" if use.cost is None else f"cost {use.cost:.4g}")
+    return "; ".join(parts)
+
+
+def _print_criteria(run: "RunDetail", full: bool) -> None:
+    if not run.criteria:
+        return
+    _heading("Criteria")
+    unmet = [criterion for criterion in run.criteria if criterion.status != "met"]
+    met = len(run.criteria) - len(unmet)
+    lists_all = full or met <= _MAX_MET
+    for criterion in run.criteria if lists_all else unmet:
+        _line(f"  {criterion.status:<10} {criterion.name}", _CRITERION_TONES.get(criterion.status, "bad"))
+        if criterion.detail:
+            _quote(criterion.detail)
+    if not lists_all:
+        output.line(f"  {met} are met; --full lists them.", "faint")
+
+
+def _print_match(match: "TapeMatch") -> None:
+    _heading(f"Match with the tape: {match.match}")
+    output.line(
+        f"  {output.count(match.served, 'call')} served, {match.inexact_calls} inexactly; "
+        f"{match.unused_calls} unused"
+    )
+    for each in match.differences:
+        _line(f"  call {each.call}, {each.kind} at {each.place or 'the top'}")
+        _quote(f"-{each.recorded}\n+{each.replayed}", diff=True)
+    if match.differences_left_out:
+        output.line(f"  {match.differences_left_out} more differences were not kept.", "faint")
+    if match.divergence:
+        output.line(f"  It departs from the tape at call {match.divergence.call}:", "bad")
+        _quote(match.divergence.diff, diff=True)
+    if match.attested_timeout:
+        output.line("  The timeout is attested, not reproduced.", "unsure")
+
+
+def _print_transcript(title: str, transcript: "Transcript | None") -> None:
+    from ambit_replay.reports.transcript.conversation import turn_parts
+
+    if not transcript or not (transcript.calls or transcript.left_out):
+        return
+    _heading(title)
+    for call in transcript.calls:
+        _line(f"  {_describe_call(call)}", "faint")
+        for turn in (*call.prompt, *call.answer):
+            for label, text in turn_parts(turn):
+                _line(f"    {label}", "strong")
+                _quote(text)
+        if call.error:
+            output.line("    error", "bad")
+            _quote(call.error)
+    if transcript.left_out:
+        output.line(f"  {transcript.left_out} more calls are past the limit on a transcript's size.", "faint")
+
+
+def _describe_call(call: "ModelCall") -> str:
+    model = call.answering_model or call.requested_model or call.target
+    tokens = f", {call.usage.input} tokens in and {call.usage.output} out" if call.usage else ""
+    return f"Call {call.number}, {model}: {call.outcome} in {call.milliseconds / 1000:.1f} s{tokens}"
+
+
+def _print_changes(mount: str, tree: "TreeDiff | None") -> None:
+    if not tree or not (tree.files or tree.caches):
+        return
+    _heading(f"Changes in {mount}")
+    for file in tree.files:
+        _line(f"  {file.change:<10} {file.path}" + (f" ({file.note})" if file.note else ""))
+        if file.diff:
+            _quote(file.diff, diff=True)
+    if tree.caches:
+        output.line(
+            f"  Not shown: {output.count(tree.caches, 'change')} in caches like __pycache__.", "faint"
+        )
+    if tree.left_out:
+        output.line(f"  Not shown: {tree.left_out} more, past the limit.", "faint")

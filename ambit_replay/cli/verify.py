@@ -1,0 +1,121 @@
+"""`verify`."""
+
+import enum
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import ambit_replay
+from ambit_replay.cli import output, shared
+from ambit_replay.cli.claim import show_check
+from ambit_replay.cli.signers import print_signers
+
+if TYPE_CHECKING:
+    from ambit_replay.api.verify import ReplaySummary, Verification
+    from ambit_replay.trust.time_evidence import TimeEvidence
+
+app = typer.Typer()
+_MAX_LISTED = 20
+
+
+class KindChoice(enum.StrEnum):
+    BUNDLE = "bundle"
+    RESULT = "result"
+    KIT = "kit"
+    REPLAY = "replay"
+
+
+@app.command()
+def verify(
+    path: Annotated[Path, typer.Argument(metavar="PATH")],
+    trust: shared.Trust = None,
+    unknown_signer: shared.UnknownSigner = False,
+    replays: Annotated[
+        list[Path] | None, typer.Option("--replay", metavar="DIR", help="Someone's replay of this result.")
+    ] = None,
+    expect: Annotated[KindChoice | None, typer.Option(help="Refuse anything else, however sound.")] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Check a bundle, a result, a kit or a claim, offline, and say what that does and does not prove."""
+    from ambit_replay.api.claim_check import check_claim, is_claim
+
+    with shared.command_options(trust=trust) as options:
+        if expect is None and is_claim(path):
+            checked = check_claim(path, replays=replays or (), unknown_signer=unknown_signer, options=options)
+            show_check(checked, as_json=as_json)
+            return
+        found = ambit_replay.verify(
+            path,
+            replays=replays or (),
+            expect=expect.value if expect else None,
+            unknown_signer=unknown_signer,
+            options=options,
+        )
+    answer = "verified" if found.trusted else "intact, signer unknown"
+    if as_json:
+        output.json_object(found, answer=answer)
+        return
+    output.line(
+        f"The {found.kind} at {path} is {answer}: nothing has changed since it was signed.",
+        "good" if found.trusted else "unsure",
+    )
+    print_signers(found.signers)
+    for overlap in found.overlaps:
+        who, roles = overlap.name or overlap.signers[0], " and ".join(overlap.roles)
+        output.line(f"One party, {who}, is {roles}, so those roles do not check each other.", "unsure")
+    _print_contents(found)
+    _print_times(found.times)
+    _print_list("Withheld from this copy:", found.withheld)
+    _print_list("This does not prove:", found.does_not_prove)
+
+
+def _print_contents(found: "Verification") -> None:
+    cases = [f"{case.name} ({case.standing}, {case.exposure}) {case.case_id}" for case in found.cases]
+    _print_list(f"{output.count(len(cases), 'case')}:", cases)
+    if found.counts:
+        counts = ", ".join(f"{number} {state}" for state, number in found.counts.items() if number)
+        output.line(f"Every planned run is accounted for: {counts}.")
+    if found.budget:
+        changed = ", ".join(f"{key}={value:.15g}" for key, value in found.budget.items())
+        output.line(f"Its plan replaces the cases' own budgets: {changed}.", "unsure")
+    for replay in found.replays:
+        output.line(_describe_replay(replay, of_another=found.kind == "replay"))
+
+
+def _print_times(times: Sequence["TimeEvidence"]) -> None:
+    if any(each.existed_by or each.unpinned_timestamps for each in times):
+        _print_list("Evidence of time:", [f"{each.of} {_describe_time(each)}" for each in times])
+    else:
+        output.line("Nothing here has a timestamp or a log entry: each time is its signer's own word.")
+
+
+def _describe_time(evidence: "TimeEvidence") -> str:
+    if not evidence.existed_by:
+        unpinned = "; its timestamp is from no authority that you have pinned"
+        word = f"has only its signer's word for {evidence.claimed}"
+        return word + unpinned if evidence.unpinned_timestamps else word
+    words = {"timestamp": "an RFC 3161 timestamp", "log entry": "a transparency log entry"}
+    holder = f"is named by {evidence.through}, which has" if evidence.through else "has"
+    kinds = " and ".join(words[kind] for kind in evidence.kinds)
+    return f"{holder} {kinds}, so it existed by {evidence.existed_by} (root: {evidence.root})"
+
+
+def _describe_replay(replay: "ReplaySummary", *, of_another: bool) -> str:
+    found = f"{replay.outcome}, verdicts {replay.verdicts}, {replay.replayed} of {replay.replayable} runs"
+    found += "" if replay.tape == "none" else f", tape {replay.tape}"
+    stance = "It endorses the result" if replay.endorses else "It does not endorse the result"
+    if of_another:
+        return f"It replays the result {replay.result}: {found}. {stance}."
+    independence = "An independent replay" if replay.independent else "A replay, not independent,"
+    return f"{independence} by {replay.signer}: {found}. {stance}."
+
+
+def _print_list(heading: str, items: Sequence[str]) -> None:
+    if items:
+        output.line(heading)
+    for item in items[:_MAX_LISTED]:
+        output.line(f"  - {item}")
+    if len(items) > _MAX_LISTED:
+        output.line(f"  and {len(items) - _MAX_LISTED} more, which --json lists")

@@ -1,0 +1,1 @@
+"""The conformance suites: their importers, oracles, scores and claims."""

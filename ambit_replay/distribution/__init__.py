@@ -1,0 +1,1 @@
+"""Moving bundles and results between people: kits, folders and registries."""

@@ -1,0 +1,120 @@
+"""Kits: a result, its cases and their environments, in one file that replays with no network."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from ambit_replay.cases.candidates import open_candidate
+from ambit_replay.cases.store import CaseStore
+from ambit_replay.cases.verify import SealedCase
+from ambit_replay.errors import VerificationError
+from ambit_replay.formats.digests import short
+from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Archive, Document
+from ambit_replay.formats.environment import EnvironmentLock
+from ambit_replay.results.records import Records
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.files import read_piece
+from ambit_replay.store.trees.archives import (
+    check_archive,
+    decompress,
+    entries_of,
+)
+from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry, Kind, write_entries
+from ambit_replay.store.trees.expansion_limits import Expansion
+from ambit_replay.trust.verifier import Verifier
+
+# A frame that zstd skips. It tells a kit from other compressed files, which `export` must not replace.
+KIT_MARK = b"\x5a\x2a\x4d\x18\x10\x00\x00\x00ambit-replay kit"
+# Small, since the trees in a kit expand again.
+KIT_EXPANSION = Expansion(allowance=16 * 2**20, times=20)
+# It may hold this many entries, plus one for this many of its own bytes. Most are named by a digest.
+ALLOWED_ENTRIES, BYTES_PER_ENTRY = 10_000, 16
+
+
+class KitIndex(Document):
+    """Unsigned: a root is used only if a signed lock, or this package itself, pins its digest."""
+
+    format: Literal["ambit-replay/kit/1"] = "ambit-replay/kit/1"
+    thin: bool
+    roots: tuple[Archive, ...]
+
+
+@dataclass
+class Kit:
+    """An unpacked kit. `cases` is filled by `verify`."""
+
+    folder: Path
+    index: KitIndex
+    cases: dict[str, SealedCase] = field(default_factory=dict)
+
+    @property
+    def result(self) -> Path:
+        return self.folder / "result"
+
+    def verify(self, records: Records, verifier: Verifier) -> None:
+        store = CaseStore(self.folder)
+        reader = store.reader(verifier)
+        for case_id, record in records.cases.items():
+            copies = store.find(case_id, reader, record.seal.signer)
+            if not copies:
+                raise VerificationError(f"The case {record.name} is missing from the kit.")
+            self.cases[case_id] = copies[0]
+        for root in dict.fromkeys(self.index.roots):
+            check_archive(root, store.blobs, f"The environment {short(root.digest)} in the kit")
+        carried = {root.digest for root in self.index.roots}
+        for lock, _ in () if self.index.thin else environment_locks(records, self.cases):
+            if lock.root not in carried:
+                raise VerificationError(f"The environment {short(lock.root)} is missing from the kit.")
+
+
+def is_kit(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(KIT_MARK)) == KIT_MARK
+
+
+def unpack_kit(path: Path, folder: Path) -> Kit:
+    piece = f"The kit {path}"
+    if not is_kit(path):
+        raise VerificationError(
+            f"{path} is not a kit, or its start is damaged.", "Name a file that `export` wrote."
+        )
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        most_bytes, most_entries = (
+            KIT_EXPANSION.most_unpacked(size),
+            ALLOWED_ENTRIES + size // BYTES_PER_ENTRY,
+        )
+        tar = decompress(iter(lambda: file.read(CHUNK_BYTES), b""), piece, most_bytes)
+        write_entries(_admitted(entries_of(tar, piece), piece, most_bytes, most_entries), folder)
+    index = read_piece(folder / "kit.json", "The kit's index", MAX_DOCUMENT_BYTES)
+    return Kit(folder, KitIndex.from_bytes(index, f"The index of the kit {path}"))
+
+
+def _admitted(entries: Iterable[Entry], piece: str, most_bytes: int, most_entries: int) -> Iterator[Entry]:
+    """Nothing in a kit has been verified yet, so each entry is weighed before it is written."""
+    size, folders = 0, {b""}
+    for count, entry in enumerate(entries, 1):
+        size += entry.size
+        if size > most_bytes or count > most_entries:
+            raise VerificationError(
+                f"{piece} unpacks to more than {most_bytes} bytes or {most_entries} entries."
+            )
+        if entry.kind not in (Kind.FILE, Kind.FOLDER):
+            raise VerificationError(f"{piece} holds something other than plain files and folders.")
+        if entry.path.rpartition(b"/")[0] not in folders:
+            raise VerificationError(f"{piece} uses a folder that it does not list.")
+        if entry.kind is Kind.FOLDER:
+            folders.add(entry.path)
+        yield entry
+
+
+def environment_locks(
+    records: Records, cases: Mapping[str, SealedCase]
+) -> Iterator[tuple[EnvironmentLock, Blobs]]:
+    for case in cases.values():
+        yield case.require_task().contents.environment, case.blobs
+    for planned in () if records.withheld.candidates else records.plan.predicate.candidates:
+        if lock := open_candidate(planned, records.folder.blobs).package.environment:
+            yield lock, records.folder.blobs

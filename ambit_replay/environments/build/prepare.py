@@ -1,0 +1,59 @@
+"""`prepare`: a command that runs once, with the network, and whose results are pinned."""
+
+import dataclasses
+import shlex
+from collections.abc import Iterator
+
+from ambit_replay.environments.build.steps import open_workshop
+from ambit_replay.environments.conda.source import plain_request
+from ambit_replay.environments.manager import Environments
+from ambit_replay.environments.request import LockRequest
+from ambit_replay.formats.environment import EnvironmentLock
+from ambit_replay.store.trees.archives import EMPTY_TREE
+from ambit_replay.store.trees.entries import Entry
+
+PREPARED = "/opt/prepared"
+
+
+def prepare(request: LockRequest, environments: Environments) -> EnvironmentLock:
+    """The lock of the spec without `prepare`, plus what that made. Its `root` is still to be worked out."""
+    command = request.spec.prepare or ()
+    before = dataclasses.replace(request, spec=request.spec.model_copy(update={"prepare": None}))
+    lock = environments.lock(before)
+    tree = environments.provide(lock, request.blobs)
+    variables = dict(lock.variables)
+    if lock.placement == "root":
+        folder, root, existing = PREPARED, tree, None
+        search_path = variables["PATH"] = f"{PREPARED}/bin:{variables['PATH']}"
+    else:
+        plain = environments.lock(plain_request(request))
+        folder, root, existing = "/opt/candidate", environments.provide(plain, request.blobs), tree
+        search_path = f"{variables['PATH']}:{plain.variables['PATH']}"
+    environments.say(f"Preparing the environment: {shlex.join(command)}")
+    with open_workshop(request) as workshop:
+        workshop.run(
+            f"The prepare command, {shlex.join(command)},",
+            command,
+            root,
+            {**variables, "PATH": search_path},
+            [
+                workshop.writable("/workspace", request.base() if request.base else None),
+                workshop.writable(folder, existing),
+            ],
+        )
+        workspace = workshop.keep(lambda: workshop.changes("/workspace"), "/workspace")
+        built = workshop.keep(lambda: _under(folder, workshop.changes(folder)))
+    is_wanted = workspace.digest != EMPTY_TREE and (request.base or not request.for_candidate)
+    return lock.model_copy(
+        update={
+            "request": request.digest(),
+            "variables": variables,
+            "built": lock.built if built.digest == EMPTY_TREE else (*lock.built, built),
+            "workspace": workspace if is_wanted else None,
+        }
+    )
+
+
+def _under(folder: str, entries: Iterator[Entry]) -> Iterator[Entry]:
+    for entry in entries:
+        yield dataclasses.replace(entry, path=folder.lstrip("/").encode() + b"/" + entry.path)

@@ -1,0 +1,1 @@
+"""Environments from conda-forge packages."""

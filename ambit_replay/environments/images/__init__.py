@@ -1,0 +1,1 @@
+"""Environments that are made elsewhere: container images, Containerfiles and Nix flakes."""

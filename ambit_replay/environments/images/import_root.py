@@ -1,0 +1,77 @@
+"""Roots that are made elsewhere: by a registry, an archive, the Docker engine or Nix."""
+
+from typing import Literal
+
+from ambit_replay.environments.conda.source import LIBC, empty_lock
+from ambit_replay.environments.downloads import OFFLINE_REMEDY
+from ambit_replay.environments.images.build_context import image_archive
+from ambit_replay.environments.images.flatten import ImageReader, Imported
+from ambit_replay.environments.manager import Environments
+from ambit_replay.environments.request import LockRequest
+from ambit_replay.environments.rootfs.python import redate_bytecode
+from ambit_replay.environments.rootfs.tree_builder import Draft
+from ambit_replay.errors import MachineError
+from ambit_replay.formats.environment import EnvironmentLock, Origin
+from ambit_replay.sandbox.base import FIXED_VARIABLES, MOUNT_POINTS
+from ambit_replay.store.trees.archives import pack
+
+ENGINE_PREFIX = "docker-daemon:"
+_LOADERS = {"linux/amd64": b"lib64/ld-linux-x86-64.so.2", "linux/arm64": b"lib/ld-linux-aarch64.so.1"}
+
+
+def import_root(request: LockRequest, environments: Environments) -> tuple[EnvironmentLock, bool]:
+    """A lock whose `root` is still to be worked out, and whether it lacks a shell."""
+    spec = request.spec
+    kind: Literal["image", "containerfile", "nix"]
+    kind = "image" if spec.image else "containerfile" if spec.containerfile else "nix"
+    with Draft(environments.scratch) as draft:
+        imported = _import(request, environments, draft)
+        if draft.listing(b"workspace"):
+            environments.say("The image's /workspace is left out: the case's base goes there.")
+        for folder in MOUNT_POINTS:
+            if isinstance(content := draft.get(folder.encode()), dict):
+                content.clear()
+        redate_bytecode(draft)
+        origin = Origin(kind=kind, pin=imported.pin, files=pack(draft.entries(), request.blobs))
+        variables = {name: value for name, value in imported.variables.items() if name not in FIXED_VARIABLES}
+        # Without glibc, neither our shell nor a candidate's own packages could run here.
+        libc = None if draft.get(_LOADERS[request.platform]) else LIBC[request.platform]
+        lock = empty_lock(request, origin=origin, variables=variables, libc=libc)
+        return lock, not _has_shell(draft, variables["PATH"])
+
+
+def _import(request: LockRequest, environments: Environments, draft: Draft) -> Imported:
+    spec, scratch = request.spec, environments.scratch
+    name = spec.image or spec.containerfile or spec.nix or ""
+    reader = ImageReader(draft, name, request.platform)
+    if spec.image and (archive := image_archive(name, request.folder)):
+        environments.say(f"Reading the image {name}")
+        return reader.from_path(archive, scratch)
+    if spec.image and name.startswith(ENGINE_PREFIX):
+        from ambit_replay.environments.images.docker_build import export_image
+
+        environments.say(f"Reading the image {name}")
+        return export_image(name.removeprefix(ENGINE_PREFIX), reader, scratch)
+    if environments.offline:
+        raise MachineError(f"Locking {name} may use the network, which is turned off.", OFFLINE_REMEDY)
+    environments.say(f"{'Pulling' if spec.image else 'Building'} {name}")
+    if spec.image:
+        from ambit_replay.environments.images.pull import pull
+
+        return pull(name, reader)
+    if spec.containerfile:
+        from ambit_replay.environments.images.docker_build import build_image
+
+        return build_image(request.context(name), request.platform, reader, scratch)
+    from ambit_replay.environments.images.nix import build_flake
+
+    return build_flake(name, request, draft, scratch)
+
+
+def _has_shell(draft: Draft, search_path: str) -> bool:
+    folders = [draft.listing(folder.encode()) for folder in search_path.split(":")]
+    return (
+        all(any(program in folder for folder in folders) for program in (b"bash", b"cat"))
+        and draft.get(b"bin/sh") is not None
+        and draft.get(b"usr/bin/env") is not None
+    )

@@ -1,0 +1,198 @@
+"""Locking environments, and turning locks into roots."""
+
+import contextlib
+import json
+import re
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from ambit_replay.environments.images.build_context import CACHE_TAG
+from ambit_replay.environments.request import LockRequest
+from ambit_replay.environments.shipped import TOOLS, shipped_lock
+from ambit_replay.errors import InputError, MachineError, VerificationError
+from ambit_replay.formats.digests import digest_of, from_hex, to_hex
+from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, now
+from ambit_replay.formats.environment import EnvironmentLock, Platform
+from ambit_replay.sandbox.base import Sandbox
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.files import file_lock, read_piece, remove_tree, write_atomically
+from ambit_replay.store.trees.entries import Tree
+from ambit_replay.store.trees.unpacked import UnpackedTrees
+
+if TYPE_CHECKING:
+    from ambit_replay.environments.builder import Builder
+
+
+class Environments:
+    """The environments of one cache. Threads and commands may share it."""
+
+    def __init__(
+        self, cache: Path, *, offline: bool = False, say: Callable[[str], None] = lambda text: None
+    ) -> None:
+        self.cache = cache
+        self.offline = offline
+        self.say = say
+        self.scratch = cache / "scratch"
+        self.trees = UnpackedTrees(cache / "roots")
+        self._built = Blobs(cache / "built")
+        # Answers that may differ tomorrow are shared only for the life of this object.
+        self._recent: dict[str, tuple[EnvironmentLock, Blobs]] = {}
+        self._compiled: dict[str, Tree] = {}
+
+    def lock(self, request: LockRequest) -> EnvironmentLock:
+        """Solve or build what is asked, unless that has been done."""
+        if request.platform not in get_args(Platform):
+            raise InputError(
+                f"There are no environments for the platform {request.platform!r}.",
+                f"Use {' or '.join(get_args(Platform))}.",
+            )
+        question = request.digest()
+        with self._using_cache():
+            if lock := self._recall(question, request):
+                return lock
+            with self._turn(question):
+                if lock := self._recall(question, request):
+                    return lock
+                lock = self._builder().lock(request)
+                self._remember(lock, request)
+                return lock
+
+    def is_current(self, lock: EnvironmentLock, request: LockRequest) -> bool:
+        """Whether a stored lock still answers the request."""
+        travelling = [*lock.archives(), *([lock.workspace] if lock.workspace else [])]
+        return lock.request == request.digest() and all(
+            request.blobs.has(archive.blob.digest) for archive in travelling
+        )
+
+    def provide(self, lock: EnvironmentLock, blobs: Blobs) -> Tree:
+        """The lock's root: from the cache, or else rebuilt and checked against its digest."""
+        with self._using_cache():
+            if tree := self.trees.find(lock.root):
+                return tree
+            with self._turn(lock.root):
+                return self.trees.find(lock.root) or self._builder().rebuild(lock, blobs)
+
+    def with_bytecode(
+        self, lock: EnvironmentLock, blobs: Blobs, sandbox: Callable[[], Sandbox], *, root: Tree | None = None
+    ) -> Tree:
+        """`provide`'s tree plus the bytecode of its Python packages, compiled once for this cache.
+
+        It does the same and starts sooner. Its digest is this cache's own affair: records name `lock.root`.
+        A lock placed beside a case needs that case's `root` to compile in.
+        """
+        # All that shapes the compiler's job is in the name, or a stranger's lock could plant its own
+        # bytecode in a root that it shares with someone's oracle.
+        packages = [(each.name, each.version) for each in lock.packages if each.name == "python"]
+        inputs = (lock.placement, sorted(lock.variables.items()), packages, root and root.digest)
+        name = f"{to_hex(lock.root)}-{to_hex(digest_of(json.dumps(inputs).encode()))}"
+        if name not in self._compiled:
+            self._compiled[name] = self._compile(self.cache / "compiled" / name, lock, blobs, sandbox, root)
+        return self._compiled[name]
+
+    def free_unused(self, needed: Collection[str], stale: float) -> set[str]:
+        """Remove the roots that are not needed and the downloads, if last used before `stale`.
+
+        No other command may be using the cache. Returns the roots that were removed.
+        """
+        notes = list(self.cache.glob("compiled/*"))
+        compiled = {
+            note.read_text(errors="replace")
+            for note in notes
+            if from_hex(note.name.partition("-")[0]) in needed
+        }
+        removed = self.trees.remove_unused({*needed, *compiled}, stale)
+        for path in (*self.cache.glob("downloads/*"), *self.cache.glob("repodata/*")):
+            if path.lstat().st_mtime < stale:
+                remove_tree(path)
+        return removed
+
+    def _compile(
+        self,
+        note: Path,
+        lock: EnvironmentLock,
+        blobs: Blobs,
+        sandbox: Callable[[], Sandbox],
+        root: Tree | None,
+    ) -> Tree:
+        with self._using_cache():
+            if tree := self._noted_tree(note):
+                return tree
+            plain = self.provide(lock, blobs)
+            with self._turn(digest_of(b"bytecode " + lock.root.encode())):
+                if tree := self._noted_tree(note):
+                    return tree
+                from ambit_replay.environments.rootfs.bytecode import add_bytecode
+
+                tree = add_bytecode(self, lock, plain, sandbox, root)
+                write_atomically(note, tree.digest.encode())
+                return tree
+
+    def _noted_tree(self, note: Path) -> Tree | None:
+        digest = note.read_bytes().decode(errors="replace") if note.is_file() else ""
+        return self.trees.find(digest) if re.fullmatch(r"sha256:[0-9a-f]{64}", digest) else None
+
+    def _builder(self) -> "Builder":
+        # All that builds is imported only when the cache falls short.
+        from ambit_replay.environments.builder import Builder
+
+        return Builder(self)
+
+    def _solved_path(self, question: str) -> Path:
+        return self.cache / "solved" / f"{to_hex(question)}.json"
+
+    def _recall(self, question: str, request: LockRequest) -> EnvironmentLock | None:
+        try:
+            lock, blobs = self._recent.get(question) or (self._read_solved(question), self._built)
+            _copy_parts(lock, blobs, request.blobs)
+        except VerificationError:
+            return None
+        return lock if lock.request == question else None
+
+    def _read_solved(self, question: str) -> EnvironmentLock:
+        # What a tool asks gets the tool's own root, whatever the channel has come to say of that day.
+        for name in TOOLS:
+            if shipped_lock(name).request == question:
+                return shipped_lock(name)
+        piece = "A cached lock"
+        data = read_piece(self._solved_path(question), piece, MAX_DOCUMENT_BYTES)
+        checksum, _, document = data.partition(b"\n")
+        if checksum != digest_of(document).encode():
+            raise VerificationError(f"{piece} is damaged.")
+        return EnvironmentLock.from_bytes(document, piece)
+
+    def _remember(self, lock: EnvironmentLock, request: LockRequest) -> None:
+        spec, cutoff = request.spec, request.solved_as_of
+        if spec.brings_root or spec.prepare or (cutoff and cutoff > now()):
+            self._recent[lock.request] = (lock, request.blobs)
+        else:
+            _copy_parts(lock, request.blobs, self._built)
+            record = b"%s\n%s" % (lock.content_digest().encode(), lock.to_bytes())
+            write_atomically(self._solved_path(lock.request), record)
+
+    @contextlib.contextmanager
+    def _turn(self, digest: str) -> Iterator[None]:
+        """Lets one thread of one command do a piece of work, while the others wait for its result."""
+        folder = self.cache / "turns"
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (self.cache / CACHE_TAG).exists():
+            # The usual mark of a cache, which keeps it out of backups and of what a recipe may read.
+            write_atomically(self.cache / CACHE_TAG, b"Signature: 8a477f597d28d172789f06886806bc55\n")
+        with file_lock(folder / to_hex(digest)):
+            yield
+
+    @contextlib.contextmanager
+    def _using_cache(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise MachineError(
+                f"An environment could not be made in {self.cache}: {error}.",
+                "Check its free space and permissions, or set AMBIT_REPLAY_CACHE to another folder.",
+            ) from None
+
+
+def _copy_parts(lock: EnvironmentLock, source: Blobs, target: Blobs) -> None:
+    for archive in (*lock.archives(), lock.workspace):
+        if archive:
+            target.copy_from(source, archive.blob, "A built part of the environment")

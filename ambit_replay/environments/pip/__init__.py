@@ -1,0 +1,1 @@
+"""Python packages from the package index, added to an environment."""

@@ -1,0 +1,106 @@
+"""The `pip` source: wheels as of the cutoff, and source releases built once where there is no wheel."""
+
+import dataclasses
+import io
+import re
+
+from packaging.utils import canonicalize_name
+from packaging.version import VERSION_PATTERN
+
+from ambit_replay.environments.build.steps import Workshop, open_workshop
+from ambit_replay.environments.downloads import Downloads
+from ambit_replay.environments.manager import Environments
+from ambit_replay.environments.pip.index import MIRROR_VARIABLE, wanted_file
+from ambit_replay.environments.pip.solve import PipProblem, solve_wheels
+from ambit_replay.environments.pip.wheels import install_wheel
+from ambit_replay.environments.request import LockRequest
+from ambit_replay.environments.rootfs.assemble import PREFIXES, laid_out
+from ambit_replay.environments.rootfs.python import Python, find_python
+from ambit_replay.environments.rootfs.tree_builder import Draft
+from ambit_replay.errors import InputError
+from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec
+from ambit_replay.sandbox.base import Mount
+from ambit_replay.store.trees.entries import TREE_MTIME, file_entry
+
+_UV = EnvironmentSpec(packages=("uv>=0.8",))
+_INSTALLED = re.compile(
+    rf"(?P<name>[^-]+)-(?P<version>{VERSION_PATTERN})(-py[\d.]+)?\.(dist|egg)-info", re.X | re.I
+)
+
+
+def add_pip(lock: EnvironmentLock, request: LockRequest, environments: Environments) -> EnvironmentLock:
+    python = find_python(lock.packages, PREFIXES[lock.placement])
+    assert python, "Python is solved for whenever pip is used."
+    downloads = Downloads(environments.cache, say=environments.say)
+    with laid_out(
+        lock.model_copy(update={"libc": None}), request.blobs, downloads, environments.scratch
+    ) as draft:
+        supplied = _supplied(draft, python)
+    problem = PipProblem(request.spec.pip, supplied, python, request.platform, request.solved_as_of)
+    if (answer := solve_wheels(problem)) is not None:
+        wheels, sources = problem.read_answer(answer)
+        if not sources:
+            return lock.model_copy(update={"wheels": tuple(wheels)})
+    environments.say("A pip requirement has no wheel, so it is built in the sandbox")
+    with open_workshop(request) as workshop, Draft(environments.scratch) as built:
+        uv = _SandboxedUv(problem, request, environments, workshop)
+        wheels, sources = problem.read_answer(
+            uv.run("Solving pip", problem.arguments("/input"), problem.files())
+        )
+        downloads.fetch([wanted_file(source) for source in sources])
+        for source in sources:
+            arguments = ["build", "--wheel", "--out-dir=/output", *problem.index_options()]
+            content = downloads.path(source.sha256).read_bytes()
+            uv.run(
+                f"Building {source.filename}",
+                [*arguments, f"/input/{source.filename}"],
+                {source.filename: content},
+            )
+            install_wheel(built, python, *_built_wheel(workshop, source.filename))
+        archives = (workshop.keep(built.entries),) if sources else ()
+    return lock.model_copy(update={"wheels": tuple(wheels), "sources": tuple(sources), "built": archives})
+
+
+def _supplied(draft: Draft, python: Python) -> dict[str, str]:
+    names = sorted(draft.listing(python.prefix + b"/" + python.site_packages))
+    found = filter(None, (_INSTALLED.fullmatch(name.decode(errors="replace")) for name in names))
+    return {canonicalize_name(match["name"]): match["version"] for match in found}
+
+
+def _built_wheel(workshop: Workshop, source: str) -> tuple[str, io.BytesIO]:
+    for entry in workshop.changes("/output"):
+        if entry.path.endswith(b".whl") and entry.kind.has_content:
+            return entry.path.decode(errors="replace"), io.BytesIO(b"".join(entry.chunks))
+    raise InputError(f"Building {source} left no wheel.")
+
+
+class _SandboxedUv:
+    """uv beside the environment's own conda packages, among which a build finds its compiler."""
+
+    def __init__(
+        self, problem: PipProblem, request: LockRequest, environments: Environments, workshop: Workshop
+    ) -> None:
+        spec = EnvironmentSpec(packages=(*request.spec.packages, f"python=={problem.python.release}"))
+        root = environments.lock(
+            dataclasses.replace(request, spec=spec, cutoff=problem.cutoff, for_candidate=False)
+        )
+        uv = environments.lock(dataclasses.replace(request, spec=_UV, for_candidate=True))
+        self._root = environments.provide(root, request.blobs)
+        self._uv = Mount("/opt/candidate", environments.provide(uv, request.blobs), secret=False)
+        self._workshop = workshop
+        # What is solved here is fetched from the mirror or the public index, and from nowhere else.
+        lent = workshop.loan.variables
+        for name in [name for name in lent if name.startswith("UV_")]:
+            del lent[name]
+        if MIRROR_VARIABLE in lent:
+            lent["UV_DEFAULT_INDEX"] = lent[MIRROR_VARIABLE]
+
+    def run(self, step: str, arguments: list[str], files: dict[str, bytes]) -> bytes:
+        return self._workshop.run(
+            step,
+            ["/opt/candidate/bin/uv", *arguments, "--python=/opt/env/bin/python"],
+            self._root,
+            {"PATH": "/opt/env/bin", "SOURCE_DATE_EPOCH": str(TREE_MTIME)},
+            [self._uv, Mount("/workspace", writable=True), self._workshop.writable("/output")],
+            [file_entry(name.encode(), content) for name, content in files.items()],
+        )

@@ -1,0 +1,1 @@
+"""Putting a root file system together from its parts."""

@@ -1,0 +1,59 @@
+"""From the parts that a lock names to the files of its root. Nothing is run, so no sandbox is needed."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from ambit_replay.environments.conda.install import install_packages
+from ambit_replay.environments.conda.solve import wanted_package
+from ambit_replay.environments.downloads import Downloads
+from ambit_replay.environments.pip.index import wanted_file
+from ambit_replay.environments.rootfs.base_system import add_libc, fit_for_sandbox, link_packages
+from ambit_replay.environments.rootfs.python import find_python, keep_bytecode_valid
+from ambit_replay.environments.rootfs.tree_builder import Draft
+from ambit_replay.errors import VerificationError
+from ambit_replay.formats.environment import EnvironmentLock
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.trees.archives import archive_entries
+
+PREFIXES = {"root": b"opt/env", "beside": b"opt/candidate"}
+
+
+def top_of(lock: EnvironmentLock) -> bytes:
+    """The folder of the draft that is the lock's tree."""
+    return PREFIXES["beside"] if lock.placement == "beside" else b""
+
+
+@contextlib.contextmanager
+def laid_out(lock: EnvironmentLock, blobs: Blobs, downloads: Downloads, scratch: Path) -> Iterator[Draft]:
+    prefix = PREFIXES[lock.placement]
+    packages = [*([lock.libc] if lock.libc else []), *lock.packages]
+    downloads.fetch([*map(wanted_package, packages), *map(wanted_file, lock.wheels)])
+    with Draft(scratch) as draft:
+        if lock.origin:
+            draft.lay(archive_entries(lock.origin.files, blobs, "The environment's image"))
+        install_packages(draft, lock.packages, prefix, downloads)
+        if lock.packages:
+            keep_bytecode_valid(draft, prefix)
+        if lock.wheels:
+            _install_wheels(draft, lock, downloads)
+        if lock.libc:
+            add_libc(draft, lock.libc, downloads.path(lock.libc.sha256))
+        if lock.placement == "root":
+            if lock.packages:
+                link_packages(draft)
+            fit_for_sandbox(draft)
+        for archive in lock.built:
+            draft.lay(archive_entries(archive, blobs, "A built part of the environment"))
+        yield draft
+
+
+def _install_wheels(draft: Draft, lock: EnvironmentLock, downloads: Downloads) -> None:
+    from ambit_replay.environments.pip.wheels import install_wheel
+
+    python = find_python(lock.packages, PREFIXES[lock.placement])
+    if python is None:
+        raise VerificationError("The environment's lock has wheels but no Python.")
+    for wheel in lock.wheels:
+        with downloads.path(wheel.sha256).open("rb") as file:
+            install_wheel(draft, python, wheel.filename, file)

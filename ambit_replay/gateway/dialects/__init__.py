@@ -1,0 +1,1 @@
+"""Reading the requests and responses of each model API."""

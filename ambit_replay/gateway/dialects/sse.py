@@ -1,0 +1,53 @@
+"""Server-sent events, as all three dialects stream them."""
+
+import re
+from typing import Any
+
+from ambit_replay.gateway.dialects.json_access import loose_json, member
+
+DONE = "[DONE]"
+_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_PREAMBLE = ("response.created", "response.queued", "response.in_progress", "message_start", "ping")
+
+
+class EventSplitter:
+    """Turns chunks, wherever they break, into whole events with their bytes unchanged."""
+
+    def __init__(self) -> None:
+        self.rest = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        searched = max(0, len(self.rest) - 3)
+        self.rest += chunk
+        ends = [found.end() for found in _EVENT_END.finditer(self.rest, searched)]
+        events = [bytes(self.rest[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
+        del self.rest[: ends[-1] if ends else 0]
+        return events
+
+
+def split_events(stream: str) -> list[bytes]:
+    splitter = EventSplitter()
+    events = splitter.feed(stream.encode())
+    return [*events, bytes(splitter.rest)] if splitter.rest else events
+
+
+def event_data(event: bytes) -> Any:
+    """The event's JSON, `DONE`, or None for a comment or anything unreadable."""
+    data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
+    return DONE if data == DONE.encode() else loose_json(data)
+
+
+def is_preamble(data: Any) -> bool:
+    """Whether the event may come before the provider has decided to answer."""
+    return data is None or member(data, "type") in _PREAMBLE
+
+
+def error_in(data: Any) -> Any:
+    """The error that an event reports, or None."""
+    nested = member(data, "error") or member(data, "response", "error")
+    return nested or (data if member(data, "type") == "error" else None)
+
+
+def is_usage_only(data: Any) -> bool:
+    """The last chunk of a chat stream, which breaks a client that expects a choice in each."""
+    return member(data, "choices") == [] and member(data, "usage") is not None

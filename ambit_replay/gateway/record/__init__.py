@@ -1,0 +1,1 @@
+"""Passing a candidate's calls to the provider, and taping them."""

@@ -1,0 +1,1 @@
+"""Answering a candidate's calls from a tape."""

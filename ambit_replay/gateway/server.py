@@ -1,0 +1,177 @@
+"""The gateway of one plan: a synchronous, thread-safe face on an event loop that starts when first needed."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import threading
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from ambit_replay.errors import InputError, VerificationError
+from ambit_replay.formats.tape import ModelApi, ModelBudget, Playback, Recording, RunEnding, Tape
+from ambit_replay.formats.usage import Halt
+from ambit_replay.gateway.prices import Prices
+from ambit_replay.gateway.record.cost_limit import Purse
+from ambit_replay.gateway.record.rate_limits import Pacing
+from ambit_replay.gateway.record.upstreams import upstream_from
+from ambit_replay.gateway.session import Session
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.tapes import CallFile, TapeReader, TapeWriter
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+    from ambit_replay.gateway.event_loop import Loop
+    from ambit_replay.gateway.record.provider import Provider
+
+
+class Gateway:
+    """`variables` name the upstreams and keys, and are by default the process's own. Replay needs none.
+
+    `spent` is what earlier sittings of the plan were charged. `allowed_fields` are request fields that the
+    operator knows to be harmless on their server.
+    """
+
+    def __init__(
+        self,
+        variables: Mapping[str, str] | None = None,
+        *,
+        prices: Prices | None = None,
+        max_cost: float | None = None,
+        spent: float = 0,
+        pacing: Pacing | None = None,
+        allowed_fields: Collection[str] = (),
+    ) -> None:
+        if max_cost is not None and not (math.isfinite(max_cost) and max_cost > 0):
+            raise InputError(f"The maximum cost must be a number above 0, not {max_cost:g}.")
+        self._variables = os.environ if variables is None else variables
+        self._prices = prices
+        self._purse = Purse(max_cost, spent)
+        self._pacing = pacing or Pacing()
+        self._allowed_fields = frozenset(allowed_fields)
+        self._lock = threading.Lock()
+        self._loop: Loop | None = None
+        self._providers: dict[ModelApi, Provider] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def halt(self) -> Halt | None:
+        """Why the plan must stop early, once it must. Runs under way are ended at their next call."""
+        return self._purse.halt
+
+    @property
+    def spent(self) -> float:
+        return self._purse.spent
+
+    def check(self, apis: Sequence[ModelApi], budget: ModelBudget) -> None:
+        """Raise `InputError` if such a run could not be recorded. It opens no connection."""
+        for api in apis:
+            upstream_from(api, self._variables)
+        if apis and not self._prices and (budget.model_cost is not None or self._purse.max_cost is not None):
+            raise InputError("A limit on cost cannot be kept without prices.", "Give a file of prices.")
+
+    @contextlib.contextmanager
+    def record(
+        self,
+        apis: Sequence[ModelApi],
+        budget: ModelBudget,
+        blobs: Blobs,
+        stop: threading.Event,
+        *,
+        kills: bool = False,
+    ) -> Iterator[Session[Recording]]:
+        """Serve one run from the operator's upstreams. `stop` is set if the gateway ends the run.
+
+        With `kills`, setting it kills the caller, so the call that ends the run is left unanswered.
+        """
+        from ambit_replay.gateway.http import Handlers
+        from ambit_replay.gateway.record.recorder import Recorder, Terms
+
+        self.check(apis, budget)
+        loop = self._started()
+        terms = Terms(self._purse, self._prices, self._pacing, self._allowed_fields)
+        with contextlib.closing(TapeWriter(blobs, apis)) as writer:
+            providers = {api: self._provider(api) for api in apis}
+            recorder = Recorder(terms, providers, budget, writer, stop, Handlers(kills=kills))
+
+            def finish(ending: RunEnding, ended_at: float) -> tuple[Recording, str]:
+                end = loop.run(recorder.end(ending, ended_at))
+                recording = Recording(
+                    tape=writer.store(end), use=recorder.meter.use, interruption=end.interruption
+                )
+                return recording, recorder.fault.detail if recorder.fault else ""
+
+            # A call whose client hangs up is still read to its end, or its tokens would go uncounted.
+            with loop.serve_handler(recorder.handle, cancel=False) as path:
+                try:
+                    yield Session(path, apis, finish)
+                finally:
+                    loop.run(recorder.close())
+
+    @contextlib.contextmanager
+    def replay(
+        self,
+        apis: Sequence[ModelApi],
+        budget: ModelBudget,
+        tape: Tape,
+        blobs: Blobs,
+        stop: threading.Event,
+        *,
+        kills: bool = False,
+    ) -> Iterator[Session[Playback]]:
+        """Serve one run from its tape, which is checked first. `stop` and `kills` are as for `record`."""
+        from ambit_replay.gateway.http import Handlers
+        from ambit_replay.gateway.replay.player import Player
+
+        reader = TapeReader(tape, blobs)
+        if set(reader.start.apis) != set(apis):
+            raise VerificationError("The tape was recorded for other model APIs than the candidate declares.")
+        with contextlib.closing(CallFile()) as calls:
+            player = Player(reader, budget, calls, stop, Handlers(kills=kills))
+            loop = self._started()
+            with loop.serve_handler(player.handle, cancel=True) as path:
+                try:
+                    yield Session(
+                        path,
+                        apis,
+                        lambda ending, _: (loop.run(player.end(tape, ending)), ""),
+                        player.overtime,
+                    )
+                finally:
+                    loop.run(player.close())
+
+    def serve(self, application: web.Application) -> contextlib.AbstractContextManager[Path]:
+        """Serve an application on the gateway's loop. Gives the Unix socket to put in `Job.ports`."""
+        return self._started().serve_application(application)
+
+    def close(self) -> None:
+        with self._lock:
+            loop, self._loop = self._loop, None
+            providers, self._providers = self._providers, {}
+        if loop:
+            for provider in providers.values():
+                loop.run(provider.close())
+            loop.close()
+
+    def _started(self) -> Loop:
+        from ambit_replay.gateway.event_loop import Loop
+
+        with self._lock:
+            self._loop = self._loop or Loop()
+            return self._loop
+
+    def _provider(self, api: ModelApi) -> Provider:
+        from ambit_replay.gateway.record.provider import Provider
+
+        with self._lock:
+            if api not in self._providers:
+                self._providers[api] = Provider(upstream_from(api, self._variables), self._pacing)
+            return self._providers[api]

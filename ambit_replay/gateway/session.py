@@ -1,0 +1,57 @@
+"""What the runner holds while one run is recorded or replayed."""
+
+import json
+import socket
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from ambit_replay.formats.tape import ModelApi, RunEnding
+from ambit_replay.gateway.routes import PORT, variables_for
+from ambit_replay.sandbox.base import Outcome
+
+Result = TypeVar("Result")
+
+
+class Session(Generic[Result]):
+    """`ports`, `variables` and `overtime` (seconds) are for the `Job`. Call `finish` when it has ended."""
+
+    def __init__(
+        self,
+        path: Path,
+        apis: Sequence[ModelApi],
+        finish: Callable[[RunEnding, float], tuple[Result, str]],
+        overtime: float = 0,
+    ) -> None:
+        self.ports: Mapping[int, Path] = {PORT: path}
+        self.variables: Mapping[str, str] = variables_for(apis)
+        self.overtime = overtime
+        # After `finish`: what the provider said of an interruption. It may quote the case.
+        self.detail = ""
+        self._finish = finish
+        self._result: Result | None = None
+
+    def finish(self, ending: RunEnding | Outcome) -> Result:
+        ended_at = time.monotonic()
+        if isinstance(ending, Outcome):
+            ended_at = ending.ended_at
+            ending = "timeout" if ending.ending == "limit" and ending.limit == "seconds" else ending.ending
+        if self._result is None:
+            self._result, self.detail = self._finish(ending, ended_at)
+        return self._result
+
+    def post(self, target: str, body: Mapping[str, Any], timeout: float | None = None) -> tuple[int, str]:
+        """Make a call from the host, just as a candidate would. Returns the status and the response."""
+        import http.client
+
+        with socket.socket(socket.AF_UNIX) as client:
+            client.settimeout(timeout)
+            client.connect(str(self.ports[PORT]))
+            connection = http.client.HTTPConnection("127.0.0.1", PORT)
+            connection.sock = client
+            connection.request(
+                "POST", target, json.dumps(body).encode(), {"Content-Type": "application/json"}
+            )
+            with connection.getresponse() as response:
+                return response.status, response.read().decode()

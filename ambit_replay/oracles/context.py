@@ -1,0 +1,167 @@
+"""One answer before one oracle, and the sandbox in which the oracle's own code may run."""
+
+import contextlib
+import dataclasses
+import json
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.oracle import Findings, Log, OracleRules
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.oracles.answer import Answer
+from ambit_replay.oracles.black_box import SUBJECT_PORT, SUBJECT_VARIABLE, SubjectServer
+from ambit_replay.oracles.workspace.protect import Guard
+from ambit_replay.sandbox.base import Job, Limits, Mount, Outcome, Stream
+from ambit_replay.sandbox.case_setup import Stage, limits_of
+from ambit_replay.services.journals import read_journals
+from ambit_replay.store.trees.entries import Entry, Tree, file_entry, printable_path
+
+MAX_REPORT_BYTES = 64 * 2**20
+SHELL_SECONDS = 86_400
+_LOG_EDGE_BYTES = 32 * 1024
+_LEAST_SECONDS = 20
+
+
+class ShellEnded(BaseException):
+    """Unwinds an oracle whose command was replaced with a shell."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How the oracle's command ended, and the regular files that it left in /verdict."""
+
+    outcome: Outcome
+    reports: Mapping[str, bytes]
+    logs: Sequence[Log]
+
+    @property
+    def trouble(self) -> str | None:
+        """Why it did not run to its end, if it did not."""
+        if self.outcome.ending == "exited":
+            return None
+        return (
+            f"the oracle ran into its limit on {self.outcome.limit}"
+            if self.outcome.limit
+            else "it was stopped"
+        )
+
+
+@dataclass
+class Examination:
+    """`files` is the case's `oracle/` folder. `set_aside` fills as the workspace is guarded."""
+
+    rules: OracleRules
+    stage: Stage
+    budget: Budget
+    files: Tree
+    answer: Answer
+    gateway: Gateway
+    # Whether the oracle may spend the operator's money on a model.
+    live: bool = False
+    # The findings that this examination checks or replaces, with any model call that they taped.
+    earlier: Findings | None = None
+    stop: threading.Event | None = None
+    # For `case shell`: this runs on the user's terminal in place of the oracle, and ends the examination.
+    shell: Sequence[str] | None = None
+    set_aside: tuple[str, ...] = field(default=(), init=False)
+    limit: str | None = field(default=None, init=False)
+
+    def run(
+        self, command: Sequence[str], *, variables: Mapping[str, str] | None = None, runs_pytest: bool = False
+    ) -> Execution:
+        guard = Guard(self.rules, self.stage, self.files, self.answer, command, runs_tests=runs_pytest)
+        reports: dict[str, bytes] = {}
+        job = Job(
+            root=self.stage.root,
+            command=self.shell or command,
+            limits=self._limits(),
+            mounts=self._mounts(guard, reports),
+            variables={**self.stage.variables, **(variables or {})},
+            stop=self.stop,
+            interactive=self.shell is not None,
+        )
+        with self._with_subject(job, guard) as (job, subject_logs):
+            outcome = self.stage.run(job)
+        if self.shell:
+            raise ShellEnded(outcome)
+        self.set_aside, self.limit = guard.set_aside, self.limit or outcome.limit
+        streams = [("oracle stdout", outcome.stdout), ("oracle stderr", outcome.stderr), *subject_logs]
+        return Execution(outcome, reports, [log_of(name, stream) for name, stream in streams if stream.size])
+
+    def _limits(self) -> Limits:
+        """A budget that is tight for the candidate must not starve the oracle."""
+        own, least = limits_of(self.budget), limits_of(Budget())
+        return Limits(
+            seconds=SHELL_SECONDS if self.shell else self.rules.seconds or max(own.seconds, _LEAST_SECONDS),
+            memory=max(own.memory, least.memory),
+            processes=max(own.processes, least.processes),
+            output=max(own.output, least.output),
+            disk=own.disk + least.disk,
+        )
+
+    def _mounts(self, guard: Guard, reports: dict[str, bytes]) -> list[Mount]:
+        def guarded() -> Iterator[Entry]:
+            return guard.workspace(self.answer.workspace_changes())
+
+        workspace = guard.overlay if self.rules.isolation == "black-box" else guarded
+        return [
+            Mount("/workspace", self.stage.base, writable=True, changes=workspace),
+            Mount("/input", self.stage.input),
+            Mount("/output", changes=lambda: guard.output(self.answer.output_entries())),
+            Mount("/oracle", self.files, changes=self._journal if self.answer.evidence.journals else None),
+            Mount("/verdict", writable=True, capture=lambda entries: reports.update(_read_reports(entries))),
+        ]
+
+    def _journal(self) -> list[Entry]:
+        entries = read_journals(self.answer.evidence.journals, self.answer.blobs)
+        lines = (f"{json.dumps(dict(entry))}\n" for entry in entries)
+        return [file_entry(b"journal.jsonl", "".join(lines).encode())]
+
+    @contextlib.contextmanager
+    def _with_subject(self, job: Job, guard: Guard) -> Iterator[tuple[Job, list[tuple[str, Stream]]]]:
+        if self.rules.subject is None:
+            yield job, []
+            return
+        workspace = Mount(
+            "/workspace",
+            self.stage.base,
+            writable=True,
+            changes=lambda: guard.allowed(self.answer.workspace_changes()),
+        )
+        subject = Job(
+            root=self.stage.root,
+            command=self.rules.subject,
+            limits=dataclasses.replace(limits_of(self.budget), seconds=job.limits.seconds),
+            mounts=[workspace, Mount("/input", self.stage.input)],
+            variables=self.stage.variables,
+        )
+        with SubjectServer(self.stage, subject) as server:
+            variables = {**job.variables, SUBJECT_VARIABLE: str(SUBJECT_PORT)}
+            yield (
+                dataclasses.replace(job, ports={SUBJECT_PORT: server.path}, variables=variables),
+                server.logs,
+            )
+
+
+def _read_reports(entries: Iterator[Entry]) -> dict[str, bytes]:
+    """Past the limit there is no report at all, since part of one could mislead."""
+    reports, room = {}, MAX_REPORT_BYTES
+    for entry in entries:
+        if entry.kind.has_content:
+            room -= entry.size + len(entry.path)
+            if room < 0:
+                return {}
+            reports[printable_path(entry.path)] = b"".join(entry.chunks)
+    return reports
+
+
+def log_of(name: str, stream: Stream) -> Log:
+    kept = stream.kept
+    if len(kept) > 2 * _LOG_EDGE_BYTES:
+        kept = kept[:_LOG_EDGE_BYTES] + b"\n[...]\n" + kept[-_LOG_EDGE_BYTES:]
+    return Log(name=name, text=kept.decode(errors="backslashreplace"), size=stream.size)

@@ -1,0 +1,78 @@
+"""The `tests` oracle: a test suite, judged test by test from its JUnit report and never from its log."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from ambit_replay.formats.case import Command
+from ambit_replay.formats.document import Document
+from ambit_replay.formats.oracle import CriterionResult
+from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
+from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.kinds.junit import TestReport, pytest_variables, read_junit
+from ambit_replay.oracles.workspace.protect import OVERLAY_FOLDER
+from ambit_replay.store.trees.entries import entry_below
+
+
+class TestsSettings(Document):
+    """With neither list, every test that is reported must pass."""
+
+    command: Command = ("python", "-m", "pytest")
+    fail_to_pass: tuple[str, ...] | None = None
+    pass_to_pass: tuple[str, ...] | None = None
+
+    @property
+    def has_lists(self) -> bool:
+        return self.fail_to_pass is not None or self.pass_to_pass is not None
+
+
+class TestsOracle(Oracle[TestsSettings]):
+    """`data["tests"]` in its findings has the status of every reported test, listed or not."""
+
+    settings_model = TestsSettings
+
+    def check_files(self, files: Path) -> None:
+        if self.rules.criteria:
+            raise ValueError("the criteria of a tests oracle are its tests, so it takes no `criteria`")
+
+    def assess(self, examination: Examination) -> Assessment:
+        variables = pytest_variables(examination.stage.variables)
+        execution = examination.run(self.settings.command, variables=variables, runs_pytest=True)
+        logs = execution.logs
+        reports = [content for name, content in execution.reports.items() if name.endswith(".xml")]
+        if execution.trouble or not reports:
+            silent = f"the tests exited with {execution.outcome.exit_code} and left no XML report in /verdict"
+            return Assessment("crashed", execution.trouble or silent, logs=logs)
+
+        @functools.cache
+        def is_file(path: str) -> bool:
+            laid_over = entry_below(examination.files.folder, f"{OVERLAY_FOLDER}/{path}".encode())
+            return bool(laid_over or entry_below(examination.stage.base.folder, path.encode()))
+
+        try:
+            results = read_junit(reports, is_file)
+        except ValueError as error:
+            return Assessment("crashed", f"the tests' report cannot be used: {error}", logs=logs)
+        if not results:
+            return Assessment("crashed", "the tests' report has no test in it", logs=logs)
+        criteria = list(self._criteria(results))
+        if execution.outcome.exit_code and not any(each.status == "failed" for each in results.values()):
+            # The run was cut short, or something other than the runner wrote the report.
+            detail = f"it exited with {execution.outcome.exit_code}, though it reported no failure"
+            criteria.append(
+                CriterionResult(name="the test command ends well", status="missed", detail=detail)
+            )
+        data = {"tests": {test_id: result.status for test_id, result in results.items()}}
+        return Assessment(outcome_of(criteria), summarise(criteria, "tests"), criteria, logs, data)
+
+    def _criteria(self, results: Mapping[str, TestReport]) -> Iterator[CriterionResult]:
+        settings = self.settings
+        lists = {"capability": settings.fail_to_pass or (), "regression": settings.pass_to_pass or ()}
+        for dimension, test_ids in lists.items() if settings.has_lists else [("capability", sorted(results))]:
+            for test_id in test_ids:
+                result = results.get(test_id)
+                if result and result.status == "passed":
+                    yield CriterionResult(name=test_id, dimension=dimension, status="met")
+                else:
+                    detail = f"{result.status}: {result.message}" if result else "not reported"
+                    yield CriterionResult(name=test_id, dimension=dimension, status="missed", detail=detail)

@@ -1,0 +1,201 @@
+"""A study as Markdown, JUnit XML, CSV, JSON Lines and an in-toto test result."""
+
+import csv
+import io
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+from xml.etree import ElementTree
+
+from ambit_replay.formats.digests import to_hex
+from ambit_replay.formats.statement import STATEMENT_TYPE
+from ambit_replay.formats.states import State
+from ambit_replay.reports import tables
+from ambit_replay.reports.model import StudiedRun, Study, describe_budget
+from ambit_replay.reports.tables import STATE_WORDS, Table, visible
+
+TEST_RESULT_TYPE = "https://in-toto.io/attestation/test-result/v0.1"
+_MARKDOWN_SIGNS = re.compile(r"[\\`*_\[\]<>|&~!#$@]|:(?=//)|(?<=www)\.")
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+# A run that nobody has judged must not look like a pass in a CI service.
+_JUNIT_TAGS = {
+    State.FAILURE: "failure",
+    State.VIOLATION: "failure",
+    State.INFRASTRUCTURE: "error",
+    State.PENDING: "error",
+    State.UNSUPPORTED: "skipped",
+}
+
+
+def run_record(run: StudiedRun) -> dict[str, Any]:
+    outcome = run.outcome
+    return {
+        "case": run.case.label,
+        "case_id": run.case.case_id,
+        "standing": run.case.standing,
+        "cluster": outcome.cluster,
+        "candidate": run.arm.label,
+        "candidate_digest": run.arm.digest,
+        "budget": dict(run.arm.budget),
+        "baseline": run.arm.did_nothing,
+        "repeat": run.number,
+        "state": outcome.state.value,
+        "reason": run.reason,
+        "ending": outcome.endings[-1] if outcome.endings else None,
+        "attempts": len(outcome.endings),
+        "seconds": outcome.seconds,
+        "tokens": outcome.tokens,
+        "cost": outcome.cost,
+        "signed_at": run.signed_at,
+        "run": run.digest,
+        "result": run.result,
+    }
+
+
+def to_json_lines(study: Study) -> bytes:
+    return "".join(json.dumps(run_record(run)) + "\n" for run in study.runs).encode()
+
+
+def to_csv(study: Study) -> bytes:
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(run_record(study.runs[0]))
+    for run in study.runs:
+        record = run_record(run) | {"budget": describe_budget(run.arm.budget) if run.arm.budget else ""}
+        writer.writerow(_no_formula(cell) if isinstance(cell, str) else cell for cell in record.values())
+    return text.getvalue().encode()
+
+
+def _no_formula(text: str) -> str:
+    """A spreadsheet that splits on semicolons or tabs would start a cell after one."""
+    pieces = " ".join(visible(text).split()).split(";")
+    return ";".join(f"'{each}" if each.lstrip(' "').startswith(_FORMULA_STARTS) else each for each in pieces)
+
+
+def to_markdown(study: Study) -> bytes:
+    blocks = [
+        "# Evaluation report",
+        *map(_escaped, filter(None, (tables.disclosure_note(study.protected, study.withheld), *study.notes))),
+    ]
+    for group in study.standings:
+        blocks.append(f"## {tables.standing_title(group)} ({group.cases})")
+        for table in (*tables.standing_tables(group), _case_table(study, group.standing)):
+            blocks += [f"### {table.title}", "\n".join(_markdown_table(table))]
+        blocks += map(_escaped, tables.standing_notes(group))
+    blocks.append("## Who signed and replayed")
+    for heading, lines in tables.provenance(study.results):
+        blocks += [_escaped(heading), "\n".join(f"- {_escaped(line)}" for line in lines)]
+    return ("\n\n".join(blocks) + "\n").encode()
+
+
+def _case_table(study: Study, standing: str) -> Table:
+    cells: dict[tuple[str, str], Counter[State]] = defaultdict(Counter)
+    for run in study.runs:
+        cells[run.case.label, run.arm.label][run.outcome.state] += 1
+
+    def words(counts: Counter[State]) -> str:
+        return ", ".join(f"{counts[state]} {word}" for state, word in STATE_WORDS.items() if counts[state])
+
+    rows = (
+        (case.label, *(words(cells[case.label, arm.label]) or "not planned" for arm in study.arms))
+        for case in study.cases
+        if case.standing == standing
+    )
+    return Table("Cases", ("case", *map(tables.arm_title, study.arms)), tuple(rows))
+
+
+def _markdown_table(table: Table) -> Iterator[str]:
+    def row(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(map(_escaped, cells))} |"
+
+    yield row(table.headings)
+    yield row("---" for _ in table.headings)
+    yield from map(row, table.rows)
+
+
+def _escaped(text: str) -> str:
+    return _MARKDOWN_SIGNS.sub(r"\\\g<0>", " ".join(visible(text).split()))
+
+
+def to_junit(study: Study) -> bytes:
+    """One suite for each arm and standing."""
+    root, groups = ElementTree.Element("testsuites", name="ambit-replay"), defaultdict(list)
+    for run in study.runs:
+        groups[visible(f"{run.arm.label} on {run.case.standing} cases")].append(run)
+    for name, runs in groups.items():
+        suite = ElementTree.SubElement(root, "testsuite", _junit_totals(runs), name=name)
+        properties = ElementTree.SubElement(suite, "properties")
+        for key, value in (
+            ("candidate", runs[0].arm.digest),
+            ("budget", describe_budget(runs[0].arm.budget)),
+        ):
+            ElementTree.SubElement(properties, "property", name=key, value=visible(value))
+        for run in runs:
+            state, seconds = run.outcome.state, f"{run.outcome.seconds or 0:.3f}"
+            test = ElementTree.SubElement(
+                suite, "testcase", classname=name, name=visible(_test_name(run)), time=seconds
+            )
+            if tag := _JUNIT_TAGS.get(state):
+                message = visible(f"{state}: {run.reason}" if run.reason else state.value)
+                ElementTree.SubElement(
+                    test, tag, {"message": message} | ({} if tag == "skipped" else {"type": state.value})
+                )
+    root.attrib |= _junit_totals(study.runs)
+    ElementTree.indent(root)
+    return (
+        b'<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode").encode() + b"\n"
+    )
+
+
+def _test_name(run: StudiedRun) -> str:
+    return run.case.label + (f" (repeat {run.number})" if run.number > 1 else "")
+
+
+def _junit_totals(runs: Iterable[StudiedRun]) -> dict[str, str]:
+    tags = Counter(_JUNIT_TAGS.get(run.outcome.state) for run in runs)
+    totals = {
+        "tests": tags.total(),
+        "failures": tags["failure"],
+        "errors": tags["error"],
+        "skipped": tags["skipped"],
+    }
+    return {name: str(total) for name, total in totals.items()}
+
+
+def to_in_toto(study: Study) -> bytes:
+    """An unsigned statement about the candidates. The format has no word for four of the six states."""
+    lists: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": []}
+    for run in study.runs:
+        state = run.outcome.state
+        kind = (
+            "passed" if state is State.SUCCESS else "failed" if _JUNIT_TAGS[state] == "failure" else "warned"
+        )
+        lists[f"{kind}Tests"].append(f"{run.arm.label}/{run.case.standing}/{_test_name(run)}")
+    # WARNED would satisfy a policy that only refuses FAILED, so a run without a verdict fails too.
+    unjudged = any(_JUNIT_TAGS.get(run.outcome.state) == "error" for run in study.runs)
+    failed = lists["failedTests"] or unjudged or not lists["passedTests"]
+    configuration = [
+        *(
+            _descriptor(name, digest)
+            for each in study.results
+            for name, digest in (("result", each.digest), ("plan", each.plan))
+        ),
+        *(_descriptor(f"case {case.label}", case.case_id) for case in study.cases),
+    ]
+    statement = {
+        "_type": STATEMENT_TYPE,
+        "subject": [_descriptor(arm.label, arm.digest) for arm in study.arms],
+        "predicateType": TEST_RESULT_TYPE,
+        "predicate": {
+            "result": "FAILED" if failed else "WARNED" if lists["warnedTests"] else "PASSED",
+            "configuration": configuration,
+            **lists,
+        },
+    }
+    return json.dumps(statement, indent=2).encode() + b"\n"
+
+
+def _descriptor(name: str, digest: str) -> dict[str, Any]:
+    return {"name": name, "digest": {"sha256": to_hex(digest)}}

@@ -1,0 +1,91 @@
+"""The records that a report is made from: each plan once, and for the public only what `publish` sends."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ambit_replay.cases.verify import SealedCase
+from ambit_replay.distribution.artifact import Audience
+from ambit_replay.errors import InputError
+from ambit_replay.formats.custody import alias
+from ambit_replay.formats.result import Withheld
+from ambit_replay.results.records import Records
+from ambit_replay.results.verify import VerifiedResult
+from ambit_replay.trust.encryption import SecretKey
+from ambit_replay.trust.verifier import Party
+
+
+@dataclass(frozen=True)
+class OpenResult:
+    """A verified result, with those of its cases and keys that the reader has."""
+
+    verified: VerifiedResult
+    signers: tuple[Party, ...]
+    cases: Mapping[str, SealedCase]
+    keys: Mapping[str, SecretKey]
+
+    @property
+    def records(self) -> Records:
+        return self.verified.records
+
+
+def latest_copies(results: Sequence[OpenResult]) -> list[OpenResult]:
+    """One result for each plan, so that no run counts twice: the one that holds all the others' records."""
+    plans: dict[str, list[OpenResult]] = {}
+    for each in results:
+        plans.setdefault(each.records.plan.digest, []).append(each)
+    return [copies[0] if len(copies) == 1 else _latest(copies) for copies in plans.values()]
+
+
+def _latest(copies: list[OpenResult]) -> OpenResult:
+    def fullness(copy: OpenResult) -> tuple[int, int]:
+        withheld = copy.records.withheld
+        return len(_signed(copy.records)), -len(withheld.evidence) - len(withheld.findings)
+
+    latest = max(copies, key=fullness)
+    for copy in copies:
+        if not _signed(copy.records) <= _signed(latest.records):
+            raise InputError(
+                f"{copy.records.folder.path} and {latest.records.folder.path} close the same plan with "
+                "different runs or verdicts, and neither follows from the other.",
+                "Name only one of them.",
+            )
+        for case_id, case in copy.records.cases.items():
+            latest.records.cases[case_id].learn(case.notices)
+    alike = [each.verified for each in copies if each.verified.result.digest == latest.verified.result.digest]
+    replays = {replay.countersignature.digest: replay for each in alike for replay in each.replays}
+    return replace(latest, verified=replace(latest.verified, replays=tuple(replays.values())))
+
+
+def _signed(records: Records) -> set[str]:
+    runs = {run.digest for attempts in records.attempts.values() for run in attempts}
+    return runs | {verdict.digest for chain in records.verdicts.values() for verdict in chain}
+
+
+def closed_cases(results: Sequence[OpenResult]) -> dict[str, bool]:
+    """The cases that are not public, and whether each is wholly protected. The strictest seal decides."""
+    closed: dict[str, bool] = {}
+    for case_id, case in (pair for each in results for pair in each.records.cases.items()):
+        if (exposure := Audience().sees(case.status)) != "public":
+            closed[case_id] = closed.get(case_id, False) or exposure == "protected"
+    return closed
+
+
+def for_the_public(result: OpenResult, closed: Mapping[str, bool], *, outputs: bool) -> OpenResult:
+    """The result as a published copy would read. Whatever is made from this cannot reach the rest."""
+    records = result.records
+    unseen = {case_id for case_id, protected in closed.items() if protected or not outputs}
+    withheld = Withheld(
+        evidence=tuple(unseen.union(records.withheld.evidence)),
+        findings=tuple({*closed, *records.withheld.findings}),
+    )
+    cases = {
+        case_id: replace(case, name=alias(case_id), tags=()) if closed.get(case_id) else case
+        for case_id, case in records.cases.items()
+    }
+    return OpenResult(
+        replace(result.verified, records=replace(records, withheld=withheld, cases=cases)),
+        # A name is the reader's own word for a signer.
+        tuple(replace(party, name=None) for party in result.signers),
+        {case_id: case for case_id, case in result.cases.items() if case_id not in unseen},
+        result.keys,
+    )

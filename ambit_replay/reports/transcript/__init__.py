@@ -1,0 +1,1 @@
+"""One run, as a person reads it: its conversation, its changes and its verdict."""

@@ -1,0 +1,1 @@
+"""Stored results, and their verification. Nothing here can start a sandbox or call a model."""

@@ -1,0 +1,123 @@
+"""A result's runs in a few words each."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ambit_replay.formats.oracle import Findings
+from ambit_replay.formats.plan import Slot
+from ambit_replay.formats.states import State
+from ambit_replay.formats.tape import ModelUse
+from ambit_replay.results.findings import findings_on
+from ambit_replay.results.records import Records
+from ambit_replay.trust.encryption import SecretKey
+
+_MAX_QUOTED = 160
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """`state` is the one to count. `set_aside`, and the oracle's part of `reason`, need the case's key."""
+
+    case: str
+    case_id: str
+    candidate: str
+    repeat: int
+    state: State
+    reason: str
+    attempts: int
+    standing: str
+    set_aside: tuple[str, ...] = ()
+    # That of the last attempt.
+    model_use: ModelUse | None = None
+
+
+@dataclass(frozen=True)
+class RunReport:
+    """`counts_by_standing` keeps Core cases apart from hidden-oracle, retired and synthetic ones."""
+
+    result: Path
+    runs: tuple[RunSummary, ...]
+    counts: Mapping[State, int]
+    counts_by_standing: Mapping[str, Mapping[State, int]]
+    # Whether the candidate's code may have run in an oracle's sandbox, where it could forge a report.
+    shared_isolation: bool
+
+
+def summarise_result(records: Records, keys: Mapping[str, SecretKey]) -> RunReport:
+    runs = tuple(_summarise_run(slot, records, keys.get(slot.case_id)) for slot, _ in records.slots())
+    standings = sorted({run.standing for run in runs})
+    seals = [case.seal.predicate for case in records.cases.values()]
+    return RunReport(
+        result=records.folder.path,
+        runs=runs,
+        counts=count_states(run.state for run in runs),
+        counts_by_standing={
+            each: count_states(run.state for run in runs if run.standing == each) for each in standings
+        },
+        shared_isolation=any(
+            seal.isolation == "shared" and seal.oracle_kind in ("command", "tests") for seal in seals
+        ),
+    )
+
+
+def count_states(states: Iterable[State]) -> dict[State, int]:
+    counts = Counter(states)
+    return {state: counts[state] for state in State}
+
+
+def _summarise_run(slot: Slot, records: Records, key: SecretKey | None) -> RunSummary:
+    case, findings = records.cases[slot.case_id], findings_on(slot, records, key)
+    run, state = records.last_run(slot), records.counted_state(slot)
+    use = run.predicate.model_use if run else None
+    reason = describe_doubts(slot, records) or _reason(slot, records, findings)
+    if state is State.FAILURE and use and (use.calls or use.refused) and not use.requested_models:
+        reason += "; no model call was answered, and `show` says why"
+    return RunSummary(
+        case=case.name,
+        case_id=slot.case_id,
+        candidate=records.candidate(slot).name,
+        repeat=slot.repeat,
+        state=state,
+        reason=reason,
+        attempts=len(records.attempts.get(slot, ())),
+        standing=case.standing,
+        set_aside=findings.set_aside if findings else (),
+        model_use=use,
+    )
+
+
+def describe_doubts(slot: Slot, records: Records) -> str:
+    """Why a hold or a leak leaves a run to an adjudicator, if one does."""
+    notices = (each.predicate for each in records.doubts(slot))
+    return "; ".join(
+        ("its case is on hold" if each.action == "hold" else "it ran after its case may have become public")
+        + (f" ({each.reason})" if each.reason else "")
+        for each in notices
+    )
+
+
+def _reason(slot: Slot, records: Records, findings: Findings | None) -> str:
+    run, verdict = records.last_run(slot), records.verdict(slot)
+    if run is None:
+        lacking = records.candidate(slot).lacks(records.cases[slot.case_id].seal.predicate.requires)
+        return f"it does not declare {', '.join(lacking)}"
+    judged = findings.summary if findings else "" if verdict else "it awaits a judge who holds the case's key"
+    ending = run.predicate.ending
+    exit_was_judged = ending == "crashed" and verdict and verdict.predicate.exit_status_judged
+    if ending == "completed" or exit_was_judged or records.state(slot) is State.VIOLATION:
+        return judged
+    if ending == "over-budget":
+        return f"it ran out of its budget of {run.predicate.limit}"
+    evidence = records.evidence(run)
+    if evidence is None or evidence.fault or evidence.products is None:
+        return (evidence.fault if evidence else None) or f"its run ended as {ending}"
+    stderr = evidence.products.stderr.kept
+    lines = (
+        records.folder.blobs.read(stderr.digest, "A run's standard error", stderr.size)[-4096:]
+        .strip()
+        .splitlines()
+    )
+    last_words = f": {lines[-1][:_MAX_QUOTED].decode(errors='backslashreplace')}" if lines else ""
+    return f"it exited with {evidence.products.exit_code}{last_words}"

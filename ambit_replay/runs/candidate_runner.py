@@ -1,0 +1,167 @@
+"""One candidate on one case, once. This gathers facts and judges nothing: it never sees an oracle."""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ambit_replay.cases.candidates import Candidate
+from ambit_replay.cases.verify import VerifiedCase
+from ambit_replay.errors import MachineError
+from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.digests import new_salt
+from ambit_replay.formats.document import Archive
+from ambit_replay.formats.evidence import Captured, Evidence, Products
+from ambit_replay.formats.services import PhaseRecord
+from ambit_replay.formats.states import Ending
+from ambit_replay.formats.tape import Playback, Recording, Tape
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.gateway.session import Session
+from ambit_replay.runs.candidate_job import candidate_job, stage_of
+from ambit_replay.runs.model_access import require_live
+from ambit_replay.sandbox.base import Job, Mount, Outcome, Stream
+from ambit_replay.sandbox.case_setup import ProcessNotReadyError, Stage
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.trees.archives import pack
+from ambit_replay.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Task:
+    """`tape`, which is in the runner's blobs, answers the model calls in place of a provider."""
+
+    case: VerifiedCase
+    candidate: Candidate
+    budget: Budget
+    tape: Tape | None = None
+
+
+@dataclass(frozen=True)
+class Facts:
+    ending: Ending
+    evidence: Evidence
+    limit: str | None = None
+    milliseconds: int = 0
+
+
+class Runner:
+    """Runs tasks, and keeps what they produce in `blobs`. Threads may share it."""
+
+    def __init__(self, bench: Workbench, gateway: Gateway, blobs: Blobs) -> None:
+        self._bench = bench
+        self._gateway = gateway
+        self._blobs = blobs
+        # Why a pair of environments could not be had, so that a long plan asks for it once.
+        self._unavailable: dict[tuple[str, str | None], str] = {}
+
+    def execute(self, task: Task) -> Facts:
+        lock = task.candidate.package.environment
+        roots = (task.case.definition.environment.root, lock.root if lock else None)
+        blank = Evidence(salt=new_salt(), case_environment=roots[0], candidate_environment=roots[1])
+        halt = self._gateway.halt if task.candidate.definition.models else None
+        if obstacle := self._unavailable.get(roots) or (halt and f"The plan stopped early. {halt.message}"):
+            return Facts("not-started", blank.model_copy(update={"fault": obstacle}))
+        try:
+            stage = stage_of(task.case, self._bench)
+            job = candidate_job(task.case, stage, task.candidate, task.budget, self._bench)
+        except MachineError as error:
+            self._unavailable[roots] = fault = f"{error.message} {error.remedy}".strip()
+            return Facts("not-started", blank.model_copy(update={"fault": fault}))
+        try:
+            scripted = task.case.definition.services or task.case.definition.phases
+            return (self._run_phases if scripted else self._run)(task, stage, job, blank)
+        except (MachineError, ProcessNotReadyError) as error:
+            fault = f"{error} {error.remedy if isinstance(error, MachineError) else ''}".strip()
+            return Facts("fault", blank.model_copy(update={"fault": fault}))
+
+    def _run(self, task: Task, stage: Stage, job: Job, blank: Evidence) -> Facts:
+        captured: dict[str, Archive] = {}
+
+        def capturing(mount: Mount) -> Mount:
+            if not mount.writable:
+                return mount
+            return dataclasses.replace(
+                mount, capture=lambda entries: captured.update({mount.target: pack(entries, self._blobs)})
+            )
+
+        with self._bench.stoppable() as stop, self._model_session(task, stop) as session:
+            mounts = [capturing(mount) for mount in job.mounts]
+            outcome = stage.run(dataclasses.replace(_with_models(job, session), mounts=mounts, stop=stop))
+            return self._facts(outcome, captured, session, blank)
+
+    def _run_phases(self, task: Task, stage: Stage, job: Job, blank: Evidence) -> Facts:
+        # It brings in the web server, which a case without services must not pay for.
+        from ambit_replay.runs.phases import PhasedRun
+
+        run = PhasedRun(task.case.definition, self._bench, self._gateway, self._blobs)
+        with self._model_session(task, run.stop) as session:
+            done = run.perform(stage, _with_models(job, session))
+            evidence = blank.model_copy(update={"phases": done.phases, "journals": done.journals})
+            facts = self._facts(done.outcome, done.captured, session, evidence)
+        return dataclasses.replace(facts, ending="over-budget", limit="journal") if done.overflowed else facts
+
+    def _facts(
+        self, outcome: Outcome, captured: dict[str, Archive], session: Session[Any] | None, blank: Evidence
+    ) -> Facts:
+        calls: Recording | Playback | None = session.finish(outcome) if session else None
+        ending, limit = _ending_of(outcome, calls)
+        found: dict[str, Any] = {"probe": outcome.probe}
+        if calls:
+            found["recording" if isinstance(calls, Recording) else "playback"] = calls
+        if blank.phases and limit == "seconds":
+            found["phases"] = _timed_out(blank.phases)
+        if session and calls and calls.interruption and ending == "fault":
+            found["fault"] = f"{calls.interruption.explanation} {session.detail}".strip()
+        found["products"] = Products(
+            exit_code=outcome.exit_code,
+            stdout=self._keep(outcome.stdout),
+            stderr=self._keep(outcome.stderr),
+            workspace=captured["/workspace"],
+            output=captured["/output"],
+        )
+        return Facts(ending, blank.model_copy(update=found), limit, outcome.milliseconds)
+
+    @contextlib.contextmanager
+    def _model_session(self, task: Task, stop: threading.Event) -> Iterator[Session[Any] | None]:
+        apis, budget = task.candidate.definition.models, task.budget.for_models
+        if not apis:
+            yield None
+        elif task.tape:
+            with self._gateway.replay(apis, budget, task.tape, self._blobs, stop, kills=True) as replayed:
+                yield replayed
+        else:
+            require_live(task.candidate, self._bench)
+            with self._gateway.record(apis, budget, self._blobs, stop, kills=True) as recorded:
+                yield recorded
+
+    def _keep(self, stream: Stream) -> Captured:
+        return Captured(kept=self._blobs.put(stream.kept), size=stream.size, truncated=stream.truncated)
+
+
+def _with_models(job: Job, session: Session[Any] | None) -> Job:
+    if session is None:
+        return job
+    limits = dataclasses.replace(job.limits, seconds=job.limits.seconds + session.overtime)
+    variables = {**job.variables, **session.variables}
+    return dataclasses.replace(job, limits=limits, variables=variables, ports=session.ports)
+
+
+def _timed_out(phases: tuple[PhaseRecord, ...]) -> tuple[PhaseRecord, ...]:
+    """A replay stops a phase where the recorded one ran out of time."""
+    return tuple(
+        phase.model_copy(update={"ending": "limit"}) if phase.ending == "stopped" else phase
+        for phase in phases
+    )
+
+
+def _ending_of(outcome: Outcome, calls: Recording | Playback | None) -> tuple[Ending, str | None]:
+    if calls and calls.interruption:
+        interruption = calls.interruption
+        return ("over-budget", interruption.cause) if interruption.fault == "candidate" else ("fault", None)
+    if isinstance(calls, Playback) and calls.report.attested_timeout:
+        return "over-budget", "seconds"
+    if outcome.limit:
+        return "over-budget", outcome.limit
+    return "completed" if outcome.exit_code == 0 else "crashed", None

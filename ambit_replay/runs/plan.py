@@ -1,0 +1,141 @@
+"""Signing a plan into a result's folder, or finding the same plan there to resume."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ambit_replay.cases.candidates import Candidate
+from ambit_replay.cases.verify import SealedCase
+from ambit_replay.errors import InputError
+from ambit_replay.formats.digests import new_salt
+from ambit_replay.formats.document import now
+from ambit_replay.formats.plan import MAX_PLANNED_RUNS, Plan, PlannedCase, Slot
+from ambit_replay.results.folder import ResultFolder
+from ambit_replay.results.read import read_records
+from ambit_replay.results.records import CaseRecord, Records
+from ambit_replay.store.files import locked_folder, require_vacant
+from ambit_replay.trust.attestation import sign
+from ambit_replay.trust.identity import Identity
+from ambit_replay.trust.verifier import Verifier
+
+
+@dataclass(frozen=True)
+class Intent:
+    """What is to be run. The members are `Plan`'s."""
+
+    cases: Sequence[SealedCase]
+    candidates: Sequence[Candidate]
+    repeats: int = 1
+    retries: int = 1
+    budget: Mapping[str, float] = field(default_factory=dict)
+    runners: Sequence[str] = ()
+    judges: Sequence[str] = ()
+    replays: str | None = None
+    only: Sequence[Slot] | None = None
+
+    def __post_init__(self) -> None:
+        names = [candidate.definition.name for candidate in self.candidates]
+        if repeated := next((name for name in names if names.count(name) > 1), None):
+            raise InputError(f"Two candidates are named {repeated}.", "Rename one in its candidate.toml.")
+        if not names or self.repeats < 1 or not 0 <= self.retries <= 100:
+            raise InputError("A plan needs a candidate, at least 1 repeat, and from 0 to 100 retries.")
+        if len(self.cases) * len(names) * self.repeats > MAX_PLANNED_RUNS:
+            raise InputError(f"The plan has more than {MAX_PLANNED_RUNS} runs.", "Split it.")
+
+    def to_plan(self) -> Plan:
+        return Plan(
+            signed_at=now(),
+            nonce=new_salt(),
+            cases=tuple(map(_planned, self.cases)),
+            candidates=tuple(candidate.planned() for candidate in self.candidates),
+            repeats=self.repeats,
+            retries=self.retries,
+            budget=dict(self.budget),
+            runners=tuple(self.runners),
+            judges=tuple(self.judges),
+            replays=self.replays,
+            only=None if self.only is None else tuple(self.only),
+        )
+
+
+def _planned(case: SealedCase) -> PlannedCase:
+    return PlannedCase(
+        case_id=case.case_id,
+        seal=case.seal.digest,
+        index=case.index.digest if case.index else None,
+        notices=tuple(notice.digest for notice in case.notices) or None,
+    )
+
+
+@contextlib.contextmanager
+def claimed_folder(path: Path) -> Iterator[ResultFolder]:
+    """A result's folder that only this command may write to. If nothing gets written, none is left."""
+    if not ResultFolder.is_at(path):
+        require_vacant(path, "a result")
+    created = not path.exists()
+    path.mkdir(parents=True, exist_ok=True)
+    with locked_folder(path):
+        try:
+            yield ResultFolder(path)
+        finally:
+            if created and not any(path.iterdir()):
+                path.rmdir()
+
+
+def begin_plan(intent: Intent, folder: ResultFolder, identity: Identity, verifier: Verifier) -> Records:
+    """The records of this plan so far. The caller holds the folder's lock."""
+    wanted, resuming = intent.to_plan(), ResultFolder.is_at(folder.path)
+    if resuming:
+        plan = folder.read_root("plan", Plan)
+        difference = (
+            "who signed it" if plan.signer != identity.signer else _difference(plan.predicate, wanted)
+        )
+        if difference:
+            raise InputError(
+                f"{folder.path} holds the result of another plan, which differs in {difference}.",
+                "Name a new folder with -o: runs are never reused across plans. Nothing was changed.",
+            )
+    else:
+        # The plan goes first: it is what lets a folder left by a killed command be resumed.
+        plan = sign(wanted, identity)
+        folder.write_root("plan", plan)
+    for candidate in intent.candidates:
+        candidate.copy_to(folder.blobs)
+    _file_cases(intent.cases, plan.predicate, folder)
+    if resuming:
+        return read_records(folder, verifier, replay=intent.replays is not None)
+    return Records(folder, plan, {case.case_id: _record_of(case, plan.predicate) for case in intent.cases})
+
+
+def _file_cases(cases: Sequence[SealedCase], plan: Plan, folder: ResultFolder) -> None:
+    indexes = {}
+    for case, planned in zip(cases, plan.cases, strict=True):
+        if planned.seal == case.seal.digest:
+            for signed in (case.seal, *case.notices):
+                folder.shelve("cases", signed)
+            folder.blobs.copy_from(case.blobs, case.seal.predicate.contents, f"The case {case.name}")
+        if case.index and planned.index == case.index.digest:
+            indexes[planned.index] = case.index
+    for index in indexes.values():
+        folder.shelve("cases", index)
+
+
+def _record_of(case: SealedCase, plan: Plan) -> CaseRecord:
+    record = CaseRecord.of(case.seal, case.require_task().contents)
+    record.index, record.notices, record.planned_at = case.index, case.notices, plan.signed_at
+    record.planned_notices = tuple(notice.digest for notice in case.notices)
+    return record
+
+
+def _difference(stored: Plan, wanted: Plan) -> str | None:
+    aspects: dict[str, Callable[[Plan], object]] = {
+        "its cases": lambda plan: [case.case_id for case in plan.cases],
+        "its candidates": lambda plan: [candidate.digest for candidate in plan.candidates],
+        "its repeats": lambda plan: plan.repeats,
+        "its retries": lambda plan: plan.retries,
+        "its budget": lambda plan: plan.budget,
+        "its judges": lambda plan: plan.judges,
+        "what it replays": lambda plan: (plan.replays, plan.only),
+    }
+    return next((name for name, aspect in aspects.items() if aspect(stored) != aspect(wanted)), None)

@@ -1,0 +1,168 @@
+"""What runs on each node: it has its own home, cache and key, and is never sent a vault or a grant."""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata
+
+from ambit_replay.cases.candidates import open_candidate
+from ambit_replay.cases.verify import CaseReader
+from ambit_replay.errors import AmbitReplayError, MachineError
+from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.custody import Seal
+from ambit_replay.formats.document import Blob
+from ambit_replay.formats.evidence import Evidence
+from ambit_replay.formats.plan import PlannedCandidate, Slot
+from ambit_replay.formats.sandbox import SandboxRecord
+from ambit_replay.formats.tape import ModelApi, ModelBudget
+from ambit_replay.options import Options
+from ambit_replay.runs.candidate_runner import Task
+from ambit_replay.runs.executor import Assignment, LocalExecutor
+from ambit_replay.runs.model_access import open_gateway
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.trees.entries import CHUNK_BYTES
+from ambit_replay.trust.attestation import Attestation
+from ambit_replay.workbench import JobInterrupted, Workbench
+
+TRANSFER_BYTES = 8 * CHUNK_BYTES
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The operator's choices that hold on every node. Credentials are each node's own."""
+
+    version: str
+    platform: str
+    options: Options
+    prices: bytes | None
+    models: tuple[ModelApi, ...]
+    model_budgets: tuple[ModelBudget, ...]
+
+
+@dataclass(frozen=True)
+class Introduction:
+    signer: str
+    sandbox: SandboxRecord
+
+
+@dataclass(frozen=True)
+class Order:
+    """`seal` is as the driver read it, since a worker may not have the roots that vouch for its author."""
+
+    plan: str
+    slot: Slot
+    attempt: int
+    seal: Attestation[Seal]
+    candidate: PlannedCandidate
+    budget: Budget
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """One of our own errors, as a value: Ray would wrap it in a traceback."""
+
+    message: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a candidate could not start on this worker. It may on another."""
+
+    cause: str
+
+
+def own_version() -> str:
+    return metadata.version("ambit-replay")
+
+
+class Worker:
+    """Ray calls it from several threads. Its blobs last as long as it does."""
+
+    def __init__(self) -> None:
+        self._resources = contextlib.ExitStack()
+        self._bench: Workbench | None = None
+        self._attempts = 0
+        self._attempt_ended = threading.Condition()
+
+    def open(self, terms: Terms) -> Introduction | Refusal:
+        try:
+            return self._open(terms)
+        except AmbitReplayError as error:
+            return Refusal(error.message, error.remedy)
+
+    def _open(self, terms: Terms) -> Introduction:
+        if terms.version != own_version():
+            raise MachineError(f"It has ambit-replay {own_version()}.", f"Install {terms.version} there.")
+        self._bench = bench = self._resources.enter_context(Workbench(terms.options))
+        self._blobs, self._incoming = Blobs(bench.new_folder()), bench.new_folder()
+        if terms.prices is not None:
+            prices = bench.new_folder() / "prices.toml"
+            prices.write_bytes(terms.prices)
+            bench.options = dataclasses.replace(bench.options, prices=prices)
+        gateway = self._resources.enter_context(open_gateway(bench))
+        for budget in terms.model_budgets:
+            gateway.check(terms.models, budget)
+        self._executor = LocalExecutor(bench, gateway, self._blobs)
+        self._reader = CaseReader(self._blobs, bench.verifier(unknown_signer=True))
+        return Introduction(bench.identity().signer, bench.sandbox(terms.platform).record)
+
+    def lacks(self, blobs: list[Blob]) -> list[Blob]:
+        return [blob for blob in blobs if not self._blobs.has(blob.digest)]
+
+    def receive(self, transfer: str, chunk: bytes, *, last: bool) -> None:
+        """A blob is filed under the digest of what arrived, so a damaged one is just never found."""
+        with (self._incoming / transfer).open("ab+") as file:
+            file.write(chunk)
+            if last:
+                file.seek(0)
+                self._blobs.put_chunks(iter(lambda: file.read(CHUNK_BYTES), b""))
+                (self._incoming / transfer).unlink()
+
+    def send(self, blob: Blob, offset: int) -> bytes:
+        with self._blobs.path(blob.digest).open("rb") as file:
+            file.seek(offset)
+            return file.read(TRANSFER_BYTES)
+
+    def attempt(self, order: Order) -> bytes | Obstacle | Refusal:
+        """The signed run. What it names can then be fetched with `send`."""
+        try:
+            with self._counted():
+                return self._attempt(order)
+        except AmbitReplayError as error:
+            return Refusal(error.message, error.remedy)
+        except OSError as error:
+            return Refusal(str(error), "")
+        except JobInterrupted:
+            return Refusal("It was told to stop.", "")
+
+    def _attempt(self, order: Order) -> bytes | Obstacle:
+        case, candidate = self._reader.read_task(order.seal), open_candidate(order.candidate, self._blobs)
+        task = Task(case, candidate, order.budget)
+        run = self._executor.attempt(Assignment(order.plan, order.slot, order.attempt, task))
+        if run.predicate.ending != "not-started":
+            return run.raw
+        piece = "The run's evidence"
+        evidence = Evidence.from_bytes(self._blobs.read(run.predicate.evidence.digest, piece), piece)
+        return Obstacle(evidence.fault or "")
+
+    @contextlib.contextmanager
+    def _counted(self) -> Iterator[None]:
+        with self._attempt_ended:
+            self._attempts += 1
+        try:
+            yield
+        finally:
+            with self._attempt_ended:
+                self._attempts -= 1
+                self._attempt_ended.notify_all()
+
+    def close(self) -> None:
+        """Runs under way are ended first, or they would write into folders that are being removed."""
+        if self._bench:
+            self._bench.interrupt()
+        with self._attempt_ended:
+            self._attempt_ended.wait_for(lambda: not self._attempts)
+        self._resources.close()

@@ -1,0 +1,101 @@
+"""Carrying out a plan: each run that is still owed, its retries, and its verdict."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from ambit_replay.formats.oracle import Findings
+from ambit_replay.formats.plan import Slot
+from ambit_replay.formats.states import State
+from ambit_replay.formats.tape import Tape
+from ambit_replay.options import Progress
+from ambit_replay.results.records import Records
+from ambit_replay.runs.candidate_runner import Task
+from ambit_replay.runs.executor import Assignment, Executor
+from ambit_replay.runs.plan import Intent
+from ambit_replay.runs.thread_pool import for_each
+from ambit_replay.runs.verdicts import PlanJudge
+from ambit_replay.workbench import Workbench
+
+
+class Tally:
+    """Tells the user how far a plan has got."""
+
+    def __init__(self, records: Records, total: int, bench: Workbench) -> None:
+        self._records = records
+        self._total = total
+        self._report = bench.options.on_progress
+        self._counts: Counter[str] = Counter()
+        self._cost: float | None = None
+        self._lock = threading.Lock()
+        if self._report:
+            self._report(Progress(0, total, {}))
+
+    def count(self, slot: Slot) -> None:
+        if self._report is None:
+            return
+        uses = [run.predicate.model_use for run in self._records.attempts.get(slot, ())]
+        with self._lock:
+            self._counts[self._records.state(slot)] += 1
+            for cost in (use.cost for use in uses if use and use.cost is not None):
+                self._cost = (self._cost or 0) + cost
+            self._report(Progress(self._counts.total(), self._total, dict(self._counts), self._cost))
+
+
+@dataclass
+class Driver:
+    """For a replay, `tapes` answer the model calls and `earlier` gives the findings to be checked."""
+
+    intent: Intent
+    records: Records
+    executor: Executor
+    judge: PlanJudge
+    bench: Workbench
+    tapes: Mapping[Slot, Tape] = field(default_factory=dict)
+    earlier: Callable[[Slot], Findings | None] = lambda slot: None
+
+    def __post_init__(self) -> None:
+        self._cases = {case.case_id: case.require_task() for case in self.intent.cases}
+        self._candidates = {each.definition.content_digest(): each for each in self.intent.candidates}
+
+    def drive(self) -> None:
+        plan = self.records.plan.predicate
+        tally = Tally(self.records, plan.size() if plan.only is None else len(plan.only), self.bench)
+        # A cluster may run far more at once than this machine can judge.
+        judging = threading.Semaphore(self.bench.jobs)
+
+        def carry_out(planned: tuple[Slot, bool]) -> None:
+            slot, supported = planned
+            if supported:
+                self._attempt_until_settled(slot)
+                if self._awaits_verdict(slot):
+                    with judging:
+                        self.judge.judge(slot, self.earlier(slot))
+            tally.count(slot)
+
+        for_each(self.records.slots(), carry_out, self.bench, self.executor.capacity)
+
+    def _attempt_until_settled(self, slot: Slot) -> None:
+        case, plan = self._cases[slot.case_id], self.records.plan
+        budget = case.definition.budget.overridden(plan.predicate.budget)
+        task = Task(case, self._candidates[slot.candidate], budget, self.tapes.get(slot))
+        while _is_owed(
+            (run.predicate.ending for run in self.records.attempts.get(slot, ())), plan.predicate.retries
+        ):
+            number = len(self.records.attempts.get(slot, ())) + 1
+            run = self.executor.attempt(Assignment(plan.digest, slot, number, task))
+            self.records.add_run(run)
+            if run.predicate.ending == "not-started":
+                # What stood in its way still does. Repeating the command makes it up.
+                return
+
+    def _awaits_verdict(self, slot: Slot) -> bool:
+        """A broken oracle is tried again on the same outputs: the candidate gets no second chance."""
+        unjudged = self.records.verdict(slot) is None or self.records.state(slot) is State.INFRASTRUCTURE
+        return unjudged and self.judge.can_judge(slot)
+
+
+def _is_owed(endings: Iterable[str], retries: int) -> bool:
+    counts = Counter(endings)
+    return counts.keys() <= {"fault", "not-started"} and counts["fault"] <= retries

@@ -1,0 +1,97 @@
+"""A case's setting, which its candidate and its oracle share: root, variables, trees and processes."""
+
+import dataclasses
+import math
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.case import Process
+from ambit_replay.sandbox.base import Job, Limits, Mount, Outcome, Sandbox, Stream
+from ambit_replay.store.trees.entries import Tree
+
+# Written to standard error before the command starts, so the command can neither forge nor take it back.
+_READY = "ambit-replay: ready\n"
+_NOT_READY = 125
+# In a subshell, so that the command inherits no child that it might wait for.
+_START_PROCESS = """\
+(
+  {command} </dev/null >{log} 2>&1 &
+  _ambit_pid=$! _ambit_end=$(($(date +%s) + {seconds}))
+  until timeout -s KILL {seconds} {ready}; do
+    if [ -n "$_ambit_pid" ] && ! kill -0 "$_ambit_pid"; then wait "$_ambit_pid" || exit 1; _ambit_pid=; fi
+    [ "$(date +%s)" -le "$_ambit_end" ] || exit 1
+    sleep 0.05
+  done
+) </dev/null >/dev/null 2>&1 || {{ echo {complaint} >&2; tail -n 40 {log} >&2; exit 125; }}
+"""
+
+
+class ProcessNotReadyError(Exception):
+    """One of the case's own processes did not start, so the command never did."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    sandbox: Sandbox
+    root: Tree
+    variables: Mapping[str, str]
+    processes: Sequence[Process]
+    base: Tree
+    input: Tree
+
+    def run(self, job: Job) -> Outcome:
+        """Run a job once the case's processes are ready in its sandbox."""
+        if not self.processes:
+            return self.sandbox.run(job)
+        announce = "" if job.interactive else f"printf %s {shlex.quote(_READY)} >&2\n"
+        script = "".join(map(_start_process, self.processes)) + announce + 'exec "$@"'
+        outcome = self.sandbox.run(
+            dataclasses.replace(job, command=["/bin/sh", "-c", script, "sh", *job.command])
+        )
+        if job.interactive:
+            return outcome
+        marker, stderr = _READY.encode(), outcome.stderr
+        # The shell may have complained first, as it does of a locale that it lacks.
+        noise, found, own = stderr.kept.partition(marker)
+        if not found and stderr.truncated and marker.startswith(stderr.kept):
+            noise, found, own = b"", marker, b""
+        if not found and outcome.ending == "stopped":
+            return outcome
+        if not found and self._starts_without(job):
+            return dataclasses.replace(outcome, exit_code=None if outcome.limit else _NOT_READY)
+        if not found:
+            said = stderr.kept.decode(errors="replace").strip()
+            limit = f"The case's processes ran into the limit on {outcome.limit} before they were ready."
+            raise ProcessNotReadyError(limit if outcome.limit and not said else said)
+        return dataclasses.replace(outcome, stderr=Stream(own, stderr.size - len(noise) - len(marker)))
+
+    def _starts_without(self, job: Job) -> bool:
+        """Whether it was the job's own root or variables that kept the processes from starting.
+
+        A candidate chooses both, and could otherwise read its task and then have the rig blamed.
+        """
+        if (job.root, job.variables) == (self.root, self.variables):
+            return False
+        mounts = [Mount("/workspace", self.base, writable=True), Mount("/input", self.input)]
+        plain = Job(self.root, ["true"], job.limits, mounts, self.variables, ports=job.ports, stop=job.stop)
+        try:
+            self.run(plain)
+        except ProcessNotReadyError:
+            return False
+        return True
+
+
+def limits_of(budget: Budget) -> Limits:
+    return Limits(budget.seconds, int(budget.memory), budget.processes, int(budget.output), int(budget.disk))
+
+
+def _start_process(process: Process) -> str:
+    return _START_PROCESS.format(
+        command=shlex.join(process.command),
+        ready=shlex.join(process.ready),
+        log=shlex.quote(f"/tmp/{process.name}.log"),
+        seconds=math.ceil(process.seconds),
+        complaint=shlex.quote(f"The process {process.name} did not become ready. Its log ends:"),
+    )

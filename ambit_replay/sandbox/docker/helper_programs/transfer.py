@@ -1,0 +1,60 @@
+"""Entries on a lane. Unlike a canonical tar, they may come in any order, as changes do."""
+
+import struct
+from collections.abc import Iterable, Iterator
+
+from ambit_replay.sandbox.docker.helper_programs.multiplex import Lane, LaneError
+from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry, Kind
+
+_HEADER = struct.Struct(">BHHQ")
+_KINDS = tuple(Kind)
+_BATCH_BYTES = 2**16
+
+
+def send_entries(entries: Iterable[Entry], lane: Lane) -> None:
+    batch = bytearray()
+
+    def add(data: bytes) -> None:
+        batch.extend(data)
+        if len(batch) >= _BATCH_BYTES:
+            lane.send(bytes(batch))
+            batch.clear()
+
+    for entry in entries:
+        header = _HEADER.pack(_KINDS.index(entry.kind), len(entry.path), len(entry.target), entry.size)
+        add(header + entry.path + entry.target)
+        for chunk in entry.chunks:
+            add(chunk)
+    lane.send(bytes(batch))
+    lane.finish()
+
+
+class EntryReader:
+    def __init__(self, lane: Lane) -> None:
+        self._lane = lane
+        self._unread = bytearray()
+
+    def __iter__(self) -> Iterator[Entry]:
+        while self._unread or self._fill():
+            kind, path_size, target_size, size = _HEADER.unpack(self._take(_HEADER.size))
+            path, target, content = self._take(path_size), self._take(target_size), self._chunks(size)
+            yield Entry(path, _KINDS[kind], size, target, content)
+            for _ in content:
+                pass
+
+    def _chunks(self, size: int) -> Iterator[bytes]:
+        for start in range(0, size, CHUNK_BYTES):
+            yield self._take(min(size - start, CHUNK_BYTES))
+
+    def _fill(self) -> bool:
+        data = self._lane.receive()
+        self._unread += data
+        return bool(data)
+
+    def _take(self, size: int) -> bytes:
+        while len(self._unread) < size:
+            if not self._fill():
+                raise LaneError("a tree was cut short")
+        data = bytes(self._unread[:size])
+        del self._unread[:size]
+        return data

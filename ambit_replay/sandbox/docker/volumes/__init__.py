@@ -1,0 +1,1 @@
+"""The volumes that hold every folder that a job is shown."""

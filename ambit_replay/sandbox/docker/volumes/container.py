@@ -1,0 +1,103 @@
+"""The keeper: one container for each sandbox, whose volumes hold every folder that a job is shown.
+
+Trees are streamed to it, and it copies, measures and compares them where they lie, with this package's own
+code. So no tree touches the host's disk, only changes travel back, and a job needs no archive calls, each
+of which costs the engine a good part of a container's start. Jobs mount single folders of its volumes.
+"""
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from ambit_replay import errors
+from ambit_replay.formats.digests import to_hex
+from ambit_replay.sandbox import overlay
+from ambit_replay.sandbox.base import USER_ID
+from ambit_replay.sandbox.docker.engine import Engine, Settings
+from ambit_replay.sandbox.docker.helper import Helper, helper_settings
+from ambit_replay.sandbox.docker.helper_programs import multiplex, transfer, usage, volume_server
+from ambit_replay.sandbox.docker.orphans import KEEPER_ROLE
+from ambit_replay.store import files
+from ambit_replay.store.trees import changes
+from ambit_replay.store.trees import entries as trees
+from ambit_replay.store.trees.entries import Entry, Tree
+
+# Where the keeper has its two volumes. Older C libraries insist that /dev/shm is in memory.
+DISK, MEMORY = "/workspace", "/output"
+# Each may import only the standard library and those before it.
+_MODULES = (errors, files, trees, changes, overlay, multiplex, transfer, usage, volume_server)
+_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"]
+_IN_MEMORY = {"type": "tmpfs", "device": "tmpfs", "o": "nosuid,nodev"}
+
+
+class Keeper:
+    """Folders are named by their paths in the keeper. Threads may share it."""
+
+    def __init__(self, engine: Engine, image: str) -> None:
+        settings = helper_settings(image, [str(USER_ID), DISK, MEMORY], user="0:0")
+        options = {"NoCopy": True, "Labels": engine.labels(KEEPER_ROLE)}
+        disk = {"Type": "volume", "Target": DISK, "VolumeOptions": options}
+        memory: Settings = {"Type": "volume", "Target": MEMORY}
+        # A volume with no name goes with its container, but Podman ignores the options of such a one.
+        if engine.is_podman:
+            memory["Source"] = engine.create_volume(KEEPER_ROLE, _IN_MEMORY)
+        else:
+            memory["VolumeOptions"] = options | {"DriverConfig": {"Name": "local", "Options": _IN_MEMORY}}
+        settings["HostConfig"] |= {"CapAdd": _CAPABILITIES, "Mounts": [disk, memory]}
+        self._helper = Helper(engine, KEEPER_ROLE, settings, _MODULES)
+        self._stored: set[str] = set()
+        self._storing: dict[str, threading.Lock] = {}
+        try:
+            self.ask("prepare", copies={}, changed=[], measured=[])
+            mounts = engine.inspect(self._helper.container)["Mounts"]
+        except BaseException:
+            self.close()
+            raise
+        self._volumes = {mount["Destination"]: str(mount["Source"]) for mount in mounts}
+
+    @property
+    def alive(self) -> bool:
+        return not self._helper.lanes.ended
+
+    def engine_path(self, folder: str) -> str:
+        volume = DISK if folder.startswith(DISK) else MEMORY
+        return self._volumes[volume] + folder.removeprefix(volume)
+
+    def store_tree(self, tree: Tree) -> str:
+        return self.store(to_hex(tree.digest), lambda: trees.walk(tree.folder))
+
+    def store(self, name: str, entries: Callable[[], Iterable[Entry]]) -> str:
+        """The folder that holds some entries, which are sent only the first time."""
+        folder = f"{DISK}/{name}"
+        with self._storing.setdefault(name, threading.Lock()):
+            if name not in self._stored:
+                self.ask("store", entries(), folder=folder)
+                self._stored.add(name)
+        return folder
+
+    def ask(self, verb: str, entries: Iterable[Entry] | None = None, **arguments: object) -> Any:
+        with self._lane(verb, arguments) as lane:
+            if entries is not None:
+                transfer.send_entries(entries, lane)
+            return json.loads(b"".join(iter(lane.receive, b"")) or b"null")
+
+    def capture(
+        self, folder: str, source: str | None, receiver: Callable[[Iterator[Entry]], None], *, overlaid: bool
+    ) -> None:
+        with self._lane("capture", {"folder": folder, "source": source, "overlaid": overlaid}) as lane:
+            receiver(iter(transfer.EntryReader(lane)))
+
+    def close(self) -> None:
+        self._helper.close()
+
+    @contextlib.contextmanager
+    def _lane(self, verb: str, arguments: dict[str, object]) -> Iterator[multiplex.Lane]:
+        lane = self._helper.lanes.open(json.dumps([verb, arguments]).encode())
+        try:
+            yield lane
+        except multiplex.LaneError as error:
+            raise self._helper.failure(str(error)) from None
+        finally:
+            lane.close()

@@ -1,0 +1,144 @@
+"""The folders of one job, in the keeper's volumes."""
+
+import itertools
+import secrets
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ambit_replay.sandbox.base import HOME, HOST_NAME, Job, Mount
+from ambit_replay.sandbox.docker.engine import Engine
+from ambit_replay.sandbox.docker.helper_programs.volume_server import Measurement
+from ambit_replay.sandbox.docker.settings import Binding
+from ambit_replay.sandbox.docker.volumes.container import DISK, MEMORY, Keeper
+from ambit_replay.store.trees.entries import Entry, Tree, file_entry
+
+_SHARED_MEMORY = "/dev/shm"
+# The engine hides a root's own copies of these, and would fill them from the host's.
+_NETWORK_FILES = {
+    "hosts": f"127.0.0.1\tlocalhost {HOST_NAME}\n::1\tlocalhost\n".encode(),
+    "resolv.conf": b"",
+}
+# With `userxattr` the keeper can read the overlay's marks, and every change is whole in the upper folder.
+# Without `volatile`, each unmount would flush the engine's whole disk.
+_OVERLAY_OPTIONS = "userxattr,index=off,volatile"
+
+
+@dataclass(frozen=True)
+class _Place:
+    """`folder` is the stored tree itself, a copy of it, or the upper folder of an overlay on it."""
+
+    mount: Mount
+    folder: str
+    stored: str | None
+    overlaid: bool = False
+
+    @property
+    def work_folder(self) -> str:
+        return f"{self.folder}-work"
+
+
+class JobFolders:
+    def __init__(self, engine: Engine, keeper: Keeper, job: Job) -> None:
+        self._engine = engine
+        self._keeper = keeper
+        self._job = job
+        self._name = f"job-{secrets.token_hex(8)}"
+        self._places: list[_Place] = []
+        self._volumes: list[str] = []
+        self._empty: list[str] = []
+        self.bindings: list[Binding] = []
+
+    def prepare(self, suits_overlay: Callable[[Tree], bool]) -> Measurement:
+        """Returns what the writable folders hold before the job starts."""
+        thrown_away = [Mount(target, writable=True) for target in ("/tmp", HOME, _SHARED_MEMORY)]
+        copies: dict[str, str | None] = {}
+        for mount in {mount.target: mount for mount in (*thrown_away, *self._job.mounts)}.values():
+            stored = self._keeper.store_tree(mount.tree) if mount.tree else None
+            folder = f"{MEMORY if mount.target == _SHARED_MEMORY else DISK}/{self._name}/{len(self._places)}"
+            if not mount.writable and not mount.changes:
+                place = _Place(mount, stored or self._keeper.store("empty", tuple), stored)
+            elif mount.tree and suits_overlay(mount.tree):
+                place = _Place(mount, folder, stored, overlaid=True)
+                copies |= {folder: None, place.work_folder: None}
+            else:
+                place = _Place(mount, folder, stored)
+                copies[folder] = stored
+            self._places.append(place)
+        changed = [place.folder for place in self._places if place.mount.changes]
+        given: Measurement = self._keeper.ask(
+            "prepare", copies=copies, changed=changed, measured=self._writable
+        )
+        laid = [self._lay(place, place.mount.changes()) for place in self._places if place.mount.changes]
+        self.bindings = [*map(self._bind, self._places), *self._network_files()]
+        return self.measure() if any(laid) else given
+
+    @property
+    def targets_on_disk(self) -> list[str]:
+        return [each.target for each in self.bindings if each.writable and each.target != _SHARED_MEMORY]
+
+    def measure(self, ceiling: int | None = None) -> Measurement:
+        found: Measurement = self._keeper.ask("measure", folders=self._writable, ceiling=ceiling)
+        return found
+
+    def allow_remount(self) -> None:
+        """The kernel notes in the work folder that a volatile overlay was mounted, and refuses another."""
+        self._keeper.ask("discard", folders=[f"{p.work_folder}/work" for p in self._places if p.overlaid])
+
+    def fit(self, ceiling: int) -> bool:
+        """Whether what the job left is within the disk limit, and trees can hold it.
+
+        An entry cannot be taken back once it is captured, so this is asked first.
+        """
+        captured = [place.folder for place in self._places if place.mount.capture]
+        found = self._keeper.ask("fit", folders=self._writable, ceiling=ceiling, captured=captured)
+        self._empty = found["empty"]
+        return bool(found["fits"])
+
+    def capture(self, *, over_limit: bool) -> None:
+        for place in self._places:
+            if place.mount.capture is None:
+                continue
+            # An empty copy has lost all of its tree, which is a change.
+            if over_limit or (place.folder in self._empty and (place.overlaid or not place.stored)):
+                place.mount.capture(iter(()))
+            else:
+                self._keeper.capture(place.folder, place.stored, place.mount.capture, overlaid=place.overlaid)
+
+    def discard(self) -> None:
+        for volume in self._volumes:
+            self._engine.remove_volume(volume)
+        if self._keeper.alive:
+            self._keeper.ask("discard", folders=[f"{DISK}/{self._name}", f"{MEMORY}/{self._name}"])
+
+    @property
+    def _writable(self) -> list[str]:
+        return [place.folder for place in self._places if place.mount.writable]
+
+    def _lay(self, place: _Place, changes: Iterable[Entry]) -> bool:
+        """Returns whether there were any."""
+        rest = iter(changes)
+        if (first := next(rest, None)) is None:
+            return False
+        lower = place.stored if place.overlaid else None
+        self._keeper.ask("change", itertools.chain([first], rest), folder=place.folder, lower=lower)
+        return True
+
+    def _bind(self, place: _Place) -> Binding:
+        path, mount = self._keeper.engine_path, place.mount
+        if not (place.overlaid and place.stored):
+            return Binding(path(place.folder), mount.target, mount.writable)
+        layers = {"lowerdir": place.stored, "upperdir": place.folder, "workdir": place.work_folder}
+        options = ",".join([*(f"{role}={path(folder)}" for role, folder in layers.items()), _OVERLAY_OPTIONS])
+        volume = self._engine.create_volume("overlay", {"type": "overlay", "device": "overlay", "o": options})
+        self._volumes.append(volume)
+        return Binding(volume, mount.target, mount.writable, is_volume=True)
+
+    def _network_files(self) -> list[Binding]:
+        if self._job.network:
+            return []
+        folder = self._keeper.store(
+            "network", lambda: [file_entry(name.encode(), text) for name, text in _NETWORK_FILES.items()]
+        )
+        return [
+            Binding(self._keeper.engine_path(f"{folder}/{name}"), f"/etc/{name}") for name in _NETWORK_FILES
+        ]

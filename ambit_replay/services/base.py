@@ -1,0 +1,71 @@
+"""What a kind of service implements. Register one under the entry point group `ambit_replay.services`."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from ambit_replay.formats.document import Document
+from ambit_replay.formats.services import Phase, Service
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+    from ambit_replay.services.run_state import Scene
+
+S = TypeVar("S", bound=Document)
+
+
+class Nothing(Document):
+    """The settings of a service, or the data of an action, that takes none."""
+
+
+class NoAnswerError(Exception):
+    """The request gets no answer: its connection is closed."""
+
+
+class ScriptedFailureError(Exception):
+    """The request is answered with an HTTP error, whether or not it took effect."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(status)
+        self.status = status
+
+
+class SimulatedService(ABC, Generic[S]):
+    """One instance lasts through all the phases of one run. It is made on the runner's thread, and then
+    used only on the gateway's loop. It must take no time or chance from the host, or replays will differ.
+    """
+
+    settings_model: ClassVar[type[Document]] = Nothing
+    # The names that it gives to `handling`, at which a case may put cues.
+    operations: ClassVar[Sequence[str]] = ()
+    # What a cue may make it do, and the model of each action's `with`.
+    actions: ClassVar[Mapping[str, type[Document]]] = {}
+
+    def __init__(self, name: str, settings: S, scene: Scene) -> None:
+        self.name = name
+        self.settings = settings
+        self.scene = scene
+
+    @classmethod
+    def check(cls, settings: S, services: Sequence[Service], phases: Sequence[Phase]) -> None:
+        """Raise `ValueError`, when the case is read, if the settings do not fit the rest of the case."""
+
+    @abstractmethod
+    def routes(self) -> Iterable[web.AbstractRouteDef]:
+        """Called at the start of each phase."""
+
+    def variables(self, address: str) -> Mapping[str, str]:
+        """What the candidate is told. Each name gets the service's own in front, in capitals."""
+        return {"URL": address}
+
+    async def act(self, action: str, data: Any) -> None:
+        """Carry out one of `actions`. `data` is an instance of its model."""
+        raise NotImplementedError(action)
+
+    def handling(self, operation: str, **data: Any) -> contextlib.AbstractAsyncContextManager[dict[str, Any]]:
+        """Journal a request, and fire its cues before and after the block. The block adds its effects."""
+        return self.scene.handling(self.name, operation, data)

@@ -1,0 +1,72 @@
+"""Showing a scene's services to one phase of a run."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from ambit_replay.formats.services import Phase
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.services.base import NoAnswerError, ScriptedFailureError, SimulatedService
+from ambit_replay.services.run_state import Scene
+
+FIRST_PORT = 14200
+MAX_REQUEST_BYTES = 2**20
+# On every answer, so that a client can tell a simulation from a tunnel to the real thing.
+SIMULATED_HEADER = "X-Simulated-Service"
+
+
+@dataclass(frozen=True)
+class Hosted:
+    """For the phase's `Job`."""
+
+    ports: Mapping[int, Path]
+    variables: Mapping[str, str]
+
+
+@contextlib.contextmanager
+def host_phase(scene: Scene, phase: Phase, gateway: Gateway, stop: threading.Event) -> Iterator[Hosted]:
+    """Each phase gets sockets of its own, so that no request of a dead phase can arrive in the next."""
+    scene.begin(phase, stop)
+    ports = {}
+    variables: dict[str, str] = {}
+    with contextlib.ExitStack() as stack:
+        for port, (name, service) in enumerate(scene.services.items(), FIRST_PORT):
+            ports[port] = stack.enter_context(gateway.serve(application_of(service)))
+            own = service.variables(f"http://127.0.0.1:{port}")
+            variables |= {f"{name.upper()}_{key}": value for key, value in own.items()}
+        yield Hosted(ports, variables)
+
+
+def application_of(service: SimulatedService[Any]) -> web.Application:
+    async def mark(_request: web.Request, response: web.StreamResponse) -> None:
+        response.headers[SIMULATED_HEADER] = service.name
+
+    async def end(_application: web.Application) -> None:
+        service.scene.end()
+
+    application = web.Application(middlewares=[_faults], client_max_size=MAX_REQUEST_BYTES)
+    application.add_routes(service.routes())
+    application.on_response_prepare.append(mark)
+    application.on_shutdown.append(end)
+    return application
+
+
+@web.middleware
+async def _faults(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        response = await handler(request)
+    except ScriptedFailureError as failure:
+        response = web.json_response({"message": "Server Error"}, status=failure.status)
+    except NoAnswerError:
+        if request.transport:
+            request.transport.abort()
+        return web.Response()
+    # The host's clock is no part of a simulation.
+    response.headers.setdefault("Date", "Thu, 01 Jan 1970 00:00:00 GMT")
+    return response

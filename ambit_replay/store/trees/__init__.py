@@ -1,0 +1,1 @@
+"""Trees of files: as entries, as canonical tar archives, and unpacked on disk."""

@@ -1,0 +1,103 @@
+"""Trees kept unpacked between commands, and never used once they have been damaged."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Callable, Collection, Iterable
+from pathlib import Path
+
+from ambit_replay.errors import VerificationError
+from ambit_replay.formats.digests import from_hex, to_hex
+from ambit_replay.formats.document import Archive
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.files import atomic_folder, file_lock, remove_tree, write_atomically
+from ambit_replay.store.trees.archives import archive_entries, tree_digest
+from ambit_replay.store.trees.entries import Entry, Tree, TreeError, walk, write_entries
+
+
+class UnpackedTrees:
+    """A folder of trees by digest. Threads and commands may share it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._checked: dict[str, Tree] = {}
+
+    def find(self, digest: str) -> Tree | None:
+        """The tree, if it is here and intact. It is checked once for the life of this object."""
+        if digest not in self._checked:
+            tree = Tree(digest, self.folder / to_hex(digest))
+            if not self._is_intact(tree):
+                return None
+            self._checked[digest] = tree
+        return self._checked[digest]
+
+    def provide(self, digest: str, entries: Callable[[], Iterable[Entry]]) -> Tree:
+        """The tree, unpacked from `entries()` unless it is here and intact."""
+        if tree := self.find(digest):
+            return tree
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with file_lock(self.folder / f"{to_hex(digest)}.lock"):
+            return self.find(digest) or self._unpack(digest, entries())
+
+    def provide_archive(self, archive: Archive, blobs: Blobs, piece: str) -> Tree:
+        return self.provide(archive.digest, lambda: archive_entries(archive, blobs, piece))
+
+    def remove_unused(self, needed: Collection[str], stale: float) -> set[str]:
+        """Remove the trees that are not needed and were last used before `stale`, and give their digests."""
+        removed = set()
+        for folder in (each for each in self.folder.glob("*") if each.is_dir()):
+            tree = Tree(from_hex(folder.name), folder)
+            stamp = _stamp_path(tree)
+            if tree.digest not in needed and (not stamp.exists() or stamp.stat().st_mtime < stale):
+                for path in (stamp, folder, folder.with_suffix(".lock")):
+                    remove_tree(path)
+                removed.add(tree.digest)
+        return removed
+
+    def _unpack(self, digest: str, entries: Iterable[Entry]) -> Tree:
+        tree = Tree(digest, self.folder / to_hex(digest))
+        remove_tree(tree.folder)
+        with atomic_folder(tree.folder) as staged:
+            write_entries(entries, staged)
+            found = tree_digest(walk(staged))
+            if found != digest:
+                raise VerificationError(f"The tree {digest} was expected, but {found} was unpacked.")
+        write_atomically(_stamp_path(tree), _fingerprint(tree.folder))
+        self._checked[digest] = tree
+        return tree
+
+    def _is_intact(self, tree: Tree) -> bool:
+        try:
+            fingerprint, stamp = _fingerprint(tree.folder), _stamp_path(tree)
+            if stamp.is_file() and stamp.read_bytes() == fingerprint:
+                # The stamp's time is when the tree was last used.
+                with contextlib.suppress(OSError):
+                    os.utime(stamp)
+                return True
+            if tree_digest(walk(tree.folder)) != tree.digest:
+                return False
+        except (OSError, TreeError):
+            return False
+        if os.access(self.folder, os.W_OK):
+            write_atomically(stamp, fingerprint)
+        return True
+
+
+def _stamp_path(tree: Tree) -> Path:
+    return tree.folder.with_suffix(".stamp")
+
+
+def _fingerprint(folder: Path) -> bytes:
+    """Any write moves a file's ctime, which no user can set back. So an equal fingerprint spares a rehash."""
+    hasher = hashlib.sha256()
+    pending = [os.fsencode(folder)]
+    while pending:
+        with os.scandir(pending.pop()) as children:
+            for child in children:
+                status = child.stat(follow_symlinks=False)
+                hasher.update(
+                    b"%s\0%d %d %d\0" % (child.path, status.st_ino, status.st_size, status.st_ctime_ns)
+                )
+                if child.is_dir(follow_symlinks=False):
+                    pending.append(child.path)
+    return hasher.hexdigest().encode()

@@ -1,0 +1,1 @@
+"""Keyless signing through Sigstore, and the check of its certificates."""
