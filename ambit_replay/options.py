@@ -52,6 +52,11 @@ class Options:
     on_notice: Callable[[str], None] | None = None
     on_progress: Callable[[Progress], None] | None = None
 
+    def say(self, notice: str) -> None:
+        """Pass a notice to `on_notice`, if there is one."""
+        if self.on_notice:
+            self.on_notice(notice)
+
     def home_folder(self) -> Path:
         return _folder(self.home, "AMBIT_REPLAY_HOME", platformdirs.user_data_path)
 

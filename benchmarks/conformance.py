@@ -18,7 +18,7 @@ from pathlib import Path
 import ambit_replay
 from ambit_replay.api.conformance import import_action_effect
 from ambit_replay.cases.lock import built_blobs, read_case_lock
-from ambit_replay.workbench import Workbench
+from ambit_replay.context import CommandContext
 
 CONSUMER = Path(__file__).parents[1] / "examples" / "candidates" / "effect-consumer-python"
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
@@ -71,9 +71,11 @@ def prepare(source, folder):
     names = import_action_effect(source, folder / "cases", options=options).cases
     ambit_replay.seal(folder / "cases", folder / "bundle", options=options)
     cases = [folder / "cases" / name for name in names]
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
         lock = read_case_lock(cases[0]).environment
-        root = bench.environments.with_bytecode(lock, built_blobs(cases[0]), bench.sandbox)
+        root = context.runtime.environments.with_bytecode(
+            lock, built_blobs(cases[0]), context.runtime.sandbox
+        )
     return cases, root.folder / "opt" / "env" / "bin" / "python"
 
 

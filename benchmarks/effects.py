@@ -13,7 +13,7 @@ import time
 
 from ambit_replay.api.effects import add_reference_gate
 from ambit_replay.conformance.effects.gate.gate import Gate, Settings
-from ambit_replay.workbench import Workbench
+from ambit_replay.context import CommandContext
 from tests.effects.bench import CONTEXT, POLICY, github, hosting, locked_opa, native
 
 STRATEGIES = ("structured", "protocol")
@@ -51,8 +51,8 @@ def compare(name, pairs, work):
 
 
 def main(folder):
-    with Workbench(None) as bench:
-        compare_strategies(folder, locked_opa(bench.environments, folder))
+    with CommandContext(None) as context:
+        compare_strategies(folder, locked_opa(context.runtime.environments, folder))
 
 
 def compare_strategies(folder, opa):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import ambit_replay
 from ambit_replay.cases.lock import built_blobs, read_case_lock
+from ambit_replay.context import CommandContext
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.sandbox.docker.images import REPOSITORY
-from ambit_replay.workbench import Workbench
 from benchmarks.timing import AMBIT_REPLAY, PROCESSORS, cost_of
 
 COMMAND = ["python", "-c", "pass"]
@@ -48,9 +48,11 @@ class TrivialSuite:
         ambit_replay.seal(folder / "cases", folder / "bundle", options=options)
         ambit_replay.export_key(folder / "author.pub", options=options)
         first = folder / "cases" / "case-0"
-        with Workbench(options) as bench:
+        with CommandContext(options) as context:
             lock = read_case_lock(first).environment
-            root = bench.environments.with_bytecode(lock, built_blobs(first), bench.sandbox)
+            root = context.runtime.environments.with_bytecode(
+                lock, built_blobs(first), context.runtime.sandbox
+            )
         self.python = root.folder / "opt/env/bin/python"
         # The first run on Docker makes it.
         self.image = f"{REPOSITORY}:{to_hex(root.digest)}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import get_args
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys, find_cases, require_result_folder
 from ambit_replay.errors import InputError
 from ambit_replay.formats.digests import to_hex
@@ -21,7 +22,6 @@ from ambit_replay.results.verify import require_closed
 from ambit_replay.runs.adjudication import Brief, Ruling, WaitingRun, add_ruling, brief_on, waiting_runs
 from ambit_replay.runs.verdicts import close_plan
 from ambit_replay.store.files import locked_folder
-from ambit_replay.workbench import Workbench
 
 _SHORTEST_RUN = 4
 
@@ -51,21 +51,21 @@ def adjudicate(
     path = Path(result)
     require_result_folder(path)
     _require_whole_request(run, ruling, reason, met, missed)
-    with Workbench(options) as bench, locked_folder(path) if ruling else contextlib.nullcontext():
-        verifier = bench.verifier()
+    with CommandContext(options) as context, locked_folder(path) if ruling else contextlib.nullcontext():
+        verifier = context.keyring.verifier()
         records = read_records(ResultFolder(path), verifier)
         require_closed(records)
-        cases = find_cases(records, path_list(bundles), verifier, bench)
+        cases = find_cases(records, path_list(bundles), verifier, context.home)
         if run is None:
             return AdjudicationReport(path, tuple(waiting_runs(records)))
         slot = _slot_of(run, records)
-        key = case_keys(records, cases, bench).get(slot.case_id)
+        key = case_keys(records, cases, context.keyring).get(slot.case_id)
         if ruling:
-            earlier = _findings_to_rule_on(slot, records, findings_on(slot, records, key), bench)
+            earlier = _findings_to_rule_on(slot, records, findings_on(slot, records, key), context)
             decided: dict[str, CriterionStatus] = dict.fromkeys(met, "met")
             decided.update(dict.fromkeys(missed, "missed"))
-            add_ruling(slot, records, ruling, reason, decided, earlier, bench.identity())
-            close_plan(records, bench.identity())
+            add_ruling(slot, records, ruling, reason, decided, earlier, context.keyring.identity())
+            close_plan(records, context.keyring.identity())
         brief = brief_on(slot, records, cases.get(slot.case_id), findings_on(slot, records, key))
         return AdjudicationReport(path, tuple(waiting_runs(records)), brief, ruling)
 
@@ -96,10 +96,10 @@ def _slot_of(run: str, records: Records) -> Slot:
 
 
 def _findings_to_rule_on(
-    slot: Slot, records: Records, findings: Findings | None, bench: Workbench
+    slot: Slot, records: Records, findings: Findings | None, context: CommandContext
 ) -> Findings:
     case = records.cases[slot.case_id]
-    if not case.may_adjudicate(bench.identity().signer):
+    if not case.may_adjudicate(context.keyring.identity().signer):
         named = ", ".join(case.seal.predicate.profile.adjudicators or (case.seal.signer,))
         raise InputError(f"You are not an adjudicator of the case {case.name}.", f"It names {named}.")
     if records.verdict(slot) is None:

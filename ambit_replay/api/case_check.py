@@ -11,10 +11,10 @@ from ambit_replay.authoring.check.report import NOTHING, CheckReport
 from ambit_replay.authoring.check.shell import TrialReport, candidate_shell, oracle_shell, try_control
 from ambit_replay.cases.definition import Draft, draft_case
 from ambit_replay.cases.folder import find_case_folders
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError
 from ambit_replay.options import Options
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -28,21 +28,23 @@ class ShellReport:
 def check_case(folder: PathLike, *, repeat: int = 3, options: Options | None = None) -> CheckReport:
     """Run a case's controls repeatedly, scan it for leaks, and record the outcome in its lock."""
     require_repeats(repeat)
-    with Workbench(options) as bench:
-        return check_draft(_only_draft(folder, bench), bench, repeat)[1]
+    with CommandContext(options) as context:
+        return check_draft(_only_draft(folder, context), context.runtime, repeat)[1]
 
 
 def check_cases(cases: Paths, *, repeat: int = 3, options: Options | None = None) -> tuple[CheckReport, ...]:
     """Check every case at or below each path."""
     require_repeats(repeat)
     reports = []
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
         folders = find_case_folders(path_list(cases))
         for number, folder in enumerate(folders, 1):
             if len(folders) > 1:
-                bench.say(f"Checking {folder.file.name} ({number} of {len(folders)}).")
-            with bench.temporary_folder() as blobs:
-                reports.append(check_draft(draft_case(folder, Blobs(blobs), bench), bench, repeat)[1])
+                context.say(f"Checking {folder.file.name} ({number} of {len(folders)}).")
+            with context.home.temporary_folder() as blobs:
+                reports.append(
+                    check_draft(draft_case(folder, Blobs(blobs), context.runtime), context.runtime, repeat)[1]
+                )
     return tuple(reports)
 
 
@@ -50,8 +52,10 @@ def check_control(
     folder: PathLike, control: str, *, keep: PathLike | None = None, options: Options | None = None
 ) -> TrialReport:
     """Try one control, or "nothing", once. What it left goes to `keep`, or else to a folder in the home."""
-    with Workbench(options) as bench:
-        return try_control(_only_draft(folder, bench), control, Path(keep) if keep else None, bench)
+    with CommandContext(options) as context:
+        return try_control(
+            _only_draft(folder, context), control, Path(keep) if keep else None, context.runtime
+        )
 
 
 def case_shell(
@@ -64,13 +68,13 @@ def case_shell(
 ) -> ShellReport:
     """Run bash, or a command, on this process's standard streams in a case's sandbox."""
     shell = oracle_shell if role == "oracle" else candidate_shell
-    with Workbench(options) as bench:
-        outcome = shell(_only_draft(folder, bench), control, command, bench)
+    with CommandContext(options) as context:
+        outcome = shell(_only_draft(folder, context), control, command, context.runtime)
     return ShellReport(outcome.exit_code, outcome.limit)
 
 
-def _only_draft(path: PathLike, bench: Workbench) -> Draft:
+def _only_draft(path: PathLike, context: CommandContext) -> Draft:
     folders = find_case_folders([Path(path)])
     if len(folders) > 1:
         raise InputError(f"{path} holds {len(folders)} cases.", f"Name one, such as {folders[0].path}.")
-    return draft_case(folders[0], Blobs(bench.new_folder()), bench)
+    return draft_case(folders[0], Blobs(context.home.new_folder()), context.runtime)

@@ -8,9 +8,9 @@ from ambit_replay.authoring.history.commits import commit_event
 from ambit_replay.authoring.history.draft import DraftReport, draft_event
 from ambit_replay.authoring.history.event import DraftChoices
 from ambit_replay.authoring.history.releases import release_event
+from ambit_replay.context import CommandContext
 from ambit_replay.options import Options
 from ambit_replay.store.files import require_vacant
-from ambit_replay.workbench import Workbench
 
 
 def case_from_pypi(
@@ -24,9 +24,9 @@ def case_from_pypi(
 ) -> DraftReport:
     """Draft a case whose base is one source release, and whose tests and answer are a later one's."""
     require_vacant(Path(output), "empty")
-    with Workbench(options) as bench:
-        event = release_event(name, old, new, bench)
-        return draft_event(event, Path(output), choices or DraftChoices(), bench)
+    with CommandContext(options) as context:
+        event = release_event(name, old, new, context.runtime)
+        return draft_event(event, Path(output), choices or DraftChoices(), context.runtime)
 
 
 def case_from_git(
@@ -41,8 +41,8 @@ def case_from_git(
 ) -> DraftReport:
     """Draft a case from a commit, or from `BASE..FIX`. `project` is one folder of a larger repository."""
     require_vacant(Path(output), "empty")
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
         event = commit_event(
-            os.fspath(repository), fix, Path(output), bench, project=project, history=history
+            os.fspath(repository), fix, Path(output), context.runtime, project=project, history=history
         )
-        return draft_event(event, Path(output), choices or DraftChoices(), bench)
+        return draft_event(event, Path(output), choices or DraftChoices(), context.runtime)

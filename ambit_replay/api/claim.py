@@ -9,6 +9,7 @@ from ambit_replay.api.export import export
 from ambit_replay.conformance.claim import claim_body, claimed_replay, is_public
 from ambit_replay.conformance.claim_text import headline, render_claim
 from ambit_replay.conformance.score import choose_suite
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys, open_source
 from ambit_replay.errors import InputError
 from ambit_replay.formats.claim import Claim, ClaimBody
@@ -19,7 +20,6 @@ from ambit_replay.results.records import Records
 from ambit_replay.store.config_files import unknown_name
 from ambit_replay.store.files import atomic_folder, require_vacant
 from ambit_replay.trust.attestation import sign
-from ambit_replay.workbench import Workbench
 
 SIGNED_FILE = "claim.sigstore.json"
 KIT_FILE = "evidence.kit"
@@ -49,10 +49,10 @@ def claim(
 ) -> ClaimReport:
     """Write a folder with the signed claim, its readable forms, and the kit that bears it out."""
     result, output, replays = Path(result), Path(output), path_list(replays)
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
         require_vacant(output, "empty")
-        source = open_source(result, bench.verifier(), bench, replays=replays)
-        records, identity = source.records, bench.identity()
+        source = open_source(result, context.keyring.verifier(), context.home, replays=replays)
+        records, identity = source.records, context.keyring.identity()
         if records.plan.signer != identity.signer:
             raise InputError(
                 f"Only the runner of {result}, {records.plan.signer}, can make a claim from it.",
@@ -63,7 +63,7 @@ def claim(
             _choose_candidate(records, candidate),
             choose_suite(records, suite),
             [claimed_replay(replay) for replay in source.verified.replays],
-            case_keys(records, {}, bench),
+            case_keys(records, {}, context.keyring),
         )
         signed = sign(Claim(signed_at=now(), body=body), identity)
         publishable = all(map(is_public, records.cases.values()))

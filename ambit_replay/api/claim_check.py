@@ -9,6 +9,7 @@ from ambit_replay.api.claim import KIT_FILE, REPLAYS_FOLDER, SIGNED_FILE
 from ambit_replay.conformance.claim import claim_body, claimed_replay, testing_of
 from ambit_replay.conformance.claim_text import headline, render_claim
 from ambit_replay.conformance.score import suites_of
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import ResultSource, case_keys, open_bundle_cases, open_source
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.claim import Claim, ClaimBody, ClaimedReplay, Suite, Testing, part_of
@@ -19,7 +20,6 @@ from ambit_replay.results.verify import signers_of
 from ambit_replay.store.files import read_piece
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES
 from ambit_replay.trust.verifier import Party, Verifier
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -61,19 +61,22 @@ def check_claim(
         cause = "is not a claim" if path.exists() else "does not exist"
         raise InputError(f"{path} {cause}.", "Name the folder that `claim -o` wrote.")
     folder = path if path.is_dir() else path.parent
-    with Workbench(options) as bench:
-        verifier, piece = bench.verifier(unknown_signer=unknown_signer), f"The claim {folder / SIGNED_FILE}"
+    with CommandContext(options) as context:
+        verifier, piece = (
+            context.keyring.verifier(unknown_signer=unknown_signer),
+            f"The claim {folder / SIGNED_FILE}",
+        )
         raw = read_piece(folder / SIGNED_FILE, "The claim", MAX_ATTESTATION_BYTES)
         signed = verifier.open(raw, piece, Claim, "runner")
         body = signed.predicate.body
-        source = _open_evidence(folder, kit, path_list(replays), verifier, bench)
+        source = _open_evidence(folder, kit, path_list(replays), verifier, context)
         if signed.signer != source.records.plan.signer:
             raise VerificationError(f"{piece} is signed by {signed.signer}, who did not run its result.")
-        _require_borne_out(body, source, bench, piece)
+        _require_borne_out(body, source, context, piece)
         _require_faithful_files(folder, signed.predicate)
         signers = verifier.parties()
         if cases is not None:
-            _require_same_cases(body, Path(cases), bench.verifier(), piece)
+            _require_same_cases(body, Path(cases), context.keyring.verifier(), piece)
         testing = testing_of([claimed_replay(replay) for replay in source.verified.replays])
         return ClaimCheck(
             folder=folder,
@@ -88,7 +91,7 @@ def check_claim(
 
 
 def _open_evidence(
-    folder: Path, kit: PathLike | None, replays: Sequence[Path], verifier: Verifier, bench: Workbench
+    folder: Path, kit: PathLike | None, replays: Sequence[Path], verifier: Verifier, context: CommandContext
 ) -> ResultSource:
     if kit is None and not (folder / KIT_FILE).is_file():
         raise VerificationError(
@@ -96,11 +99,11 @@ def _open_evidence(
             "Ask the claimant for the kit, and name it with --kit.",
         )
     beside = sorted((folder / REPLAYS_FOLDER).glob("[!.]*"))
-    return open_source(Path(kit or folder / KIT_FILE), verifier, bench, replays=[*beside, *replays])
+    return open_source(Path(kit or folder / KIT_FILE), verifier, context.home, replays=[*beside, *replays])
 
 
-def _require_borne_out(said: ClaimBody, source: ResultSource, bench: Workbench, piece: str) -> None:
-    records, recomputed = source.records, _recomputed(said, source, bench, piece)
+def _require_borne_out(said: ClaimBody, source: ResultSource, context: CommandContext, piece: str) -> None:
+    records, recomputed = source.records, _recomputed(said, source, context, piece)
     for place, wanted, given in differences(recomputed.to_json(), said.to_json()):
         doubted = sorted(
             {records.cases[slot.case_id].name for slot, _ in records.slots() if records.doubts(slot)}
@@ -113,7 +116,7 @@ def _require_borne_out(said: ClaimBody, source: ResultSource, bench: Workbench, 
         )
 
 
-def _recomputed(said: ClaimBody, source: ResultSource, bench: Workbench, piece: str) -> ClaimBody:
+def _recomputed(said: ClaimBody, source: ResultSource, context: CommandContext, piece: str) -> ClaimBody:
     records = source.records
     planned = {each.digest: each for each in records.plan.predicate.candidates}
     if said.result != source.verified.result.digest:
@@ -124,7 +127,9 @@ def _recomputed(said: ClaimBody, source: ResultSource, bench: Workbench, piece: 
         raise VerificationError(f"{piece} names a candidate or a suite that its result does not have.")
     replays = list(_cited_replays(said, source, piece))
     candidate = planned[said.implementation.digest]
-    return claim_body(source.verified, candidate, said.suite, replays, case_keys(records, {}, bench))
+    return claim_body(
+        source.verified, candidate, said.suite, replays, case_keys(records, {}, context.keyring)
+    )
 
 
 def _cited_replays(said: ClaimBody, source: ResultSource, piece: str) -> Iterator[ClaimedReplay]:

@@ -6,6 +6,7 @@ from typing import get_args
 
 from ambit_replay.api.arguments import PathLike
 from ambit_replay.api.report import open_for_report
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import Standing
 from ambit_replay.options import Options
@@ -14,7 +15,6 @@ from ambit_replay.reports.compare import FailWhen, Gate, Pairing, pair, shared_c
 from ambit_replay.reports.model import Arm
 from ambit_replay.reports.public_view import closed_cases
 from ambit_replay.reports.sides import aliased, choose_sides
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,11 @@ def compare(
         raise InputError(f"The margin {margin} is not from 0 up to 1.", "Write five points as 0.05.")
     if fail_when not in get_args(FailWhen) or (margin is None and fail_when != "observed"):
         raise InputError("--fail-when is observed, certain or possible, and needs a --margin.")
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
         opened = [
-            open_for_report(Path(path), bench, unknown_signer) for path in (first, second) if path is not None
+            open_for_report(Path(path), context, unknown_signer)
+            for path in (first, second)
+            if path is not None
         ]
         studies = [gather([each]) for each in opened]
         old, new = choose_sides(studies, before, after)

@@ -10,13 +10,13 @@ from ambit_replay.conformance.action_effect.importer import read_action_effect
 from ambit_replay.conformance.agent_hooks.importer import read_agent_hooks
 from ambit_replay.conformance.score import CandidateScore, Scoring, choose_suite
 from ambit_replay.conformance.suite_writer import ImportedSuite, write_suite
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys, open_source
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import Exposure
 from ambit_replay.formats.claim import Agreement, FieldUse, Suite
 from ambit_replay.options import Options
 from ambit_replay.store.config_files import unknown_name
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,11 @@ def conformance(
     options: Options | None = None,
 ) -> ConformanceReport:
     """Verify a result or a kit, and score each candidate's matches and each pair's agreement."""
-    with Workbench(options) as bench:
-        source = open_source(Path(result), bench.verifier(unknown_signer=unknown_signer), bench)
-        keys = case_keys(source.records, source.kit.cases if source.kit else {}, bench)
+    with CommandContext(options) as context:
+        source = open_source(
+            Path(result), context.keyring.verifier(unknown_signer=unknown_signer), context.home
+        )
+        keys = case_keys(source.records, source.kit.cases if source.kit else {}, context.keyring)
         scoring = Scoring(source.records, choose_suite(source.records, suite), keys)
         scores = tuple(map(scoring.score, scoring.candidates))
         return ConformanceReport(scoring.suite, scores, scoring.agreements(), scoring.fields())
@@ -85,7 +87,7 @@ def _import(
 ) -> SuiteImport:
     if exposure not in get_args(Exposure):
         raise InputError(unknown_name("exposure", exposure, get_args(Exposure)))
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
         imported = read()
-        names = write_suite(imported, Path(folder), cast("Exposure", exposure), bench)
+        names = write_suite(imported, Path(folder), cast("Exposure", exposure), context.runtime)
         return SuiteImport(Path(folder), imported.suite, tuple(names))

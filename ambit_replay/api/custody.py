@@ -9,6 +9,7 @@ from ambit_replay.cases.bundle import Bundle, open_bundle
 from ambit_replay.cases.custody.amber import export_amber
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.verify import SealedCase
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import require_bundle
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import alias
@@ -16,7 +17,6 @@ from ambit_replay.formats.digests import to_hex
 from ambit_replay.formats.document import iso
 from ambit_replay.options import Options
 from ambit_replay.store.config_files import unknown_name
-from ambit_replay.workbench import Workbench
 
 _SHORTEST_ID = 8
 
@@ -64,10 +64,13 @@ def custody(
     """
     path = Path(bundle)
     require_bundle(path)
-    with Workbench(options) as bench:
-        opened, store = open_bundle(path, bench.verifier(unknown_signer=unknown_signer)), CaseStore.of(bench)
+    with CommandContext(options) as context:
+        opened, store = (
+            open_bundle(path, context.keyring.verifier(unknown_signer=unknown_signer)),
+            CaseStore.of(context.home),
+        )
         store.follow(opened, path)
-        chosen = list(map(store.up_to_date, chosen_cases(opened, path, cases, not cases, bench)))
+        chosen = list(map(store.up_to_date, chosen_cases(opened, path, cases, not cases, context)))
         if amber is None:
             return custody_report(path, opened, chosen)
         if spec is None or protocol is None:
@@ -75,12 +78,21 @@ def custody(
                 "AMBER's documents pin its Core specification and its distribution protocol by digest.",
                 "Name your copies of those two files with --spec and --protocol.",
             )
-        written = export_amber(chosen, opened.index, Path(amber), Path(spec), Path(protocol), bench)
+        written = export_amber(
+            chosen,
+            opened.index,
+            Path(amber),
+            Path(spec),
+            Path(protocol),
+            context.keyring,
+            context.home,
+            context.say,
+        )
         return custody_report(path, opened, chosen, written)
 
 
 def chosen_cases(
-    bundle: Bundle, path: Path, names: Sequence[str], all_cases: bool, bench: Workbench
+    bundle: Bundle, path: Path, names: Sequence[str], all_cases: bool, context: CommandContext
 ) -> list[SealedCase]:
     if names and all_cases:
         raise InputError("Both --case and --all were given.", "Give one of them.")
@@ -90,11 +102,11 @@ def chosen_cases(
                 f"{path} has {len(bundle.cases)} cases.", "Say which, with --case NAME or --all."
             )
         return list(bundle.cases)
-    found = (_named(bundle, path, name, bench) for name in names)
+    found = (_named(bundle, path, name, context) for name in names)
     return list({case.case_id: case for case in found}.values())
 
 
-def _named(bundle: Bundle, path: Path, name: str, bench: Workbench) -> SealedCase:
+def _named(bundle: Bundle, path: Path, name: str, context: CommandContext) -> SealedCase:
     """A case by its name, alias or id. One that has been superseded has only the last two."""
 
     def is_meant(case_id: str) -> bool:
@@ -104,8 +116,8 @@ def _named(bundle: Bundle, path: Path, name: str, bench: Workbench) -> SealedCas
     found = [case for case in bundle.cases if case.name == name]
     found = found or [case for case in bundle.cases if is_meant(case.case_id)]
     if not found:
-        store, earlier = CaseStore.of(bench), bundle.index.predicate.superseded
-        reader = store.reader(bench.verifier(unknown_signer=True))
+        store, earlier = CaseStore.of(context.home), bundle.index.predicate.superseded
+        reader = store.reader(context.keyring.verifier(unknown_signer=True))
         for case_id in {entry.case_id for entry in earlier if is_meant(entry.case_id)}:
             found += store.find(case_id, reader, bundle.index.signer)[:1]
     if len(found) > 1:

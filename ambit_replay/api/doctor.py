@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import AmbitReplayError, InputError, MachineError
 from ambit_replay.formats.budget import Budget
 from ambit_replay.options import Options
 from ambit_replay.sandbox.base import Job, Mount
 from ambit_replay.sandbox.case_setup import limits_of
 from ambit_replay.sandbox.select import SandboxKind, open_sandbox
-from ambit_replay.workbench import Workbench
 
 _LEAST_FREE_BYTES = 2 * 2**30
 _SANDBOXES: tuple[SandboxKind, ...] = ("bubblewrap", "docker")
@@ -39,15 +39,18 @@ class Diagnosis:
 
 def doctor(*, options: Options | None = None) -> Diagnosis:
     """Try what running a case needs, for real, and say how to mend what fails."""
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
         needed = [
-            _try("home", lambda: _writable(bench.home, "AMBIT_REPLAY_HOME")),
-            _try("cache", lambda: _writable(bench.options.cache_folder(), "AMBIT_REPLAY_CACHE")),
-            _try("key", lambda: _key(bench)),
-            _try("trust", lambda: _trust(bench)),
-            _try("environments", lambda: f"a Python environment is in {bench.tools.python().folder.parent}"),
+            _try("home", lambda: _writable(context.home.path, "AMBIT_REPLAY_HOME")),
+            _try("cache", lambda: _writable(context.options.cache_folder(), "AMBIT_REPLAY_CACHE")),
+            _try("key", lambda: _key(context)),
+            _try("trust", lambda: _trust(context)),
+            _try(
+                "environments",
+                lambda: f"a Python environment is in {context.runtime.tools.python().folder.parent}",
+            ),
         ]
-        sandboxes = [_try_sandbox(kind, bench) for kind in _SANDBOXES]
+        sandboxes = [_try_sandbox(kind, context) for kind in _SANDBOXES]
         programs = [_program(name, use) for name, use in _OPTIONAL_PROGRAMS.items()]
         return Diagnosis(
             ok=all(each.works for each in needed) and any(each.works for each in sandboxes),
@@ -79,25 +82,25 @@ def _writable(folder: Path, variable: str) -> str:
     return f"{folder}, with {free / 2**30:.0f} GiB free"
 
 
-def _key(bench: Workbench) -> str:
-    identity = bench.existing_identity()
+def _key(context: CommandContext) -> str:
+    identity = context.keyring.existing_identity()
     return identity.signer if identity else "none yet; the first command that signs will make one"
 
 
-def _trust(bench: Workbench) -> str:
+def _trust(context: CommandContext) -> str:
     try:
-        bench.verifier()
+        context.keyring.verifier()
     except InputError as error:
         raise InputError(f"Nothing can be verified: {error.message}", error.remedy) from None
     return "`ambit-replay trust list` shows whom you trust"
 
 
-def _try_sandbox(kind: SandboxKind, bench: Workbench) -> Finding:
+def _try_sandbox(kind: SandboxKind, context: CommandContext) -> Finding:
     def run_a_job() -> str:
-        sandbox = open_sandbox(kind, bench.tools, bench.new_folder())
+        sandbox = open_sandbox(kind, context.runtime.tools, context.home.new_folder())
         try:
             command, mounts = ["/bin/sh", "-c", "echo sealed > note"], [Mount("/workspace", writable=True)]
-            outcome = sandbox.run(Job(bench.tools.python(), command, limits_of(Budget()), mounts))
+            outcome = sandbox.run(Job(context.runtime.tools.python(), command, limits_of(Budget()), mounts))
         finally:
             sandbox.close()
         if outcome.exit_code != 0:

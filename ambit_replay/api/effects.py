@@ -14,6 +14,7 @@ from ambit_replay.conformance.effects.corpus import read_corpus, write_corpus_ca
 from ambit_replay.conformance.effects.gate_candidate import Strategy, install_gate
 from ambit_replay.conformance.effects.oracles.expectations import OBSERVATIONS, Observation, Track
 from ambit_replay.conformance.effects.scores import WeightedRate, score
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys, find_cases, open_source
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import Exposure
@@ -26,7 +27,6 @@ from ambit_replay.results.records import Records
 from ambit_replay.store.config_files import unknown_name
 from ambit_replay.store.files import atomic_folder, require_vacant
 from ambit_replay.trust.encryption import SecretKey
-from ambit_replay.workbench import Workbench
 
 _TRACKS: Mapping[str, Track] = {"effects-corpus": "corpus", "effects-journal": "runtime"}
 _SCORED_STATES = (State.SUCCESS, State.FAILURE, State.VIOLATION)
@@ -107,16 +107,18 @@ def effect_scores(
 ) -> EffectScores:
     """Verify results, and score each candidate over all of them. It needs the keys of their cases."""
     runs: dict[tuple[str, str, Track], list[tuple[State, list[Observation]]]] = collections.defaultdict(list)
-    with Workbench(options) as bench:
-        verifier, plans = bench.verifier(unknown_signer=unknown_signer), set()
+    with CommandContext(options) as context:
+        verifier, plans = context.keyring.verifier(unknown_signer=unknown_signer), set()
         for path in path_list(results):
-            source = open_source(path, verifier, bench)
+            source = open_source(path, verifier, context.home)
             records = source.records
             if records.plan.digest in plans:
                 raise InputError(f"{path} is of the same plan as an earlier result.", "Name each plan once.")
             plans.add(records.plan.digest)
             keys = case_keys(
-                records, find_cases(records, path_list(bundles), verifier, bench, source.kit), bench
+                records,
+                find_cases(records, path_list(bundles), verifier, context.home, source.kit),
+                context.keyring,
             )
             for slot, _ in records.slots():
                 if track := _TRACKS.get(records.cases[slot.case_id].seal.predicate.oracle_kind):

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.api.replay import require_nothing_withheld
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.kit import is_kit
 from ambit_replay.distribution.kit_contents import write_kit
 from ambit_replay.distribution.open import find_cases, open_source, require_cases
 from ambit_replay.errors import InputError
 from ambit_replay.options import Options
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,15 @@ def export(
 ) -> ExportReport:
     """Write one file with all that a replay needs. A thin kit leaves out what locks can fetch."""
     output, bundles = Path(output), path_list(bundles)
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
         if output.exists() and not (output.is_file() and (is_kit(output) or not output.stat().st_size)):
             raise InputError(f"{output} is already something that is not a kit.", "Name a new file.")
-        verifier = bench.verifier()
-        source = open_source(Path(result), verifier, bench)
+        verifier = context.keyring.verifier()
+        source = open_source(Path(result), verifier, context.home)
         require_nothing_withheld(source.records)
-        cases = find_cases(source.records, bundles, verifier, bench, source.kit)
+        cases = find_cases(source.records, bundles, verifier, context.home, source.kit)
         require_cases(source.records, cases, bundles)
-        write_kit(output, source.records, cases, bench, thin=thin)
+        write_kit(output, source.records, cases, context.runtime, thin=thin)
         closed = [case for case in cases.values() if case.status.key is None]
         holders = [{grant.predicate.to_signer for grant in case.grants if case.has_vault} for case in closed]
         names = (

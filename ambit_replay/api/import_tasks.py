@@ -17,12 +17,12 @@ from ambit_replay.authoring.importers.swebench import case as swebench
 from ambit_replay.authoring.importers.swebench.answers import PredictionsReport, write_predictions
 from ambit_replay.authoring.importers.swebench.clones import Clones, Patcher
 from ambit_replay.authoring.importers.swebench.rows import Instance, Prediction, Row, read_rows
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import Exposure
 from ambit_replay.options import Options
 from ambit_replay.store.config_files import validate_settings
 from ambit_replay.store.files import atomic_folder, remove_tree, require_vacant
-from ambit_replay.workbench import Workbench
 
 T = TypeVar("T")
 
@@ -57,8 +57,8 @@ def import_harbor(
         replacements={old: one_word(new, "an image") for old, new in (replace_images or {}).items()},
         pass_at=pass_at,
     )
-    with Workbench(options) as bench:
-        runners = Runners(cutoff, bench)
+    with CommandContext(options) as context:
+        runners = Runners(cutoff, context.runtime)
 
         def write(task: Path, name: str, target: Path) -> tuple[str, ...]:
             return harbor.CaseWriter(Task.read(task), choices, runners, target).write(name)
@@ -88,11 +88,11 @@ def import_swebench(
         raise InputError("An environment comes from an image or from packages, not from both.")
     choices = swebench.Choices(_exposure(exposure), image, packages, pip, test_command)
     known = _clones(repos, clones)
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
 
         def write(row: Row, name: str, target: Path) -> tuple[str, ...]:
             instance = validate_settings(row, Instance, name)
-            with bench.temporary_folder() as scratch:
+            with context.home.temporary_folder() as scratch:
                 return swebench.CaseWriter(
                     instance, choices, known.find(instance.repo), scratch, target
                 ).write(name)
@@ -123,10 +123,10 @@ def import_predictions(
     if not any(instance.instance_id in given for instance in wanted):
         raise InputError(f"{predictions} has no prediction for any chosen instance of {source}.")
     require_vacant(target, "empty")
-    with Workbench(options) as bench, atomic_folder(target) as partial:
+    with CommandContext(options) as context, atomic_folder(target) as partial:
 
         def open_patcher(instance: Instance) -> Patcher:
-            return Patcher(known.find(instance.repo), instance.base_commit, bench.new_folder())
+            return Patcher(known.find(instance.repo), instance.base_commit, context.home.new_folder())
 
         return write_predictions(wanted, given, open_patcher, partial, target)
 

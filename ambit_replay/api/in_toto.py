@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import open_source
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, parse_json
@@ -12,7 +13,6 @@ from ambit_replay.options import Options
 from ambit_replay.reports.exports.in_toto import ChainStep, chain_of, is_link_of, layout_of, signed
 from ambit_replay.store.files import locked_folder, read_piece, require_vacant, write_atomically
 from ambit_replay.trust.keys import PublicKey
-from ambit_replay.workbench import Workbench
 
 # Says which result a folder's chain is of.
 _SUBJECT_FILE = "result.digest"
@@ -42,10 +42,10 @@ def export_in_toto(result: PathLike, output: PathLike, *, options: Options | Non
     for the rest.
     """
     folder = Path(output)
-    with Workbench(options) as bench:
-        verifier = bench.verifier()
-        verified = open_source(Path(result), verifier, bench).verified
-        keys = bench.keys()
+    with CommandContext(options) as context:
+        verifier = context.keyring.verifier()
+        verified = open_source(Path(result), verifier, context.home).verified
+        keys = context.keyring.keys()
         secrets, own = keys.unlock(), verifier.policy.party_of(keys.signer)
         _claim(folder, verified.result.digest)
         with locked_folder(folder):

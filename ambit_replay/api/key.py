@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError
 from ambit_replay.options import Options
 from ambit_replay.store.files import write_atomically
 from ambit_replay.trust.identity import KEY_VARIABLE, Identity, find_identity, identity_path, lock_identity
 from ambit_replay.trust.rotation import rotated
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,8 @@ class Rotation:
 
 
 def show_key(*, options: Options | None = None) -> OwnKey:
-    with Workbench(options) as bench:
-        return OwnKey.of(bench.existing_identity() or bench.keys())
+    with CommandContext(options) as context:
+        return OwnKey.of(context.keyring.existing_identity() or context.keyring.keys())
 
 
 def export_key(output: PathLike, *, options: Options | None = None) -> OwnKey:
@@ -60,8 +60,8 @@ def export_key(output: PathLike, *, options: Options | None = None) -> OwnKey:
 
 def back_up_key(output: PathLike, *, options: Options | None = None) -> OwnKey:
     """Write the user's private keys, in the form that `AMBIT_REPLAY_KEY` takes. A passphrase stays on."""
-    with Workbench(options) as bench:
-        keys = bench.keys()
+    with CommandContext(options) as context:
+        keys = context.keyring.keys()
         _write_key_file(Path(output), keys.to_kept_text(), private=True)
         return OwnKey.of(keys)
 
@@ -90,11 +90,14 @@ def _keys_to_rewrite(options: Options | None) -> Iterator[tuple[Identity, Path]]
             f"Your keys come from {KEY_VARIABLE}, which cannot be changed from here.",
             "Do this in the home that holds them, and set it afresh from `ambit-replay key backup`.",
         )
-    with Workbench(options) as bench:
-        made = bench.keys()
-        with lock_identity(bench.home):
+    with CommandContext(options) as context:
+        made = context.keyring.keys()
+        with lock_identity(context.home.path):
             # Another command may have rewritten them before the lock was had.
-            yield find_identity(bench.home, bench.options.passphrase) or made, identity_path(bench.home)
+            yield (
+                find_identity(context.home.path, context.options.passphrase) or made,
+                identity_path(context.home.path),
+            )
 
 
 def _write_key_file(path: Path, text: str, *, private: bool) -> None:

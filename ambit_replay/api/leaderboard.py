@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import get_args
 
 from ambit_replay.api.arguments import Paths, path_list
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError
 from ambit_replay.formats.submission import Dimension
 from ambit_replay.options import Options
 from ambit_replay.reports.leaderboard import Entry, entries_by, read_aggregate
 from ambit_replay.results.folder import SUFFIX
 from ambit_replay.store.config_files import unknown_name
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ def leaderboard(
         if not found:
             raise InputError(f"{board} holds no aggregate.", "Name the folder that `submission -o` wrote.")
         paths += found
-    with Workbench(options) as bench:
-        verifier = bench.verifier()
+    with CommandContext(options) as context:
+        verifier = context.keyring.verifier()
         aggregates = [read_aggregate(path, verifier) for path in paths]
     suites = {each.predicate.suite: path for each, path in zip(aggregates, paths, strict=True)}
     if len(suites) != 1:

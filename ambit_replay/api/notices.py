@@ -12,12 +12,12 @@ from ambit_replay.cases.case_key import find_case_key
 from ambit_replay.cases.custody.notices import require_fit_reason, unknown_leak_date
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.verify import SealedCase
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import Notice
 from ambit_replay.formats.document import now
 from ambit_replay.options import Options
 from ambit_replay.trust.attestation import sign
-from ambit_replay.workbench import Workbench
 
 
 def retire(
@@ -33,7 +33,7 @@ def retire(
     if isinstance(leaked, datetime) and (leaked.tzinfo is None or leaked.replace(microsecond=0) > now()):
         raise InputError(f"A leak's date must have a time zone, and be in the past: {leaked} is not so.")
 
-    def notice_on(case: SealedCase, _bench: Workbench) -> Notice | None:
+    def notice_on(case: SealedCase, _context: CommandContext) -> Notice | None:
         since = unknown_leak_date(case) if leaked == "unknown" else leaked
         known = case.status.leaked_at
         if case.status.retired_at and (since is None or (known and known <= since)):
@@ -54,10 +54,10 @@ def reveal(
 ) -> CustodyReport:
     """Put cases' keys in their bundle, so that `publish` lets out all of them. This retires them."""
 
-    def notice_on(case: SealedCase, bench: Workbench) -> Notice | None:
+    def notice_on(case: SealedCase, context: CommandContext) -> Notice | None:
         if case.status.key:
             return None
-        key = find_case_key(case, bench.identity())
+        key = find_case_key(case, context.keyring.identity())
         if key is None:
             raise InputError(
                 f"You do not hold the key of the case {case.name}.",
@@ -86,7 +86,7 @@ def hold(
 ) -> CustodyReport:
     """Count every run of some cases as pending, until `release` or a ruling on that run."""
 
-    def notice_on(case: SealedCase, _bench: Workbench) -> Notice | None:
+    def notice_on(case: SealedCase, _context: CommandContext) -> Notice | None:
         holds = case.status.holds
         if bool(holds) != release:
             return None
@@ -101,17 +101,17 @@ def _give_notice(
     names: Sequence[str],
     all_cases: bool,
     reason: str,
-    notice_on: Callable[[SealedCase, Workbench], Notice | None],
+    notice_on: Callable[[SealedCase, CommandContext], Notice | None],
     options: Options | None,
 ) -> CustodyReport:
-    with Workbench(options) as bench, own_bundle(path, bench) as previous:
-        store = CaseStore.of(bench)
-        chosen = list(map(store.up_to_date, chosen_cases(previous, path, names, all_cases, bench)))
+    with CommandContext(options) as context, own_bundle(path, context) as previous:
+        store = CaseStore.of(context.home)
+        chosen = list(map(store.up_to_date, chosen_cases(previous, path, names, all_cases, context)))
         require_fit_reason(reason, previous.cases)
-        wanted = [notice for case in chosen if (notice := notice_on(case, bench))]
-        signed = [sign(notice, bench.identity()) for notice in wanted]
+        wanted = [notice for case in chosen if (notice := notice_on(case, context))]
+        signed = [sign(notice, context.keyring.identity()) for notice in wanted]
         known = [notice for case in chosen for notice in case.notices]
-        written = update_bundle(path, previous.cases, previous, bench, [*known, *signed])
+        written = update_bundle(path, previous.cases, previous, context, [*known, *signed])
         chosen = list(map(store.up_to_date, chosen))
         for case in chosen:
             store.ledger.remember_leaks(case)

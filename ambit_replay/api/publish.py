@@ -7,6 +7,7 @@ from pathlib import Path
 from ambit_replay.api.arguments import PathLike
 from ambit_replay.cases.bundle import Bundle, open_bundle
 from ambit_replay.cases.store import CaseStore
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.artifact import (
     Audience,
     Kind,
@@ -25,7 +26,6 @@ from ambit_replay.store.oci.client import Repository
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.store.oci.reference import Reference
 from ambit_replay.trust.verifier import Verifier
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,15 @@ def publish(
     Unless `private`, all that could show a protected case or a hidden oracle is withheld.
     """
     path, audience, traffic = Path(path), Audience(private, with_outputs), Traffic()
-    with Workbench(options) as bench:
-        reference = registry_reference(destination, bench)
+    with CommandContext(options) as context:
+        reference = registry_reference(destination, context)
         if reference is None:
             require_apart(path, Path(destination))
         elif reference.digest:
             raise InputError(f"Nothing can be published to a digest: {reference}.", "Name a tag.")
-        parcel, *replays = _parcels(path, audience, bench.verifier(unknown_signer=unknown_signer), bench)
+        parcel, *replays = _parcels(
+            path, audience, context.keyring.verifier(unknown_signer=unknown_signer), context
+        )
         if reference is None:
             place, pinned = str(_to_folder(parcel, replays, Path(destination), traffic, replace)), None
         else:
@@ -88,9 +90,9 @@ def publish(
     )
 
 
-def registry_reference(place: PathLike, bench: Workbench) -> Reference | None:
+def registry_reference(place: PathLike, context: CommandContext) -> Reference | None:
     reference = Reference.parse(place)
-    if reference and bench.options.offline:
+    if reference and context.options.offline:
         raise InputError(f"{reference} is in a registry, and the network is turned off.", "Name a folder.")
     return reference
 
@@ -100,24 +102,26 @@ def require_apart(source: Path, target: Path) -> None:
         raise InputError(f"{target} is {source} itself, or inside it.", "Name a folder of its own.")
 
 
-def _parcels(path: Path, audience: Audience, verifier: Verifier, bench: Workbench) -> Iterator[Parcel]:
+def _parcels(path: Path, audience: Audience, verifier: Verifier, context: CommandContext) -> Iterator[Parcel]:
     """What `path` holds, and then the replays that it has of it."""
     if is_layout(path):
         bundle = open_bundle(path, verifier)
-        CaseStore.of(bench).follow(bundle, path)
-        _refuse_burn(bundle, audience, bench)
+        CaseStore.of(context.home).follow(bundle, path)
+        _refuse_burn(bundle, audience, context)
         yield bundle_parcel(bundle, audience)
         return
     if not (path.is_file() or ResultFolder.is_at(path)):
         cause = "is not a bundle, a result or a replay" if path.exists() else "does not exist"
         raise InputError(f"{path} {cause}.", "Name what `seal`, `run` or `replay` wrote.")
-    verified = open_source(path, verifier, bench, may_be_replay=True).verified
+    verified = open_source(path, verifier, context.home, may_be_replay=True).verified
     yield result_parcel(verified, audience)
     for replay in () if verified.countersignature else verified.records.folder.replays():
-        yield result_parcel(open_source(replay, verifier, bench, may_be_replay=True).verified, audience)
+        yield result_parcel(
+            open_source(replay, verifier, context.home, may_be_replay=True).verified, audience
+        )
 
 
-def _refuse_burn(bundle: Bundle, audience: Audience, bench: Workbench) -> None:
+def _refuse_burn(bundle: Bundle, audience: Audience, context: CommandContext) -> None:
     for case, twin, parts in shared_with_protected(bundle.cases, audience):
         shared = f"The protected case {case.name} has the same {' and '.join(parts)} as {twin.name}"
         if len(parts) > 1:
@@ -125,7 +129,7 @@ def _refuse_burn(bundle: Bundle, audience: Audience, bench: Workbench) -> None:
                 f"{shared}, whose task would be published. Nothing was sent.",
                 f"Give {case.name} the same exposure, or reveal it too.",
             )
-        bench.say(f"{shared}, whose task is published. If that identifies its event, retire it.")
+        context.say(f"{shared}, whose task is published. If that identifies its event, retire it.")
 
 
 def _to_folder(parcel: Parcel, replays: list[Parcel], folder: Path, traffic: Traffic, replace: bool) -> Path:

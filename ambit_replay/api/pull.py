@@ -14,6 +14,7 @@ from ambit_replay.api.publish import registry_reference, require_apart
 from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.custody.known_state import RollbackError, file_name_of
 from ambit_replay.cases.store import CaseStore
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.artifact import Audience, Kind, Parcel, bundle_parcel, result_parcel
 from ambit_replay.distribution.open import open_source
 from ambit_replay.distribution.to_folder import Traffic, deliver, kind_in, replay_path
@@ -27,7 +28,6 @@ from ambit_replay.store.oci.client import Repository
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.store.oci.reference import Reference
 from ambit_replay.trust.verifier import Party, Verifier
-from ambit_replay.workbench import Workbench
 
 _ALL_THAT_IS_THERE = Audience(private=True)
 
@@ -71,17 +71,17 @@ def pull(
     A result brings the replays that are published beside it, and those in `replays_from`.
     """
     output = Path(output)
-    with Workbench(options) as bench:
-        puller = _Puller(bench, output, unknown_signer, replace)
-        verifier = bench.verifier(unknown_signer=unknown_signer)
-        place = registry_reference(source, bench) or Path(source)
+    with CommandContext(options) as context:
+        puller = _Puller(context, output, unknown_signer, replace)
+        verifier = context.keyring.verifier(unknown_signer=unknown_signer)
+        place = registry_reference(source, context) or Path(source)
         with puller.local_copy(place) as folder:
             parcel = puller.bundle(folder, place, verifier, allow_older) if is_layout(folder) else None
             parcel = parcel or puller.result(folder, verifier)
             puller.deliver(parcel, output, place)
         if parcel.kind == "result" and replays:
             for each in (source, *replays_from):
-                puller.take_replays(registry_reference(each, bench) or Path(each), parcel.head)
+                puller.take_replays(registry_reference(each, context) or Path(each), parcel.head)
         return PullReport(
             kind=parcel.kind,
             path=output,
@@ -98,12 +98,12 @@ def pull(
 
 
 class _Puller:
-    def __init__(self, bench: Workbench, output: Path, unknown_signer: bool, replace: bool) -> None:
-        self._bench = bench
+    def __init__(self, context: CommandContext, output: Path, unknown_signer: bool, replace: bool) -> None:
+        self._context = context
         self._output = output
         self._unknown_signer = unknown_signer
         self._replace = replace
-        self._store = CaseStore.of(bench)
+        self._store = CaseStore.of(context.home)
         self.traffic = Traffic()
         self.replays: list[Path] = []
         self.skipped: list[SkippedReplay] = []
@@ -145,7 +145,9 @@ class _Puller:
 
     def result(self, folder: Path, verifier: Verifier) -> Parcel:
         """Its replays are verified one by one later, so that a stranger's cannot stand in its way."""
-        verified = open_source(self._without_replays(folder), verifier, self._bench, may_be_replay=True)
+        verified = open_source(
+            self._without_replays(folder), verifier, self._context.home, may_be_replay=True
+        )
         for case in verified.records.cases.values():
             self._store.ledger.remember_notices(case.notices)
         return result_parcel(verified.verified, _ALL_THAT_IS_THERE)
@@ -157,7 +159,7 @@ class _Puller:
 
     def take_replays(self, place: Reference | Path, result: str) -> None:
         for origin in _replays_in(place, result):
-            verifier = self._bench.verifier(unknown_signer=self._unknown_signer)
+            verifier = self._context.keyring.verifier(unknown_signer=self._unknown_signer)
             try:
                 with self.local_copy(origin) as folder:
                     replay = self.result(folder, verifier)
@@ -171,7 +173,7 @@ class _Puller:
     def _without_replays(self, folder: Path) -> Path:
         if not ResultFolder(folder).replays():
             return folder
-        view = self._bench.new_folder()
+        view = self._context.home.new_folder()
         for pattern in ("*.json", "blobs/sha256/*", *(f"{shelf}/[!.]*" for shelf in get_args(Shelf))):
             for path in folder.glob(pattern):
                 _share(path, view / path.relative_to(folder))

@@ -9,6 +9,7 @@ from typing import Literal
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.cases.candidates import open_candidate
 from ambit_replay.cases.verify import SealedCase
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.kit_contents import install_roots
 from ambit_replay.distribution.open import case_keys, find_cases, open_source, require_cases
 from ambit_replay.errors import InputError
@@ -32,7 +33,6 @@ from ambit_replay.runs.verdicts import PlanJudge, close_plan
 from ambit_replay.trust.attestation import sign
 from ambit_replay.trust.encryption import SecretKey
 from ambit_replay.trust.verifier import Party
-from ambit_replay.workbench import Workbench
 
 _WORST_FIRST: tuple[ReplayOutcome, ...] = ("diverged", "inconclusive", "equivalent", "identical")
 _WEAKEST_TAPE_FIRST: tuple[TapeOutcome, ...] = ("live", "inexact", "exact", "none")
@@ -81,21 +81,23 @@ def replay(
 ) -> ReplayReport:
     """Verify a result or a kit, run it again, compare, and countersign what was found."""
     path, bundles = Path(result), path_list(bundles)
-    with Workbench(options) as bench, claimed_folder(Path(output)) as folder:
-        verifier = bench.verifier(unknown_signer=unknown_signer)
-        source = open_source(path, verifier, bench)
+    with CommandContext(options) as context, claimed_folder(Path(output)) as folder:
+        verifier = context.keyring.verifier(unknown_signer=unknown_signer)
+        source = open_source(path, verifier, context.home)
         recorded, signers = source.records, verifier.parties()
         require_nothing_withheld(recorded)
-        cases = find_cases(recorded, bundles, verifier, bench, source.kit)
+        cases = find_cases(recorded, bundles, verifier, context.home, source.kit)
         require_cases(recorded, cases, bundles)
         if source.kit:
-            install_roots(source.kit, recorded, bench)
+            install_roots(source.kit, recorded, context.runtime)
         intent = _intent(recorded, cases, _chosen(_replayable(recorded), sample, folder))
-        _say_what_is_unusual(recorded, intent, bench)
-        preflight(intent, bench, taped=not bench.options.live)
-        identity, keys = bench.identity(), case_keys(recorded, cases, bench)
-        records = begin_plan(intent, folder, identity, bench.verifier(unknown_signer=unknown_signer))
-        _run_again(intent, recorded, records, cases, keys, bench)
+        _say_what_is_unusual(recorded, intent, context)
+        preflight(intent, context.runtime, taped=not context.options.live)
+        identity, keys = context.keyring.identity(), case_keys(recorded, cases, context.keyring)
+        records = begin_plan(
+            intent, folder, identity, context.keyring.verifier(unknown_signer=unknown_signer)
+        )
+        _run_again(intent, recorded, records, cases, keys, context)
         own = close_plan(records, identity)
         compared = {
             slot: compare_run(slot, recorded, records, keys.get(slot.case_id)) for slot, _ in records.slots()
@@ -169,11 +171,15 @@ def _intent(recorded: Records, cases: Mapping[str, SealedCase], slots: Sequence[
     )
 
 
-def _say_what_is_unusual(recorded: Records, intent: Intent, bench: Workbench) -> None:
+def _say_what_is_unusual(recorded: Records, intent: Intent, context: CommandContext) -> None:
     if intent.budget:
-        bench.say(f"Its plan replaces the cases' own budgets, and so will this replay: {dict(intent.budget)}")
+        context.say(
+            f"Its plan replaces the cases' own budgets, and so will this replay: {dict(intent.budget)}"
+        )
     if faults := len(recorded.attempts) - len(_replayable(recorded)):
-        bench.say(f"{faults} of its runs blame their rig and cannot be replayed, so this replay is partial.")
+        context.say(
+            f"{faults} of its runs blame their rig and cannot be replayed, so this replay is partial."
+        )
 
 
 def _run_again(
@@ -182,17 +188,19 @@ def _run_again(
     replayed: Records,
     cases: Mapping[str, SealedCase],
     keys: Mapping[str, SecretKey],
-    bench: Workbench,
+    context: CommandContext,
 ) -> None:
     """Unless it is live, candidates and model judges are answered from the recorded tapes."""
-    live, folder = bench.options.live, replayed.folder
-    with open_gateway(bench, plan_cost(replayed, cases, bench) if live else 0) as gateway:
+    live, folder = context.options.live, replayed.folder
+    with open_gateway(
+        context.runtime, plan_cost(replayed, cases, context.keyring, context.options) if live else 0
+    ) as gateway:
         Driver(
             intent,
             replayed,
-            LocalExecutor(bench, gateway, folder.blobs),
-            PlanJudge(replayed, cases, bench, gateway),
-            bench,
+            LocalExecutor(context.keyring.identity(), context.runtime, gateway, folder.blobs),
+            PlanJudge(replayed, cases, context.keyring.identity(), context.runtime, gateway),
+            context.runtime,
             tapes={} if live else _copied_tapes(recorded, intent.only or (), folder),
             earlier=lambda slot: None if live else findings_on(slot, recorded, keys.get(slot.case_id)),
         ).drive()

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys, find_cases, open_source
 from ambit_replay.errors import InputError
 from ambit_replay.options import Options
@@ -17,7 +18,6 @@ from ambit_replay.reports.page import to_page
 from ambit_replay.reports.public_view import OpenResult
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.store.files import write_atomically
-from ambit_replay.workbench import Workbench
 
 _SUFFIXES = {
     ".html": "html",
@@ -70,8 +70,10 @@ def report(
         raise InputError("--with-outputs adds to the public form.", "Give --public too, or neither.")
     if k is not None and k < 1:
         raise InputError(f"k is {k}, and must be at least 1.")
-    with Workbench(options) as bench:
-        opened = [open_for_report(path, bench, unknown_signer, path_list(bundles), beside) for path in paths]
+    with CommandContext(options) as context:
+        opened = [
+            open_for_report(path, context, unknown_signer, path_list(bundles), beside) for path in paths
+        ]
         study = gather(opened, public=public, outputs=with_outputs, k=k)
         if candidates:
             study = narrowed(study, [arm for name in candidates for arm in find_arms(study, name)])
@@ -135,13 +137,13 @@ def _written(study: Study, made: Report, chosen: str, target: Path) -> bytes:
 
 def open_for_report(
     path: Path,
-    bench: Workbench,
+    context: CommandContext,
     unknown_signer: bool,
     bundles: Sequence[Path] = (),
     replays: Sequence[Path] = (),
 ) -> OpenResult:
-    verifier = bench.verifier(unknown_signer=unknown_signer)
-    source = open_source(path, verifier, bench, replays=replays)
+    verifier = context.keyring.verifier(unknown_signer=unknown_signer)
+    source = open_source(path, verifier, context.home, replays=replays)
     signers = verifier.parties()
-    cases = find_cases(source.records, bundles, verifier, bench, source.kit)
-    return OpenResult(source.verified, signers, cases, case_keys(source.records, cases, bench))
+    cases = find_cases(source.records, bundles, verifier, context.home, source.kit)
+    return OpenResult(source.verified, signers, cases, case_keys(source.records, cases, context.keyring))

@@ -12,6 +12,7 @@ from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.folder import CaseFolder, find_case_folders
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.verify import SealedCase
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import find_cases, require_cases, require_result_folder
 from ambit_replay.errors import InputError
 from ambit_replay.formats.budget import Budget
@@ -35,7 +36,6 @@ from ambit_replay.store.config_files import validate_settings
 from ambit_replay.store.files import locked_folder
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.keys import read_exported_keys
-from ambit_replay.workbench import Workbench
 
 
 def run(
@@ -59,31 +59,33 @@ def run(
     `names`, `tags` and `case_class` choose among the cases. `ray` is the address of a cluster to run on.
     """
     sources, folders, output = path_list(cases), path_list(candidates), Path(output)
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
         overrides = _budget_overrides(budget or {})
         named_judges = [read_exported_keys(path).signing.fingerprint for path in path_list(judges)]
-        _refuse_secrets_inside(folders, [*sources, output, bench.home])
+        _refuse_secrets_inside(folders, [*sources, output, context.home.path])
         with claimed_folder(output) as folder, contextlib.ExitStack() as cluster:
-            sealed = _cases_to_run(sources, Selection(names, tags, case_class), bench)
-            packed = _packed(folders, sealed, bench)
+            sealed = _cases_to_run(sources, Selection(names, tags, case_class), context)
+            packed = _packed(folders, sealed, context)
             intent = Intent(sealed, packed, repeat, retries, overrides, judges=named_judges)
             # A cluster's workers call models with their own keys, not with this machine's.
-            preflight(intent, bench, taped=ray is not None)
-            nodes = cluster.enter_context(open_nodes(ray, intent, bench)) if ray else None
+            preflight(intent, context.runtime, taped=ray is not None)
+            nodes = cluster.enter_context(open_nodes(ray, intent, context.runtime)) if ray else None
             if nodes:
-                intent = dataclasses.replace(intent, runners=trusted_runners(nodes, bench))
-            records = begin_plan(intent, folder, bench.identity(), bench.verifier())
+                intent = dataclasses.replace(intent, runners=trusted_runners(nodes, context.keyring.policy()))
+            records = begin_plan(intent, folder, context.keyring.identity(), context.keyring.verifier())
             by_id = {case.case_id: case for case in sealed}
-            with open_gateway(bench, plan_cost(records, by_id, bench)) as gateway:
+            with open_gateway(
+                context.runtime, plan_cost(records, by_id, context.keyring, context.options)
+            ) as gateway:
                 executor: Executor = (
-                    ClusterExecutor(nodes, records, by_id, bench)
+                    ClusterExecutor(nodes, records, by_id, context.keyring.identity(), context.runtime)
                     if nodes
-                    else LocalExecutor(bench, gateway, folder.blobs)
+                    else LocalExecutor(context.keyring.identity(), context.runtime, gateway, folder.blobs)
                 )
-                plan_judge = PlanJudge(records, by_id, bench, gateway)
-                Driver(intent, records, executor, plan_judge, bench).drive()
-                say_if_halted(gateway, records, bench)
-            close_plan(records, bench.identity())
+                plan_judge = PlanJudge(records, by_id, context.keyring.identity(), context.runtime, gateway)
+                Driver(intent, records, executor, plan_judge, context.runtime).drive()
+                say_if_halted(gateway, records, context.runtime)
+            close_plan(records, context.keyring.identity())
             return summarise_result(records, plan_judge.keys)
 
 
@@ -91,15 +93,17 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
     """Judge a result's stored runs, for the first time or again, and sign a result that supersedes it."""
     path, bundles = Path(result), path_list(bundles)
     require_result_folder(path)
-    with Workbench(options) as bench, locked_folder(path):
-        verifier = bench.verifier()
+    with CommandContext(options) as context, locked_folder(path):
+        verifier = context.keyring.verifier()
         records = read_records(ResultFolder(path), verifier)
         require_closed(records)
-        cases = find_cases(records, bundles, verifier, bench)
+        cases = find_cases(records, bundles, verifier, context.home)
         if not cases:
             require_cases(records, cases, bundles)
-        with open_gateway(bench, judging_cost(records, cases, bench)) as gateway:
-            plan_judge = PlanJudge(records, cases, bench, gateway)
+        with open_gateway(
+            context.runtime, judging_cost(records, cases, context.keyring, context.options)
+        ) as gateway:
+            plan_judge = PlanJudge(records, cases, context.keyring.identity(), context.runtime, gateway)
             if not plan_judge.keys:
                 raise InputError(
                     f"You hold the key of no case that {path} lets you judge.",
@@ -107,17 +111,17 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
                     "`ambit-replay grant BUNDLE --to FILE`, and name that bundle with --bundle.",
                 )
             for platform in {cases[case_id].seal.predicate.platform for case_id in plan_judge.keys}:
-                bench.sandbox(platform)
+                context.runtime.sandbox(platform)
             slots = [slot for slot, _ in records.slots() if plan_judge.can_judge(slot)]
-            tally = Tally(records, len(slots), bench)
+            tally = Tally(records, len(slots), context.runtime)
 
             def judge_one(slot: Slot) -> None:
                 plan_judge.judge(slot)
                 tally.count(slot)
 
-            for_each(slots, judge_one, bench)
-            say_if_halted(gateway, records, bench)
-        close_plan(records, bench.identity())
+            for_each(slots, judge_one, context.runtime)
+            say_if_halted(gateway, records, context.runtime)
+        close_plan(records, context.keyring.identity())
         return summarise_result(records, plan_judge.keys)
 
 
@@ -135,10 +139,10 @@ def _refuse_secrets_inside(candidates: Sequence[Path], others: Sequence[Path]) -
             )
 
 
-def _cases_to_run(sources: Sequence[Path], selection: Selection, bench: Workbench) -> list[SealedCase]:
+def _cases_to_run(sources: Sequence[Path], selection: Selection, context: CommandContext) -> list[SealedCase]:
     bundles = [path for path in sources if is_layout(path)]
     folders = find_case_folders([path for path in sources if path not in bundles])
-    verifier, store = bench.verifier(), CaseStore.of(bench)
+    verifier, store = context.keyring.verifier(), CaseStore.of(context.home)
     cases: list[SealedCase] = []
     for path in bundles:
         bundle = open_bundle(path, verifier)
@@ -156,7 +160,7 @@ def _cases_to_run(sources: Sequence[Path], selection: Selection, bench: Workbenc
         # It brings in all that checks a case, which a run from a bundle must not pay for.
         from ambit_replay.api.seal import seal_folders
 
-        cases += seal_folders(folders, bench, check=True)
+        cases += seal_folders(folders, context, check=True)
     return list({case.case_id: case for case in cases}.values())
 
 
@@ -168,10 +172,13 @@ def _labels_of_folder(folder: CaseFolder) -> Labels:
     return Labels(folder.file.name, folder.file.tags, folder.file.case_class)
 
 
-def _packed(folders: Sequence[Path], cases: Sequence[SealedCase], bench: Workbench) -> list[Candidate]:
-    blobs, platforms = Blobs(bench.new_folder()), sorted({case.seal.predicate.platform for case in cases})
+def _packed(folders: Sequence[Path], cases: Sequence[SealedCase], context: CommandContext) -> list[Candidate]:
+    blobs, platforms = (
+        Blobs(context.home.new_folder()),
+        sorted({case.seal.predicate.platform for case in cases}),
+    )
     if len(platforms) > 1:
         raise InputError(
             f"The cases are for {' and '.join(platforms)}.", "Run each platform in a plan of its own."
         )
-    return [pack_candidate(folder, blobs, bench, platforms[0]) for folder in folders]
+    return [pack_candidate(folder, blobs, context.runtime, platforms[0]) for folder in folders]

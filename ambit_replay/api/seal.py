@@ -16,6 +16,7 @@ from ambit_replay.cases.seal import grant_case, seal_draft
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.summary import CaseSummary
 from ambit_replay.cases.verify import SealedCase
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import require_bundle
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.custody import Notice
@@ -26,7 +27,6 @@ from ambit_replay.store.files import atomic_folder, locked_folder, require_vacan
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.keys import read_exported_keys
-from ambit_replay.workbench import Workbench
 
 _PARTS = ("base", "input", "oracle", "controls")
 
@@ -50,7 +50,7 @@ class GrantReport:
 def seal(cases: Paths, output: PathLike, *, options: Options | None = None) -> SealReport:
     """Seal and sign every case at or below each path. In an existing bundle, each replaces its namesake."""
     output = Path(output)
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
         folders = find_case_folders(path_list(cases))
         for folder in folders:
             if any(output.resolve().is_relative_to((folder.path / part).resolve()) for part in _PARTS):
@@ -59,16 +59,16 @@ def seal(cases: Paths, output: PathLike, *, options: Options | None = None) -> S
                 )
         if not is_layout(output):
             require_vacant(output, "a bundle")
-            sealed = seal_folders(folders, bench)
+            sealed = seal_folders(folders, context)
             with atomic_folder(output) as staged:
-                written = write_bundle(staged, sealed, bench.identity(), None)
-            CaseStore.of(bench).follow(written, output)
+                written = write_bundle(staged, sealed, context.keyring.identity(), None)
+            CaseStore.of(context.home).follow(written, output)
             return SealReport(output, tuple(map(CaseSummary.of, sealed)), ())
-        with own_bundle(output, bench) as previous:
-            sealed = seal_folders(folders, bench, previous.cases)
+        with own_bundle(output, context) as previous:
+            sealed = seal_folders(folders, context, previous.cases)
             replaced = {label for case in sealed for label in (case.name, case.case_id)}
             kept = [case for case in previous.cases if not {case.name, case.case_id} & replaced]
-            update_bundle(output, sorted([*kept, *sealed], key=lambda case: case.name), previous, bench)
+            update_bundle(output, sorted([*kept, *sealed], key=lambda case: case.name), previous, context)
         return SealReport(output, tuple(map(CaseSummary.of, sealed)), tuple(case.name for case in kept))
 
 
@@ -77,14 +77,14 @@ def grant(
 ) -> GrantReport:
     """Let the owner of an exported key open the oracles of a bundle's cases, or of those named."""
     bundle, person = Path(bundle), read_exported_keys(Path(to))
-    with Workbench(options) as bench, own_bundle(bundle, bench) as previous:
-        author, store = bench.identity(), CaseStore.of(bench)
+    with CommandContext(options) as context, own_bundle(bundle, context) as previous:
+        author, store = context.keyring.identity(), CaseStore.of(context.home)
         names = [case.name for case in previous.cases]
         for name in (each for each in cases if each not in names):
             raise InputError(f"{bundle}: {unknown_name('case', name, names)}")
         chosen = [case for case in previous.cases if not cases or case.name in cases]
         granted = {case.case_id: grant_case(case, author, person) for case in chosen}
-        update_bundle(bundle, [granted.get(case.case_id, case) for case in previous.cases], previous, bench)
+        update_bundle(bundle, [granted.get(case.case_id, case) for case in previous.cases], previous, context)
         for case in granted.values():
             store.add(case)
         return GrantReport(bundle, person.signing.fingerprint, tuple(map(CaseSummary.of, granted.values())))
@@ -92,7 +92,7 @@ def grant(
 
 def seal_folders(
     folders: Sequence[CaseFolder],
-    bench: Workbench,
+    context: CommandContext,
     earlier: Sequence[SealedCase] = (),
     *,
     check: bool = False,
@@ -101,13 +101,17 @@ def seal_folders(
 
     With `check`, a core case that has no current check is checked first.
     """
-    author, store, blobs = bench.identity(), CaseStore.of(bench), Blobs(bench.new_folder())
-    reader, in_bundle = store.reader(bench.verifier()), {case.case_id: [case] for case in earlier}
+    author, store, blobs = (
+        context.keyring.identity(),
+        CaseStore.of(context.home),
+        Blobs(context.home.new_folder()),
+    )
+    reader, in_bundle = store.reader(context.keyring.verifier()), {case.case_id: [case] for case in earlier}
     sealed: dict[str, SealedCase] = {}
     for folder in sorted(folders, key=lambda each: each.file.name):
-        draft = with_test_lists(draft_case(folder, blobs, bench), bench)
+        draft = with_test_lists(draft_case(folder, blobs, context.runtime), context.runtime)
         if check and folder.file.case_class == "core" and draft.check is None:
-            draft = _checked(draft, bench)
+            draft = _checked(draft, context)
         try:
             stored = store.find(draft.case_id, reader, author.signer)
         except VerificationError:
@@ -116,7 +120,7 @@ def seal_folders(
         before = [*in_bundle.get(draft.case_id, ()), *stored]
         case = store.up_to_date(seal_draft(draft, author, before))
         if retirement := inherited_retirement(case, before, store.ledger, author):
-            bench.say(f"{case.name} is sealed as retired: {retirement.predicate.reason}.")
+            context.say(f"{case.name} is sealed as retired: {retirement.predicate.reason}.")
             case = case.with_notices([retirement])
         if (twin := sealed.setdefault(case.case_id, case)) is not case:
             raise InputError(
@@ -127,9 +131,9 @@ def seal_folders(
     return list(sealed.values())
 
 
-def _checked(draft: Draft, bench: Workbench) -> Draft:
-    bench.say(f"Checking the core case {draft.folder.file.name}, which has no current check.")
-    draft, report = check_draft(draft, bench)
+def _checked(draft: Draft, context: CommandContext) -> Draft:
+    context.say(f"Checking the core case {draft.folder.file.name}, which has no current check.")
+    draft, report = check_draft(draft, context.runtime)
     if not report.ok:
         raise InputError(
             f"The core case {report.name} failed its check, so nothing was run.",
@@ -139,17 +143,20 @@ def _checked(draft: Draft, bench: Workbench) -> Draft:
 
 
 @contextlib.contextmanager
-def own_bundle(path: Path, bench: Workbench) -> Iterator[Bundle]:
+def own_bundle(path: Path, context: CommandContext) -> Iterator[Bundle]:
     """The user's bundle, locked. Only its newest version may be changed, or its index would fork."""
     require_bundle(path)
     with locked_folder(path):
-        bundle, identity = open_bundle(path, bench.verifier(unknown_signer=True)), bench.existing_identity()
+        bundle, identity = (
+            open_bundle(path, context.keyring.verifier(unknown_signer=True)),
+            context.keyring.existing_identity(),
+        )
         if identity is None or bundle.index.signer != identity.signer:
             raise InputError(
                 f"{path} can be changed only with the key of its author, {bundle.index.signer}.",
                 "Use the home or AMBIT_REPLAY_KEY that sealed it, or seal to a new folder.",
             )
-        CaseStore.of(bench).follow(bundle, path)
+        CaseStore.of(context.home).follow(bundle, path)
         yield bundle
 
 
@@ -157,11 +164,13 @@ def update_bundle(
     path: Path,
     cases: Sequence[SealedCase],
     previous: Bundle,
-    bench: Workbench,
+    context: CommandContext,
     notices: Sequence[Attestation[Notice]] = (),
 ) -> Bundle:
     """Write the next version, which also gains the notices that the user signed in other bundles."""
-    store = CaseStore.of(bench)
-    written = write_bundle(path, list(map(store.up_to_date, cases)), bench.identity(), previous, notices)
+    store = CaseStore.of(context.home)
+    written = write_bundle(
+        path, list(map(store.up_to_date, cases)), context.keyring.identity(), previous, notices
+    )
     store.follow(written, path)
     return written

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys, find_cases, open_source
 from ambit_replay.errors import InputError
 from ambit_replay.formats.plan import Slot
@@ -11,7 +12,6 @@ from ambit_replay.options import Options
 from ambit_replay.reports.transcript.run import RunDetail, detail_run
 from ambit_replay.results.records import Records
 from ambit_replay.trust.verifier import Party
-from ambit_replay.workbench import Workbench
 
 _LONGEST_TEXT = 4000
 _MAX_CHOICES = 20
@@ -39,16 +39,16 @@ def show(
 
     Without `full`, a long text loses its middle.
     """
-    with Workbench(options) as bench:
-        verifier = bench.verifier(unknown_signer=unknown_signer)
-        source = open_source(Path(result), verifier, bench, may_be_replay=True)
+    with CommandContext(options) as context:
+        verifier = context.keyring.verifier(unknown_signer=unknown_signer)
+        source = open_source(Path(result), verifier, context.home, may_be_replay=True)
         records, signers = source.records, verifier.parties()
         slot = _chosen(records, case, candidate, repeat)
         attempts = len(records.attempts.get(slot, ()))
         if attempt is not None and not 1 <= attempt <= attempts:
             raise InputError(f"{records.describe(slot)} has no attempt {attempt}: it has {attempts}.")
-        cases = find_cases(records, path_list(bundles), verifier, bench, source.kit)
-        key = case_keys(records, cases, bench).get(slot.case_id)
+        cases = find_cases(records, path_list(bundles), verifier, context.home, source.kit)
+        key = case_keys(records, cases, context.keyring).get(slot.case_id)
         longest = None if full else _LONGEST_TEXT
         return ShowReport(detail_run(records, slot, cases.get(slot.case_id), key, attempt, longest), signers)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.verify import SealedCase
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.digests import from_hex
 from ambit_replay.options import Options
@@ -16,7 +17,6 @@ from ambit_replay.store.config_files import unknown_name
 from ambit_replay.store.files import remove_tree
 from ambit_replay.trust.policy import TrustPolicy
 from ambit_replay.trust.verifier import Verifier
-from ambit_replay.workbench import Workbench
 
 _DAY_SECONDS = 86_400
 
@@ -53,14 +53,14 @@ class Cleaning:
 
 
 def list_store(*, options: Options | None = None) -> Inventory:
-    with Workbench(options) as bench:
+    with CommandContext(options) as context:
         cases = [
             StoredCaseSummary(
                 case.name, case.case_id, sum(layer.size for layer in case.layers()), case.has_vault
             )
-            for case in _stored_cases(bench)
+            for case in _stored_cases(context)
         ]
-        return Inventory(tuple(sorted(cases, key=lambda case: case.name)), _areas(bench))
+        return Inventory(tuple(sorted(cases, key=lambda case: case.name)), _areas(context))
 
 
 def clean_store(
@@ -70,27 +70,29 @@ def clean_store(
 
     An environment goes if no stored case names it and it has lain unused for `unused_days`.
     """
-    with Workbench(options) as bench:
-        store, cache = CaseStore.of(bench), bench.options.cache_folder()
-        bench.exclude_others()
-        before = sum(area.size for area in _areas(bench))
+    with CommandContext(options) as context:
+        store, cache = CaseStore.of(context.home), context.options.cache_folder()
+        context.exclude_others()
+        before = sum(area.size for area in _areas(context))
         forgotten = _forget(forget, store)
-        cases = _stored_cases(bench)
+        cases = _stored_cases(context)
         needed = {layer.digest for case in cases for layer in case.layers()}
         for path in _children(store.blobs.folder):
             if from_hex(path.name) not in needed:
                 remove_tree(path)
-        for folder in (bench.trees.folder, bench.home / "scratch", cache / "scratch"):
+        for folder in (context.runtime.trees.folder, context.home.path / "scratch", cache / "scratch"):
             remove_tree(folder)
         roots = {case.require_task().definition.environment.root for case in cases}
         stale = time.time() - unused_days * _DAY_SECONDS
-        removed = bench.environments.free_unused(roots | set(bench.tools.digests().values()), stale)
-        docker = _clean_docker(removed, bench)
-        return Cleaning(max(before - sum(area.size for area in _areas(bench)), 0), forgotten, docker)
+        removed = context.runtime.environments.free_unused(
+            roots | set(context.runtime.tools.digests().values()), stale
+        )
+        docker = _clean_docker(removed, context)
+        return Cleaning(max(before - sum(area.size for area in _areas(context)), 0), forgotten, docker)
 
 
-def _stored_cases(bench: Workbench) -> list[SealedCase]:
-    store = CaseStore.to_read(bench)
+def _stored_cases(context: CommandContext) -> list[SealedCase]:
+    store = CaseStore.to_read(context.home)
     # Being stored confers no trust, and needs none.
     return list(store.every_case(store.reader(Verifier(TrustPolicy(None, []), unknown_signer=True))))
 
@@ -106,25 +108,27 @@ def _forget(wanted: Sequence[str], store: CaseStore) -> tuple[str, ...]:
     return tuple(names[case_id] for case_id in chosen)
 
 
-def _clean_docker(removed_roots: set[str], bench: Workbench) -> bool:
+def _clean_docker(removed_roots: set[str], context: CommandContext) -> bool:
     from ambit_replay.sandbox.docker.backend import DockerSandbox
 
     try:
         # Opening it is what removes the containers and volumes of killed commands.
-        with contextlib.closing(DockerSandbox(bench.tools, bench.home / "sandboxes")) as sandbox:
+        with contextlib.closing(
+            DockerSandbox(context.runtime.tools, context.home.path / "sandboxes")
+        ) as sandbox:
             sandbox.remove_images(removed_roots)
     except MachineError:
         return False
     return True
 
 
-def _areas(bench: Workbench) -> tuple[Area, ...]:
-    cache = bench.options.cache_folder()
+def _areas(context: CommandContext) -> tuple[Area, ...]:
+    cache = context.options.cache_folder()
     folders = {
-        "cases": bench.home / "store" / "blobs",
-        "unpacked bases, inputs and candidates": bench.trees.folder,
-        "temporary files": bench.home / "scratch",
-        "environments": bench.environments.trees.folder,
+        "cases": context.home.path / "store" / "blobs",
+        "unpacked bases, inputs and candidates": context.runtime.trees.folder,
+        "temporary files": context.home.path / "scratch",
+        "environments": context.runtime.environments.trees.folder,
         "downloads": cache / "downloads",
     }
     areas = [Area(name, path, _size(path)) for name, path in folders.items()]

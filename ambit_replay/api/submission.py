@@ -8,6 +8,7 @@ from ambit_replay.api.arguments import PathLike
 from ambit_replay.api.replay import replay
 from ambit_replay.cases.case_key import find_case_key
 from ambit_replay.cases.verify import SealedCase
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import open_bundle_cases, open_source
 from ambit_replay.errors import InputError, MachineError, VerificationError
 from ambit_replay.formats.digests import digest_of, to_hex
@@ -26,7 +27,6 @@ from ambit_replay.runs.model_access import open_gateway, plan_cost
 from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.store.files import write_atomically
 from ambit_replay.trust.attestation import sign
-from ambit_replay.workbench import Workbench
 
 # It says no more, since which run it was would tell the submitter about an oracle.
 _NOT_REPRODUCED = "its candidates, run again, do not earn what its stored outputs do"
@@ -56,22 +56,22 @@ def judge_submission(
     Its signer need not be trusted, and is not trusted afterwards. With `self_reported` nothing is run
     again, and the totals say so. The board holds nothing private.
     """
-    with Workbench(options) as bench:
-        cases = {case.case_id: case for case in open_bundle_cases(Path(bundle), bench.verifier())}
+    with CommandContext(options) as context:
+        cases = {case.case_id: case for case in open_bundle_cases(Path(bundle), context.keyring.verifier())}
         suite = digest_of(canonical_json(sorted(cases)))
-        _require_board_of(suite, Path(board), bench)
-        source = open_source(Path(kit), bench.verifier(unknown_signer=True), bench)
+        _require_board_of(suite, Path(board), context)
+        source = open_source(Path(kit), context.keyring.verifier(unknown_signer=True), context.home)
         submitted, result = source.records, source.verified.result.digest
         _require_the_whole_suite(submitted, cases, Path(kit))
-        replay_level: EvidenceLevel = "run-afresh" if bench.options.live else "replayed-from-tape"
+        replay_level: EvidenceLevel = "run-afresh" if context.options.live else "replayed-from-tape"
         level: EvidenceLevel = "self-reported" if self_reported else replay_level
         path = Path(board) / f"{to_hex(result)}{SUFFIX}"
-        earlier = read_aggregate(path, bench.verifier()).predicate if path.exists() else None
+        earlier = read_aggregate(path, context.keyring.verifier()).predicate if path.exists() else None
         if earlier and not _is_improvable(earlier, level):
             return _report(path, earlier)
-        judge_stored = _StoredOutputs(submitted, cases, bench)
+        judge_stored = _StoredOutputs(submitted, cases, context)
         if len(standings := sorted({case.standing for case in submitted.cases.values()})) > 1:
-            bench.say(
+            context.say(
                 f"These totals mix {' and '.join(standings)} cases. Give each kind a bundle of its own."
             )
         scores: tuple[Score, ...] = ()
@@ -80,9 +80,9 @@ def judge_submission(
             states |= {slot: State.PENDING for slot in states if submitted.doubts(slot)}
             scores = scores_of(submitted, states, level)
         else:
-            replayed, differing = _replayed(Path(kit), Path(bundle), bench)
+            replayed, differing = _replayed(Path(kit), Path(bundle), context)
             states = {slot: replayed.counted_state(slot) for slot in replayed.attempts}
-            spent = plan_cost(replayed, cases, bench)
+            spent = plan_cost(replayed, cases, context.keyring, context.options)
             if differing is not None and all(
                 replayed.state(slot) == state for slot, state in judge_stored.states(differing, spent).items()
             ):
@@ -95,18 +95,18 @@ def judge_submission(
             scores=scores,
             refusal=None if scores else _NOT_REPRODUCED,
         )
-        write_atomically(path, sign(said, bench.identity()).raw)
+        write_atomically(path, sign(said, context.keyring.identity()).raw)
         return _report(path, said)
 
 
 class _StoredOutputs:
     """Judges what the submitter says that their candidates left."""
 
-    def __init__(self, submitted: Records, cases: Mapping[str, SealedCase], bench: Workbench) -> None:
-        self._submitted, self._cases, self._bench = submitted, cases, bench
+    def __init__(self, submitted: Records, cases: Mapping[str, SealedCase], context: CommandContext) -> None:
+        self._submitted, self._cases, self._context = submitted, cases, context
         self._keys = {}
         for case in cases.values():
-            key = find_case_key(case, bench.existing_identity()) if case.has_vault else None
+            key = find_case_key(case, context.keyring.existing_identity()) if case.has_vault else None
             if key is None:
                 raise InputError(
                     f"You cannot open the oracle of {case.name}.",
@@ -115,10 +115,14 @@ class _StoredOutputs:
             self._keys[case.case_id] = key
 
     def states(self, slots: Sequence[Slot], spent: float = 0) -> dict[Slot, State]:
-        with open_gateway(self._bench, spent) as gateway:
-            judge = Judge(self._bench, gateway, self._keys)
+        with open_gateway(self._context.runtime, spent) as gateway:
+            judge = Judge(self._context.runtime, gateway, self._keys)
             states = dict(
-                zip(slots, map_each(slots, lambda slot: self._state(slot, judge), self._bench), strict=True)
+                zip(
+                    slots,
+                    map_each(slots, lambda slot: self._state(slot, judge), self._context.runtime),
+                    strict=True,
+                )
             )
         if State.INFRASTRUCTURE in states.values():
             if halt := gateway.halt:
@@ -142,12 +146,15 @@ class _StoredOutputs:
         )
 
 
-def _require_board_of(suite: str, board: Path, bench: Workbench) -> None:
+def _require_board_of(suite: str, board: Path, context: CommandContext) -> None:
     """Before anything is run: one aggregate of another suite would make the whole board unreadable."""
     if board.exists() and not board.is_dir():
         raise InputError(f"{board} is not a folder.", "Name the board's folder, or a new one.")
     other = next(board.glob(f"[!.]*{SUFFIX}"), None)
-    if other and read_aggregate(other, bench.verifier(unknown_signer=True)).predicate.suite != suite:
+    if (
+        other
+        and read_aggregate(other, context.keyring.verifier(unknown_signer=True)).predicate.suite != suite
+    ):
         raise InputError(
             f"{board} is the board of another set of cases.", "Keep one board for each version of a suite."
         )
@@ -171,13 +178,13 @@ def _require_the_whole_suite(submitted: Records, cases: Mapping[str, SealedCase]
         )
 
 
-def _replayed(kit: Path, bundle: Path, bench: Workbench) -> tuple[Records, list[Slot] | None]:
+def _replayed(kit: Path, bundle: Path, context: CommandContext) -> tuple[Records, list[Slot] | None]:
     """The maintainer's own runs, and those whose outputs differ from the kit's. None if a tape was left."""
-    folder = bench.new_folder()
-    report = replay(kit, folder, bundles=[bundle], unknown_signer=True, options=bench.options)
+    folder = context.home.new_folder()
+    report = replay(kit, folder, bundles=[bundle], unknown_signer=True, options=context.options)
     if report.machine_failed:
         raise MachineError(f"Nothing was signed, since this machine failed: {report.first_difference}")
-    records = open_result(folder, bench.verifier(unknown_signer=True), may_be_replay=True).records
+    records = open_result(folder, context.keyring.verifier(unknown_signer=True), may_be_replay=True).records
     runs = dict(zip((slot for slot, _ in records.slots()), report.runs, strict=True))
     # A new sample owes nothing to the submitter's.
     checked = {slot: run for slot, run in runs.items() if run.tape != "live"}

@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError
 from ambit_replay.formats.digests import digest_of, short
 from ambit_replay.formats.statement import Role
@@ -27,7 +28,6 @@ from ambit_replay.trust.policy import (
 from ambit_replay.trust.roots import read_root
 from ambit_replay.trust.sigstore.keyless import own_accounts
 from ambit_replay.trust.verifier import Party
-from ambit_replay.workbench import Workbench
 
 
 def add_trust(
@@ -127,11 +127,15 @@ class TrustSummary:
 
 
 def list_trust(*, options: Options | None = None) -> TrustSummary:
-    with Workbench(options) as bench:
-        file, policy, keys = read_home_trust(bench.home), bench.verifier().policy, bench.existing_keys()
-        own = [*([keys.signer] if keys else ()), *own_accounts(bench.home)]
+    with CommandContext(options) as context:
+        file, policy, keys = (
+            read_home_trust(context.home.path),
+            context.keyring.verifier().policy,
+            context.keyring.existing_keys(),
+        )
+        own = [*([keys.signer] if keys else ()), *own_accounts(context.home.path)]
         return TrustSummary(
-            file=home_trust_path(bench.home),
+            file=home_trust_path(context.home.path),
             signers=(*(Party(each, "you", ROLES, trusted=True) for each in own), *map(_party, file.signers)),
             revoked=policy.revocations,
             roots=tuple(root.origin for root in policy.roots),
@@ -142,8 +146,8 @@ def list_trust(*, options: Options | None = None) -> TrustSummary:
 
 @contextlib.contextmanager
 def _trust_to_rewrite(options: Options | None) -> Iterator[tuple[TrustFile, Path]]:
-    with Workbench(options) as bench, locked_folder(bench.private_home()):
-        yield read_home_trust(bench.home), home_trust_path(bench.home)
+    with CommandContext(options) as context, locked_folder(context.home.create()):
+        yield read_home_trust(context.home.path), home_trust_path(context.home.path)
 
 
 def _entries_of(who: str, file: TrustFile, path: Path) -> list[TrustedSigner]:

@@ -10,6 +10,7 @@ from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.summary import CaseSummary
 from ambit_replay.cases.verify import SealedCase
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import ResultSource, open_source
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.custody import Seal
@@ -26,7 +27,6 @@ from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.time_evidence import TimeEvidence, evidence_of_time
 from ambit_replay.trust.verifier import Overlap, Party, Verifier
-from ambit_replay.workbench import Workbench
 
 Kind = Literal["bundle", "result", "kit", "replay"]
 
@@ -81,14 +81,16 @@ def verify(
     options: Options | None = None,
 ) -> Verification:
     """Check a bundle, a result, a replay or a kit, offline. Raises `VerificationError` at the first fault."""
-    with Workbench(options) as bench:
-        found = _verify(Path(path), path_list(replays), bench.verifier(unknown_signer=unknown_signer), bench)
+    with CommandContext(options) as context:
+        found = _verify(
+            Path(path), path_list(replays), context.keyring.verifier(unknown_signer=unknown_signer), context
+        )
     if expect not in (None, found.kind):
         raise VerificationError(f"{path} is intact, but it is a {found.kind} and not a {expect}.")
     return found
 
 
-def _verify(path: Path, replays: Sequence[Path], verifier: Verifier, bench: Workbench) -> Verification:
+def _verify(path: Path, replays: Sequence[Path], verifier: Verifier, context: CommandContext) -> Verification:
     if is_layout(path) and ResultFolder.is_at(path):
         raise VerificationError(f"{path} holds both a bundle and a result.", "Keep them in separate folders.")
     if is_layout(path):
@@ -96,7 +98,7 @@ def _verify(path: Path, replays: Sequence[Path], verifier: Verifier, bench: Work
     if not path.is_file() and not ResultFolder.is_at(path):
         cause = "is not a bundle, a result or a kit" if path.exists() else "does not exist"
         raise InputError(f"{path} {cause}.", "Name what `seal`, `run`, `replay` or `export` wrote.")
-    source = open_source(path, verifier, bench, replays=replays, may_be_replay=True)
+    source = open_source(path, verifier, context.home, replays=replays, may_be_replay=True)
     if not source.verified.countersignature:
         require_replays(source.verified, verifier.policy)
     return _describe_result(path, source, verifier)

@@ -11,8 +11,8 @@ from pydantic import AfterValidator, model_validator
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.environment import SourceRelease
+from ambit_replay.runtime import Runtime
 from ambit_replay.store.trees.entries import Entry
-from ambit_replay.workbench import Workbench
 
 
 def _one_release(text: str) -> str:
@@ -62,12 +62,12 @@ class BasePin(Document):
     shallow: tuple[CommitId, ...] | None = None
 
 
-def pin_base(spec: BaseSpec, case_folder: Path, bench: Workbench) -> BasePin:
+def pin_base(spec: BaseSpec, case_folder: Path, runtime: Runtime) -> BasePin:
     if spec.pypi is None:
-        return _pin_commit(spec, case_folder, bench)
+        return _pin_commit(spec, case_folder, runtime)
     from ambit_replay.environments.pip.sdists import find_source_release
 
-    if bench.options.offline:
+    if runtime.options.offline:
         raise MachineError(
             f"{spec.pypi} cannot be looked up offline.", "Repeat the command without --offline."
         )
@@ -75,13 +75,13 @@ def pin_base(spec: BaseSpec, case_folder: Path, bench: Workbench) -> BasePin:
     return BasePin(spec=spec, release=find_source_release(name, version))
 
 
-def _pin_commit(spec: BaseSpec, case_folder: Path, bench: Workbench) -> BasePin:
+def _pin_commit(spec: BaseSpec, case_folder: Path, runtime: Runtime) -> BasePin:
     from ambit_replay.cases.git.export import shallow_ends
     from ambit_replay.cases.git.locations import open_repository
 
     assert spec.git is not None
     assert spec.commit is not None
-    with open_repository(spec.git, case_folder, bench, [spec.commit]) as repository:
+    with open_repository(spec.git, case_folder, runtime, [spec.commit]) as repository:
         commit = repository.resolve(spec.commit)
         if commit is None:
             raise InputError(
@@ -92,25 +92,25 @@ def _pin_commit(spec: BaseSpec, case_folder: Path, bench: Workbench) -> BasePin:
     return BasePin(spec=spec, commit=commit, shallow=ends or None)
 
 
-def base_date(pin: BasePin, case_folder: Path, bench: Workbench) -> datetime | None:
+def base_date(pin: BasePin, case_folder: Path, runtime: Runtime) -> datetime | None:
     """When the release was uploaded, or the commit made."""
     if pin.spec.git is None or pin.commit is None:
         return pin.release.uploaded if pin.release else None
     from ambit_replay.cases.git.locations import open_repository
 
-    with open_repository(pin.spec.git, case_folder, bench, [pin.commit]) as repository:
+    with open_repository(pin.spec.git, case_folder, runtime, [pin.commit]) as repository:
         return repository.commit(pin.commit).committed
 
 
-def base_entries(pin: BasePin, case_folder: Path, bench: Workbench) -> Iterator[Entry]:
+def base_entries(pin: BasePin, case_folder: Path, runtime: Runtime) -> Iterator[Entry]:
     if pin.release is None:
-        return _commit_entries(pin, case_folder, bench)
+        return _commit_entries(pin, case_folder, runtime)
     from ambit_replay.environments.pip.sdists import unpack_source_release
 
-    return unpack_source_release(pin.release, bench.options.cache_folder(), offline=bench.options.offline)
+    return unpack_source_release(pin.release, runtime.options.cache_folder(), offline=runtime.options.offline)
 
 
-def _commit_entries(pin: BasePin, case_folder: Path, bench: Workbench) -> Iterator[Entry]:
+def _commit_entries(pin: BasePin, case_folder: Path, runtime: Runtime) -> Iterator[Entry]:
     from ambit_replay.cases.git.export import export_commit
     from ambit_replay.cases.git.locations import open_repository
 
@@ -118,11 +118,11 @@ def _commit_entries(pin: BasePin, case_folder: Path, bench: Workbench) -> Iterat
         raise InputError(
             f"The lock of {case_folder} pins no base.", "Delete its [base] table to pin it afresh."
         )
-    with open_repository(pin.spec.git, case_folder, bench, [pin.commit]) as repository:
+    with open_repository(pin.spec.git, case_folder, runtime, [pin.commit]) as repository:
         yield from export_commit(
             repository,
             pin.commit,
             history=pin.spec.history,
             shallow=pin.shallow or (),
-            scratch=bench.new_folder(),
+            scratch=runtime.home.new_folder(),
         )

@@ -13,11 +13,11 @@ from ambit_replay.formats.case import Command, EnvironmentIdentity, Variables
 from ambit_replay.formats.document import Document, Name
 from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec
 from ambit_replay.formats.tape import ModelApi
+from ambit_replay.runtime import DEFAULT_PLATFORM, Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.config_files import read_lock, read_settings, write_lock
 from ambit_replay.store.trees.archives import pack
 from ambit_replay.store.trees.entries import Entry, Kind, walk
-from ambit_replay.workbench import DEFAULT_PLATFORM, Workbench
 
 CANDIDATE_FILE = "candidate.toml"
 LOCK_FILE = "candidate.lock"
@@ -56,13 +56,13 @@ def read_candidate_file(folder: Path) -> CandidateFile:
 
 
 def pack_candidate(
-    folder: Path, blobs: Blobs, bench: Workbench, platform: str = DEFAULT_PLATFORM
+    folder: Path, blobs: Blobs, runtime: Runtime, platform: str = DEFAULT_PLATFORM
 ) -> Candidate:
     """Read a candidate's folder, lock its environment if it has one, and pack it into `blobs`."""
     file = read_candidate_file(folder)
-    lock = None if file.environment.is_empty else _locked_environment(folder, file, platform, bench)
+    lock = None if file.environment.is_empty else _locked_environment(folder, file, platform, runtime)
     if (folder / ".env").is_file():
-        bench.say(f"{folder / '.env'} is left out of the candidate, whose files travel with every result.")
+        runtime.say(f"{folder / '.env'} is left out of the candidate, whose files travel with every result.")
     return _packed(folder, file, lock, blobs)
 
 
@@ -108,7 +108,7 @@ def _is_left_behind(path: bytes) -> bool:
 
 
 def _locked_environment(
-    folder: Path, file: CandidateFile, platform: str, bench: Workbench
+    folder: Path, file: CandidateFile, platform: str, runtime: Runtime
 ) -> EnvironmentLock:
     request = LockRequest(
         spec=file.environment,
@@ -117,13 +117,13 @@ def _locked_environment(
         for_candidate=True,
         folder=folder,
         blobs=Blobs(folder / BUILT_FOLDER),
-        sandbox=lambda: bench.sandbox(platform),
+        sandbox=lambda: runtime.sandbox(platform),
     )
     stored = read_lock(folder / LOCK_FILE, CandidateLock)
-    if stored and bench.environments.is_current(stored.environment, request):
+    if stored and runtime.environments.is_current(stored.environment, request):
         return stored.environment
     try:
-        lock = bench.environments.lock(request)
+        lock = runtime.environments.lock(request)
     except InputError as error:
         raise InputError(f"{folder / CANDIDATE_FILE}: {error.message}", error.remedy) from None
     if os.access(folder, os.W_OK):

@@ -18,11 +18,11 @@ from ambit_replay.formats.document import Archive
 from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.formats.oracle import CheckRecord, OracleDefinition, Provenance
 from ambit_replay.oracles.kinds.tests import TestsSettings
+from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries, pack, tree_digest
 from ambit_replay.store.trees.changes import apply_changes
 from ambit_replay.store.trees.entries import Entry, Tree, walk, write_entries
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -131,11 +131,11 @@ class Draft:
         )
 
 
-def draft_case(folder: CaseFolder, blobs: Blobs, bench: Workbench) -> Draft:
+def draft_case(folder: CaseFolder, blobs: Blobs, runtime: Runtime) -> Draft:
     """Lock whatever is not locked yet, and pack the base and input into `blobs`."""
     stored = read_case_lock(folder.path)
-    pin = _pinned_base(folder, stored, bench)
-    environment = _locked_environment(folder, stored, pin, bench)
+    pin = _pinned_base(folder, stored, runtime)
+    environment = _locked_environment(folder, stored, pin, runtime)
     decided = {"platform": folder.file.platform, "base": pin, "environment": environment}
     lock = (
         stored.model_copy(update=decided)
@@ -148,17 +148,17 @@ def draft_case(folder: CaseFolder, blobs: Blobs, bench: Workbench) -> Draft:
     for archive in environment.archives():
         blobs.copy_from(built, archive.blob, f"A built part of the environment of {folder.file.name}")
     if environment.workspace is None:
-        base = pack(_base_entries(folder, pin, bench), blobs)
+        base = pack(_base_entries(folder, pin, runtime), blobs)
     else:
-        with bench.temporary_folder() as prepared:
-            write_entries(_base_entries(folder, pin, bench), prepared)
+        with runtime.home.temporary_folder() as prepared:
+            write_entries(_base_entries(folder, pin, runtime), prepared)
             apply_changes(archive_entries(environment.workspace, built, "What `prepare` left"), prepared)
             base = pack(walk(prepared), blobs)
     controls = folder.controls()
     for control in controls.values():
         # Its lock is one of its files, so it must be written before they are digested.
         if not read_candidate_file(control).environment.is_empty:
-            pack_candidate(control, blobs, bench, folder.file.platform)
+            pack_candidate(control, blobs, runtime, folder.file.platform)
     reference = {name: path for name, path in controls.items() if name == REFERENCE}
     return Draft(
         folder=folder,
@@ -172,7 +172,7 @@ def draft_case(folder: CaseFolder, blobs: Blobs, bench: Workbench) -> Draft:
     )
 
 
-def _pinned_base(folder: CaseFolder, stored: CaseLock | None, bench: Workbench) -> BasePin | None:
+def _pinned_base(folder: CaseFolder, stored: CaseLock | None, runtime: Runtime) -> BasePin | None:
     spec = folder.file.base
     if spec is None:
         return None
@@ -183,21 +183,21 @@ def _pinned_base(folder: CaseFolder, stored: CaseLock | None, bench: Workbench) 
     return (
         stored.base
         if stored and stored.base and stored.base.spec == spec
-        else pin_base(spec, folder.path, bench)
+        else pin_base(spec, folder.path, runtime)
     )
 
 
-def _base_entries(folder: CaseFolder, pin: BasePin | None, bench: Workbench) -> Iterator[Entry]:
-    return base_entries(pin, folder.path, bench) if pin else folder.entries("base")
+def _base_entries(folder: CaseFolder, pin: BasePin | None, runtime: Runtime) -> Iterator[Entry]:
+    return base_entries(pin, folder.path, runtime) if pin else folder.entries("base")
 
 
 def _locked_environment(
-    folder: CaseFolder, stored: CaseLock | None, pin: BasePin | None, bench: Workbench
+    folder: CaseFolder, stored: CaseLock | None, pin: BasePin | None, runtime: Runtime
 ) -> EnvironmentLock:
     def base() -> Tree:
-        digest = tree_digest(_base_entries(folder, pin, bench))
-        bench.private_home()
-        return bench.trees.provide(digest, lambda: _base_entries(folder, pin, bench))
+        digest = tree_digest(_base_entries(folder, pin, runtime))
+        runtime.home.create()
+        return runtime.trees.provide(digest, lambda: _base_entries(folder, pin, runtime))
 
     file = folder.file
     request = LockRequest(
@@ -207,12 +207,12 @@ def _locked_environment(
         for_candidate=False,
         folder=folder.path,
         blobs=built_blobs(folder.path),
-        sandbox=lambda: bench.sandbox(file.platform),
+        sandbox=lambda: runtime.sandbox(file.platform),
         base=base,
     )
-    if stored and bench.environments.is_current(stored.environment, request):
+    if stored and runtime.environments.is_current(stored.environment, request):
         return stored.environment
     try:
-        return bench.environments.lock(request)
+        return runtime.environments.lock(request)
     except InputError as error:
         raise InputError(f"{folder.path / CASE_FILE}: {error.message}", error.remedy) from None

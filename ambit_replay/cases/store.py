@@ -14,9 +14,9 @@ from ambit_replay.formats.digests import Digest, from_hex, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Document
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import read_piece, remove_tree, write_atomically
+from ambit_replay.store.home import Home
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation, P, authenticate
 from ambit_replay.trust.verifier import Verifier
-from ambit_replay.workbench import Workbench
 
 
 class StoredCase(Document):
@@ -38,13 +38,13 @@ class CaseStore:
         self.ledger = Ledger(folder / "custody")
 
     @classmethod
-    def of(cls, bench: Workbench) -> "CaseStore":
-        return cls(bench.private_home() / "store")
+    def of(cls, home: Home) -> "CaseStore":
+        return cls(home.create() / "store")
 
     @classmethod
-    def to_read(cls, bench: Workbench) -> "CaseStore":
+    def to_read(cls, home: Home) -> "CaseStore":
         """Makes no home where there is none."""
-        return cls(bench.home / "store")
+        return cls(home.path / "store")
 
     def follow(self, bundle: Bundle, place: object) -> None:
         """Take in what a bundle says of its cases, and refuse it if it is a rollback or a fork."""

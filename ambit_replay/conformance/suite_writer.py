@@ -16,9 +16,9 @@ from ambit_replay.cases.folder import CASE_FILE, CaseFolder
 from ambit_replay.formats.case import Exposure
 from ambit_replay.formats.claim import Suite
 from ambit_replay.formats.digests import derive_salt
+from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import atomic_folder, require_vacant
-from ambit_replay.workbench import Workbench
 
 # These cases stand for no event: the cutoff only fixes which Python they get.
 _CUTOFF = datetime(2025, 1, 17, tzinfo=UTC)
@@ -48,7 +48,7 @@ def json_bytes(value: Any) -> bytes:
     return f"{json.dumps(value, separators=(',', ':'), ensure_ascii=False)}\n".encode()
 
 
-def write_suite(imported: ImportedSuite, output: Path, exposure: Exposure, bench: Workbench) -> list[str]:
+def write_suite(imported: ImportedSuite, output: Path, exposure: Exposure, runtime: Runtime) -> list[str]:
     """Gives the names of the cases."""
     require_vacant(output, "empty")
     names = _folder_names([case.identifier for case in imported.cases])
@@ -70,13 +70,13 @@ def write_suite(imported: ImportedSuite, output: Path, exposure: Exposure, bench
                 (staged / name / path).parent.mkdir(parents=True, exist_ok=True)
                 (staged / name / path).write_bytes(content)
         if exposure == "public":
-            _lock_alike(staged, names, bench)
+            _lock_alike(staged, names, runtime)
     return names
 
 
-def _lock_alike(folder: Path, names: Sequence[str], bench: Workbench) -> None:
+def _lock_alike(folder: Path, names: Sequence[str], runtime: Runtime) -> None:
     """A public case's salt hides nothing. Taken from its name, it gives every importer the same case id."""
-    lock = draft_case(CaseFolder.read(folder / names[0]), Blobs(bench.new_folder()), bench).lock
+    lock = draft_case(CaseFolder.read(folder / names[0]), Blobs(runtime.home.new_folder()), runtime).lock
     for name in names:
         lock.model_copy(update={"salt": derive_salt(_PUBLIC_SALT, name)}).write(folder / name)
 

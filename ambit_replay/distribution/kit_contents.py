@@ -17,6 +17,7 @@ from ambit_replay.distribution.kit import (
 )
 from ambit_replay.formats.digests import short
 from ambit_replay.results.records import Records
+from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import atomic_file
 from ambit_replay.store.trees.archives import (
@@ -27,29 +28,28 @@ from ambit_replay.store.trees.archives import (
 from ambit_replay.store.trees.entries import Tree, walk
 from ambit_replay.store.trees.expansion_limits import padding
 from ambit_replay.store.trees.tar import tar_chunks
-from ambit_replay.workbench import Workbench
 
 
-def install_roots(kit: Kit, records: Records, bench: Workbench) -> None:
+def install_roots(kit: Kit, records: Records, runtime: Runtime) -> None:
     """Unpack into the cache those of a kit's environments that a signed lock, or this package, pins."""
     wanted = {lock.root for lock, _ in environment_locks(records, kit.cases)} | set(
-        bench.tools.digests().values()
+        runtime.tools.digests().values()
     )
     for root in (each for each in kit.index.roots if each.digest in wanted):
         piece = f"The environment {short(root.digest)} in the kit"
-        bench.environments.trees.provide(
+        runtime.environments.trees.provide(
             root.digest, archive_entries(root, Blobs(kit.folder), piece).__iter__
         )
 
 
 def write_kit(
-    path: Path, records: Records, cases: Mapping[str, SealedCase], bench: Workbench, *, thin: bool
+    path: Path, records: Records, cases: Mapping[str, SealedCase], runtime: Runtime, *, thin: bool
 ) -> None:
-    folder = bench.new_folder()
+    folder = runtime.home.new_folder()
     store = CaseStore(folder)
     for case in cases.values():
         store.add(case)
-    roots = {} if thin else {tree.digest: tree for tree in _roots(records, cases, bench)}
+    roots = {} if thin else {tree.digest: tree for tree in _roots(records, cases, runtime)}
     index = KitIndex(thin=thin, roots=tuple(pack(walk(tree.folder), store.blobs) for tree in roots.values()))
     (folder / "kit.json").write_bytes(index.to_bytes())
     _copy_result(records.folder.path, folder / "result")
@@ -73,9 +73,9 @@ def _copy_result(source: Path, target: Path) -> None:
                 shutil.copyfile(path, copy)
 
 
-def _roots(records: Records, cases: Mapping[str, SealedCase], bench: Workbench) -> Iterator[Tree]:
+def _roots(records: Records, cases: Mapping[str, SealedCase], runtime: Runtime) -> Iterator[Tree]:
     for lock, blobs in environment_locks(records, cases):
-        yield bench.environments.provide(lock, blobs)
+        yield runtime.environments.provide(lock, blobs)
     # The replayer's machine may have neither bubblewrap nor what the Docker back end runs beside a job.
-    yield bench.tools.bubblewrap()
-    yield bench.tools.python()
+    yield runtime.tools.bubblewrap()
+    yield runtime.tools.python()

@@ -15,10 +15,11 @@ from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.results.verify import VerifiedResult, open_result
+from ambit_replay.store.home import Home
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.encryption import SecretKey
+from ambit_replay.trust.keyring import Keyring
 from ambit_replay.trust.verifier import Verifier
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,14 @@ class ResultSource:
 def open_source(
     path: Path,
     verifier: Verifier,
-    bench: Workbench,
+    home: Home,
     *,
     replays: Sequence[Path] = (),
     may_be_replay: bool = False,
 ) -> ResultSource:
     """Verify a result's folder, or a whole kit. Its records gain the notices that this home knows."""
     if path.is_file():
-        kit = unpack_kit(path, bench.new_folder())
+        kit = unpack_kit(path, home.new_folder())
         verified = open_result(kit.result, verifier, replays=replays)
         kit.verify(verified.records, verifier)
         for case_id, case in kit.cases.items():
@@ -49,12 +50,12 @@ def open_source(
     else:
         require_result_folder(path)
         kit, verified = None, open_result(path, verifier, replays=replays, may_be_replay=may_be_replay)
-    recall_notices(verified.records, bench)
+    recall_notices(verified.records, home)
     return ResultSource(verified, kit)
 
 
-def recall_notices(records: Records, bench: Workbench) -> None:
-    ledger = CaseStore.to_read(bench).ledger
+def recall_notices(records: Records, home: Home) -> None:
+    ledger = CaseStore.to_read(home).ledger
     for record in records.cases.values():
         record.learn(ledger.notices_on(record.seal))
 
@@ -77,10 +78,10 @@ def open_bundle_cases(path: Path, verifier: Verifier) -> tuple[SealedCase, ...]:
 
 
 def find_cases(
-    records: Records, bundles: Sequence[Path], verifier: Verifier, bench: Workbench, kit: Kit | None = None
+    records: Records, bundles: Sequence[Path], verifier: Verifier, home: Home, kit: Kit | None = None
 ) -> dict[str, SealedCase]:
     """Each of a result's cases that can be found, as its author sealed it, with every grant known here."""
-    store = CaseStore.of(bench)
+    store = CaseStore.of(home)
     offered: list[SealedCase] = []
     for path in bundles:
         require_bundle(path)
@@ -116,14 +117,14 @@ def require_cases(records: Records, found: dict[str, SealedCase], bundles: Seque
         raise InputError(f"{missing} is not in this home's store.", "Name its bundle with --bundle.")
 
 
-def case_keys(records: Records, cases: Mapping[str, SealedCase], bench: Workbench) -> dict[str, SecretKey]:
+def case_keys(records: Records, cases: Mapping[str, SealedCase], keyring: Keyring) -> dict[str, SecretKey]:
     """The keys that the user holds to a result's findings. A public case's needs no bundle."""
     keys = {}
     for case_id, record in records.cases.items():
         case = cases.get(case_id) or SealedCase(
             record.seal, tuple(record.grants), None, False, records.folder.blobs, record.notices
         )
-        key = find_case_key(case, bench.existing_identity())
+        key = find_case_key(case, keyring.existing_identity())
         if key and key.recipient == record.seal.predicate.recipient:
             keys[case_id] = key
     return keys

@@ -3,39 +3,39 @@
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.verify import VerifiedCase
 from ambit_replay.formats.budget import Budget
+from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount
 from ambit_replay.sandbox.case_setup import Stage, limits_of
 from ambit_replay.store.trees.entries import entry_below
-from ambit_replay.workbench import Workbench
 
 CANDIDATE_PREFIX = "/opt/candidate"
 _STDIN_FILE = "stdin"
 
 
-def stage_of(case: VerifiedCase, bench: Workbench) -> Stage:
+def stage_of(case: VerifiedCase, runtime: Runtime) -> Stage:
     """Raises `MachineError` if the case's environment cannot be had."""
     definition, contents = case.definition, case.contents
-    sandbox = bench.sandbox(definition.platform)
+    sandbox = runtime.sandbox(definition.platform)
     return Stage(
         sandbox=sandbox,
-        root=bench.environments.with_bytecode(contents.environment, case.blobs, lambda: sandbox),
+        root=runtime.environments.with_bytecode(contents.environment, case.blobs, lambda: sandbox),
         variables={**definition.environment.variables, **definition.variables},
         processes=definition.processes,
-        base=bench.trees.provide_archive(
+        base=runtime.trees.provide_archive(
             contents.base, case.blobs, f"The base state of the case {contents.name}"
         ),
-        input=bench.trees.provide_archive(
+        input=runtime.trees.provide_archive(
             contents.input, case.blobs, f"The input bundle of the case {contents.name}"
         ),
     )
 
 
 def candidate_job(
-    case: VerifiedCase, stage: Stage, candidate: Candidate, budget: Budget, bench: Workbench
+    case: VerifiedCase, stage: Stage, candidate: Candidate, budget: Budget, runtime: Runtime
 ) -> Job:
     """The job as it will run, but that nothing is captured yet."""
     definition, lock = candidate.definition, candidate.package.environment
-    files = bench.trees.provide_archive(
+    files = runtime.trees.provide_archive(
         candidate.package.files, candidate.blobs, f"The candidate {definition.name}"
     )
     mounts = [
@@ -47,10 +47,10 @@ def candidate_job(
     root, variables = stage.root, dict(stage.variables)
     program, *arguments = definition.command
     if lock and lock.placement == "root":
-        root = bench.environments.with_bytecode(lock, candidate.blobs, lambda: stage.sandbox)
+        root = runtime.environments.with_bytecode(lock, candidate.blobs, lambda: stage.sandbox)
         variables = {**lock.variables, **case.definition.variables}
     elif lock:
-        own = bench.environments.with_bytecode(lock, candidate.blobs, lambda: stage.sandbox, root=root)
+        own = runtime.environments.with_bytecode(lock, candidate.blobs, lambda: stage.sandbox, root=root)
         mounts.append(Mount(CANDIDATE_PREFIX, own, secret=False))
         # Its command is its own program if it has one, but what that starts finds the case's tools first.
         variables = {

@@ -21,11 +21,11 @@ from ambit_replay.gateway.server import Gateway
 from ambit_replay.gateway.session import Session
 from ambit_replay.runs.candidate_job import candidate_job, stage_of
 from ambit_replay.runs.model_access import require_live
+from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount, Outcome, Stream
 from ambit_replay.sandbox.case_setup import ProcessNotReadyError, Stage
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import pack
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Facts:
 class Runner:
     """Runs tasks, and keeps what they produce in `blobs`. Threads may share it."""
 
-    def __init__(self, bench: Workbench, gateway: Gateway, blobs: Blobs) -> None:
-        self._bench = bench
+    def __init__(self, runtime: Runtime, gateway: Gateway, blobs: Blobs) -> None:
+        self._runtime = runtime
         self._gateway = gateway
         self._blobs = blobs
         # Why a pair of environments could not be had, so that a long plan asks for it once.
@@ -64,8 +64,8 @@ class Runner:
         if obstacle := self._unavailable.get(roots) or (halt and f"The plan stopped early. {halt.message}"):
             return Facts("not-started", blank.model_copy(update={"fault": obstacle}))
         try:
-            stage = stage_of(task.case, self._bench)
-            job = candidate_job(task.case, stage, task.candidate, task.budget, self._bench)
+            stage = stage_of(task.case, self._runtime)
+            job = candidate_job(task.case, stage, task.candidate, task.budget, self._runtime)
         except MachineError as error:
             self._unavailable[roots] = fault = f"{error.message} {error.remedy}".strip()
             return Facts("not-started", blank.model_copy(update={"fault": fault}))
@@ -86,7 +86,7 @@ class Runner:
                 mount, capture=lambda entries: captured.update({mount.target: pack(entries, self._blobs)})
             )
 
-        with self._bench.stoppable() as stop, self._model_session(task, stop) as session:
+        with self._runtime.stoppable() as stop, self._model_session(task, stop) as session:
             mounts = [capturing(mount) for mount in job.mounts]
             outcome = stage.run(dataclasses.replace(_with_models(job, session), mounts=mounts, stop=stop))
             return self._facts(outcome, captured, session, blank)
@@ -95,7 +95,7 @@ class Runner:
         # It brings in the web server, which a case without services must not pay for.
         from ambit_replay.runs.phases import PhasedRun
 
-        run = PhasedRun(task.case.definition, self._bench, self._gateway, self._blobs)
+        run = PhasedRun(task.case.definition, self._runtime, self._gateway, self._blobs)
         with self._model_session(task, run.stop) as session:
             done = run.perform(stage, _with_models(job, session))
             evidence = blank.model_copy(update={"phases": done.phases, "journals": done.journals})
@@ -132,7 +132,7 @@ class Runner:
             with self._gateway.replay(apis, budget, task.tape, self._blobs, stop, kills=True) as replayed:
                 yield replayed
         else:
-            require_live(task.candidate, self._bench)
+            require_live(task.candidate, self._runtime)
             with self._gateway.record(apis, budget, self._blobs, stop, kills=True) as recorded:
                 yield recorded
 

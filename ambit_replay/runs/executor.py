@@ -8,9 +8,10 @@ from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Run
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.runs.candidate_runner import Runner, Task
+from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.trust.attestation import Attestation, sign
-from ambit_replay.workbench import Workbench
+from ambit_replay.trust.identity import Identity
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,12 @@ class Executor(Protocol):
 
 
 class LocalExecutor:
-    def __init__(self, bench: Workbench, gateway: Gateway, blobs: Blobs) -> None:
-        self.capacity = bench.jobs
-        self._bench = bench
+    def __init__(self, identity: Identity, runtime: Runtime, gateway: Gateway, blobs: Blobs) -> None:
+        self.capacity = runtime.jobs
+        self._runtime = runtime
+        self._identity = identity
         self._blobs = blobs
-        self._runner = Runner(bench, gateway, blobs)
+        self._runner = Runner(runtime, gateway, blobs)
 
     def attempt(self, assignment: Assignment) -> Attestation[Run]:
         facts = self._runner.execute(assignment.task)
@@ -50,9 +52,9 @@ class LocalExecutor:
             ending=facts.ending,
             limit=facts.limit,
             milliseconds=facts.milliseconds,
-            sandbox=self._bench.sandbox(assignment.task.case.definition.platform).record,
+            sandbox=self._runtime.sandbox(assignment.task.case.definition.platform).record,
             seal_probe_passed=facts.evidence.probe is not None,
             model_use=calls.use if calls else None,
             evidence=self._blobs.put(facts.evidence.to_bytes()),
         )
-        return sign(run, self._bench.identity())
+        return sign(run, self._identity)

@@ -25,12 +25,12 @@ from ambit_replay.oracles.evaluate import assess, assess_work
 from ambit_replay.results.findings import encode_findings
 from ambit_replay.runs.candidate_job import stage_of
 from ambit_replay.runs.candidate_runner import Runner, Task
+from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Outcome
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import remove_tree
 from ambit_replay.store.trees.archives import pack
 from ambit_replay.trust.encryption import SecretKey
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class Opinion:
 class Judge:
     """Holds the keys of the cases that it may judge. Threads may share it."""
 
-    def __init__(self, bench: Workbench, gateway: Gateway, keys: Mapping[str, SecretKey]) -> None:
+    def __init__(self, runtime: Runtime, gateway: Gateway, keys: Mapping[str, SecretKey]) -> None:
         self.keys = keys
-        self._bench = bench
+        self._runtime = runtime
         self._gateway = gateway
         self._lock = threading.Lock()
         self._vaults: dict[str, OpenVault] = {}
@@ -94,27 +94,27 @@ class Judge:
 
     @contextlib.contextmanager
     def _examination(self, case: SealedCase, vault: OpenVault, answer: Answer) -> Iterator[Examination]:
-        task, bench = case.require_task(), self._bench
-        with bench.stoppable() as stop:
+        task, runtime = case.require_task(), self._runtime
+        with runtime.stoppable() as stop:
             yield Examination(
                 rules=vault.oracle.rules,
-                stage=stage_of(task, bench),
+                stage=stage_of(task, runtime),
                 budget=task.definition.budget,
                 files=vault.files,
                 answer=answer,
                 gateway=self._gateway,
-                live=bench.options.live,
+                live=runtime.options.live,
                 stop=stop,
             )
 
     def _blame(self, case: SealedCase, vault: OpenVault) -> tuple[Judgement, str]:
         """Try the oracle on an answer that is known to be sound. Otherwise a crash would earn a retry."""
         task = case.require_task()
-        with self._bench.temporary_folder() as folder:
+        with self._runtime.home.temporary_folder() as folder:
             blobs, reference = Blobs(folder), vault.control(REFERENCE)
             answer, control, must_pass = nothing_done(case, blobs), "the untouched base", False
             if reference and (candidate := pack_sealed_control(reference, blobs)):
-                runner = Runner(self._bench, self._gateway, blobs)
+                runner = Runner(self._runtime, self._gateway, blobs)
                 evidence = runner.execute(Task(task, candidate, task.definition.budget)).evidence
                 if evidence.products is None:
                     return "broken", f"the reference control could not be run: {evidence.fault}"
@@ -136,7 +136,7 @@ class Judge:
             if case_id not in self._vaults:
                 for idle in [each for each in self._vaults if not self._users[each]]:
                     remove_tree(self._vaults.pop(idle).folder)
-                self._vaults[case_id] = open_vault(case, self.keys[case_id], self._bench.new_folder())
+                self._vaults[case_id] = open_vault(case, self.keys[case_id], self._runtime.home.new_folder())
             self._users[case_id] += 1
             vault = self._vaults[case_id]
         try:

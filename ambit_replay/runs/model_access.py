@@ -9,16 +9,18 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.states import State
 from ambit_replay.gateway.prices import Prices
 from ambit_replay.gateway.server import Gateway
+from ambit_replay.options import Options
 from ambit_replay.oracles.kinds.model_judge import judge_tape
 from ambit_replay.results.findings import read_findings
 from ambit_replay.results.records import Records
 from ambit_replay.runs.plan import Intent
-from ambit_replay.workbench import Workbench
+from ambit_replay.runtime import Runtime
+from ambit_replay.trust.keyring import Keyring
 
 
-def open_gateway(bench: Workbench, spent: float = 0) -> Gateway:
+def open_gateway(runtime: Runtime, spent: float = 0) -> Gateway:
     """`spent` is what the plan has cost already, if it is being resumed."""
-    options = bench.options
+    options = runtime.options
     if options.live and options.offline:
         raise InputError("--live needs the network, which --offline forbids.", "Leave out one of them.")
     prices = Prices.read(options.prices) if options.prices else None
@@ -27,15 +29,17 @@ def open_gateway(bench: Workbench, spent: float = 0) -> Gateway:
     )
 
 
-def plan_cost(records: Records, cases: Mapping[str, SealedCase], bench: Workbench) -> float:
-    return records.cost() + judging_cost(records, cases, bench)
+def plan_cost(records: Records, cases: Mapping[str, SealedCase], keyring: Keyring, options: Options) -> float:
+    return records.cost() + judging_cost(records, cases, keyring, options)
 
 
-def judging_cost(records: Records, cases: Mapping[str, SealedCase], bench: Workbench) -> float:
+def judging_cost(
+    records: Records, cases: Mapping[str, SealedCase], keyring: Keyring, options: Options
+) -> float:
     """What model judges have counted against a limit on cost, in the findings that the user can open."""
-    if bench.options.max_cost is None or not records.verdicts:
+    if options.max_cost is None or not records.verdicts:
         return 0
-    keys = case_keys(records, cases, bench)
+    keys = case_keys(records, cases, keyring)
     # By run and tape: a verdict that was rechecked from a tape carries that tape again.
     charged = {}
     for slot, attempts in records.attempts.items():
@@ -46,27 +50,27 @@ def judging_cost(records: Records, cases: Mapping[str, SealedCase], bench: Workb
     return sum(charged.values())
 
 
-def say_if_halted(gateway: Gateway, records: Records, bench: Workbench) -> None:
+def say_if_halted(gateway: Gateway, records: Records, runtime: Runtime) -> None:
     """A plan that reached its maximum cost with its last call has lost nothing by it."""
     if (halt := gateway.halt) and State.INFRASTRUCTURE in map(records.state, records.attempts):
-        bench.say(f"The plan stopped early. {halt.message} {halt.remedy}")
+        runtime.say(f"The plan stopped early. {halt.message} {halt.remedy}")
 
 
-def preflight(intent: Intent, bench: Workbench, *, taped: bool = False) -> None:
+def preflight(intent: Intent, runtime: Runtime, *, taped: bool = False) -> None:
     """Find out, before a plan is signed, that it has a sandbox and that its model calls can be made."""
-    gateway = open_gateway(bench)
+    gateway = open_gateway(runtime)
     budgets = {case.require_task().definition.budget for case in intent.cases}
     for candidate in () if taped else intent.candidates:
-        require_live(candidate, bench)
+        require_live(candidate, runtime)
         for budget in budgets:
             gateway.check(candidate.definition.models, budget.overridden(intent.budget).for_models)
     for platform in {case.seal.predicate.platform for case in intent.cases}:
-        bench.sandbox(platform)
+        runtime.sandbox(platform)
 
 
-def require_live(candidate: Candidate, bench: Workbench) -> None:
+def require_live(candidate: Candidate, runtime: Runtime) -> None:
     definition = candidate.definition
-    if definition.models and not bench.options.live:
+    if definition.models and not runtime.options.live:
         prefix = definition.models[0].upper()
         raise InputError(
             f"The candidate {definition.name} calls a model, and nothing is spent without --live.",

@@ -11,6 +11,7 @@ from ambit_replay.formats.case import CaseDefinition
 from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.formats.services import Phase, PhaseRecord
 from ambit_replay.gateway.server import Gateway
+from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount, Outcome, Stream
 from ambit_replay.sandbox.case_setup import Stage
 from ambit_replay.services.host import host_phase
@@ -20,7 +21,6 @@ from ambit_replay.services.run_state import ONLY_PHASE, Scene
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries, pack
 from ambit_replay.store.trees.entries import Entry
-from ambit_replay.workbench import Workbench
 
 # Starts $1 copies of the rest, and fails if any of them does.
 _COPIES = """\
@@ -56,7 +56,7 @@ class Performance:
 class PhasedRun:
     """The phases share the run's seconds and output. Each starts from the files that the last one left."""
 
-    def __init__(self, case: CaseDefinition, bench: Workbench, gateway: Gateway, blobs: Blobs) -> None:
+    def __init__(self, case: CaseDefinition, runtime: Runtime, gateway: Gateway, blobs: Blobs) -> None:
         try:
             script = check_services(case.services, case.phases, "The case")
         except InputError as error:
@@ -64,14 +64,14 @@ class PhasedRun:
         self.stop = RunStop()
         self._scene = Scene(script)
         self._phases = case.phases or (ONLY_PHASE,)
-        self._bench = bench
+        self._runtime = runtime
         self._gateway = gateway
         self._blobs = blobs
         self._captured: dict[str, Archive] = {}
 
     def perform(self, stage: Stage, job: Job) -> Performance:
         # What a phase leaves for the next is no part of the result.
-        with self._bench.temporary_folder() as folder:
+        with self._runtime.home.temporary_folder() as folder:
             self._kept = Blobs(folder)
             return self._perform(stage, job)
 
@@ -99,7 +99,7 @@ class PhasedRun:
         command = [*job.command, *phase.arguments]
         if phase.copies > 1:
             command = ["/bin/sh", "-c", _COPIES, "sh", str(phase.copies), *command]
-        with self._bench.stoppable() as stop, host_phase(self._scene, phase, self._gateway, stop) as hosted:
+        with self._runtime.stoppable() as stop, host_phase(self._scene, phase, self._gateway, stop) as hosted:
             self.stop.phase = stop
             if self.stop.is_set():
                 stop.set()

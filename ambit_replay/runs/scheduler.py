@@ -16,16 +16,16 @@ from ambit_replay.runs.executor import Assignment, Executor
 from ambit_replay.runs.plan import Intent
 from ambit_replay.runs.thread_pool import for_each
 from ambit_replay.runs.verdicts import PlanJudge
-from ambit_replay.workbench import Workbench
+from ambit_replay.runtime import Runtime
 
 
 class Tally:
     """Tells the user how far a plan has got."""
 
-    def __init__(self, records: Records, total: int, bench: Workbench) -> None:
+    def __init__(self, records: Records, total: int, runtime: Runtime) -> None:
         self._records = records
         self._total = total
-        self._report = bench.options.on_progress
+        self._report = runtime.options.on_progress
         self._counts: Counter[str] = Counter()
         self._cost: float | None = None
         self._lock = threading.Lock()
@@ -51,7 +51,7 @@ class Driver:
     records: Records
     executor: Executor
     judge: PlanJudge
-    bench: Workbench
+    runtime: Runtime
     tapes: Mapping[Slot, Tape] = field(default_factory=dict)
     earlier: Callable[[Slot], Findings | None] = lambda slot: None
 
@@ -61,9 +61,9 @@ class Driver:
 
     def drive(self) -> None:
         plan = self.records.plan.predicate
-        tally = Tally(self.records, plan.size() if plan.only is None else len(plan.only), self.bench)
+        tally = Tally(self.records, plan.size() if plan.only is None else len(plan.only), self.runtime)
         # A cluster may run far more at once than this machine can judge.
-        judging = threading.Semaphore(self.bench.jobs)
+        judging = threading.Semaphore(self.runtime.jobs)
 
         def carry_out(planned: tuple[Slot, bool]) -> None:
             slot, supported = planned
@@ -74,7 +74,7 @@ class Driver:
                         self.judge.judge(slot, self.earlier(slot))
             tally.count(slot)
 
-        for_each(self.records.slots(), carry_out, self.bench, self.executor.capacity)
+        for_each(self.records.slots(), carry_out, self.runtime, self.executor.capacity)
 
     def _attempt_until_settled(self, slot: Slot) -> None:
         case, plan = self._cases[slot.case_id], self.records.plan

@@ -4,14 +4,14 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from ambit_replay.workbench import JobInterrupted, Workbench
+from ambit_replay.runtime import JobInterrupted, Runtime
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def for_each(
-    items: Iterable[T], work: Callable[[T], None], bench: Workbench, jobs: int | None = None
+    items: Iterable[T], work: Callable[[T], None], runtime: Runtime, jobs: int | None = None
 ) -> None:
     """Items are taken as workers come free, so a long plan is never held in memory."""
     pending, turn = iter(items), threading.Lock()
@@ -19,7 +19,7 @@ def for_each(
 
     def worker(finished: threading.Event) -> None:
         try:
-            while not bench.stop.is_set():
+            while not runtime.stop.is_set():
                 with turn:
                     item = next(pending)
                 work(item)
@@ -27,31 +27,31 @@ def for_each(
             pass
         except BaseException as failure:  # noqa: BLE001
             failures.append(failure)
-            bench.interrupt()
+            runtime.interrupt()
         finally:
             finished.set()
 
     # Events and not `join`: a join that a signal interrupts takes its thread for dead.
     started: list[threading.Event] = []
     try:
-        for _ in range(jobs or bench.jobs):
+        for _ in range(jobs or runtime.jobs):
             finished = threading.Event()
             threading.Thread(target=worker, args=(finished,), daemon=True).start()
             started.append(finished)
         for finished in started:
             finished.wait()
     except BaseException:
-        bench.interrupt()
+        runtime.interrupt()
         for finished in started:
             finished.wait()
         raise
     if failures:
         raise failures[0]
-    if bench.stop.is_set():
+    if runtime.stop.is_set():
         raise JobInterrupted
 
 
-def map_each(items: Iterable[T], work: Callable[[T], R], bench: Workbench) -> list[R]:
+def map_each(items: Iterable[T], work: Callable[[T], R], runtime: Runtime) -> list[R]:
     results: dict[int, R] = {}
-    for_each(enumerate(items), lambda pair: results.update({pair[0]: work(pair[1])}), bench)
+    for_each(enumerate(items), lambda pair: results.update({pair[0]: work(pair[1])}), runtime)
     return [results[index] for index in range(len(results))]

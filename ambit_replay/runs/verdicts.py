@@ -14,27 +14,32 @@ from ambit_replay.oracles.answer import Answer
 from ambit_replay.results.findings import findings_on, write_findings
 from ambit_replay.results.records import Records
 from ambit_replay.runs.judge import Judge
+from ambit_replay.runtime import Runtime
 from ambit_replay.trust.attestation import Attestation, sign
 from ambit_replay.trust.encryption import SecretKey
 from ambit_replay.trust.identity import Identity
-from ambit_replay.workbench import Workbench
 
 
 class PlanJudge:
     """Judges those of a plan's cases whose keys the user holds, and which the plan lets them judge."""
 
     def __init__(
-        self, records: Records, cases: Mapping[str, SealedCase], bench: Workbench, gateway: Gateway
+        self,
+        records: Records,
+        cases: Mapping[str, SealedCase],
+        identity: Identity,
+        runtime: Runtime,
+        gateway: Gateway,
     ) -> None:
         self._records = records
         self._cases = cases
-        self._identity = bench.identity()
+        self._identity = identity
         for case_id, case in cases.items():
             records.cases[case_id].learn(case.notices)
         # A reveal can be what entitles this judge, so a verifier must find it in the result.
         records.file_notices()
         self.keys = {case_id: key for case_id, case in cases.items() if (key := self._entitling_key(case))}
-        self._judge = Judge(bench, gateway, self.keys)
+        self._judge = Judge(runtime, gateway, self.keys)
 
     def can_judge(self, slot: Slot) -> bool:
         run, standing = self._records.last_run(slot), self._records.verdict(slot)

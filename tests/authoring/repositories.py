@@ -7,10 +7,10 @@ from ambit_replay.cases.definition import draft_case
 from ambit_replay.cases.folder import CaseFolder
 from ambit_replay.cases.git.export import export_commit
 from ambit_replay.cases.git.repository import Repository
+from ambit_replay.context import CommandContext
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries
 from ambit_replay.store.trees.entries import write_entries
-from ambit_replay.workbench import Workbench
 from tests.support.cases import CUTOFF, write_files
 from tests.support.programs import require_program
 
@@ -69,7 +69,7 @@ def all_bytes(folder):
 
 def packed_base(author, case, folder):
     """The base as it goes into a bundle."""
-    with Workbench(author.options()) as bench:
-        draft = draft_case(CaseFolder.read(case), Blobs(bench.new_folder()), bench)
+    with CommandContext(author.options()) as context:
+        draft = draft_case(CaseFolder.read(case), Blobs(context.home.new_folder()), context.runtime)
         write_entries(archive_entries(draft.base, draft.blobs, "The base"), folder)
     return folder

@@ -4,8 +4,8 @@ import importlib.util
 import json
 import shutil
 
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import open_source
-from ambit_replay.workbench import Workbench
 from tests.support.programs import PROJECT
 
 CANDIDATES = PROJECT / "examples" / "candidates"
@@ -98,8 +98,8 @@ def totals(report):
 
 def printed(person, result, candidate):
     """A candidate's standard output, by case."""
-    with Workbench(person.options()) as bench:
-        records = open_source(result, bench.verifier(), bench).records
+    with CommandContext(person.options()) as context:
+        records = open_source(result, context.keyring.verifier(), context.home).records
         return {
             records.cases[slot.case_id].name: records.folder.blobs.read(
                 records.evidence(runs[-1]).products.stdout.kept.digest, "The output"

@@ -3,20 +3,20 @@ import shutil
 import pytest
 
 from ambit_replay.cases.bundle import ARTIFACT_TYPE, TAG, Bundle, open_bundle
+from ambit_replay.context import CommandContext
 from ambit_replay.formats.plan import Plan
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import locked_folder
 from ambit_replay.store.oci.layout import read_layout, write_layout
 from ambit_replay.trust.attestation import sign
-from ambit_replay.workbench import Workbench
 from tests.support.cases import write_case
 from tests.support.results import snapshot
 
 
 def opened(bundle, author):
-    with Workbench(author.options()) as bench:
-        return open_bundle(bundle, bench.verifier())
+    with CommandContext(author.options()) as context:
+        return open_bundle(bundle, context.keyring.verifier())
 
 
 def test_the_index_only_grows(author, bundle, tmp_path):

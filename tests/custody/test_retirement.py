@@ -11,9 +11,9 @@ import pytest
 import zstandard
 
 from ambit_replay.cases.vault import _padded
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import open_source
 from ambit_replay.store.trees.archives import compress, decompress
-from ambit_replay.workbench import Workbench
 from tests.support.cases import GREETS, write_case
 from tests.support.programs import require_program
 
@@ -22,8 +22,8 @@ SUCCESS, PENDING = "valid_task_success", "pending_adjudication"
 
 def counted(result, reader, *trust):
     """The total that a result's one run counts in, and its state there."""
-    with Workbench(reader.options(trust=trust)) as bench:
-        records = open_source(result, bench.verifier(), bench).records
+    with CommandContext(reader.options(trust=trust)) as context:
+        records = open_source(result, context.keyring.verifier(), context.home).records
     ((slot, _),) = records.slots()
     return records.cases[slot.case_id].standing, records.counted_state(slot)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from ambit_replay.api.effects import add_reference_gate
 from ambit_replay.cases.candidate_folder import CandidateLock
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys
 from ambit_replay.formats.services import Phase, Service
 from ambit_replay.gateway.server import Gateway
@@ -22,7 +23,6 @@ from ambit_replay.services.registry import check_services
 from ambit_replay.services.run_state import Scene
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.config_files import read_settings
-from ambit_replay.workbench import Workbench
 from tests.support.programs import PROJECT
 
 CALL = {"owner": "lantern-labs", "repo": "harbour", "issue_number": 7, "body": "Hello \u2713"}
@@ -145,9 +145,9 @@ class Seen:
 
 def runs_in(result, person):
     """By the names of case and candidate."""
-    with Workbench(person.options()) as bench:
-        records = read_records(ResultFolder(result), bench.verifier())
-        keys, blobs, seen = case_keys(records, {}, bench), records.folder.blobs, {}
+    with CommandContext(person.options()) as context:
+        records = read_records(ResultFolder(result), context.keyring.verifier())
+        keys, blobs, seen = case_keys(records, {}, context.keyring), records.folder.blobs, {}
         for slot, _ in records.slots():
             evidence = records.evidence(records.last_run(slot))
             seen[records.cases[slot.case_id].name, records.candidate(slot).name] = Seen(

@@ -5,10 +5,10 @@ import hashlib
 from dataclasses import dataclass
 
 from ambit_replay.cases.bundle import open_bundle
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import open_source
 from ambit_replay.formats.candidate import CandidatePackage
 from ambit_replay.formats.digests import digest_of
-from ambit_replay.workbench import Workbench
 
 # What nothing signed names, so that a copy can leave it out. It can never gain or alter one.
 OPTIONAL = ("a replay", "a private part", "a grant", "a date")
@@ -28,13 +28,13 @@ class Meaning:
         meaning._add("core", report.kind, report.trusted, cases, report.counts, report.budget)
         for time in (each for each in report.times if each.existed_by):
             meaning._add("a date", time.claimed, time.existed_by, time.root)
-        with Workbench(options) as bench:
+        with CommandContext(options) as context:
             if report.kind == "bundle":
-                bundle = open_bundle(report.path, bench.verifier())
+                bundle = open_bundle(report.path, context.keyring.verifier())
                 meaning._add("core", _said(bundle.index), [each.digest for each in bundle.notices])
                 meaning._add_cases(bundle.cases)
             else:
-                source = open_source(report.path, bench.verifier(), bench)
+                source = open_source(report.path, context.keyring.verifier(), context.home)
                 meaning._add_result(source.verified)
                 meaning._add_cases(source.kit.cases.values() if source.kit else ())
         return meaning

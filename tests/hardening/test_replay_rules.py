@@ -8,6 +8,7 @@ import zstandard
 
 from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.store import CaseStore
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.kit import KitIndex, _admitted
 from ambit_replay.distribution.open import open_source
 from ambit_replay.formats.digests import new_salt
@@ -21,7 +22,6 @@ from ambit_replay.store.tapes import check_tape
 from ambit_replay.store.trees.entries import file_entry, walk
 from ambit_replay.store.trees.tar import tar_chunks
 from ambit_replay.trust.rotation import rotated
-from ambit_replay.workbench import Workbench
 from tests.hardening.changes import KIT_MARK, packed
 from tests.hardening.signed_world import (
     AUTHOR,
@@ -135,8 +135,8 @@ def test_a_replay_alone_is_called_a_replay_and_is_no_result(result, tmp_path):
     replay = result.replay(tmp_path / "replay")
     found = verify(replay, policy=ONE_REPLAY)
     assert (found.kind, [each.independent for each in found.replays]) == ("replay", [False])
-    with Workbench(options(replay.path)) as bench, refused("not a result of its own"):
-        open_source(replay.path, verifier(), bench)
+    with CommandContext(options(replay.path)) as context, refused("not a result of its own"):
+        open_source(replay.path, verifier(), context.home)
     with refused("not a result of its own"):
         open_result(replay.path, verifier())
     with refused("not a result of its own"):

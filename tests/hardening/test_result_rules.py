@@ -2,6 +2,7 @@
 
 import pytest
 
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import open_source
 from ambit_replay.errors import InputError
 from ambit_replay.formats.states import State
@@ -9,7 +10,6 @@ from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.read import read_records
 from ambit_replay.results.verify import open_result
 from ambit_replay.trust.rotation import rotated
-from ambit_replay.workbench import Workbench
 from tests.hardening.signed_world import (
     ADJUDICATOR,
     AUTHOR,
@@ -505,8 +505,8 @@ def test_a_plans_subjects_are_its_candidates(result):
 
 
 def test_other_commands_say_what_is_not_a_result(path):
-    with Workbench(options(path)) as bench, pytest.raises(InputError, match="does not exist"):
-        open_source(path, verifier(), bench)
+    with CommandContext(options(path)) as context, pytest.raises(InputError, match="does not exist"):
+        open_source(path, verifier(), context.home)
 
 
 def test_a_copy_may_withhold_all_of_its_cases(result):

@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 
 import ambit_replay
 from ambit_replay.cases.custody.known_state import Ledger
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import Notice
 from ambit_replay.formats.digests import digest_of
@@ -25,7 +26,6 @@ from ambit_replay.trust.rotation import rotated
 from ambit_replay.trust.time_evidence import evidence_of_time
 from ambit_replay.trust.timestamps import Witness
 from ambit_replay.trust.verifier import Verifier
-from ambit_replay.workbench import Workbench
 from tests.hardening.signed_world import (
     AUTHOR,
     EVERYONE,
@@ -331,16 +331,16 @@ def test_a_plan_is_not_preregistered_by_its_results_timestamp(tmp_path, sigstore
 
 def test_a_keyless_statement_holds_under_its_root_and_names_no_key(tmp_path, sigstore, monkeypatch):
     monkeypatch.setenv("SIGSTORE_ID_TOKEN", sigstore.token())
-    with Workbench(
+    with CommandContext(
         ambit_replay.Options(home=tmp_path, keyless=True, sigstore_config=sigstore.config)
-    ) as bench:
-        raw = sign(RESULT, bench.identity()).raw
-        assert bench.verifier().open(raw, "It", Result, "runner").signer == f"{PERSON} via {ISSUER}"
+    ) as context:
+        raw = sign(RESULT, context.keyring.identity()).raw
+        assert context.keyring.verifier().open(raw, "It", Result, "runner").signer == f"{PERSON} via {ISSUER}"
         with refused("not in its signer's bytes"):
             authenticate(raw + b"\n", "It", Result)
         keyed = canonical_json(sign(RESULT, RUNNER).predicate.to_statement())
         with refused("though it is signed under a certificate"):
-            authenticate(bench.identity().certify(lambda: keyed), "It", Result)
+            authenticate(context.keyring.identity().certify(lambda: keyed), "It", Result)
     with refused("no root is pinned"):
         authenticate(raw, "It", Result)
 

@@ -13,10 +13,10 @@ import tomli
 
 from ambit_replay.cases.definition import draft_case
 from ambit_replay.cases.folder import CaseFolder
+from ambit_replay.context import CommandContext
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries, tree_digest
 from ambit_replay.store.trees.entries import walk, write_entries
-from ambit_replay.workbench import Workbench
 from tests.support.cases import CUTOFF, candidate_flags, write_files
 from tests.support.programs import require_program
 
@@ -132,8 +132,8 @@ def test_a_classic_row_passes_its_check(author, convert, project, tmp_path):
 def test_the_candidate_gets_the_bases_history_and_nothing_else(author, convert, project, tmp_path):
     (case,) = convert(project.save(tmp_path / "rows.jsonl"))["cases"]
     blobs, seen = Blobs(tmp_path / "blobs"), tmp_path / "seen"
-    with Workbench(author.options()) as bench:
-        draft = draft_case(CaseFolder.read(Path(case["path"])), blobs, bench)
+    with CommandContext(author.options()) as context:
+        draft = draft_case(CaseFolder.read(Path(case["path"])), blobs, context.runtime)
     for name, archive in (("base", draft.base), ("input", draft.input)):
         write_entries(archive_entries(archive, blobs, name), seen / name)
     exported = git(seen / "base", "cat-file", "--batch-all-objects", "--batch-check=%(objectname)").split()

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from ambit_replay.context import CommandContext
 from ambit_replay.results.verify import open_result
 from ambit_replay.store.trees.entries import walk
 from ambit_replay.store.trees.unpacked import UnpackedTrees
-from ambit_replay.workbench import Workbench
 from tests.support.cases import GREETS, candidate_flags, write_case
 from tests.support.programs import require_program
 from tests.support.results import snapshot
@@ -49,8 +49,8 @@ def on_a_cluster(folder, author, arguments):
 
 
 def records_of(result, who):
-    with Workbench(who.options()) as bench:
-        return open_result(result, bench.verifier()).records
+    with CommandContext(who.options()) as context:
+        return open_result(result, context.keyring.verifier()).records
 
 
 def outcomes(records):

@@ -6,7 +6,7 @@ import pytest
 
 from ambit_replay.runs.ray.nodes import Node
 from ambit_replay.runs.ray.roster import Roster
-from ambit_replay.workbench import JobInterrupted
+from ambit_replay.runtime import JobInterrupted
 from tests.support.cases import candidate_flags, write_case
 
 

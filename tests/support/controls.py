@@ -5,10 +5,10 @@ from ambit_replay.authoring.check.test_lists import with_test_lists
 from ambit_replay.authoring.check.trial_runs import Rehearsal
 from ambit_replay.cases.definition import draft_case
 from ambit_replay.cases.folder import CaseFolder
+from ambit_replay.context import CommandContext
 from ambit_replay.runs.model_access import open_gateway
 from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.workbench import Workbench
 from tests.support.cases import PYTEST, write_candidate, write_case, write_files
 
 TESTS_ORACLE = '[oracle]\nkind = "tests"\n'
@@ -64,10 +64,17 @@ def make_core(case):
 def try_scripts(person, case, scripts, sandbox="auto"):
     """The verdicts and the findings that bash scripts get, each by its name."""
     folders = [write_candidate(case.parent / "answers" / name, script) for name, script in scripts.items()]
-    with Workbench(person.options(sandbox=sandbox)) as bench, open_gateway(bench) as gateway:
-        draft = with_test_lists(draft_case(CaseFolder.read(case), Blobs(bench.new_folder()), bench), bench)
+    with CommandContext(person.options(sandbox=sandbox)) as context, open_gateway(context.runtime) as gateway:
+        draft = with_test_lists(
+            draft_case(CaseFolder.read(case), Blobs(context.home.new_folder()), context.runtime),
+            context.runtime,
+        )
         trials = dict(
-            zip(scripts, map_each(folders, Rehearsal(draft, bench, gateway).trial, bench), strict=True)
+            zip(
+                scripts,
+                map_each(folders, Rehearsal(draft, context.runtime, gateway).trial, context.runtime),
+                strict=True,
+            )
         )
     verdicts = {name: verdict_of(trial) for name, trial in trials.items()}
     return verdicts, {name: trial.findings for name, trial in trials.items()}

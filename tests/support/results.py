@@ -1,20 +1,22 @@
 """Looking inside a result, as its owner."""
 
+from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys, find_cases
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.verify import open_result
 from ambit_replay.store.trees.archives import archive_entries
-from ambit_replay.workbench import Workbench
 
 
 class Opened:
     """A verified result on one case, whose runs are asked for by the candidate's name."""
 
     def __init__(self, path, owner):
-        with Workbench(owner.options()) as bench:
-            verifier = bench.verifier()
+        with CommandContext(owner.options()) as context:
+            verifier = context.keyring.verifier()
             self.records = open_result(path, verifier).records
-            self.keys = case_keys(self.records, find_cases(self.records, [], verifier, bench), bench)
+            self.keys = case_keys(
+                self.records, find_cases(self.records, [], verifier, context.home), context.keyring
+            )
         self.blobs = self.records.folder.blobs
 
     def slot(self, name):

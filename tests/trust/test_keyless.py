@@ -7,12 +7,12 @@ import id as ambient_identity
 import pytest
 from sigstore.models import ClientTrustConfig
 
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.document import canonical_json, now
 from ambit_replay.formats.result import Result, Verdict
 from ambit_replay.trust.attestation import authenticate, sign
 from ambit_replay.trust.identity import Identity, Secrets, new_signing_key
-from ambit_replay.workbench import Workbench
 from tests.support.cases import GREETS, write_candidate, write_case
 from tests.support.sigstore import ISSUER, JOB, PERSON, Sigstore
 from tests.trust.helpers import DIGEST, a_result, cosign, statement_in
@@ -26,8 +26,8 @@ def a_verdict():
 
 
 @pytest.fixture
-def bench(author, sigstore):
-    with Workbench(author.options(keyless=True, sigstore_config=sigstore.config)) as opened:
+def context(author, sigstore):
+    with CommandContext(author.options(keyless=True, sigstore_config=sigstore.config)) as opened:
         yield opened
 
 
@@ -77,11 +77,11 @@ def test_a_keyless_judge_is_granted_a_case(world, person, sigstore):
 
 
 @pytest.mark.usefixtures("at_a_terminal")
-def test_a_thousand_statements_take_one_login_and_outlive_the_certificate(bench, sigstore, capsys):
+def test_a_thousand_statements_take_one_login_and_outlive_the_certificate(context, sigstore, capsys):
     # Too short to be used again, as a certificate is near its end.
     sigstore.certificate_life = timedelta(seconds=59)
-    verdicts = [sign(a_verdict(), bench.identity()) for _ in range(1000)]
-    closing = sign(a_result(), bench.identity())
+    verdicts = [sign(a_verdict(), context.keyring.identity()) for _ in range(1000)]
+    closing = sign(a_result(), context.keyring.identity())
     assert [sigstore.calls[word] for word in ("login", "signingCert", "entries")] == [1, 1, 1]
     assert {authenticate(each.raw, "It", Verdict).signer for each in verdicts} == {SIGNER}
     read = authenticate(closing.raw, "It", Result)
@@ -89,7 +89,7 @@ def test_a_thousand_statements_take_one_login_and_outlive_the_certificate(bench,
     assert capsys.readouterr().out == ""
 
 
-def test_a_github_job_renews_its_certificate(bench, sigstore, monkeypatch):
+def test_a_github_job_renews_its_certificate(context, sigstore, monkeypatch):
     monkeypatch.setattr(
         "sigstore.oidc.detect_credential", lambda: ambient_identity.detect_credential("sigstore")
     )
@@ -97,7 +97,7 @@ def test_a_github_job_renews_its_certificate(bench, sigstore, monkeypatch):
     monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "the-jobs-own")
     monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", f"{sigstore.url}/job-token")
     sigstore.certificate_life = timedelta(seconds=59)
-    read = authenticate(sign(a_result(), bench.identity()).raw, "It", Result)
+    read = authenticate(sign(a_result(), context.keyring.identity()).raw, "It", Result)
     assert (read.signer, read.delegates, sigstore.calls["signingCert"]) == (f"{JOB} via {ISSUER}", (), 2)
 
 
@@ -106,10 +106,10 @@ def test_a_github_job_renews_its_certificate(bench, sigstore, monkeypatch):
     [(PERSON, "deprecated"), (PERSON, "current"), (f"{'a' * 130}!example.org", "current")],
     ids=["deprecated-issuer", "current-issuer", "username"],
 )
-def test_each_form_of_fulcios_certificates_is_read(bench, sigstore, monkeypatch, identity, extension):
+def test_each_form_of_fulcios_certificates_is_read(context, sigstore, monkeypatch, identity, extension):
     sigstore.fulcio.issuer_extensions = {extension}
     monkeypatch.setenv("SIGSTORE_ID_TOKEN", sigstore.token(identity))
-    read = authenticate(sign(a_result(), bench.identity()).raw, "It", Result)
+    read = authenticate(sign(a_result(), context.keyring.identity()).raw, "It", Result)
     assert read.signer == f"{identity} via {ISSUER}"
 
 
@@ -123,9 +123,9 @@ def test_pinning_a_new_root_lets_the_public_services_sign(author, sigstore, monk
     assert SIGNER in author(*show, **token).out
 
 
-def test_a_stranger_cannot_borrow_an_identity(bench, sigstore, person, monkeypatch, tmp_path):
+def test_a_stranger_cannot_borrow_an_identity(context, sigstore, person, monkeypatch, tmp_path):
     monkeypatch.setenv("SIGSTORE_ID_TOKEN", sigstore.token())
-    genuine = bench.identity()
+    genuine = context.keyring.identity()
     borrowed = Identity(Secrets(new_signing_key(), None, genuine.unlock().proof))
     with pytest.raises(VerificationError, match="its delegation does not name"):
         authenticate(sign(a_result(), borrowed).raw, "It", Result)
@@ -141,18 +141,18 @@ def test_a_stranger_cannot_borrow_an_identity(bench, sigstore, person, monkeypat
 
     with (
         Sigstore(tmp_path) as own,
-        Workbench(person("eve").options(keyless=True, sigstore_config=own.config)) as eve,
+        CommandContext(person("eve").options(keyless=True, sigstore_config=own.config)) as eve,
     ):
-        forged = [sign(each, eve.identity()).raw for each in (a_result(), a_verdict())]
+        forged = [sign(each, eve.keyring.identity()).raw for each in (a_result(), a_verdict())]
         assert {authenticate(each, "It", Result, Verdict).signer for each in forged} == {SIGNER}
     for each in forged:
         with pytest.raises(VerificationError, match="does not hold"):
             authenticate(each, "It", Result, Verdict)
 
 
-def test_what_stops_keyless_signing_is_explained(author, bench, sigstore, tmp_path):
+def test_what_stops_keyless_signing_is_explained(author, context, sigstore, tmp_path):
     with pytest.raises(InputError, match="neither a terminal nor an identity from CI"):
-        bench.identity()
+        context.keyring.identity()
     variables = sigstore.signing_as()
     expired = variables | {"SIGSTORE_ID_TOKEN": sigstore.token(seconds=-8)}
     said = author("key", "show", code=2, **expired).err

@@ -25,7 +25,7 @@ from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.kinds.tests import TestsSettings
 from ambit_replay.runs.model_access import open_gateway
 from ambit_replay.runs.thread_pool import map_each
-from ambit_replay.workbench import Workbench
+from ambit_replay.runtime import Runtime
 
 MAX_REPEATS = 1000
 # Each round after the first follows the loss of a flaky test from the lists.
@@ -34,26 +34,26 @@ _MAX_ROUNDS = 3
 Trials = dict[str, list[Trial]]
 
 
-def check_draft(draft: Draft, bench: Workbench, repeats: int = 3) -> tuple[Draft, CheckReport]:
+def check_draft(draft: Draft, runtime: Runtime, repeats: int = 3) -> tuple[Draft, CheckReport]:
     """Check a case, and write the outcome and any test lists to its lock. Gives the draft under that lock."""
     require_repeats(repeats)
     case, history, earlier_id = draft.folder, TestHistory(), draft.case_id if draft.test_lists else None
-    controls, sandbox = controls_of(case), bench.sandbox(case.file.platform).record.name
+    controls, sandbox = controls_of(case), runtime.sandbox(case.file.platform).record.name
     # A machine that cannot have the environment says nothing about the case, so it gets no record.
-    root = bench.environments.provide(draft.contents.environment, draft.blobs)
-    with open_gateway(bench) as gateway:
-        draft, trials = _try_controls(draft, controls, repeats, history, bench, gateway)
+    root = runtime.environments.provide(draft.contents.environment, draft.blobs)
+    with open_gateway(runtime) as gateway:
+        draft, trials = _try_controls(draft, controls, repeats, history, runtime, gateway)
     answers = {each.name: trials[each.name][0].answer for each in controls if each.is_valid_answer}
     trees = {
-        "/workspace": bench.trees.provide_archive(draft.base, draft.blobs, "The case's files"),
-        "/input": bench.trees.provide_archive(draft.input, draft.blobs, "The case's files"),
+        "/workspace": runtime.trees.provide_archive(draft.base, draft.blobs, "The case's files"),
+        "/input": runtime.trees.provide_archive(draft.input, draft.blobs, "The case's files"),
     }
-    leaks, leak_notes = scan_for_leaks(draft, {**trees, "/": root}, answers, bench)
+    leaks, leak_notes = scan_for_leaks(draft, {**trees, "/": root}, answers, runtime)
     problems = [
         *_list_problems(draft, history, trials),
         *filter(None, (control_problem(each, trials[each.name], trials[NOTHING][0]) for each in controls)),
         *fairness_problems(case),
-        *_date_problems(draft, bench),
+        *_date_problems(draft, runtime),
         *leaks,
     ]
     notes = [note for each in controls for note in control_notes(each, trials[each.name][0])]
@@ -74,7 +74,7 @@ def check_draft(draft: Draft, bench: Workbench, repeats: int = 3) -> tuple[Draft
         fail_to_pass=lists.fail_to_pass or (),
         pass_to_pass=lists.pass_to_pass or (),
         flaky=tuple(sorted(history.flaky.union(draft.test_lists.flaky if draft.test_lists else ()))),
-        problems=tuple(with_reproduction(each, draft, bench, repeats) for each in problems),
+        problems=tuple(with_reproduction(each, draft, runtime, repeats) for each in problems),
         notes=tuple(notes),
     )
 
@@ -84,16 +84,16 @@ def require_repeats(repeats: int) -> None:
         raise InputError(f"The number of repeats must be from 1 to {MAX_REPEATS}.")
 
 
-def with_reproduction(problem: Problem, draft: Draft, bench: Workbench, repeats: int) -> Problem:
+def with_reproduction(problem: Problem, draft: Draft, runtime: Runtime, repeats: int) -> Problem:
     path = str(draft.folder.path)
     command = ["case", "check", f"./{path}" if path.startswith("-") else path]
     if problem.kind == "unstable":
         command += ["--repeat", str(min(max(2 * repeats, 10), MAX_REPEATS))]
     else:
         command += ["--control", problem.control] if problem.control else ["--repeat", "1"]
-    if bench.options.sandbox != "auto":
-        command += ["--sandbox", bench.options.sandbox]
-    return dataclasses.replace(problem, reproduce=(*command, *["--live"] * bench.options.live))
+    if runtime.options.sandbox != "auto":
+        command += ["--sandbox", runtime.options.sandbox]
+    return dataclasses.replace(problem, reproduce=(*command, *["--live"] * runtime.options.live))
 
 
 def _try_controls(
@@ -101,14 +101,14 @@ def _try_controls(
     controls: Sequence[Control],
     repeats: int,
     history: TestHistory,
-    bench: Workbench,
+    runtime: Runtime,
     gateway: Gateway,
 ) -> tuple[Draft, Trials]:
     """The trials that count are judged by the very lists that the case ends up with."""
 
     def one_round(chosen: Sequence[Control], times: int) -> Trials:
-        rehearsal, folders = Rehearsal(draft, bench, gateway), [each.folder for each in chosen]
-        done = map_each(folders * times, rehearsal.trial, bench)
+        rehearsal, folders = Rehearsal(draft, runtime, gateway), [each.folder for each in chosen]
+        done = map_each(folders * times, rehearsal.trial, runtime)
         trials = {control.name: done[number :: len(chosen)] for number, control in enumerate(chosen)}
         history.add(trials[NOTHING], trials.get(REFERENCE, ()))
         return trials
@@ -162,9 +162,9 @@ def _list_problems(draft: Draft, history: TestHistory, trials: Trials) -> Iterat
         yield Problem("case", "oracle", message, "They belong in `oracle.pass_to_pass`.", NOTHING)
 
 
-def _date_problems(draft: Draft, bench: Workbench) -> Iterator[Problem]:
+def _date_problems(draft: Draft, runtime: Runtime) -> Iterator[Problem]:
     file, pin = draft.folder.file, draft.lock.base
-    made = base_date(pin, draft.folder.path, bench) if pin and file.case_class == "core" else None
+    made = base_date(pin, draft.folder.path, runtime) if pin and file.case_class == "core" else None
     if made and made.replace(microsecond=0) > file.cutoff:
         message = f"The base is of {iso(made)}, which is after the cutoff, {iso(file.cutoff)}."
         yield Problem("leak", "leak scan", message, "Name an earlier base in [base], or correct `cutoff`.")

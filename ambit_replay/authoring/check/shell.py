@@ -18,12 +18,12 @@ from ambit_replay.errors import InputError, MachineError
 from ambit_replay.oracles.context import SHELL_SECONDS
 from ambit_replay.runs.candidate_job import candidate_job, stage_of
 from ambit_replay.runs.model_access import open_gateway
+from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Outcome
 from ambit_replay.store.files import atomic_folder, remove_tree, require_vacant
 from ambit_replay.store.trees.archives import archive_entries
 from ambit_replay.store.trees.changes import apply_changes
 from ambit_replay.store.trees.entries import write_entries
-from ambit_replay.workbench import Workbench
 
 _SHELL = ("bash", "--norc")
 
@@ -42,19 +42,19 @@ class TrialReport:
     problems: tuple[Problem, ...]
 
 
-def try_control(draft: Draft, name: str, keep: Path | None, bench: Workbench) -> TrialReport:
+def try_control(draft: Draft, name: str, keep: Path | None, runtime: Runtime) -> TrialReport:
     control = find_control(draft.folder, name)
     if keep:
         require_vacant(keep, "empty")
     try:
-        draft = with_test_lists(draft, bench)
+        draft = with_test_lists(draft, runtime)
     except (InputError, MachineError) as error:
         # This is the very trouble that the author has come to look into.
-        bench.say(f"{error.message} Without lists, every test must pass.")
-    with open_gateway(bench) as gateway:
-        trial = Rehearsal(draft, bench, gateway).trial(control.folder)
+        runtime.say(f"{error.message} Without lists, every test must pass.")
+    with open_gateway(runtime) as gateway:
+        trial = Rehearsal(draft, runtime, gateway).trial(control.folder)
     if keep is None:
-        keep = bench.private_home() / "store" / "last-trial"
+        keep = runtime.home.create() / "store" / "last-trial"
         remove_tree(keep)
     _keep(trial, draft, keep)
     problem = control_problem(control, [trial], None)
@@ -66,37 +66,37 @@ def try_control(draft: Draft, name: str, keep: Path | None, bench: Workbench) ->
         ok=problem is None,
         summary=trial.findings.summary,
         kept=keep,
-        problems=(with_reproduction(problem, draft, bench, 1),) if problem else (),
+        problems=(with_reproduction(problem, draft, runtime, 1),) if problem else (),
     )
 
 
-def candidate_shell(draft: Draft, name: str, command: Sequence[str], bench: Workbench) -> Outcome:
+def candidate_shell(draft: Draft, name: str, command: Sequence[str], runtime: Runtime) -> Outcome:
     """The sandbox as a control finds it when it starts, but with no limit on time."""
     folder = find_control(draft.folder, name).folder
     if folder is None:
-        folder = bench.new_folder()
+        folder = runtime.home.new_folder()
         write_new_folder(folder, {CANDIDATE_FILE: 'name = "shell"\ncommand = ["bash"]\n'})
-    with open_gateway(bench) as gateway:
-        task = Rehearsal(draft, bench, gateway).case.require_task()
-    candidate = pack_candidate(folder, draft.blobs, bench, task.definition.platform)
-    stage, budget = stage_of(task, bench), task.definition.budget.overridden({"seconds": SHELL_SECONDS})
-    job = candidate_job(task, stage, candidate, budget, bench)
-    with bench.stoppable() as stop:
+    with open_gateway(runtime) as gateway:
+        task = Rehearsal(draft, runtime, gateway).case.require_task()
+    candidate = pack_candidate(folder, draft.blobs, runtime, task.definition.platform)
+    stage, budget = stage_of(task, runtime), task.definition.budget.overridden({"seconds": SHELL_SECONDS})
+    job = candidate_job(task, stage, candidate, budget, runtime)
+    with runtime.stoppable() as stop:
         return stage.run(
             dataclasses.replace(job, command=command or _SHELL, stdin=None, interactive=True, stop=stop)
         )
 
 
-def oracle_shell(draft: Draft, name: str, command: Sequence[str], bench: Workbench) -> Outcome:
+def oracle_shell(draft: Draft, name: str, command: Sequence[str], runtime: Runtime) -> Outcome:
     """The sandbox as the oracle finds it once a control has run."""
     control = find_control(draft.folder, name)
-    with open_gateway(bench) as gateway:
-        rehearsal = Rehearsal(draft, bench, gateway)
+    with open_gateway(runtime) as gateway:
+        rehearsal = Rehearsal(draft, runtime, gateway)
         trial = rehearsal.run(control.folder)
         if trial.answer is None:
             raise MachineError(f"The control {name} could not be run: {trial.fault}")
         if trial.facts.ending != "completed":
-            bench.say(f"The control {name} ended as {trial.facts.ending}. This is what it left.")
+            runtime.say(f"The control {name} ended as {trial.facts.ending}. This is what it left.")
         return rehearsal.judge.shell(rehearsal.case, trial.answer, command or _SHELL)
 
 

@@ -10,7 +10,7 @@ from ambit_replay.cases.lock import TestLists
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.runs.model_access import open_gateway
 from ambit_replay.runs.thread_pool import map_each
-from ambit_replay.workbench import Workbench
+from ambit_replay.runtime import Runtime
 
 
 @dataclass
@@ -59,14 +59,14 @@ class TestHistory:
         )
 
 
-def with_test_lists(draft: Draft, bench: Workbench) -> Draft:
+def with_test_lists(draft: Draft, runtime: Runtime) -> Draft:
     """The draft with its lists derived and locked, if it needs them and has a reference control."""
     folder, reference = draft.folder, draft.folder.controls().get(REFERENCE)
     if not draft.derives_test_lists or draft.test_lists or reference is None:
         return draft
-    bench.say(f"Running the tests of {folder.file.name} before and after its reference answer.")
-    with open_gateway(bench) as gateway:
-        before, after = map_each([None, reference], Rehearsal(draft, bench, gateway).trial, bench)
+    runtime.say(f"Running the tests of {folder.file.name} before and after its reference answer.")
+    with open_gateway(runtime) as gateway:
+        before, after = map_each([None, reference], Rehearsal(draft, runtime, gateway).trial, runtime)
     if fault := after.fault or before.fault:
         raise MachineError(f"The case {folder.file.name} cannot be run: {fault}")
     history = TestHistory()

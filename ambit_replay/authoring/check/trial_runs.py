@@ -14,9 +14,9 @@ from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.context import log_of
 from ambit_replay.runs.candidate_runner import Facts, Runner, Task
 from ambit_replay.runs.judge import Judge, Opinion, nothing_done
+from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Stream
 from ambit_replay.store.trees.entries import Entry
-from ambit_replay.workbench import Workbench
 
 
 @dataclass(frozen=True)
@@ -67,12 +67,12 @@ class Trial:
 class Rehearsal:
     """Nothing that it does is signed by the user or kept. What trials produce is in the draft's blobs."""
 
-    def __init__(self, draft: Draft, bench: Workbench, gateway: Gateway) -> None:
+    def __init__(self, draft: Draft, runtime: Runtime, gateway: Gateway) -> None:
         self.blobs = draft.blobs
         self.case, key = rehearsal_of(draft)
-        self._bench = bench
-        self._runner = Runner(bench, gateway, draft.blobs)
-        self.judge = Judge(bench, gateway, {self.case.case_id: key})
+        self._runtime = runtime
+        self._runner = Runner(runtime, gateway, draft.blobs)
+        self.judge = Judge(runtime, gateway, {self.case.case_id: key})
 
     def trial(self, control: Path | None) -> Trial:
         """Run and judge a candidate's folder. None is doing nothing."""
@@ -87,7 +87,7 @@ class Rehearsal:
             answer = nothing_done(self.case, self.blobs)
             return Trial(Facts("completed", answer.evidence), answer)
         task = self.case.require_task()
-        candidate = pack_candidate(control, self.blobs, self._bench, task.definition.platform)
+        candidate = pack_candidate(control, self.blobs, self._runtime, task.definition.platform)
         facts = self._runner.execute(Task(task, candidate, task.definition.budget))
         evidence, postures = facts.evidence, candidate.definition.postures
         if is_rig_fault(facts.ending) or evidence.products is None:

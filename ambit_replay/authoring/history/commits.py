@@ -13,8 +13,8 @@ from ambit_replay.cases.git.repository import Repository
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.oracle import Source
+from ambit_replay.runtime import Runtime
 from ambit_replay.store.trees.entries import Kind
-from ambit_replay.workbench import Workbench
 
 _SHORT_ID = 7
 # A shorter subject, such as "Fix", could be in any task.
@@ -22,18 +22,18 @@ _TELLING_SUBJECT = 12
 
 
 def commit_event(
-    location: str, fix: str, case_folder: Path, bench: Workbench, *, project: str = "", history: bool = True
+    location: str, fix: str, case_folder: Path, runtime: Runtime, *, project: str = "", history: bool = True
 ) -> Event:
     """`fix` is one commit, whose base is its first parent, or `BASE..FIX`."""
     try:
         without_credentials(location)
     except ValueError as error:
         raise InputError(f"The repository cannot be used: {error}.") from None
-    with open_repository(location, Path(), bench, fix.split("..")) as repository:
-        base_id, fix_id = _ends(repository, fix, bench)
+    with open_repository(location, Path(), runtime, fix.split("..")) as repository:
+        base_id, fix_id = _ends(repository, fix, runtime)
         base, later = repository.commit(base_id), repository.commit(fix_id)
         before, after = (
-            Snapshot.of(export_commit(repository, each, history=False), bench.new_folder())
+            Snapshot.of(export_commit(repository, each, history=False), runtime.home.new_folder())
             for each in (base_id, fix_id)
         )
     project = "" if (inside := posixpath.normpath(project)) == "." else inside
@@ -75,7 +75,7 @@ def _path_from(case_folder: Path, repository: Path) -> str:
     return path
 
 
-def _ends(repository: Repository, fix: str, bench: Workbench) -> tuple[str, str]:
+def _ends(repository: Repository, fix: str, runtime: Runtime) -> tuple[str, str]:
     first, dots, last = fix.rpartition("..")
     if dots and (not first or not last or first.endswith(".")):
         raise InputError(f"{fix} is not a range of commits.", "Write BASE..FIX, with two dots and both ends.")
@@ -100,7 +100,7 @@ def _ends(repository: Repository, fix: str, bench: Workbench) -> tuple[str, str]
             "Run `git fetch --deepen=1` in it, or `git fetch --unshallow` for all its history.",
         )
     if len(parents) > 1:
-        bench.say(f"{fix} is a merge, so the base is its first parent. BASE..FIX chooses another.")
+        runtime.say(f"{fix} is a merge, so the base is its first parent. BASE..FIX chooses another.")
     return parents[0], fix_id
 
 

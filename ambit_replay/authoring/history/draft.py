@@ -26,10 +26,10 @@ from ambit_replay.cases.definition import Draft, draft_case
 from ambit_replay.cases.folder import CASE_FILE, REFERENCE, CaseFolder
 from ambit_replay.errors import InputError
 from ambit_replay.runs.model_access import open_gateway
+from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.config_files import read_text
 from ambit_replay.store.files import atomic_folder, remove_tree, require_vacant
-from ambit_replay.workbench import Workbench
 
 _LOG_LINES = 25
 
@@ -45,10 +45,10 @@ class DraftReport:
     pass_to_pass: tuple[str, ...] | None
 
 
-def draft_event(event: Event, folder: Path, choices: DraftChoices, bench: Workbench) -> DraftReport:
+def draft_event(event: Event, folder: Path, choices: DraftChoices, runtime: Runtime) -> DraftReport:
     require_vacant(folder, "empty")
     cutoff, template = event.cutoff(choices.cutoff), read_template(choices, folder)
-    task = _task(event, choices, bench)
+    task = _task(event, choices, runtime)
     test_files = TestFiles(event, choices.test_files)
     changes = part_changes(event, test_files)
     _require_tests_and_a_fix(event, changes, test_files)
@@ -59,9 +59,9 @@ def draft_event(event: Event, folder: Path, choices: DraftChoices, bench: Workbe
     if changes.deleted_tests:
         settings["oracle"]["command"] = [*WITHOUT_DELETED_TESTS, *settings["oracle"]["command"]]
     for notice in () if "environment" in template else setup.notices:
-        bench.say(notice)
+        runtime.say(notice)
     if changes.elsewhere:
-        bench.say(
+        runtime.say(
             f"What the fix changes outside {event.project} is left out, such as {changes.elsewhere[0]}."
         )
     # The trial runs in the folder's real place, from which case.toml's paths start.
@@ -72,14 +72,14 @@ def draft_event(event: Event, folder: Path, choices: DraftChoices, bench: Workbe
             write_oracle(event, changes, setup.oracle_files, staged / "oracle")
             write_reference(event, changes, staged / "controls" / REFERENCE)
         case = CaseFolder.read(folder)
-        lists = _tried(event, case, bench).test_lists if choices.trial else None
+        lists = _tried(event, case, runtime).test_lists if choices.trial else None
     if choices.task is None:
-        bench.say(
+        runtime.say(
             f"{folder / 'input' / 'task.md'} is a neutral task that no candidate could fairly be held to. "
             "Write a real one: what was known at the cutoff, and all that the tests will ask for."
         )
     if case.file.source and case.file.source.evidence_class == "commit-date":
-        bench.say(
+        runtime.say(
             "The cutoff rests on commit dates, which anyone can set. "
             "Put better evidence, such as the forge's log of the push, in [source]."
         )
@@ -87,7 +87,7 @@ def draft_event(event: Event, folder: Path, choices: DraftChoices, bench: Workbe
     return DraftReport(case.file.name, folder, case.file.cutoff, mended, kept)
 
 
-def _task(event: Event, choices: DraftChoices, bench: Workbench) -> str:
+def _task(event: Event, choices: DraftChoices, runtime: Runtime) -> str:
     if choices.task is None:
         return NEUTRAL_TASK.format(place=f"/workspace/{event.project}".rstrip("/"))
     task = read_text(Path(choices.task))
@@ -95,7 +95,7 @@ def _task(event: Event, choices: DraftChoices, bench: Workbench) -> str:
         raise InputError(f"{choices.task} is empty.", "Write the task in it, or leave out --task.")
     for secret in event.secrets:
         if secret.casefold() in task.casefold():
-            bench.say(f"The task says {secret!r}, which comes from the fix. No candidate should see that.")
+            runtime.say(f"The task says {secret!r}, which comes from the fix. No candidate should see that.")
     return task
 
 
@@ -133,9 +133,9 @@ def _removed_on_failure(folder: Path) -> Iterator[None]:
         raise
 
 
-def _tried(event: Event, case: CaseFolder, bench: Workbench) -> Draft:
+def _tried(event: Event, case: CaseFolder, runtime: Runtime) -> Draft:
     try:
-        draft = draft_case(case, Blobs(bench.new_folder()), bench)
+        draft = draft_case(case, Blobs(runtime.home.new_folder()), runtime)
     except InputError as error:
         raise InputError(
             f"{event.title} cannot be drafted: {error.message.removeprefix(f'{case.path / CASE_FILE}: ')}",
@@ -143,14 +143,14 @@ def _tried(event: Event, case: CaseFolder, bench: Workbench) -> Draft:
             "and --no-trial writes the draft as it is.".strip(),
         ) from None
     try:
-        return with_test_lists(draft, bench)
+        return with_test_lists(draft, runtime)
     except InputError:
-        raise _why_unusable(event, draft, bench) from None
+        raise _why_unusable(event, draft, runtime) from None
 
 
-def _why_unusable(event: Event, draft: Draft, bench: Workbench) -> InputError:
-    with open_gateway(bench) as gateway:
-        trial = Rehearsal(draft, bench, gateway).trial(draft.folder.controls()[REFERENCE])
+def _why_unusable(event: Event, draft: Draft, runtime: Runtime) -> InputError:
+    with open_gateway(runtime) as gateway:
+        trial = Rehearsal(draft, runtime, gateway).trial(draft.folder.controls()[REFERENCE])
     counts = Counter(test_statuses(trial).values())
     findings = trial.opinion.findings if trial.opinion else None
     reason = "no test fails before the fix and passes after it"

@@ -13,11 +13,11 @@ from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.environment import SourceRelease
 from ambit_replay.formats.oracle import Source
-from ambit_replay.workbench import Workbench
+from ambit_replay.runtime import Runtime
 
 
-def release_event(name: str, old: str, new: str, bench: Workbench) -> Event:
-    if bench.options.offline:
+def release_event(name: str, old: str, new: str, runtime: Runtime) -> Event:
+    if runtime.options.offline:
         raise MachineError(f"{name} cannot be looked up offline.", "Repeat the command without --offline.")
     before, after = find_source_release(name, old), find_source_release(name, new)
     # A wheel is often uploaded before its source, and holds the fix just as well.
@@ -36,7 +36,9 @@ def release_event(name: str, old: str, new: str, bench: Workbench) -> Event:
         )
 
     def snapshot(release: SourceRelease) -> Snapshot:
-        return Snapshot.of(unpack_source_release(release, bench.options.cache_folder()), bench.new_folder())
+        return Snapshot.of(
+            unpack_source_release(release, runtime.options.cache_folder()), runtime.home.new_folder()
+        )
 
     return Event(
         title=f"{before.name} {before.version} to {after.version}",

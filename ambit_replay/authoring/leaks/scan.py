@@ -21,8 +21,8 @@ from ambit_replay.authoring.leaks.spoilers import (
 from ambit_replay.cases.definition import Draft
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.workspace.patterns import Patterns
+from ambit_replay.runtime import Runtime
 from ambit_replay.store.trees.entries import Tree, entry_below
-from ambit_replay.workbench import Workbench
 
 MAX_LISTED = 20
 _LEAST_QUOTED_BYTES = 60
@@ -32,10 +32,10 @@ _REMEDY = "Remove it. If the candidate is meant to have it, add its path to `ora
 
 
 def scan_for_leaks(
-    draft: Draft, trees: Mapping[str, Tree], answers: Mapping[str, Answer | None], bench: Workbench
+    draft: Draft, trees: Mapping[str, Tree], answers: Mapping[str, Answer | None], runtime: Runtime
 ) -> tuple[list[Problem], list[str]]:
     """Problems and notes. `trees` has /workspace, /input and the root; `answers` has the valid controls'."""
-    scan = _Scan(draft, trees["/workspace"].folder, answers, bench)
+    scan = _Scan(draft, trees["/workspace"].folder, answers, runtime)
     for mount, tree in trees.items():
         scan.search(tree, mount.rstrip("/"))
     leaks, notes = list(scan.leaks.values()), list(scan.notes)
@@ -48,12 +48,12 @@ def scan_for_leaks(
 
 class _Scan:
     def __init__(
-        self, draft: Draft, base: Path, answers: Mapping[str, Answer | None], bench: Workbench
+        self, draft: Draft, base: Path, answers: Mapping[str, Answer | None], runtime: Runtime
     ) -> None:
         self.leaks: dict[str, str] = {}
         self.notes: dict[str, None] = {}
         self._case = draft.folder.file
-        self._bench = bench
+        self._runtime = runtime
         self._spoilers = spoilers = Spoilers(draft.folder, base, answers)
         self._projects = releases.projects_in(base, draft.provenance.release)
         # Patterns that start with /workspace are taken as relative to it, so the root gets a name.
@@ -183,7 +183,7 @@ class _Scan:
     def _repository(self, place: str, folder: Path, *, is_own: bool) -> None:
         by_id = self._spoilers.by_id
         try:
-            with self._bench.temporary_folder() as scratch:
+            with self._runtime.home.temporary_folder() as scratch:
                 holdings = holdings_of(folder, by_id, self._case.cutoff, scratch)
         except ValueError as error:
             report = self._leak if place == "/workspace/.git" else self._note

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,9 @@ from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, iso
 from ambit_replay.formats.oracle import Provenance
 from ambit_replay.store.files import atomic_folder, require_vacant, write_atomically
+from ambit_replay.store.home import Home
 from ambit_replay.trust.attestation import Attestation
-from ambit_replay.workbench import Workbench
+from ambit_replay.trust.keyring import Keyring
 
 _FROM_MANIFEST = ("case_id", "spec_sha256", "protocol_sha256", "cutoff_utc", "profile", "construction")
 _LEAK_CHECK = "`ambit-replay case check`: the task is scanned for the oracle's and the controls' content."
@@ -28,7 +29,9 @@ def export_amber(
     folder: Path,
     spec: Path,
     protocol: Path,
-    bench: Workbench,
+    keyring: Keyring,
+    home: Home,
+    say: Callable[[str], None],
 ) -> list[Path]:
     """Write `private/ALIAS/manifest.yaml` and `public/ALIAS/summary.yaml` for each core case."""
     pins = {"spec_sha256": _pin(spec), "protocol_sha256": _pin(protocol)}
@@ -36,17 +39,19 @@ def export_amber(
     if not core:
         raise InputError("None of those cases is core, and AMBER's manifest cannot say `synthetic`.")
     if len(core) < len(cases):
-        bench.say(f"Left out {len(cases) - len(core)} synthetic: AMBER's manifest has no label for them.")
+        say(f"Left out {len(cases) - len(core)} synthetic: AMBER's manifest has no label for them.")
     require_vacant(folder, "an empty folder")
     files: dict[str, bytes] = {}
     for case in core:
-        manifest = _manifest(case, _provenance(case, bench), pins, bench.identity().unlock().key.fingerprint)
+        manifest = _manifest(
+            case, _provenance(case, keyring, home), pins, keyring.identity().unlock().key.fingerprint
+        )
         raw = files[f"private/{manifest['case_id']}/manifest.yaml"] = _spelled(manifest)
         files[f"public/{manifest['case_id']}/summary.yaml"] = _spelled(_summary(manifest, raw, index))
     with atomic_folder(folder) as staged:
         for name, data in files.items():
             write_atomically(staged / name, data, private=name.startswith("private/"))
-            write_atomically(staged / f"{name}.sig", base64.b64encode(bench.identity().sign_bytes(data)))
+            write_atomically(staged / f"{name}.sig", base64.b64encode(keyring.identity().sign_bytes(data)))
     return [folder / name for name in files]
 
 
@@ -57,13 +62,13 @@ def _pin(path: Path) -> str:
     return to_hex(digest_of(path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")))
 
 
-def _provenance(case: SealedCase, bench: Workbench) -> Provenance:
-    identity = bench.existing_identity()
+def _provenance(case: SealedCase, keyring: Keyring, home: Home) -> Provenance:
+    identity = keyring.existing_identity()
     own = identity and identity.signer == case.seal.signer and case.has_vault
     key = find_case_key(case, identity) if own else None
     if key is None:
         raise InputError(f"Only its author, with the whole bundle, can sign the manifest of {case.name}.")
-    with bench.temporary_folder() as folder:
+    with home.temporary_folder() as folder:
         return open_vault(case, key, folder).provenance
 
 

@@ -10,8 +10,8 @@ from filelock import FileLock
 
 from ambit_replay.cases.git.repository import Repository, run_git
 from ambit_replay.errors import InputError, MachineError
+from ambit_replay.runtime import Runtime
 from ambit_replay.store.files import atomic_folder
-from ambit_replay.workbench import Workbench
 
 _ADDRESS = re.compile(r"(https?|ssh|git|file)://.+|[\w.-]+@[\w.-]+:.+")
 # These would send the clone into the repository of whoever called us, such as a hook.
@@ -38,7 +38,7 @@ def without_credentials(location: str) -> str:
     return location
 
 
-def open_repository(location: str, start: Path, bench: Workbench, wanted: Sequence[str] = ()) -> Repository:
+def open_repository(location: str, start: Path, runtime: Runtime, wanted: Sequence[str] = ()) -> Repository:
     """A path starts at `start`. A clone is brought up to date unless it has every commit id in `wanted`."""
     source = location
     if not is_address(location):
@@ -51,15 +51,15 @@ def open_repository(location: str, start: Path, bench: Workbench, wanted: Sequen
             )
         source = str(path)
     # A clone has the fix, so it stays in the home and out of the cache.
-    clones = bench.private_home() / "store" / "repositories"
+    clones = runtime.home.create() / "store" / "repositories"
     clones.mkdir(exist_ok=True)
     clone = clones / hashlib.sha256(os.fsencode(source)).hexdigest()
     with FileLock(clone.with_suffix(".lock")):
         if not clone.exists():
             with atomic_folder(clone) as staged:
-                _transfer(["clone", "--mirror", "--template=", "--", source, staged], location, bench)
-        elif not _has_all(clone, wanted) and not (bench.options.offline and is_address(location)):
-            _transfer(["-C", clone, "fetch", "--no-auto-gc", "origin"], location, bench)
+                _transfer(["clone", "--mirror", "--template=", "--", source, staged], location, runtime)
+        elif not _has_all(clone, wanted) and not (runtime.options.offline and is_address(location)):
+            _transfer(["-C", clone, "fetch", "--no-auto-gc", "origin"], location, runtime)
     return Repository(clone, location)
 
 
@@ -68,11 +68,11 @@ def _has_all(clone: Path, commits: Sequence[str]) -> bool:
         return bool(commits) and all(repository.resolve(each) == each for each in commits)
 
 
-def _transfer(arguments: Sequence[str | Path], location: str, bench: Workbench) -> None:
+def _transfer(arguments: Sequence[str | Path], location: str, runtime: Runtime) -> None:
     """With the user's own settings, which hold their proxies and credentials."""
-    if bench.options.offline and is_address(location):
+    if runtime.options.offline and is_address(location):
         raise MachineError(f"{location} cannot be cloned offline.", "Repeat the command without --offline.")
-    bench.say(f"Fetching {location}")
+    runtime.say(f"Fetching {location}")
     variables = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
     variables |= {"GIT_ALLOW_PROTOCOL": "https:http:ssh:git:file", "GIT_TERMINAL_PROMPT": "0"}
     done = run_git(["-c", f"core.hooksPath={os.devnull}", *arguments], variables)

@@ -15,15 +15,22 @@ from ambit_replay.runs.executor import Assignment
 from ambit_replay.runs.ray.nodes import Node, NodeLostError
 from ambit_replay.runs.ray.roster import Roster
 from ambit_replay.runs.ray.worker import Obstacle, Order
+from ambit_replay.runtime import Runtime
 from ambit_replay.trust.attestation import Attestation, authenticate, sign
-from ambit_replay.workbench import Workbench
+from ambit_replay.trust.identity import Identity
+from ambit_replay.trust.policy import TrustPolicy
 
 
 class ClusterExecutor:
     """Uses only the workers that the plan names. A fault that no worker can sign is signed by the driver."""
 
     def __init__(
-        self, nodes: Sequence[Node], records: Records, cases: Mapping[str, SealedCase], bench: Workbench
+        self,
+        nodes: Sequence[Node],
+        records: Records,
+        cases: Mapping[str, SealedCase],
+        identity: Identity,
+        runtime: Runtime,
     ) -> None:
         signers = (records.plan.signer, *records.plan.predicate.runners)
         named = [node for node in nodes if node.introduction.signer in signers]
@@ -33,11 +40,12 @@ class ClusterExecutor:
                 "Bring back one of its workers, or finish it here without --ray.",
             )
         self.capacity = sum(node.capacity for node in named)
-        self._roster = Roster(named, bench.stop)
+        self._roster = Roster(named, runtime.stop)
         self._sandbox = named[0].introduction.sandbox
         self._records = records
         self._cases = cases
-        self._bench = bench
+        self._identity = identity
+        self._runtime = runtime
         # A retry goes elsewhere if it can, since the fault may be that worker's.
         self._faulted_on: dict[Slot, Node] = {}
         self._said: set[str] = set()
@@ -71,11 +79,11 @@ class ClusterExecutor:
         except NodeLostError as error:
             if not node.lost:
                 node.lost = True
-                self._bench.say(f"{error} It gets no more runs.")
+                self._runtime.say(f"{error} It gets no more runs.")
             return self._fault("fault", str(error), assignment) if order else Obstacle(str(error))
         if (notice := f"The worker on {node.name} cannot start some runs. {answer.cause}") not in self._said:
             self._said.add(notice)
-            self._bench.say(notice)
+            self._runtime.say(notice)
         return answer
 
     def _prepare(self, node: Node, assignment: Assignment) -> Order:
@@ -123,12 +131,11 @@ class ClusterExecutor:
             seal_probe_passed=False,
             evidence=self._records.folder.blobs.put(evidence.to_bytes()),
         )
-        return sign(run, self._bench.identity())
+        return sign(run, self._identity)
 
 
-def trusted_runners(nodes: Sequence[Node], bench: Workbench) -> list[str]:
+def trusted_runners(nodes: Sequence[Node], policy: TrustPolicy) -> list[str]:
     """The workers' signers, for the plan. A result that its own runner could not verify is no use."""
-    policy = bench.verifier().policy
     for node in (each for each in nodes if not policy.trusts(each.introduction.signer, "runner")):
         raise VerificationError(
             f"The worker on {node.name} signs as {node.introduction.signer}, not trusted as runner.",

@@ -18,9 +18,9 @@ from ambit_replay.runs.model_access import require_live
 from ambit_replay.runs.plan import Intent
 from ambit_replay.runs.ray.worker import TRANSFER_BYTES, Introduction, Refusal, Terms, Worker, own_version
 from ambit_replay.runs.thread_pool import for_each
+from ambit_replay.runtime import JobInterrupted, Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import ChunkStream
-from ambit_replay.workbench import JobInterrupted, Workbench
 
 LOOK_SECONDS = 0.2
 _CLOSING_SECONDS = 30
@@ -35,7 +35,7 @@ class Node:
     name: str
     capacity: int
     actor: Any
-    bench: Workbench
+    runtime: Runtime
     introduction: Introduction = field(init=False)
     lost: bool = False
     _supplying: threading.Lock = field(default_factory=threading.Lock)
@@ -46,7 +46,7 @@ class Node:
         try:
             pending = getattr(self.actor, method).remote(*arguments, **options)
             while not ray.wait([pending], timeout=LOOK_SECONDS)[0]:
-                if self.bench.stop.is_set():
+                if self.runtime.stop.is_set():
                     raise JobInterrupted
             answer = ray.get(pending)
         except ray.exceptions.RayError as error:
@@ -82,18 +82,18 @@ def _last_line(error: Exception) -> str:
 
 
 @contextlib.contextmanager
-def open_nodes(address: str, intent: Intent, bench: Workbench) -> Iterator[list[Node]]:
+def open_nodes(address: str, intent: Intent, runtime: Runtime) -> Iterator[list[Node]]:
     """Workers that are ready to run. A node that cannot be one is named and left out."""
     for candidate in intent.candidates:
-        require_live(candidate, bench)
-    terms = _terms(intent, bench.options)
+        require_live(candidate, runtime)
+    terms = _terms(intent, runtime.options)
     with _connected(address) as ray:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         nodes = []
         for found in ray.nodes():
             if found["Alive"] and (processors := int(found["Resources"].get("CPU", 0))):
-                capacity = bench.options.jobs or processors
+                capacity = runtime.options.jobs or processors
                 # It reserves no processor, or it would wait for ever on a cluster that is full.
                 actor = ray.remote(Worker).options(
                     num_cpus=0,
@@ -101,24 +101,24 @@ def open_nodes(address: str, intent: Intent, bench: Workbench) -> Iterator[list[
                     scheduling_strategy=NodeAffinitySchedulingStrategy(found["NodeID"], soft=False),
                 )
                 name = f"{found['NodeManagerAddress']} (node {found['NodeID'][:8]})"
-                nodes.append(Node(name, capacity, actor.remote(), bench))
+                nodes.append(Node(name, capacity, actor.remote(), runtime))
         try:
-            yield _introduced(nodes, terms, bench)
+            yield _introduced(nodes, terms, runtime)
         finally:
             # One that was given up for lost may be alive, and holds the tasks until it is closed.
             if closing := [node.actor.close.remote() for node in nodes]:
                 ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
 
 
-def _introduced(nodes: Sequence[Node], terms: Terms, bench: Workbench) -> list[Node]:
+def _introduced(nodes: Sequence[Node], terms: Terms, runtime: Runtime) -> list[Node]:
     def introduce(node: Node) -> None:
         try:
             node.introduction = node.call("open", terms)
         except NodeLostError as error:
             node.lost = True
-            bench.say(str(error))
+            runtime.say(str(error))
 
-    for_each(nodes, introduce, bench, jobs=max(len(nodes), 1))
+    for_each(nodes, introduce, runtime, jobs=max(len(nodes), 1))
     ready = [node for node in nodes if not node.lost]
     if not ready:
         raise MachineError(

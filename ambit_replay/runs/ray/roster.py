@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from ambit_replay.runs.ray.nodes import LOOK_SECONDS, Node
-from ambit_replay.workbench import JobInterrupted
+from ambit_replay.runtime import JobInterrupted
 
 
 class Roster:

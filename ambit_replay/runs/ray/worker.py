@@ -9,6 +9,7 @@ from importlib import metadata
 
 from ambit_replay.cases.candidates import open_candidate
 from ambit_replay.cases.verify import CaseReader
+from ambit_replay.context import CommandContext
 from ambit_replay.errors import AmbitReplayError, MachineError
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.custody import Seal
@@ -21,10 +22,10 @@ from ambit_replay.options import Options
 from ambit_replay.runs.candidate_runner import Task
 from ambit_replay.runs.executor import Assignment, LocalExecutor
 from ambit_replay.runs.model_access import open_gateway
+from ambit_replay.runtime import JobInterrupted
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.entries import CHUNK_BYTES
 from ambit_replay.trust.attestation import Attestation
-from ambit_replay.workbench import JobInterrupted, Workbench
 
 TRANSFER_BYTES = 8 * CHUNK_BYTES
 
@@ -83,7 +84,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._resources = contextlib.ExitStack()
-        self._bench: Workbench | None = None
+        self._context: CommandContext | None = None
         self._attempts = 0
         self._attempt_ended = threading.Condition()
 
@@ -96,18 +97,18 @@ class Worker:
     def _open(self, terms: Terms) -> Introduction:
         if terms.version != own_version():
             raise MachineError(f"It has ambit-replay {own_version()}.", f"Install {terms.version} there.")
-        self._bench = bench = self._resources.enter_context(Workbench(terms.options))
-        self._blobs, self._incoming = Blobs(bench.new_folder()), bench.new_folder()
+        self._context = context = self._resources.enter_context(CommandContext(terms.options))
+        self._blobs, self._incoming = Blobs(context.home.new_folder()), context.home.new_folder()
         if terms.prices is not None:
-            prices = bench.new_folder() / "prices.toml"
+            prices = context.home.new_folder() / "prices.toml"
             prices.write_bytes(terms.prices)
-            bench.options = dataclasses.replace(bench.options, prices=prices)
-        gateway = self._resources.enter_context(open_gateway(bench))
+            context.runtime.options = dataclasses.replace(context.runtime.options, prices=prices)
+        gateway = self._resources.enter_context(open_gateway(context.runtime))
         for budget in terms.model_budgets:
             gateway.check(terms.models, budget)
-        self._executor = LocalExecutor(bench, gateway, self._blobs)
-        self._reader = CaseReader(self._blobs, bench.verifier(unknown_signer=True))
-        return Introduction(bench.identity().signer, bench.sandbox(terms.platform).record)
+        self._executor = LocalExecutor(context.keyring.identity(), context.runtime, gateway, self._blobs)
+        self._reader = CaseReader(self._blobs, context.keyring.verifier(unknown_signer=True))
+        return Introduction(context.keyring.identity().signer, context.runtime.sandbox(terms.platform).record)
 
     def lacks(self, blobs: list[Blob]) -> list[Blob]:
         return [blob for blob in blobs if not self._blobs.has(blob.digest)]
@@ -161,8 +162,8 @@ class Worker:
 
     def close(self) -> None:
         """Runs under way are ended first, or they would write into folders that are being removed."""
-        if self._bench:
-            self._bench.interrupt()
+        if self._context:
+            self._context.runtime.interrupt()
         with self._attempt_ended:
             self._attempt_ended.wait_for(lambda: not self._attempts)
         self._resources.close()

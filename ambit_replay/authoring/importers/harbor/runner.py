@@ -10,11 +10,11 @@ from pathlib import Path
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.formats.environment import EnvironmentSpec
 from ambit_replay.oracles.workspace.patterns import Patterns
+from ambit_replay.runtime import DEFAULT_PLATFORM, Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.config_files import validate_settings
 from ambit_replay.store.trees.entries import Entry, walk
 from ambit_replay.store.trees.tar import tar_chunks
-from ambit_replay.workbench import DEFAULT_PLATFORM, Workbench
 
 DEFAULT_PYTHON = "3.12"
 # Each case carries the archive, so what no test runner reads is left out.
@@ -30,16 +30,16 @@ _UNNEEDED = Patterns(
 class Runners:
     """Tasks that need the same packages share one file on the disk."""
 
-    def __init__(self, cutoff: datetime, bench: Workbench) -> None:
+    def __init__(self, cutoff: datetime, runtime: Runtime) -> None:
         self._cutoff = cutoff
-        self._bench = bench
+        self._runtime = runtime
         self._written: dict[EnvironmentSpec, Path] = {}
 
     def write(self, python: str | None, requirements: Sequence[str], target: Path) -> None:
         table = {"packages": [f"python={python or DEFAULT_PYTHON}"], "pip": sorted(set(requirements))}
         spec = validate_settings(table, EnvironmentSpec, "The packages of its tests")
         if spec not in self._written:
-            archive = self._bench.new_folder() / target.name
+            archive = self._runtime.home.new_folder() / target.name
             with archive.open("wb") as file:
                 file.writelines(tar_chunks(self._entries(spec)))
             self._written[spec] = archive
@@ -50,7 +50,7 @@ class Runners:
             shutil.copyfile(self._written[spec], target)
 
     def _entries(self, spec: EnvironmentSpec) -> Iterator[Entry]:
-        bench, folder = self._bench, self._bench.new_folder()
+        runtime, folder = self._runtime, self._runtime.home.new_folder()
         request = LockRequest(
             spec=spec,
             platform=DEFAULT_PLATFORM,
@@ -58,8 +58,8 @@ class Runners:
             for_candidate=False,
             folder=folder,
             blobs=Blobs(folder),
-            sandbox=bench.sandbox,
+            sandbox=runtime.sandbox,
         )
-        root = bench.environments.provide(bench.environments.lock(request), request.blobs)
+        root = runtime.environments.provide(runtime.environments.lock(request), request.blobs)
         for entry in walk(root.folder / "opt" / "env", skip=_UNNEEDED.match):
             yield replace(entry, path=b"opt/env/" + entry.path)

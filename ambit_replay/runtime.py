@@ -1,0 +1,90 @@
+"""What running a job takes: environments, sandboxes, temporary folders and a way to stop."""
+
+import contextlib
+import dataclasses
+import os
+import threading
+from collections.abc import Iterator
+
+from ambit_replay.environments.manager import Environments
+from ambit_replay.environments.sandbox_tools import Tools
+from ambit_replay.options import Options
+from ambit_replay.sandbox.base import Sandbox
+from ambit_replay.sandbox.select import open_sandbox
+from ambit_replay.store.home import Home
+from ambit_replay.store.trees.unpacked import UnpackedTrees
+
+DEFAULT_PLATFORM = "linux/amd64"
+
+
+class JobInterrupted(BaseException):
+    """Unwinds a worker thread once the command has been interrupted."""
+
+
+class Runtime:
+    """One command's environments and sandboxes, each opened on first use. Threads may share it.
+
+    It holds no private key and no passphrase, so code that is given only a runtime cannot open an oracle.
+    """
+
+    def __init__(self, options: Options, home: Home) -> None:
+        self.options = dataclasses.replace(options, passphrase=None)
+        self.home = home
+        self.jobs = options.jobs or _processors()
+        self.environments = Environments(options.cache_folder(), offline=options.offline, say=self.say)
+        self.tools = Tools(self.environments)
+        # Bases and inputs can be secret, so they are unpacked in the home and not in the cache.
+        self.trees = UnpackedTrees(home.path / "store" / "trees")
+        # Set once the command is interrupted.
+        self.stop = threading.Event()
+        self._lock = threading.Lock()
+        self._resources = contextlib.ExitStack()
+        self._sandboxes: dict[str, Sandbox] = {}
+        self._job_stops: set[threading.Event] = set()
+
+    def say(self, notice: str) -> None:
+        """Tell the user something while the command runs."""
+        self.options.say(notice)
+
+    def sandbox(self, platform: str = DEFAULT_PLATFORM) -> Sandbox:
+        """Return the sandbox for a platform."""
+        with self._lock:
+            if platform not in self._sandboxes:
+                scratch = self.home.create() / "sandboxes"
+                scratch.mkdir(mode=0o700, exist_ok=True)
+                sandbox = open_sandbox(self.options.sandbox, self.tools, scratch, platform)
+                self._resources.callback(sandbox.close)
+                self._sandboxes[platform] = sandbox
+            return self._sandboxes[platform]
+
+    @contextlib.contextmanager
+    def stoppable(self) -> Iterator[threading.Event]:
+        """Give one job an event that stops it.
+
+        Raises `JobInterrupted` if the command is interrupted, since that says nothing about the candidate.
+        """
+        stop = threading.Event()
+        self._job_stops.add(stop)
+        try:
+            if self.stop.is_set():
+                raise JobInterrupted
+            yield stop
+        finally:
+            self._job_stops.discard(stop)
+            if self.stop.is_set():
+                raise JobInterrupted
+
+    def interrupt(self) -> None:
+        """End every job, and start no more."""
+        self.stop.set()
+        for stop in list(self._job_stops):
+            stop.set()
+
+    def close(self) -> None:
+        """End every job and every sandbox."""
+        self.interrupt()
+        self._resources.close()
+
+
+def _processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
