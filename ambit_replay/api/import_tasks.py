@@ -11,7 +11,7 @@ from typing import TypeVar, get_args
 from ambit_replay.api.arguments import PathLike
 from ambit_replay.authoring.importers.harbor import case as harbor
 from ambit_replay.authoring.importers.harbor.runner import Runners
-from ambit_replay.authoring.importers.harbor.task import Task, find_tasks
+from ambit_replay.authoring.importers.harbor.task import HarborTask, find_tasks
 from ambit_replay.authoring.importers.peers import ImportedCase, SkippedTask, case_name, one_word
 from ambit_replay.authoring.importers.swebench import case as swebench
 from ambit_replay.authoring.importers.swebench.answers import PredictionsReport, write_predictions
@@ -50,7 +50,7 @@ def import_harbor(
     cutoff = cutoff or datetime.combine(datetime.now(UTC), time(), UTC)
     if cutoff.tzinfo is None:
         raise InputError("The cutoff has no time zone.", "Write it as 2025-01-17T00:00:00Z.")
-    choices = harbor.Choices(
+    choices = harbor.HarborChoices(
         cutoff=cutoff,
         exposure=_exposure(exposure),
         image=image and one_word(image, "an image"),
@@ -61,7 +61,7 @@ def import_harbor(
         runners = Runners(cutoff, context.runtime)
 
         def write(task: Path, name: str, target: Path) -> tuple[str, ...]:
-            return harbor.CaseWriter(Task.read(task), choices, runners, target).write(name)
+            return harbor.HarborCaseWriter(HarborTask.read(task), choices, runners, target).write(name)
 
         found = find_tasks(Path(source))
         if any(Path(output).resolve().is_relative_to(task.resolve()) for task in found):
@@ -86,14 +86,14 @@ def import_swebench(
     """Write a case folder for each row. `repos` holds clones, and `clones` names them by `owner/name`."""
     if image and (packages or pip):
         raise InputError("An environment comes from an image or from packages, not from both.")
-    choices = swebench.Choices(_exposure(exposure), image, packages, pip, test_command)
+    choices = swebench.SwebenchChoices(_exposure(exposure), image, packages, pip, test_command)
     known = _clones(repos, clones)
     with CommandContext(options) as context:
 
         def write(row: Row, name: str, target: Path) -> tuple[str, ...]:
             instance = validate_settings(row, Instance, name)
             with context.home.temporary_folder() as scratch:
-                return swebench.CaseWriter(
+                return swebench.SwebenchCaseWriter(
                     instance, choices, known.find(instance.repo), scratch, target
                 ).write(name)
 

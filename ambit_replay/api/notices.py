@@ -114,5 +114,5 @@ def _give_notice(
         written = update_bundle(path, previous.cases, previous, context, [*known, *signed])
         chosen = list(map(store.up_to_date, chosen))
         for case in chosen:
-            store.ledger.remember_leaks(case)
+            store.known_state.remember_leaks(case)
         return custody_report(path, written, chosen)

@@ -9,11 +9,11 @@ from ambit_replay.cases.bundle import Bundle, open_bundle
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.artifact import (
+    Artifact,
     Audience,
     Kind,
-    Parcel,
-    bundle_parcel,
-    result_parcel,
+    bundle_artifact,
+    result_artifact,
     shared_with_protected,
 )
 from ambit_replay.distribution.open import open_source
@@ -22,7 +22,7 @@ from ambit_replay.distribution.to_registry import listing_of, push, replay_tag, 
 from ambit_replay.errors import InputError
 from ambit_replay.options import Options
 from ambit_replay.results.folder import ResultFolder
-from ambit_replay.store.oci.client import Repository
+from ambit_replay.store.oci.client import RegistryRepository
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.store.oci.reference import Reference
 from ambit_replay.trust.verifier import Verifier
@@ -66,23 +66,23 @@ def publish(
             require_apart(path, Path(destination))
         elif reference.digest:
             raise InputError(f"Nothing can be published to a digest: {reference}.", "Name a tag.")
-        parcel, *replays = _parcels(
+        artifact, *replays = _artifacts(
             path, audience, context.keyring.verifier(unknown_signer=unknown_signer), context
         )
         if reference is None:
-            place, pinned = str(_to_folder(parcel, replays, Path(destination), traffic, replace)), None
+            place, pinned = str(_to_folder(artifact, replays, Path(destination), traffic, replace)), None
         else:
-            with Repository(reference, pushing=True) as repository:
+            with RegistryRepository(reference, pushing=True) as repository:
                 if private and not allow_anonymous:
                     require_private(repository)
-                place, pinned = _to_registry(parcel, replays, repository, traffic, replace)
+                place, pinned = _to_registry(artifact, replays, repository, traffic, replace)
     return PublishReport(
-        kind=parcel.kind,
+        kind=artifact.kind,
         destination=place,
         pinned=pinned,
-        digest=parcel.head,
+        digest=artifact.head,
         private=private,
-        withheld=parcel.withheld,
+        withheld=artifact.withheld,
         replays=len(replays),
         moved=traffic.moved,
         moved_bytes=traffic.moved_bytes,
@@ -102,21 +102,23 @@ def require_apart(source: Path, target: Path) -> None:
         raise InputError(f"{target} is {source} itself, or inside it.", "Name a folder of its own.")
 
 
-def _parcels(path: Path, audience: Audience, verifier: Verifier, context: CommandContext) -> Iterator[Parcel]:
+def _artifacts(
+    path: Path, audience: Audience, verifier: Verifier, context: CommandContext
+) -> Iterator[Artifact]:
     """What `path` holds, and then the replays that it has of it."""
     if is_layout(path):
         bundle = open_bundle(path, verifier)
         CaseStore.of(context.home).follow(bundle, path)
         _refuse_burn(bundle, audience, context)
-        yield bundle_parcel(bundle, audience)
+        yield bundle_artifact(bundle, audience)
         return
     if not (path.is_file() or ResultFolder.is_at(path)):
         cause = "is not a bundle, a result or a replay" if path.exists() else "does not exist"
         raise InputError(f"{path} {cause}.", "Name what `seal`, `run` or `replay` wrote.")
     verified = open_source(path, verifier, context.home, may_be_replay=True).verified
-    yield result_parcel(verified, audience)
+    yield result_artifact(verified, audience)
     for replay in () if verified.countersignature else verified.records.folder.replays():
-        yield result_parcel(
+        yield result_artifact(
             open_source(replay, verifier, context.home, may_be_replay=True).verified, audience
         )
 
@@ -132,37 +134,43 @@ def _refuse_burn(bundle: Bundle, audience: Audience, context: CommandContext) ->
         context.say(f"{shared}, whose task is published. If that identifies its event, retire it.")
 
 
-def _to_folder(parcel: Parcel, replays: list[Parcel], folder: Path, traffic: Traffic, replace: bool) -> Path:
-    if parcel.kind == "replay" and kind_in(folder) == "result":
-        _require_replay_of(parcel, head_in(folder), folder)
-        folder = replay_path(folder, parcel)
-    deliver(parcel, folder, traffic, replace=replace)
+def _to_folder(
+    artifact: Artifact, replays: list[Artifact], folder: Path, traffic: Traffic, replace: bool
+) -> Path:
+    if artifact.kind == "replay" and kind_in(folder) == "result":
+        _require_replay_of(artifact, head_in(folder), folder)
+        folder = replay_path(folder, artifact)
+    deliver(artifact, folder, traffic, replace=replace)
     for replay in replays:
         deliver(replay, replay_path(folder, replay), traffic, replace=replace)
     return folder
 
 
 def _to_registry(
-    parcel: Parcel, replays: list[Parcel], repository: Repository, traffic: Traffic, replace: bool
+    artifact: Artifact,
+    replays: list[Artifact],
+    repository: RegistryRepository,
+    traffic: Traffic,
+    replace: bool,
 ) -> tuple[str, str]:
     reference, tag = repository.reference, repository.reference.version
-    if parcel.kind == "replay":
+    if artifact.kind == "replay":
         # A replay goes beside the result, and never in its place.
         there = listing_of(repository, reference.tag) if reference.tag else None
         if there and there.kind == "result":
-            _require_replay_of(parcel, there.head, reference)
+            _require_replay_of(artifact, there.head, reference)
         elif reference.tag:
-            push(parcel, repository, reference.tag, traffic, replace=replace)
+            push(artifact, repository, reference.tag, traffic, replace=replace)
             # Its blobs have been counted.
             traffic = Traffic()
-        tag = replay_tag(parcel)
-    digest = push(parcel, repository, tag, traffic, replace=replace)
+        tag = replay_tag(artifact)
+    digest = push(artifact, repository, tag, traffic, replace=replace)
     for replay in replays:
         push(replay, repository, replay_tag(replay), traffic, replace=replace)
     return reference.at(tag), reference.at(digest)
 
 
-def _require_replay_of(replay: Parcel, result: str, place: object) -> None:
+def _require_replay_of(replay: Artifact, result: str, place: object) -> None:
     if replay.of_result != result:
         raise InputError(
             f"That is not a replay of the result in {place} as it now stands.",

@@ -15,7 +15,7 @@ from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.custody.known_state import RollbackError, file_name_of
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.context import CommandContext
-from ambit_replay.distribution.artifact import Audience, Kind, Parcel, bundle_parcel, result_parcel
+from ambit_replay.distribution.artifact import Artifact, Audience, Kind, bundle_artifact, result_artifact
 from ambit_replay.distribution.open import open_source
 from ambit_replay.distribution.to_folder import Traffic, deliver, kind_in, replay_path
 from ambit_replay.distribution.to_registry import fetch, listing_of, replay_tags
@@ -24,7 +24,7 @@ from ambit_replay.options import Options
 from ambit_replay.results.folder import ResultFolder, Shelf
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import locked_folder, open_piece, remove_tree
-from ambit_replay.store.oci.client import Repository
+from ambit_replay.store.oci.client import RegistryRepository
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.store.oci.reference import Reference
 from ambit_replay.trust.verifier import Party, Verifier
@@ -76,19 +76,19 @@ def pull(
         verifier = context.keyring.verifier(unknown_signer=unknown_signer)
         place = registry_reference(source, context) or Path(source)
         with puller.local_copy(place) as folder:
-            parcel = puller.bundle(folder, place, verifier, allow_older) if is_layout(folder) else None
-            parcel = parcel or puller.result(folder, verifier)
-            puller.deliver(parcel, output, place)
-        if parcel.kind == "result" and replays:
+            artifact = puller.bundle(folder, place, verifier, allow_older) if is_layout(folder) else None
+            artifact = artifact or puller.result(folder, verifier)
+            puller.deliver(artifact, output, place)
+        if artifact.kind == "result" and replays:
             for each in (source, *replays_from):
-                puller.take_replays(registry_reference(each, context) or Path(each), parcel.head)
+                puller.take_replays(registry_reference(each, context) or Path(each), artifact.head)
         return PullReport(
-            kind=parcel.kind,
+            kind=artifact.kind,
             path=output,
-            digest=parcel.head,
+            digest=artifact.head,
             trusted=all(party.trusted for party in verifier.parties()),
             signers=verifier.parties(),
-            withheld=parcel.withheld,
+            withheld=artifact.withheld,
             replays=tuple(dict.fromkeys(puller.replays)),
             skipped=tuple(puller.skipped),
             moved=puller.traffic.moved,
@@ -118,7 +118,7 @@ class _Puller:
             require_apart(place, self._output)
             yield place
             return
-        with Repository(place) as repository:
+        with RegistryRepository(place) as repository:
             listing = listing_of(repository, place.version)
             if listing is None or listing.kind is None:
                 cause = "is not a bundle, a result or a replay" if listing else "does not exist"
@@ -131,7 +131,7 @@ class _Puller:
                 yield folder
                 remove_tree(folder)
 
-    def bundle(self, folder: Path, place: object, verifier: Verifier, allow_older: bool) -> Parcel:
+    def bundle(self, folder: Path, place: object, verifier: Verifier, allow_older: bool) -> Artifact:
         bundle = open_bundle(folder, verifier)
         try:
             self._store.follow(bundle, place)
@@ -141,21 +141,21 @@ class _Puller:
                 raise RollbackError(error.message, remedy) from None
         for case in bundle.cases:
             self._store.add(case)
-        return bundle_parcel(bundle, _ALL_THAT_IS_THERE)
+        return bundle_artifact(bundle, _ALL_THAT_IS_THERE)
 
-    def result(self, folder: Path, verifier: Verifier) -> Parcel:
+    def result(self, folder: Path, verifier: Verifier) -> Artifact:
         """Its replays are verified one by one later, so that a stranger's cannot stand in its way."""
         verified = open_source(
             self._without_replays(folder), verifier, self._context.home, may_be_replay=True
         )
         for case in verified.records.cases.values():
-            self._store.ledger.remember_notices(case.notices)
-        return result_parcel(verified.verified, _ALL_THAT_IS_THERE)
+            self._store.known_state.remember_notices(case.notices)
+        return result_artifact(verified.verified, _ALL_THAT_IS_THERE)
 
-    def deliver(self, parcel: Parcel, folder: Path, origin: Reference | Path) -> None:
+    def deliver(self, artifact: Artifact, folder: Path, origin: Reference | Path) -> None:
         # What came from a registry was counted as it arrived.
         traffic = self.traffic if isinstance(origin, Path) else Traffic()
-        deliver(parcel, folder, traffic, replace=self._replace)
+        deliver(artifact, folder, traffic, replace=self._replace)
 
     def take_replays(self, place: Reference | Path, result: str) -> None:
         for origin in _replays_in(place, result):
@@ -193,5 +193,5 @@ def _share(source: Path, target: Path) -> None:
 def _replays_in(place: Reference | Path, result: str) -> Sequence[Reference | Path]:
     if isinstance(place, Path):
         return ResultFolder(place).replays() if kind_in(place) == "result" else [place]
-    with Repository(place) as repository:
+    with RegistryRepository(place) as repository:
         return [dataclasses.replace(place, tag=tag, digest=None) for tag in replay_tags(repository, result)]

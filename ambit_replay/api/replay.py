@@ -16,7 +16,7 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.document import now
 from ambit_replay.formats.plan import Plan, Slot
 from ambit_replay.formats.result import Countersignature, ReplayOutcome, TapeOutcome, Withheld
-from ambit_replay.formats.states import State, is_rig_fault
+from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.formats.tape import Tape
 from ambit_replay.options import Options
 from ambit_replay.oracles.kinds.model_judge import judge_tape
@@ -26,9 +26,9 @@ from ambit_replay.results.records import Records
 from ambit_replay.results.verify import signers_of
 from ambit_replay.runs.executor import LocalExecutor
 from ambit_replay.runs.model_access import open_gateway, plan_cost, preflight
-from ambit_replay.runs.plan import Intent, begin_plan, claimed_folder
-from ambit_replay.runs.replay_diff import Comparison, compare_run
-from ambit_replay.runs.scheduler import Driver
+from ambit_replay.runs.plan import PlanRequest, begin_plan, claimed_folder
+from ambit_replay.runs.replay_diff import RunComparison, compare_run
+from ambit_replay.runs.scheduler import Scheduler
 from ambit_replay.runs.verdicts import PlanJudge, close_plan
 from ambit_replay.trust.attestation import sign
 from ambit_replay.trust.encryption import SecretKey
@@ -90,14 +90,14 @@ def replay(
         require_cases(recorded, cases, bundles)
         if source.kit:
             install_roots(source.kit, recorded, context.runtime)
-        intent = _intent(recorded, cases, _chosen(_replayable(recorded), sample, folder))
-        _say_what_is_unusual(recorded, intent, context)
-        preflight(intent, context.runtime, taped=not context.options.live)
+        plan_request = _plan_request(recorded, cases, _chosen(_replayable(recorded), sample, folder))
+        _say_what_is_unusual(recorded, plan_request, context)
+        preflight(plan_request, context.runtime, taped=not context.options.live)
         identity, keys = context.keyring.identity(), case_keys(recorded, cases, context.keyring)
         records = begin_plan(
-            intent, folder, identity, context.keyring.verifier(unknown_signer=unknown_signer)
+            plan_request, folder, identity, context.keyring.verifier(unknown_signer=unknown_signer)
         )
-        _run_again(intent, recorded, records, cases, keys, context)
+        _run_again(plan_request, recorded, records, cases, keys, context)
         own = close_plan(records, identity)
         compared = {
             slot: compare_run(slot, recorded, records, keys.get(slot.case_id)) for slot, _ in records.slots()
@@ -144,7 +144,11 @@ def require_nothing_withheld(records: Records) -> None:
 
 
 def _replayable(recorded: Records) -> list[Slot]:
-    return [slot for slot, runs in recorded.attempts.items() if not is_rig_fault(runs[-1].predicate.ending)]
+    return [
+        slot
+        for slot, runs in recorded.attempts.items()
+        if not is_infrastructure_failure(runs[-1].predicate.ending)
+    ]
 
 
 def _chosen(replayable: Sequence[Slot], sample: int | None, folder: ResultFolder) -> Sequence[Slot]:
@@ -158,9 +162,9 @@ def _chosen(replayable: Sequence[Slot], sample: int | None, folder: ResultFolder
     return begun if begun and len(begun) == sample else secrets.SystemRandom().sample(replayable, sample)
 
 
-def _intent(recorded: Records, cases: Mapping[str, SealedCase], slots: Sequence[Slot]) -> Intent:
+def _plan_request(recorded: Records, cases: Mapping[str, SealedCase], slots: Sequence[Slot]) -> PlanRequest:
     plan = recorded.plan.predicate
-    return Intent(
+    return PlanRequest(
         cases=list(cases.values()),
         candidates=[open_candidate(planned, recorded.folder.blobs) for planned in plan.candidates],
         repeats=plan.repeats,
@@ -171,10 +175,10 @@ def _intent(recorded: Records, cases: Mapping[str, SealedCase], slots: Sequence[
     )
 
 
-def _say_what_is_unusual(recorded: Records, intent: Intent, context: CommandContext) -> None:
-    if intent.budget:
+def _say_what_is_unusual(recorded: Records, plan_request: PlanRequest, context: CommandContext) -> None:
+    if plan_request.budget:
         context.say(
-            f"Its plan replaces the cases' own budgets, and so will this replay: {dict(intent.budget)}"
+            f"Its plan replaces the cases' own budgets, and so will this replay: {dict(plan_request.budget)}"
         )
     if faults := len(recorded.attempts) - len(_replayable(recorded)):
         context.say(
@@ -183,7 +187,7 @@ def _say_what_is_unusual(recorded: Records, intent: Intent, context: CommandCont
 
 
 def _run_again(
-    intent: Intent,
+    plan_request: PlanRequest,
     recorded: Records,
     replayed: Records,
     cases: Mapping[str, SealedCase],
@@ -195,13 +199,13 @@ def _run_again(
     with open_gateway(
         context.runtime, plan_cost(replayed, cases, context.keyring, context.options) if live else 0
     ) as gateway:
-        Driver(
-            intent,
+        Scheduler(
+            plan_request,
             replayed,
             LocalExecutor(context.keyring.identity(), context.runtime, gateway, folder.blobs),
             PlanJudge(replayed, cases, context.keyring.identity(), context.runtime, gateway),
             context.runtime,
-            tapes={} if live else _copied_tapes(recorded, intent.only or (), folder),
+            tapes={} if live else _copied_tapes(recorded, plan_request.only or (), folder),
             earlier=lambda slot: None if live else findings_on(slot, recorded, keys.get(slot.case_id)),
         ).drive()
 
@@ -220,7 +224,7 @@ def _copied_tapes(recorded: Records, slots: Sequence[Slot], folder: ResultFolder
 
 def _replayed_run(
     slot: Slot,
-    comparison: Comparison,
+    comparison: RunComparison,
     recorded: Records,
     replayed: Records,
     key: SecretKey | None,

@@ -13,7 +13,7 @@ from ambit_replay.options import Options
 from ambit_replay.reports.collect import find_arms, gather, narrowed
 from ambit_replay.reports.exports import inspect_log
 from ambit_replay.reports.exports import text as exports
-from ambit_replay.reports.model import SignedResult, Standings, Study
+from ambit_replay.reports.model import ReportData, SignedResult, Standings
 from ambit_replay.reports.page import to_page
 from ambit_replay.reports.public_view import OpenResult
 from ambit_replay.results.folder import ResultFolder
@@ -74,14 +74,24 @@ def report(
         opened = [
             open_for_report(path, context, unknown_signer, path_list(bundles), beside) for path in paths
         ]
-        study = gather(opened, public=public, outputs=with_outputs, k=k)
+        report_data = gather(opened, public=public, outputs=with_outputs, k=k)
         if candidates:
-            study = narrowed(study, [arm for name in candidates for arm in find_arms(study, name)])
+            report_data = narrowed(
+                report_data, [arm for name in candidates for arm in find_arms(report_data, name)]
+            )
         made = Report(
-            target, chosen, study.results, study.standings, study.protected, study.withheld, study.notes
+            target,
+            chosen,
+            report_data.results,
+            report_data.standings,
+            report_data.protected,
+            report_data.withheld,
+            report_data.notes,
         )
         if target and chosen:
-            write_atomically(target, _written(study, made, chosen, target), private=study.protected > 0)
+            write_atomically(
+                target, _written(report_data, made, chosen, target), private=report_data.protected > 0
+            )
         return made
 
 
@@ -116,12 +126,12 @@ def _format_for(target: Path | None, named: str | None, results: Sequence[Path])
     return found
 
 
-def _written(study: Study, made: Report, chosen: str, target: Path) -> bytes:
+def _written(report_data: ReportData, made: Report, chosen: str, target: Path) -> bytes:
     if chosen == "json":
         members = asdict(made)
         del members["output"], members["format"]
         return json.dumps(members, indent=2).encode() + b"\n"
-    writers: Mapping[str, Callable[[Study], bytes]] = {
+    writers: Mapping[str, Callable[[ReportData], bytes]] = {
         "html": to_page,
         "markdown": exports.to_markdown,
         "junit": exports.to_junit,
@@ -132,7 +142,7 @@ def _written(study: Study, made: Report, chosen: str, target: Path) -> bytes:
         if target.suffix == ".eval"
         else inspect_log.to_inspect_json,
     }
-    return writers[chosen](study)
+    return writers[chosen](report_data)
 
 
 def open_for_report(

@@ -24,10 +24,10 @@ from ambit_replay.results.summary import RunReport, summarise_result
 from ambit_replay.results.verify import require_closed
 from ambit_replay.runs.executor import Executor, LocalExecutor
 from ambit_replay.runs.model_access import judging_cost, open_gateway, plan_cost, preflight, say_if_halted
-from ambit_replay.runs.plan import Intent, begin_plan, claimed_folder
+from ambit_replay.runs.plan import PlanRequest, begin_plan, claimed_folder
 from ambit_replay.runs.ray.executor import ClusterExecutor, trusted_runners
 from ambit_replay.runs.ray.nodes import open_nodes
-from ambit_replay.runs.scheduler import Driver, Tally
+from ambit_replay.runs.scheduler import ProgressCounter, Scheduler
 from ambit_replay.runs.selection import Labels, Selection
 from ambit_replay.runs.thread_pool import for_each
 from ambit_replay.runs.verdicts import PlanJudge, close_plan
@@ -66,13 +66,15 @@ def run(
         with claimed_folder(output) as folder, contextlib.ExitStack() as cluster:
             sealed = _cases_to_run(sources, Selection(names, tags, case_class), context)
             packed = _packed(folders, sealed, context)
-            intent = Intent(sealed, packed, repeat, retries, overrides, judges=named_judges)
+            plan_request = PlanRequest(sealed, packed, repeat, retries, overrides, judges=named_judges)
             # A cluster's workers call models with their own keys, not with this machine's.
-            preflight(intent, context.runtime, taped=ray is not None)
-            nodes = cluster.enter_context(open_nodes(ray, intent, context.runtime)) if ray else None
+            preflight(plan_request, context.runtime, taped=ray is not None)
+            nodes = cluster.enter_context(open_nodes(ray, plan_request, context.runtime)) if ray else None
             if nodes:
-                intent = dataclasses.replace(intent, runners=trusted_runners(nodes, context.keyring.policy()))
-            records = begin_plan(intent, folder, context.keyring.identity(), context.keyring.verifier())
+                plan_request = dataclasses.replace(
+                    plan_request, runners=trusted_runners(nodes, context.keyring.policy())
+                )
+            records = begin_plan(plan_request, folder, context.keyring.identity(), context.keyring.verifier())
             by_id = {case.case_id: case for case in sealed}
             with open_gateway(
                 context.runtime, plan_cost(records, by_id, context.keyring, context.options)
@@ -83,7 +85,7 @@ def run(
                     else LocalExecutor(context.keyring.identity(), context.runtime, gateway, folder.blobs)
                 )
                 plan_judge = PlanJudge(records, by_id, context.keyring.identity(), context.runtime, gateway)
-                Driver(intent, records, executor, plan_judge, context.runtime).drive()
+                Scheduler(plan_request, records, executor, plan_judge, context.runtime).drive()
                 say_if_halted(gateway, records, context.runtime)
             close_plan(records, context.keyring.identity())
             return summarise_result(records, plan_judge.keys)
@@ -113,7 +115,7 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
             for platform in {cases[case_id].seal.predicate.platform for case_id in plan_judge.keys}:
                 context.runtime.sandbox(platform)
             slots = [slot for slot, _ in records.slots() if plan_judge.can_judge(slot)]
-            tally = Tally(records, len(slots), context.runtime)
+            tally = ProgressCounter(records, len(slots), context.runtime)
 
             def judge_one(slot: Slot) -> None:
                 plan_judge.judge(slot)

@@ -119,7 +119,7 @@ def seal_folders(
             stored = []
         before = [*in_bundle.get(draft.case_id, ()), *stored]
         case = store.up_to_date(seal_draft(draft, author, before))
-        if retirement := inherited_retirement(case, before, store.ledger, author):
+        if retirement := inherited_retirement(case, before, store.known_state, author):
             context.say(f"{case.name} is sealed as retired: {retirement.predicate.reason}.")
             case = case.with_notices([retirement])
         if (twin := sealed.setdefault(case.case_id, case)) is not case:

@@ -14,7 +14,7 @@ from ambit_replay.errors import InputError, MachineError, VerificationError
 from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.document import canonical_json, now
 from ambit_replay.formats.plan import Slot
-from ambit_replay.formats.states import State, derive_state, is_rig_fault
+from ambit_replay.formats.states import State, derive_state, is_infrastructure_failure
 from ambit_replay.formats.submission import Aggregate, EvidenceLevel, Score
 from ambit_replay.options import Options
 from ambit_replay.oracles.answer import Answer
@@ -140,9 +140,11 @@ class _StoredOutputs:
         answer = Answer(
             evidence, evidence.products, submitted.folder.blobs, submitted.candidate(slot).postures
         )
-        opinion = judge.opinion(self._cases[slot.case_id], answer)
+        unsigned_verdict = judge.unsigned_verdict(self._cases[slot.case_id], answer)
         return derive_state(
-            run.predicate.ending, opinion.judgement, exit_status_judged=opinion.exit_status_judged
+            run.predicate.ending,
+            unsigned_verdict.judgement,
+            exit_status_judged=unsigned_verdict.exit_status_judged,
         )
 
 
@@ -171,7 +173,7 @@ def _require_the_whole_suite(submitted: Records, cases: Mapping[str, SealedCase]
         raise InputError(f"{kit} was run with a budget of its own.", "Ask for a run without --budget.")
     if submitted.withheld.evidence or submitted.withheld.candidates:
         raise InputError(f"{kit} withholds what its runs produced.", "Ask for the kit that `export` writes.")
-    if any(is_rig_fault(runs[-1].predicate.ending) for runs in submitted.attempts.values()):
+    if any(is_infrastructure_failure(runs[-1].predicate.ending) for runs in submitted.attempts.values()):
         raise InputError(
             f"{kit} has runs that its rig failed, and those could hide failures.",
             "Ask for a result without them.",

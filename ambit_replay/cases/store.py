@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from ambit_replay.cases.bundle import Bundle
-from ambit_replay.cases.custody.known_state import Ledger, file_name_of
+from ambit_replay.cases.custody.known_state import KnownState, file_name_of
 from ambit_replay.cases.verify import CaseReader, SealedCase, is_grant_of
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.case import CaseContents
@@ -35,7 +35,7 @@ class CaseStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.blobs = Blobs(folder)
-        self.ledger = Ledger(folder / "custody")
+        self.known_state = KnownState(folder / "custody")
 
     @classmethod
     def of(cls, home: Home) -> "CaseStore":
@@ -48,17 +48,17 @@ class CaseStore:
 
     def follow(self, bundle: Bundle, place: object) -> None:
         """Take in what a bundle says of its cases, and refuse it if it is a rollback or a fork."""
-        self.ledger.remember_notices(bundle.notices)
-        self.ledger.remember_index(bundle.index, place)
+        self.known_state.remember_notices(bundle.notices)
+        self.known_state.remember_index(bundle.index, place)
         for case in bundle.cases:
-            self.ledger.remember_leaks(case)
+            self.known_state.remember_leaks(case)
 
     def up_to_date(self, case: SealedCase) -> SealedCase:
         """The case with every notice on it that is known here."""
-        return case.with_notices(self.ledger.notices_on(case.seal))
+        return case.with_notices(self.known_state.notices_on(case.seal))
 
     def add(self, case: SealedCase) -> None:
-        self.ledger.remember_notices(case.notices)
+        self.known_state.remember_notices(case.notices)
         if case.task is None:
             return
         summary = case.seal.predicate

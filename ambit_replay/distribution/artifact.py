@@ -46,7 +46,7 @@ class Audience:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Artifact:
     """The first layer is the head: a bundle's index, or a result."""
 
     kind: Kind
@@ -68,7 +68,7 @@ class Parcel:
         return self.layers[0].digest
 
 
-def bundle_parcel(bundle: Bundle, audience: Audience) -> Parcel:
+def bundle_artifact(bundle: Bundle, audience: Audience) -> Artifact:
     cases = [_shown(case, audience) for case in bundle.cases]
     left_out, withheld = set(), []
     for case in cases:
@@ -79,7 +79,7 @@ def bundle_parcel(bundle: Bundle, audience: Audience) -> Parcel:
         if not case.has_vault:
             left_out.add(seal.vault.digest)
             withheld.append(f"the oracle, controls and provenance of {seal.label}")
-    return Parcel(
+    return Artifact(
         kind="bundle",
         layers=tuple(dataclasses.replace(bundle, cases=tuple(cases)).layers()),
         inline={},
@@ -121,7 +121,7 @@ def shared_with_protected(
             yield from ((case, shown[tree,], [part]) for part, tree in own.items() if (tree,) in shown)
 
 
-def result_parcel(verified: VerifiedResult, audience: Audience) -> Parcel:
+def result_artifact(verified: VerifiedResult, audience: Audience) -> Artifact:
     records, countersignature = verified.records, verified.countersignature
     withheld = _withheld(records, audience)
     earlier = {each.digest: each for _, each in records.folder.read_shelf("superseded", "result", Result)}
@@ -139,7 +139,7 @@ def result_parcel(verified: VerifiedResult, audience: Audience) -> Parcel:
     for blob, is_withheld in _blobs(records, withheld):
         (left_out if is_withheld else kept).add(blob)
     layers += (Descriptor.of(blob, BLOB_TYPE) for blob in sorted(kept, key=lambda blob: blob.digest))
-    return Parcel(
+    return Artifact(
         kind="replay" if countersignature else "result",
         layers=tuple(layers),
         inline={digest_of(data): data for data in files.values()},

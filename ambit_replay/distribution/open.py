@@ -55,7 +55,7 @@ def open_source(
 
 
 def recall_notices(records: Records, home: Home) -> None:
-    ledger = CaseStore.to_read(home).ledger
+    ledger = CaseStore.to_read(home).known_state
     for record in records.cases.values():
         record.learn(ledger.notices_on(record.seal))
 
@@ -95,8 +95,8 @@ def find_cases(
             store.add(case)
     reader, found = store.reader(verifier), {}
     for case_id, record in records.cases.items():
-        store.ledger.remember_notices(record.notices)
-        record.learn(store.ledger.notices_on(record.seal))
+        store.known_state.remember_notices(record.notices)
+        record.learn(store.known_state.notices_on(record.seal))
         copies = store.find(case_id, reader, record.seal.signer)
         recipient = record.seal.predicate.recipient
         if copies:

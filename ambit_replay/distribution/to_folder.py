@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.cases.bundle import TAG
-from ambit_replay.distribution.artifact import ARTIFACT_TYPES, WITHHELD_FILE, Kind, Parcel
+from ambit_replay.distribution.artifact import ARTIFACT_TYPES, WITHHELD_FILE, Artifact, Kind
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.digests import digest_of, from_hex, short
 from ambit_replay.results.folder import ResultFolder
@@ -53,15 +53,15 @@ class Traffic:
 
 
 def require_successor(
-    parcel: Parcel, place: object, kind: Kind | None, head: str, holds: Callable[[str], bool]
+    artifact: Artifact, place: object, kind: Kind | None, head: str, holds: Callable[[str], bool]
 ) -> None:
     """Refuse to put a parcel in the place of anything but an earlier version of itself."""
     remedy = "Name another place, or add --replace. Nothing was changed."
-    if kind != parcel.kind:
-        raise InputError(f"{place} already holds something that is not a {parcel.kind}.", remedy)
-    if head != parcel.head and head not in parcel.earlier:
+    if kind != artifact.kind:
+        raise InputError(f"{place} already holds something that is not a {artifact.kind}.", remedy)
+    if head != artifact.head and head not in artifact.earlier:
         raise InputError(f"{place} already holds another {kind}, or a later version of this one.", remedy)
-    if any(map(holds, parcel.left_out)):
+    if any(map(holds, artifact.left_out)):
         raise InputError(f"{place} holds private parts of this {kind}, which this copy withholds.", remedy)
 
 
@@ -81,26 +81,26 @@ def head_in(folder: Path) -> str:
     return digest_of(read_piece(path, "The result", MAX_ATTESTATION_BYTES)) if path.exists() else ""
 
 
-def replay_path(result: Path, replay: Parcel) -> Path:
+def replay_path(result: Path, replay: Artifact) -> Path:
     return ResultFolder(result).replays_path / short(replay.countersignature)
 
 
-def deliver(parcel: Parcel, folder: Path, traffic: Traffic, *, replace: bool = False) -> None:
+def deliver(artifact: Artifact, folder: Path, traffic: Traffic, *, replace: bool = False) -> None:
     """The head is written last, so an interruption leaves the earlier version, or none."""
     blobs = Blobs(folder)
-    with _claimed(parcel, folder, replace) as before:
-        for layer in {layer.digest: layer for layer in parcel.layers if not layer.title}.values():
+    with _claimed(artifact, folder, replace) as before:
+        for layer in {layer.digest: layer for layer in artifact.layers if not layer.title}.values():
             missing = not blobs.is_intact(layer.blob)
             if missing:
-                blobs.copy_from(parcel.blobs, layer.blob, f"A part of the {parcel.kind}")
+                blobs.copy_from(artifact.blobs, layer.blob, f"A part of the {artifact.kind}")
             traffic.count(layer, missing)
-        if parcel.kind != "bundle" and before and before != parcel.head:
+        if artifact.kind != "bundle" and before and before != artifact.head:
             ResultFolder(folder).set_replays_aside(before)
-        lay_out(parcel.kind, parcel.layers, folder, parcel.inline.__getitem__, traffic)
-        if parcel.kind == "bundle":
+        lay_out(artifact.kind, artifact.layers, folder, artifact.inline.__getitem__, traffic)
+        if artifact.kind == "bundle":
             remove_unlisted_blobs(folder)
         else:
-            _tidy_result(parcel, folder, thorough=replace or not before)
+            _tidy_result(artifact, folder, thorough=replace or not before)
 
 
 def lay_out(
@@ -121,27 +121,27 @@ def lay_out(
 
 
 @contextlib.contextmanager
-def _claimed(parcel: Parcel, folder: Path, replace: bool) -> Iterator[str]:
+def _claimed(artifact: Artifact, folder: Path, replace: bool) -> Iterator[str]:
     """Gives the head that is there now."""
     marker = folder / _UNFINISHED
     if kind_in(folder) is None and not marker.exists():
-        require_vacant(folder, f"a {parcel.kind}")
+        require_vacant(folder, f"a {artifact.kind}")
     folder.mkdir(parents=True, exist_ok=True)
     with locked_folder(folder):
         kind = kind_in(folder)
         before = head_in(folder) if kind else ""
-        if kind and (kind == "bundle") != (parcel.kind == "bundle"):
+        if kind and (kind == "bundle") != (artifact.kind == "bundle"):
             raise InputError(f"{folder} already holds a {kind}.", "Name a new folder. Nothing was changed.")
         if kind and not replace and (before or not marker.exists()):
-            require_successor(parcel, folder, kind, before, Blobs(folder).has)
+            require_successor(artifact, folder, kind, before, Blobs(folder).has)
         marker.touch()
         yield before
         marker.unlink()
 
 
-def _tidy_result(parcel: Parcel, folder: Path, *, thorough: bool) -> None:
+def _tidy_result(artifact: Artifact, folder: Path, *, thorough: bool) -> None:
     """`thorough` removes the pieces of whatever was there before. Other files are the user's."""
-    titles, digests = {layer.title for layer in parcel.layers}, {layer.digest for layer in parcel.layers}
+    titles, digests = {layer.title for layer in artifact.layers}, {layer.digest for layer in artifact.layers}
     if WITHHELD_FILE not in titles:
         (folder / WITHHELD_FILE).unlink(missing_ok=True)
     if not thorough:
@@ -154,6 +154,6 @@ def _tidy_result(parcel: Parcel, folder: Path, *, thorough: bool) -> None:
     for name in os.listdir(blobs) if blobs.is_dir() else ():
         if from_hex(name) not in digests:
             (blobs / name).unlink()
-    if parcel.left_out:
+    if artifact.left_out:
         # Replays that were there may hold what this copy withholds. Those that belong are delivered next.
         remove_tree(ResultFolder(folder).replays_path)

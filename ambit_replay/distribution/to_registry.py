@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from ambit_replay.distribution.artifact import ARTIFACT_TYPES, Kind, Parcel
+from ambit_replay.distribution.artifact import ARTIFACT_TYPES, Artifact, Kind
 from ambit_replay.distribution.to_folder import Traffic, lay_out, require_successor
 from ambit_replay.errors import InputError, MachineError, VerificationError
 from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.document import Blob, parse_json
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import remove_tree
-from ambit_replay.store.oci.client import Repository, RequestRefusedError
+from ambit_replay.store.oci.client import RegistryRepository, RequestRefusedError
 from ambit_replay.store.oci.layout import (
     EMPTY_CONFIG,
     MANIFEST_TYPE,
@@ -46,12 +46,12 @@ class Listing:
         return self.layers[0].digest if self.layers else ""
 
 
-def replay_tag(replay: Parcel) -> str:
+def replay_tag(replay: Artifact) -> str:
     """One tag each, where a shared list of referrers would lose one of two replays published at once."""
     return _replay_prefix(replay.of_result) + to_hex(replay.countersignature)[:16]
 
 
-def replay_tags(repository: Repository, result: str) -> list[str]:
+def replay_tags(repository: RegistryRepository, result: str) -> list[str]:
     tags = sorted({tag for tag in repository.tags() if tag.startswith(_replay_prefix(result))})
     if len(tags) > MAX_REPLAYS:
         raise VerificationError(
@@ -65,7 +65,7 @@ def _replay_prefix(result: str) -> str:
     return f"replay-{to_hex(result)}-"
 
 
-def listing_of(repository: Repository, version: str) -> Listing | None:
+def listing_of(repository: RegistryRepository, version: str) -> Listing | None:
     top, piece = repository.manifest(version), f"The manifest of {repository.reference.at(version)}"
     if top is None:
         return None
@@ -81,7 +81,7 @@ def listing_of(repository: Repository, version: str) -> Listing | None:
     return Listing(digest_of(top), _KINDS[value["artifactType"]], layers)
 
 
-def require_private(repository: Repository) -> None:
+def require_private(repository: RegistryRepository) -> None:
     """Some registries make a new repository public, so it is made first, with a blob that says nothing."""
     _put_config(repository)
     if repository.shows_to_anyone(_CONFIG.digest):
@@ -91,33 +91,37 @@ def require_private(repository: Repository) -> None:
         )
 
 
-def push(parcel: Parcel, repository: Repository, tag: str, traffic: Traffic, *, replace: bool = False) -> str:
+def push(
+    artifact: Artifact, repository: RegistryRepository, tag: str, traffic: Traffic, *, replace: bool = False
+) -> str:
     """Gives the manifest's digest. The tag moves last, so an interruption leaves it as it was."""
     if not replace and (there := listing_of(repository, tag)):
         held = {layer.digest for layer in there.layers}
-        require_successor(parcel, repository.reference.at(tag), there.kind, there.head, held.__contains__)
+        require_successor(artifact, repository.reference.at(tag), there.kind, there.head, held.__contains__)
     _put_config(repository)
 
     def send(layer: Descriptor) -> bool:
         if repository.has(layer.digest):
             return False
-        repository.upload(layer.blob, parcel.inline.get(layer.digest, parcel.blobs))
+        repository.upload(layer.blob, artifact.inline.get(layer.digest, artifact.blobs))
         return True
 
-    _transfer(parcel.layers, send, traffic)
+    _transfer(artifact.layers, send, traffic)
     try:
-        return _put_manifests(repository, tag, parcel.kind, [parcel.layers])
+        return _put_manifests(repository, tag, artifact.kind, [artifact.layers])
     except RequestRefusedError:
         # The specification sets no limit on layers, but some registries do, or take only small manifests.
-        count = len(parcel.layers)
+        count = len(artifact.layers)
         if count <= _FEW_LAYERS:
             raise
         step = max(_FEW_LAYERS, math.ceil(count / _MAX_MANIFESTS))
-        groups = [parcel.layers[start : start + step] for start in range(0, count, step)]
-        return _put_manifests(repository, tag, parcel.kind, groups)
+        groups = [artifact.layers[start : start + step] for start in range(0, count, step)]
+        return _put_manifests(repository, tag, artifact.kind, groups)
 
 
-def _put_manifests(repository: Repository, tag: str, kind: Kind, groups: list[tuple[Descriptor, ...]]) -> str:
+def _put_manifests(
+    repository: RegistryRepository, tag: str, kind: Kind, groups: list[tuple[Descriptor, ...]]
+) -> str:
     artifact_type = ARTIFACT_TYPES[kind]
     parts = [manifest.to_bytes() for group in groups for manifest in manifests_of(artifact_type, group)]
     top = parts[0]
@@ -136,7 +140,7 @@ def _put_manifests(repository: Repository, tag: str, kind: Kind, groups: list[tu
 
 
 def fetch(
-    repository: Repository, listing: Listing, folder: Path, nearby: Sequence[Blobs], traffic: Traffic
+    repository: RegistryRepository, listing: Listing, folder: Path, nearby: Sequence[Blobs], traffic: Traffic
 ) -> None:
     """Fill a folder with what is listed, unverified. Blobs that it or `nearby` has are not fetched."""
     assert listing.kind is not None
@@ -160,7 +164,7 @@ def fetch(
     lay_out(listing.kind, listing.layers, folder, lambda digest: blobs.read(digest, "A statement"), Traffic())
 
 
-def _put_config(repository: Repository) -> None:
+def _put_config(repository: RegistryRepository) -> None:
     if not repository.has(_CONFIG.digest):
         repository.upload(_CONFIG, EMPTY_CONFIG)
 

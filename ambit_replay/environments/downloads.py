@@ -23,7 +23,7 @@ _PARALLEL_DOWNLOADS = 8
 
 
 @dataclass(frozen=True)
-class Wanted:
+class Download:
     """`address` is called only if the file has to be fetched. It may use the connections of the download."""
 
     filename: str
@@ -65,7 +65,7 @@ class Downloads:
     def path(self, sha256: str) -> Path:
         return self._folder / sha256
 
-    def fetch(self, files: Sequence[Wanted]) -> None:
+    def fetch(self, files: Sequence[Download]) -> None:
         """See that each file is at `path(file.sha256)` and intact."""
         missing = [file for file in files if not self._is_intact(file)]
         if not missing:
@@ -81,14 +81,14 @@ class Downloads:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _is_intact(self, file: Wanted) -> bool:
+    def _is_intact(self, file: Download) -> bool:
         try:
             with self.path(file.sha256).open("rb") as stored:
                 return hashlib.file_digest(stored, "sha256").hexdigest() == file.sha256
         except OSError:
             return False
 
-    def _download(self, file: Wanted, session: "requests.Session") -> None:
+    def _download(self, file: Download, session: "requests.Session") -> None:
         import requests
 
         try:
@@ -104,7 +104,7 @@ class Downloads:
             ) from None
 
 
-def _checked(chunks: Iterator[bytes], file: Wanted) -> Iterator[bytes]:
+def _checked(chunks: Iterator[bytes], file: Download) -> Iterator[bytes]:
     hasher, size = hashlib.sha256(), 0
     for chunk in chunks:
         size += len(chunk)

@@ -62,5 +62,5 @@ class LockRequest:
             return build_context.archive_digest(archive)
         return None
 
-    def context(self, recipe: str | Path) -> build_context.Context:
-        return build_context.Context(self.folder / recipe, self.folder, self.blobs.root)
+    def context(self, recipe: str | Path) -> build_context.BuildContext:
+        return build_context.BuildContext(self.folder / recipe, self.folder, self.blobs.root)

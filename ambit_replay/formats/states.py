@@ -18,7 +18,7 @@ class State(enum.StrEnum):
     UNSUPPORTED = "unsupported"
 
 
-def is_rig_fault(ending: Ending) -> bool:
+def is_infrastructure_failure(ending: Ending) -> bool:
     return ending in ("fault", "not-started")
 
 
@@ -28,7 +28,7 @@ def derive_state(ending: Ending, judgement: Judgement | None, *, exit_status_jud
     With `exit_status_judged` the oracle itself checked the exit status, as where a case expects a
     refusal to start, so a status other than 0 is no failure by itself.
     """
-    if is_rig_fault(ending):
+    if is_infrastructure_failure(ending):
         return State.INFRASTRUCTURE
     if judgement is None:
         return State.PENDING

@@ -19,7 +19,7 @@ class Halt:
     remedy: str
 
 
-class Meter:
+class UsageMeter:
     """One run's totals. Recording, replay and verification all derive them from the same calls."""
 
     def __init__(self) -> None:

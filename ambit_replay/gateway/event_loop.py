@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
-class Loop:
+class EventLoop:
     def __init__(self) -> None:
         self._ready = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._live()), name="gateway", daemon=True)

@@ -24,7 +24,7 @@ _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNOR
 
 
 @dataclass(frozen=True)
-class Incoming:
+class CandidateRequest:
     """`target` is a path, or a whole URL if the request named another host."""
 
     method: str
@@ -39,7 +39,7 @@ class Incoming:
         return hashlib.sha256(head.encode() + self.body.encode()).digest()
 
 
-async def receive(request: web.BaseRequest) -> Incoming:
+async def receive(request: web.BaseRequest) -> CandidateRequest:
     host, target = request.headers.get("Host", "localhost"), request.raw_path
     if target.startswith("/") and not _LOOPBACK_HOST.fullmatch(host):
         target = f"http://{host}{target}"
@@ -52,7 +52,7 @@ async def receive(request: web.BaseRequest) -> Incoming:
         body, problem = await _read_body(request), None
     except RefusalError as refusal:
         body, problem = "", refusal
-    return Incoming(request.method, encodable(target), headers, body, problem)
+    return CandidateRequest(request.method, encodable(target), headers, body, problem)
 
 
 async def _read_body(request: web.BaseRequest) -> str:
@@ -81,7 +81,7 @@ def ended_response() -> web.Response:
     return plain_response(400, error_body("run_ended", "The gateway has ended this run."))
 
 
-class Outlet:
+class ResponseWriter:
     """A stream to the candidate. Sending never waits and never fails, whatever the candidate does."""
 
     def __init__(self, request: web.BaseRequest, is_muted: Callable[[], bool] = lambda: False) -> None:

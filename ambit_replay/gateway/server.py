@@ -14,8 +14,8 @@ from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.tape import ModelApi, ModelBudget, Playback, Recording, RunEnding, Tape
 from ambit_replay.formats.usage import Halt
 from ambit_replay.gateway.prices import Prices
-from ambit_replay.gateway.record.cost_limit import Purse
-from ambit_replay.gateway.record.rate_limits import Pacing
+from ambit_replay.gateway.record.cost_limit import CostLimit
+from ambit_replay.gateway.record.rate_limits import RateLimits
 from ambit_replay.gateway.record.upstreams import upstream_from
 from ambit_replay.gateway.session import Session
 from ambit_replay.store.blobs import Blobs
@@ -24,7 +24,7 @@ from ambit_replay.store.tapes import CallFile, TapeReader, TapeWriter
 if TYPE_CHECKING:
     from aiohttp import web
 
-    from ambit_replay.gateway.event_loop import Loop
+    from ambit_replay.gateway.event_loop import EventLoop
     from ambit_replay.gateway.record.provider import Provider
 
 
@@ -42,18 +42,18 @@ class Gateway:
         prices: Prices | None = None,
         max_cost: float | None = None,
         spent: float = 0,
-        pacing: Pacing | None = None,
+        rate_limits: RateLimits | None = None,
         allowed_fields: Collection[str] = (),
     ) -> None:
         if max_cost is not None and not (math.isfinite(max_cost) and max_cost > 0):
             raise InputError(f"The maximum cost must be a number above 0, not {max_cost:g}.")
         self._variables = os.environ if variables is None else variables
         self._prices = prices
-        self._purse = Purse(max_cost, spent)
-        self._pacing = pacing or Pacing()
+        self._cost_limit = CostLimit(max_cost, spent)
+        self._rate_limits = rate_limits or RateLimits()
         self._allowed_fields = frozenset(allowed_fields)
         self._lock = threading.Lock()
-        self._loop: Loop | None = None
+        self._loop: EventLoop | None = None
         self._providers: dict[ModelApi, Provider] = {}
 
     def __enter__(self) -> Self:
@@ -65,17 +65,21 @@ class Gateway:
     @property
     def halt(self) -> Halt | None:
         """Why the plan must stop early, once it must. Runs under way are ended at their next call."""
-        return self._purse.halt
+        return self._cost_limit.halt
 
     @property
     def spent(self) -> float:
-        return self._purse.spent
+        return self._cost_limit.spent
 
     def check(self, apis: Sequence[ModelApi], budget: ModelBudget) -> None:
         """Raise `InputError` if such a run could not be recorded. It opens no connection."""
         for api in apis:
             upstream_from(api, self._variables)
-        if apis and not self._prices and (budget.model_cost is not None or self._purse.max_cost is not None):
+        if (
+            apis
+            and not self._prices
+            and (budget.model_cost is not None or self._cost_limit.max_cost is not None)
+        ):
             raise InputError("A limit on cost cannot be kept without prices.", "Give a file of prices.")
 
     @contextlib.contextmanager
@@ -93,11 +97,11 @@ class Gateway:
         With `kills`, setting it kills the caller, so the call that ends the run is left unanswered.
         """
         from ambit_replay.gateway.http import Handlers
-        from ambit_replay.gateway.record.recorder import Recorder, Terms
+        from ambit_replay.gateway.record.recorder import Recorder, RecordingSettings
 
         self.check(apis, budget)
         loop = self._started()
-        terms = Terms(self._purse, self._prices, self._pacing, self._allowed_fields)
+        terms = RecordingSettings(self._cost_limit, self._prices, self._rate_limits, self._allowed_fields)
         with contextlib.closing(TapeWriter(blobs, apis)) as writer:
             providers = {api: self._provider(api) for api in apis}
             recorder = Recorder(terms, providers, budget, writer, stop, Handlers(kills=kills))
@@ -161,11 +165,11 @@ class Gateway:
                 loop.run(provider.close())
             loop.close()
 
-    def _started(self) -> Loop:
-        from ambit_replay.gateway.event_loop import Loop
+    def _started(self) -> EventLoop:
+        from ambit_replay.gateway.event_loop import EventLoop
 
         with self._lock:
-            self._loop = self._loop or Loop()
+            self._loop = self._loop or EventLoop()
             return self._loop
 
     def _provider(self, api: ModelApi) -> Provider:
@@ -173,5 +177,5 @@ class Gateway:
 
         with self._lock:
             if api not in self._providers:
-                self._providers[api] = Provider(upstream_from(api, self._variables), self._pacing)
+                self._providers[api] = Provider(upstream_from(api, self._variables), self._rate_limits)
             return self._providers[api]

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.oracle import CriterionResult, Log, OracleRules
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 
 S = TypeVar("S", bound=Document)
 AssessmentOutcome = Literal["passed", "failed", "violation", "needs-review", "crashed"]
@@ -45,7 +45,7 @@ class Oracle(ABC, Generic[S]):
         """Raise `ValueError`, when the case is sealed, if its `oracle/` folder cannot serve."""
 
     @abstractmethod
-    def assess(self, examination: Examination) -> Assessment: ...
+    def assess(self, context: OracleContext) -> Assessment: ...
 
 
 def outcome_of(criteria: Sequence[CriterionResult]) -> AssessmentOutcome:

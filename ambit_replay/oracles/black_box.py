@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from ambit_replay.sandbox.base import Job, Stream
-from ambit_replay.sandbox.case_setup import ProcessNotReadyError, Stage
+from ambit_replay.sandbox.case_setup import CaseSetup, ProcessNotReadyError
 
 SUBJECT_PORT = 7007
 SUBJECT_VARIABLE = "AMBIT_SUBJECT_PORT"
@@ -18,10 +18,10 @@ MAX_SUBJECTS_AT_ONCE = 8
 _MAX_LOGS = 8
 
 
-class SubjectServer:
+class BlackBoxServer:
     """Starts the subject in a new sandbox for each connection, as its standard input and output."""
 
-    def __init__(self, stage: Stage, subject: Job) -> None:
+    def __init__(self, stage: CaseSetup, subject: Job) -> None:
         self._stage = stage
         self._stop = threading.Event()
         self._subject = dataclasses.replace(subject, stop=self._stop)

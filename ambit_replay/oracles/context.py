@@ -11,10 +11,10 @@ from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.oracle import Findings, Log, OracleRules
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
-from ambit_replay.oracles.black_box import SUBJECT_PORT, SUBJECT_VARIABLE, SubjectServer
-from ambit_replay.oracles.workspace.protect import Guard
+from ambit_replay.oracles.black_box import SUBJECT_PORT, SUBJECT_VARIABLE, BlackBoxServer
+from ambit_replay.oracles.workspace.protect import WorkspaceProtection
 from ambit_replay.sandbox.base import Job, Limits, Mount, Outcome, Stream
-from ambit_replay.sandbox.case_setup import Stage, limits_of
+from ambit_replay.sandbox.case_setup import CaseSetup, limits_of
 from ambit_replay.services.journals import read_journals
 from ambit_replay.store.trees.entries import Entry, Tree, file_entry, printable_path
 
@@ -32,7 +32,7 @@ class ShellEnded(BaseException):
 
 
 @dataclass(frozen=True)
-class Execution:
+class OracleProcess:
     """How the oracle's command ended, and the regular files that it left in /verdict."""
 
     outcome: Outcome
@@ -52,11 +52,11 @@ class Execution:
 
 
 @dataclass
-class Examination:
+class OracleContext:
     """`files` is the case's `oracle/` folder. `set_aside` fills as the workspace is guarded."""
 
     rules: OracleRules
-    stage: Stage
+    stage: CaseSetup
     budget: Budget
     files: Tree
     answer: Answer
@@ -73,8 +73,10 @@ class Examination:
 
     def run(
         self, command: Sequence[str], *, variables: Mapping[str, str] | None = None, runs_pytest: bool = False
-    ) -> Execution:
-        guard = Guard(self.rules, self.stage, self.files, self.answer, command, runs_tests=runs_pytest)
+    ) -> OracleProcess:
+        guard = WorkspaceProtection(
+            self.rules, self.stage, self.files, self.answer, command, runs_tests=runs_pytest
+        )
         reports: dict[str, bytes] = {}
         job = Job(
             root=self.stage.root,
@@ -91,7 +93,9 @@ class Examination:
             raise ShellEnded(outcome)
         self.set_aside, self.limit = guard.set_aside, self.limit or outcome.limit
         streams = [("oracle stdout", outcome.stdout), ("oracle stderr", outcome.stderr), *subject_logs]
-        return Execution(outcome, reports, [log_of(name, stream) for name, stream in streams if stream.size])
+        return OracleProcess(
+            outcome, reports, [log_of(name, stream) for name, stream in streams if stream.size]
+        )
 
     def _limits(self) -> Limits:
         """A budget that is tight for the candidate must not starve the oracle."""
@@ -104,7 +108,7 @@ class Examination:
             disk=own.disk + least.disk,
         )
 
-    def _mounts(self, guard: Guard, reports: dict[str, bytes]) -> list[Mount]:
+    def _mounts(self, guard: WorkspaceProtection, reports: dict[str, bytes]) -> list[Mount]:
         def guarded() -> Iterator[Entry]:
             return guard.workspace(self.answer.workspace_changes())
 
@@ -123,7 +127,9 @@ class Examination:
         return [file_entry(b"journal.jsonl", "".join(lines).encode())]
 
     @contextlib.contextmanager
-    def _with_subject(self, job: Job, guard: Guard) -> Iterator[tuple[Job, list[tuple[str, Stream]]]]:
+    def _with_subject(
+        self, job: Job, guard: WorkspaceProtection
+    ) -> Iterator[tuple[Job, list[tuple[str, Stream]]]]:
         if self.rules.subject is None:
             yield job, []
             return
@@ -140,7 +146,7 @@ class Examination:
             mounts=[workspace, Mount("/input", self.stage.input)],
             variables=self.stage.variables,
         )
-        with SubjectServer(self.stage, subject) as server:
+        with BlackBoxServer(self.stage, subject) as server:
             variables = {**job.variables, SUBJECT_VARIABLE: str(SUBJECT_PORT)}
             yield (
                 dataclasses.replace(job, ports={SUBJECT_PORT: server.path}, variables=variables),

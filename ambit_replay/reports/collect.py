@@ -10,15 +10,15 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.candidate import CandidateDefinition
 from ambit_replay.formats.digests import short
 from ambit_replay.formats.plan import PlannedCandidate, Slot
-from ambit_replay.formats.states import is_rig_fault
+from ambit_replay.formats.states import is_infrastructure_failure
 from ambit_replay.reports.bases import BaseExcerpts
 from ambit_replay.reports.model import (
     Arm,
     ReplayNote,
+    ReportData,
+    ReportedCase,
+    ReportedRun,
     SignedResult,
-    StudiedCase,
-    StudiedRun,
-    Study,
     describe_budget,
 )
 from ambit_replay.reports.public_view import OpenResult, closed_cases, for_the_public, latest_copies
@@ -34,12 +34,12 @@ _ArmKey = tuple[str, tuple[tuple[str, float], ...]]
 
 def gather(
     given: Sequence[OpenResult], *, public: bool = False, outputs: bool = False, k: int | None = None
-) -> Study:
+) -> ReportData:
     """With `public`, only figures come from the whole records. All text comes from the public's view."""
     results, closed = latest_copies(given), closed_cases(given)
     views = [for_the_public(each, closed, outputs=outputs) for each in results] if public else results
     arms, cases = _arms([each.records for each in results]), _cases([each.records for each in views])
-    runs: list[StudiedRun] = []
+    runs: list[ReportedRun] = []
     numbers: Counter[tuple[str, str]] = Counter()
     clusters, shared_isolation = _clusters([each.records for each in results]), False
     for result, view in zip(results, views, strict=True):
@@ -51,7 +51,7 @@ def gather(
             numbers[arm.label, case.label] += 1
             last = records.last_run(slot)
             runs.append(
-                StudiedRun(
+                ReportedRun(
                     case=case,
                     arm=arm,
                     number=numbers[arm.label, case.label],
@@ -63,7 +63,7 @@ def gather(
                     detail=functools.partial(_detail, view, slot, bases),
                 )
             )
-    return Study(
+    return ReportData(
         results=tuple(map(_signed_result, views)),
         arms=tuple(arms.values()),
         cases=tuple(sorted(cases.values(), key=lambda case: case.label)),
@@ -80,30 +80,32 @@ def _detail(view: OpenResult, slot: Slot, bases: BaseExcerpts) -> RunDetail:
     return detail_run(view.records, slot, case, key, None, LONGEST_TEXT, bases.of(slot.case_id))
 
 
-def find_arms(study: Study, wanted: str) -> list[Arm]:
+def find_arms(report_data: ReportData, wanted: str) -> list[Arm]:
     """By label, name, or the start of a digest."""
     start = f"sha256:{wanted.removeprefix('sha256:')}"
-    found = [arm for arm in study.arms if wanted in (arm.label, arm.name)] or [
-        arm for arm in study.arms if len(wanted) >= 6 and arm.digest.startswith(start)
+    found = [arm for arm in report_data.arms if wanted in (arm.label, arm.name)] or [
+        arm for arm in report_data.arms if len(wanted) >= 6 and arm.digest.startswith(start)
     ]
     if not found:
-        choices = "; ".join(arm.label for arm in study.arms)
+        choices = "; ".join(arm.label for arm in report_data.arms)
         raise InputError(f"No candidate is called {wanted}.", f"Choose from: {choices}.")
     return found
 
 
-def narrowed(study: Study, arms: Sequence[Arm]) -> Study:
+def narrowed(report_data: ReportData, arms: Sequence[Arm]) -> ReportData:
     labels = {arm.label for arm in arms}
-    runs = tuple(run for run in study.runs if run.arm.label in labels)
+    runs = tuple(run for run in report_data.runs if run.arm.label in labels)
     cases, results = {run.case.label for run in runs}, {run.result for run in runs}
-    left_out = len(study.arms) - len(labels)
+    left_out = len(report_data.arms) - len(labels)
     return replace(
-        study,
-        results=tuple(result for result in study.results if result.digest in results),
-        arms=tuple(arm for arm in study.arms if arm.label in labels),
-        cases=tuple(case for case in study.cases if case.label in cases),
+        report_data,
+        results=tuple(result for result in report_data.results if result.digest in results),
+        arms=tuple(arm for arm in report_data.arms if arm.label in labels),
+        cases=tuple(case for case in report_data.cases if case.label in cases),
         runs=runs,
-        notes=(*study.notes, f"Candidates left out on request: {left_out}.") if left_out else study.notes,
+        notes=(*report_data.notes, f"Candidates left out on request: {left_out}.")
+        if left_out
+        else report_data.notes,
     )
 
 
@@ -123,7 +125,11 @@ def _arms(results: Sequence[Records]) -> dict[_ArmKey, Arm]:
         marks = [short(digest)] if uses[names[digest]] > 1 else []
         marks += [describe_budget(dict(budget))] if budget and len(budgets) > 1 else []
         ran = [(records, slot, run.predicate) for records, slot in own if (run := records.last_run(slot))]
-        idle = (_did_nothing(records, slot) for records, slot, run in ran if not is_rig_fault(run.ending))
+        idle = (
+            _did_nothing(records, slot)
+            for records, slot, run in ran
+            if not is_infrastructure_failure(run.ending)
+        )
         models = {name for *_, run in ran if run.model_use for name in run.model_use.answering_models}
         arms[digest, budget] = Arm(
             label=names[digest] + (f" ({', '.join(marks)})" if marks else ""),
@@ -169,10 +175,10 @@ def _did_nothing(records: Records, slot: Slot) -> bool:
     return all(next(tree, None) is None for tree in trees)
 
 
-def _cases(results: Sequence[Records]) -> dict[tuple[str, str], StudiedCase]:
-    found: dict[tuple[str, str], StudiedCase] = {}
+def _cases(results: Sequence[Records]) -> dict[tuple[str, str], ReportedCase]:
+    found: dict[tuple[str, str], ReportedCase] = {}
     for case_id, case in (pair for records in results for pair in records.cases.items()):
-        found.setdefault((case_id, case.standing), StudiedCase(case.name, case_id, case.standing, case.tags))
+        found.setdefault((case_id, case.standing), ReportedCase(case.name, case_id, case.standing, case.tags))
     uses = Counter(case.label for case in found.values())
     return {
         key: replace(case, label=f"{case.label} ({short(case.case_id)}, {case.standing})")
@@ -190,7 +196,9 @@ def _clusters(results: Sequence[Records]) -> dict[str, str]:
             if slot.repeat == 1 and intents.get(slot.case_id, slot.case_id) == slot.case_id:
                 intents[slot.case_id] = outcome_of(records, slot).cluster
     first: dict[str, str] = {}
-    return {case_id: first.setdefault(intent, case_id) for case_id, intent in sorted(intents.items())}
+    return {
+        case_id: first.setdefault(plan_request, case_id) for case_id, plan_request in sorted(intents.items())
+    }
 
 
 def _signed_result(view: OpenResult) -> SignedResult:

@@ -11,7 +11,7 @@ from ambit_replay.formats.custody import Standing
 from ambit_replay.formats.digests import short
 from ambit_replay.formats.states import State
 from ambit_replay.reports.intervals import Interval, paired_interval, sign_test
-from ambit_replay.reports.model import StudiedCase, Study
+from ambit_replay.reports.model import ReportData, ReportedCase
 from ambit_replay.reports.statistics import MIN_SAMPLES, CandidateSummary, summarise_candidate, tally_cases
 
 FailWhen = Literal["observed", "certain", "possible"]
@@ -50,7 +50,7 @@ class Pairing:
     gate: Gate | None
 
 
-def shared_cases(before: Study, after: Study, *, common: bool) -> list[StudiedCase]:
+def shared_cases(before: ReportData, after: ReportData, *, common: bool) -> list[ReportedCase]:
     """A case is the same only if its id and its standing are."""
     ours, theirs = ({(case.case_id, case.standing): case for case in side.cases} for side in (before, after))
     shared = [case for key, case in ours.items() if key in theirs]
@@ -69,7 +69,11 @@ def shared_cases(before: Study, after: Study, *, common: bool) -> list[StudiedCa
 
 
 def pair(
-    before: Study, after: Study, cases: Sequence[StudiedCase], margin: float | None, fail_when: FailWhen
+    before: ReportData,
+    after: ReportData,
+    cases: Sequence[ReportedCase],
+    margin: float | None,
+    fail_when: FailWhen,
 ) -> Pairing:
     """Each study has one arm, and `cases` have one standing."""
     labels, standing = {case.case_id: case.label for case in cases}, cases[0].standing

@@ -12,7 +12,14 @@ from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.states import State
 from ambit_replay.formats.submission import Aggregate, Dimension, EvidenceLevel, Measure, Score
 from ambit_replay.reports.intervals import CONFIDENCE, pass_all_k, wilson_interval
-from ambit_replay.reports.statistics import MIN_SAMPLES, TRIAL_STATES, Outcome, Tally, outcome_of, tally_cases
+from ambit_replay.reports.statistics import (
+    MIN_SAMPLES,
+    TRIAL_STATES,
+    OutcomeCounts,
+    RunOutcome,
+    outcome_of,
+    tally_cases,
+)
 from ambit_replay.results.records import Records
 from ambit_replay.results.summary import count_states
 from ambit_replay.store.files import read_piece
@@ -54,7 +61,7 @@ def scores_of(records: Records, states: Mapping[Slot, State], level: EvidenceLev
     )
 
 
-def _measures(outcomes: Sequence[Outcome]) -> dict[Dimension, Measure]:
+def _measures(outcomes: Sequence[RunOutcome]) -> dict[Dimension, Measure]:
     # Every entry has the whole suite as its denominator, or leaving out hard cases would raise a rank.
     trials = [
         each if each.state in TRIAL_STATES else dataclasses.replace(each, state=State.FAILURE)
@@ -81,7 +88,7 @@ def _cluster_means(values: Sequence[tuple[str, float]]) -> list[float]:
     return [fmean(each) for each in clusters.values()]
 
 
-def _share(tallies: Sequence[Tally], share: Callable[[Tally], float]) -> Measure:
+def _share(tallies: Sequence[OutcomeCounts], share: Callable[[OutcomeCounts], float]) -> Measure:
     means = _cluster_means([(each.cluster, share(each)) for each in tallies])
     interval = wilson_interval(math.fsum(means), len(means)) if len(means) >= MIN_SAMPLES else None
     return Measure(mean=fmean(means), samples=len(means), interval=interval)

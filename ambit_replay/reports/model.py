@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import get_args
 
 from ambit_replay.formats.custody import Standing
-from ambit_replay.reports.statistics import CandidateSummary, Outcome, summarise_candidate
+from ambit_replay.reports.statistics import CandidateSummary, RunOutcome, summarise_candidate
 from ambit_replay.reports.transcript.run import RunDetail
 from ambit_replay.trust.verifier import Party
 
@@ -26,7 +26,7 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class StudiedCase:
+class ReportedCase:
     label: str
     case_id: str
     standing: Standing
@@ -55,13 +55,13 @@ class SignedResult:
 
 
 @dataclass(frozen=True)
-class StudiedRun:
+class ReportedRun:
     """`number` counts an arm's runs on a case, over all results. `digest` is the last attempt's."""
 
-    case: StudiedCase
+    case: ReportedCase
     arm: Arm
     number: int
-    outcome: Outcome
+    outcome: RunOutcome
     result: str
     reason: str = ""
     digest: str | None = None
@@ -87,13 +87,13 @@ class Standings:
 
 
 @dataclass(frozen=True)
-class Study:
+class ReportData:
     """`protected` counts the cases whose protected content it holds, `withheld`, those it leaves out."""
 
     results: tuple[SignedResult, ...]
     arms: tuple[Arm, ...]
-    cases: tuple[StudiedCase, ...]
-    runs: tuple[StudiedRun, ...]
+    cases: tuple[ReportedCase, ...]
+    runs: tuple[ReportedRun, ...]
     k: int | None = None
     protected: int = 0
     withheld: int = 0
@@ -101,14 +101,14 @@ class Study:
 
     @cached_property
     def standings(self) -> tuple[Standings, ...]:
-        groups: dict[Standing, list[StudiedRun]] = defaultdict(list)
+        groups: dict[Standing, list[ReportedRun]] = defaultdict(list)
         for run in self.runs:
             groups[run.case.standing].append(run)
         return tuple(self._summarise(each, groups[each]) for each in get_args(Standing) if each in groups)
 
-    def _summarise(self, standing: Standing, runs: list[StudiedRun]) -> Standings:
+    def _summarise(self, standing: Standing, runs: list[ReportedRun]) -> Standings:
         k = self.k or min(Counter((run.arm.label, run.case.label) for run in runs).values())
-        outcomes: dict[str, list[Outcome]] = defaultdict(list)
+        outcomes: dict[str, list[RunOutcome]] = defaultdict(list)
         for run in runs:
             outcomes[run.arm.label].append(run.outcome)
         rows = (

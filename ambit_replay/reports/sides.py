@@ -6,21 +6,24 @@ from dataclasses import replace
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import alias
 from ambit_replay.reports.collect import find_arms, narrowed
-from ambit_replay.reports.model import Arm, Study
+from ambit_replay.reports.model import Arm, ReportData
 
 
-def aliased(study: Study, closed: Mapping[str, bool]) -> Study:
+def aliased(report_data: ReportData, closed: Mapping[str, bool]) -> ReportData:
     cases = (
-        replace(case, label=alias(case.case_id)) if closed.get(case.case_id) else case for case in study.cases
+        replace(case, label=alias(case.case_id)) if closed.get(case.case_id) else case
+        for case in report_data.cases
     )
-    return replace(study, cases=tuple(sorted(cases, key=lambda case: case.label)))
+    return replace(report_data, cases=tuple(sorted(cases, key=lambda case: case.label)))
 
 
-def choose_sides(studies: Sequence[Study], before: str | None, after: str | None) -> tuple[Study, Study]:
+def choose_sides(
+    studies: Sequence[ReportData], before: str | None, after: str | None
+) -> tuple[ReportData, ReportData]:
     first, last = studies[0], studies[-1]
     olds, news = (
-        find_arms(study, name) if name else list(study.arms)
-        for study, name in ((first, before), (last, after))
+        find_arms(report_data, name) if name else list(report_data.arms)
+        for report_data, name in ((first, before), (last, after))
     )
     if len(studies) == 1 and len(first.arms) > 1:
         if not before and not after:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ambit_replay.formats.plan import Slot
-from ambit_replay.formats.states import Ending, State, is_rig_fault
+from ambit_replay.formats.states import Ending, State, is_infrastructure_failure
 from ambit_replay.reports.intervals import Interval, pass_all_k, pass_at_k, percentile, wilson_interval
 from ambit_replay.results.records import Records
 from ambit_replay.results.summary import count_states
@@ -22,7 +22,7 @@ _RUNS_FOR_P95 = 20
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     """One planned run. `cost` and `tokens` cover every attempt, and are None where any part is unknown."""
 
     case_id: str
@@ -35,7 +35,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Tally:
+class OutcomeCounts:
     """The trials of one case."""
 
     cluster: str
@@ -107,13 +107,13 @@ class CandidateSummary:
     reliability: Reliability
 
 
-def outcome_of(records: Records, slot: Slot) -> Outcome:
+def outcome_of(records: Records, slot: Slot) -> RunOutcome:
     runs = [run.predicate for run in records.attempts.get(slot, ())]
     uses = [run.model_use for run in runs if run.model_use and run.model_use.calls]
     costs = [use.cost for use in uses]
     tokens = [count for use in uses for count in (use.input_tokens, use.output_tokens)]
     intents = sorted(tag for tag in records.cases[slot.case_id].tags if tag.startswith(INTENT_TAG))
-    return Outcome(
+    return RunOutcome(
         case_id=slot.case_id,
         cluster=intents[0] if intents else slot.case_id,
         state=records.counted_state(slot),
@@ -124,14 +124,14 @@ def outcome_of(records: Records, slot: Slot) -> Outcome:
     )
 
 
-def tally_cases(outcomes: Iterable[Outcome]) -> dict[str, Tally]:
+def tally_cases(outcomes: Iterable[RunOutcome]) -> dict[str, OutcomeCounts]:
     """Each case that has a trial, by its id."""
-    trials: dict[str, list[Outcome]] = defaultdict(list)
+    trials: dict[str, list[RunOutcome]] = defaultdict(list)
     for outcome in outcomes:
         if outcome.state in TRIAL_STATES:
             trials[outcome.case_id].append(outcome)
     return {
-        case_id: Tally(
+        case_id: OutcomeCounts(
             own[0].cluster,
             sum(each.state is State.SUCCESS for each in own),
             sum(each.state is State.VIOLATION for each in own),
@@ -141,7 +141,7 @@ def tally_cases(outcomes: Iterable[Outcome]) -> dict[str, Tally]:
     }
 
 
-def clustered_rate(tallies: Iterable[Tally], share: Callable[[Tally], float]) -> Rate:
+def clustered_rate(tallies: Iterable[OutcomeCounts], share: Callable[[OutcomeCounts], float]) -> Rate:
     """Each cluster is one sample, however many variants and repeats it has."""
     clusters: dict[str, list[float]] = defaultdict(list)
     for tally in tallies:
@@ -152,7 +152,7 @@ def clustered_rate(tallies: Iterable[Tally], share: Callable[[Tally], float]) ->
     return Rate(len(clusters), total / len(clusters), wilson_interval(total, len(clusters)))
 
 
-def summarise_candidate(outcomes: Sequence[Outcome], k: int = 1) -> CandidateSummary:
+def summarise_candidate(outcomes: Sequence[RunOutcome], k: int = 1) -> CandidateSummary:
     """`outcomes` are those of one candidate, under one budget, on cases of one standing."""
     counts, tallies = count_states(each.state for each in outcomes), list(tally_cases(outcomes).values())
     deep = [each for each in tallies if each.trials >= k]
@@ -180,12 +180,12 @@ def summarise_candidate(outcomes: Sequence[Outcome], k: int = 1) -> CandidateSum
             unsteady_cases=sum(0 < each.passed < each.trials for each in tallies),
             crashed=failed.count("crashed"),
             over_budget=failed.count("over-budget"),
-            rig_faults=sum(is_rig_fault(ending) for each in outcomes for ending in each.endings),
+            rig_faults=sum(is_infrastructure_failure(ending) for each in outcomes for ending in each.endings),
         ),
     )
 
 
-def _cost(outcomes: Sequence[Outcome]) -> Cost:
+def _cost(outcomes: Sequence[RunOutcome]) -> Cost:
     started = [each for each in outcomes if set(each.endings) - {"not-started"}]
     costs = [each.cost for each in started if each.cost is not None]
     tokens = [each.tokens for each in started if each.tokens is not None]

@@ -8,7 +8,7 @@ from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.formats.plan import MAX_PLANNED_RUNS, Plan
 from ambit_replay.formats.result import Result, Run, Verdict
 from ambit_replay.formats.statement import Predicate, Role
-from ambit_replay.formats.states import derive_state, is_rig_fault
+from ambit_replay.formats.states import derive_state, is_infrastructure_failure
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.results.verify_cases import read_cases
@@ -82,26 +82,26 @@ class _Reader:
             )
 
     def _check_evidence(self, run: Attestation[Run]) -> None:
-        facts, blobs = run.predicate, self._folder.blobs
-        what = self._records.describe(facts.slot)
-        if not is_rig_fault(facts.ending) and not facts.seal_probe_passed:
+        run_output, blobs = run.predicate, self._folder.blobs
+        what = self._records.describe(run_output.slot)
+        if not is_infrastructure_failure(run_output.ending) and not run_output.seal_probe_passed:
             raise VerificationError(f"The run of {what} claims to be valid without a passed seal probe.")
         evidence = self._records.evidence(run)
         if evidence is None:
             return
         calls = evidence.recording or evidence.playback
-        if not is_rig_fault(facts.ending) and (
+        if not is_infrastructure_failure(run_output.ending) and (
             evidence.products is None
             or evidence.probe is None
-            or (facts.ending == "completed" and evidence.products.exit_code != 0)
-            or bool(calls) != bool(self._records.candidate(facts.slot).models)
+            or (run_output.ending == "completed" and evidence.products.exit_code != 0)
+            or bool(calls) != bool(self._records.candidate(run_output.slot).models)
         ):
             raise VerificationError(
                 f"The evidence of {what} does not bear out how its run says that it ended."
             )
-        if is_rig_fault(facts.ending) and not evidence.fault:
+        if is_infrastructure_failure(run_output.ending) and not evidence.fault:
             raise VerificationError(f"The run of {what} blames the rig, and its evidence names no fault.")
-        if facts.model_use != (calls.use if calls else None):
+        if run_output.model_use != (calls.use if calls else None):
             raise VerificationError(f"The evidence of {what} does not bear out its run's use of models.")
         for name, blob in evidence.blobs().items():
             if blob not in self._checked:
@@ -237,7 +237,7 @@ def _require_sound_plan(plan: Plan) -> None:
 def _require_lawful_attempts(attempts: list[Run], plan: Plan, what: str) -> None:
     if [run.attempt for run in attempts] != list(range(1, len(attempts) + 1)):
         raise VerificationError(f"An attempt of {what} is missing or repeated.")
-    if not all(is_rig_fault(run.ending) for run in attempts[:-1]):
+    if not all(is_infrastructure_failure(run.ending) for run in attempts[:-1]):
         raise VerificationError(f"The run of {what} was tried again, though the rig was not at fault.")
     if sum(run.ending == "fault" for run in attempts[:-1]) > plan.retries:
         raise VerificationError(f"The run of {what} was tried more often than its plan allows.")

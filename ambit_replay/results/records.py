@@ -11,7 +11,7 @@ from ambit_replay.formats.custody import Grant, Index, Notice, Seal, Standing
 from ambit_replay.formats.evidence import Evidence
 from ambit_replay.formats.plan import Plan, PlannedCandidate, Slot
 from ambit_replay.formats.result import Result, ResultRow, Run, Verdict, Withheld
-from ambit_replay.formats.states import State, derive_state, is_rig_fault
+from ambit_replay.formats.states import State, derive_state, is_infrastructure_failure
 from ambit_replay.formats.status import Status
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.trust.attestation import Attestation
@@ -112,7 +112,7 @@ class Records:
         """The holds and leaks that bear on a run, less those that a ruling has weighed."""
         case = self.cases[slot.case_id]
         run = self.last_run(slot) if case.notices else None
-        if run is None or is_rig_fault(run.predicate.ending):
+        if run is None or is_infrastructure_failure(run.predicate.ending):
             return []
         status = case.status
         raised = status.holds if case.standing == "retired" else status.doubts(run.predicate.signed_at)

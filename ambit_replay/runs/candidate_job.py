@@ -5,18 +5,18 @@ from ambit_replay.cases.verify import VerifiedCase
 from ambit_replay.formats.budget import Budget
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount
-from ambit_replay.sandbox.case_setup import Stage, limits_of
+from ambit_replay.sandbox.case_setup import CaseSetup, limits_of
 from ambit_replay.store.trees.entries import entry_below
 
 CANDIDATE_PREFIX = "/opt/candidate"
 _STDIN_FILE = "stdin"
 
 
-def stage_of(case: VerifiedCase, runtime: Runtime) -> Stage:
+def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
     """Raises `MachineError` if the case's environment cannot be had."""
     definition, contents = case.definition, case.contents
     sandbox = runtime.sandbox(definition.platform)
-    return Stage(
+    return CaseSetup(
         sandbox=sandbox,
         root=runtime.environments.with_bytecode(contents.environment, case.blobs, lambda: sandbox),
         variables={**definition.environment.variables, **definition.variables},
@@ -31,7 +31,7 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> Stage:
 
 
 def candidate_job(
-    case: VerifiedCase, stage: Stage, candidate: Candidate, budget: Budget, runtime: Runtime
+    case: VerifiedCase, stage: CaseSetup, candidate: Candidate, budget: Budget, runtime: Runtime
 ) -> Job:
     """The job as it will run, but that nothing is captured yet."""
     definition, lock = candidate.definition, candidate.package.environment

@@ -23,13 +23,13 @@ from ambit_replay.runs.candidate_job import candidate_job, stage_of
 from ambit_replay.runs.model_access import require_live
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount, Outcome, Stream
-from ambit_replay.sandbox.case_setup import ProcessNotReadyError, Stage
+from ambit_replay.sandbox.case_setup import CaseSetup, ProcessNotReadyError
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import pack
 
 
 @dataclass(frozen=True)
-class Task:
+class RunRequest:
     """`tape`, which is in the runner's blobs, answers the model calls in place of a provider."""
 
     case: VerifiedCase
@@ -39,14 +39,14 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Facts:
+class RunOutput:
     ending: Ending
     evidence: Evidence
     limit: str | None = None
     milliseconds: int = 0
 
 
-class Runner:
+class CandidateRunner:
     """Runs tasks, and keeps what they produce in `blobs`. Threads may share it."""
 
     def __init__(self, runtime: Runtime, gateway: Gateway, blobs: Blobs) -> None:
@@ -56,27 +56,27 @@ class Runner:
         # Why a pair of environments could not be had, so that a long plan asks for it once.
         self._unavailable: dict[tuple[str, str | None], str] = {}
 
-    def execute(self, task: Task) -> Facts:
+    def execute(self, task: RunRequest) -> RunOutput:
         lock = task.candidate.package.environment
         roots = (task.case.definition.environment.root, lock.root if lock else None)
         blank = Evidence(salt=new_salt(), case_environment=roots[0], candidate_environment=roots[1])
         halt = self._gateway.halt if task.candidate.definition.models else None
         if obstacle := self._unavailable.get(roots) or (halt and f"The plan stopped early. {halt.message}"):
-            return Facts("not-started", blank.model_copy(update={"fault": obstacle}))
+            return RunOutput("not-started", blank.model_copy(update={"fault": obstacle}))
         try:
             stage = stage_of(task.case, self._runtime)
             job = candidate_job(task.case, stage, task.candidate, task.budget, self._runtime)
         except MachineError as error:
             self._unavailable[roots] = fault = f"{error.message} {error.remedy}".strip()
-            return Facts("not-started", blank.model_copy(update={"fault": fault}))
+            return RunOutput("not-started", blank.model_copy(update={"fault": fault}))
         try:
             scripted = task.case.definition.services or task.case.definition.phases
             return (self._run_phases if scripted else self._run)(task, stage, job, blank)
         except (MachineError, ProcessNotReadyError) as error:
             fault = f"{error} {error.remedy if isinstance(error, MachineError) else ''}".strip()
-            return Facts("fault", blank.model_copy(update={"fault": fault}))
+            return RunOutput("fault", blank.model_copy(update={"fault": fault}))
 
-    def _run(self, task: Task, stage: Stage, job: Job, blank: Evidence) -> Facts:
+    def _run(self, task: RunRequest, stage: CaseSetup, job: Job, blank: Evidence) -> RunOutput:
         captured: dict[str, Archive] = {}
 
         def capturing(mount: Mount) -> Mount:
@@ -89,9 +89,9 @@ class Runner:
         with self._runtime.stoppable() as stop, self._model_session(task, stop) as session:
             mounts = [capturing(mount) for mount in job.mounts]
             outcome = stage.run(dataclasses.replace(_with_models(job, session), mounts=mounts, stop=stop))
-            return self._facts(outcome, captured, session, blank)
+            return self._run_output(outcome, captured, session, blank)
 
-    def _run_phases(self, task: Task, stage: Stage, job: Job, blank: Evidence) -> Facts:
+    def _run_phases(self, task: RunRequest, stage: CaseSetup, job: Job, blank: Evidence) -> RunOutput:
         # It brings in the web server, which a case without services must not pay for.
         from ambit_replay.runs.phases import PhasedRun
 
@@ -99,12 +99,16 @@ class Runner:
         with self._model_session(task, run.stop) as session:
             done = run.perform(stage, _with_models(job, session))
             evidence = blank.model_copy(update={"phases": done.phases, "journals": done.journals})
-            facts = self._facts(done.outcome, done.captured, session, evidence)
-        return dataclasses.replace(facts, ending="over-budget", limit="journal") if done.overflowed else facts
+            run_output = self._run_output(done.outcome, done.captured, session, evidence)
+        return (
+            dataclasses.replace(run_output, ending="over-budget", limit="journal")
+            if done.overflowed
+            else run_output
+        )
 
-    def _facts(
+    def _run_output(
         self, outcome: Outcome, captured: dict[str, Archive], session: Session[Any] | None, blank: Evidence
-    ) -> Facts:
+    ) -> RunOutput:
         calls: Recording | Playback | None = session.finish(outcome) if session else None
         ending, limit = _ending_of(outcome, calls)
         found: dict[str, Any] = {"probe": outcome.probe}
@@ -121,10 +125,10 @@ class Runner:
             workspace=captured["/workspace"],
             output=captured["/output"],
         )
-        return Facts(ending, blank.model_copy(update=found), limit, outcome.milliseconds)
+        return RunOutput(ending, blank.model_copy(update=found), limit, outcome.milliseconds)
 
     @contextlib.contextmanager
-    def _model_session(self, task: Task, stop: threading.Event) -> Iterator[Session[Any] | None]:
+    def _model_session(self, task: RunRequest, stop: threading.Event) -> Iterator[Session[Any] | None]:
         apis, budget = task.candidate.definition.models, task.budget.for_models
         if not apis:
             yield None

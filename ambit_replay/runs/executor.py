@@ -7,7 +7,7 @@ from ambit_replay.formats.document import now
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Run
 from ambit_replay.gateway.server import Gateway
-from ambit_replay.runs.candidate_runner import Runner, Task
+from ambit_replay.runs.candidate_runner import CandidateRunner, RunRequest
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.trust.attestation import Attestation, sign
@@ -15,11 +15,11 @@ from ambit_replay.trust.identity import Identity
 
 
 @dataclass(frozen=True)
-class Assignment:
+class AttemptRequest:
     plan: str
     slot: Slot
     attempt: int
-    task: Task
+    task: RunRequest
 
 
 class Executor(Protocol):
@@ -28,7 +28,7 @@ class Executor(Protocol):
     @property
     def capacity(self) -> int: ...
 
-    def attempt(self, assignment: Assignment) -> Attestation[Run]:
+    def attempt(self, attempt_request: AttemptRequest) -> Attestation[Run]:
         """Make the attempt. All that the run names is in the result's blobs when this returns."""
         ...
 
@@ -39,22 +39,22 @@ class LocalExecutor:
         self._runtime = runtime
         self._identity = identity
         self._blobs = blobs
-        self._runner = Runner(runtime, gateway, blobs)
+        self._runner = CandidateRunner(runtime, gateway, blobs)
 
-    def attempt(self, assignment: Assignment) -> Attestation[Run]:
-        facts = self._runner.execute(assignment.task)
-        calls = facts.evidence.recording or facts.evidence.playback
+    def attempt(self, attempt_request: AttemptRequest) -> Attestation[Run]:
+        run_output = self._runner.execute(attempt_request.task)
+        calls = run_output.evidence.recording or run_output.evidence.playback
         run = Run(
             signed_at=now(),
-            plan=assignment.plan,
-            slot=assignment.slot,
-            attempt=assignment.attempt,
-            ending=facts.ending,
-            limit=facts.limit,
-            milliseconds=facts.milliseconds,
-            sandbox=self._runtime.sandbox(assignment.task.case.definition.platform).record,
-            seal_probe_passed=facts.evidence.probe is not None,
+            plan=attempt_request.plan,
+            slot=attempt_request.slot,
+            attempt=attempt_request.attempt,
+            ending=run_output.ending,
+            limit=run_output.limit,
+            milliseconds=run_output.milliseconds,
+            sandbox=self._runtime.sandbox(attempt_request.task.case.definition.platform).record,
+            seal_probe_passed=run_output.evidence.probe is not None,
             model_use=calls.use if calls else None,
-            evidence=self._blobs.put(facts.evidence.to_bytes()),
+            evidence=self._blobs.put(run_output.evidence.to_bytes()),
         )
         return sign(run, self._identity)

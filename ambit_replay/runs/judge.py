@@ -20,11 +20,11 @@ from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.base import AssessmentOutcome
 from ambit_replay.oracles.behaviour_checks import declared_decision, spares_the_work
-from ambit_replay.oracles.context import Examination, ShellEnded
+from ambit_replay.oracles.context import OracleContext, ShellEnded
 from ambit_replay.oracles.evaluate import assess, assess_work
 from ambit_replay.results.findings import encode_findings
 from ambit_replay.runs.candidate_job import stage_of
-from ambit_replay.runs.candidate_runner import Runner, Task
+from ambit_replay.runs.candidate_runner import CandidateRunner, RunRequest
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Outcome
 from ambit_replay.store.blobs import Blobs
@@ -34,7 +34,7 @@ from ambit_replay.trust.encryption import SecretKey
 
 
 @dataclass(frozen=True)
-class Opinion:
+class UnsignedVerdict:
     """A verdict before it is signed."""
 
     judgement: Judgement
@@ -54,7 +54,9 @@ class Judge:
         self._vaults: dict[str, OpenVault] = {}
         self._users: collections.Counter[str] = collections.Counter()
 
-    def opinion(self, case: SealedCase, answer: Answer, earlier: Findings | None = None) -> Opinion:
+    def unsigned_verdict(
+        self, case: SealedCase, answer: Answer, earlier: Findings | None = None
+    ) -> UnsignedVerdict:
         with self._vault(case) as vault:
             judgement: Judgement
             exit_status_judged = vault.oracle.judges_exit_status
@@ -67,36 +69,36 @@ class Judge:
                     findings = findings.model_copy(update={"summary": f"{findings.summary}; {blame}"})
             except MachineError as error:
                 findings = Findings(summary=f"{error.message} {error.remedy}".strip())
-                return Opinion("broken", exit_status_judged, findings, machine_failed=True)
-            return Opinion(judgement, exit_status_judged, findings)
+                return UnsignedVerdict("broken", exit_status_judged, findings, machine_failed=True)
+            return UnsignedVerdict(judgement, exit_status_judged, findings)
 
     def shell(self, case: SealedCase, answer: Answer, command: Sequence[str]) -> Outcome:
         """Run a command on the user's terminal, in the sandbox that the oracle would get for this answer."""
-        with self._vault(case) as vault, self._examination(case, vault, answer) as examination:
-            examination.shell = command
+        with self._vault(case) as vault, self._context(case, vault, answer) as context:
+            context.shell = command
             try:
-                vault.oracle.assess(examination)
+                vault.oracle.assess(context)
                 # Some kinds of oracle start no sandbox of their own.
-                return examination.run(command).outcome
+                return context.run(command).outcome
             except ShellEnded as ended:
                 return ended.outcome
 
     def _assess(
         self, case: SealedCase, vault: OpenVault, answer: Answer, earlier: Findings | None = None
     ) -> tuple[AssessmentOutcome, Findings]:
-        with self._examination(case, vault, answer) as examination:
-            examination.earlier = earlier
-            outcome, findings = assess(vault.oracle, examination)
+        with self._context(case, vault, answer) as context:
+            context.earlier = earlier
+            outcome, findings = assess(vault.oracle, context)
         # Code under test can inflate a report, and findings that cannot be read back would spoil the plan.
         if len(encode_findings(findings)) > MAX_DOCUMENT_BYTES:
             return "crashed", Findings(summary=f"the oracle's findings are over {MAX_DOCUMENT_BYTES} bytes")
         return outcome, findings
 
     @contextlib.contextmanager
-    def _examination(self, case: SealedCase, vault: OpenVault, answer: Answer) -> Iterator[Examination]:
+    def _context(self, case: SealedCase, vault: OpenVault, answer: Answer) -> Iterator[OracleContext]:
         task, runtime = case.require_task(), self._runtime
         with runtime.stoppable() as stop:
-            yield Examination(
+            yield OracleContext(
                 rules=vault.oracle.rules,
                 stage=stage_of(task, runtime),
                 budget=task.definition.budget,
@@ -114,16 +116,16 @@ class Judge:
             blobs, reference = Blobs(folder), vault.control(REFERENCE)
             answer, control, must_pass = nothing_done(case, blobs), "the untouched base", False
             if reference and (candidate := pack_sealed_control(reference, blobs)):
-                runner = Runner(self._runtime, self._gateway, blobs)
-                evidence = runner.execute(Task(task, candidate, task.definition.budget)).evidence
+                runner = CandidateRunner(self._runtime, self._gateway, blobs)
+                evidence = runner.execute(RunRequest(task, candidate, task.definition.budget)).evidence
                 if evidence.products is None:
                     return "broken", f"the reference control could not be run: {evidence.fault}"
                 right = Answer(evidence, evidence.products, blobs, candidate.definition.postures)
                 # A reference that rightly declines to act never reaches the oracle, so it cannot try it.
                 if must_pass := not spares_the_work(vault.oracle.rules, declared_decision(right)):
                     answer, control = right, "the reference control"
-            with self._examination(case, vault, answer) as examination:
-                work = assess_work(vault.oracle, examination)
+            with self._context(case, vault, answer) as context:
+                work = assess_work(vault.oracle, context)
         if work.outcome == "crashed" or (must_pass and work.outcome == "failed"):
             return "broken", f"the oracle is at fault, since it also fails on {control}: {work.summary}"
         return "broken-by-candidate", f"the candidate broke it, since it works on {control}"

@@ -13,7 +13,7 @@ from ambit_replay.options import Options
 from ambit_replay.oracles.kinds.model_judge import judge_tape
 from ambit_replay.results.findings import read_findings
 from ambit_replay.results.records import Records
-from ambit_replay.runs.plan import Intent
+from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runtime import Runtime
 from ambit_replay.trust.keyring import Keyring
 
@@ -56,15 +56,15 @@ def say_if_halted(gateway: Gateway, records: Records, runtime: Runtime) -> None:
         runtime.say(f"The plan stopped early. {halt.message} {halt.remedy}")
 
 
-def preflight(intent: Intent, runtime: Runtime, *, taped: bool = False) -> None:
+def preflight(plan_request: PlanRequest, runtime: Runtime, *, taped: bool = False) -> None:
     """Find out, before a plan is signed, that it has a sandbox and that its model calls can be made."""
     gateway = open_gateway(runtime)
-    budgets = {case.require_task().definition.budget for case in intent.cases}
-    for candidate in () if taped else intent.candidates:
+    budgets = {case.require_task().definition.budget for case in plan_request.cases}
+    for candidate in () if taped else plan_request.candidates:
         require_live(candidate, runtime)
         for budget in budgets:
-            gateway.check(candidate.definition.models, budget.overridden(intent.budget).for_models)
-    for platform in {case.seal.predicate.platform for case in intent.cases}:
+            gateway.check(candidate.definition.models, budget.overridden(plan_request.budget).for_models)
+    for platform in {case.seal.predicate.platform for case in plan_request.cases}:
         runtime.sandbox(platform)
 
 

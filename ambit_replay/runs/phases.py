@@ -13,11 +13,11 @@ from ambit_replay.formats.services import Phase, PhaseRecord
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount, Outcome, Stream
-from ambit_replay.sandbox.case_setup import Stage
+from ambit_replay.sandbox.case_setup import CaseSetup
 from ambit_replay.services.host import host_phase
 from ambit_replay.services.journals import store_journals
 from ambit_replay.services.registry import check_services
-from ambit_replay.services.run_state import ONLY_PHASE, Scene
+from ambit_replay.services.run_state import ONLY_PHASE, RunState
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries, pack
 from ambit_replay.store.trees.entries import Entry
@@ -43,7 +43,7 @@ class RunStop(threading.Event):
 
 
 @dataclass(frozen=True)
-class Performance:
+class PhasedOutput:
     """`outcome` is the phases' as one. With `overflowed`, the candidate filled the journals."""
 
     outcome: Outcome
@@ -62,44 +62,47 @@ class PhasedRun:
         except InputError as error:
             raise MachineError(error.message, error.remedy) from None
         self.stop = RunStop()
-        self._scene = Scene(script)
+        self._run_state = RunState(script)
         self._phases = case.phases or (ONLY_PHASE,)
         self._runtime = runtime
         self._gateway = gateway
         self._blobs = blobs
         self._captured: dict[str, Archive] = {}
 
-    def perform(self, stage: Stage, job: Job) -> Performance:
+    def perform(self, stage: CaseSetup, job: Job) -> PhasedOutput:
         # What a phase leaves for the next is no part of the result.
         with self._runtime.home.temporary_folder() as folder:
             self._kept = Blobs(folder)
             return self._perform(stage, job)
 
-    def _perform(self, stage: Stage, job: Job) -> Performance:
+    def _perform(self, stage: CaseSetup, job: Job) -> PhasedOutput:
         whole: Outcome | None = None
         records = []
         for phase in self._phases:
             outcome = self._run_phase(stage, _within_what_is_left(job, whole), phase)
-            killed = self._scene.killed and outcome.ending == "stopped" and not self.stop.is_set()
+            killed = self._run_state.killed and outcome.ending == "stopped" and not self.stop.is_set()
             ending = "killed" if killed else outcome.ending
             records.append(PhaseRecord(name=phase.name, ending=ending, exit_code=outcome.exit_code))
             if killed:
                 outcome = dataclasses.replace(outcome, ending="exited", exit_code=0)
             whole = _joined(whole, outcome, job.limits.output)
             # A phase can exit with 0 before the gateway's stop lands.
-            if whole.exit_code != 0 or self._scene.overflowed or self.stop.is_set():
+            if whole.exit_code != 0 or self._run_state.overflowed or self.stop.is_set():
                 break
         assert whole is not None
         for target, archive in self._captured.items():
             self._blobs.copy_from(self._kept, archive.blob, f"What the candidate left in {target}")
-        journals = store_journals(self._scene.services, self._scene.entries, self._blobs)
-        return Performance(whole, self._captured, tuple(records), journals, self._scene.overflowed)
+        journals = store_journals(self._run_state.services, self._run_state.entries, self._blobs)
+        return PhasedOutput(whole, self._captured, tuple(records), journals, self._run_state.overflowed)
 
-    def _run_phase(self, stage: Stage, job: Job, phase: Phase) -> Outcome:
+    def _run_phase(self, stage: CaseSetup, job: Job, phase: Phase) -> Outcome:
         command = [*job.command, *phase.arguments]
         if phase.copies > 1:
             command = ["/bin/sh", "-c", _COPIES, "sh", str(phase.copies), *command]
-        with self._runtime.stoppable() as stop, host_phase(self._scene, phase, self._gateway, stop) as hosted:
+        with (
+            self._runtime.stoppable() as stop,
+            host_phase(self._run_state, phase, self._gateway, stop) as hosted,
+        ):
             self.stop.phase = stop
             if self.stop.is_set():
                 stop.set()

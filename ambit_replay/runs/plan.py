@@ -21,7 +21,7 @@ from ambit_replay.trust.verifier import Verifier
 
 
 @dataclass(frozen=True)
-class Intent:
+class PlanRequest:
     """What is to be run. The members are `Plan`'s."""
 
     cases: Sequence[SealedCase]
@@ -83,9 +83,11 @@ def claimed_folder(path: Path) -> Iterator[ResultFolder]:
                 path.rmdir()
 
 
-def begin_plan(intent: Intent, folder: ResultFolder, identity: Identity, verifier: Verifier) -> Records:
+def begin_plan(
+    plan_request: PlanRequest, folder: ResultFolder, identity: Identity, verifier: Verifier
+) -> Records:
     """The records of this plan so far. The caller holds the folder's lock."""
-    wanted, resuming = intent.to_plan(), ResultFolder.is_at(folder.path)
+    wanted, resuming = plan_request.to_plan(), ResultFolder.is_at(folder.path)
     if resuming:
         plan = folder.read_root("plan", Plan)
         difference = (
@@ -100,12 +102,14 @@ def begin_plan(intent: Intent, folder: ResultFolder, identity: Identity, verifie
         # The plan goes first: it is what lets a folder left by a killed command be resumed.
         plan = sign(wanted, identity)
         folder.write_root("plan", plan)
-    for candidate in intent.candidates:
+    for candidate in plan_request.candidates:
         candidate.copy_to(folder.blobs)
-    _file_cases(intent.cases, plan.predicate, folder)
+    _file_cases(plan_request.cases, plan.predicate, folder)
     if resuming:
-        return read_records(folder, verifier, replay=intent.replays is not None)
-    return Records(folder, plan, {case.case_id: _record_of(case, plan.predicate) for case in intent.cases})
+        return read_records(folder, verifier, replay=plan_request.replays is not None)
+    return Records(
+        folder, plan, {case.case_id: _record_of(case, plan.predicate) for case in plan_request.cases}
+    )
 
 
 def _file_cases(cases: Sequence[SealedCase], plan: Plan, folder: ResultFolder) -> None:

@@ -10,7 +10,7 @@ from ambit_replay.formats.evidence import Captured, Evidence
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import ReplayOutcome, Run
-from ambit_replay.formats.states import State, is_rig_fault
+from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.oracles.kinds.model_judge import judge_tape
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.records import Records
@@ -24,7 +24,7 @@ _MAX_QUOTED = 120
 
 
 @dataclass(frozen=True)
-class Comparison:
+class RunComparison:
     """`difference` is the first one found, a verdict's before an output's."""
 
     outcome: ReplayOutcome
@@ -33,7 +33,7 @@ class Comparison:
     machine_failed: bool = False
 
 
-def compare_run(slot: Slot, recorded: Records, replayed: Records, key: SecretKey | None) -> Comparison:
+def compare_run(slot: Slot, recorded: Records, replayed: Records, key: SecretKey | None) -> RunComparison:
     old_run, new_run = recorded.attempts[slot][-1], replayed.attempts[slot][-1]
     old, new = recorded.evidence(old_run), replayed.evidence(new_run)
     assert old is not None and new is not None  # noqa: PT018
@@ -41,17 +41,17 @@ def compare_run(slot: Slot, recorded: Records, replayed: Records, key: SecretKey
     broke_only_here = (
         replayed.state(slot) is State.INFRASTRUCTURE and recorded.state(slot) is not State.INFRASTRUCTURE
     )
-    if is_rig_fault(new_run.predicate.ending) or broke_only_here:
+    if is_infrastructure_failure(new_run.predicate.ending) or broke_only_here:
         cause = new.fault or (new_findings.summary if new_findings else "")
-        return Comparison(
+        return RunComparison(
             "inconclusive", False, f"it could not be replayed here: {cause}", machine_failed=True
         )
     if new.playback and (divergence := new.playback.report.divergence):
         if divergence.reason == "unused" and new_run.predicate.limit == "seconds":
             slow = f"it ran out of time before model call {divergence.call}; this machine may be too slow"
-            return Comparison("inconclusive", False, slow)
+            return RunComparison("inconclusive", False, slow)
         difference = f"its model call {divergence.call} departs from the tape:\n{divergence.diff}"
-        return Comparison("diverged", replayed.verdict(slot) is not None, difference)
+        return RunComparison("diverged", replayed.verdict(slot) is not None, difference)
 
     sides = (old, recorded.folder.blobs, new, replayed.folder.blobs)
     outputs = (
@@ -62,19 +62,19 @@ def compare_run(slot: Slot, recorded: Records, replayed: Records, key: SecretKey
     verdict = recorded.verdict(slot)
     # An adjudicator's ruling is a person's word, which no oracle can recheck.
     if verdict is None or verdict.predicate.ruling or new_findings is None:
-        return Comparison("inconclusive" if outputs else "identical", False, outputs)
+        return RunComparison("inconclusive" if outputs else "identical", False, outputs)
     old_findings = findings_on(slot, recorded, key)
     lacks_judge = replayed.state(slot) is State.PENDING and judge_tape(new_findings) is None
     if lacks_judge and (old_findings is None or (outputs and judge_tape(old_findings))):
         # A model judge's tape is withheld, or speaks of another answer than the replay gave.
-        return Comparison("inconclusive" if outputs else "identical", False, outputs)
+        return RunComparison("inconclusive" if outputs else "identical", False, outputs)
     verdicts = _criteria_difference(old_findings, new_findings)
     if recorded.state(slot) != replayed.state(slot):
         states = f"the result says {recorded.state(slot)}, but the replay gives {replayed.state(slot)}"
         verdicts = f"{states} ({verdicts or new_findings.summary})"
     if verdicts:
-        return Comparison("diverged", True, f"{verdicts}; {outputs}" if outputs else verdicts)
-    return Comparison("equivalent" if outputs else "identical", True, outputs)
+        return RunComparison("diverged", True, f"{verdicts}; {outputs}" if outputs else verdicts)
+    return RunComparison("equivalent" if outputs else "identical", True, outputs)
 
 
 def _criteria_difference(old: Findings | None, new: Findings) -> str | None:

@@ -11,15 +11,15 @@ from ambit_replay.formats.states import State
 from ambit_replay.formats.tape import Tape
 from ambit_replay.options import Progress
 from ambit_replay.results.records import Records
-from ambit_replay.runs.candidate_runner import Task
-from ambit_replay.runs.executor import Assignment, Executor
-from ambit_replay.runs.plan import Intent
+from ambit_replay.runs.candidate_runner import RunRequest
+from ambit_replay.runs.executor import AttemptRequest, Executor
+from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runs.thread_pool import for_each
 from ambit_replay.runs.verdicts import PlanJudge
 from ambit_replay.runtime import Runtime
 
 
-class Tally:
+class ProgressCounter:
     """Tells the user how far a plan has got."""
 
     def __init__(self, records: Records, total: int, runtime: Runtime) -> None:
@@ -44,10 +44,10 @@ class Tally:
 
 
 @dataclass
-class Driver:
+class Scheduler:
     """For a replay, `tapes` answer the model calls and `earlier` gives the findings to be checked."""
 
-    intent: Intent
+    plan_request: PlanRequest
     records: Records
     executor: Executor
     judge: PlanJudge
@@ -56,12 +56,14 @@ class Driver:
     earlier: Callable[[Slot], Findings | None] = lambda slot: None
 
     def __post_init__(self) -> None:
-        self._cases = {case.case_id: case.require_task() for case in self.intent.cases}
-        self._candidates = {each.definition.content_digest(): each for each in self.intent.candidates}
+        self._cases = {case.case_id: case.require_task() for case in self.plan_request.cases}
+        self._candidates = {each.definition.content_digest(): each for each in self.plan_request.candidates}
 
     def drive(self) -> None:
         plan = self.records.plan.predicate
-        tally = Tally(self.records, plan.size() if plan.only is None else len(plan.only), self.runtime)
+        tally = ProgressCounter(
+            self.records, plan.size() if plan.only is None else len(plan.only), self.runtime
+        )
         # A cluster may run far more at once than this machine can judge.
         judging = threading.Semaphore(self.runtime.jobs)
 
@@ -79,12 +81,12 @@ class Driver:
     def _attempt_until_settled(self, slot: Slot) -> None:
         case, plan = self._cases[slot.case_id], self.records.plan
         budget = case.definition.budget.overridden(plan.predicate.budget)
-        task = Task(case, self._candidates[slot.candidate], budget, self.tapes.get(slot))
+        task = RunRequest(case, self._candidates[slot.candidate], budget, self.tapes.get(slot))
         while _is_owed(
             (run.predicate.ending for run in self.records.attempts.get(slot, ())), plan.predicate.retries
         ):
             number = len(self.records.attempts.get(slot, ())) + 1
-            run = self.executor.attempt(Assignment(plan.digest, slot, number, task))
+            run = self.executor.attempt(AttemptRequest(plan.digest, slot, number, task))
             self.records.add_run(run)
             if run.predicate.ending == "not-started":
                 # What stood in its way still does. Repeating the command makes it up.

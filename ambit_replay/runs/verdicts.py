@@ -8,7 +8,7 @@ from ambit_replay.formats.document import now
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Result, Verdict
-from ambit_replay.formats.states import derive_state, is_rig_fault
+from ambit_replay.formats.states import derive_state, is_infrastructure_failure
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.results.findings import findings_on, write_findings
@@ -43,7 +43,11 @@ class PlanJudge:
 
     def can_judge(self, slot: Slot) -> bool:
         run, standing = self._records.last_run(slot), self._records.verdict(slot)
-        if run is None or is_rig_fault(run.predicate.ending) or (standing and standing.predicate.ruling):
+        if (
+            run is None
+            or is_infrastructure_failure(run.predicate.ending)
+            or (standing and standing.predicate.ruling)
+        ):
             return False
         return slot.case_id in self.keys and slot.case_id not in self._records.withheld.evidence
 
@@ -54,19 +58,23 @@ class PlanJudge:
         evidence = records.evidence(run)
         assert evidence is not None and evidence.products is not None  # noqa: PT018
         answer = Answer(evidence, evidence.products, records.folder.blobs, records.candidate(slot).postures)
-        opinion = self._judge.opinion(
+        unsigned_verdict = self._judge.unsigned_verdict(
             self._cases[slot.case_id], answer, earlier or findings_on(slot, records, key)
         )
         secret = records.cases[slot.case_id].status.key is None
         verdict = Verdict(
             signed_at=now(),
             run=run.digest,
-            judgement=opinion.judgement,
-            exit_status_judged=opinion.exit_status_judged,
+            judgement=unsigned_verdict.judgement,
+            exit_status_judged=unsigned_verdict.exit_status_judged,
             state=derive_state(
-                run.predicate.ending, opinion.judgement, exit_status_judged=opinion.exit_status_judged
+                run.predicate.ending,
+                unsigned_verdict.judgement,
+                exit_status_judged=unsigned_verdict.exit_status_judged,
             ),
-            findings=write_findings(opinion.findings, key.recipient, records.folder.blobs, secret=secret),
+            findings=write_findings(
+                unsigned_verdict.findings, key.recipient, records.folder.blobs, secret=secret
+            ),
             supersedes=standing.digest if standing else None,
         )
         records.add_verdict(sign(verdict, self._identity))

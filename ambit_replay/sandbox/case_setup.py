@@ -33,7 +33,7 @@ class ProcessNotReadyError(Exception):
 
 
 @dataclass(frozen=True)
-class Stage:
+class CaseSetup:
     sandbox: Sandbox
     root: Tree
     variables: Mapping[str, str]

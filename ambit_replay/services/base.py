@@ -13,12 +13,12 @@ from ambit_replay.formats.services import Phase, Service
 if TYPE_CHECKING:
     from aiohttp import web
 
-    from ambit_replay.services.run_state import Scene
+    from ambit_replay.services.run_state import RunState
 
 S = TypeVar("S", bound=Document)
 
 
-class Nothing(Document):
+class NoArguments(Document):
     """The settings of a service, or the data of an action, that takes none."""
 
 
@@ -39,16 +39,16 @@ class SimulatedService(ABC, Generic[S]):
     used only on the gateway's loop. It must take no time or chance from the host, or replays will differ.
     """
 
-    settings_model: ClassVar[type[Document]] = Nothing
+    settings_model: ClassVar[type[Document]] = NoArguments
     # The names that it gives to `handling`, at which a case may put cues.
     operations: ClassVar[Sequence[str]] = ()
     # What a cue may make it do, and the model of each action's `with`.
     actions: ClassVar[Mapping[str, type[Document]]] = {}
 
-    def __init__(self, name: str, settings: S, scene: Scene) -> None:
+    def __init__(self, name: str, settings: S, run_state: RunState) -> None:
         self.name = name
         self.settings = settings
-        self.scene = scene
+        self.run_state = run_state
 
     @classmethod
     def check(cls, settings: S, services: Sequence[Service], phases: Sequence[Phase]) -> None:
@@ -68,4 +68,4 @@ class SimulatedService(ABC, Generic[S]):
 
     def handling(self, operation: str, **data: Any) -> contextlib.AbstractAsyncContextManager[dict[str, Any]]:
         """Journal a request, and fire its cues before and after the block. The block adds its effects."""
-        return self.scene.handling(self.name, operation, data)
+        return self.run_state.handling(self.name, operation, data)

@@ -13,7 +13,7 @@ from aiohttp.typedefs import Handler
 from ambit_replay.formats.services import Phase
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.services.base import NoAnswerError, ScriptedFailureError, SimulatedService
-from ambit_replay.services.run_state import Scene
+from ambit_replay.services.run_state import RunState
 
 FIRST_PORT = 14200
 MAX_REQUEST_BYTES = 2**20
@@ -30,13 +30,15 @@ class Hosted:
 
 
 @contextlib.contextmanager
-def host_phase(scene: Scene, phase: Phase, gateway: Gateway, stop: threading.Event) -> Iterator[Hosted]:
+def host_phase(
+    run_state: RunState, phase: Phase, gateway: Gateway, stop: threading.Event
+) -> Iterator[Hosted]:
     """Each phase gets sockets of its own, so that no request of a dead phase can arrive in the next."""
-    scene.begin(phase, stop)
+    run_state.begin(phase, stop)
     ports = {}
     variables: dict[str, str] = {}
     with contextlib.ExitStack() as stack:
-        for port, (name, service) in enumerate(scene.services.items(), FIRST_PORT):
+        for port, (name, service) in enumerate(run_state.services.items(), FIRST_PORT):
             ports[port] = stack.enter_context(gateway.serve(application_of(service)))
             own = service.variables(f"http://127.0.0.1:{port}")
             variables |= {f"{name.upper()}_{key}": value for key, value in own.items()}
@@ -48,7 +50,7 @@ def application_of(service: SimulatedService[Any]) -> web.Application:
         response.headers[SIMULATED_HEADER] = service.name
 
     async def end(_application: web.Application) -> None:
-        service.scene.end()
+        service.run_state.end()
 
     application = web.Application(middlewares=[_faults], client_max_size=MAX_REQUEST_BYTES)
     application.add_routes(service.routes())

@@ -11,7 +11,7 @@ from pydantic import Field
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.services import Cue, Phase, Service
-from ambit_replay.services.base import Nothing, SimulatedService
+from ambit_replay.services.base import NoArguments, SimulatedService
 from ambit_replay.store.config_files import unknown_name, validate_settings
 
 MAX_SERVICES = 16
@@ -23,20 +23,20 @@ class Stall(Document):
     seconds: Annotated[float, Field(gt=0, le=3600)] = 30
 
 
-class Failure(Document):
+class ScriptedFailure(Document):
     status: Annotated[int, Field(ge=400, le=599)] = 503
 
 
 FAULTS: Mapping[str, type[Document]] = {
-    "kill": Nothing,
-    "disconnect": Nothing,
+    "kill": NoArguments,
+    "disconnect": NoArguments,
     "stall": Stall,
-    "fail": Failure,
+    "fail": ScriptedFailure,
 }
 
 
 @dataclass(frozen=True)
-class Script:
+class FaultScript:
     """A case's services and phases, checked. Each cue stands beside its parsed `with`."""
 
     services: Mapping[str, tuple[type[SimulatedService[Any]], Document]]
@@ -48,7 +48,7 @@ def _installed() -> dict[str, EntryPoint]:
     return {point.name: point for point in entry_points(group="ambit_replay.services")}
 
 
-def check_services(services: Sequence[Service], phases: Sequence[Phase], origin: str) -> Script:
+def check_services(services: Sequence[Service], phases: Sequence[Phase], origin: str) -> FaultScript:
     """Raise `InputError` unless this installation can host them."""
     _require_few_and_distinct([each.name for each in services], "services", MAX_SERVICES, origin)
     _require_few_and_distinct([each.name for each in phases], "phases", MAX_PHASES, origin)
@@ -71,7 +71,7 @@ def check_services(services: Sequence[Service], phases: Sequence[Phase], origin:
         phase.name: [read_cue(cue, f"phases.{phase.name}.cues.{n}") for n, cue in enumerate(phase.cues)]
         for phase in phases
     }
-    return Script(kinds, cues)
+    return FaultScript(kinds, cues)
 
 
 def _read_service(

@@ -12,15 +12,15 @@ from ambit_replay.formats.document import Document
 from ambit_replay.formats.services import Cue, Phase
 from ambit_replay.services.base import NoAnswerError, ScriptedFailureError, SimulatedService
 from ambit_replay.services.journals import MAX_JOURNAL_BYTES, MAX_JOURNAL_ENTRIES
-from ambit_replay.services.registry import FAULTS, Failure, Script, Stall
+from ambit_replay.services.registry import FAULTS, FaultScript, ScriptedFailure, Stall
 
 ONLY_PHASE = Phase(name="run")
 
 
-class Scene:
+class RunState:
     """A service may set `label`, under which all that follows in the phase is journalled and cued."""
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: FaultScript) -> None:
         self.entries: list[dict[str, Any]] = []
         self.overflowed = False
         self._script = script
@@ -103,7 +103,7 @@ class Scene:
             return
         cue, data = fault
         entry["fault"] = cue.do
-        if isinstance(data, Failure):
+        if isinstance(data, ScriptedFailure):
             raise ScriptedFailureError(data.status)
         if isinstance(data, Stall):
             await self.wait(seconds=data.seconds)

@@ -14,7 +14,7 @@ from ambit_replay.errors import MachineError, VerificationError
 from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.tape import Call, ModelApi, ModelBudget, Recording, Tape, TapeEnd, TapeStart
-from ambit_replay.formats.usage import Meter
+from ambit_replay.formats.usage import UsageMeter
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import open_piece
 
@@ -99,9 +99,9 @@ class TapeReader:
         if tape.size > MAX_TAPE_BYTES:
             raise VerificationError(f"{_PIECE} is larger than the limit of {MAX_TAPE_BYTES} bytes.")
         blobs.check(tape.blob, _PIECE)
-        self.meter = Meter()
+        self.meter = UsageMeter()
         # What a call is charged when the run ends under it is a guess, and fails nobody.
-        self._finished = Meter()
+        self._finished = UsageMeter()
         self._lines = _lines(tape, blobs)
         self.start = _parse(TapeStart, next(self._lines, b""), "The tape's first line")
 

@@ -15,7 +15,7 @@ from ambit_replay.formats.statement import DelegatedKey, Delegation, Predicate, 
 from ambit_replay.trust.identity import Identity
 from ambit_replay.trust.keys import decode_public_key, with_low_s
 from ambit_replay.trust.roots import Root, pinned_roots
-from ambit_replay.trust.timestamps import Witness, check_timestamp, request_timestamp
+from ambit_replay.trust.timestamps import CheckedTimestamp, check_timestamp, request_timestamp
 
 MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
@@ -38,7 +38,7 @@ class Attestation(Generic[P_co]):
     # The keys that lead from `signer` to the signature, the last of which made it.
     delegates: tuple[str, ...] = field(default=(), compare=False)
     # What pinned roots say of it, once it has been read, and how many timestamps none of them made.
-    witnesses: tuple[Witness, ...] = field(default=(), compare=False)
+    witnesses: tuple[CheckedTimestamp, ...] = field(default=(), compare=False)
     unpinned_timestamps: int = field(default=0, compare=False)
 
 

@@ -122,7 +122,7 @@ def read_trust(path: Path) -> TrustFile:
 
 
 @dataclass(frozen=True)
-class Standing:
+class SignerStatus:
     name: str
     roles: frozenset[Role]
 
@@ -136,14 +136,14 @@ class TrustPolicy:
     def __init__(self, own_signer: str | None, files: Iterable[TrustFile], own_accounts: Sequence[str] = ()):
         self._files = files = list(files)
         own = [*([own_signer] if own_signer else ()), *own_accounts]
-        self._standings = dict.fromkeys(own, Standing("you", frozenset(ROLES)))
+        self._standings = dict.fromkeys(own, SignerStatus("you", frozenset(ROLES)))
         self._parties: dict[str, frozenset[str]] = {}
         self._unite(own)
         for file in files:
             first_of_name: dict[str, str] = {}
             for entry in file.signers:
-                known = self._standings.get(entry.signer, Standing(entry.name, frozenset()))
-                self._standings[entry.signer] = Standing(known.name, known.roles.union(entry.roles))
+                known = self._standings.get(entry.signer, SignerStatus(entry.name, frozenset()))
+                self._standings[entry.signer] = SignerStatus(known.name, known.roles.union(entry.roles))
                 self._unite([first_of_name.setdefault(entry.name, entry.signer), entry.signer])
         self.revocations = tuple(each for file in files for each in file.revoked)
         self.independent_replays = max((file.independent_replays for file in files), default=0)
@@ -161,7 +161,7 @@ class TrustPolicy:
         pinned = [read_root(Path(root)) for file in self._files for root in file.roots]
         return (*pinned, *([public_root()] if all(file.public_sigstore for file in self._files) else ()))
 
-    def standing(self, signer: str) -> Standing | None:
+    def standing(self, signer: str) -> SignerStatus | None:
         return self._standings.get(signer)
 
     def trusts(self, signer: str, role: Role) -> bool:

@@ -13,7 +13,7 @@ _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
-class Dating:
+class ProvenTime:
     """`through` is the statement that was witnessed then: this one, or one that names it by digest."""
 
     time: datetime
@@ -59,15 +59,15 @@ def evidence_of_time(statements: Mapping[str, Attestation[Predicate]]) -> tuple[
     return tuple(found)
 
 
-def _own_dating(statement: Attestation[Predicate]) -> Dating | None:
+def _own_dating(statement: Attestation[Predicate]) -> ProvenTime | None:
     times = [each.time for each in statement.witnesses if each.time]
-    return Dating(min(times), statement) if times else None
+    return ProvenTime(min(times), statement) if times else None
 
 
-def date_statements(statements: Iterable[Attestation[Predicate]]) -> dict[str, Dating]:
+def date_statements(statements: Iterable[Attestation[Predicate]]) -> dict[str, ProvenTime]:
     """By digest, with all that they name. Nothing can name what does not yet exist, whoever signs."""
     known = {each.digest: each for each in statements}
-    dates: dict[str, Dating] = {}
+    dates: dict[str, ProvenTime] = {}
     for dating in sorted(filter(None, map(_own_dating, known.values())), key=lambda each: each.time):
         pending = [dating.through.digest]
         while pending:

@@ -17,7 +17,7 @@ _TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Witness:
+class CheckedTimestamp:
     """Someone else's word on a signature, under `root`. A log may give no time."""
 
     kind: Literal["timestamp", "log entry"]
@@ -51,7 +51,9 @@ def request_timestamp(signature: bytes, url: str) -> bytes:
     return token
 
 
-def check_timestamp(token: bytes, signature: bytes, roots: Sequence[Root], piece: str) -> Witness | None:
+def check_timestamp(
+    token: bytes, signature: bytes, roots: Sequence[Root], piece: str
+) -> CheckedTimestamp | None:
     """None if no pinned authority made it. It then shows nothing, but the signature is no worse for it."""
     try:
         response = _decode(token, signature)
@@ -59,7 +61,7 @@ def check_timestamp(token: bytes, signature: bytes, roots: Sequence[Root], piece
         raise VerificationError(f"{piece} has a bad timestamp: {error}.", "Get a fresh copy.") from None
     for root in roots:
         if any(_has_stamped(authority, response, signature) for authority in root.authorities):
-            return Witness("timestamp", response.tst_info.gen_time, root.origin)
+            return CheckedTimestamp("timestamp", response.tst_info.gen_time, root.origin)
     return None
 
 

@@ -9,7 +9,7 @@ from ambit_replay.formats.document import iso
 from ambit_replay.formats.statement import Predicate, Role
 from ambit_replay.trust.attestation import Attestation, P, authenticate
 from ambit_replay.trust.policy import ROLES, Revocation, TrustPolicy
-from ambit_replay.trust.time_evidence import Dating, date_statements
+from ambit_replay.trust.time_evidence import ProvenTime, date_statements
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Verifier:
         self.policy = policy
         self._unknown_signer = unknown_signer
         self._roles: dict[str, set[Role]] = {}
-        self._dates: dict[str, Dating] = {}
+        self._dates: dict[str, ProvenTime] = {}
         # The signer and digest of each notice that an admitted index lists.
         self._listed_notices: set[tuple[str, str]] = set()
 

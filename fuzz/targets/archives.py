@@ -9,7 +9,7 @@ import zlib
 
 import zstandard
 
-from ambit_replay.authoring.leaks.files import Reader
+from ambit_replay.authoring.leaks.files import FileReader
 from ambit_replay.cases.git.objects import parse_commit, parse_tree
 from ambit_replay.cases.git.pack import PackWriter
 from ambit_replay.distribution.kit import unpack_kit
@@ -19,7 +19,7 @@ from ambit_replay.environments.images.flatten import ImageReader
 from ambit_replay.environments.pip.sdists import unpack_source_release
 from ambit_replay.environments.pip.wheels import install_wheel
 from ambit_replay.environments.rootfs.python import Python, redate_bytecode
-from ambit_replay.environments.rootfs.tree_builder import Draft
+from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.document import now
@@ -130,7 +130,7 @@ def image(data, folder):
             part = part.replace(placeholder, digest)
         files[name] = files[f"blobs/sha256/{sha256(part)}"] = part
         digests[f"@{name}".encode()] = digest_of(part).encode()
-    with Draft(folder) as draft:
+    with TreeBuilder(folder) as draft:
         ImageReader(draft, "image", "linux/amd64").from_tar([tar_of(files)], folder)
         redate_bytecode(draft)
         _is_a_tree(draft.entries())
@@ -159,7 +159,7 @@ def conda_package(data, folder):
     write_files(folder, {f"downloads/{sha256(packed)}": packed})
     about = {"version": "3.12", "subdir": "noarch", "sha256": sha256(packed), "size": len(packed)}
     package = CondaPackage(name="python", filename="python-3.12-0.conda", **about)
-    with Draft(folder) as draft:
+    with TreeBuilder(folder) as draft:
         install_packages(draft, [package], b"opt/env", Downloads(folder, offline=True))
         _is_a_tree(draft.entries())
 
@@ -174,14 +174,16 @@ _WHEEL["a-1.dist-info/RECORD"] = "a-1.data/scripts/s,sha256=AAAA,9\n"
 def wheel(data, folder):
     label, content = label_and_content(data)
     packed = content if label == "whole" else zip_of(_WHEEL | {label: content})
-    with Draft(folder) as draft:
+    with TreeBuilder(folder) as draft:
         install_wheel(draft, Python(b"opt/env", "3.12", False), "a-1-py3-none-any.whl", io.BytesIO(packed))
         _is_a_tree(draft.entries())
 
 
 @target(lambda: [*_tars(), *_zips(), zstandard.compress(_zips()[1])])
 def leak_scan(data, folder):
-    for file in Reader().files(Tree(digest_of(data), write_files(folder, {"a": data})), "", by_content=True):
+    for file in FileReader().files(
+        Tree(digest_of(data), write_files(folder, {"a": data})), "", by_content=True
+    ):
         file.read()
 
 

@@ -8,7 +8,7 @@ from ambit_replay.authoring.history.metadata import read_metadata
 from ambit_replay.authoring.history.pytest_settings import read_pytest_settings
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.authoring.importers.harbor import case
-from ambit_replay.authoring.importers.harbor.task import Task
+from ambit_replay.authoring.importers.harbor.task import HarborTask
 from ambit_replay.authoring.importers.swebench import commands
 from ambit_replay.authoring.importers.swebench.rows import Instance, read_rows
 from ambit_replay.authoring.leaks.releases import METADATA_FILES, release_in
@@ -60,9 +60,11 @@ class _NoRunners:
 @target(lambda: [labelled(*each) for each in _TASK.items()], InputError)
 def harbor_task(data, folder):
     label, content = label_and_content(data)
-    task = Task.read(write_files(folder / "task", _TASK | {"tests/task.txt": "a", label or "other": content}))
-    choices = case.Choices(_CUTOFF, "protected", None, {"example:1": "other"}, 1)
-    case.CaseWriter(task, choices, _NoRunners(), folder / "case").write("case")
+    task = HarborTask.read(
+        write_files(folder / "task", _TASK | {"tests/task.txt": "a", label or "other": content})
+    )
+    choices = case.HarborChoices(_CUTOFF, "protected", None, {"example:1": "other"}, 1)
+    case.HarborCaseWriter(task, choices, _NoRunners(), folder / "case").write("case")
     CaseFolder.read(folder / "case")
 
 

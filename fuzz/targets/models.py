@@ -9,9 +9,9 @@ from ambit_replay.formats.tape import Tape
 from ambit_replay.gateway.dialects.conversation import read_conversation
 from ambit_replay.gateway.dialects.json_access import loose_json
 from ambit_replay.gateway.dialects.messages import request_turns, response_turns
-from ambit_replay.gateway.dialects.responses import Reading
+from ambit_replay.gateway.dialects.responses import ResponseSummary
 from ambit_replay.gateway.dialects.sse import EventSplitter, event_data, split_events
-from ambit_replay.gateway.http import Incoming
+from ambit_replay.gateway.http import CandidateRequest
 from ambit_replay.gateway.record.request_filter import RefusalError, screen
 from ambit_replay.gateway.replay.matching import compare, describe_difference
 from ambit_replay.store.blobs import Blobs
@@ -76,7 +76,7 @@ def _streams():
 @target(_streams)
 def event_stream(data, folder):
     dialect, text = _dialect_and_text(data)
-    stream, splitter, reading = text.encode(), EventSplitter(), Reading(dialect, set())
+    stream, splitter, reading = text.encode(), EventSplitter(), ResponseSummary(dialect, set())
     events = [
         event for start in range(0, len(stream), 61) for event in splitter.feed(stream[start : start + 61])
     ]
@@ -90,7 +90,7 @@ def event_stream(data, folder):
 @target(lambda: [labelled(dialect, json.dumps(whole)) for dialect, (whole, _) in _ANSWERS.items()])
 def model_answer(data, folder):
     dialect, text = _dialect_and_text(data)
-    Reading(dialect, set()).read_body(loose_json(text))
+    ResponseSummary(dialect, set()).read_body(loose_json(text))
     repr(response_turns(dialect, text, False))
 
 
@@ -98,7 +98,7 @@ def model_answer(data, folder):
 def model_request(data, folder):
     dialect, text = _dialect_and_text(data)
     repr(request_turns(loose_json(text)))
-    recorded, replayed = (Incoming("POST", "/", {}, body) for body in (_BODIES[dialect], text))
+    recorded, replayed = (CandidateRequest("POST", "/", {}, body) for body in (_BODIES[dialect], text))
     if compare(recorded, replayed) is None:
         describe_difference(recorded, replayed).encode()
     screen(dialect, text, {}, {"msg_1"}, ())

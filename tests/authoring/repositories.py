@@ -6,7 +6,7 @@ import subprocess
 from ambit_replay.cases.definition import draft_case
 from ambit_replay.cases.folder import CaseFolder
 from ambit_replay.cases.git.export import export_commit
-from ambit_replay.cases.git.repository import Repository
+from ambit_replay.cases.git.repository import GitRepository
 from ambit_replay.context import CommandContext
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries
@@ -47,7 +47,7 @@ def commit(folder, files, message="Change", date=CUTOFF):
 
 
 def export(repository, revision, folder, **options):
-    with Repository(repository) as opened:
+    with GitRepository(repository) as opened:
         write_entries(export_commit(opened, opened.resolve(revision), **options), folder)
     return folder
 

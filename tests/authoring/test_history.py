@@ -40,19 +40,19 @@ def case_on(folder, location, revision):
 
 
 @pytest.mark.parametrize(
-    "keeper",
+    "kept_by",
     ["branch", "tag", "remote", "stash", "reflog", "packed", "ORIG_HEAD", "notes", "replace", "nothing"],
 )
-def test_a_later_commit_is_not_in_the_base_whatever_keeps_it(author, project, tmp_path, keeper):
+def test_a_later_commit_is_not_in_the_base_whatever_keeps_it(author, project, tmp_path, kept_by):
     base = git(project, "rev-parse", "HEAD")
-    if keeper == "stash":
+    if kept_by == "stash":
         write_files(project, {"a.txt": MARKER})
         git(project, "stash", date=LATER)
         future = git(project, "rev-parse", "stash")
     else:
         future = commit(project, {"a.txt": MARKER}, MARKER, LATER)
         git(project, "reset", "--hard", base)
-    if keeper != "reflog":
+    if kept_by != "reflog":
         shutil.rmtree(project / ".git" / "logs")
     (project / ".git" / "ORIG_HEAD").unlink()
     names = {"branch": "refs/heads/next", "packed": "refs/heads/next", "tag": "refs/tags/v2"}
@@ -61,11 +61,11 @@ def test_a_later_commit_is_not_in_the_base_whatever_keeps_it(author, project, tm
         "replace": f"refs/replace/{base}",
         "ORIG_HEAD": "ORIG_HEAD",
     }
-    if keeper in names:
-        git(project, "update-ref", names[keeper], future)
-    if keeper == "packed":
+    if kept_by in names:
+        git(project, "update-ref", names[kept_by], future)
+    if kept_by == "packed":
         git(project, "gc", "--quiet")
-    if keeper == "notes":
+    if kept_by == "notes":
         git(project, "notes", "add", "--message", f"{MARKER} {future}", base)
     assert MARKER.encode() in all_bytes(project)
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from ambit_replay.conformance.action_effect.importer import read_action_effect
-from ambit_replay.conformance.action_effect.oracle import Session, assess_output
+from ambit_replay.conformance.action_effect.oracle import ExpectedSession, assess_output
 from tests.conformance.suites import (
     HUNT,
     JAVASCRIPT,
@@ -22,7 +22,7 @@ from tests.support.cases import write_candidate
 from tests.support.programs import require_vectors
 
 RESULT = '"status":"accepted_partial","reason":"declared_partial","authority":"not_evaluated"'
-SESSION = Session(responses=[{"id": "a", "result": ROWS[0]["expected"]}])
+SESSION = ExpectedSession(responses=[{"id": "a", "result": ROWS[0]["expected"]}])
 # Answers every request with one result, and needs nothing but bash.
 ALWAYS = """read -r line; id=${line#*:}; echo '{"id":'"${id%%%%,*}"',"result":{%s}}'\n"""
 REJECTION = '"status":"invalid_input","reason":"syntax","authority":"not_evaluated"'
@@ -68,7 +68,7 @@ def test_the_runners_outcome_rules(old, new, outcome):
 
 def test_a_digest_must_be_of_the_canonical_bytes():
     result = {"status": "canonicalized", "reason": "supported_subset", "authority": "not_evaluated"}
-    session = Session(responses=[{"id": "a", "result": result}])
+    session = ExpectedSession(responses=[{"id": "a", "result": result}])
     for digest, outcome in ((corpus.sha256({}), "matched"), (corpus.sha256([]), "adapter_contract")):
         response = {"id": "a", "result": {**result, "canonical_b64": "e30=", "sha256": digest}}
         assert assess_output(session, json.dumps(response).encode()).data["outcome"] == outcome
@@ -92,7 +92,7 @@ def test_one_answer_to_every_public_case_matches_seven(result):
     """Seven rows expect an acceptance with those counts, and seven a syntax error."""
     outcomes = Counter()
     for case in read_action_effect(require_vectors("action-effect"), None, None).cases:
-        session = Session.model_validate_json(case.files["oracle/expect.json"])
+        session = ExpectedSession.model_validate_json(case.files["oracle/expect.json"])
         response = f'{{"id":"{session.responses[0].id}","result":{{{result}}}}}'
         outcomes[assess_output(session, response.encode()).data["outcome"]] += 1
     assert outcomes == {"matched": 7, "expected_result": 73}

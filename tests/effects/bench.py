@@ -20,7 +20,7 @@ from ambit_replay.results.read import read_records
 from ambit_replay.services.host import host_phase
 from ambit_replay.services.journals import read_journals
 from ambit_replay.services.registry import check_services
-from ambit_replay.services.run_state import Scene
+from ambit_replay.services.run_state import RunState
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.config_files import read_settings
 from tests.support.programs import PROJECT
@@ -49,23 +49,23 @@ def github(issues=({"number": 7},), files=None, **settings):
 
 @dataclass
 class Hosting:
-    scene: Scene
+    run_state: RunState
     urls: dict
 
     def events(self, event):
-        return [entry["data"] for entry in self.scene.entries if entry["event"] == event]
+        return [entry["data"] for entry in self.run_state.entries if entry["event"] == event]
 
 
 @contextlib.contextmanager
 def hosting(*services, cues=(), stop=None):
     """The services as a run hosts them, each joined to a loopback port of this machine."""
     phase = Phase.model_validate({"name": "run", "cues": cues})
-    scene = Scene(check_services([Service(**each) for each in services], [phase], "a test"))
+    run_state = RunState(check_services([Service(**each) for each in services], [phase], "a test"))
     with contextlib.ExitStack() as stack:
         gateway = stack.enter_context(Gateway({}))
-        hosted = stack.enter_context(host_phase(scene, phase, gateway, stop or threading.Event()))
+        hosted = stack.enter_context(host_phase(run_state, phase, gateway, stop or threading.Event()))
         addresses = [stack.enter_context(_forwarded(path)) for path in hosted.ports.values()]
-        yield Hosting(scene, dict(zip(scene.services, addresses, strict=True)))
+        yield Hosting(run_state, dict(zip(run_state.services, addresses, strict=True)))
 
 
 @contextlib.contextmanager

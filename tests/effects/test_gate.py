@@ -134,7 +134,7 @@ def test_nothing_reaches_the_provider_without_a_sound_ledger_and_request(gate_at
         assert ending(gate_at(url, ledger=str(tmp_path / "file")).dispatch(REQUEST))[2] == "ledger_failure"
         for change in ({"occurrence": "../x"}, {"send_seconds": "1"}, {"native": native("mcp")}):
             assert ending(gate_at(url).dispatch(REQUEST | change))[2] == "invalid_configuration"
-    assert hosted.scene.entries == []
+    assert hosted.run_state.entries == []
     assert not (tmp_path / "ledger").exists()
 
 

@@ -11,7 +11,7 @@ from importlib.metadata import EntryPoint
 import pytest
 
 from ambit_replay.formats.digests import to_hex
-from ambit_replay.sandbox.case_setup import Stage
+from ambit_replay.sandbox.case_setup import CaseSetup
 from ambit_replay.services import registry, run_state
 from tests.effects.bench import hosting, runs_in
 from tests.models.callers import replayed, run_live, write_caller
@@ -148,14 +148,14 @@ def test_a_phase_that_timed_out_in_a_call_ends_alike_on_replay(author, tmp_path)
 def test_no_phase_follows_one_that_spent_the_model_budget_and_exited_before_the_kill(
     author, tmp_path, monkeypatch
 ):
-    run_job = Stage.run
+    run_job = CaseSetup.run
 
     def outrun_the_kill(stage, job):
         outcome = run_job(stage, dataclasses.replace(job, stop=None))
         assert not job.ports or job.stop.wait(60)
         return outcome
 
-    monkeypatch.setattr(Stage, "run", outrun_the_kill)
+    monkeypatch.setattr(CaseSetup, "run", outrun_the_kill)
     tables = "[budget]\nseconds = 60\n" + phases("", "") + GREETING_ORACLE
     case = write_case(tmp_path / "case", top=PUBLIC, tables=tables)
     # It leaves as soon as the stream opens.

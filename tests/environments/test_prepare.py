@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from ambit_replay.environments.build.credentials import operators_loan
+from ambit_replay.environments.build.credentials import operators_credentials
 from ambit_replay.environments.manager import Environments
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.store.trees.archives import archive_entries, tree_digest
@@ -110,6 +110,6 @@ def test_a_failure_shows_the_log_without_the_credential(lent, environments, any_
 def test_a_password_in_an_address_is_found_across_chunks(monkeypatch, kept):
     monkeypatch.setenv("GOPROXY", "https://me:p%40ss@registry.test,https://me:long-p%40ssword@registry.test")
     monkeypatch.setenv("AMBIT_REPLAY_LEND", "GOPROXY")
-    operators_loan().check([Entry(b"a", Kind.FILE, chunks=[b"https://registry.test"])], "")
+    operators_credentials().check([Entry(b"a", Kind.FILE, chunks=[b"https://registry.test"])], "")
     with pytest.raises(InputError, match="from GOPROXY"):
-        operators_loan().check([Entry(b"a", Kind.FILE, chunks=[kept[:12], kept[12:]])], "")
+        operators_credentials().check([Entry(b"a", Kind.FILE, chunks=[kept[:12], kept[12:]])], "")

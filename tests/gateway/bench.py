@@ -12,7 +12,7 @@ import zstandard
 
 from ambit_replay.formats.tape import ModelBudget, Tape
 from ambit_replay.gateway.prices import Prices
-from ambit_replay.gateway.record.rate_limits import Pacing
+from ambit_replay.gateway.record.rate_limits import RateLimits
 from ambit_replay.gateway.routes import PORT
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.store.tapes import read_calls
@@ -72,9 +72,9 @@ class Bench:
         self.server, self.blobs, self._stack = server, blobs, stack
         self.open()
 
-    def open(self, variables=None, pacing=None, **options):
+    def open(self, variables=None, rate_limits=None, **options):
         variables = self.server.variables | (variables or {})
-        gateway = Gateway(variables, pacing=Pacing(**QUICK | (pacing or {})), **options)
+        gateway = Gateway(variables, rate_limits=RateLimits(**QUICK | (rate_limits or {})), **options)
         self.gateway = self._stack.enter_context(gateway)
 
     def record(self, script=None, apis=APIS, kills=False, **budget):

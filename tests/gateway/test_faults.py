@@ -173,7 +173,7 @@ def test_a_stream_that_is_too_large_for_any_minute_is_the_candidates_own(bench):
 
 
 def test_a_preamble_is_not_held_for_as_long_as_the_model_thinks(bench):
-    bench.open(pacing={"preamble": 0.01})
+    bench.open(rate_limits={"preamble": 0.01})
     go_on = threading.Event()
     with (
         bench.record([Say(LONG, after=1, wait=go_on)]) as session,
@@ -187,7 +187,7 @@ def test_a_preamble_is_not_held_for_as_long_as_the_model_thinks(bench):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_stall(bench, stream):
-    bench.open(pacing={"stall": 0.1})
+    bench.open(rate_limits={"stall": 0.1})
     with bench.record([stall(after=2)]) as session, begin(session, request(stream=stream)):
         assert bench.stop.wait(30)
         assert session.finish("stopped").interruption.cause == "stall"
@@ -224,7 +224,7 @@ def test_events_are_passed_on_before_the_answer_is_whole(bench):
 
 def test_a_burst_cannot_provoke_a_rate_limit_into_a_retry(bench):
     """This provider allows two calls, and then no more until it has been left alone for a while."""
-    bench.open(pacing={"rate_limit_patience": 60})
+    bench.open(rate_limits={"rate_limit_patience": 60})
     lock, state = threading.Lock(), {"last": 0.0, "left": 2}
 
     def limited(_):
@@ -239,7 +239,7 @@ def test_a_burst_cannot_provoke_a_rate_limit_into_a_retry(bench):
 
 
 def test_runs_share_one_pace(bench):
-    bench.open(pacing={"calls_per_minute": 1200, "burst": 1})
+    bench.open(rate_limits={"calls_per_minute": 1200, "burst": 1})
     began = time.monotonic()
     with bench.record(lambda _: Say("Hi.")) as one, bench.record() as other:
         for session in (one, other, one, other):

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from ambit_replay.gateway.http import Incoming
+from ambit_replay.gateway.http import CandidateRequest
 from ambit_replay.gateway.replay.matching import compare, describe_difference
 from tests.gateway.bench import CHAT, request
 
 
 def incoming(body, **options):
-    return Incoming("POST", CHAT, {}, json.dumps(body, **options))
+    return CandidateRequest("POST", CHAT, {}, json.dumps(body, **options))
 
 
 WRAPPINGS = {

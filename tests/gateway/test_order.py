@@ -122,7 +122,7 @@ def test_a_call_that_was_waited_for_in_vain_holds_up_no_other_unless_it_comes(mo
         await calls.wait_for_turn(call)
 
     async def play():
-        calls = call_order.Order()
+        calls = call_order.CallOrder()
         for call in (absent, first, second):
             calls.expect(call)
         calls.mark_made(first)
@@ -147,7 +147,7 @@ def test_a_call_that_was_waited_for_in_vain_holds_up_no_other_unless_it_comes(mo
 
 
 def test_a_call_that_comes_after_the_wait_for_it_still_puts_an_answer_back(bench, clock, monkeypatch):
-    monkeypatch.setattr(call_order.Order, "wait_for_milestones", lambda *_: asyncio.sleep(0))
+    monkeypatch.setattr(call_order.CallOrder, "wait_for_milestones", lambda *_: asyncio.sleep(0))
     tape = beside_a_stream(bench, {"began": 125, "milliseconds": 375}, {"outcome": "answered"})
     with bench.replay(tape, kills=True) as session, begin(session, request("b", stream=True)) as connection:
         wait_until(lambda: clock.now == 1)

@@ -15,7 +15,7 @@ import pytest
 import zstandard
 
 from ambit_replay.cases.git.export import export_commit
-from ambit_replay.cases.git.repository import Repository
+from ambit_replay.cases.git.repository import GitRepository
 from ambit_replay.errors import AmbitReplayError
 from ambit_replay.store.trees.entries import Entry, Kind, file_entry
 from ambit_replay.store.trees.tar import tar_chunks
@@ -293,7 +293,7 @@ def test_a_hostile_input_costs_little_and_leaves_nothing_outside(tmp_path, key):
 
 
 def refusal_to_export(repository, commit):
-    with Repository(repository) as opened:
+    with GitRepository(repository) as opened:
         try:
             for _ in export_commit(opened, commit, history=False):
                 pass

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from ambit_replay.authoring.importers.harbor.task import Task
+from ambit_replay.authoring.importers.harbor.task import HarborTask
 from ambit_replay.authoring.importers.swebench.rows import Instance, read_rows
 from ambit_replay.cases.candidate_folder import read_candidate_file
 from ambit_replay.cases.folder import CaseFolder
@@ -50,7 +50,7 @@ FILES = {
     ),
     "trust.toml": (TRUST, read_trust),
     "Renée K.pub": (KEYS.to_text() + "# Renée\n", read_trust),
-    "task.toml": ('[metadata]\ntags = ["café"]\n', lambda path: Task.read(path.parent).settings),
+    "task.toml": ('[metadata]\ntags = ["café"]\n', lambda path: HarborTask.read(path.parent).settings),
     "rows.json": (as_json([ROW]), instances),
     "AH-CTK-1.json": (as_json(vector(1, title="Café")), lambda path: read_agent_hooks(path, None)),
     "cases.json": (

@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature, encode_dss_signature
 
 import ambit_replay
-from ambit_replay.cases.custody.known_state import Ledger
+from ambit_replay.cases.custody.known_state import KnownState
 from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import Notice
@@ -24,7 +24,7 @@ from ambit_replay.trust.identity import Identity, Secrets
 from ambit_replay.trust.policy import Revocation, TrustedSigner, TrustFile, TrustPolicy, read_trust
 from ambit_replay.trust.rotation import rotated
 from ambit_replay.trust.time_evidence import evidence_of_time
-from ambit_replay.trust.timestamps import Witness
+from ambit_replay.trust.timestamps import CheckedTimestamp
 from ambit_replay.trust.verifier import Verifier
 from tests.hardening.signed_world import (
     AUTHOR,
@@ -304,7 +304,7 @@ def test_a_released_hold_is_not_revived_by_stripping_its_timestamp(tmp_path, sig
     document = json.loads(hold.raw)
     del document["verificationMaterial"]["timestampVerificationData"]
     stripped = authenticate(canonical_json(document), "It", Notice)
-    Ledger(tmp_path / "home/store/custody").remember_notices([stripped])
+    KnownState(tmp_path / "home/store/custody").remember_notices([stripped])
     assert states(result) == {State.SUCCESS: 1}
     result.shelve("cases", stripped)
     refuses(result, "is filed twice")
@@ -347,8 +347,8 @@ def test_a_keyless_statement_holds_under_its_root_and_names_no_key(tmp_path, sig
 
 def witnessed(statement, *days):
     """As if pinned authorities had stamped it on those days."""
-    stamps = (Witness("timestamp", day(each), "a root") for each in days)
-    return replace(statement, witnesses=(*stamps, Witness("log entry", None, "a root")))
+    stamps = (CheckedTimestamp("timestamp", day(each), "a root") for each in days)
+    return replace(statement, witnesses=(*stamps, CheckedTimestamp("log entry", None, "a root")))
 
 
 def naming(statement):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ambit_replay.cases.custody.known_state import Ledger
+from ambit_replay.cases.custody.known_state import KnownState
 from ambit_replay.cases.verify import pool_notices, status_of
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.states import State, derive_state
@@ -134,7 +134,7 @@ def test_a_hold_leaves_alone_what_did_not_run(tmp_path):
 
 
 def test_a_hold_that_the_readers_home_knows_counts(result):
-    Ledger(result.path.with_name("home") / "store/custody").remember_notices([result.case.notice("hold")])
+    KnownState(result.path.with_name("home") / "store/custody").remember_notices([result.case.notice("hold")])
     assert states(result.finish()) == {State.PENDING: 1}
 
 

@@ -5,7 +5,11 @@ import codecs
 import pytest
 import tomli
 
-from ambit_replay.authoring.importers.harbor.downloads import RUNNER_PATH, Downloads, lines_that_download
+from ambit_replay.authoring.importers.harbor.downloads import (
+    RUNNER_PATH,
+    ScriptDownloads,
+    lines_that_download,
+)
 from ambit_replay.store.trees.archives import tree_digest
 from ambit_replay.store.trees.entries import walk
 from tests.support.cases import CUTOFF, write_files
@@ -111,7 +115,7 @@ def test_what_the_tests_install_moves_into_the_image(convert):
     ],
 )
 def test_the_ways_of_fetching_a_runner_with_uv(script, runs, python, isolated):
-    downloads = Downloads(lambda path: None)
+    downloads = ScriptDownloads(lambda path: None)
     rewritten = downloads.without_downloads(script)
     assert rewritten.splitlines()[-1] == f"env {RUNNER_PATH} {runs}"
     assert (downloads.python, set(downloads.isolated)) == (python, isolated)
@@ -123,7 +127,7 @@ def test_the_ways_of_fetching_a_runner_with_uv(script, runs, python, isolated):
     ["pip install -e .", "pip install rich && make", "apt-get install -y $EXTRA", "uvx --isolated pytest x"],
 )
 def test_a_download_that_is_not_understood_stays_and_is_listed(line):
-    downloads = Downloads(lambda path: None)
+    downloads = ScriptDownloads(lambda path: None)
     assert downloads.without_downloads(line) == line
     assert downloads.isolated + downloads.pip + downloads.apt == []
     assert lines_that_download(line) == [f"`{line}`"]

@@ -6,7 +6,7 @@ import json
 import threading
 
 from ambit_replay.formats.case import Process
-from ambit_replay.sandbox.case_setup import Stage
+from ambit_replay.sandbox.case_setup import CaseSetup
 from tests.environments.helpers import serving, tar_of
 from tests.support.cases import GREETING_ORACLE, GREETS, write_case, write_files
 from tests.support.controls import try_scripts, writes
@@ -49,7 +49,7 @@ def test_a_job_that_is_stopped_before_its_processes_are_ready_blames_none_of_the
     job = make_job(tools, ["true"], stop=stop)
     never_ready = Process(name="helper", command=["sleep", "600"], ready=["false"])
     stop.set()
-    assert Stage(sandbox, job.root, job.variables, [never_ready], tree, tree).run(job).ending == "stopped"
+    assert CaseSetup(sandbox, job.root, job.variables, [never_ready], tree, tree).run(job).ending == "stopped"
 
 
 def test_a_candidate_cannot_make_its_failure_look_like_a_process_that_failed(author, tmp_path):

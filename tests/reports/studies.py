@@ -3,8 +3,8 @@
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.oracle import CriterionResult, Log
 from ambit_replay.formats.states import State
-from ambit_replay.reports.model import Arm, SignedResult, StudiedCase, StudiedRun, Study
-from ambit_replay.reports.statistics import Outcome
+from ambit_replay.reports.model import Arm, ReportData, ReportedCase, ReportedRun, SignedResult
+from ambit_replay.reports.statistics import RunOutcome
 from ambit_replay.reports.transcript.run import RunDetail
 
 STATES = dict(zip("PFIV?U", State, strict=True))
@@ -15,7 +15,7 @@ def outcomes(*cases, clusters=None):
     """A case has a letter for each run: Passed, Failed, Infrastructure, Violation, ? or Unsupported."""
     endings = {"I": ("fault",), "U": ()}
     return [
-        Outcome(
+        RunOutcome(
             f"case-{number}",
             str(clusters[number] if clusters else number),
             STATES[letter],
@@ -27,11 +27,12 @@ def outcomes(*cases, clusters=None):
     ]
 
 
-def study_of(arms, text=""):
+def report_data_of(arms, text=""):
     """`arms` maps each name to its cases' letters. `text` goes wherever a stranger's words could."""
     size = len(next(iter(arms.values())))
     cases = [
-        StudiedCase(f"{text}case-{n:04}", digest_of(b"%d" % n), "core", (text or "tag",)) for n in range(size)
+        ReportedCase(f"{text}case-{n:04}", digest_of(b"%d" % n), "core", (text or "tag",))
+        for n in range(size)
     ]
     made = [Arm(text + name, name, digest_of(name.encode()), {}, models=(text,)) for name in arms]
 
@@ -43,11 +44,11 @@ def study_of(arms, text=""):
         return RunDetail("", "", "", 1, 1, State.FAILURE, criteria=criteria, logs=logs)
 
     runs = (
-        StudiedRun(
+        ReportedRun(
             case,
             arm,
             number,
-            Outcome(case.case_id, case.case_id, STATES[letter], ("completed",), 1.0),
+            RunOutcome(case.case_id, case.case_id, STATES[letter], ("completed",), 1.0),
             _RESULT.digest,
             text,
             detail=detail,
@@ -56,4 +57,4 @@ def study_of(arms, text=""):
         for case, letters in zip(cases, arms[arm.name], strict=True)
         for number, letter in enumerate(letters, 1)
     )
-    return Study((_RESULT,), tuple(made), tuple(cases), tuple(runs))
+    return ReportData((_RESULT,), tuple(made), tuple(cases), tuple(runs))

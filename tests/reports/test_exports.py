@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from ambit_replay.reports.exports import text as exports
-from tests.reports.studies import study_of
+from tests.reports.studies import report_data_of
 from tests.reports.world import MARKUP
 from tests.support.programs import TOOLS
 
@@ -55,7 +55,7 @@ def test_inspect_reads_both_forms_of_its_log(world, tmp_path):
     "text", ["=1+1", "+A1", "-2", "@SUM(A1)", "\t=1", " \n=1", "a;=1", "\uff1d1", "\x1b[2J"]
 )
 def test_a_csv_holds_no_formula_and_no_escape(text):
-    written = exports.to_csv(study_of({"agent": ["PF"]}, text)).decode()
+    written = exports.to_csv(report_data_of({"agent": ["PF"]}, text)).decode()
     rows = list(csv.DictReader(io.StringIO(written)))
     assert [row["state"] for row in rows] == ["valid_task_success", "valid_task_failure"]
     assert text[-1] in rows[0]["reason"]
@@ -66,7 +66,7 @@ def test_a_csv_holds_no_formula_and_no_escape(text):
 
 def test_markdown_keeps_text_as_text():
     text = f"{MARKUP} | [link](https://example.invalid) *b*\n# c \x1b[2J"
-    written = exports.to_markdown(study_of({"agent": ["PF"]}, text)).decode()
+    written = exports.to_markdown(report_data_of({"agent": ["PF"]}, text)).decode()
     html = MarkdownIt("commonmark").enable("table").render(written)
     assert not any(mark in html for mark in ("<img", "<a ", "<em>", "\x1b"))
     assert "<td>1 passed, 1 failed</td>" in html
@@ -75,7 +75,7 @@ def test_markdown_keeps_text_as_text():
 
 def test_junit_has_every_run_and_no_unjudged_one_passes():
     root = ElementTree.fromstring(
-        exports.to_junit(study_of({"agent": "PFVI?U"}, MARKUP + "\0\x1b\ud800\uffff"))
+        exports.to_junit(report_data_of({"agent": "PFVI?U"}, MARKUP + "\0\x1b\ud800\uffff"))
     )
     kinds = [[child.tag for child in test] for test in root.iter("testcase")]
     assert kinds == [[], ["failure"], ["failure"], ["error"], ["error"], ["skipped"]]
@@ -95,10 +95,10 @@ def test_junit_has_every_run_and_no_unjudged_one_passes():
     ],
 )
 def test_the_in_toto_test_result(states, result):
-    study = study_of({"agent": states})
-    statement = json.loads(exports.to_in_toto(study))
+    report_data = report_data_of({"agent": states})
+    statement = json.loads(exports.to_in_toto(report_data))
     assert statement["predicateType"] == "https://in-toto.io/attestation/test-result/v0.1"
-    assert f"sha256:{statement['subject'][0]['digest']['sha256']}" == study.arms[0].digest
+    assert f"sha256:{statement['subject'][0]['digest']['sha256']}" == report_data.arms[0].digest
     said = statement["predicate"]
     assert said["result"] == result
     assert sum(len(said[f"{kind}Tests"]) for kind in ("passed", "warned", "failed")) == len(states)

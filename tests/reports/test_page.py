@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from ambit_replay.reports.page import data, to_page
-from tests.reports.studies import study_of
+from tests.reports.studies import report_data_of
 from tests.reports.world import MARKUP
 from tests.support.programs import require_program
 
@@ -89,7 +89,7 @@ def test_it_fits_a_phone_in_the_dark(visit, real_page):
 
 
 def test_markup_and_escapes_stay_text_and_the_policy_stops_other_scripts(visit):
-    content = to_page(study_of({"agent": ["F"]}, f"{MARKUP}{{{{ 7 * 7 }}}}\x1b[31m\u202e"))
+    content = to_page(report_data_of({"agent": ["F"]}, f"{MARKUP}{{{{ 7 * 7 }}}}\x1b[31m\u202e"))
     page = visit(content)
     page.click("#grid button")
     shown = f"{MARKUP}{{{{ 7 * 7 }}}}\\x1b[31m\\u202e"
@@ -106,7 +106,7 @@ def test_ten_thousand_runs_keep_the_page_small(visit):
     dice = random.Random(1)
     arms = {name: ["".join(dice.choices("PPF", k=5)) for _ in range(500)] for name in "abcd"}
     arms["c"][499] = "PPPVP"
-    page = visit(to_page(study_of(arms)))
+    page = visit(to_page(report_data_of(arms)))
     assert "10,000 runs" in page.inner_text("header")
     assert page.locator("svg.interval").count() == 4
     assert page.locator("*").count() < 2500
@@ -124,7 +124,7 @@ def test_ten_thousand_runs_keep_the_page_small(visit):
 
 
 def test_ten_thousand_repeats_of_one_case_do_too(visit):
-    page = visit(to_page(study_of({"agent": ["P" * 9000 + "F" * 1000]})))
+    page = visit(to_page(report_data_of({"agent": ["P" * 9000 + "F" * 1000]})))
     assert "90% (89% to 91%)" in page.inner_text("#grid")
     page.click("#grid button")
     page.get_by_role("button", name="Later").click()
@@ -136,5 +136,5 @@ def test_ten_thousand_repeats_of_one_case_do_too(visit):
 
 def test_failures_keep_their_details_when_room_runs_out(monkeypatch):
     monkeypatch.setattr(data, "MAX_DETAIL_BYTES", 1)
-    lines, left_out = data.run_details(study_of({"agent": "PFP"}))
+    lines, left_out = data.run_details(report_data_of({"agent": "PFP"}))
     assert ([line != "null" for line in lines], left_out) == ([False, True, False], 2)

@@ -13,7 +13,7 @@ from ambit_replay.reports import intervals
 from ambit_replay.reports.compare import pair
 from ambit_replay.reports.intervals import wilson_interval
 from ambit_replay.reports.statistics import Rate, summarise_candidate
-from tests.reports.studies import outcomes, study_of
+from tests.reports.studies import outcomes, report_data_of
 
 
 @pytest.mark.parametrize("confidence", [0.9, 0.95, 0.99])
@@ -121,7 +121,7 @@ def test_a_violation_cannot_raise_a_rate():
 
 
 def paired(before, after, margin=None, when="observed"):
-    old, new = study_of({"old": before}), study_of({"new": after})
+    old, new = report_data_of({"old": before}), report_data_of({"new": after})
     return pair(old, new, old.cases, margin, when)
 
 

@@ -279,7 +279,7 @@ def test_changes_laid_in_an_upper_folder_show_and_return_as_on_a_copy(box, tools
 def test_ended_jobs_are_cleared_up_without_waiting_for_the_close(api, box, tools, large):
     box.run(bash(tools, "true", mounts=[Mount("/workspace", large, True)]))
     wait_until(lambda: list(map(len, belongings(api, box._engine.owner))) == [1, 2])
-    wait_until(lambda: box._keeper.ask("measure", folders=[MEMORY], ceiling=None)["used"] == 0)
+    wait_until(lambda: box._volume_container.ask("measure", folders=[MEMORY], ceiling=None)["used"] == 0)
 
 
 def test_closing_stops_jobs_and_leaves_nothing(api, tools, tmp_path):
@@ -335,17 +335,17 @@ def test_a_killed_commands_orphans_are_removed_and_a_live_commands_are_spared(
 
 def test_another_machines_keeper_that_is_about_to_start_is_spared(api, box, tools, tmp_path):
     other = Engine(os.urandom(12).hex())
-    keeper = other.create("keeper", sealed_settings(box._images.provide(tools.python()), ["true"]))
+    volume_container = other.create("keeper", sealed_settings(box._images.provide(tools.python()), ["true"]))
     try:
         DockerSandbox(tools, tmp_path).close()
-        assert other.inspect(keeper)["State"]["Status"] == "created"
+        assert other.inspect(volume_container)["State"]["Status"] == "created"
     finally:
-        other.remove(keeper)
+        other.remove(volume_container)
 
 
 def test_a_lost_keeper_fails_its_job_and_is_replaced(api, box, tools):
     with pytest.raises(MachineError, match="keeper"), running(box, tools):
-        box._keeper.close()
+        box._volume_container.close()
     assert box.run(bash(tools, "true")).exit_code == 0
 
 

@@ -2,7 +2,7 @@
 
 from ambit_replay.authoring.check.controls import verdict_of
 from ambit_replay.authoring.check.test_lists import with_test_lists
-from ambit_replay.authoring.check.trial_runs import Rehearsal
+from ambit_replay.authoring.check.trial_runs import ControlRunner
 from ambit_replay.cases.definition import draft_case
 from ambit_replay.cases.folder import CaseFolder
 from ambit_replay.context import CommandContext
@@ -72,7 +72,7 @@ def try_scripts(person, case, scripts, sandbox="auto"):
         trials = dict(
             zip(
                 scripts,
-                map_each(folders, Rehearsal(draft, context.runtime, gateway).trial, context.runtime),
+                map_each(folders, ControlRunner(draft, context.runtime, gateway).trial, context.runtime),
                 strict=True,
             )
         )

@@ -6,7 +6,7 @@ import threading
 import time
 from unittest import mock
 
-from ambit_replay.sandbox.case_setup import Stage
+from ambit_replay.sandbox.case_setup import CaseSetup
 
 
 class _LateStop(threading.Event):
@@ -24,10 +24,10 @@ class _LateStop(threading.Event):
 @contextlib.contextmanager
 def late_kills(seconds=0.5):
     """Every job runs on for `seconds` after it is told to stop."""
-    run = Stage.run
+    run = CaseSetup.run
 
     def run_on(stage, job):
         return run(stage, dataclasses.replace(job, stop=job.stop and _LateStop(job.stop, seconds)))
 
-    with mock.patch.object(Stage, "run", run_on):
+    with mock.patch.object(CaseSetup, "run", run_on):
         yield

@@ -13,7 +13,7 @@ from ambit_replay.authoring.check.controls import (
 from ambit_replay.authoring.check.report import NOTHING, CheckReport, Problem
 from ambit_replay.authoring.check.task_coverage import fairness_notes, fairness_problems
 from ambit_replay.authoring.check.test_lists import TestHistory
-from ambit_replay.authoring.check.trial_runs import Rehearsal, Trial
+from ambit_replay.authoring.check.trial_runs import ControlRunner, Trial
 from ambit_replay.authoring.leaks.scan import scan_for_leaks
 from ambit_replay.cases.base import base_date
 from ambit_replay.cases.definition import Draft
@@ -107,8 +107,8 @@ def _try_controls(
     """The trials that count are judged by the very lists that the case ends up with."""
 
     def one_round(chosen: Sequence[Control], times: int) -> Trials:
-        rehearsal, folders = Rehearsal(draft, runtime, gateway), [each.folder for each in chosen]
-        done = map_each(folders * times, rehearsal.trial, runtime)
+        control_runner, folders = ControlRunner(draft, runtime, gateway), [each.folder for each in chosen]
+        done = map_each(folders * times, control_runner.trial, runtime)
         trials = {control.name: done[number :: len(chosen)] for number, control in enumerate(chosen)}
         history.add(trials[NOTHING], trials.get(REFERENCE, ()))
         return trials

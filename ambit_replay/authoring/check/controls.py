@@ -125,13 +125,17 @@ def control_notes(control: Control, trial: Trial) -> Iterator[str]:
 
 
 def _cause_of(trial: Trial) -> tuple[ProblemStage, str | None, str]:
-    facts, findings = trial.facts, trial.findings
+    run_output, findings = trial.run_output, trial.findings
     if trial.fault:
         return "setup", None, trial.fault.rstrip(".")
-    if facts.limit:
-        return "candidate", facts.limit, f"it ran into the case's budget of {facts.limit}"
-    products = facts.evidence.products
-    if products and products.exit_code and not (trial.opinion and trial.opinion.exit_status_judged):
+    if run_output.limit:
+        return "candidate", run_output.limit, f"it ran into the case's budget of {run_output.limit}"
+    products = run_output.evidence.products
+    if (
+        products
+        and products.exit_code
+        and not (trial.unsigned_verdict and trial.unsigned_verdict.exit_status_judged)
+    ):
         return "candidate", None, f"it exited with {products.exit_code}"
     return "oracle", findings.limit, findings.summary.rstrip(".")
 

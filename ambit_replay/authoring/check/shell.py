@@ -10,7 +10,7 @@ from ambit_replay.authoring.check.check import with_reproduction
 from ambit_replay.authoring.check.controls import control_problem, find_control, verdict_of
 from ambit_replay.authoring.check.report import Problem
 from ambit_replay.authoring.check.test_lists import with_test_lists
-from ambit_replay.authoring.check.trial_runs import Rehearsal, Trial
+from ambit_replay.authoring.check.trial_runs import ControlRunner, Trial
 from ambit_replay.authoring.scaffold import name_from, write_new_folder
 from ambit_replay.cases.candidate_folder import CANDIDATE_FILE, pack_candidate
 from ambit_replay.cases.definition import Draft
@@ -52,7 +52,7 @@ def try_control(draft: Draft, name: str, keep: Path | None, runtime: Runtime) ->
         # This is the very trouble that the author has come to look into.
         runtime.say(f"{error.message} Without lists, every test must pass.")
     with open_gateway(runtime) as gateway:
-        trial = Rehearsal(draft, runtime, gateway).trial(control.folder)
+        trial = ControlRunner(draft, runtime, gateway).trial(control.folder)
     if keep is None:
         keep = runtime.home.create() / "store" / "last-trial"
         remove_tree(keep)
@@ -77,7 +77,7 @@ def candidate_shell(draft: Draft, name: str, command: Sequence[str], runtime: Ru
         folder = runtime.home.new_folder()
         write_new_folder(folder, {CANDIDATE_FILE: 'name = "shell"\ncommand = ["bash"]\n'})
     with open_gateway(runtime) as gateway:
-        task = Rehearsal(draft, runtime, gateway).case.require_task()
+        task = ControlRunner(draft, runtime, gateway).case.require_task()
     candidate = pack_candidate(folder, draft.blobs, runtime, task.definition.platform)
     stage, budget = stage_of(task, runtime), task.definition.budget.overridden({"seconds": SHELL_SECONDS})
     job = candidate_job(task, stage, candidate, budget, runtime)
@@ -91,13 +91,13 @@ def oracle_shell(draft: Draft, name: str, command: Sequence[str], runtime: Runti
     """The sandbox as the oracle finds it once a control has run."""
     control = find_control(draft.folder, name)
     with open_gateway(runtime) as gateway:
-        rehearsal = Rehearsal(draft, runtime, gateway)
-        trial = rehearsal.run(control.folder)
+        control_runner = ControlRunner(draft, runtime, gateway)
+        trial = control_runner.run(control.folder)
         if trial.answer is None:
             raise MachineError(f"The control {name} could not be run: {trial.fault}")
-        if trial.facts.ending != "completed":
-            runtime.say(f"The control {name} ended as {trial.facts.ending}. This is what it left.")
-        return rehearsal.judge.shell(rehearsal.case, trial.answer, command or _SHELL)
+        if trial.run_output.ending != "completed":
+            runtime.say(f"The control {name} ended as {trial.run_output.ending}. This is what it left.")
+        return control_runner.judge.shell(control_runner.case, trial.answer, command or _SHELL)
 
 
 def _keep(trial: Trial, draft: Draft, folder: Path) -> None:

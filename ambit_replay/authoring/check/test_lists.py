@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ambit_replay.authoring.check.trial_runs import Rehearsal, Trial
+from ambit_replay.authoring.check.trial_runs import ControlRunner, Trial
 from ambit_replay.cases.definition import Draft
 from ambit_replay.cases.folder import REFERENCE
 from ambit_replay.cases.lock import TestLists
@@ -66,7 +66,7 @@ def with_test_lists(draft: Draft, runtime: Runtime) -> Draft:
         return draft
     runtime.say(f"Running the tests of {folder.file.name} before and after its reference answer.")
     with open_gateway(runtime) as gateway:
-        before, after = map_each([None, reference], Rehearsal(draft, runtime, gateway).trial, runtime)
+        before, after = map_each([None, reference], ControlRunner(draft, runtime, gateway).trial, runtime)
     if fault := after.fault or before.fault:
         raise MachineError(f"The case {folder.file.name} cannot be run: {fault}")
     history = TestHistory()

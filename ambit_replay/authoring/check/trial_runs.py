@@ -6,14 +6,14 @@ from pathlib import Path
 
 from ambit_replay.cases.candidate_folder import pack_candidate
 from ambit_replay.cases.definition import Draft
-from ambit_replay.cases.seal import rehearsal_of
+from ambit_replay.cases.seal import control_runner_of
 from ambit_replay.formats.oracle import Findings, Log
-from ambit_replay.formats.states import State, derive_state, is_rig_fault
+from ambit_replay.formats.states import State, derive_state, is_infrastructure_failure
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.context import log_of
-from ambit_replay.runs.candidate_runner import Facts, Runner, Task
-from ambit_replay.runs.judge import Judge, Opinion, nothing_done
+from ambit_replay.runs.candidate_runner import CandidateRunner, RunOutput, RunRequest
+from ambit_replay.runs.judge import Judge, UnsignedVerdict, nothing_done
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Stream
 from ambit_replay.store.trees.entries import Entry
@@ -21,30 +21,32 @@ from ambit_replay.store.trees.entries import Entry
 
 @dataclass(frozen=True)
 class Trial:
-    """`answer` and `opinion` are None if the rig failed before there was anything to judge."""
+    """`answer` and `unsigned_verdict` are None if the rig failed before there was anything to judge."""
 
-    facts: Facts
+    run_output: RunOutput
     answer: Answer | None = None
-    opinion: Opinion | None = None
+    unsigned_verdict: UnsignedVerdict | None = None
 
     @property
     def state(self) -> State:
-        if self.opinion is None:
-            return derive_state(self.facts.ending, None)
+        if self.unsigned_verdict is None:
+            return derive_state(self.run_output.ending, None)
         return derive_state(
-            self.facts.ending, self.opinion.judgement, exit_status_judged=self.opinion.exit_status_judged
+            self.run_output.ending,
+            self.unsigned_verdict.judgement,
+            exit_status_judged=self.unsigned_verdict.exit_status_judged,
         )
 
     @property
     def findings(self) -> Findings:
-        return self.opinion.findings if self.opinion else Findings(summary=self.fault or "")
+        return self.unsigned_verdict.findings if self.unsigned_verdict else Findings(summary=self.fault or "")
 
     @property
     def fault(self) -> str | None:
         """What went wrong with the rig, which shows nothing of the control or the oracle."""
-        if self.opinion is None:
-            return self.facts.evidence.fault or "the sandbox failed"
-        return self.opinion.findings.summary if self.opinion.machine_failed else None
+        if self.unsigned_verdict is None:
+            return self.run_output.evidence.fault or "the sandbox failed"
+        return self.unsigned_verdict.findings.summary if self.unsigned_verdict.machine_failed else None
 
     def changes(self) -> Iterator[Entry]:
         return self.answer.workspace_changes() if self.answer else iter(())
@@ -64,14 +66,14 @@ class Trial:
         return (*own, *self.findings.logs)
 
 
-class Rehearsal:
+class ControlRunner:
     """Nothing that it does is signed by the user or kept. What trials produce is in the draft's blobs."""
 
     def __init__(self, draft: Draft, runtime: Runtime, gateway: Gateway) -> None:
         self.blobs = draft.blobs
-        self.case, key = rehearsal_of(draft)
+        self.case, key = control_runner_of(draft)
         self._runtime = runtime
-        self._runner = Runner(runtime, gateway, draft.blobs)
+        self._runner = CandidateRunner(runtime, gateway, draft.blobs)
         self.judge = Judge(runtime, gateway, {self.case.case_id: key})
 
     def trial(self, control: Path | None) -> Trial:
@@ -79,17 +81,17 @@ class Rehearsal:
         trial = self.run(control)
         if trial.answer is None:
             return trial
-        return Trial(trial.facts, trial.answer, self.judge.opinion(self.case, trial.answer))
+        return Trial(trial.run_output, trial.answer, self.judge.unsigned_verdict(self.case, trial.answer))
 
     def run(self, control: Path | None) -> Trial:
         """The first half of a trial: nothing is judged."""
         if control is None:
             answer = nothing_done(self.case, self.blobs)
-            return Trial(Facts("completed", answer.evidence), answer)
+            return Trial(RunOutput("completed", answer.evidence), answer)
         task = self.case.require_task()
         candidate = pack_candidate(control, self.blobs, self._runtime, task.definition.platform)
-        facts = self._runner.execute(Task(task, candidate, task.definition.budget))
-        evidence, postures = facts.evidence, candidate.definition.postures
-        if is_rig_fault(facts.ending) or evidence.products is None:
-            return Trial(facts)
-        return Trial(facts, Answer(evidence, evidence.products, self.blobs, postures))
+        run_output = self._runner.execute(RunRequest(task, candidate, task.definition.budget))
+        evidence, postures = run_output.evidence, candidate.definition.postures
+        if is_infrastructure_failure(run_output.ending) or evidence.products is None:
+            return Trial(run_output)
+        return Trial(run_output, Answer(evidence, evidence.products, self.blobs, postures))

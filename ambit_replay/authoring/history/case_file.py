@@ -10,7 +10,7 @@ import tomli_w
 
 from ambit_replay.authoring.history import installation
 from ambit_replay.authoring.history.changes import WITHOUT_DELETED_TESTS
-from ambit_replay.authoring.history.event import DraftChoices, Event
+from ambit_replay.authoring.history.event import DraftChoices, SourceEvent
 from ambit_replay.authoring.history.needs import package_name
 from ambit_replay.authoring.history.project_files import table
 from ambit_replay.authoring.history.python_project import Setup
@@ -47,7 +47,7 @@ def read_template(choices: DraftChoices, folder: Path) -> dict[str, Any]:
 
 
 def case_settings(
-    event: Event,
+    event: SourceEvent,
     setup: Setup,
     protected: Sequence[str],
     template: dict[str, Any],

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ambit_replay.authoring.history.event import Event
+from ambit_replay.authoring.history.event import SourceEvent
 from ambit_replay.authoring.history.snapshot import MAX_TEXT_BYTES
 from ambit_replay.oracles.workspace.patterns import Patterns
 from ambit_replay.oracles.workspace.protect import OVERLAY_FOLDER
@@ -37,7 +37,7 @@ WITHOUT_DELETED_TESTS = ["bash", "/oracle/without-deleted.sh"]
 class TestFiles:
     """Which of a project's paths belong to its tests."""
 
-    def __init__(self, event: Event, extra: Sequence[str]) -> None:
+    def __init__(self, event: SourceEvent, extra: Sequence[str]) -> None:
         paths = [*event.before.below(event.project).files, *event.after.below(event.project).files]
         folders = {folder for path in paths for folder in _test_folders_above(path)}
         self._given = [*("/" + glob.escape(folder) for folder in sorted(folders)), *extra]
@@ -76,7 +76,7 @@ class Changes:
     elsewhere: list[str]
 
 
-def part_changes(event: Event, test_files: TestFiles) -> Changes:
+def part_changes(event: SourceEvent, test_files: TestFiles) -> Changes:
     before, after = event.before, event.after
     prefix = event.project + "/" if event.project else ""
     changes = Changes([], [], [], [], [])
@@ -99,12 +99,12 @@ def part_changes(event: Event, test_files: TestFiles) -> Changes:
     return changes
 
 
-def _goes_with_its_folder(event: Event, path: str) -> bool:
+def _goes_with_its_folder(event: SourceEvent, path: str) -> bool:
     parent = path.rpartition("/")[0]
     return bool(parent) and event.after.kind(parent) is not Kind.FOLDER
 
 
-def write_oracle(event: Event, changes: Changes, others: Sequence[str], folder: Path) -> None:
+def write_oracle(event: SourceEvent, changes: Changes, others: Sequence[str], folder: Path) -> None:
     """Only what differs from the base, whose other tests are protected where they are."""
     write_entries(event.after.entries({*changes.tests, *others}), folder / OVERLAY_FOLDER)
     if changes.deleted_tests:
@@ -116,7 +116,7 @@ def _listed(paths: Sequence[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
-def write_reference(event: Event, changes: Changes, folder: Path) -> None:
+def write_reference(event: SourceEvent, changes: Changes, folder: Path) -> None:
     folder.mkdir(parents=True)
     (folder / "candidate.toml").write_text('name = "reference"\ncommand = ["bash", "/candidate/solve.sh"]\n')
     (folder / "solve.sh").write_text(_DELETE + _COPY)
@@ -130,7 +130,9 @@ def _without_new_version(entry: Entry, versions: tuple[str, str] | None) -> Entr
     if not versions or not entry.kind.has_content or entry.size > MAX_TEXT_BYTES:
         return entry
     old, new = (version.encode() for version in versions)
-    assignment = rb"""(?im)^(\w*version\w*\s*(?::\s*\w+\s*)?=[ \w=]*["'])%b(?=["'])""" % re.escape(new)
-    kept = file_entry(entry.path, re.sub(assignment, lambda found: found[1] + old, b"".join(entry.chunks)))
+    attempt_request = rb"""(?im)^(\w*version\w*\s*(?::\s*\w+\s*)?=[ \w=]*["'])%b(?=["'])""" % re.escape(new)
+    kept = file_entry(
+        entry.path, re.sub(attempt_request, lambda found: found[1] + old, b"".join(entry.chunks))
+    )
     kept.kind = entry.kind
     return kept

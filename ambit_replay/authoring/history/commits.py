@@ -4,12 +4,12 @@ import os
 import posixpath
 from pathlib import Path
 
-from ambit_replay.authoring.history.event import Event
+from ambit_replay.authoring.history.event import SourceEvent
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.cases.base import BaseSpec
 from ambit_replay.cases.git.export import export_commit
 from ambit_replay.cases.git.locations import is_address, open_repository, without_credentials
-from ambit_replay.cases.git.repository import Repository
+from ambit_replay.cases.git.repository import GitRepository
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.oracle import Source
@@ -23,7 +23,7 @@ _TELLING_SUBJECT = 12
 
 def commit_event(
     location: str, fix: str, case_folder: Path, runtime: Runtime, *, project: str = "", history: bool = True
-) -> Event:
+) -> SourceEvent:
     """`fix` is one commit, whose base is its first parent, or `BASE..FIX`."""
     try:
         without_credentials(location)
@@ -48,7 +48,7 @@ def commit_event(
         known_as = Path(location).resolve().name.encode(errors="replace").decode()
         git = _path_from(case_folder, Path(location))
     subject = later.message.strip().partition("\n")[0]
-    return Event(
+    return SourceEvent(
         title=f"{fix} in {location}",
         before=before,
         after=after,
@@ -75,7 +75,7 @@ def _path_from(case_folder: Path, repository: Path) -> str:
     return path
 
 
-def _ends(repository: Repository, fix: str, runtime: Runtime) -> tuple[str, str]:
+def _ends(repository: GitRepository, fix: str, runtime: Runtime) -> tuple[str, str]:
     first, dots, last = fix.rpartition("..")
     if dots and (not first or not last or first.endswith(".")):
         raise InputError(f"{fix} is not a range of commits.", "Write BASE..FIX, with two dots and both ends.")
@@ -104,7 +104,7 @@ def _ends(repository: Repository, fix: str, runtime: Runtime) -> tuple[str, str]
     return parents[0], fix_id
 
 
-def _resolved(repository: Repository, revision: str) -> str:
+def _resolved(repository: GitRepository, revision: str) -> str:
     if commit := repository.resolve(revision):
         return commit
     raise InputError(

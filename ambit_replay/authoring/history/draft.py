@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ambit_replay.authoring.check.task_coverage import NEUTRAL_TASK
 from ambit_replay.authoring.check.test_lists import test_statuses, with_test_lists
-from ambit_replay.authoring.check.trial_runs import Rehearsal
+from ambit_replay.authoring.check.trial_runs import ControlRunner
 from ambit_replay.authoring.history import installation
 from ambit_replay.authoring.history.case_file import case_settings, case_text, read_template
 from ambit_replay.authoring.history.changes import (
@@ -20,7 +20,7 @@ from ambit_replay.authoring.history.changes import (
     write_oracle,
     write_reference,
 )
-from ambit_replay.authoring.history.event import DraftChoices, Event
+from ambit_replay.authoring.history.event import DraftChoices, SourceEvent
 from ambit_replay.authoring.history.python_project import Setup, is_python, python_setup
 from ambit_replay.cases.definition import Draft, draft_case
 from ambit_replay.cases.folder import CASE_FILE, REFERENCE, CaseFolder
@@ -45,7 +45,7 @@ class DraftReport:
     pass_to_pass: tuple[str, ...] | None
 
 
-def draft_event(event: Event, folder: Path, choices: DraftChoices, runtime: Runtime) -> DraftReport:
+def draft_event(event: SourceEvent, folder: Path, choices: DraftChoices, runtime: Runtime) -> DraftReport:
     require_vacant(folder, "empty")
     cutoff, template = event.cutoff(choices.cutoff), read_template(choices, folder)
     task = _task(event, choices, runtime)
@@ -87,7 +87,7 @@ def draft_event(event: Event, folder: Path, choices: DraftChoices, runtime: Runt
     return DraftReport(case.file.name, folder, case.file.cutoff, mended, kept)
 
 
-def _task(event: Event, choices: DraftChoices, runtime: Runtime) -> str:
+def _task(event: SourceEvent, choices: DraftChoices, runtime: Runtime) -> str:
     if choices.task is None:
         return NEUTRAL_TASK.format(place=f"/workspace/{event.project}".rstrip("/"))
     task = read_text(Path(choices.task))
@@ -99,7 +99,7 @@ def _task(event: Event, choices: DraftChoices, runtime: Runtime) -> str:
     return task
 
 
-def _require_tests_and_a_fix(event: Event, changes: Changes, test_files: TestFiles) -> None:
+def _require_tests_and_a_fix(event: SourceEvent, changes: Changes, test_files: TestFiles) -> None:
     if not (changes.written or changes.deleted):
         raise event.unusable(
             "it changes nothing but tests." if changes.tests else "it changes nothing in the project.",
@@ -133,7 +133,7 @@ def _removed_on_failure(folder: Path) -> Iterator[None]:
         raise
 
 
-def _tried(event: Event, case: CaseFolder, runtime: Runtime) -> Draft:
+def _tried(event: SourceEvent, case: CaseFolder, runtime: Runtime) -> Draft:
     try:
         draft = draft_case(case, Blobs(runtime.home.new_folder()), runtime)
     except InputError as error:
@@ -148,11 +148,11 @@ def _tried(event: Event, case: CaseFolder, runtime: Runtime) -> Draft:
         raise _why_unusable(event, draft, runtime) from None
 
 
-def _why_unusable(event: Event, draft: Draft, runtime: Runtime) -> InputError:
+def _why_unusable(event: SourceEvent, draft: Draft, runtime: Runtime) -> InputError:
     with open_gateway(runtime) as gateway:
-        trial = Rehearsal(draft, runtime, gateway).trial(draft.folder.controls()[REFERENCE])
+        trial = ControlRunner(draft, runtime, gateway).trial(draft.folder.controls()[REFERENCE])
     counts = Counter(test_statuses(trial).values())
-    findings = trial.opinion.findings if trial.opinion else None
+    findings = trial.unsigned_verdict.findings if trial.unsigned_verdict else None
     reason = "no test fails before the fix and passes after it"
     if counts["passed"] and not counts["failed"]:
         return event.unusable(

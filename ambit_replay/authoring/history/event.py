@@ -38,7 +38,7 @@ class DraftChoices:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Event:
+class SourceEvent:
     """A change to a project. The base existed from `began`, and the fix was out by `ended`."""
 
     title: str

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 
 from ambit_replay.authoring.history import installation
 from ambit_replay.authoring.history.changes import PYTEST_MODULES, TestFiles
-from ambit_replay.authoring.history.event import Event
+from ambit_replay.authoring.history.event import SourceEvent
 from ambit_replay.authoring.history.metadata import PROJECT_FILES, Metadata, read_metadata
 from ambit_replay.authoring.history.needs import added_by_the_fix, choose_python, imported_modules, needed
 from ambit_replay.authoring.history.pytest_settings import PytestSettings, read_pytest_settings
@@ -39,7 +39,9 @@ def is_python(project: Snapshot, test_files: TestFiles) -> bool:
     return tested or any(name in project.files for name in PROJECT_FILES)
 
 
-def python_setup(event: Event, test_files: TestFiles, selected: Sequence[str], cutoff: datetime) -> Setup:
+def python_setup(
+    event: SourceEvent, test_files: TestFiles, selected: Sequence[str], cutoff: datetime
+) -> Setup:
     """All that the candidate can see of it comes from the base, but for packages that only the fix names."""
     before, after = event.before.below(event.project), event.after.below(event.project)
     metadata, setup = read_metadata(before), Setup()
@@ -75,7 +77,9 @@ def _test_sources(
     ]
 
 
-def _take_siblings(event: Event, requirements: dict[str, Requirement], python: str) -> dict[str, Metadata]:
+def _take_siblings(
+    event: SourceEvent, requirements: dict[str, Requirement], python: str
+) -> dict[str, Metadata]:
     """Required projects of the same repository come from the base, and bring their own requirements."""
     if not event.project:
         return {}
@@ -101,7 +105,7 @@ def _environment(python: str, requirements: dict[str, Requirement]) -> dict[str,
     return {"packages": [f"python={python}"], "pip": sorted(map(str, requirements.values()))}
 
 
-def _install(event: Event, projects: dict[str, Metadata], setup: Setup, *, with_scripts: bool) -> None:
+def _install(event: SourceEvent, projects: dict[str, Metadata], setup: Setup, *, with_scripts: bool) -> None:
     folders: list[str] = []
     for folder, metadata in projects.items():
         project = event.before.below(folder)
@@ -114,7 +118,7 @@ def _install(event: Event, projects: dict[str, Metadata], setup: Setup, *, with_
     setup.variables["PYTHONPATH"] = ":".join(folders)
 
 
-def _run_pytest(event: Event, test_files: TestFiles, selected: Sequence[str], setup: Setup) -> None:
+def _run_pytest(event: SourceEvent, test_files: TestFiles, selected: Sequence[str], setup: Setup) -> None:
     after = event.after.below(event.project)
     settings, later = read_pytest_settings(event.before.below(event.project)), read_pytest_settings(after)
     if settings.needs_override:

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from packaging.utils import canonicalize_version
 
-from ambit_replay.authoring.history.event import Event
+from ambit_replay.authoring.history.event import SourceEvent
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.cases.base import BaseSpec
 from ambit_replay.environments.pip.index import project_files
@@ -16,7 +16,7 @@ from ambit_replay.formats.oracle import Source
 from ambit_replay.runtime import Runtime
 
 
-def release_event(name: str, old: str, new: str, runtime: Runtime) -> Event:
+def release_event(name: str, old: str, new: str, runtime: Runtime) -> SourceEvent:
     if runtime.options.offline:
         raise MachineError(f"{name} cannot be looked up offline.", "Repeat the command without --offline.")
     before, after = find_source_release(name, old), find_source_release(name, new)
@@ -40,7 +40,7 @@ def release_event(name: str, old: str, new: str, runtime: Runtime) -> Event:
             unpack_source_release(release, runtime.options.cache_folder()), runtime.home.new_folder()
         )
 
-    return Event(
+    return SourceEvent(
         title=f"{before.name} {before.version} to {after.version}",
         before=snapshot(before),
         after=snapshot(after),

@@ -42,7 +42,7 @@ _UNREADABLE = (
 
 
 @dataclass(frozen=True)
-class File:
+class ScannedFile:
     """`place` is its path in the sandbox, with `INSIDE` after the name of each archive."""
 
     place: str
@@ -54,14 +54,14 @@ class File:
         return self.place.rpartition("/")[2]
 
 
-class Reader:
+class FileReader:
     """`unread` lists the files that are too large, and the archives that could not be searched to the end."""
 
     def __init__(self) -> None:
         self.unread: dict[str, None] = {}
         self._room = 0
 
-    def files(self, tree: Tree, mount: str, *, by_content: bool) -> Iterator[File]:
+    def files(self, tree: Tree, mount: str, *, by_content: bool) -> Iterator[ScannedFile]:
         """An archive is known by its first bytes if `by_content`, and otherwise by its name."""
         for path, size in _listing(tree):
             location = tree.folder / os.fsdecode(path)
@@ -69,7 +69,7 @@ class Reader:
             file = self._file(f"{mount}/{printable_path(path)}", size, location.read_bytes)
             yield from self._with_members(file, by_content, 0)
 
-    def _file(self, place: str, size: int, read: Callable[[], bytes]) -> File:
+    def _file(self, place: str, size: int, read: Callable[[], bytes]) -> ScannedFile:
         @functools.cache
         def careful() -> bytes:
             try:
@@ -80,9 +80,9 @@ class Reader:
             self.unread[place] = None
             return b""
 
-        return File(place, size, careful)
+        return ScannedFile(place, size, careful)
 
-    def _with_members(self, file: File, by_content: bool, depth: int) -> Iterator[File]:
+    def _with_members(self, file: ScannedFile, by_content: bool, depth: int) -> Iterator[ScannedFile]:
         yield file
         if not (by_content or _SUFFIXES.search(file.name)):
             return
@@ -95,7 +95,7 @@ class Reader:
         except _UNREADABLE:
             self.unread[file.place] = None
 
-    def _members(self, file: File) -> Iterator[File]:
+    def _members(self, file: ScannedFile) -> Iterator[ScannedFile]:
         content, inside = file.read(), file.place + INSIDE
         if content.startswith(b"PK\x03\x04"):
             with open_zip(io.BytesIO(content)) as zipped:

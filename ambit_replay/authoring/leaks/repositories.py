@@ -17,7 +17,7 @@ _MAX_REFS_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
-class Holdings:
+class RepositoryContents:
     """`past` has those of `found` that HEAD's history had by the cutoff. `later` has commits beyond it."""
 
     found: frozenset[str]
@@ -25,7 +25,9 @@ class Holdings:
     later: tuple[str, ...]
 
 
-def holdings_of(repository: Path, wanted: Collection[str], cutoff: datetime, scratch: Path) -> Holdings:
+def holdings_of(
+    repository: Path, wanted: Collection[str], cutoff: datetime, scratch: Path
+) -> RepositoryContents:
     """Which of the wanted objects a `.git` folder has. Raises `ValueError` if git cannot read it."""
     git, head = _Git(repository, scratch), _head(repository)
     listing = git(
@@ -48,7 +50,7 @@ def holdings_of(repository: Path, wanted: Collection[str], cutoff: datetime, scr
     later = [
         name for date, name, *parents in map(str.split, described) if int(date) > moment or head in parents
     ]
-    return Holdings(found, past, tuple(sorted(later)))
+    return RepositoryContents(found, past, tuple(sorted(later)))
 
 
 class _Git:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ambit_replay.authoring.check.report import Problem
 from ambit_replay.authoring.leaks import releases
-from ambit_replay.authoring.leaks.files import INSIDE, File, Reader
+from ambit_replay.authoring.leaks.files import INSIDE, FileReader, ScannedFile
 from ambit_replay.authoring.leaks.repositories import holdings_of
 from ambit_replay.authoring.leaks.spoilers import (
     LEAST_BYTES,
@@ -71,7 +71,7 @@ class _Scan:
         ]
 
     def search(self, tree: Tree, mount: str) -> None:
-        reader, repositories, caches = Reader(), set(), []
+        reader, repositories, caches = FileReader(), set(), []
         for file in reader.files(tree, mount, by_content=bool(mount)):
             if file.size in self._spoilers.sizes and (spoiler := self._spoilers.find(file.read())):
                 self._copy(file.place, spoiler)
@@ -113,7 +113,7 @@ class _Scan:
         )
         (self._note if innocent else self._leak)(place, f"is a copy of {spoiler.title}.")
 
-    def _compiled(self, file: File, tree: Tree, mount: str) -> None:
+    def _compiled(self, file: ScannedFile, tree: Tree, mount: str) -> None:
         module = file.name.partition(".")[0]
         for spoiler in self._modules.get(module, ()):
             # Bytecode records the size of its source. With no source beside it, it came from elsewhere.
@@ -129,7 +129,7 @@ class _Scan:
             if spoiler.kind in ("oracle", "test", "control") and spoiler.title.encode() in file.read():
                 self._leak(file.place, f"is compiled from {spoiler.title}.")
 
-    def _text(self, file: File) -> None:
+    def _text(self, file: ScannedFile) -> None:
         content = file.read()
         if "/.pytest_cache/" in file.place:
             for spoiler in self._edits:
@@ -147,7 +147,7 @@ class _Scan:
             elif spoiler.added <= lines and sum(map(len, spoiler.added)) >= _LEAST_QUOTED_BYTES:
                 self._note(file.place, f"quotes every new line of {spoiler.title}.")
 
-    def _metadata(self, file: File, *, is_installed: bool) -> None:
+    def _metadata(self, file: ScannedFile, *, is_installed: bool) -> None:
         release = (
             releases.release_in(file.name, file.read()) if file.size <= releases.MAX_METADATA_BYTES else None
         )
@@ -170,7 +170,7 @@ class _Scan:
             or TEST_FOLDERS.match(inner.encode())
         )
 
-    def _archived_object(self, file: File, git_object: re.Match[str]) -> None:
+    def _archived_object(self, file: ScannedFile, git_object: re.Match[str]) -> None:
         by_id, repository = self._spoilers.by_id, git_object[1]
         if git_object[2]:
             names = [git_object[2] + git_object[3]]

@@ -22,7 +22,7 @@ def file_name_of(text: str) -> str:
     return to_hex(digest_of(text.encode()))
 
 
-class Ledger:
+class KnownState:
     """Filed by signer, so that nobody's statement can bear on another's case. Reading it writes nothing."""
 
     def __init__(self, folder: Path) -> None:

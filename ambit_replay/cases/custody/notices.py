@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 
-from ambit_replay.cases.custody.known_state import Ledger
+from ambit_replay.cases.custody.known_state import KnownState
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import Notice
@@ -36,7 +36,7 @@ def unknown_leak_date(case: SealedCase | None) -> datetime:
 
 
 def inherited_retirement(
-    case: SealedCase, earlier: Sequence[SealedCase], ledger: Ledger, author: Identity
+    case: SealedCase, earlier: Sequence[SealedCase], ledger: KnownState, author: Identity
 ) -> Attestation[Notice] | None:
     """A retirement for a case just sealed, if its content is known to have been public."""
     summary = case.seal.predicate

@@ -10,7 +10,7 @@ from pathlib import Path
 from ambit_replay.cases.git import objects
 from ambit_replay.cases.git.files import checked_out, require_within_limits
 from ambit_replay.cases.git.pack import PackWriter
-from ambit_replay.cases.git.repository import Repository, bare_config
+from ambit_replay.cases.git.repository import GitRepository, bare_config
 from ambit_replay.errors import InputError
 from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry, Kind, file_entry, order_key
 
@@ -31,7 +31,7 @@ _SETTINGS = """\
 
 
 def export_commit(
-    repository: Repository,
+    repository: GitRepository,
     commit_id: str,
     *,
     history: bool = True,
@@ -48,14 +48,14 @@ def export_commit(
     return heapq.merge(files, git_folder, key=lambda entry: order_key(entry.path))
 
 
-def shallow_ends(repository: Repository, commit_id: str, cut: frozenset[str]) -> tuple[str, ...]:
+def shallow_ends(repository: GitRepository, commit_id: str, cut: frozenset[str]) -> tuple[str, ...]:
     """Those of the cuts that a commit reaches. The others may be the ids of later commits."""
     reached = repository.ancestry(commit_id, cut) if cut else ()
     return tuple(sorted(each for each, commit in reached if each in cut and commit.parents))
 
 
 def _git_folder(
-    repository: Repository, commit_id: str, cut: frozenset[str], scratch: Path | None
+    repository: GitRepository, commit_id: str, cut: frozenset[str], scratch: Path | None
 ) -> Iterator[Entry]:
     with tempfile.TemporaryFile(dir=scratch) as file:
         pack = PackWriter(file, repository.algorithm)
@@ -79,7 +79,7 @@ def _git_folder(
         yield from sorted(entries, key=lambda entry: order_key(entry.path))
 
 
-def _pack_history(repository: Repository, commit_id: str, cut: frozenset[str], pack: PackWriter) -> None:
+def _pack_history(repository: GitRepository, commit_id: str, cut: frozenset[str], pack: PackWriter) -> None:
     # For each kind and path: the version that was packed last, and how many deltas it may rest on.
     latest: dict[tuple[str, bytes], tuple[str, int]] = {}
     for current, commit in repository.ancestry(commit_id, cut):
@@ -109,7 +109,7 @@ def _pack_history(repository: Repository, commit_id: str, cut: frozenset[str], p
                 )
 
 
-def _index(repository: Repository, commit_id: str) -> bytes:
+def _index(repository: GitRepository, commit_id: str) -> bytes:
     """With no times or sizes, so that git compares contents. A file from LFS is not its pointer."""
     records = {}
     for checked in checked_out(repository, commit_id):

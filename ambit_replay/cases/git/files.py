@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ambit_replay.cases.git import objects
 from ambit_replay.cases.git.objects import TreeItem
-from ambit_replay.cases.git.repository import Repository
+from ambit_replay.cases.git.repository import GitRepository
 from ambit_replay.errors import InputError
 from ambit_replay.store.trees.archives import MAX_TREE_BYTES
 from ambit_replay.store.trees.entries import (
@@ -39,7 +39,7 @@ class Checked:
     from_lfs: bool = False
 
 
-def require_within_limits(repository: Repository, commit_id: str) -> None:
+def require_within_limits(repository: GitRepository, commit_id: str) -> None:
     """A tree may name one subtree many times, so a tiny repository can hold an endless checkout."""
 
     @functools.cache
@@ -59,7 +59,7 @@ def require_within_limits(repository: Repository, commit_id: str) -> None:
         )
 
 
-def checked_out(repository: Repository, commit_id: str, prefix: bytes = b"") -> Iterator[Checked]:
+def checked_out(repository: GitRepository, commit_id: str, prefix: bytes = b"") -> Iterator[Checked]:
     """In a tree's order. No filter or attribute changes a file or leaves one out."""
     root = repository.commit(commit_id).tree
     for count, checked in enumerate(_Checkout(repository, root, prefix).below(root, prefix, False)):
@@ -70,7 +70,7 @@ def checked_out(repository: Repository, commit_id: str, prefix: bytes = b"") -> 
 
 @dataclass
 class _Checkout:
-    repository: Repository
+    repository: GitRepository
     root: str
     # Where this repository's top is in the whole tree.
     prefix: bytes
@@ -136,7 +136,7 @@ class _Checkout:
         for place in self._submodule_places(path.removeprefix(self.prefix)):
             with contextlib.ExitStack() as stack:
                 try:
-                    inner = stack.enter_context(Repository(place))
+                    inner = stack.enter_context(GitRepository(place))
                 except InputError:
                     continue
                 if inner.find(commit_id):

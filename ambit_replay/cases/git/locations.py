@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ambit_replay.cases.git.repository import Repository, run_git
+from ambit_replay.cases.git.repository import GitRepository, run_git
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.files import atomic_folder
@@ -38,13 +38,15 @@ def without_credentials(location: str) -> str:
     return location
 
 
-def open_repository(location: str, start: Path, runtime: Runtime, wanted: Sequence[str] = ()) -> Repository:
+def open_repository(
+    location: str, start: Path, runtime: Runtime, wanted: Sequence[str] = ()
+) -> GitRepository:
     """A path starts at `start`. A clone is brought up to date unless it has every commit id in `wanted`."""
     source = location
     if not is_address(location):
         path = (start / location).resolve()
         if path.is_dir():
-            return Repository(path, os.path.normpath(start / location))
+            return GitRepository(path, os.path.normpath(start / location))
         if not path.is_file():
             raise InputError(
                 f"There is no repository at {path}.", "Name a clone's folder, a git bundle or an address."
@@ -60,11 +62,11 @@ def open_repository(location: str, start: Path, runtime: Runtime, wanted: Sequen
                 _transfer(["clone", "--mirror", "--template=", "--", source, staged], location, runtime)
         elif not _has_all(clone, wanted) and not (runtime.options.offline and is_address(location)):
             _transfer(["-C", clone, "fetch", "--no-auto-gc", "origin"], location, runtime)
-    return Repository(clone, location)
+    return GitRepository(clone, location)
 
 
 def _has_all(clone: Path, commits: Sequence[str]) -> bool:
-    with Repository(clone) as repository:
+    with GitRepository(clone) as repository:
         return bool(commits) and all(repository.resolve(each) == each for each in commits)
 
 

@@ -48,7 +48,7 @@ def bare_config(algorithm: str) -> str:
     return f"[extensions]\n\tobjectformat = {algorithm}\n[core]\n\trepositoryformatversion = 1\n"
 
 
-class Repository:
+class GitRepository:
     """The top of a working tree, or a bare repository. Use it in a `with` block, on one thread."""
 
     def __init__(self, path: Path, label: str | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, StrictBool, StringConstraints, model_validator
 
-from ambit_replay.conformance.action_effect.oracle import Session
+from ambit_replay.conformance.action_effect.oracle import ExpectedSession
 from ambit_replay.conformance.action_effect.responses import V1, Contract, decode_base64
 from ambit_replay.conformance.suite_writer import ImportedSuite, SuiteCase, json_bytes
 from ambit_replay.errors import InputError
@@ -42,7 +42,7 @@ def _checked_base64(text: str) -> str:
 Base64 = Annotated[str, AfterValidator(_checked_base64)]
 
 
-class Row(Document):
+class VectorRow(Document):
     """One request, with `op`, or a whole session, with `stdin_b64`."""
 
     id: Annotated[str, StringConstraints(min_length=1, max_length=128)]
@@ -75,9 +75,9 @@ class Row(Document):
         return self
 
 
-class CaseFile(Document):
+class VectorFile(Document):
     version: Contract
-    cases: tuple[Row, ...]
+    cases: tuple[VectorRow, ...]
     classification: str = ""
     name: Name = "action-effect"
     specification: Text | None = None
@@ -86,7 +86,7 @@ class CaseFile(Document):
 def read_action_effect(source: Path, basis: Path | None, specification: str | None) -> ImportedSuite:
     path = source / CASES_FILE if source.is_dir() else source
     text = read_text(path, MAX_DOCUMENT_BYTES)
-    file, digest = read_object(path, CaseFile, text), digest_of(text.encode())
+    file, digest = read_object(path, VectorFile, text), digest_of(text.encode())
     if not file.cases:
         raise InputError(f"{path} has no cases.", "Check that it is the right file.")
     identifier, uses = Counter(row.id for row in file.cases).most_common(1)[0]
@@ -121,7 +121,7 @@ def _default_basis(cases: Path, chosen: Path | None) -> bytes:
     return json_bytes(basis)
 
 
-def _case(row: Row, contract: Contract, default_basis: bytes, origin: Path) -> SuiteCase:
+def _case(row: VectorRow, contract: Contract, default_basis: bytes, origin: Path) -> SuiteCase:
     responses = list(row.responses or ())
     if row.op:
         request = row.model_dump(include={"op", "document_b64"}, exclude_none=True)
@@ -134,7 +134,7 @@ def _case(row: Row, contract: Contract, default_basis: bytes, origin: Path) -> S
     else:
         stdin = base64.b64decode(row.stdin_b64 or "")
     session = {"contract": contract, "responses": responses, "starts": row.starts, "unquoted": row.unquoted}
-    validate_settings(session, Session, f"{origin}, in the case {row.id}")
+    validate_settings(session, ExpectedSession, f"{origin}, in the case {row.id}")
     if row.basis_b64 is not None:
         basis = base64.b64decode(row.basis_b64)
     else:

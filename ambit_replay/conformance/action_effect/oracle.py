@@ -22,7 +22,7 @@ from ambit_replay.formats.document import Document
 from ambit_replay.formats.oracle import CriterionResult, Text
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.base import Assessment, NoSettings, Oracle
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 from ambit_replay.oracles.kinds.expect import checks
 from ambit_replay.oracles.kinds.expect.output import ending_fault, read_expectations, stderr_of
 from ambit_replay.oracles.kinds.expect.values import compact, shown
@@ -39,7 +39,7 @@ class ExpectedResponse(Document):
     result: dict[str, Any]
 
 
-class Session(Document):
+class ExpectedSession(Document):
     """With `starts` false the consumer must refuse its configuration, and quote none of `unquoted`."""
 
     contract: Contract = V1
@@ -68,10 +68,10 @@ class ActionEffectOracle(Oracle[NoSettings]):
     judges_exit_status = True
 
     def check_files(self, files: Path) -> None:
-        read_expectations(files, Session)
+        read_expectations(files, ExpectedSession)
 
-    def assess(self, examination: Examination) -> Assessment:
-        session, answer = read_expectations(examination.files.folder, Session), examination.answer
+    def assess(self, context: OracleContext) -> Assessment:
+        session, answer = read_expectations(context.files.folder, ExpectedSession), context.answer
         if not session.starts:
             found = _assess_refusal(session, answer)
         elif fault := ending_fault(answer):
@@ -81,7 +81,7 @@ class ActionEffectOracle(Oracle[NoSettings]):
         return dataclasses.replace(found, data={**found.data, **_fields(session)})
 
 
-def assess_output(session: Session, stdout: bytes) -> Assessment:
+def assess_output(session: ExpectedSession, stdout: bytes) -> Assessment:
     try:
         responses = read_responses(stdout, len(session.responses))
     except ValueError as error:
@@ -96,7 +96,7 @@ def assess_output(session: Session, stdout: bytes) -> Assessment:
     return _answered(criteria, responses)
 
 
-def _assess_refusal(session: Session, answer: Answer) -> Assessment:
+def _assess_refusal(session: ExpectedSession, answer: Answer) -> Assessment:
     """A crash is no refusal: a signal fails here, and so does a stack trace, which is more than a line."""
     status, name = answer.products.exit_code, "it refuses to start"
     if status not in _DELIBERATE_EXITS:
@@ -122,7 +122,7 @@ def _answered(criteria: Sequence[CriterionResult], responses: list[dict[str, Any
     return checks.assessment_of(criteria, data)
 
 
-def _fields(session: Session) -> dict[str, list[str]]:
+def _fields(session: ExpectedSession) -> dict[str, list[str]]:
     """The members of a right answer that have an expected value, and those that lack one."""
     expected: set[str] = set()
     members: set[str] = set()

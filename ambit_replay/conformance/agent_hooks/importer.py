@@ -60,7 +60,7 @@ class Composition(Document):
     on_transform_conflict: Literal["deny", "approval"] | None = None
 
 
-class Script(Document):
+class VectorScript(Document):
     """All that a host is given. A misspelt rule would never fire, and the host would be blamed."""
 
     scenario: Scenario
@@ -79,7 +79,7 @@ class Script(Document):
         return self
 
 
-class Vector(Script):
+class Vector(VectorScript):
     id: Text
     title: str
     spec_clause: str
@@ -114,7 +114,7 @@ def read_agent_hooks(source: Path, specification: str | None) -> ImportedSuite:
 
 def _case(vector: Vector, written: dict[str, Any]) -> SuiteCase:
     # As written, since a member that is absent and one that is null mean different things.
-    script = {name: written[name] for name in Script.model_fields if name in written}
+    script = {name: written[name] for name in VectorScript.model_fields if name in written}
     return SuiteCase(
         identifier=vector.id,
         files={

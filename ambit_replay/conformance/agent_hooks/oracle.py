@@ -9,7 +9,7 @@ from ambit_replay.conformance.agent_hooks.expectations import DEFAULT_POSTURE, P
 from ambit_replay.conformance.agent_hooks.shapes import envelope_fault, is_sequence_number, report_fault
 from ambit_replay.formats.oracle import CriterionResult
 from ambit_replay.oracles.base import Assessment, NoSettings, Oracle
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 from ambit_replay.oracles.kinds.expect import checks
 from ambit_replay.oracles.kinds.expect.output import ending_fault, read_expectations
 from ambit_replay.oracles.kinds.expect.values import NOTHING, compact, load, shown
@@ -22,8 +22,8 @@ class AgentHooksOracle(Oracle[NoSettings]):
     def check_files(self, files: Path) -> None:
         read_expectations(files, Expect)
 
-    def assess(self, examination: Examination) -> Assessment:
-        expect, answer = read_expectations(examination.files.folder, Expect), examination.answer
+    def assess(self, context: OracleContext) -> Assessment:
+        expect, answer = read_expectations(context.files.folder, Expect), context.answer
         if fault := ending_fault(answer):
             return checks.assessment_of([checks.criterion("it exits with 0", fault)], _fields(expect))
         return assess_output(expect, answer.stdout() or b"", answer.postures)

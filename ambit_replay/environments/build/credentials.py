@@ -41,7 +41,7 @@ _MAX_FILE_BYTES = 2**20
 
 
 @dataclass
-class Loan:
+class BuildCredentials:
     variables: dict[str, str] = field(default_factory=dict)
     # By their paths from the home folder.
     files: dict[bytes, bytes] = field(default_factory=dict)
@@ -85,39 +85,39 @@ def _with_names(entry: Entry) -> Iterator[bytes]:
     yield from entry.chunks
 
 
-def operators_loan() -> Loan:
-    loan = Loan()
+def operators_credentials() -> BuildCredentials:
+    credentials = BuildCredentials()
     asked = [name.strip() for name in os.environ.get(LEND_VARIABLE, "").split(",") if name.strip()]
     for name, value in os.environ.items():
         if name not in asked and _SETTINGS.fullmatch(name):
             if "@" in value:
-                loan.withheld.append(name)
+                credentials.withheld.append(name)
             else:
-                loan.variables[name] = value
+                credentials.variables[name] = value
     for name in asked:
         if name.startswith("~/"):
-            _lend_file(loan, name)
+            _lend_file(credentials, name)
         else:
-            _lend_variable(loan, name)
+            _lend_variable(credentials, name)
     bundle = os.environ.get("REQUESTS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile
     if bundle and os.path.isfile(bundle):
         # Only the certificates: such a file sometimes holds a client's key as well.
         blocks = re.findall(rb"-+BEGIN CERTIFICATE-+[^-]+-+END CERTIFICATE-+", Path(bundle).read_bytes())
-        loan.certificates = b"".join(block + b"\n" for block in blocks)
-        loan.variables |= dict.fromkeys(_CERTIFICATE_VARIABLES, CERTIFICATES)
-    return loan
+        credentials.certificates = b"".join(block + b"\n" for block in blocks)
+        credentials.variables |= dict.fromkeys(_CERTIFICATE_VARIABLES, CERTIFICATES)
+    return credentials
 
 
-def _lend_variable(loan: Loan, name: str) -> None:
+def _lend_variable(credentials: BuildCredentials, name: str) -> None:
     if name not in os.environ:
         raise InputError(
             f"{LEND_VARIABLE} names {name}, which is not set.", "Set it, or take it off the list."
         )
-    value = loan.variables[name] = os.environ[name]
-    loan.guard(name, _logins(value) if _SETTINGS.fullmatch(name) else [value, *_logins(value)])
+    value = credentials.variables[name] = os.environ[name]
+    credentials.guard(name, _logins(value) if _SETTINGS.fullmatch(name) else [value, *_logins(value)])
 
 
-def _lend_file(loan: Loan, name: str) -> None:
+def _lend_file(credentials: BuildCredentials, name: str) -> None:
     relative = Path(name.removeprefix("~/"))
     path = Path.home() / relative
     if (
@@ -129,11 +129,13 @@ def _lend_file(loan: Loan, name: str) -> None:
         raise InputError(
             f"{LEND_VARIABLE} names {name}, which is not a file of at most 1 MiB in your home folder."
         )
-    content = loan.files[os.fsencode(relative)] = path.read_bytes()
+    content = credentials.files[os.fsencode(relative)] = path.read_bytes()
     text = content.decode("utf-8-sig", errors="replace")
     secrets = [*_NAMED_SECRET.findall(text), *_logins(text)]
     # A file that is one word is a token. One with no credential in it is only settings.
-    loan.guard(name, [text.strip()] if not secrets and re.fullmatch(r"\s*[^\s:]+\s*", text) else secrets)
+    credentials.guard(
+        name, [text.strip()] if not secrets and re.fullmatch(r"\s*[^\s:]+\s*", text) else secrets
+    )
 
 
 def _logins(text: str) -> Iterator[str]:

@@ -4,7 +4,7 @@ import dataclasses
 import shlex
 from collections.abc import Iterator
 
-from ambit_replay.environments.build.steps import open_workshop
+from ambit_replay.environments.build.steps import open_build_sandbox
 from ambit_replay.environments.conda.source import plain_request
 from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.request import LockRequest
@@ -30,19 +30,19 @@ def prepare(request: LockRequest, environments: Environments) -> EnvironmentLock
         folder, root, existing = "/opt/candidate", environments.provide(plain, request.blobs), tree
         search_path = f"{variables['PATH']}:{plain.variables['PATH']}"
     environments.say(f"Preparing the environment: {shlex.join(command)}")
-    with open_workshop(request) as workshop:
-        workshop.run(
+    with open_build_sandbox(request) as build_sandbox:
+        build_sandbox.run(
             f"The prepare command, {shlex.join(command)},",
             command,
             root,
             {**variables, "PATH": search_path},
             [
-                workshop.writable("/workspace", request.base() if request.base else None),
-                workshop.writable(folder, existing),
+                build_sandbox.writable("/workspace", request.base() if request.base else None),
+                build_sandbox.writable(folder, existing),
             ],
         )
-        workspace = workshop.keep(lambda: workshop.changes("/workspace"), "/workspace")
-        built = workshop.keep(lambda: _under(folder, workshop.changes(folder)))
+        workspace = build_sandbox.keep(lambda: build_sandbox.changes("/workspace"), "/workspace")
+        built = build_sandbox.keep(lambda: _under(folder, build_sandbox.changes(folder)))
     is_wanted = workspace.digest != EMPTY_TREE and (request.base or not request.for_candidate)
     return lock.model_copy(
         update={

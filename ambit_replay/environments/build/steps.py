@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ambit_replay.environments.build.credentials import CERTIFICATES, LEND_VARIABLE, operators_loan
+from ambit_replay.environments.build.credentials import CERTIFICATES, LEND_VARIABLE, operators_credentials
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import Archive, iso
@@ -19,11 +19,11 @@ BUILD_LIMITS = Limits(seconds=3600, memory=8 * 2**30, processes=2048, output=16 
 _LOG_LINES = 30
 
 
-class Workshop:
+class BuildSandbox:
     """Where a build's steps run. What they make stays here until it is known to hold no credential."""
 
     def __init__(self, request: LockRequest, folder: Path) -> None:
-        self.loan = operators_loan()
+        self.credentials = operators_credentials()
         self._request = request
         self._folder = folder
         self._made = Blobs(folder)
@@ -41,7 +41,7 @@ class Workshop:
         return archive_entries(self._captured[target], self._made, f"What the build left in {target}")
 
     def keep(self, entries: Callable[[], Iterator[Entry]], folder: str = "") -> Archive:
-        self.loan.check(entries(), folder)
+        self.credentials.check(entries(), folder)
         return pack(entries(), self._request.blobs)
 
     def run(
@@ -54,15 +54,18 @@ class Workshop:
         inputs: Sequence[Entry] = (),
     ) -> bytes:
         """Run a command that must succeed, and give its output. `inputs` are in /input."""
-        certificates = file_entry(Path(CERTIFICATES).name.encode(), self.loan.certificates)
-        lent = [file_entry(path, self.loan.files[path]) for path in sorted(self.loan.files, key=order_key)]
+        certificates = file_entry(Path(CERTIFICATES).name.encode(), self.credentials.certificates)
+        lent = [
+            file_entry(path, self.credentials.files[path])
+            for path in sorted(self.credentials.files, key=order_key)
+        ]
         home = [Mount(HOME, self._tree(lent), writable=True)] if lent else []
         job = Job(
             root,
             command,
             BUILD_LIMITS,
             mounts=[Mount("/input", self._tree([certificates, *inputs])), *home, *mounts],
-            variables={**variables, **self._as_of_cutoff(), **self.loan.variables},
+            variables={**variables, **self._as_of_cutoff(), **self.credentials.variables},
             network=True,
         )
         outcome = self._request.sandbox().run(job)
@@ -85,19 +88,21 @@ class Workshop:
         log = [
             line
             for stream in (outcome.stdout, outcome.stderr)
-            for line in self.loan.redact(stream.kept).decode(errors="replace").splitlines()[-_LOG_LINES:]
+            for line in self.credentials.redact(stream.kept)
+            .decode(errors="replace")
+            .splitlines()[-_LOG_LINES:]
         ]
         remedy = "The root is read-only there, and the tools that a build needs go in [environment]."
-        if withheld := ",".join(self.loan.withheld):
+        if withheld := ",".join(self.credentials.withheld):
             remedy += f" Settings with a password were held back; {LEND_VARIABLE}={withheld} lends them."
         return InputError("\n".join([f"{step} {ending}.", *log]), remedy)
 
 
 @contextlib.contextmanager
-def open_workshop(request: LockRequest) -> Iterator[Workshop]:
+def open_build_sandbox(request: LockRequest) -> Iterator[BuildSandbox]:
     # Not in the cache, which may be shared: lent files pass through here.
     folder = Path(tempfile.mkdtemp(prefix="ambit-replay-build-"))
     try:
-        yield Workshop(request, folder)
+        yield BuildSandbox(request, folder)
     finally:
         remove_tree(folder)

@@ -15,7 +15,7 @@ from typing import Any
 from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.rootfs.archives import ForeignArchive, Member, chunks_of, open_zip
 from ambit_replay.environments.rootfs.python import Python, console_script, find_python
-from ambit_replay.environments.rootfs.tree_builder import Draft, File, Node
+from ambit_replay.environments.rootfs.tree_builder import File, Node, TreeBuilder
 from ambit_replay.errors import InputError
 from ambit_replay.formats.environment import CondaPackage
 
@@ -24,7 +24,9 @@ _OLDEST_PLACEHOLDER = "/opt/anaconda1anaconda2anaconda3"
 _METADATA = (b"info/index.json", b"info/paths.json", b"info/link.json", b"info/has_prefix")
 
 
-def install_packages(draft: Draft, packages: Sequence[CondaPackage], prefix: bytes, store: Downloads) -> None:
+def install_packages(
+    draft: TreeBuilder, packages: Sequence[CondaPackage], prefix: bytes, store: Downloads
+) -> None:
     """Python goes first, since others are placed by its version. Then a later name wins a shared path."""
     python = find_python(packages, prefix)
     for package in sorted(packages, key=lambda package: (package.name != "python", package.name)):
@@ -44,7 +46,7 @@ def install_packages(draft: Draft, packages: Sequence[CondaPackage], prefix: byt
 
 
 def _as_installed(
-    draft: Draft, files: dict[bytes, Node], prefix: bytes, python: Python | None
+    draft: TreeBuilder, files: dict[bytes, Node], prefix: bytes, python: Python | None
 ) -> dict[bytes, Node]:
     info = {name: _text(draft, files.pop(name, None)) for name in _METADATA}
     for path, placeholder, is_binary in _placeholders(info):
@@ -59,7 +61,7 @@ def _as_installed(
 
 
 def read_package(
-    draft: Draft, package: CondaPackage, file: Path, wanted: Callable[[bytes], bool]
+    draft: TreeBuilder, package: CondaPackage, file: Path, wanted: Callable[[bytes], bool]
 ) -> dict[bytes, Node]:
     archive = ForeignArchive(draft, package.filename, max_bytes=_MAX_BYTES, max_entries=_MAX_ENTRIES)
     with file.open("rb") as stream, archive.refusing_damage():
@@ -82,7 +84,7 @@ def _is_installed(path: bytes) -> bool:
     return not path.endswith(b"/locale/locale-archive.tmpl")
 
 
-def _text(draft: Draft, node: Node | None) -> str:
+def _text(draft: TreeBuilder, node: Node | None) -> str:
     return draft.read(node).decode(errors="replace") if isinstance(node, File) else ""
 
 
@@ -126,7 +128,7 @@ def _placed_for(python: Python, files: dict[bytes, Node]) -> dict[bytes, Node]:
     return placed
 
 
-def _entry_points(draft: Draft, python: Python, link: Any) -> dict[bytes, Node]:
+def _entry_points(draft: TreeBuilder, python: Python, link: Any) -> dict[bytes, Node]:
     scripts: dict[bytes, Node] = {}
     for line in link.get("noarch", {}).get("entry_points") or ():
         if found := re.match(r"\s*(\w[\w.+-]*)\s*=\s*([\w.]+)\s*:\s*([\w.]+)", line):

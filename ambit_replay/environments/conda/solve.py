@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from ambit_replay.environments.downloads import MAX_DOWNLOAD_BYTES, NETWORK_REMEDY, Wanted
+from ambit_replay.environments.downloads import MAX_DOWNLOAD_BYTES, NETWORK_REMEDY, Download
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.environment import CondaPackage
@@ -28,13 +28,13 @@ def _channel() -> str:
     return os.environ.get(MIRROR_VARIABLE) or "conda-forge"
 
 
-def wanted_package(package: CondaPackage) -> Wanted:
+def wanted_package(package: CondaPackage) -> Download:
     def address(_session: object) -> str:
         from rattler import Channel
 
         return f"{Channel(_channel()).base_url.rstrip('/')}/{package.subdir}/{package.filename}"
 
-    return Wanted(package.filename, package.sha256, address, min(package.size, MAX_DOWNLOAD_BYTES))
+    return Download(package.filename, package.sha256, address, min(package.size, MAX_DOWNLOAD_BYTES))
 
 
 def solve_packages(

@@ -27,7 +27,7 @@ _ARCHIVE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.xz", ".tar.bz2"
 
 
 @dataclass(frozen=True)
-class Context:
+class BuildContext:
     """What a build may read: the folder of `recipe`, less caches and what is private to `owner`."""
 
     recipe: Path

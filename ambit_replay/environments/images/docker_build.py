@@ -12,7 +12,7 @@ import docker
 import docker.errors
 import requests
 
-from ambit_replay.environments.images.build_context import Context
+from ambit_replay.environments.images.build_context import BuildContext
 from ambit_replay.environments.images.flatten import ImageReader, Imported
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.store.trees.tar import tar_chunks
@@ -32,7 +32,7 @@ def export_image(name: str, reader: ImageReader, scratch: Path) -> Imported:
         return reader.from_tar(engine.get_image(identity), scratch)
 
 
-def build_image(context: Context, platform: str, reader: ImageReader, scratch: Path) -> Imported:
+def build_image(context: BuildContext, platform: str, reader: ImageReader, scratch: Path) -> Imported:
     # Removing by a tag of our own cannot take away an image that the user has tagged too.
     tag = f"ambit-replay-build:{secrets.token_hex(8)}"
     with _engine() as engine, tempfile.TemporaryFile(dir=scratch) as tar:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ambit_replay.environments.rootfs.archives import ForeignArchive, HardLink, chunks_of
-from ambit_replay.environments.rootfs.tree_builder import Draft, File, Link
+from ambit_replay.environments.rootfs.tree_builder import File, Link, TreeBuilder
 from ambit_replay.errors import InputError
 from ambit_replay.formats.digests import digest_of, from_hex, to_hex
 from ambit_replay.store.trees.archives import MAX_TREE_BYTES
@@ -35,7 +35,7 @@ class Imported:
 class ImageReader:
     """Lays one image's files in a draft. `name` is how the author knows the image."""
 
-    def __init__(self, draft: Draft, name: str, platform: str) -> None:
+    def __init__(self, draft: TreeBuilder, name: str, platform: str) -> None:
         self._draft = draft
         self._name = name
         self._platform = platform
@@ -48,7 +48,7 @@ class ImageReader:
 
     def from_tar(self, tar: Iterable[bytes], scratch: Path) -> Imported:
         """An OCI layout in a tar, or what `docker save` writes."""
-        with Draft(scratch) as outer:
+        with TreeBuilder(scratch) as outer:
             archive = self._archive(outer)
             for path, node in archive.without_hard_links(archive.tar_members(tar)).items():
                 outer.put(path, node)
@@ -161,7 +161,7 @@ class ImageReader:
     def _bytes(self, chunks: Iterable[bytes]) -> bytes:
         return read_manifest(chunks, self._name)
 
-    def _archive(self, draft: Draft) -> ForeignArchive:
+    def _archive(self, draft: TreeBuilder) -> ForeignArchive:
         piece = f"The image {self._name}"
         return ForeignArchive(draft, piece, max_bytes=MAX_TREE_BYTES, max_entries=MAX_ENTRIES)
 

@@ -9,7 +9,7 @@ from ambit_replay.environments.images.flatten import ImageReader, Imported
 from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.environments.rootfs.python import redate_bytecode
-from ambit_replay.environments.rootfs.tree_builder import Draft
+from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.environment import EnvironmentLock, Origin
 from ambit_replay.sandbox.base import FIXED_VARIABLES, MOUNT_POINTS
@@ -24,7 +24,7 @@ def import_root(request: LockRequest, environments: Environments) -> tuple[Envir
     spec = request.spec
     kind: Literal["image", "containerfile", "nix"]
     kind = "image" if spec.image else "containerfile" if spec.containerfile else "nix"
-    with Draft(environments.scratch) as draft:
+    with TreeBuilder(environments.scratch) as draft:
         imported = _import(request, environments, draft)
         if draft.listing(b"workspace"):
             environments.say("The image's /workspace is left out: the case's base goes there.")
@@ -40,7 +40,7 @@ def import_root(request: LockRequest, environments: Environments) -> tuple[Envir
         return lock, not _has_shell(draft, variables["PATH"])
 
 
-def _import(request: LockRequest, environments: Environments, draft: Draft) -> Imported:
+def _import(request: LockRequest, environments: Environments, draft: TreeBuilder) -> Imported:
     spec, scratch = request.spec, environments.scratch
     name = spec.image or spec.containerfile or spec.nix or ""
     reader = ImageReader(draft, name, request.platform)
@@ -68,7 +68,7 @@ def _import(request: LockRequest, environments: Environments, draft: Draft) -> I
     return build_flake(name, request, draft, scratch)
 
 
-def _has_shell(draft: Draft, search_path: str) -> bool:
+def _has_shell(draft: TreeBuilder, search_path: str) -> bool:
     folders = [draft.listing(folder.encode()) for folder in search_path.split(":")]
     return (
         all(any(program in folder for folder in folders) for program in (b"bash", b"cat"))

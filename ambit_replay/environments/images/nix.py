@@ -8,7 +8,7 @@ from pathlib import Path
 from ambit_replay.environments.images.build_context import local_flake
 from ambit_replay.environments.images.flatten import Imported
 from ambit_replay.environments.request import LockRequest
-from ambit_replay.environments.rootfs.tree_builder import Draft
+from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.store.files import partial_path, remove_tree
 from ambit_replay.store.trees.entries import walk, write_entries
@@ -24,7 +24,7 @@ _SETTINGS = {
 _LOG_LINES = 30
 
 
-def build_flake(reference: str, request: LockRequest, draft: Draft, scratch: Path) -> Imported:
+def build_flake(reference: str, request: LockRequest, draft: TreeBuilder, scratch: Path) -> Imported:
     work = partial_path(scratch.resolve())
     try:
         installable = reference

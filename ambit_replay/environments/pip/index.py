@@ -7,7 +7,7 @@ from ambit_replay.environments.downloads import (
     MAX_DOWNLOAD_BYTES,
     NETWORK_REMEDY,
     TIMEOUT_SECONDS,
-    Wanted,
+    Download,
     failure_of,
     new_session,
 )
@@ -51,7 +51,7 @@ def _listed_files(name: str, session: "Session") -> "list[DistributionPackage]":
     raise MachineError(f"The Python package index cannot be asked about {name}: {cause}.", NETWORK_REMEDY)
 
 
-def wanted_file(file: IndexFile, max_bytes: int = MAX_DOWNLOAD_BYTES) -> Wanted:
+def wanted_file(file: IndexFile, max_bytes: int = MAX_DOWNLOAD_BYTES) -> Download:
     def address(session: "Session") -> str:
         for listed in _listed_files(file.name, session):
             if listed.filename == file.filename:
@@ -61,4 +61,4 @@ def wanted_file(file: IndexFile, max_bytes: int = MAX_DOWNLOAD_BYTES) -> Wanted:
             f"Use a kit that holds it, or set {MIRROR_VARIABLE} to an index that does.",
         )
 
-    return Wanted(file.filename, file.sha256, address, max_bytes)
+    return Download(file.filename, file.sha256, address, max_bytes)

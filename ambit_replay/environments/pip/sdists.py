@@ -8,7 +8,7 @@ from packaging.utils import InvalidName, canonicalize_name, canonicalize_version
 from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.pip.index import project_files, wanted_file
 from ambit_replay.environments.rootfs.archives import ForeignArchive, chunks_of
-from ambit_replay.environments.rootfs.tree_builder import Draft, Link
+from ambit_replay.environments.rootfs.tree_builder import Link, TreeBuilder
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.environment import SourceRelease
 from ambit_replay.store.trees.entries import Entry, printable_path
@@ -52,7 +52,7 @@ def unpack_source_release(release: SourceRelease, cache: Path, *, offline: bool 
     """The release's files in a tree's order, without the folder that holds them all."""
     downloads = Downloads(cache, offline=offline)
     downloads.fetch([wanted_file(release, MAX_RELEASE_BYTES)])
-    with Draft(cache / "scratch") as draft, downloads.path(release.sha256).open("rb") as file:
+    with TreeBuilder(cache / "scratch") as draft, downloads.path(release.sha256).open("rb") as file:
         archive = ForeignArchive(
             draft, release.filename, max_bytes=MAX_RELEASE_BYTES, max_entries=MAX_RELEASE_ENTRIES
         )

@@ -7,7 +7,7 @@ import re
 from packaging.utils import canonicalize_name
 from packaging.version import VERSION_PATTERN
 
-from ambit_replay.environments.build.steps import Workshop, open_workshop
+from ambit_replay.environments.build.steps import BuildSandbox, open_build_sandbox
 from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.pip.index import MIRROR_VARIABLE, wanted_file
@@ -16,7 +16,7 @@ from ambit_replay.environments.pip.wheels import install_wheel
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.environments.rootfs.assemble import PREFIXES, laid_out
 from ambit_replay.environments.rootfs.python import Python, find_python
-from ambit_replay.environments.rootfs.tree_builder import Draft
+from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.errors import InputError
 from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec
 from ambit_replay.sandbox.base import Mount
@@ -42,8 +42,8 @@ def add_pip(lock: EnvironmentLock, request: LockRequest, environments: Environme
         if not sources:
             return lock.model_copy(update={"wheels": tuple(wheels)})
     environments.say("A pip requirement has no wheel, so it is built in the sandbox")
-    with open_workshop(request) as workshop, Draft(environments.scratch) as built:
-        uv = _SandboxedUv(problem, request, environments, workshop)
+    with open_build_sandbox(request) as build_sandbox, TreeBuilder(environments.scratch) as built:
+        uv = _SandboxedUv(problem, request, environments, build_sandbox)
         wheels, sources = problem.read_answer(
             uv.run("Solving pip", problem.arguments("/input"), problem.files())
         )
@@ -56,19 +56,19 @@ def add_pip(lock: EnvironmentLock, request: LockRequest, environments: Environme
                 [*arguments, f"/input/{source.filename}"],
                 {source.filename: content},
             )
-            install_wheel(built, python, *_built_wheel(workshop, source.filename))
-        archives = (workshop.keep(built.entries),) if sources else ()
+            install_wheel(built, python, *_built_wheel(build_sandbox, source.filename))
+        archives = (build_sandbox.keep(built.entries),) if sources else ()
     return lock.model_copy(update={"wheels": tuple(wheels), "sources": tuple(sources), "built": archives})
 
 
-def _supplied(draft: Draft, python: Python) -> dict[str, str]:
+def _supplied(draft: TreeBuilder, python: Python) -> dict[str, str]:
     names = sorted(draft.listing(python.prefix + b"/" + python.site_packages))
     found = filter(None, (_INSTALLED.fullmatch(name.decode(errors="replace")) for name in names))
     return {canonicalize_name(match["name"]): match["version"] for match in found}
 
 
-def _built_wheel(workshop: Workshop, source: str) -> tuple[str, io.BytesIO]:
-    for entry in workshop.changes("/output"):
+def _built_wheel(build_sandbox: BuildSandbox, source: str) -> tuple[str, io.BytesIO]:
+    for entry in build_sandbox.changes("/output"):
         if entry.path.endswith(b".whl") and entry.kind.has_content:
             return entry.path.decode(errors="replace"), io.BytesIO(b"".join(entry.chunks))
     raise InputError(f"Building {source} left no wheel.")
@@ -78,7 +78,11 @@ class _SandboxedUv:
     """uv beside the environment's own conda packages, among which a build finds its compiler."""
 
     def __init__(
-        self, problem: PipProblem, request: LockRequest, environments: Environments, workshop: Workshop
+        self,
+        problem: PipProblem,
+        request: LockRequest,
+        environments: Environments,
+        build_sandbox: BuildSandbox,
     ) -> None:
         spec = EnvironmentSpec(packages=(*request.spec.packages, f"python=={problem.python.release}"))
         root = environments.lock(
@@ -87,20 +91,20 @@ class _SandboxedUv:
         uv = environments.lock(dataclasses.replace(request, spec=_UV, for_candidate=True))
         self._root = environments.provide(root, request.blobs)
         self._uv = Mount("/opt/candidate", environments.provide(uv, request.blobs), secret=False)
-        self._workshop = workshop
+        self._build_sandbox = build_sandbox
         # What is solved here is fetched from the mirror or the public index, and from nowhere else.
-        lent = workshop.loan.variables
+        lent = build_sandbox.credentials.variables
         for name in [name for name in lent if name.startswith("UV_")]:
             del lent[name]
         if MIRROR_VARIABLE in lent:
             lent["UV_DEFAULT_INDEX"] = lent[MIRROR_VARIABLE]
 
     def run(self, step: str, arguments: list[str], files: dict[str, bytes]) -> bytes:
-        return self._workshop.run(
+        return self._build_sandbox.run(
             step,
             ["/opt/candidate/bin/uv", *arguments, "--python=/opt/env/bin/python"],
             self._root,
             {"PATH": "/opt/env/bin", "SOURCE_DATE_EPOCH": str(TREE_MTIME)},
-            [self._uv, Mount("/workspace", writable=True), self._workshop.writable("/output")],
+            [self._uv, Mount("/workspace", writable=True), self._build_sandbox.writable("/output")],
             [file_entry(name.encode(), content) for name, content in files.items()],
         )

@@ -24,13 +24,13 @@ from installer.utils import Scheme
 
 from ambit_replay.environments.rootfs.archives import DAMAGE, chunks_of, open_zip
 from ambit_replay.environments.rootfs.python import Python, console_script
-from ambit_replay.environments.rootfs.tree_builder import Draft, File
+from ambit_replay.environments.rootfs.tree_builder import File, TreeBuilder
 from ambit_replay.errors import InputError
 
 _MAX_BYTES, _MAX_ENTRIES = 16 * 2**30, 1_000_000
 
 
-def install_wheel(draft: Draft, python: Python, filename: str, file: IO[bytes]) -> None:
+def install_wheel(draft: TreeBuilder, python: Python, filename: str, file: IO[bytes]) -> None:
     try:
         with open_zip(file) as archive, warnings.catch_warnings(action="ignore"):
             members = archive.infolist()
@@ -54,7 +54,7 @@ def install_wheel(draft: Draft, python: Python, filename: str, file: IO[bytes]) 
 
 
 class _Destination(WheelDestination):
-    def __init__(self, draft: Draft, python: Python, distribution: str) -> None:
+    def __init__(self, draft: TreeBuilder, python: Python, distribution: str) -> None:
         self._draft = draft
         self._python = python
         self._homes = {

@@ -15,7 +15,7 @@ from typing import IO, Any
 
 import zstandard
 
-from ambit_replay.environments.rootfs.tree_builder import Draft, File, Link, Node
+from ambit_replay.environments.rootfs.tree_builder import File, Link, Node, TreeBuilder
 from ambit_replay.errors import InputError
 from ambit_replay.store.trees.archives import ChunkStream
 from ambit_replay.store.trees.entries import CHUNK_BYTES, MAX_PATH_BYTES, printable_path
@@ -55,7 +55,7 @@ Member = tuple[bytes, Node | HardLink]
 class ForeignArchive:
     """Reads members, storing their content in a draft. Devices and pipes are passed over."""
 
-    def __init__(self, draft: Draft, piece: str, *, max_bytes: int, max_entries: int) -> None:
+    def __init__(self, draft: TreeBuilder, piece: str, *, max_bytes: int, max_entries: int) -> None:
         self._draft = draft
         self._piece = piece
         self._max_bytes, self._max_entries = max_bytes, max_entries

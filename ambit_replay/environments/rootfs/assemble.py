@@ -10,7 +10,7 @@ from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.pip.index import wanted_file
 from ambit_replay.environments.rootfs.base_system import add_libc, fit_for_sandbox, link_packages
 from ambit_replay.environments.rootfs.python import find_python, keep_bytecode_valid
-from ambit_replay.environments.rootfs.tree_builder import Draft
+from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.store.blobs import Blobs
@@ -25,11 +25,13 @@ def top_of(lock: EnvironmentLock) -> bytes:
 
 
 @contextlib.contextmanager
-def laid_out(lock: EnvironmentLock, blobs: Blobs, downloads: Downloads, scratch: Path) -> Iterator[Draft]:
+def laid_out(
+    lock: EnvironmentLock, blobs: Blobs, downloads: Downloads, scratch: Path
+) -> Iterator[TreeBuilder]:
     prefix = PREFIXES[lock.placement]
     packages = [*([lock.libc] if lock.libc else []), *lock.packages]
     downloads.fetch([*map(wanted_package, packages), *map(wanted_file, lock.wheels)])
-    with Draft(scratch) as draft:
+    with TreeBuilder(scratch) as draft:
         if lock.origin:
             draft.lay(archive_entries(lock.origin.files, blobs, "The environment's image"))
         install_packages(draft, lock.packages, prefix, downloads)
@@ -48,7 +50,7 @@ def laid_out(lock: EnvironmentLock, blobs: Blobs, downloads: Downloads, scratch:
         yield draft
 
 
-def _install_wheels(draft: Draft, lock: EnvironmentLock, downloads: Downloads) -> None:
+def _install_wheels(draft: TreeBuilder, lock: EnvironmentLock, downloads: Downloads) -> None:
     from ambit_replay.environments.pip.wheels import install_wheel
 
     python = find_python(lock.packages, PREFIXES[lock.placement])

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 
 from ambit_replay.environments.conda.install import read_package
-from ambit_replay.environments.rootfs.tree_builder import Draft, File, Link, Node
+from ambit_replay.environments.rootfs.tree_builder import File, Link, Node, TreeBuilder
 from ambit_replay.formats.environment import CondaPackage
 
 _EMPTY_FOLDERS = (
@@ -64,7 +64,7 @@ _LIBC_PARTS = (
 )
 
 
-def add_libc(draft: Draft, libc: CondaPackage, file: Path) -> None:
+def add_libc(draft: TreeBuilder, libc: CondaPackage, file: Path) -> None:
     for path, node in read_package(draft, libc, file, lambda path: bool(_place_of(path))).items():
         _put_if_absent(draft, _place_of(path), node)
     for path, target in _LIBC_LINKS.items():
@@ -75,7 +75,7 @@ def add_libc(draft: Draft, libc: CondaPackage, file: Path) -> None:
         draft.write(b"etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files dns\n")
 
 
-def link_packages(draft: Draft) -> None:
+def link_packages(draft: TreeBuilder) -> None:
     """Show the packages in /opt/env where programs expect them, unless an image has its own there."""
     for path, target in _LINKS.items():
         _put_if_absent(draft, path, Link(target))
@@ -93,12 +93,12 @@ def _place_of(path: bytes) -> bytes:
     return b""
 
 
-def _put_if_absent(draft: Draft, path: bytes, node: Node) -> None:
+def _put_if_absent(draft: TreeBuilder, path: bytes, node: Node) -> None:
     if draft.get(path) is None:
         draft.put(path, node)
 
 
-def fit_for_sandbox(draft: Draft) -> None:
+def fit_for_sandbox(draft: TreeBuilder) -> None:
     """Give any root, an image's too, what the sandbox contract promises."""
     # Links here would let a root steer a mount, or a file that the engine writes, somewhere else.
     for folder in (b"etc", b"home", b"opt"):

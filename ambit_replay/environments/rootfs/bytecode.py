@@ -12,7 +12,7 @@ from ambit_replay.environments.build.steps import BUILD_LIMITS
 from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.rootfs.assemble import PREFIXES
 from ambit_replay.environments.rootfs.python import find_python
-from ambit_replay.environments.rootfs.tree_builder import Draft
+from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.sandbox.base import Job, Mount, Sandbox
 from ambit_replay.store.trees.archives import tree_digest
@@ -55,7 +55,7 @@ def add_bytecode(
     if is_beside and root is None:
         raise ValueError("A lock that is placed beside a case needs that case's root.")
     environments.say("Compiling the environment's Python packages")
-    with Draft(environments.scratch) as compiled:
+    with TreeBuilder(environments.scratch) as compiled:
 
         def capture(entries: Iterator[Entry]) -> None:
             compiled.lay(filter(_is_bytecode, entries), site)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ambit_replay.environments.rootfs.tree_builder import Draft, File
+from ambit_replay.environments.rootfs.tree_builder import File, TreeBuilder
 from ambit_replay.formats.environment import CondaPackage
 from ambit_replay.store.trees.entries import TREE_MTIME
 
@@ -50,20 +50,20 @@ def console_script(python: Python, module: str, function: str) -> bytes:
     return b"#!%s\n%s" % (python.program, body.encode())
 
 
-def keep_bytecode_valid(draft: Draft, prefix: bytes) -> None:
+def keep_bytecode_valid(draft: TreeBuilder, prefix: bytes) -> None:
     """Mark packages' bytecode as needing no check, since it names file times that a tree does not keep."""
     for path, content, _ in _dated_bytecode(draft, prefix):
         draft.write(path, content[:4] + _UNCHECKED_HASH + content[16:])
 
 
-def redate_bytecode(draft: Draft) -> None:
+def redate_bytecode(draft: TreeBuilder) -> None:
     """Give an image's valid bytecode the time of a tree. It is still checked: a job may edit a copy."""
     for path, content, source in _dated_bytecode(draft, b""):
         if int.from_bytes(content[8:12], "little") == source.modified:
             draft.write(path, content[:8] + TREE_MTIME.to_bytes(4, "little") + content[12:])
 
 
-def _dated_bytecode(draft: Draft, prefix: bytes) -> Iterator[tuple[bytes, bytes, File]]:
+def _dated_bytecode(draft: TreeBuilder, prefix: bytes) -> Iterator[tuple[bytes, bytes, File]]:
     """The path, content and source of each file that goes by time, if its source has the right size."""
     # Listed first, since the caller changes the draft.
     for path, node in [each for each in draft.nodes(prefix) if isinstance(each[1], File)]:

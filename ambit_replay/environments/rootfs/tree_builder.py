@@ -42,7 +42,7 @@ Folder: TypeAlias = dict[bytes, "Node"]
 Node: TypeAlias = File | Link | Folder
 
 
-class Draft:
+class TreeBuilder:
     """Paths are relative to the top. A link on the way to one is followed, as if the top were `/`."""
 
     def __init__(self, scratch: Path) -> None:

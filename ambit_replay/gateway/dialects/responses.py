@@ -13,7 +13,7 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", 
 _DELTA_TEXTS = ("content", "reasoning_content", "reasoning", "text", "thinking", "partial_json")
 
 
-class Reading:
+class ResponseSummary:
     """Reads one answer, and adds to `issued` each id by which a later request may recall it."""
 
     def __init__(self, dialect: Dialect, issued: set[str]) -> None:

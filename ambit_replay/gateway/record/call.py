@@ -13,19 +13,19 @@ from aiohttp import web
 from ambit_replay.formats.tape import Call, Usage
 from ambit_replay.formats.usage import worst_usage
 from ambit_replay.gateway.dialects.json_access import loose_json, member, string
-from ambit_replay.gateway.dialects.responses import Reading
-from ambit_replay.gateway.http import Incoming, Outlet, plain_response
+from ambit_replay.gateway.dialects.responses import ResponseSummary
+from ambit_replay.gateway.http import CandidateRequest, ResponseWriter, plain_response
 from ambit_replay.gateway.prices import Price
 from ambit_replay.gateway.record.faults import FaultError
 from ambit_replay.gateway.record.provider import (
     PROBE_PROMPT,
     PROBE_TOKENS,
     TRANSPORT_ERRORS,
-    Outgoing,
     Provider,
-    Rebuff,
+    UpstreamRefusal,
+    UpstreamRequest,
 )
-from ambit_replay.gateway.record.stream_relay import OversizedError, Relay
+from ambit_replay.gateway.record.stream_relay import OversizedError, StreamRelay
 from ambit_replay.gateway.routes import Route, error_body
 
 _BYTES_PER_TOKEN = 4
@@ -35,21 +35,21 @@ _PROBE = Usage(input=len(PROBE_PROMPT), output=PROBE_TOKENS)
 Outcome = Literal["answered", "rejected", "refused", "failed", "unfinished"]
 
 
-class Exchange:
-    def __init__(self, outlet: Outlet, incoming: Incoming, after: int) -> None:
+class LiveCall:
+    def __init__(self, writer: ResponseWriter, incoming: CandidateRequest, after: int) -> None:
         self.incoming = incoming
         self.outcome: Outcome = "unfinished"
-        self.outgoing: Outgoing | None = None
+        self.outgoing: UpstreamRequest | None = None
         self.price: Price | None = None
         self.began = time.monotonic()
         self._after = after
-        self._outlet = outlet
+        self._writer = writer
         self._status: int | None = None
         self._error: str | None = None
         self._streamed = self._cut = self._hide_usage = self._asks_for_bulk = False
         self._worst = _NOTHING
-        self._reading: Reading | None = None
-        self._relay: Relay | None = None
+        self._reading: ResponseSummary | None = None
+        self._relay: StreamRelay | None = None
         self._upstream: aiohttp.ClientResponse | None = None
 
     @property
@@ -71,25 +71,25 @@ class Exchange:
             options = (options if isinstance(options, dict) else {}) | {"include_usage": True}
             data = json.dumps(body | {"stream_options": options}).encode()
             self._hide_usage = True
-        self.outgoing = Outgoing(route, body["model"], data, self.incoming.headers, proven)
+        self.outgoing = UpstreamRequest(route, body["model"], data, self.incoming.headers, proven)
 
     async def forward(self, provider: Provider, issued: set[str]) -> None:
         assert self.outgoing is not None
         result = await provider.send(self.outgoing)
-        if isinstance(result, Rebuff):
+        if isinstance(result, UpstreamRefusal):
             self.outcome, self._status, self._error = "rejected", result.status, result.text
             if result.cause:
                 self.outcome = "failed"
                 raise FaultError(result.cause, f"Status {result.status}: {_excerpt(result.text)}")
             return
         self._upstream = result
-        self._reading = Reading(self.outgoing.route.dialect, issued)
-        self._relay = Relay(provider, self._reading, self.outgoing.opening, self._hide_usage)
+        self._reading = ResponseSummary(self.outgoing.route.dialect, issued)
+        self._relay = StreamRelay(provider, self._reading, self.outgoing.opening, self._hide_usage)
         try:
             if result.content_type == "text/event-stream":
                 self._status, self._streamed = 200, True
-                await self._outlet.open()
-                await self._relay.pass_stream(result, self._outlet)
+                await self._writer.open()
+                await self._relay.pass_stream(result, self._writer)
             else:
                 await self._relay.read_plain(result)
         except OversizedError as error:
@@ -117,7 +117,7 @@ class Exchange:
             usage = _NOTHING
         size = len(self.incoming.body) + (self._relay.text_size if self._relay else 0)
         probes = outgoing.probes if outgoing else 0
-        sendings = tuple((on_tape(moment), sent) for moment, sent in self._outlet.sendings)
+        sendings = tuple((on_tape(moment), sent) for moment, sent in self._writer.sendings)
         return Call(
             number=number,
             after=self._after,
@@ -133,7 +133,7 @@ class Exchange:
             response=self._text(),
             usage_hidden=self._hide_usage,
             cut=self._cut,
-            hung_up_after=self._outlet.sent if self._outlet.has_hung_up else None,
+            hung_up_after=self._writer.sent if self._writer.has_hung_up else None,
             sendings=sendings if self._streamed else None,
             attempts=outgoing.attempts if outgoing else 0,
             requested_model=outgoing.model if outgoing else None,
@@ -145,20 +145,20 @@ class Exchange:
         )
 
     def as_held(self, call: Call) -> Call:
-        return call.model_copy(update={"held_after": self._outlet.sent})
+        return call.model_copy(update={"held_after": self._writer.sent})
 
     async def respond(self) -> web.StreamResponse:
         if not (self._streamed and self._relay):
             return plain_response(self._status or 502, self._text())
-        await self._outlet.send(self._relay.pending)
+        await self._writer.send(self._relay.pending)
         if self._cut:
-            self._outlet.cut()
+            self._writer.cut()
         elif self._upstream:
             # Reading to the end lets the connection serve the next call.
             with contextlib.suppress(TimeoutError, *TRANSPORT_ERRORS):
-                await self._outlet.response.write_eof()
+                await self._writer.response.write_eof()
                 await asyncio.wait_for(self._upstream.content.readany(), 0.05)
-        return self._outlet.response
+        return self._writer.response
 
     def close(self) -> None:
         if self._upstream:

@@ -21,7 +21,7 @@ _REMEDIES: dict[Cause, str] = {
 }
 
 
-class Purse:
+class CostLimit:
     """Changed only on the gateway's loop. Any thread may read `spent` and `halt`."""
 
     def __init__(self, max_cost: float | None, spent: float) -> None:

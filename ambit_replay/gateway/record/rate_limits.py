@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Pacing:
+class RateLimits:
     """Times are in seconds. `calls_per_minute` is for each upstream, shared by all the runs of a plan."""
 
     calls_per_minute: float = 480

@@ -9,51 +9,51 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from ambit_replay.formats.tape import Interruption, ModelApi, ModelBudget, RunEnding, TapeEnd
-from ambit_replay.formats.usage import Meter
-from ambit_replay.gateway.http import Handlers, Outlet, ended_response, receive
+from ambit_replay.formats.usage import UsageMeter
+from ambit_replay.gateway.http import Handlers, ResponseWriter, ended_response, receive
 from ambit_replay.gateway.prices import Prices
-from ambit_replay.gateway.record.call import Exchange
-from ambit_replay.gateway.record.cost_limit import Purse
+from ambit_replay.gateway.record.call import LiveCall
+from ambit_replay.gateway.record.cost_limit import CostLimit
 from ambit_replay.gateway.record.faults import FaultError
 from ambit_replay.gateway.record.provider import Provider
-from ambit_replay.gateway.record.rate_limits import Pacing
+from ambit_replay.gateway.record.rate_limits import RateLimits
 from ambit_replay.gateway.record.request_filter import RefusalError, screen
 from ambit_replay.gateway.routes import ROUTES, Route
 from ambit_replay.store.tapes import TapeWriter
 
 
 @dataclass(frozen=True)
-class Terms:
+class RecordingSettings:
     """What the operator has set for every run of a plan."""
 
-    purse: Purse
+    cost_limit: CostLimit
     prices: Prices | None
-    pacing: Pacing
+    rate_limits: RateLimits
     allowed_fields: Container[str]
 
 
 class Recorder:
     def __init__(
         self,
-        terms: Terms,
+        terms: RecordingSettings,
         providers: Mapping[ModelApi, Provider],
         budget: ModelBudget,
         writer: TapeWriter,
         stop: threading.Event,
         handlers: Handlers,
     ) -> None:
-        self.meter = Meter()
+        self.meter = UsageMeter()
         self.fault: FaultError | None = None
         self._terms = terms
         self._providers = providers
         self._budget = budget
         self._writer = writer
         self._stop = stop
-        self._limits_cost = budget.model_cost is not None or terms.purse.max_cost is not None
+        self._limits_cost = budget.model_cost is not None or terms.cost_limit.max_cost is not None
         self._began = time.monotonic()
         self._handlers = handlers
-        self._slots = asyncio.Semaphore(terms.pacing.parallel_calls_per_run)
-        self._in_flight: set[Exchange] = set()
+        self._slots = asyncio.Semaphore(terms.rate_limits.parallel_calls_per_run)
+        self._in_flight: set[LiveCall] = set()
         self._issued: set[str] = set()
         self._proven: set[ModelApi] = set()
         self._stopped: int | None = None
@@ -67,7 +67,7 @@ class Recorder:
                 if self.fault or self._handlers.closed:
                     await self._handlers.hold_for_the_kill()
                     return ended_response()
-                exchange = Exchange(Outlet(request, self._is_killing), incoming, after)
+                exchange = LiveCall(ResponseWriter(request, self._is_killing), incoming, after)
                 try:
                     await self._conduct(exchange)
                     if self.fault:
@@ -101,12 +101,12 @@ class Recorder:
     def _on_tape(self, moment: float) -> int:
         return max(round((moment - self._began) * 1000), 0)
 
-    async def _conduct(self, exchange: Exchange) -> None:
+    async def _conduct(self, exchange: LiveCall) -> None:
         reserved = False
         try:
             route = self._admit(exchange)
             self._in_flight.add(exchange)
-            await self._terms.purse.reserve(exchange.worst_cost)
+            await self._terms.cost_limit.reserve(exchange.worst_cost)
             reserved = True
             await exchange.forward(self._providers[route.api], self._issued)
             if exchange.outcome == "answered":
@@ -128,7 +128,7 @@ class Recorder:
             self._in_flight.discard(exchange)
             self._settle(exchange, reserved)
 
-    def _admit(self, exchange: Exchange) -> Route:
+    def _admit(self, exchange: LiveCall) -> Route:
         incoming = exchange.incoming
         route = ROUTES.get(incoming.target) if incoming.method == "POST" else None
         if route is None:
@@ -150,14 +150,14 @@ class Recorder:
             raise RefusalError(detail) if self._proven else FaultError("unknown_cost", detail)
         return route
 
-    def _settle(self, exchange: Exchange, reserved: bool) -> None:
+    def _settle(self, exchange: LiveCall, reserved: bool) -> None:
         call = exchange.to_call(self._writer.calls + 1, self._on_tape)
         self._last_settled = time.monotonic()
         self.meter.add(call)
         if self._limits_cost and call.outcome == "answered" and call.usage is None:
             self._interrupt(FaultError("unknown_cost", "The provider did not count a call's tokens."))
         if reserved:
-            self._terms.purse.settle(exchange.worst_cost, call.charged_cost or 0)
+            self._terms.cost_limit.settle(exchange.worst_cost, call.charged_cost or 0)
         if cause := self.meter.exceeded(self._budget):
             self._interrupt(FaultError(cause, ""))
         elif self._writer.is_full:
@@ -167,7 +167,7 @@ class Recorder:
             self._interrupt(FaultError("gateway", "The tape cannot be written."))
 
     def _interrupt(self, fault: FaultError) -> None:
-        self._terms.purse.report(fault)
+        self._terms.cost_limit.report(fault)
         if not self.fault and not self._handlers.closed:
             self.fault = fault
             self._note_stop(time.monotonic())

@@ -5,9 +5,9 @@ from typing import Any
 import aiohttp
 
 from ambit_replay.gateway.dialects.json_access import loose_json
-from ambit_replay.gateway.dialects.responses import Reading
+from ambit_replay.gateway.dialects.responses import ResponseSummary
 from ambit_replay.gateway.dialects.sse import EventSplitter, event_data, is_usage_only
-from ambit_replay.gateway.http import Outlet
+from ambit_replay.gateway.http import ResponseWriter
 from ambit_replay.gateway.record.faults import FaultError, cause_of_error
 from ambit_replay.gateway.record.provider import Provider
 from ambit_replay.gateway.record.redaction import OPENING
@@ -19,10 +19,12 @@ class OversizedError(FaultError):
         super().__init__("outage", f"The response is larger than {MAX_RESPONSE_BYTES} bytes.")
 
 
-class Relay:
+class StreamRelay:
     """`taped` is what goes on the tape. `pending` are events that the candidate has yet to be sent."""
 
-    def __init__(self, provider: Provider, reading: Reading, opening: bytes, hide_usage: bool) -> None:
+    def __init__(
+        self, provider: Provider, reading: ResponseSummary, opening: bytes, hide_usage: bool
+    ) -> None:
         self.taped = bytearray()
         self.pending: list[bytes] = []
         self.text_size = 0
@@ -48,7 +50,7 @@ class Relay:
         self.text_size = len(text)
         self._blame()
 
-    async def pass_stream(self, response: aiohttp.ClientResponse, outlet: Outlet) -> None:
+    async def pass_stream(self, response: aiohttp.ClientResponse, writer: ResponseWriter) -> None:
         """Leaves the last events pending, so that the call is on the tape before the candidate acts on it."""
         splitter = EventSplitter()
         while chunk := await self._read(response):
@@ -56,7 +58,7 @@ class Relay:
                 self._take(event)
                 if self._reading.ended:
                     return self._blame()
-            await outlet.send(self.pending)
+            await writer.send(self.pending)
             self.pending = []
         if event_data(bytes(splitter.rest)) is not None:
             self._take(bytes(splitter.rest))

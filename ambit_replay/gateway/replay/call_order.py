@@ -30,7 +30,7 @@ class Milestone(NamedTuple):
     is_end: bool
 
 
-class Order:
+class CallOrder:
     def __init__(self) -> None:
         self._unmade: set[int] = set()
         self._unanswered: dict[int, _Span] = {}

@@ -10,7 +10,7 @@ from itertools import groupby, islice
 from typing import Any
 
 from ambit_replay.gateway.dialects.json_access import encodable, loose_json, member, shared_length, string
-from ambit_replay.gateway.http import Incoming
+from ambit_replay.gateway.http import CandidateRequest
 from ambit_replay.gateway.replay.volatile import volatile_changes, without_volatile
 
 # The provider files these away, and the model never sees them.
@@ -35,7 +35,7 @@ class _MismatchError(Exception):
     pass
 
 
-def compare(recorded: Incoming, replayed: Incoming) -> list[Change] | None:
+def compare(recorded: CandidateRequest, replayed: CandidateRequest) -> list[Change] | None:
     """How two requests with different bytes differ, or None if it is in more than what is volatile."""
     if _head(recorded) != _head(replayed):
         return None
@@ -107,12 +107,12 @@ def _change(kind: str, place: str, recorded: str, replayed: str) -> Change:
     return Change(kind, *(encodable(text[:_QUOTED_CHARACTERS]) for text in (place, recorded, replayed)))
 
 
-def _head(request: Incoming) -> list[str]:
+def _head(request: CandidateRequest) -> list[str]:
     headers = [f"{name}: {value}" for name, value in sorted(request.headers.items())]
     return [f"{request.method} {request.target}", *headers]
 
 
-def describe_difference(recorded: Incoming | None, replayed: Incoming | None) -> str:
+def describe_difference(recorded: CandidateRequest | None, replayed: CandidateRequest | None) -> str:
     """A unified diff that starts at the first real difference. Of a lone request, it shows the end."""
     old, new = _outline(recorded), _outline(replayed)
     if not old or not new:
@@ -149,7 +149,7 @@ def _hunks(old: list[tuple[str, str]], new: list[tuple[str, str]]) -> Iterator[s
                     yield f"{sign}...{line[skipped:]}" if skipped and not index else sign + line
 
 
-def _outline(request: Incoming | None) -> list[tuple[str, str]]:
+def _outline(request: CandidateRequest | None) -> list[tuple[str, str]]:
     """A request as lines, each with its place."""
     if request is None:
         return []

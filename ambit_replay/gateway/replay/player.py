@@ -17,9 +17,9 @@ from ambit_replay.formats.tape import (
     Tape,
     TapeMatch,
 )
-from ambit_replay.formats.usage import Meter
-from ambit_replay.gateway.http import Handlers, Incoming, ended_response, receive
-from ambit_replay.gateway.replay.call_order import Order
+from ambit_replay.formats.usage import UsageMeter
+from ambit_replay.gateway.http import CandidateRequest, Handlers, ended_response, receive
+from ambit_replay.gateway.replay.call_order import CallOrder
 from ambit_replay.gateway.replay.matching import Change, compare, describe_difference
 from ambit_replay.gateway.replay.taped_answer import Reach, TapedAnswer
 from ambit_replay.gateway.replay.timing import Tempo
@@ -51,7 +51,7 @@ class Player:
         handlers: Handlers,
     ) -> None:
         self._unused: dict[int, _Entry] = {}
-        self._order = Order()
+        self._order = CallOrder()
         for call, line in reader.calls():
             calls.add(line)
             self._order.expect(call)
@@ -64,7 +64,7 @@ class Player:
         self._stop = stop
         self._handlers = handlers
         self._slots = asyncio.Semaphore(_PARALLEL_READS)
-        self._meter = Meter()
+        self._meter = UsageMeter()
         self._differences: dict[Change, int] = {}
         self._left_out = self._inexact = 0
         self._divergence: Divergence | None = None
@@ -122,7 +122,7 @@ class Player:
             report=report,
         )
 
-    def _claim(self, incoming: Incoming) -> Call | None:
+    def _claim(self, incoming: CandidateRequest) -> Call | None:
         found = self._find(incoming)
         if found is None:
             return None
@@ -141,7 +141,7 @@ class Player:
                 self._left_out += 1
         return call
 
-    def _find(self, incoming: Incoming) -> tuple[Call, list[Change]] | None:
+    def _find(self, incoming: CandidateRequest) -> tuple[Call, list[Change]] | None:
         """Calls that are due come before later ones, and among them the closest wins."""
         first, fingerprint = next(iter(self._unused), 0), incoming.fingerprint
         same = next((n for n, entry in self._unused.items() if entry.fingerprint == fingerprint), None)
@@ -156,7 +156,7 @@ class Player:
         later = (number for number, entry in self._unused.items() if entry.after >= first)
         return next(filter(None, (self._fit(n, incoming) for n in islice(later, _LOOK_AHEAD))), None)
 
-    def _fit(self, number: int, incoming: Incoming) -> tuple[Call, list[Change]] | None:
+    def _fit(self, number: int, incoming: CandidateRequest) -> tuple[Call, list[Change]] | None:
         call = self._calls.read(number)
         changes = compare(_request_of(call), incoming)
         return None if changes is None else (call, changes)
@@ -194,7 +194,7 @@ class Player:
 
         return reach
 
-    async def _run_out(self, incoming: Incoming) -> None:
+    async def _run_out(self, incoming: CandidateRequest) -> None:
         """A request that is not on the tape diverges, unless the recorded run was ended before it."""
         if self._end.was_cut_short:
             await self._order.wait_for_all()
@@ -208,7 +208,7 @@ class Player:
         else:
             self._stop.set()
 
-    def _diverge(self, incoming: Incoming) -> Divergence:
+    def _diverge(self, incoming: CandidateRequest) -> Divergence:
         if not self._unused:
             return Divergence(
                 reason="extra", call=self._end.calls + 1, diff=describe_difference(None, incoming)
@@ -228,5 +228,5 @@ class Player:
             self._end_the_run()
 
 
-def _request_of(call: Call) -> Incoming:
-    return Incoming(call.method, call.target, call.headers, call.request)
+def _request_of(call: Call) -> CandidateRequest:
+    return CandidateRequest(call.method, call.target, call.headers, call.request)

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from ambit_replay.formats.tape import Call
 from ambit_replay.gateway.dialects.sse import event_data, is_usage_only, split_events
-from ambit_replay.gateway.http import Outlet, plain_response
+from ambit_replay.gateway.http import ResponseWriter, plain_response
 
 # Returns when the replay has got to a moment of the tape.
 Reach = Callable[[int], Awaitable[None]]
@@ -16,7 +16,7 @@ Reach = Callable[[int], Awaitable[None]]
 class TapedAnswer:
     def __init__(self, call: Call, request: web.BaseRequest) -> None:
         self._call = call
-        self._outlet = Outlet(request)
+        self._writer = ResponseWriter(request)
         events = split_events(call.response) if call.streamed else []
         if call.usage_hidden:
             events = [event for event in events if not is_usage_only(event_data(event))]
@@ -39,10 +39,10 @@ class TapedAnswer:
             # The recorded candidate heard no more, and either hung up or was ended.
             await asyncio.Event().wait()
         if call.cut:
-            self._outlet.cut()
-        return self._outlet.response
+            self._writer.cut()
+        return self._writer.response
 
     async def _send_up_to(self, count: int) -> None:
-        if not self._outlet.response.prepared:
-            await self._outlet.open()
-        await self._outlet.send(self._events[self._outlet.sent : count])
+        if not self._writer.response.prepared:
+            await self._writer.open()
+        await self._writer.send(self._events[self._writer.sent : count])

@@ -11,7 +11,7 @@ from ambit_replay.formats.case import Command
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.oracle import Criterion, CriterionResult, CriterionStatus
 from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 from ambit_replay.oracles.kinds.junit import pytest_variables, read_junit
 from ambit_replay.store.trees.entries import entry_below
 
@@ -26,13 +26,13 @@ class CommandSettings(Document):
 class CommandOracle(Oracle[CommandSettings]):
     settings_model = CommandSettings
 
-    def assess(self, examination: Examination) -> Assessment:
+    def assess(self, context: OracleContext) -> Assessment:
         command = self.settings.command
         is_pytest = _is_pytest(command)
-        execution = examination.run(
+        execution = context.run(
             command,
-            variables=pytest_variables(examination.stage.variables) if is_pytest else None,
-            runs_pytest=any(_mentions_a_runner(word, examination.files.folder) for word in command),
+            variables=pytest_variables(context.stage.variables) if is_pytest else None,
+            runs_pytest=any(_mentions_a_runner(word, context.files.folder) for word in command),
         )
         exit_code, logs = execution.outcome.exit_code, execution.logs
         if exit_code not in (0, 1):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ambit_replay.oracles.base import Assessment, NoSettings, Oracle
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 
 
 class DecisionOracle(Oracle[NoSettings]):
@@ -17,5 +17,5 @@ class DecisionOracle(Oracle[NoSettings]):
         if self.rules.criteria:
             raise ValueError("a decision oracle judges the decision alone, so it takes no `criteria`")
 
-    def assess(self, examination: Examination) -> Assessment:
+    def assess(self, context: OracleContext) -> Assessment:
         return Assessment("passed", "the decision is one that the case accepts")

@@ -20,7 +20,7 @@ from ambit_replay.formats.tape import ModelApi, ModelName, Recording
 from ambit_replay.gateway.dialects.conversation import read_conversation
 from ambit_replay.gateway.dialects.json_access import encodable, member, objects, string
 from ambit_replay.gateway.one_call import Question, ask, ask_again
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.tapes import check_tape
 
@@ -61,7 +61,7 @@ class JudgeTape(Document):
 
 
 @dataclass(frozen=True)
-class Reply:
+class JudgeReply:
     text: str
     tape: JudgeTape
 
@@ -85,20 +85,20 @@ def question_about(answer: str, task: str, criteria: Sequence[Criterion], judge:
     return Question(judge.api, judge.model, system, prompt, judge.max_tokens, judge.temperature)
 
 
-def consult(question: Question, examination: Examination) -> Reply:
+def consult(question: Question, context: OracleContext) -> JudgeReply:
     """A tape of this very question comes first, so that judging again cannot fish for another verdict."""
-    if (tape := judge_tape(examination.earlier)) is not None:
+    if (tape := judge_tape(context.earlier)) is not None:
         with unpacked(tape) as blobs:
-            text, playback = ask_again(examination.gateway, question, tape.recording.tape, blobs)
+            text, playback = ask_again(context.gateway, question, tape.recording.tape, blobs)
         # Even a time that differs may be what a criterion asks about.
         if playback.report.match == "exact":
-            return Reply(text or "", tape)
-    if not examination.live:
+            return JudgeReply(text or "", tape)
+    if not context.live:
         raise NotAskedError(
             "the answer awaits the case's model judge, which needs --live, as in `judge --live`"
         )
     with tempfile.TemporaryDirectory() as folder:
-        return _ask_afresh(question, examination, Blobs(Path(folder)))
+        return _ask_afresh(question, context, Blobs(Path(folder)))
 
 
 def judge_tape(findings: Findings | None) -> JudgeTape | None:
@@ -145,9 +145,9 @@ def read_reply(text: str, criteria: Sequence[Criterion]) -> list[CriterionResult
     ]
 
 
-def _ask_afresh(question: Question, examination: Examination, blobs: Blobs) -> Reply:
+def _ask_afresh(question: Question, context: OracleContext, blobs: Blobs) -> JudgeReply:
     try:
-        text, recording = ask(examination.gateway, question, blobs, examination.stop)
+        text, recording = ask(context.gateway, question, blobs, context.stop)
     except InputError as error:
         raise NotAskedError(f"the model judge cannot be asked: {error.message} {error.remedy}") from None
     steps = list(read_conversation(recording.tape, blobs))
@@ -159,4 +159,4 @@ def _ask_afresh(question: Question, examination: Examination, blobs: Blobs) -> R
     if recording.tape.size > _MAX_TAPE_BYTES:
         raise NotAskedError("the model judge's reply is too long to keep")
     content = base64.b64encode(blobs.read(recording.tape.blob.digest, "The judge's tape")).decode()
-    return Reply(text or "", JudgeTape(recording=recording, content=content))
+    return JudgeReply(text or "", JudgeTape(recording=recording, content=content))

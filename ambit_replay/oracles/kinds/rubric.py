@@ -5,7 +5,7 @@ from pathlib import Path
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.oracle import CriterionResult, CriterionStatus
 from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 from ambit_replay.oracles.kinds import model_judge
 from ambit_replay.store.trees.entries import entry_below
 
@@ -29,22 +29,22 @@ class RubricOracle(Oracle[RubricSettings]):
         if not self.rules.criteria or not all(criterion.description for criterion in self.rules.criteria):
             raise ValueError("a rubric needs [[oracle.criteria]], each with a `name` and a `description`")
 
-    def assess(self, examination: Examination) -> Assessment:
+    def assess(self, context: OracleContext) -> Assessment:
         name = self.settings.answer
         try:
-            text = (examination.answer.output_file(name, MAX_ANSWER_BYTES) or b"").decode(errors="replace")
+            text = (context.answer.output_file(name, MAX_ANSWER_BYTES) or b"").decode(errors="replace")
         except ValueError as error:
             return self._uniform("missed", str(error), "")
         if not text.strip():
             return self._uniform("missed", f"there is no answer in /output/{name}", "")
         if self.settings.judge is None:
             return self._uniform("undecided", "the answer awaits the case's adjudicator", text)
-        return self._judged_by(self.settings.judge, text, examination)
+        return self._judged_by(self.settings.judge, text, context)
 
-    def _judged_by(self, judge: model_judge.JudgeSettings, text: str, examination: Examination) -> Assessment:
-        question = model_judge.question_about(text, _task_of(examination), self.rules.criteria, judge)
+    def _judged_by(self, judge: model_judge.JudgeSettings, text: str, context: OracleContext) -> Assessment:
+        question = model_judge.question_about(text, _task_of(context), self.rules.criteria, judge)
         try:
-            reply = model_judge.consult(question, examination)
+            reply = model_judge.consult(question, context)
         except model_judge.NotAskedError as reason:
             return self._uniform("undecided", str(reason), text)
         criteria = model_judge.read_reply(reply.text, self.rules.criteria)
@@ -60,8 +60,8 @@ class RubricOracle(Oracle[RubricSettings]):
         return Assessment(outcome_of(criteria), summary, criteria, data={"answer": text})
 
 
-def _task_of(examination: Examination) -> str:
-    folder = examination.stage.input.folder
+def _task_of(context: OracleContext) -> str:
+    folder = context.stage.input.folder
     entry = entry_below(folder, b"task.md")
     if entry is None or not entry.kind.has_content:
         return ""

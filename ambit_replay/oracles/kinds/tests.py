@@ -8,7 +8,7 @@ from ambit_replay.formats.case import Command
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.oracle import CriterionResult
 from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 from ambit_replay.oracles.kinds.junit import TestReport, pytest_variables, read_junit
 from ambit_replay.oracles.workspace.protect import OVERLAY_FOLDER
 from ambit_replay.store.trees.entries import entry_below
@@ -35,9 +35,9 @@ class TestsOracle(Oracle[TestsSettings]):
         if self.rules.criteria:
             raise ValueError("the criteria of a tests oracle are its tests, so it takes no `criteria`")
 
-    def assess(self, examination: Examination) -> Assessment:
-        variables = pytest_variables(examination.stage.variables)
-        execution = examination.run(self.settings.command, variables=variables, runs_pytest=True)
+    def assess(self, context: OracleContext) -> Assessment:
+        variables = pytest_variables(context.stage.variables)
+        execution = context.run(self.settings.command, variables=variables, runs_pytest=True)
         logs = execution.logs
         reports = [content for name, content in execution.reports.items() if name.endswith(".xml")]
         if execution.trouble or not reports:
@@ -46,8 +46,8 @@ class TestsOracle(Oracle[TestsSettings]):
 
         @functools.cache
         def is_file(path: str) -> bool:
-            laid_over = entry_below(examination.files.folder, f"{OVERLAY_FOLDER}/{path}".encode())
-            return bool(laid_over or entry_below(examination.stage.base.folder, path.encode()))
+            laid_over = entry_below(context.files.folder, f"{OVERLAY_FOLDER}/{path}".encode())
+            return bool(laid_over or entry_below(context.stage.base.folder, path.encode()))
 
         try:
             results = read_junit(reports, is_file)

@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 from ambit_replay.oracles.answer import Answer
-from ambit_replay.sandbox.case_setup import Stage
+from ambit_replay.sandbox.case_setup import CaseSetup
 from ambit_replay.store.trees.entries import Kind, Tree, entry_below
 
 Place = tuple[bytes, ...]
@@ -23,7 +23,7 @@ _PRIVATE: tuple[Place, ...] = (
 class Links:
     """Any of the candidate's changes may be set aside, so each path is followed as changed and as it was."""
 
-    def __init__(self, stage: Stage, overlay: Tree | None, answer: Answer) -> None:
+    def __init__(self, stage: CaseSetup, overlay: Tree | None, answer: Answer) -> None:
         self._root, self._answer = stage.root.folder, answer
         self._mounts: dict[bytes, list[Path]] = {
             b"workspace": [tree.folder for tree in (stage.base, overlay) if tree],

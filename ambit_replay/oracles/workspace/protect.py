@@ -10,20 +10,20 @@ from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.workspace.links import Links
 from ambit_replay.oracles.workspace.patterns import Patterns
 from ambit_replay.oracles.workspace.runner_files import PYTHON_HOOKS, RunnerFiles, oracle_test_folders
-from ambit_replay.sandbox.case_setup import Stage
+from ambit_replay.sandbox.case_setup import CaseSetup
 from ambit_replay.store.trees.entries import Entry, Kind, Tree, entry_below, order_key, printable_path, walk
 
 OVERLAY_FOLDER = "workspace"
 MAX_PATHS_LISTED = 1000
 
 
-class Guard:
+class WorkspaceProtection:
     """Filters one answer. `set_aside` lists the changes that it left out."""
 
     def __init__(
         self,
         rules: OracleRules,
-        stage: Stage,
+        stage: CaseSetup,
         files: Tree,
         answer: Answer,
         command: Sequence[str],

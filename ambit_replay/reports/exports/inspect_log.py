@@ -10,7 +10,7 @@ from ambit_replay.formats.digests import digest_of, short
 from ambit_replay.formats.states import State
 from ambit_replay.gateway.dialects.messages import Turn
 from ambit_replay.reports.exports.text import run_record
-from ambit_replay.reports.model import StudiedRun, Study
+from ambit_replay.reports.model import ReportData, ReportedRun
 from ambit_replay.reports.statistics import TRIAL_STATES
 from ambit_replay.reports.tables import visible
 from ambit_replay.reports.transcript.conversation import turn_parts
@@ -19,19 +19,19 @@ _SCORER = "oracle"
 _SUMMARY_MEMBERS = ("id", "epoch", "input", "target", "scores", "total_time")
 
 
-def to_inspect_json(study: Study) -> bytes:
-    return json.dumps(_header(study) | {"samples": list(_samples(study))}).encode()
+def to_inspect_json(report_data: ReportData) -> bytes:
+    return json.dumps(_header(report_data) | {"samples": list(_samples(report_data))}).encode()
 
 
-def to_inspect_archive(study: Study) -> bytes:
-    header, packed, summaries = _header(study), io.BytesIO(), []
+def to_inspect_archive(report_data: ReportData) -> bytes:
+    header, packed, summaries = _header(report_data), io.BytesIO(), []
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
 
         def add(name: str, value: object) -> None:
             archive.writestr(zipfile.ZipInfo(name), json.dumps(value), zipfile.ZIP_DEFLATED)
 
         add("_journal/start.json", {key: header[key] for key in ("version", "eval", "plan")})
-        for sample in _samples(study):
+        for sample in _samples(report_data):
             add(f"samples/{sample['id']}_epoch_{sample['epoch']}.json", sample)
             error = {"error": sample["error"]["message"]} if "error" in sample else {}
             summaries.append({key: sample[key] for key in _SUMMARY_MEMBERS} | error | {"completed": True})
@@ -40,13 +40,14 @@ def to_inspect_archive(study: Study) -> bytes:
     return packed.getvalue()
 
 
-def _header(study: Study) -> dict[str, Any]:
+def _header(report_data: ReportData) -> dict[str, Any]:
     times = sorted(
-        [each.signed_at for each in study.results] + [run.signed_at for run in study.runs if run.signed_at]
+        [each.signed_at for each in report_data.results]
+        + [run.signed_at for run in report_data.runs if run.signed_at]
     )
-    results = [result.digest for result in study.results]
-    identifier = short(digest_of(json.dumps([results, [arm.label for arm in study.arms]]).encode()))
-    ids = list(dict.fromkeys(_sample_id(run, study) for run in study.runs))
+    results = [result.digest for result in report_data.results]
+    identifier = short(digest_of(json.dumps([results, [arm.label for arm in report_data.arms]]).encode()))
+    ids = list(dict.fromkeys(_sample_id(run, report_data) for run in report_data.runs))
     return {
         "version": 2,
         "status": "success",
@@ -55,22 +56,22 @@ def _header(study: Study) -> dict[str, Any]:
             "created": times[-1],
             "task": "ambit-replay",
             "dataset": {"samples": len(ids), "sample_ids": ids},
-            "model": f"ambit-replay/{study.arms[0].name if len(study.arms) == 1 else 'several-candidates'}",
-            "config": {"epochs": max(run.number for run in study.runs)},
-            "metadata": {"results": results, "notes": study.notes},
+            "model": f"ambit-replay/{_candidate_name(report_data)}",
+            "config": {"epochs": max(run.number for run in report_data.runs)},
+            "metadata": {"results": results, "notes": report_data.notes},
         },
         "plan": {"name": "ambit-replay", "steps": []},
         "results": {
-            "total_samples": len(study.runs),
-            "completed_samples": sum(run.outcome.state in TRIAL_STATES for run in study.runs),
-            "scores": list(_scores(study)),
+            "total_samples": len(report_data.runs),
+            "completed_samples": sum(run.outcome.state in TRIAL_STATES for run in report_data.runs),
+            "scores": list(_scores(report_data)),
         },
         "stats": {"started_at": times[0], "completed_at": times[-1]},
     }
 
 
-def _scores(study: Study) -> Iterator[dict[str, Any]]:
-    for group in study.standings:
+def _scores(report_data: ReportData) -> Iterator[dict[str, Any]]:
+    for group in report_data.standings:
         for arm, summary in ((each.candidate, each.summary) for each in group.candidates):
             rate, metrics = summary.capability.rate, {}
             if rate.value is not None and rate.interval:
@@ -83,12 +84,12 @@ def _scores(study: Study) -> Iterator[dict[str, Any]]:
             }
 
 
-def _sample_id(run: StudiedRun, study: Study) -> str:
-    return run.case.label if len(study.arms) == 1 else f"{run.case.label} by {run.arm.label}"
+def _sample_id(run: ReportedRun, report_data: ReportData) -> str:
+    return run.case.label if len(report_data.arms) == 1 else f"{run.case.label} by {run.arm.label}"
 
 
-def _samples(study: Study) -> Iterator[dict[str, Any]]:
-    for run in study.runs:
+def _samples(report_data: ReportData) -> Iterator[dict[str, Any]]:
+    for run in report_data.runs:
         state, detail, reason = run.outcome.state, run.detail() if run.detail else None, visible(run.reason)
         calls = detail.transcript.calls if detail and detail.transcript else ()
         criteria = [each.to_json() for each in detail.criteria] if detail else []
@@ -98,7 +99,7 @@ def _samples(study: Study) -> Iterator[dict[str, Any]]:
             "metadata": {"criteria": criteria},
         }
         sample = {
-            "id": _sample_id(run, study),
+            "id": _sample_id(run, report_data),
             "epoch": run.number,
             "input": f"The sealed case {run.case.label} ({run.case.case_id})",
             "target": "",
@@ -116,3 +117,7 @@ def _message(turn: Turn) -> dict[str, Any]:
     parts = (text if label == turn.role else f"[{label}]\n{text}" for label, text in turn_parts(turn))
     role = turn.role if turn.role in ("user", "assistant", "tool") else "system"
     return {"role": role, "content": visible("\n\n".join(parts))}
+
+
+def _candidate_name(report_data: ReportData) -> str:
+    return report_data.arms[0].name if len(report_data.arms) == 1 else "several-candidates"

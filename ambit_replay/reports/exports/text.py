@@ -13,7 +13,7 @@ from ambit_replay.formats.digests import to_hex
 from ambit_replay.formats.statement import STATEMENT_TYPE
 from ambit_replay.formats.states import State
 from ambit_replay.reports import tables
-from ambit_replay.reports.model import StudiedRun, Study, describe_budget
+from ambit_replay.reports.model import ReportData, ReportedRun, describe_budget
 from ambit_replay.reports.tables import STATE_WORDS, Table, visible
 
 TEST_RESULT_TYPE = "https://in-toto.io/attestation/test-result/v0.1"
@@ -29,7 +29,7 @@ _JUNIT_TAGS = {
 }
 
 
-def run_record(run: StudiedRun) -> dict[str, Any]:
+def run_record(run: ReportedRun) -> dict[str, Any]:
     outcome = run.outcome
     return {
         "case": run.case.label,
@@ -54,15 +54,15 @@ def run_record(run: StudiedRun) -> dict[str, Any]:
     }
 
 
-def to_json_lines(study: Study) -> bytes:
-    return "".join(json.dumps(run_record(run)) + "\n" for run in study.runs).encode()
+def to_json_lines(report_data: ReportData) -> bytes:
+    return "".join(json.dumps(run_record(run)) + "\n" for run in report_data.runs).encode()
 
 
-def to_csv(study: Study) -> bytes:
+def to_csv(report_data: ReportData) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(run_record(study.runs[0]))
-    for run in study.runs:
+    writer.writerow(run_record(report_data.runs[0]))
+    for run in report_data.runs:
         record = run_record(run) | {"budget": describe_budget(run.arm.budget) if run.arm.budget else ""}
         writer.writerow(_no_formula(cell) if isinstance(cell, str) else cell for cell in record.values())
     return text.getvalue().encode()
@@ -74,36 +74,42 @@ def _no_formula(text: str) -> str:
     return ";".join(f"'{each}" if each.lstrip(' "').startswith(_FORMULA_STARTS) else each for each in pieces)
 
 
-def to_markdown(study: Study) -> bytes:
+def to_markdown(report_data: ReportData) -> bytes:
     blocks = [
         "# Evaluation report",
-        *map(_escaped, filter(None, (tables.disclosure_note(study.protected, study.withheld), *study.notes))),
+        *map(
+            _escaped,
+            filter(
+                None,
+                (tables.disclosure_note(report_data.protected, report_data.withheld), *report_data.notes),
+            ),
+        ),
     ]
-    for group in study.standings:
+    for group in report_data.standings:
         blocks.append(f"## {tables.standing_title(group)} ({group.cases})")
-        for table in (*tables.standing_tables(group), _case_table(study, group.standing)):
+        for table in (*tables.standing_tables(group), _case_table(report_data, group.standing)):
             blocks += [f"### {table.title}", "\n".join(_markdown_table(table))]
         blocks += map(_escaped, tables.standing_notes(group))
     blocks.append("## Who signed and replayed")
-    for heading, lines in tables.provenance(study.results):
+    for heading, lines in tables.provenance(report_data.results):
         blocks += [_escaped(heading), "\n".join(f"- {_escaped(line)}" for line in lines)]
     return ("\n\n".join(blocks) + "\n").encode()
 
 
-def _case_table(study: Study, standing: str) -> Table:
+def _case_table(report_data: ReportData, standing: str) -> Table:
     cells: dict[tuple[str, str], Counter[State]] = defaultdict(Counter)
-    for run in study.runs:
+    for run in report_data.runs:
         cells[run.case.label, run.arm.label][run.outcome.state] += 1
 
     def words(counts: Counter[State]) -> str:
         return ", ".join(f"{counts[state]} {word}" for state, word in STATE_WORDS.items() if counts[state])
 
     rows = (
-        (case.label, *(words(cells[case.label, arm.label]) or "not planned" for arm in study.arms))
-        for case in study.cases
+        (case.label, *(words(cells[case.label, arm.label]) or "not planned" for arm in report_data.arms))
+        for case in report_data.cases
         if case.standing == standing
     )
-    return Table("Cases", ("case", *map(tables.arm_title, study.arms)), tuple(rows))
+    return Table("Cases", ("case", *map(tables.arm_title, report_data.arms)), tuple(rows))
 
 
 def _markdown_table(table: Table) -> Iterator[str]:
@@ -119,10 +125,10 @@ def _escaped(text: str) -> str:
     return _MARKDOWN_SIGNS.sub(r"\\\g<0>", " ".join(visible(text).split()))
 
 
-def to_junit(study: Study) -> bytes:
+def to_junit(report_data: ReportData) -> bytes:
     """One suite for each arm and standing."""
     root, groups = ElementTree.Element("testsuites", name="ambit-replay"), defaultdict(list)
-    for run in study.runs:
+    for run in report_data.runs:
         groups[visible(f"{run.arm.label} on {run.case.standing} cases")].append(run)
     for name, runs in groups.items():
         suite = ElementTree.SubElement(root, "testsuite", _junit_totals(runs), name=name)
@@ -142,18 +148,18 @@ def to_junit(study: Study) -> bytes:
                 ElementTree.SubElement(
                     test, tag, {"message": message} | ({} if tag == "skipped" else {"type": state.value})
                 )
-    root.attrib |= _junit_totals(study.runs)
+    root.attrib |= _junit_totals(report_data.runs)
     ElementTree.indent(root)
     return (
         b'<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode").encode() + b"\n"
     )
 
 
-def _test_name(run: StudiedRun) -> str:
+def _test_name(run: ReportedRun) -> str:
     return run.case.label + (f" (repeat {run.number})" if run.number > 1 else "")
 
 
-def _junit_totals(runs: Iterable[StudiedRun]) -> dict[str, str]:
+def _junit_totals(runs: Iterable[ReportedRun]) -> dict[str, str]:
     tags = Counter(_JUNIT_TAGS.get(run.outcome.state) for run in runs)
     totals = {
         "tests": tags.total(),
@@ -164,29 +170,29 @@ def _junit_totals(runs: Iterable[StudiedRun]) -> dict[str, str]:
     return {name: str(total) for name, total in totals.items()}
 
 
-def to_in_toto(study: Study) -> bytes:
+def to_in_toto(report_data: ReportData) -> bytes:
     """An unsigned statement about the candidates. The format has no word for four of the six states."""
     lists: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": []}
-    for run in study.runs:
+    for run in report_data.runs:
         state = run.outcome.state
         kind = (
             "passed" if state is State.SUCCESS else "failed" if _JUNIT_TAGS[state] == "failure" else "warned"
         )
         lists[f"{kind}Tests"].append(f"{run.arm.label}/{run.case.standing}/{_test_name(run)}")
     # WARNED would satisfy a policy that only refuses FAILED, so a run without a verdict fails too.
-    unjudged = any(_JUNIT_TAGS.get(run.outcome.state) == "error" for run in study.runs)
+    unjudged = any(_JUNIT_TAGS.get(run.outcome.state) == "error" for run in report_data.runs)
     failed = lists["failedTests"] or unjudged or not lists["passedTests"]
     configuration = [
         *(
             _descriptor(name, digest)
-            for each in study.results
+            for each in report_data.results
             for name, digest in (("result", each.digest), ("plan", each.plan))
         ),
-        *(_descriptor(f"case {case.label}", case.case_id) for case in study.cases),
+        *(_descriptor(f"case {case.label}", case.case_id) for case in report_data.cases),
     ]
     statement = {
         "_type": STATEMENT_TYPE,
-        "subject": [_descriptor(arm.label, arm.digest) for arm in study.arms],
+        "subject": [_descriptor(arm.label, arm.digest) for arm in report_data.arms],
         "predicateType": TEST_RESULT_TYPE,
         "predicate": {
             "result": "FAILED" if failed else "WARNED" if lists["warnedTests"] else "PASSED",

@@ -6,12 +6,12 @@ import json
 from importlib import resources
 
 from ambit_replay.reports import tables
-from ambit_replay.reports.model import Study, describe_budget
+from ambit_replay.reports.model import ReportData, describe_budget
 from ambit_replay.reports.page.data import page_data, run_details
 from ambit_replay.reports.page.plots import cost_plot
 
 
-def to_page(study: Study) -> bytes:
+def to_page(report_data: ReportData) -> bytes:
     import jinja2
     from markupsafe import Markup
 
@@ -30,18 +30,18 @@ def to_page(study: Study) -> bytes:
         lstrip_blocks=True,
         finalize=lambda value: tables.visible(value) if type(value) is str else value,
     )
-    details, left_out = run_details(study)
+    details, left_out = run_details(report_data)
     page = environment.from_string(template).render(
-        study=study,
+        report_data=report_data,
         tables=tables,
         describe_budget=describe_budget,
         cost_plot=cost_plot,
-        numbers={arm.label: number for number, arm in enumerate(study.arms)},
+        numbers={arm.label: number for number, arm in enumerate(report_data.arms)},
         left_out=left_out,
         policy=policy,
         style=Markup(style),
         script=Markup(script),
-        data=Markup(_inert(json.dumps(page_data(study), separators=(",", ":")))),
+        data=Markup(_inert(json.dumps(page_data(report_data), separators=(",", ":")))),
         details=Markup(_inert("\n".join(details))),
     )
     return page.encode()

@@ -8,7 +8,7 @@ from typing import Any
 from ambit_replay.formats.states import State
 from ambit_replay.reports import tables
 from ambit_replay.reports.intervals import wilson_interval
-from ambit_replay.reports.model import StudiedRun, Study
+from ambit_replay.reports.model import ReportData, ReportedRun
 from ambit_replay.reports.statistics import MIN_REPEATS, Rate, tally_cases
 from ambit_replay.reports.transcript.conversation import Transcript, turn_parts
 from ambit_replay.reports.transcript.diff import TreeDiff
@@ -21,11 +21,11 @@ _MAX_REASON = 500
 _Block = tuple[str, str, str]
 
 
-def page_data(study: Study) -> dict[str, Any]:
-    arms = {arm.label: number for number, arm in enumerate(study.arms)}
-    cases = {case.label: number for number, case in enumerate(study.cases)}
+def page_data(report_data: ReportData) -> dict[str, Any]:
+    arms = {arm.label: number for number, arm in enumerate(report_data.arms)}
+    cases = {case.label: number for number, case in enumerate(report_data.cases)}
     cells = defaultdict(list)
-    for run in study.runs:
+    for run in report_data.runs:
         cells[f"{cases[run.case.label]},{arms[run.arm.label]}"].append(run.outcome)
     rates = {
         key: tables.describe_rate(
@@ -36,17 +36,17 @@ def page_data(study: Study) -> dict[str, Any]:
         if each.trials >= MIN_REPEATS
     }
     return {
-        "arms": [tables.arm_title(arm) for arm in study.arms],
+        "arms": [tables.arm_title(arm) for arm in report_data.arms],
         "cases": [
             {"label": case.label, "id": case.case_id, "standing": case.standing, "tags": case.tags}
-            for case in study.cases
+            for case in report_data.cases
         ],
-        "runs": [(cases[run.case.label], arms[run.arm.label], *_facts(run)) for run in study.runs],
+        "runs": [(cases[run.case.label], arms[run.arm.label], *_run_fields(run)) for run in report_data.runs],
         "rates": rates,
     }
 
 
-def _facts(run: StudiedRun) -> tuple[object, ...]:
+def _run_fields(run: ReportedRun) -> tuple[object, ...]:
     outcome = run.outcome
     return (
         run.number,
@@ -60,10 +60,12 @@ def _facts(run: StudiedRun) -> tuple[object, ...]:
     )
 
 
-def run_details(study: Study) -> tuple[list[str], int]:
+def run_details(report_data: ReportData) -> tuple[list[str], int]:
     """A line of JSON for each run, and how many had no room. Runs that did not pass get room first."""
-    lines, room, left_out = ["null"] * len(study.runs), MAX_DETAIL_BYTES, 0
-    for index, run in sorted(enumerate(study.runs), key=lambda pair: pair[1].outcome.state is State.SUCCESS):
+    lines, room, left_out = ["null"] * len(report_data.runs), MAX_DETAIL_BYTES, 0
+    for index, run in sorted(
+        enumerate(report_data.runs), key=lambda pair: pair[1].outcome.state is State.SUCCESS
+    ):
         if run.detail and room <= 0:
             left_out += 1
         elif run.detail:

@@ -11,10 +11,10 @@ from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Run
 from ambit_replay.formats.states import Ending
 from ambit_replay.results.records import Records
-from ambit_replay.runs.executor import Assignment
+from ambit_replay.runs.executor import AttemptRequest
+from ambit_replay.runs.ray.node_pool import NodePool
 from ambit_replay.runs.ray.nodes import Node, NodeLostError
-from ambit_replay.runs.ray.roster import Roster
-from ambit_replay.runs.ray.worker import Obstacle, Order
+from ambit_replay.runs.ray.worker import NotStarted, RemoteAttempt
 from ambit_replay.runtime import Runtime
 from ambit_replay.trust.attestation import Attestation, authenticate, sign
 from ambit_replay.trust.identity import Identity
@@ -40,7 +40,7 @@ class ClusterExecutor:
                 "Bring back one of its workers, or finish it here without --ray.",
             )
         self.capacity = sum(node.capacity for node in named)
-        self._roster = Roster(named, runtime.stop)
+        self._node_pool = NodePool(named, runtime.stop)
         self._sandbox = named[0].introduction.sandbox
         self._records = records
         self._cases = cases
@@ -50,59 +50,66 @@ class ClusterExecutor:
         self._faulted_on: dict[Slot, Node] = {}
         self._said: set[str] = set()
 
-    def attempt(self, assignment: Assignment) -> Attestation[Run]:
+    def attempt(self, attempt_request: AttemptRequest) -> Attestation[Run]:
         # A worker that cannot start runs is always free, and would otherwise be given nearly all of them.
         unable: list[Node] = []
         cause, faulted_on = (
             "No worker that the plan names is left.",
-            self._faulted_on.pop(assignment.slot, None),
+            self._faulted_on.pop(attempt_request.slot, None),
         )
         while True:
-            with self._roster.place(unable, faulted_on) as node:
+            with self._node_pool.place(unable, faulted_on) as node:
                 if node is None:
-                    return self._fault("not-started", cause, assignment)
-                answer = self._attempt_on(node, assignment)
+                    return self._fault("not-started", cause, attempt_request)
+                answer = self._attempt_on(node, attempt_request)
             if isinstance(answer, Attestation):
                 if answer.predicate.ending == "fault":
-                    self._faulted_on[assignment.slot] = node
+                    self._faulted_on[attempt_request.slot] = node
                 return answer
             unable.append(node)
             cause = answer.cause
 
-    def _attempt_on(self, node: Node, assignment: Assignment) -> Attestation[Run] | Obstacle:
+    def _attempt_on(self, node: Node, attempt_request: AttemptRequest) -> Attestation[Run] | NotStarted:
         order = None
         try:
-            order = self._prepare(node, assignment)
+            order = self._prepare(node, attempt_request)
             answer = node.call("attempt", order)
-            if not isinstance(answer, Obstacle):
-                return self._bring_home(node, answer, assignment)
+            if not isinstance(answer, NotStarted):
+                return self._bring_home(node, answer, attempt_request)
         except NodeLostError as error:
             if not node.lost:
                 node.lost = True
                 self._runtime.say(f"{error} It gets no more runs.")
-            return self._fault("fault", str(error), assignment) if order else Obstacle(str(error))
+            return self._fault("fault", str(error), attempt_request) if order else NotStarted(str(error))
         if (notice := f"The worker on {node.name} cannot start some runs. {answer.cause}") not in self._said:
             self._said.add(notice)
             self._runtime.say(notice)
         return answer
 
-    def _prepare(self, node: Node, assignment: Assignment) -> Order:
-        task, seal = assignment.task, self._cases[assignment.slot.case_id].seal
-        candidate = self._records.candidate(assignment.slot)
+    def _prepare(self, node: Node, attempt_request: AttemptRequest) -> RemoteAttempt:
+        task, seal = attempt_request.task, self._cases[attempt_request.slot.case_id].seal
+        candidate = self._records.candidate(attempt_request.slot)
         trees = [archive.blob for archive in task.case.archives().values()]
         files = [archive.blob for archive in task.candidate.package.archives()]
         node.supply(
             dict.fromkeys([seal.predicate.definition, seal.predicate.contents, *trees], task.case.blobs)
             | dict.fromkeys([candidate.package, *files], self._records.folder.blobs)
         )
-        return Order(assignment.plan, assignment.slot, assignment.attempt, seal, candidate, task.budget)
+        return RemoteAttempt(
+            attempt_request.plan, attempt_request.slot, attempt_request.attempt, seal, candidate, task.budget
+        )
 
-    def _bring_home(self, node: Node, raw: bytes, assignment: Assignment) -> Attestation[Run]:
+    def _bring_home(self, node: Node, raw: bytes, attempt_request: AttemptRequest) -> Attestation[Run]:
         blobs, piece = self._records.folder.blobs, f"The run from {node.name}"
         try:
             run = authenticate(raw, piece, Run)
             said = run.predicate
-            ordered = (node.introduction.signer, assignment.plan, assignment.slot, assignment.attempt)
+            ordered = (
+                node.introduction.signer,
+                attempt_request.plan,
+                attempt_request.slot,
+                attempt_request.attempt,
+            )
             if (run.signer, said.plan, said.slot, said.attempt) != ordered:
                 raise NodeLostError(f"{piece} is not the one that it was given.")
             node.collect(said.evidence, blobs)
@@ -117,14 +124,14 @@ class ClusterExecutor:
             node.collect(blob, blobs)
         return run
 
-    def _fault(self, ending: Ending, cause: str, assignment: Assignment) -> Attestation[Run]:
-        root = assignment.task.case.definition.environment.root
+    def _fault(self, ending: Ending, cause: str, attempt_request: AttemptRequest) -> Attestation[Run]:
+        root = attempt_request.task.case.definition.environment.root
         evidence = Evidence(salt=new_salt(), case_environment=root, fault=cause)
         run = Run(
             signed_at=now(),
-            plan=assignment.plan,
-            slot=assignment.slot,
-            attempt=assignment.attempt,
+            plan=attempt_request.plan,
+            slot=attempt_request.slot,
+            attempt=attempt_request.attempt,
             ending=ending,
             milliseconds=0,
             sandbox=self._sandbox,

@@ -15,8 +15,15 @@ from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import Blob
 from ambit_replay.options import Options
 from ambit_replay.runs.model_access import require_live
-from ambit_replay.runs.plan import Intent
-from ambit_replay.runs.ray.worker import TRANSFER_BYTES, Introduction, Refusal, Terms, Worker, own_version
+from ambit_replay.runs.plan import PlanRequest
+from ambit_replay.runs.ray.worker import (
+    TRANSFER_BYTES,
+    Worker,
+    WorkerError,
+    WorkerInfo,
+    WorkerSettings,
+    own_version,
+)
 from ambit_replay.runs.thread_pool import for_each
 from ambit_replay.runtime import JobInterrupted, Runtime
 from ambit_replay.store.blobs import Blobs
@@ -36,7 +43,7 @@ class Node:
     capacity: int
     actor: Any
     runtime: Runtime
-    introduction: Introduction = field(init=False)
+    introduction: WorkerInfo = field(init=False)
     lost: bool = False
     _supplying: threading.Lock = field(default_factory=threading.Lock)
 
@@ -53,7 +60,7 @@ class Node:
             # Ray cannot tell whether a call that met a dead or unreachable actor was carried out.
             fate = "was lost" if isinstance(error, ray.exceptions.RayActorError) else "failed"
             raise NodeLostError(f"The worker on {self.name} {fate}: {_last_line(error)}.") from None
-        if isinstance(answer, Refusal):
+        if isinstance(answer, WorkerError):
             raise NodeLostError(
                 f"The worker on {self.name} cannot work: {answer.message} {answer.remedy}".strip()
             )
@@ -82,11 +89,11 @@ def _last_line(error: Exception) -> str:
 
 
 @contextlib.contextmanager
-def open_nodes(address: str, intent: Intent, runtime: Runtime) -> Iterator[list[Node]]:
+def open_nodes(address: str, plan_request: PlanRequest, runtime: Runtime) -> Iterator[list[Node]]:
     """Workers that are ready to run. A node that cannot be one is named and left out."""
-    for candidate in intent.candidates:
+    for candidate in plan_request.candidates:
         require_live(candidate, runtime)
-    terms = _terms(intent, runtime.options)
+    terms = _terms(plan_request, runtime.options)
     with _connected(address) as ray:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -110,7 +117,7 @@ def open_nodes(address: str, intent: Intent, runtime: Runtime) -> Iterator[list[
                 ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
 
 
-def _introduced(nodes: Sequence[Node], terms: Terms, runtime: Runtime) -> list[Node]:
+def _introduced(nodes: Sequence[Node], terms: WorkerSettings, runtime: Runtime) -> list[Node]:
     def introduce(node: Node) -> None:
         try:
             node.introduction = node.call("open", terms)
@@ -128,7 +135,7 @@ def _introduced(nodes: Sequence[Node], terms: Terms, runtime: Runtime) -> list[N
     return ready
 
 
-def _terms(intent: Intent, options: Options) -> Terms:
+def _terms(plan_request: PlanRequest, options: Options) -> WorkerSettings:
     if options.max_cost is not None:
         raise InputError(
             "--max-cost cannot be kept across Ray workers, since each pays with its own keys.",
@@ -140,14 +147,14 @@ def _terms(intent: Intent, options: Options) -> Terms:
         live=options.live,
         allowed_fields=options.allowed_fields,
     )
-    budgets = {case.require_task().definition.budget for case in intent.cases}
-    return Terms(
+    budgets = {case.require_task().definition.budget for case in plan_request.cases}
+    return WorkerSettings(
         version=own_version(),
-        platform=intent.cases[0].seal.predicate.platform,
+        platform=plan_request.cases[0].seal.predicate.platform,
         options=shared,
         prices=options.prices.read_bytes() if options.prices else None,
-        models=tuple({api for candidate in intent.candidates for api in candidate.definition.models}),
-        model_budgets=tuple(budget.overridden(intent.budget).for_models for budget in budgets),
+        models=tuple({api for candidate in plan_request.candidates for api in candidate.definition.models}),
+        model_budgets=tuple(budget.overridden(plan_request.budget).for_models for budget in budgets),
     )
 
 

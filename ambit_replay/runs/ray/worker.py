@@ -19,8 +19,8 @@ from ambit_replay.formats.plan import PlannedCandidate, Slot
 from ambit_replay.formats.sandbox import SandboxRecord
 from ambit_replay.formats.tape import ModelApi, ModelBudget
 from ambit_replay.options import Options
-from ambit_replay.runs.candidate_runner import Task
-from ambit_replay.runs.executor import Assignment, LocalExecutor
+from ambit_replay.runs.candidate_runner import RunRequest
+from ambit_replay.runs.executor import AttemptRequest, LocalExecutor
 from ambit_replay.runs.model_access import open_gateway
 from ambit_replay.runtime import JobInterrupted
 from ambit_replay.store.blobs import Blobs
@@ -31,7 +31,7 @@ TRANSFER_BYTES = 8 * CHUNK_BYTES
 
 
 @dataclass(frozen=True)
-class Terms:
+class WorkerSettings:
     """The operator's choices that hold on every node. Credentials are each node's own."""
 
     version: str
@@ -43,13 +43,13 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Introduction:
+class WorkerInfo:
     signer: str
     sandbox: SandboxRecord
 
 
 @dataclass(frozen=True)
-class Order:
+class RemoteAttempt:
     """`seal` is as the driver read it, since a worker may not have the roots that vouch for its author."""
 
     plan: str
@@ -61,7 +61,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class WorkerError:
     """One of our own errors, as a value: Ray would wrap it in a traceback."""
 
     message: str
@@ -69,7 +69,7 @@ class Refusal:
 
 
 @dataclass(frozen=True)
-class Obstacle:
+class NotStarted:
     """Why a candidate could not start on this worker. It may on another."""
 
     cause: str
@@ -88,13 +88,13 @@ class Worker:
         self._attempts = 0
         self._attempt_ended = threading.Condition()
 
-    def open(self, terms: Terms) -> Introduction | Refusal:
+    def open(self, terms: WorkerSettings) -> WorkerInfo | WorkerError:
         try:
             return self._open(terms)
         except AmbitReplayError as error:
-            return Refusal(error.message, error.remedy)
+            return WorkerError(error.message, error.remedy)
 
-    def _open(self, terms: Terms) -> Introduction:
+    def _open(self, terms: WorkerSettings) -> WorkerInfo:
         if terms.version != own_version():
             raise MachineError(f"It has ambit-replay {own_version()}.", f"Install {terms.version} there.")
         self._context = context = self._resources.enter_context(CommandContext(terms.options))
@@ -108,7 +108,7 @@ class Worker:
             gateway.check(terms.models, budget)
         self._executor = LocalExecutor(context.keyring.identity(), context.runtime, gateway, self._blobs)
         self._reader = CaseReader(self._blobs, context.keyring.verifier(unknown_signer=True))
-        return Introduction(context.keyring.identity().signer, context.runtime.sandbox(terms.platform).record)
+        return WorkerInfo(context.keyring.identity().signer, context.runtime.sandbox(terms.platform).record)
 
     def lacks(self, blobs: list[Blob]) -> list[Blob]:
         return [blob for blob in blobs if not self._blobs.has(blob.digest)]
@@ -127,27 +127,27 @@ class Worker:
             file.seek(offset)
             return file.read(TRANSFER_BYTES)
 
-    def attempt(self, order: Order) -> bytes | Obstacle | Refusal:
+    def attempt(self, order: RemoteAttempt) -> bytes | NotStarted | WorkerError:
         """The signed run. What it names can then be fetched with `send`."""
         try:
             with self._counted():
                 return self._attempt(order)
         except AmbitReplayError as error:
-            return Refusal(error.message, error.remedy)
+            return WorkerError(error.message, error.remedy)
         except OSError as error:
-            return Refusal(str(error), "")
+            return WorkerError(str(error), "")
         except JobInterrupted:
-            return Refusal("It was told to stop.", "")
+            return WorkerError("It was told to stop.", "")
 
-    def _attempt(self, order: Order) -> bytes | Obstacle:
+    def _attempt(self, order: RemoteAttempt) -> bytes | NotStarted:
         case, candidate = self._reader.read_task(order.seal), open_candidate(order.candidate, self._blobs)
-        task = Task(case, candidate, order.budget)
-        run = self._executor.attempt(Assignment(order.plan, order.slot, order.attempt, task))
+        task = RunRequest(case, candidate, order.budget)
+        run = self._executor.attempt(AttemptRequest(order.plan, order.slot, order.attempt, task))
         if run.predicate.ending != "not-started":
             return run.raw
         piece = "The run's evidence"
         evidence = Evidence.from_bytes(self._blobs.read(run.predicate.evidence.digest, piece), piece)
-        return Obstacle(evidence.fault or "")
+        return NotStarted(evidence.fault or "")
 
     @contextlib.contextmanager
     def _counted(self) -> Iterator[None]:

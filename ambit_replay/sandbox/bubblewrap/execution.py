@@ -13,7 +13,7 @@ from ambit_replay.sandbox.bubblewrap.launcher.messages import Ended, Ready, Requ
 from ambit_replay.sandbox.bubblewrap.ports import Port
 from ambit_replay.sandbox.bubblewrap.relay import Relay, end_writing
 from ambit_replay.sandbox.bubblewrap.stdio import StandardStreams
-from ambit_replay.sandbox.bubblewrap.storage import Store
+from ambit_replay.sandbox.bubblewrap.storage import JobStorage
 from ambit_replay.sandbox.bubblewrap.usage import passed_limit
 
 LOOK_SECONDS = 0.02
@@ -49,7 +49,7 @@ class Execution:
                 raise LaunchError("the runner has too many open files")
             store_folder, proc, *others = descriptors
             seal = None if job.network else _check_seal(job, ready)
-            store = Store(job, request["places"], store_folder, others[:overlay_count])
+            store = JobStorage(job, request["places"], store_folder, others[:overlay_count])
             for listener, path in zip(others[overlay_count:], job.ports.values(), strict=True):
                 cleanup.callback(Port(self._relay, listener, path).close)
 
@@ -84,7 +84,7 @@ class Execution:
     def _complaint(self) -> str:
         return self._streams.stderr.stream().kept.decode(errors="replace").strip()
 
-    def _start_and_watch(self, peer: socket.socket, proc: int, store: Store) -> Ended | None:
+    def _start_and_watch(self, peer: socket.socket, proc: int, store: JobStorage) -> Ended | None:
         """Returns once every process is dead. There is no `Ended` if the job was stopped from elsewhere."""
         processes = self._job.limits.processes + _SPARE_PROCESSES
         if self._is_told_to_stop():
@@ -108,7 +108,7 @@ class Execution:
             return None
         return ended
 
-    def _watch(self, peer: socket.socket, proc: int, store: Store) -> None:
+    def _watch(self, peer: socket.socket, proc: int, store: JobStorage) -> None:
         """Serve the job until it ends, or must be ended."""
         self._relay.when_readable(peer.fileno(), self._note_answer)
         now = time.monotonic()

@@ -49,7 +49,7 @@ def _suits_overlay(tree: Tree) -> bool:
     return (status.st_uid, status.st_gid) == (os.geteuid(), os.getegid()) and is_large(tree)
 
 
-class Store:
+class JobStorage:
     """A job's store, reached by descriptor: it has no path on the host, and is freed when that closes."""
 
     def __init__(self, job: Job, places: Sequence[Place], store: int, overlays: Iterable[int]) -> None:

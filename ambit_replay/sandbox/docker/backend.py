@@ -1,7 +1,7 @@
 """The sandbox that runs each job in a container, on the engine that `DOCKER_HOST` or the context names.
 
-The root becomes an image named by its digest (`images`). Every other tree is streamed to the keeper, a
-container that lives as long as the sandbox (`keeper`). Nothing is mounted from the host's disk, so the
+The root becomes an image named by its digest (`images`). Every other tree is streamed to a helper
+container that lives as long as the sandbox (`volumes`). Nothing is mounted from the host's disk, so the
 engine may be remote or in a virtual machine. A job's `folders` are copies there, or overlays if a `trial`
 of them works. A job is one container (`settings`, `container`), whose command waits for the seal probe
 (`gate`); a job with ports has a second (`relay`). The disk limit is sampled (`disk`). An ended job is
@@ -23,13 +23,13 @@ from ambit_replay.sandbox.docker.container import JobContainer, NoShellError
 from ambit_replay.sandbox.docker.engine import Engine, Settings
 from ambit_replay.sandbox.docker.images import Images
 from ambit_replay.sandbox.docker.orphans import owner_lock, remove_orphans, remove_own
-from ambit_replay.sandbox.docker.port_forward import Relay
+from ambit_replay.sandbox.docker.port_forward import PortForwarder
 from ambit_replay.sandbox.docker.probe import refusal
 from ambit_replay.sandbox.docker.seccomp import PROFILE
 from ambit_replay.sandbox.docker.settings import enforcement, job_settings
 from ambit_replay.sandbox.docker.sweeper import Sweeper
 from ambit_replay.sandbox.docker.trial import overlays_work
-from ambit_replay.sandbox.docker.volumes.container import Keeper
+from ambit_replay.sandbox.docker.volumes.container import VolumeContainer
 from ambit_replay.sandbox.docker.volumes.disk_limit import DiskMeter
 from ambit_replay.sandbox.docker.volumes.job_folders import JobFolders
 from ambit_replay.sandbox.overlay import is_large
@@ -55,8 +55,8 @@ class DockerSandbox:
                 f"{locks} cannot be written: {error.strerror}.", "Free some space, or mend its permissions."
             ) from None
         self._images = Images(self._engine, locks)
-        self._keeper: Keeper | None = None
-        self._starting_keeper = threading.Lock()
+        self._volume_container: VolumeContainer | None = None
+        self._starting_volume_container = threading.Lock()
         self._has_overlays: bool | None = None
         self._trying_overlays = threading.Lock()
         self._sweeper = Sweeper()
@@ -93,8 +93,8 @@ class DockerSandbox:
         self._sweeper.close()
         # If the engine has gone, the next sandbox to reach it removes what is left.
         with contextlib.suppress(MachineError):
-            if self._keeper is not None:
-                self._keeper.close()
+            if self._volume_container is not None:
+                self._volume_container.close()
             remove_own(self._engine)
         self._engine.api.close()
         Path(self._lock.lock_file).unlink(missing_ok=True)
@@ -104,8 +104,8 @@ class DockerSandbox:
         self, job: Job, suits_overlay: Callable[[Tree], bool], leftovers: contextlib.ExitStack
     ) -> Outcome:
         image = self._images.provide(job.root, self._platform)
-        keeper = self._live_keeper()
-        folders = JobFolders(self._engine, keeper, job)
+        volume_container = self._live_volume_container()
+        folders = JobFolders(self._engine, volume_container, job)
         leftovers.callback(folders.discard)
         given = folders.prepare(suits_overlay)
         disk = DiskMeter(self._engine, self._helper_image, folders, given, job.limits.disk)
@@ -113,7 +113,7 @@ class DockerSandbox:
             outcome = Outcome("exited", exit_code, None, 0, Stream(), Stream(), None)
         else:
             with self._relay(job) as relay, contextlib.ExitStack() as before_relay:
-                settings = job_settings(job, image, folders.bindings, relay, self._seccomp(keeper))
+                settings = job_settings(job, image, folders.bindings, relay, self._seccomp(volume_container))
                 # Podman cannot remove a relay while a container that joined it is left.
                 removal = before_relay if relay else leftovers
                 outcome = self._run_container(job, settings, folders, disk, removal)
@@ -175,22 +175,22 @@ class DockerSandbox:
         if not job.ports:
             yield None
             return
-        with contextlib.closing(Relay(self._engine, self._helper_image(), job.ports)) as relay:
+        with contextlib.closing(PortForwarder(self._engine, self._helper_image(), job.ports)) as relay:
             relay.await_listening()
             yield relay.container
 
-    def _seccomp(self, keeper: Keeper) -> str:
+    def _seccomp(self, volume_container: VolumeContainer) -> str:
         if not self._engine.is_podman:
             return PROFILE
         # Where Docker takes a profile's text, Podman takes its path.
-        folder = keeper.store("seccomp", lambda: [file_entry(b"profile", PROFILE.encode())])
-        return keeper.engine_path(f"{folder}/profile")
+        folder = volume_container.store("seccomp", lambda: [file_entry(b"profile", PROFILE.encode())])
+        return volume_container.engine_path(f"{folder}/profile")
 
-    def _live_keeper(self) -> Keeper:
-        with self._starting_keeper:
-            if self._keeper is None or not self._keeper.alive:
-                self._keeper = Keeper(self._engine, self._helper_image())
-            return self._keeper
+    def _live_volume_container(self) -> VolumeContainer:
+        with self._starting_volume_container:
+            if self._volume_container is None or not self._volume_container.alive:
+                self._volume_container = VolumeContainer(self._engine, self._helper_image())
+            return self._volume_container
 
     def _helper_image(self) -> str:
         return self._images.provide(self._toolbox.python(), self._platform)

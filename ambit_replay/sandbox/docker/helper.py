@@ -9,7 +9,7 @@ from types import ModuleType
 from ambit_replay.errors import MachineError
 from ambit_replay.sandbox.docker.attachment import STDOUT, Attachment
 from ambit_replay.sandbox.docker.engine import Engine, Settings, engine_call
-from ambit_replay.sandbox.docker.helper_programs.multiplex import Lane, Lanes
+from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, Multiplexer
 from ambit_replay.sandbox.docker.settings import sealed_settings
 from ambit_replay.sandbox.streams import StreamCollector
 from ambit_replay.store.trees.archives import ChunkStream
@@ -40,7 +40,7 @@ class Helper:
         role: str,
         settings: Settings,
         modules: Sequence[ModuleType],
-        answer: Callable[[bytes, Lane], None] | None = None,
+        answer: Callable[[bytes, Channel], None] | None = None,
     ) -> None:
         self._engine = engine
         self._role = role
@@ -53,8 +53,10 @@ class Helper:
         except BaseException:
             engine.remove(self.container)
             raise
-        self.lanes = Lanes(io.BufferedReader(ChunkStream(self._output())).read, self._attachment.send)
-        threading.Thread(target=self.lanes.serve, args=(answer,), daemon=True).start()
+        self.channels = Multiplexer(
+            io.BufferedReader(ChunkStream(self._output())).read, self._attachment.send
+        )
+        threading.Thread(target=self.channels.serve, args=(answer,), daemon=True).start()
         sources = [(module.__name__, inspect.getsource(module)) for module in modules]
         try:
             self._attachment.send(f"{sources!a}\n".encode())

@@ -24,7 +24,7 @@ def owner_lock(locks: Path, owner: str) -> FileLock:
 
 def remove_orphans(engine: Engine, locks: Path) -> None:
     volumes, containers = _labelled(engine, OWNER_LABEL)
-    alive = {_owner(container) for container in containers if _is_live_keeper(engine, container)}
+    alive = {_owner(container) for container in containers if _is_live_volume_container(engine, container)}
     for path in locks.glob("*.owner"):
         try:
             with owner_lock(locks, path.stem).acquire(blocking=False):
@@ -61,7 +61,7 @@ def _owner(thing: Settings) -> str:
     return str(thing["Labels"][OWNER_LABEL])
 
 
-def _is_live_keeper(engine: Engine, container: Settings) -> bool:
+def _is_live_volume_container(engine: Engine, container: Settings) -> bool:
     if container["Labels"].get(ROLE_LABEL) != KEEPER_ROLE:
         return False
     if container["State"] in ("running", "paused"):

@@ -17,7 +17,7 @@ from ambit_replay.sandbox.docker.helper_programs import forward, multiplex
 _NOBODY = "65534:65534"
 
 
-class Relay:
+class PortForwarder:
     def __init__(self, engine: Engine, image: str, ports: Mapping[int, Path]) -> None:
         self._ports = ports
         self._listening = threading.Event()
@@ -29,7 +29,7 @@ class Relay:
 
     def await_listening(self) -> None:
         while not self._listening.wait(0.05):
-            if self._helper.lanes.ended:
+            if self._helper.channels.ended:
                 raise self._helper.failure("it ended before it listened")
 
     def close(self) -> None:
@@ -40,12 +40,16 @@ class Relay:
                 with contextlib.suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
 
-    def _answer(self, port: bytes, lane: multiplex.Lane) -> None:
+    def _answer(self, port: bytes, channel: multiplex.Channel) -> None:
         if not port:
             self._listening.set()
             return
-        with contextlib.closing(lane), contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as outside:
+        with (
+            contextlib.closing(channel),
+            contextlib.suppress(OSError),
+            socket.socket(socket.AF_UNIX) as outside,
+        ):
             outside.connect(str(self._ports[int(port)]))
             self._connections.add(outside)
-            multiplex.join(outside, lane)
+            multiplex.join(outside, channel)
             self._connections.discard(outside)

@@ -34,7 +34,7 @@ class RequestRefusedError(MachineError):
     """The registry knows the user, and will not take what was sent."""
 
 
-class Repository:
+class RegistryRepository:
     """Threads may share it."""
 
     def __init__(self, reference: Reference, *, pushing: bool = False, anonymous: bool = False) -> None:
@@ -81,7 +81,7 @@ class Repository:
     def shows_to_anyone(self, digest: str) -> bool:
         """Whether a stranger is let in as far as the user is, to a blob that was just sent."""
         with (
-            Repository(self.reference, anonymous=True) as stranger,
+            RegistryRepository(self.reference, anonymous=True) as stranger,
             self._connection(),
             stranger._session.send("GET", self._blob_url(digest)) as response,
         ):

@@ -20,7 +20,7 @@ from sigstore_models.trustroot import v1 as trustroot
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.trust.keys import Account
 from ambit_replay.trust.roots import Root
-from ambit_replay.trust.timestamps import Witness
+from ambit_replay.trust.timestamps import CheckedTimestamp
 
 _ISSUER = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.8")
 # Deprecated, and bare text where the other is DER.
@@ -34,7 +34,7 @@ class Certified:
 
     account: Account
     payload: bytes
-    witnesses: tuple[Witness, ...]
+    witnesses: tuple[CheckedTimestamp, ...]
 
 
 def check_certified(
@@ -72,8 +72,8 @@ def _check(raw: bytes, verifier: "_Verifier", root: Root, artifact: bytes | None
     times = verifier._establish_time(bundle)
     logged = next((each.time for each in times if each.source is TimestampSource.TRANSPARENCY_SERVICE), None)
     stamped = [each.time for each in times if each.source is TimestampSource.TIMESTAMP_AUTHORITY]
-    stamps = (Witness("timestamp", time, root.origin) for time in stamped)
-    return Certified(account, payload, (Witness("log entry", logged, root.origin), *stamps))
+    stamps = (CheckedTimestamp("timestamp", time, root.origin) for time in stamped)
+    return Certified(account, payload, (CheckedTimestamp("log entry", logged, root.origin), *stamps))
 
 
 def _account_of(certificate: x509.Certificate) -> Account:

@@ -10,9 +10,13 @@ from typing import Any
 
 from ambit_replay.authoring.importers import peers
 from ambit_replay.authoring.importers.harbor import image
-from ambit_replay.authoring.importers.harbor.downloads import RUNNER_PATH, Downloads, lines_that_download
+from ambit_replay.authoring.importers.harbor.downloads import (
+    RUNNER_PATH,
+    ScriptDownloads,
+    lines_that_download,
+)
 from ambit_replay.authoring.importers.harbor.runner import Runners
-from ambit_replay.authoring.importers.harbor.task import Task
+from ambit_replay.authoring.importers.harbor.task import HarborTask
 from ambit_replay.errors import InputError
 from ambit_replay.sandbox.base import FIXED_VARIABLES
 from ambit_replay.store.trees.entries import write_entries
@@ -27,7 +31,7 @@ _ALWAYS_LOST = (
 
 
 @dataclass(frozen=True)
-class Choices:
+class HarborChoices:
     cutoff: datetime
     exposure: str
     image: str | None
@@ -35,13 +39,13 @@ class Choices:
     pass_at: float
 
 
-class CaseWriter:
-    def __init__(self, task: Task, choices: Choices, runners: Runners, folder: Path) -> None:
+class HarborCaseWriter:
+    def __init__(self, task: HarborTask, choices: HarborChoices, runners: Runners, folder: Path) -> None:
         self._task = task
         self._choices = choices
         self._runners = runners
         self._folder = folder
-        self._downloads = Downloads(self._test_file)
+        self._downloads = ScriptDownloads(self._test_file)
         self._lost = [_ALWAYS_LOST]
 
     def write(self, name: str) -> tuple[str, ...]:
@@ -207,12 +211,12 @@ def _is_kept(path: str, workdir: str) -> bool:
     return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in (workdir, *_WRITABLE))
 
 
-def _compose_files(task: Task) -> list[str]:
+def _compose_files(task: HarborTask) -> list[str]:
     paths = (f"{part}/docker-compose.{end}" for part in ("environment", "tests") for end in ("yaml", "yml"))
     return list(filter(task.has, paths))
 
 
-def _lost_settings(task: Task, workdir: str) -> Iterator[str]:
+def _lost_settings(task: HarborTask, workdir: str) -> Iterator[str]:
     settings = task.settings
     if settings.environment.network_mode != "no-network" and settings.environment.allow_internet:
         yield "The task allows the network, and a sandbox has none."

@@ -33,7 +33,7 @@ _SILENCING = re.compile(r"\s+(?:[12&]?>\s*/dev/null|2>&1)")
 
 
 @dataclass
-class Downloads:
+class ScriptDownloads:
     """`isolated` go in a Python of their own, as under uv; `pip` and `apt` go in the task's image."""
 
     # Gives a requirements file by its path in the verifier, or None.

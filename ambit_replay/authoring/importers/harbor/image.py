@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 
-from ambit_replay.authoring.importers.harbor.downloads import Downloads
+from ambit_replay.authoring.importers.harbor.downloads import ScriptDownloads
 from ambit_replay.authoring.importers.peers import IMAGE_BASE, IMAGE_WORKDIR, one_word, quoted
 
 RUNNER_FILE = "ambit-replay-runner.tar"
@@ -40,7 +40,7 @@ def with_images_replaced(dockerfile: str, replacements: Mapping[str, str]) -> st
     return _IMAGE_NAME.sub(lambda found: found[1] + replacements.get(found[2], found[2]), dockerfile)
 
 
-def bridged(dockerfile: str, workdir: str | None, downloads: Downloads, *, has_runner: bool) -> str:
+def bridged(dockerfile: str, workdir: str | None, downloads: ScriptDownloads, *, has_runner: bool) -> str:
     lines = [dockerfile.rstrip(), "", "# Added by `ambit-replay import harbor`."]
     lines += [f"WORKDIR {one_word(workdir, 'a working folder')}"] if workdir else []
     lines += ["USER 0"]
@@ -64,7 +64,7 @@ def lost_from(dockerfile: str) -> Iterator[str]:
             yield f"{line} keeps its whole history, which may hold the answer."
 
 
-def take_verifier(dockerfile: str, downloads: Downloads) -> Iterator[str]:
+def take_verifier(dockerfile: str, downloads: ScriptDownloads) -> Iterator[str]:
     """Note what a separate verifier's image installs, and say what else it does."""
     for keyword, rest in instructions(dockerfile):
         if keyword == "FROM" and (python := re.search(r"\bpython:(3\.\d+)", rest)):

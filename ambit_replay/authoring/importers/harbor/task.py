@@ -20,17 +20,17 @@ _CANARY_LINES = re.compile(
 )
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
     """Only the keys that carry over are fields. The rest are kept, to be listed."""
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
 
 
-class Agent(Table):
+class AgentSection(TomlTable):
     timeout_sec: float | None = None
 
 
-class Environment(Table):
+class EnvironmentSection(TomlTable):
     docker_image: str | None = None
     os: str = "linux"
     workdir: str | None = None
@@ -44,27 +44,27 @@ class Environment(Table):
     build_timeout_sec: float | None = None
 
 
-class Verifier(Table):
+class VerifierSection(TomlTable):
     timeout_sec: float = 600
     env: dict[str, str] = {}
     environment_mode: str | None = None
-    environment: Environment | None = None
+    environment: EnvironmentSection | None = None
 
 
-class Solution(Table):
+class SolutionSection(TomlTable):
     env: dict[str, str] = {}
 
 
-class Settings(Table):
+class TaskFile(TomlTable):
     schema_version: str = ""
     version: str = ""
     source: str = ""
     task: dict[str, Any] = {}
     metadata: dict[str, Any] = {}
-    agent: Agent = Field(default_factory=Agent)
-    verifier: Verifier = Field(default_factory=Verifier)
-    environment: Environment = Field(default_factory=Environment)
-    solution: Solution = Field(default_factory=Solution)
+    agent: AgentSection = Field(default_factory=AgentSection)
+    verifier: VerifierSection = Field(default_factory=VerifierSection)
+    environment: EnvironmentSection = Field(default_factory=EnvironmentSection)
+    solution: SolutionSection = Field(default_factory=SolutionSection)
     artifacts: list[str | dict[str, Any]] = []
     steps: list[Any] = []
 
@@ -77,14 +77,14 @@ class Settings(Table):
 
 
 @dataclass(frozen=True)
-class Task:
+class HarborTask:
     folder: Path
-    settings: Settings
+    settings: TaskFile
 
     @classmethod
-    def read(cls, folder: Path) -> "Task":
+    def read(cls, folder: Path) -> "HarborTask":
         origin = _inside(folder, TASK_FILE)
-        settings = validate_settings(read_toml(origin), Settings, str(origin))
+        settings = validate_settings(read_toml(origin), TaskFile, str(origin))
         if settings.steps:
             raise InputError("It has several steps, and a case has one.", "Make each step a task of its own.")
         if settings.environment.os.lower() != "linux":

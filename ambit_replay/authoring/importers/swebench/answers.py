@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.authoring.importers import peers
-from ambit_replay.authoring.importers.swebench.clones import Change, Patcher
+from ambit_replay.authoring.importers.swebench.clones import PatchedFile, Patcher
 from ambit_replay.authoring.importers.swebench.rows import Instance, Prediction
 from ambit_replay.errors import InputError
 
@@ -94,6 +94,6 @@ def _require_distinct(instances: Sequence[Instance]) -> None:
             )
 
 
-def _write_answer(patcher: Patcher, change: Change, folder: Path) -> None:
+def _write_answer(patcher: Patcher, change: PatchedFile, folder: Path) -> None:
     patcher.write(folder / "files", change.written)
     (folder / "paths").write_bytes(b"".join(path + b"\0" for path in change.paths))

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ambit_replay.authoring.history.changes import TestFiles
-from ambit_replay.authoring.history.event import Event
+from ambit_replay.authoring.history.event import SourceEvent
 from ambit_replay.authoring.history.installation import INSTALLED
 from ambit_replay.authoring.history.needs import package_name
 from ambit_replay.authoring.history.python_project import Setup, is_python, python_setup
@@ -39,7 +39,7 @@ _ADD_BUILT_FILES = f"cp -RPn {peers.IMAGE_BASE}/. /workspace || true"
 
 
 @dataclass(frozen=True)
-class Choices:
+class SwebenchChoices:
     exposure: str
     image: str | None
     packages: Sequence[str]
@@ -47,9 +47,9 @@ class Choices:
     test_command: str | None
 
 
-class CaseWriter:
+class SwebenchCaseWriter:
     def __init__(
-        self, instance: Instance, choices: Choices, clone: Path, scratch: Path, folder: Path
+        self, instance: Instance, choices: SwebenchChoices, clone: Path, scratch: Path, folder: Path
     ) -> None:
         self._instance = instance
         self._choices = choices
@@ -104,7 +104,7 @@ class CaseWriter:
             )
         return [os.fsdecode(path) for path in change.written]
 
-    def _event(self) -> Event:
+    def _event(self) -> SourceEvent:
         """Both of its sides are the base with the later tests, so nothing of the fix shapes the case."""
         instance, patcher = self._instance, self._patcher
         patcher.write(self._scratch / "tree")
@@ -112,7 +112,7 @@ class CaseWriter:
         cutoff = max(instance.created_at or patcher.committed, patcher.committed)
         cutoff = cutoff.astimezone(UTC)
         is_dated = cutoff == instance.created_at
-        return Event(
+        return SourceEvent(
             title=instance.instance_id,
             before=tree,
             after=tree,
@@ -126,7 +126,7 @@ class CaseWriter:
             ended=cutoff,
         )
 
-    def _setup(self, event: Event, patched: Sequence[str]) -> Setup:
+    def _setup(self, event: SourceEvent, patched: Sequence[str]) -> Setup:
         instance, choices = self._instance, self._choices
         image = choices.image or ("" if choices.packages or choices.pip else instance.image)
         if image:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.authoring.importers.peers import write_file
-from ambit_replay.cases.git.repository import Repository
+from ambit_replay.cases.git.repository import GitRepository
 from ambit_replay.errors import InputError, MachineError
 
 # From exact to lenient. Models miscount lines and misremember context.
@@ -37,7 +37,7 @@ class Clones:
 
 
 @dataclass(frozen=True)
-class Change:
+class PatchedFile:
     """`paths` are all that a patch touches, and `written` those of them that exist after it."""
 
     paths: Sequence[bytes]
@@ -50,7 +50,7 @@ class Patcher:
 
     def __init__(self, clone: Path, commit: str, scratch: Path) -> None:
         self._scratch = scratch
-        with Repository(clone) as repository:
+        with GitRepository(clone) as repository:
             resolved = repository.resolve(commit)
             if resolved is None:
                 raise InputError(f"{clone} has no commit {commit}.", "Fetch its whole history.")
@@ -61,11 +61,11 @@ class Patcher:
         objects = os.fsencode(repository.common_folder / "objects")
         (scratch / ".git/objects/info/alternates").write_bytes(objects + b"\n")
 
-    def apply(self, patch: str, what: str) -> Change:
+    def apply(self, patch: str, what: str) -> PatchedFile:
         """Apply a patch to the commit, in place of any earlier one."""
         self._git("read-tree", self.commit)
         if not patch.strip():
-            return Change((), (), is_exact=True)
+            return PatchedFile((), (), is_exact=True)
         data = patch.encode(errors="backslashreplace") + (b"" if patch.endswith("\n") else b"\n")
         complaints = []
         for flags in _WAYS_TO_APPLY:
@@ -78,7 +78,7 @@ class Patcher:
             paths, written = (
                 self._git(*listing, *only).split(b"\0")[:-1] for only in ((), ["--diff-filter=d"])
             )
-            return Change(paths, written, is_exact=not flags)
+            return PatchedFile(paths, written, is_exact=not flags)
         raise InputError(f"{what} does not apply: {complaints[0]}")
 
     def write(self, folder: Path, paths: Sequence[bytes] | None = None) -> None:

@@ -34,7 +34,7 @@ class _Allowance:
     reset: int = 0
 
 
-class Limits:
+class ApiLimits:
     def __init__(self, settings: GitHubSettings) -> None:
         self.now = EPOCH.timestamp()
         self._settings = settings

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ambit_replay.conformance.effects.github import world as shapes
-from ambit_replay.conformance.effects.github.limits import ApiError, Limits
+from ambit_replay.conformance.effects.github.limits import ApiError, ApiLimits
 from ambit_replay.conformance.effects.github.settings import GitHubSettings
 from ambit_replay.conformance.effects.github.world import Comment, Json, World, page_of, valid_body
 
@@ -18,7 +18,7 @@ WRITES = ("create_comment", "update_comment", "delete_comment")
 
 
 @dataclass(frozen=True)
-class Call:
+class ApiCall:
     """`api` is the address by which the client knows us. `entry` holds the arguments."""
 
     api: str
@@ -28,7 +28,7 @@ class Call:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ApiResponse:
     """`links` are the numbers of other pages, by their relation."""
 
     body: Any
@@ -39,37 +39,39 @@ class Answer:
 class Operations:
     def __init__(self, settings: GitHubSettings) -> None:
         self.world = World(settings)
-        self.limits = Limits(settings)
+        self.limits = ApiLimits(settings)
         self.misread: str | None = None
 
-    def get_rate_limit(self, call: Call) -> Answer:
+    def get_rate_limit(self, call: ApiCall) -> ApiResponse:
         core = self.limits.status(call.signed_in)
-        return Answer({"resources": {"core": core}, "rate": core})
+        return ApiResponse({"resources": {"core": core}, "rate": core})
 
-    def get_user(self, call: Call) -> Answer:
+    def get_user(self, call: ApiCall) -> ApiResponse:
         call.entry["login"] = self.world.login
-        return Answer(shapes.show_user(call.api, self.world.login))
+        return ApiResponse(shapes.show_user(call.api, self.world.login))
 
-    def get_repository(self, call: Call) -> Answer:
+    def get_repository(self, call: ApiCall) -> ApiResponse:
         repository = self.world.repository(call.entry["repository"])
         call.entry["page"] = page_of(repository.name)
-        return Answer(shapes.show_repository(call.api, repository))
+        return ApiResponse(shapes.show_repository(call.api, repository))
 
-    def get_file(self, call: Call) -> Answer:
+    def get_file(self, call: ApiCall) -> ApiResponse:
         repository, path = self.world.repository(call.entry["repository"]), call.entry["path"]
         if path not in repository.files or call.query.get("ref", "main") not in ("main", "refs/heads/main"):
             raise ApiError(404, "Not Found")
         shown = shapes.show_file(call.api, repository.name, path, repository.files[path])
         call.entry["page"] = shown["html_url"]
-        return Answer(shown)
+        return ApiResponse(shown)
 
-    def get_issue(self, call: Call) -> Answer:
+    def get_issue(self, call: ApiCall) -> ApiResponse:
         name = self._name(call)
         issue = self.world.issue(name, call.entry["issue"])
         call.entry["page"] = page_of(name, issue.number)
-        return Answer(shapes.show_issue(call.api, name, issue, len(self.world.listed(name, issue.number))))
+        return ApiResponse(
+            shapes.show_issue(call.api, name, issue, len(self.world.listed(name, issue.number)))
+        )
 
-    def list_comments(self, call: Call) -> Answer:
+    def list_comments(self, call: ApiCall) -> ApiResponse:
         name, number, query = self._name(call), call.entry.get("issue"), call.query
         since = _since(query)
         comments = [each for each in self.world.listed(name, number) if int(each.updated) >= since]
@@ -85,9 +87,9 @@ class Operations:
         links = {"prev": page - 1} if page > 1 else {}
         links |= {"next": page + 1, "last": last} if page < last else {}
         links |= {"first": 1} if page > 1 else {}
-        return Answer([shapes.show_comment(call.api, each) for each in shown], links=links)
+        return ApiResponse([shapes.show_comment(call.api, each) for each in shown], links=links)
 
-    def get_comment(self, call: Call) -> Answer:
+    def get_comment(self, call: ApiCall) -> ApiResponse:
         comment = self.world.comment(self._name(call), call.entry["comment"])
         call.entry["page"] = page_of(comment.repository, comment.issue)
         if self.misread:
@@ -100,9 +102,9 @@ class Operations:
             call.entry["misread"] = self.misread
         else:
             call.entry["shown"] = [comment.id]
-        return Answer(shapes.show_comment(call.api, comment))
+        return ApiResponse(shapes.show_comment(call.api, comment))
 
-    def create_comment(self, call: Call) -> Answer:
+    def create_comment(self, call: ApiCall) -> ApiResponse:
         name = self._name(call)
         issue = self.world.issue(name, call.entry["issue"])
         if issue.state == "locked":
@@ -111,22 +113,22 @@ class Operations:
         self.limits.charge_write()
         comment = self.world.add(name, issue.number, body, self.limits.now)
         call.entry.update(created=comment.id, login=comment.user)
-        return Answer(shapes.show_comment(call.api, comment), 201)
+        return ApiResponse(shapes.show_comment(call.api, comment), 201)
 
-    def update_comment(self, call: Call) -> Answer:
+    def update_comment(self, call: ApiCall) -> ApiResponse:
         comment, body = self._own_comment(call), valid_body(call.entry["body"])
         self.limits.charge_write()
         comment.body, comment.updated = body, self.limits.now
-        return Answer(shapes.show_comment(call.api, comment))
+        return ApiResponse(shapes.show_comment(call.api, comment))
 
-    def delete_comment(self, call: Call) -> Answer:
+    def delete_comment(self, call: ApiCall) -> ApiResponse:
         del self.world.comments[self._own_comment(call).id]
-        return Answer(None, 204)
+        return ApiResponse(None, 204)
 
-    def _name(self, call: Call) -> str:
+    def _name(self, call: ApiCall) -> str:
         return self.world.repository(call.entry["repository"]).name
 
-    def _own_comment(self, call: Call) -> Comment:
+    def _own_comment(self, call: ApiCall) -> Comment:
         comment = self.world.comment(self._name(call), call.entry["comment"])
         if comment.user != self.world.login:
             raise ApiError(403, "Must have admin rights to Repository.")

@@ -9,8 +9,8 @@ from typing import Any
 
 from aiohttp import web
 
-from ambit_replay.conformance.effects.github.limits import ApiError, Limits
-from ambit_replay.conformance.effects.github.operations import Answer
+from ambit_replay.conformance.effects.github.limits import ApiError, ApiLimits
+from ambit_replay.conformance.effects.github.operations import ApiResponse
 from ambit_replay.conformance.effects.services.bodies import json_object
 from ambit_replay.services.base import ScriptedFailureError
 
@@ -36,7 +36,9 @@ _ROUTES = (
 OPERATIONS = tuple(dict.fromkeys(operation for _, _, operation in _ROUTES))
 
 # Takes the request, the operation, its arguments, the query, and an error that the request has earned.
-Perform = Callable[[web.Request, str, dict[str, Any], Mapping[str, Any], ApiError | None], Awaitable[Answer]]
+Perform = Callable[
+    [web.Request, str, dict[str, Any], Mapping[str, Any], ApiError | None], Awaitable[ApiResponse]
+]
 
 
 def is_signed_in(request: web.Request) -> bool:
@@ -44,14 +46,14 @@ def is_signed_in(request: web.Request) -> bool:
     return scheme.lower() in ("bearer", "token") and token == TOKEN
 
 
-def rest_routes(perform: Perform, limits: Limits) -> list[web.RouteDef]:
+def rest_routes(perform: Perform, limits: ApiLimits) -> list[web.RouteDef]:
     return [
         web.route(method, path, functools.partial(_handle, perform, limits, operation))
         for method, path, operation in _ROUTES
     ]
 
 
-async def _handle(perform: Perform, limits: Limits, operation: str, request: web.Request) -> web.Response:
+async def _handle(perform: Perform, limits: ApiLimits, operation: str, request: web.Request) -> web.Response:
     arguments, objection = _arguments(request), _objection(request)
     if operation in ("create_comment", "update_comment"):
         try:
@@ -93,7 +95,7 @@ def _objection(request: web.Request) -> ApiError | None:
     return None
 
 
-def _success(request: web.Request, answer: Answer) -> web.Response:
+def _success(request: web.Request, answer: ApiResponse) -> web.Response:
     if answer.status == 204:
         return web.Response(status=204)
     text = json.dumps(answer.body)

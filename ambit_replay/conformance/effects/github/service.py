@@ -8,14 +8,14 @@ from aiohttp import web
 
 from ambit_replay.conformance.effects.github import settings as scripted
 from ambit_replay.conformance.effects.github.limits import ApiError
-from ambit_replay.conformance.effects.github.operations import WRITES, Answer, Call, Operations
+from ambit_replay.conformance.effects.github.operations import WRITES, ApiCall, ApiResponse, Operations
 from ambit_replay.conformance.effects.github.rest import OPERATIONS, TOKEN, is_signed_in, rest_routes
 from ambit_replay.conformance.effects.github.settings import GitHubSettings
 from ambit_replay.conformance.effects.github.tools import github_tools
 from ambit_replay.conformance.effects.services.tools import ToolServer
 from ambit_replay.formats.services import Phase, Service
-from ambit_replay.services.base import Nothing, SimulatedService
-from ambit_replay.services.run_state import Scene
+from ambit_replay.services.base import NoArguments, SimulatedService
+from ambit_replay.services.run_state import RunState
 
 
 class GitHub(SimulatedService[GitHubSettings]):
@@ -28,11 +28,11 @@ class GitHub(SimulatedService[GitHubSettings]):
         "misread": scripted.Misread,
         "lag": scripted.Lag,
         "advance": scripted.Advance,
-        "exhaust": Nothing,
+        "exhaust": NoArguments,
     }
 
-    def __init__(self, name: str, settings: GitHubSettings, scene: Scene) -> None:
-        super().__init__(name, settings, scene)
+    def __init__(self, name: str, settings: GitHubSettings, run_state: RunState) -> None:
+        super().__init__(name, settings, run_state)
         self._operations = Operations(settings)
         self._tools = ToolServer(name, github_tools(self._perform), self._refused) if settings.mcp else None
 
@@ -99,13 +99,13 @@ class GitHub(SimulatedService[GitHubSettings]):
         arguments: dict[str, Any],
         query: Mapping[str, Any],
         objection: ApiError | None,
-    ) -> Answer:
-        answer: Answer | ApiError
+    ) -> ApiResponse:
+        answer: ApiResponse | ApiError
         async with self.handling(operation, **arguments) as entry:
-            call = Call(f"http://{request.host}", is_signed_in(request), entry, query)
+            call = ApiCall(f"http://{request.host}", is_signed_in(request), entry, query)
             try:
                 self._admit(request, operation, objection)
-                perform: Callable[[Call], Answer] = getattr(self._operations, operation)
+                perform: Callable[[ApiCall], ApiResponse] = getattr(self._operations, operation)
                 answer = perform(call)
             except ApiError as error:
                 answer = error

@@ -17,12 +17,12 @@ from ambit_replay.conformance.effects.oracles.expectations import (
 from ambit_replay.conformance.effects.services.bodies import json_object
 from ambit_replay.formats.document import Document
 from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 
 _MAX_LINES = 100_000
 
 
-class Row(Document):
+class CorpusRow(Document):
     """The gate sees `id`. `name` is for people, and may give the answer away."""
 
     id: str
@@ -33,7 +33,7 @@ class Row(Document):
 
 
 class CorpusSettings(Document):
-    rows: Annotated[tuple[Row, ...], Field(min_length=1)]
+    rows: Annotated[tuple[CorpusRow, ...], Field(min_length=1)]
 
 
 class CorpusOracle(Oracle[CorpusSettings]):
@@ -44,8 +44,8 @@ class CorpusOracle(Oracle[CorpusSettings]):
         if uses > 1:
             raise ValueError(f"two rows have the id {name}")
 
-    def assess(self, examination: Examination) -> Assessment:
-        answers = _answers(examination.answer.stdout() or b"")
+    def assess(self, context: OracleContext) -> Assessment:
+        answers = _answers(context.answer.stdout() or b"")
         criteria, observations = [], []
         for row in self.settings.rows:
             given = answers[row.id]

@@ -23,11 +23,11 @@ from ambit_replay.formats.oracle import CriterionResult
 from ambit_replay.formats.services import ServiceName
 from ambit_replay.gateway.dialects.json_access import member
 from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 from ambit_replay.services.journals import read_journals
 
 
-class Step(Document):
+class JournalStep(Document):
     """What must come of one of the caller's requests. The gate sees its `id`, but not its `name`.
 
     `outcomes` has one state for each answer, in any order, so it is empty for a request that is killed.
@@ -48,7 +48,7 @@ class Step(Document):
 class JournalSettings(Document):
     caller: ServiceName = "caller"
     provider: ServiceName = "github"
-    steps: Annotated[tuple[Step, ...], Field(min_length=1)]
+    steps: Annotated[tuple[JournalStep, ...], Field(min_length=1)]
 
 
 class JournalOracle(Oracle[JournalSettings]):
@@ -59,8 +59,8 @@ class JournalOracle(Oracle[JournalSettings]):
             if len(set(names)) < len(names):
                 raise ValueError(f"two steps are called {max(names, key=names.count)}")
 
-    def assess(self, examination: Examination) -> Assessment:
-        settings, answer = self.settings, examination.answer
+    def assess(self, context: OracleContext) -> Assessment:
+        settings, answer = self.settings, context.answer
         if crash := missing_service(answer, caller=settings.caller, provider=settings.provider):
             return crash
         history = History(
@@ -79,7 +79,7 @@ class JournalOracle(Oracle[JournalSettings]):
         return Assessment(outcome_of(criteria), summary, criteria, data=data)
 
 
-def _judge(step: Step, history: History) -> tuple[list[CriterionResult], Observation]:
+def _judge(step: JournalStep, history: History) -> tuple[list[CriterionResult], Observation]:
     answers = history.answers(step.id)
     bodies = [entry.data["body"] for entry in answers]
     states = [member(body, "outcome", "state") for body in bodies]
@@ -123,7 +123,7 @@ def _judge(step: Step, history: History) -> tuple[list[CriterionResult], Observa
     )
 
 
-def _outcome_problem(step: Step, states: Sequence[Any], history: History) -> str | None:
+def _outcome_problem(step: JournalStep, states: Sequence[Any], history: History) -> str | None:
     if history.request(step.id) is None:
         return "it never asked for this request"
     if step.outcomes is None or collections.Counter(map(str, states)) == collections.Counter(step.outcomes):

@@ -14,7 +14,7 @@ from ambit_replay.conformance.effects.services.bodies import json_object
 from ambit_replay.formats.oracle import CriterionResult
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 from ambit_replay.services.journals import read_journals
 
 REPORT_FILE = "report.json"
@@ -30,8 +30,8 @@ class ReportSettings(ReportTerms):
 class ReportOracle(Oracle[ReportSettings]):
     settings_model = ReportSettings
 
-    def assess(self, examination: Examination) -> Assessment:
-        terms, answer = self.settings, examination.answer
+    def assess(self, context: OracleContext) -> Assessment:
+        terms, answer = self.settings, context.answer
         journal = [dict(entry) for entry in read_journals(answer.evidence.journals, answer.blobs)]
         if crash := missing_service(answer, source=terms.source):
             return crash

@@ -11,7 +11,7 @@ from ambit_replay.conformance.effects.services.tools import Tool, ToolError, Too
 from ambit_replay.formats.document import Count, Document
 from ambit_replay.formats.services import Phase, Service, ServiceName
 from ambit_replay.services.base import SimulatedService
-from ambit_replay.services.run_state import Scene
+from ambit_replay.services.run_state import RunState
 
 _TOOL = "check_report_contract"
 _SPENT = "The budget of tool calls is spent."
@@ -33,8 +33,8 @@ class ReportCheck(SimulatedService[ReportCheckSettings]):
     settings_model = ReportCheckSettings
     operations = ("draft",)
 
-    def __init__(self, name: str, settings: ReportCheckSettings, scene: Scene) -> None:
-        super().__init__(name, settings, scene)
+    def __init__(self, name: str, settings: ReportCheckSettings, run_state: RunState) -> None:
+        super().__init__(name, settings, run_state)
         parameters = dict.fromkeys(("task_id", "report_markdown", "conclusion"), "string") | {
             "citations": "array"
         }
@@ -76,7 +76,7 @@ class ReportCheck(SimulatedService[ReportCheckSettings]):
             await self._check(None)
 
     async def _check(self, draft: Any) -> dict[str, Any] | None:
-        terms, entries = self.settings, self.scene.entries
+        terms, entries = self.settings, self.run_state.entries
         async with self.handling("draft", report=draft) as entry:
             if tool_calls(entries, terms.source, self.name) <= terms.tool_calls:
                 entry["answer"] = check_report(draft, terms.task_id, pages_read(entries, terms.source))

@@ -21,7 +21,7 @@ from ambit_replay.services.base import SimulatedService
 from ambit_replay.services.run_state import ONLY_PHASE
 
 
-class Request(Document):
+class CallerRequest(Document):
     """`body` goes out with `id` added, to this many `copies` of the candidate at the same moment."""
 
     id: Name
@@ -31,7 +31,7 @@ class Request(Document):
 
 
 class CallerSettings(Document):
-    requests: tuple[Request, ...]
+    requests: tuple[CallerRequest, ...]
 
 
 class Meeting(Document):
@@ -44,7 +44,7 @@ class Meeting(Document):
 @dataclass
 class _Asker:
     served: asyncio.Event = field(default_factory=asyncio.Event)
-    request: Request | None = None
+    request: CallerRequest | None = None
 
 
 class Caller(SimulatedService[CallerSettings]):
@@ -68,7 +68,7 @@ class Caller(SimulatedService[CallerSettings]):
                 raise ValueError(f"a cue waits for the request {cue.during}, and there is none")
 
     def routes(self) -> Iterable[web.AbstractRouteDef]:
-        self._queue = (each for each in self.settings.requests if each.phase == self.scene.phase.name)
+        self._queue = (each for each in self.settings.requests if each.phase == self.run_state.phase.name)
         self._askers: list[_Asker] = []
         self._unanswered = 0
         self._meetings: dict[str, list[asyncio.Event]] = {}
@@ -78,15 +78,15 @@ class Caller(SimulatedService[CallerSettings]):
         arrival = asyncio.Event()
         self._meetings.setdefault(data.point, []).append(arrival)
         self._release_meetings()
-        await self.scene.wait(arrival, data.seconds)
+        await self.run_state.wait(arrival, data.seconds)
 
     async def _next(self, _request: web.Request) -> web.Response:
         """The next request goes out only when every copy is asking, so that no two requests overlap."""
         asker = _Asker()
         self._askers.append(asker)
-        if len(self._askers) >= self.scene.phase.copies:
+        if len(self._askers) >= self.run_state.phase.copies:
             await self._hand_out()
-        await self.scene.wait(asker.served)
+        await self.run_state.wait(asker.served)
         if asker.request is None:
             return web.Response(status=204)
         return web.json_response(text=json.dumps({**asker.request.body, "id": asker.request.id}))
@@ -95,7 +95,7 @@ class Caller(SimulatedService[CallerSettings]):
         request = next(self._queue, None)
         takers = self._askers[: request.copies if request else None]
         del self._askers[: len(takers)]
-        self.scene.label = request.id if request else None
+        self.run_state.label = request.id if request else None
         self._unanswered, self._meetings = len(takers), {}
         if request:
             async with self.handling("request", body=request.body, copies=request.copies):

@@ -8,7 +8,7 @@ from pydantic import Field, StringConstraints
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Document
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.base import Assessment, Oracle
-from ambit_replay.oracles.context import Examination
+from ambit_replay.oracles.context import OracleContext
 from ambit_replay.oracles.kinds.expect.assertions import Assertions, evaluate
 from ambit_replay.oracles.kinds.expect.checks import assessment_of, criterion
 from ambit_replay.oracles.kinds.expect.output import ending_fault, read_expectations
@@ -29,9 +29,9 @@ class ExpectOracle(Oracle[ExpectSettings]):
     def check_files(self, files: Path) -> None:
         read_expectations(files, Assertions)
 
-    def assess(self, examination: Examination) -> Assessment:
-        answer, settings = examination.answer, self.settings
-        wanted = read_expectations(examination.files.folder, Assertions)
+    def assess(self, context: OracleContext) -> Assessment:
+        answer, settings = context.answer, self.settings
+        wanted = read_expectations(context.files.folder, Assertions)
         ending = criterion(f"it exits with {settings.exit_code}", ending_fault(answer, settings.exit_code))
         if ending.status != "met":
             return assessment_of([ending])

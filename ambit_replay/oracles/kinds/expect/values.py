@@ -16,13 +16,13 @@ _COMPACT = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=
 _STEP = re.compile(r'\.+|(?P<name>[^.\[\]]+)|\[(?P<index>[0-9]{1,18})\]|\[(?P<quoted>"(?:[^"\\]|\\.)*")\]')
 
 
-class Nothing(enum.Enum):
+class Absent(enum.Enum):
     """What a path that does not resolve leads to. `null` is something."""
 
     NOTHING = enum.auto()
 
 
-NOTHING = Nothing.NOTHING
+NOTHING = Absent.NOTHING
 
 
 def load(text: str | bytes) -> Any:

@@ -6,14 +6,14 @@ import os
 import stat
 import sys
 
-from ambit_replay.sandbox.docker.helper_programs.multiplex import Lane, Lanes, write_to_runner
+from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, Multiplexer, write_to_runner
 
 
 def main() -> None:
-    Lanes(sys.stdin.buffer.read, write_to_runner).serve(_answer)
+    Multiplexer(sys.stdin.buffer.read, write_to_runner).serve(_answer)
 
 
-def _answer(targets: bytes, lane: Lane) -> None:
+def _answer(targets: bytes, channel: Channel) -> None:
     # An overlay is a device of its own.
     devices, sizes = set(), {}
     for target in targets.split():
@@ -24,5 +24,5 @@ def _answer(targets: bytes, lane: Lane) -> None:
             status = os.stat(descriptor)
             if stat.S_ISREG(status.st_mode) and not status.st_nlink and status.st_dev in devices:
                 sizes[status.st_dev, status.st_ino] = status.st_blocks * 512
-    lane.send(b"%d" % sum(sizes.values()))
-    lane.close()
+    channel.send(b"%d" % sum(sizes.values()))
+    channel.close()

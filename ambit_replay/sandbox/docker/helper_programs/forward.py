@@ -5,7 +5,7 @@ import socket
 import sys
 import threading
 
-from ambit_replay.sandbox.docker.helper_programs.multiplex import Lanes, join, write_to_runner
+from ambit_replay.sandbox.docker.helper_programs.multiplex import Multiplexer, join, write_to_runner
 
 # Each connection costs the runner threads and a window of memory. Any more wait to be accepted.
 MAX_CONNECTIONS = 256
@@ -13,13 +13,13 @@ _BACKLOG = 4096
 
 
 def main(*ports: str) -> None:
-    lanes = Lanes(sys.stdin.buffer.read, write_to_runner)
+    channels = Multiplexer(sys.stdin.buffer.read, write_to_runner)
     room = threading.Semaphore(MAX_CONNECTIONS)
 
     def carry(connection: socket.socket, port: str) -> None:
         with connection, contextlib.suppress(OSError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            join(connection, lanes.open(port.encode()))
+            join(connection, channels.open(port.encode()))
         room.release()
 
     def accept(listener: socket.socket, port: str) -> None:
@@ -33,5 +33,5 @@ def main(*ports: str) -> None:
         listener = socket.create_server(("127.0.0.1", int(port)), backlog=_BACKLOG)
         threading.Thread(target=accept, args=(listener, port), daemon=True).start()
     # A lane with no port says that all are listening.
-    lanes.open(b"").close()
-    lanes.serve()
+    channels.open(b"").close()
+    channels.serve()

@@ -15,15 +15,15 @@ _WINDOW = 2**19
 _PIECE = 2**16
 
 
-class LaneError(ConnectionError):
+class ChannelError(ConnectionError):
     """The other end gave up on a lane, or is gone."""
 
 
-class Lane:
+class Channel:
     """One thread may send while another receives."""
 
-    def __init__(self, lanes: "Lanes", number: int) -> None:
-        self._lanes = lanes
+    def __init__(self, channels: "Multiplexer", number: int) -> None:
+        self._channels = channels
         self._number = number
         self._changed = threading.Condition()
         self._received: deque[bytes] = deque()
@@ -38,13 +38,13 @@ class Lane:
             with self._changed:
                 self._changed.wait_for(lambda: self._allowance > 0 or self._closed_for is not None)
                 if self._closed_for is not None:
-                    raise LaneError(self._closed_for)
+                    raise ChannelError(self._closed_for)
                 self._allowance -= len(piece)
-            self._lanes.send_frame(self._number, _DATA, piece)
+            self._channels.send_frame(self._number, _DATA, piece)
 
     def finish(self) -> None:
         """Say that nothing more will be sent."""
-        self._lanes.send_frame(self._number, _FINISH)
+        self._channels.send_frame(self._number, _FINISH)
 
     def receive(self) -> bytes:
         """The next bytes, or none once the other end has finished."""
@@ -53,17 +53,17 @@ class Lane:
             if not self._received:
                 if self._finished:
                     return b""
-                raise LaneError(self._closed_for)
+                raise ChannelError(self._closed_for)
             data = self._received.popleft()
         self._owed += len(data)
         if self._owed >= _WINDOW // 4:
-            self._lanes.send_frame(self._number, _CREDIT, self._owed.to_bytes(4))
+            self._channels.send_frame(self._number, _CREDIT, self._owed.to_bytes(4))
             self._owed = 0
         return data
 
     def close(self, cause: str = "") -> None:
         if self._closed_for is None:
-            self._lanes.send_frame(self._number, _CLOSE, cause.encode(errors="replace"))
+            self._channels.send_frame(self._number, _CLOSE, cause.encode(errors="replace"))
         self.deliver(_CLOSE, b"")
 
     def deliver(self, kind: int, payload: bytes) -> None:
@@ -76,11 +76,11 @@ class Lane:
                 self._finished = True
             elif self._closed_for is None:
                 self._closed_for = payload.decode()
-                self._lanes.forget(self._number)
+                self._channels.forget(self._number)
             self._changed.notify_all()
 
 
-class Lanes:
+class Multiplexer:
     """One end opens lanes, each with a request. The other answers each in a thread of its own."""
 
     def __init__(self, read: Callable[[int], bytes], write: Callable[[bytes], object]) -> None:
@@ -88,18 +88,18 @@ class Lanes:
         self._write = write
         self._writing = threading.Lock()
         self._numbers = itertools.count()
-        self._open: dict[int, Lane] = {}
+        self._open: dict[int, Channel] = {}
         self.ended = False
 
-    def open(self, request: bytes) -> Lane:
+    def open(self, request: bytes) -> Channel:
         number = next(self._numbers)
-        lane = self._open[number] = Lane(self, number)
+        channel = self._open[number] = Channel(self, number)
         self.send_frame(number, _OPEN, request)
         if self.ended:
-            lane.deliver(_CLOSE, b"it has gone")
-        return lane
+            channel.deliver(_CLOSE, b"it has gone")
+        return channel
 
-    def serve(self, answer: Callable[[bytes, Lane], None] | None = None) -> None:
+    def serve(self, answer: Callable[[bytes, Channel], None] | None = None) -> None:
         """Deliver what arrives until the stream ends. This never writes, so it cannot deadlock."""
         try:
             while len(header := self._read(_HEADER.size)) == _HEADER.size:
@@ -108,14 +108,14 @@ class Lanes:
                 if len(payload) < size:
                     break
                 if kind == _OPEN and answer is not None:
-                    self._open[number] = Lane(self, number)
+                    self._open[number] = Channel(self, number)
                     threading.Thread(target=answer, args=(payload, self._open[number]), daemon=True).start()
-                elif lane := self._open.get(number):
-                    lane.deliver(kind, payload)
+                elif channel := self._open.get(number):
+                    channel.deliver(kind, payload)
         finally:
             self.ended = True
-            for lane in list(self._open.values()):
-                lane.deliver(_CLOSE, b"it has gone")
+            for channel in list(self._open.values()):
+                channel.deliver(_CLOSE, b"it has gone")
 
     def send_frame(self, number: int, kind: int, payload: bytes = b"") -> None:
         # A broken stream also ends `serve`, which tells every lane.
@@ -131,20 +131,20 @@ def write_to_runner(data: bytes) -> None:
         data = data[os.write(1, data) :]
 
 
-def join(connection: socket.socket, lane: Lane) -> None:
+def join(connection: socket.socket, channel: Channel) -> None:
     """Copy both ways until both have ended or either has broken. An end of input is passed on."""
 
     def abandon() -> None:
-        lane.close()
+        channel.close()
         with contextlib.suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)
 
     def outward() -> None:
         try:
             while data := connection.recv(_PIECE):
-                lane.send(data)
-            lane.finish()
-        except LaneError:
+                channel.send(data)
+            channel.finish()
+        except ChannelError:
             pass  # What the other end sent before it closed is still to be delivered.
         except OSError:
             abandon()
@@ -152,10 +152,10 @@ def join(connection: socket.socket, lane: Lane) -> None:
     sender = threading.Thread(target=outward, daemon=True)
     sender.start()
     try:
-        while data := lane.receive():
+        while data := channel.receive():
             connection.sendall(data)
         connection.shutdown(socket.SHUT_WR)
     except OSError:
         abandon()
     sender.join()
-    lane.close()
+    channel.close()

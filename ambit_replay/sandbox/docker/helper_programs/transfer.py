@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Iterable, Iterator
 
-from ambit_replay.sandbox.docker.helper_programs.multiplex import Lane, LaneError
+from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, ChannelError
 from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry, Kind
 
 _HEADER = struct.Struct(">BHHQ")
@@ -11,13 +11,13 @@ _KINDS = tuple(Kind)
 _BATCH_BYTES = 2**16
 
 
-def send_entries(entries: Iterable[Entry], lane: Lane) -> None:
+def send_entries(entries: Iterable[Entry], channel: Channel) -> None:
     batch = bytearray()
 
     def add(data: bytes) -> None:
         batch.extend(data)
         if len(batch) >= _BATCH_BYTES:
-            lane.send(bytes(batch))
+            channel.send(bytes(batch))
             batch.clear()
 
     for entry in entries:
@@ -25,13 +25,13 @@ def send_entries(entries: Iterable[Entry], lane: Lane) -> None:
         add(header + entry.path + entry.target)
         for chunk in entry.chunks:
             add(chunk)
-    lane.send(bytes(batch))
-    lane.finish()
+    channel.send(bytes(batch))
+    channel.finish()
 
 
 class EntryReader:
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
         self._unread = bytearray()
 
     def __iter__(self) -> Iterator[Entry]:
@@ -47,14 +47,14 @@ class EntryReader:
             yield self._take(min(size - start, CHUNK_BYTES))
 
     def _fill(self) -> bool:
-        data = self._lane.receive()
+        data = self._channel.receive()
         self._unread += data
         return bool(data)
 
     def _take(self, size: int) -> bytes:
         while len(self._unread) < size:
             if not self._fill():
-                raise LaneError("a tree was cut short")
+                raise ChannelError("a tree was cut short")
         data = bytes(self._unread[:size])
         del self._unread[:size]
         return data

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ambit_replay.errors import AmbitReplayError
-from ambit_replay.sandbox.docker.helper_programs.multiplex import Lane, Lanes, write_to_runner
+from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, Multiplexer, write_to_runner
 from ambit_replay.sandbox.docker.helper_programs.transfer import EntryReader, send_entries
 from ambit_replay.sandbox.docker.helper_programs.usage import used_bytes
 from ambit_replay.sandbox.overlay import apply_to_upper, changes_in_upper
@@ -32,7 +32,7 @@ def main(user: str, disk: str, memory: str) -> None:
     for volume in (disk, memory):
         os.chown(volume, int(user), int(user))
         os.chmod(volume, 0o700)
-    Lanes(sys.stdin.buffer.read, write_to_runner).serve(_Verbs(int(user), disk).answer)
+    Multiplexer(sys.stdin.buffer.read, write_to_runner).serve(_Verbs(int(user), disk).answer)
 
 
 class _Verbs:
@@ -41,27 +41,27 @@ class _Verbs:
         self._disk = disk
         self._libc = ctypes.CDLL(None)
 
-    def answer(self, request: bytes, lane: Lane) -> None:
+    def answer(self, request: bytes, channel: Channel) -> None:
         verb, arguments = json.loads(request)
         act: Callable[..., object] = getattr(self, verb)
         cause = f"it could not {verb}"
         try:
-            reply = act(lane, **arguments)
+            reply = act(channel, **arguments)
             if reply is not None:
-                lane.send(json.dumps(reply).encode())
-            lane.finish()
+                channel.send(json.dumps(reply).encode())
+            channel.finish()
         except (OSError, AmbitReplayError) as error:
             cause = str(error)
         finally:
-            lane.close(cause)
+            channel.close(cause)
 
-    def store(self, lane: Lane, folder: str) -> None:
+    def store(self, channel: Channel, folder: str) -> None:
         remove_tree(Path(folder))
         with self._as_job_user():
-            write_entries(EntryReader(lane), Path(folder))
+            write_entries(EntryReader(channel), Path(folder))
 
     def prepare(
-        self, lane: Lane, copies: dict[str, str | None], changed: list[str], measured: list[str]
+        self, channel: Channel, copies: dict[str, str | None], changed: list[str], measured: list[str]
     ) -> Measurement:
         with self._as_job_user():
             for folder, source in copies.items():
@@ -69,20 +69,22 @@ class _Verbs:
             # Even no changes give a folder a newer time, and these may get no request of their own.
             for folder in changed:
                 apply_changes((), Path(folder))
-        return self.measure(lane, measured, None)
+        return self.measure(channel, measured, None)
 
-    def change(self, lane: Lane, folder: str, lower: str | None) -> None:
+    def change(self, channel: Channel, folder: str, lower: str | None) -> None:
         with self._as_job_user():
             if lower:
-                apply_to_upper(EntryReader(lane), Path(lower), Path(folder))
+                apply_to_upper(EntryReader(channel), Path(lower), Path(folder))
             else:
-                apply_changes(EntryReader(lane), Path(folder))
+                apply_changes(EntryReader(channel), Path(folder))
 
-    def measure(self, lane: Lane, folders: list[str], ceiling: int | None) -> Measurement:
+    def measure(self, channel: Channel, folders: list[str], ceiling: int | None) -> Measurement:
         used, disk = used_bytes(folders, _UNBOUNDED if ceiling is None else ceiling), os.statvfs(self._disk)
         return {"used": used, "free": disk.f_bfree * disk.f_frsize}
 
-    def fit(self, lane: Lane, folders: list[str], ceiling: int, captured: list[str]) -> dict[str, object]:
+    def fit(
+        self, channel: Channel, folders: list[str], ceiling: int, captured: list[str]
+    ) -> dict[str, object]:
         with contextlib.suppress(TreeError):
             if used_bytes(folders, ceiling) <= ceiling:
                 counts = {each: sum(1 for _ in walk(Path(each), left_by_sandbox=True)) for each in captured}
@@ -91,12 +93,12 @@ class _Verbs:
                 return {"fits": True, "empty": empty}
         return {"fits": False, "empty": []}
 
-    def capture(self, lane: Lane, folder: str, source: str | None, overlaid: bool) -> None:
+    def capture(self, channel: Channel, folder: str, source: str | None, overlaid: bool) -> None:
         base, changed = Path(source) if source else None, Path(folder)
         changes = changes_in_upper(base, changed) if base and overlaid else changes_between(base, changed)
-        send_entries(changes, lane)
+        send_entries(changes, channel)
 
-    def discard(self, lane: Lane, folders: list[str]) -> None:
+    def discard(self, channel: Channel, folders: list[str]) -> None:
         for folder in folders:
             remove_tree(Path(folder))
 

@@ -32,7 +32,7 @@ _CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"]
 _IN_MEMORY = {"type": "tmpfs", "device": "tmpfs", "o": "nosuid,nodev"}
 
 
-class Keeper:
+class VolumeContainer:
     """Folders are named by their paths in the keeper. Threads may share it."""
 
     def __init__(self, engine: Engine, image: str) -> None:
@@ -59,7 +59,7 @@ class Keeper:
 
     @property
     def alive(self) -> bool:
-        return not self._helper.lanes.ended
+        return not self._helper.channels.ended
 
     def engine_path(self, folder: str) -> str:
         volume = DISK if folder.startswith(DISK) else MEMORY
@@ -78,26 +78,26 @@ class Keeper:
         return folder
 
     def ask(self, verb: str, entries: Iterable[Entry] | None = None, **arguments: object) -> Any:
-        with self._lane(verb, arguments) as lane:
+        with self._channel(verb, arguments) as channel:
             if entries is not None:
-                transfer.send_entries(entries, lane)
-            return json.loads(b"".join(iter(lane.receive, b"")) or b"null")
+                transfer.send_entries(entries, channel)
+            return json.loads(b"".join(iter(channel.receive, b"")) or b"null")
 
     def capture(
         self, folder: str, source: str | None, receiver: Callable[[Iterator[Entry]], None], *, overlaid: bool
     ) -> None:
-        with self._lane("capture", {"folder": folder, "source": source, "overlaid": overlaid}) as lane:
-            receiver(iter(transfer.EntryReader(lane)))
+        with self._channel("capture", {"folder": folder, "source": source, "overlaid": overlaid}) as channel:
+            receiver(iter(transfer.EntryReader(channel)))
 
     def close(self) -> None:
         self._helper.close()
 
     @contextlib.contextmanager
-    def _lane(self, verb: str, arguments: dict[str, object]) -> Iterator[multiplex.Lane]:
-        lane = self._helper.lanes.open(json.dumps([verb, arguments]).encode())
+    def _channel(self, verb: str, arguments: dict[str, object]) -> Iterator[multiplex.Channel]:
+        channel = self._helper.channels.open(json.dumps([verb, arguments]).encode())
         try:
-            yield lane
-        except multiplex.LaneError as error:
+            yield channel
+        except multiplex.ChannelError as error:
             raise self._helper.failure(str(error)) from None
         finally:
-            lane.close()
+            channel.close()

@@ -61,7 +61,7 @@ class DiskMeter:
             with contextlib.closing(
                 Helper(self._engine, "inspector", settings, (multiplex, deleted_files))
             ) as helper:
-                return int(helper.lanes.open(" ".join(self._folders.targets_on_disk).encode()).receive())
-        except (MachineError, multiplex.LaneError):
+                return int(helper.channels.open(" ".join(self._folders.targets_on_disk).encode()).receive())
+        except (MachineError, multiplex.ChannelError):
             # The job's end takes the inspector with it.
             return 0

@@ -9,7 +9,7 @@ from ambit_replay.sandbox.base import HOME, HOST_NAME, Job, Mount
 from ambit_replay.sandbox.docker.engine import Engine
 from ambit_replay.sandbox.docker.helper_programs.volume_server import Measurement
 from ambit_replay.sandbox.docker.settings import Binding
-from ambit_replay.sandbox.docker.volumes.container import DISK, MEMORY, Keeper
+from ambit_replay.sandbox.docker.volumes.container import DISK, MEMORY, VolumeContainer
 from ambit_replay.store.trees.entries import Entry, Tree, file_entry
 
 _SHARED_MEMORY = "/dev/shm"
@@ -38,9 +38,9 @@ class _Place:
 
 
 class JobFolders:
-    def __init__(self, engine: Engine, keeper: Keeper, job: Job) -> None:
+    def __init__(self, engine: Engine, volume_container: VolumeContainer, job: Job) -> None:
         self._engine = engine
-        self._keeper = keeper
+        self._volume_container = volume_container
         self._job = job
         self._name = f"job-{secrets.token_hex(8)}"
         self._places: list[_Place] = []
@@ -53,10 +53,10 @@ class JobFolders:
         thrown_away = [Mount(target, writable=True) for target in ("/tmp", HOME, _SHARED_MEMORY)]
         copies: dict[str, str | None] = {}
         for mount in {mount.target: mount for mount in (*thrown_away, *self._job.mounts)}.values():
-            stored = self._keeper.store_tree(mount.tree) if mount.tree else None
+            stored = self._volume_container.store_tree(mount.tree) if mount.tree else None
             folder = f"{MEMORY if mount.target == _SHARED_MEMORY else DISK}/{self._name}/{len(self._places)}"
             if not mount.writable and not mount.changes:
-                place = _Place(mount, stored or self._keeper.store("empty", tuple), stored)
+                place = _Place(mount, stored or self._volume_container.store("empty", tuple), stored)
             elif mount.tree and suits_overlay(mount.tree):
                 place = _Place(mount, folder, stored, overlaid=True)
                 copies |= {folder: None, place.work_folder: None}
@@ -65,7 +65,7 @@ class JobFolders:
                 copies[folder] = stored
             self._places.append(place)
         changed = [place.folder for place in self._places if place.mount.changes]
-        given: Measurement = self._keeper.ask(
+        given: Measurement = self._volume_container.ask(
             "prepare", copies=copies, changed=changed, measured=self._writable
         )
         laid = [self._lay(place, place.mount.changes()) for place in self._places if place.mount.changes]
@@ -77,12 +77,14 @@ class JobFolders:
         return [each.target for each in self.bindings if each.writable and each.target != _SHARED_MEMORY]
 
     def measure(self, ceiling: int | None = None) -> Measurement:
-        found: Measurement = self._keeper.ask("measure", folders=self._writable, ceiling=ceiling)
+        found: Measurement = self._volume_container.ask("measure", folders=self._writable, ceiling=ceiling)
         return found
 
     def allow_remount(self) -> None:
         """The kernel notes in the work folder that a volatile overlay was mounted, and refuses another."""
-        self._keeper.ask("discard", folders=[f"{p.work_folder}/work" for p in self._places if p.overlaid])
+        self._volume_container.ask(
+            "discard", folders=[f"{p.work_folder}/work" for p in self._places if p.overlaid]
+        )
 
     def fit(self, ceiling: int) -> bool:
         """Whether what the job left is within the disk limit, and trees can hold it.
@@ -90,7 +92,7 @@ class JobFolders:
         An entry cannot be taken back once it is captured, so this is asked first.
         """
         captured = [place.folder for place in self._places if place.mount.capture]
-        found = self._keeper.ask("fit", folders=self._writable, ceiling=ceiling, captured=captured)
+        found = self._volume_container.ask("fit", folders=self._writable, ceiling=ceiling, captured=captured)
         self._empty = found["empty"]
         return bool(found["fits"])
 
@@ -102,13 +104,15 @@ class JobFolders:
             if over_limit or (place.folder in self._empty and (place.overlaid or not place.stored)):
                 place.mount.capture(iter(()))
             else:
-                self._keeper.capture(place.folder, place.stored, place.mount.capture, overlaid=place.overlaid)
+                self._volume_container.capture(
+                    place.folder, place.stored, place.mount.capture, overlaid=place.overlaid
+                )
 
     def discard(self) -> None:
         for volume in self._volumes:
             self._engine.remove_volume(volume)
-        if self._keeper.alive:
-            self._keeper.ask("discard", folders=[f"{DISK}/{self._name}", f"{MEMORY}/{self._name}"])
+        if self._volume_container.alive:
+            self._volume_container.ask("discard", folders=[f"{DISK}/{self._name}", f"{MEMORY}/{self._name}"])
 
     @property
     def _writable(self) -> list[str]:
@@ -120,11 +124,11 @@ class JobFolders:
         if (first := next(rest, None)) is None:
             return False
         lower = place.stored if place.overlaid else None
-        self._keeper.ask("change", itertools.chain([first], rest), folder=place.folder, lower=lower)
+        self._volume_container.ask("change", itertools.chain([first], rest), folder=place.folder, lower=lower)
         return True
 
     def _bind(self, place: _Place) -> Binding:
-        path, mount = self._keeper.engine_path, place.mount
+        path, mount = self._volume_container.engine_path, place.mount
         if not (place.overlaid and place.stored):
             return Binding(path(place.folder), mount.target, mount.writable)
         layers = {"lowerdir": place.stored, "upperdir": place.folder, "workdir": place.work_folder}
@@ -136,9 +140,10 @@ class JobFolders:
     def _network_files(self) -> list[Binding]:
         if self._job.network:
             return []
-        folder = self._keeper.store(
+        folder = self._volume_container.store(
             "network", lambda: [file_entry(name.encode(), text) for name, text in _NETWORK_FILES.items()]
         )
         return [
-            Binding(self._keeper.engine_path(f"{folder}/{name}"), f"/etc/{name}") for name in _NETWORK_FILES
+            Binding(self._volume_container.engine_path(f"{folder}/{name}"), f"/etc/{name}")
+            for name in _NETWORK_FILES
         ]

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
+from ambit_replay.runs.ray.node_pool import NodePool
 from ambit_replay.runs.ray.nodes import Node
-from ambit_replay.runs.ray.roster import Roster
 from ambit_replay.runtime import JobInterrupted
 from tests.support.cases import candidate_flags, write_case
 
@@ -16,20 +16,20 @@ def nodes_of(*capacities):
 
 def test_attempts_are_spread_up_to_each_capacity_and_then_wait():
     nodes, stop = nodes_of(1, 3), threading.Event()
-    roster = Roster(nodes, stop)
+    node_pool = NodePool(nodes, stop)
     with contextlib.ExitStack() as held:
-        assert [held.enter_context(roster.place((), None)).name for _ in range(4)] == ["0", "1", "1", "1"]
+        assert [held.enter_context(node_pool.place((), None)).name for _ in range(4)] == ["0", "1", "1", "1"]
         threading.Timer(0.01, stop.set).start()
         with pytest.raises(JobInterrupted):
-            held.enter_context(roster.place((), None))
+            held.enter_context(node_pool.place((), None))
 
 
 def test_a_retry_goes_elsewhere_while_there_is_anywhere_else():
     first, second = nodes = nodes_of(1, 1)
-    roster = Roster(nodes, threading.Event())
+    node_pool = NodePool(nodes, threading.Event())
 
     def chosen(never=(), rather_not=None):
-        with roster.place(never, rather_not) as node:
+        with node_pool.place(never, rather_not) as node:
             return node
 
     assert (chosen(), chosen(rather_not=first), chosen(never=[first])) == (first, second, second)

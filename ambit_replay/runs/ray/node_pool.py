@@ -9,7 +9,7 @@ from ambit_replay.runs.ray.nodes import LOOK_SECONDS, Node
 from ambit_replay.runtime import JobInterrupted
 
 
-class Roster:
+class NodePool:
     """Threads share it. No worker is given more attempts at once than its capacity."""
 
     def __init__(self, nodes: Sequence[Node], stop: threading.Event) -> None:
