@@ -1,4 +1,4 @@
-"""The base of every stored document: closed, immutable, and with one canonical spelling."""
+"""The base of every stored document: closed, immutable, and with one canonical encoding."""
 
 import json
 import re
@@ -21,6 +21,7 @@ from pydantic import (
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import Digest, digest_of
+from ambit_replay.formats.strict_json import load_strict_json
 
 MAX_DOCUMENT_BYTES = 64 * 2**20
 MAX_SAFE_INTEGER = 2**53 - 1
@@ -85,22 +86,11 @@ def parse_json(data: bytes, piece: str) -> Any:
     if len(data) > MAX_DOCUMENT_BYTES:
         raise VerificationError(f"{piece} is larger than the limit of {MAX_DOCUMENT_BYTES} bytes.")
     try:
-        return json.loads(data.decode(), object_pairs_hook=unique_members, parse_constant=_no_constant)
+        return load_strict_json(data)
     except RecursionError:
         raise VerificationError(f"{piece} is nested too deeply.") from None
     except ValueError as error:
         raise VerificationError(f"{piece} is not valid JSON: {error}.") from None
-
-
-def unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) != len(pairs):
-        raise ValueError("an object repeats a member")
-    return members
-
-
-def _no_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a number")
 
 
 def _fail_fast(schema: Any) -> None:
@@ -115,7 +105,7 @@ def _fail_fast(schema: Any) -> None:
 
 
 class Document(BaseModel):
-    """An unknown member is an error: what we cannot read, we cannot vouch for."""
+    """A stored document. An unknown field is an error, since we cannot vouch for what we cannot read."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -133,7 +123,7 @@ class Document(BaseModel):
         return schema
 
     def to_json(self) -> dict[str, Any]:
-        # Leaving out None lets a later version add an optional member without moving any digest.
+        # Leaving out None lets a later version add an optional field without moving any digest.
         return self.model_dump(mode="json", exclude_none=True)
 
     def to_bytes(self) -> bytes:

@@ -1,7 +1,7 @@
 """Files that people write by hand, read as editors really save them, with errors that help."""
 
-import codecs
 import difflib
+import json
 import re
 import typing
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,12 +20,6 @@ MAX_SETTINGS_BYTES = 16 * 2**20
 _MAX_PROBLEMS_SHOWN = 8
 _MAX_QUOTED = 120
 _CHUNK_BYTES = 2**16
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _MOMENT = "2025-01-17T00:00:00Z"
 # What may be wrong with a line that is not TOML, and the remedy.
 _SLIPS = (
@@ -39,8 +33,13 @@ _SLIPS = (
 M = TypeVar("M", bound=BaseModel)
 
 
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """Decode a text file as Python's JSON parser would: UTF-8, or the UTF-16 that PowerShell writes."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
 def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
-    """Text in UTF-8, or in UTF-16 or UTF-32 with a byte-order mark, with any line endings."""
+    """Read a text file of at most `limit` bytes, and give its lines Unix endings."""
     data = bytearray()
     try:
         with path.open("rb") as file:
@@ -51,37 +50,42 @@ def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
     if len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit} bytes.")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
     try:
-        text = data.decode(encoding)
+        text = decode_text(bytes(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path} is not UTF-8: see line {line}.", "Save it as UTF-8.") from None
-    if "\0" in text:
-        raise InputError(f"{path} has NUL bytes, as UTF-16 or a binary file does.", "Save it as UTF-8.")
+        raise InputError(
+            f"{path} is not {error.encoding.upper()}: see line {line}.", "Save it as UTF-8."
+        ) from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_toml(path: Path) -> dict[str, Any]:
-    text = read_text(path)
+def parse_toml(text: str, origin: str) -> dict[str, Any]:
+    """Parse TOML, or raise an `InputError` that quotes the bad line. `origin` names the file in it."""
     try:
         return tomli.loads(text)
     except RecursionError:
-        raise InputError(f"{path} is nested too deeply.") from None
+        raise InputError(f"{origin} is nested too deeply.") from None
     except tomli.TOMLDecodeError as error:
         line = text.split("\n")[error.lineno - 1][:_MAX_QUOTED]
         remedy = next((advice for slip, advice in _SLIPS if re.search(slip, line)), "Correct that line.")
-        raise InputError(f"{path} is not valid TOML: {error}: {line}", remedy) from None
+        raise InputError(f"{origin} is not valid TOML: {error}: {line}", remedy) from None
     except ValueError:
         # Python refuses to convert an integer of thousands of digits.
-        raise InputError(f"{path} holds a number that is too long.", "Correct it.") from None
+        raise InputError(f"{origin} holds a number that is too long.", "Correct it.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(read_text(path), str(path))
 
 
 def read_settings(path: Path, model: type[M]) -> M:
+    """Read a TOML file and check it against `model`."""
     return validate_settings(read_toml(path), model, str(path))
 
 
 def read_lock(path: Path, model: type[M]) -> M | None:
+    """Read a lock file, or return None if there is none."""
     if not path.exists():
         return None
     try:
@@ -100,7 +104,10 @@ def write_lock(path: Path, heading: str, lock: Document, *, private: bool = Fals
 def validate_settings(
     table: Mapping[str, Any], model: type[M], origin: str, *, prefix: str = "", also_known: Iterable[str] = ()
 ) -> M:
-    """`prefix` is the table's own name in the file, and `also_known` its keys that another model reads."""
+    """Check a table against `model`, or raise an `InputError` that lists what is wrong.
+
+    `prefix` is the table's own name in the file, and `also_known` its keys that another model reads.
+    """
     try:
         return model.model_validate(table)
     except ValidationError as error:
@@ -118,6 +125,7 @@ def validate_settings(
 
 
 def unknown_name(kind: str, name: str, known: Sequence[str]) -> str:
+    """Say that a name is unknown, and suggest the nearest known one."""
     nearest = difflib.get_close_matches(name.lower().rpartition(".")[2], known, n=1, cutoff=0.6)
     advice = f"Did you mean `{nearest[0]}`?" if nearest else f"Use one of: {', '.join(sorted(known))}."
     return f"unknown {kind} `{name}`. {advice}"

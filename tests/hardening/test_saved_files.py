@@ -65,11 +65,11 @@ READ_ALIKE = {
     "mixed": lambda text: text.replace("\n", "\r\n", 2).encode(),
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 big-endian": lambda text: codecs.BOM_UTF16_BE + text.encode("utf-16-be"),
+    "UTF-16 with no mark": lambda text: text.encode("utf-16-le"),
     "UTF-32": lambda text: text.encode("utf-32"),
 }
 REFUSED = {
     "Windows-1252": lambda text: text.encode("cp1252"),
-    "UTF-16 with no mark": lambda text: text.replace("é", "e").encode("utf-16-le"),
     "UTF-16 cut short": lambda text: text.encode("utf-16")[:-1],
 }
 

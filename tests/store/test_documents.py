@@ -24,8 +24,8 @@ def test_the_quick_encoder_writes_what_rfc8785_does(value):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b'{"a": 1, "a": 2}', "repeats a member"),
-        (b"[NaN]", "not a number"),
+        (b'{"a": 1, "a": 2}', 'repeats the field "a"'),
+        (b"[NaN]", "not a finite number"),
         (b"[" * 200_000, "nested too deeply"),
         (b'"\xff"', "not valid JSON"),
         (b"\xef\xbb\xbf{}", "not valid JSON"),

@@ -7,6 +7,7 @@ from ambit_replay.authoring.check.report import Problem
 from ambit_replay.cases.folder import CaseFolder
 from ambit_replay.oracles.behaviour_checks import DECISION_FILE
 from ambit_replay.oracles.kinds.rubric import RubricSettings
+from ambit_replay.store.config_files import decode_text
 from ambit_replay.store.trees.entries import entry_below
 
 TASK_FILE = "task.md"
@@ -63,8 +64,7 @@ def fairness_notes(case: CaseFolder, controls: Sequence[Control]) -> Iterator[st
 def _task_text(case: CaseFolder) -> str:
     entry = entry_below(case.path / "input", TASK_FILE.encode())
     content = b"".join(entry.chunks) if entry and entry.size <= MAX_TASK_BYTES else b""
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return _squeezed(content.decode(encoding, errors="replace"))
+    return _squeezed(decode_text(content, errors="replace"))
 
 
 def _squeezed(text: str) -> str:

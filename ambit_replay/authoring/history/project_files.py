@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-import tomli
-
 from ambit_replay.authoring.history.snapshot import Snapshot
+from ambit_replay.errors import InputError
+from ambit_replay.store.config_files import parse_toml
 
 _MAX_DEPTH = 8
 # Of one argument of `setup()`, in which names can stand for each other many times over.
@@ -20,8 +20,8 @@ _MAX_VALUES = 10_000
 
 def read_pyproject(project: Snapshot, path: str = "pyproject.toml") -> dict[str, Any]:
     try:
-        return tomli.loads(project.text(path))
-    except (ValueError, RecursionError):
+        return parse_toml(project.text(path), path)
+    except InputError:
         return {}
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tomli
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from ambit_replay.errors import InputError
 from ambit_replay.formats.environment import SourceRelease
+from ambit_replay.store.config_files import decode_text, parse_toml
 from ambit_replay.store.trees.entries import entry_below
 
 # Those that an installed or packed copy has come first: they always state a version.
@@ -50,7 +51,7 @@ def projects_in(base: Path, pinned: SourceRelease | None) -> dict[tuple[str, str
 
 
 def release_in(file_name: str, content: bytes) -> Release | None:
-    text = content.decode("utf-8-sig", errors="replace")
+    text = decode_text(content, errors="replace")
     if file_name in ("PKG-INFO", "METADATA"):
         return _release("python", _first(r"^Name: *(\S+)", text), _first(r"^Version: *(\S+)", text))
     if file_name == "setup.cfg":
@@ -60,7 +61,7 @@ def release_in(file_name: str, content: bytes) -> Release | None:
         name, version = (_first(rf"""\b{key} *= *["']([^"']+)["']""", call) for key in ("name", "version"))
         return _release("python", name, version)
     try:
-        document: Any = json.loads(text) if file_name == "package.json" else tomli.loads(text)
+        document: Any = json.loads(text) if file_name == "package.json" else parse_toml(text, file_name)
         if file_name == "pyproject.toml":
             language, table = "python", document.get("project") or document["tool"]["poetry"]
         else:
@@ -68,7 +69,7 @@ def release_in(file_name: str, content: bytes) -> Release | None:
                 ("rust", document["package"]) if file_name == "Cargo.toml" else ("node", document)
             )
         return _release(language, table["name"], table.get("version"))
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (InputError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
 
 

@@ -2,14 +2,14 @@
 
 import base64
 import hashlib
-import json
 import re
 from decimal import Decimal
 from typing import Any, Literal
 
 from ambit_replay.formats.document import MAX_SAFE_INTEGER
+from ambit_replay.formats.strict_json import load_strict_json
 from ambit_replay.oracles.kinds.expect.checks import mismatch
-from ambit_replay.oracles.kinds.expect.values import NOTHING, compact, depth, same, shown, unique_members
+from ambit_replay.oracles.kinds.expect.values import NOTHING, compact, depth, same, shown
 
 Contract = Literal["offline-consumer-v1", "offline-consumer-v1.1"]
 V1: Contract = "offline-consumer-v1"
@@ -55,17 +55,13 @@ def read_responses(stdout: bytes, count: int) -> list[dict[str, Any]]:
 
 def _response(line: bytes) -> dict[str, Any]:
     try:
-        response = json.loads(
-            line.decode(),
-            object_pairs_hook=_object,
-            parse_int=_safe_integer,
-            parse_float=_safe_integer,
-            parse_constant=_safe_integer,
-        )
+        response = load_strict_json(line, parse_int=_safe_integer, parse_float=_safe_integer)
     except RecursionError:
         response = None
     if not isinstance(response, dict) or depth(response) > 2:
         raise ValueError("a line is not an object of at most two levels")
+    if _has_array(response):
+        raise ValueError("it has an array")
     try:
         compact(response).encode()
     except UnicodeEncodeError:
@@ -73,10 +69,8 @@ def _response(line: bytes) -> dict[str, Any]:
     return response
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if any(isinstance(value, list) for _, value in pairs):
-        raise ValueError("it has an array")
-    return unique_members(pairs)
+def _has_array(value: Any) -> bool:
+    return isinstance(value, list) or (isinstance(value, dict) and any(map(_has_array, value.values())))
 
 
 def _safe_integer(token: str) -> int:

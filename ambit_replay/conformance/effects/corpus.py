@@ -13,7 +13,8 @@ from ambit_replay.conformance.effects.case_writer import LANES, write_gate_case
 from ambit_replay.conformance.effects.oracles.expectations import Decision, ExpectedMapping
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import Exposure
-from ambit_replay.formats.document import canonical_json, unique_members
+from ambit_replay.formats.document import canonical_json
+from ambit_replay.formats.strict_json import load_strict_json
 from ambit_replay.store.config_files import read_text, validate_settings
 
 _FORMAT = "github-issue-comment-corpus/1"
@@ -24,7 +25,7 @@ _Label = Annotated[str, StringConstraints(min_length=1, max_length=200)]
 
 @dataclass(frozen=True)
 class _Number:
-    """A number as it was spelt. `1.0` and `1e400` are in a corpus on purpose, and must reach the gate so."""
+    """A number as it was written. `1.0` and `1e400` are in a corpus on purpose, for the gate to see."""
 
     token: str
 
@@ -66,14 +67,8 @@ class Corpus(BaseModel):
 def read_corpus(path: Path) -> Corpus:
     text = read_text(path, _MAX_CORPUS_BYTES)
     try:
-        root = json.loads(
-            text,
-            object_pairs_hook=unique_members,
-            parse_float=_Number,
-            parse_int=_integer,
-            parse_constant=_refuse,
-        )
-        _spelt(root)
+        root = load_strict_json(text, parse_int=_integer, parse_float=_Number)
+        _json_text(root)
     except RecursionError:
         raise InputError(f"{path} is nested too deeply.") from None
     except ValueError as error:
@@ -124,7 +119,7 @@ def write_corpus_cases(corpus: Corpus, folder: Path, name: str, exposure: Exposu
             lane,
             {"oracle": {"kind": "effects-corpus", "rows": labels}},
             exposure=exposure,
-            stdin="".join(f"{_spelt(request)}\n" for request in requests).encode(),
+            stdin="".join(f"{_json_text(request)}\n" for request in requests).encode(),
         )
     return names
 
@@ -133,17 +128,13 @@ def _shuffled(rows: list[_Row]) -> list[_Row]:
     return sorted(rows, key=lambda row: hashlib.sha256(row.id.encode()).digest())
 
 
-def _spelt(value: Any) -> str:
+def _json_text(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{json.dumps(name)}:{_spelt(each)}" for name, each in value.items()) + "}"
+        return "{" + ",".join(f"{json.dumps(name)}:{_json_text(each)}" for name, each in value.items()) + "}"
     if isinstance(value, list):
-        return "[" + ",".join(map(_spelt, value)) + "]"
+        return "[" + ",".join(map(_json_text, value)) + "]"
     return value.token if isinstance(value, _Number) else json.dumps(value)
 
 
 def _integer(token: str) -> int | _Number:
     return _Number(token) if token == "-0" or len(token) > 20 else int(token)
-
-
-def _refuse(name: str) -> None:
-    raise ValueError(f"{name} is not a number")

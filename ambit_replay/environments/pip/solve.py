@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -22,6 +21,7 @@ from ambit_replay.environments.rootfs.python import Python
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.environment import IndexFile
+from ambit_replay.store.config_files import parse_toml
 
 _MACHINES = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
 _GLIBC_MINOR = 28
@@ -68,7 +68,7 @@ class PipProblem:
             return min(ranks.get(tag, len(ranks)) for tag in offered)
 
         wheels, sources = [], []
-        for package in tomllib.loads(pylock.decode()).get("packages", ()):
+        for package in parse_toml(pylock.decode(), "The lock that uv wrote").get("packages", ()):
             if package["name"] in self.supplied:
                 continue
             usable = [w for w in package.get("wheels", ()) if rank(w) < len(ranks) and self._was_out(w)]

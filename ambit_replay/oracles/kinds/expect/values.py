@@ -3,12 +3,13 @@
 import enum
 import functools
 import json
-import math
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
+
+from ambit_replay.formats.strict_json import load_strict_json
 
 MAX_DEPTH = 128
 _MAX_SHOWN = 300
@@ -26,41 +27,19 @@ NOTHING = Absent.NOTHING
 
 
 def load(text: str | bytes) -> Any:
-    """Raises `ValueError` for whatever two parsers could read differently."""
+    """Parse an answer as JSON. Raises `ValueError` for whatever two parsers could read differently."""
     if not text.strip():
         raise ValueError("it is empty")
     try:
-        value = json.loads(
-            text if isinstance(text, str) else text.decode(),
-            object_pairs_hook=unique_members,
-            parse_float=_finite,
-            parse_constant=_finite,
-        )
+        value = load_strict_json(text)
         if depth(value) <= MAX_DEPTH:
             compact(value).encode()
             return value
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8") from None
     except UnicodeEncodeError:
         raise ValueError("a string has an unpaired surrogate") from None
     except RecursionError:
         pass
     raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
-
-
-def unique_members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in members:
-            raise ValueError(f"an object repeats the member {json.dumps(name[:_MAX_SHOWN])}")
-        members[name] = value
-    return members
-
-
-def _finite(token: str) -> float:
-    if not math.isfinite(number := float(token)):
-        raise ValueError(f"{token[:_MAX_SHOWN]} is not a finite number")
-    return number
 
 
 def depth(value: Any) -> int:
