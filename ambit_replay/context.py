@@ -4,12 +4,12 @@ import contextlib
 import functools
 from typing import TYPE_CHECKING, Self
 
+from ambit_replay.cases.store import CaseStore
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.options import Options
 from ambit_replay.store.files import SharedFolder
 from ambit_replay.store.home import Home
 from ambit_replay.trust.keyring import Keyring
-from ambit_replay.trust.roots import pinning
 
 if TYPE_CHECKING:
     from ambit_replay.runtime import Runtime
@@ -38,8 +38,11 @@ class CommandContext:
 
         return self._resources.enter_context(contextlib.closing(Runtime(self.options, self.home)))
 
+    def case_store(self) -> CaseStore:
+        """Return the home's store of cases, and create the home if there is none."""
+        return CaseStore.of(self.home, self.keyring.policy().roots)
+
     def __enter__(self) -> Self:
-        self._resources.enter_context(pinning(functools.cache(lambda: self.keyring.policy().roots)))
         for folder in (self.home.path / "store", self.options.cache_folder()):
             if folder.is_dir():
                 self._in_use.append(self._resources.enter_context(SharedFolder(folder)))

@@ -16,9 +16,8 @@ from ambit_replay.formats.plan import Slot
 from ambit_replay.options import Options
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.folder import ResultFolder
-from ambit_replay.results.read import read_records
 from ambit_replay.results.records import Records
-from ambit_replay.results.verify import require_closed
+from ambit_replay.results.verify import require_closed, verify_records
 from ambit_replay.runs.adjudication import Brief, Ruling, WaitingRun, add_ruling, brief_on, waiting_runs
 from ambit_replay.runs.verdicts import close_plan
 from ambit_replay.store.files import locked_folder
@@ -53,7 +52,7 @@ def adjudicate(
     _require_whole_request(run, ruling, reason, met, missed)
     with CommandContext(options) as context, locked_folder(path) if ruling else contextlib.nullcontext():
         verifier = context.keyring.verifier()
-        records = read_records(ResultFolder(path), verifier)
+        records = verify_records(ResultFolder(path), verifier)
         require_closed(records)
         cases = find_cases(records, path_list(bundles), verifier, context.home)
         if run is None:

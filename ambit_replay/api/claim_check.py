@@ -16,7 +16,7 @@ from ambit_replay.formats.claim import Claim, ClaimBody, ClaimedReplay, Suite, T
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES
 from ambit_replay.options import Options
 from ambit_replay.oracles.kinds.expect.values import differences, shown
-from ambit_replay.results.verify import signers_of
+from ambit_replay.results.verify_replays import signers_of
 from ambit_replay.store.files import read_piece
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES
 from ambit_replay.trust.verifier import Party, Verifier

@@ -7,7 +7,6 @@ from pathlib import Path
 from ambit_replay.api.arguments import PathLike
 from ambit_replay.cases.bundle import Bundle, open_bundle
 from ambit_replay.cases.custody.amber import export_amber
-from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import require_bundle
@@ -67,7 +66,7 @@ def custody(
     with CommandContext(options) as context:
         opened, store = (
             open_bundle(path, context.keyring.verifier(unknown_signer=unknown_signer)),
-            CaseStore.of(context.home),
+            context.case_store(),
         )
         store.follow(opened, path)
         chosen = list(map(store.up_to_date, chosen_cases(opened, path, cases, not cases, context)))
@@ -116,7 +115,7 @@ def _named(bundle: Bundle, path: Path, name: str, context: CommandContext) -> Se
     found = [case for case in bundle.cases if case.name == name]
     found = found or [case for case in bundle.cases if is_meant(case.case_id)]
     if not found:
-        store, earlier = CaseStore.of(context.home), bundle.index.predicate.superseded
+        store, earlier = context.case_store(), bundle.index.predicate.superseded
         reader = store.reader(context.keyring.verifier(unknown_signer=True))
         for case_id in {entry.case_id for entry in earlier if is_meant(entry.case_id)}:
             found += store.find(case_id, reader, bundle.index.signer)[:1]

@@ -46,7 +46,7 @@ def export(
         closed = [case for case in cases.values() if case.status.key is None]
         holders = [{grant.predicate.to_signer for grant in case.grants if case.has_vault} for case in closed]
         names = (
-            {signer: verifier.policy.standing(signer) for signer in set.intersection(*holders)}
+            {signer: verifier.policy.status(signer) for signer in set.intersection(*holders)}
             if closed
             else {}
         )

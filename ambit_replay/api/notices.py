@@ -10,7 +10,6 @@ from ambit_replay.api.custody import CustodyReport, chosen_cases, custody_report
 from ambit_replay.api.seal import own_bundle, update_bundle
 from ambit_replay.cases.case_key import find_case_key
 from ambit_replay.cases.custody.notices import require_fit_reason, unknown_leak_date
-from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError
@@ -105,7 +104,7 @@ def _give_notice(
     options: Options | None,
 ) -> CustodyReport:
     with CommandContext(options) as context, own_bundle(path, context) as previous:
-        store = CaseStore.of(context.home)
+        store = context.case_store()
         chosen = list(map(store.up_to_date, chosen_cases(previous, path, names, all_cases, context)))
         require_fit_reason(reason, previous.cases)
         wanted = [notice for case in chosen if (notice := notice_on(case, context))]

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike
 from ambit_replay.cases.bundle import Bundle, open_bundle
-from ambit_replay.cases.store import CaseStore
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.artifact import (
     Artifact,
@@ -108,7 +107,7 @@ def _artifacts(
     """What `path` holds, and then the replays that it has of it."""
     if is_layout(path):
         bundle = open_bundle(path, verifier)
-        CaseStore.of(context.home).follow(bundle, path)
+        context.case_store().follow(bundle, path)
         _refuse_burn(bundle, audience, context)
         yield bundle_artifact(bundle, audience)
         return

@@ -13,7 +13,6 @@ from ambit_replay.api.arguments import PathLike
 from ambit_replay.api.publish import registry_reference, require_apart
 from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.custody.known_state import RollbackError, file_name_of
-from ambit_replay.cases.store import CaseStore
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.artifact import Artifact, Audience, Kind, bundle_artifact, result_artifact
 from ambit_replay.distribution.open import open_source
@@ -21,7 +20,7 @@ from ambit_replay.distribution.to_folder import Traffic, deliver, kind_in, repla
 from ambit_replay.distribution.to_registry import fetch, listing_of, replay_tags
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.options import Options
-from ambit_replay.results.folder import ResultFolder, Shelf
+from ambit_replay.results.folder import ResultFolder, Subfolder
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import locked_folder, open_piece, remove_tree
 from ambit_replay.store.oci.client import RegistryRepository
@@ -103,7 +102,7 @@ class _Puller:
         self._output = output
         self._unknown_signer = unknown_signer
         self._replace = replace
-        self._store = CaseStore.of(context.home)
+        self._store = context.case_store()
         self.traffic = Traffic()
         self.replays: list[Path] = []
         self.skipped: list[SkippedReplay] = []
@@ -174,7 +173,7 @@ class _Puller:
         if not ResultFolder(folder).replays():
             return folder
         view = self._context.home.new_folder()
-        for pattern in ("*.json", "blobs/sha256/*", *(f"{shelf}/[!.]*" for shelf in get_args(Shelf))):
+        for pattern in ("*.json", "blobs/sha256/*", *(f"{shelf}/[!.]*" for shelf in get_args(Subfolder))):
             for path in folder.glob(pattern):
                 _share(path, view / path.relative_to(folder))
         return view

@@ -23,7 +23,7 @@ from ambit_replay.oracles.kinds.model_judge import judge_tape
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
-from ambit_replay.results.verify import signers_of
+from ambit_replay.results.verify_replays import signers_of
 from ambit_replay.runs.executor import LocalExecutor
 from ambit_replay.runs.model_access import open_gateway, plan_cost, preflight
 from ambit_replay.runs.plan import PlanRequest, begin_plan, claimed_folder
@@ -32,6 +32,7 @@ from ambit_replay.runs.scheduler import Scheduler
 from ambit_replay.runs.verdicts import PlanJudge, close_plan
 from ambit_replay.trust.attestation import sign
 from ambit_replay.trust.encryption import SecretKey
+from ambit_replay.trust.roots import Roots
 from ambit_replay.trust.verifier import Party
 
 _WORST_FIRST: tuple[ReplayOutcome, ...] = ("diverged", "inconclusive", "equivalent", "identical")
@@ -90,7 +91,9 @@ def replay(
         require_cases(recorded, cases, bundles)
         if source.kit:
             install_roots(source.kit, recorded, context.runtime)
-        plan_request = _plan_request(recorded, cases, _chosen(_replayable(recorded), sample, folder))
+        plan_request = _plan_request(
+            recorded, cases, _chosen(_replayable(recorded), sample, folder, verifier.roots)
+        )
         _say_what_is_unusual(recorded, plan_request, context)
         preflight(plan_request, context.runtime, taped=not context.options.live)
         identity, keys = context.keyring.identity(), case_keys(recorded, cases, context.keyring)
@@ -118,7 +121,7 @@ def replay(
             # A run that blames the rig may hide a failure, so a replay that passes over one is partial.
             replayable=len(recorded.attempts),
         )
-        folder.write_root("countersignature", sign(said, identity))
+        folder.write("countersignature", sign(said, identity))
         difference = compared[worst].difference
         return ReplayReport(
             replay=folder.path,
@@ -151,14 +154,16 @@ def _replayable(recorded: Records) -> list[Slot]:
     ]
 
 
-def _chosen(replayable: Sequence[Slot], sample: int | None, folder: ResultFolder) -> Sequence[Slot]:
+def _chosen(
+    replayable: Sequence[Slot], sample: int | None, folder: ResultFolder, roots: Roots
+) -> Sequence[Slot]:
     if not replayable:
         raise InputError("No run of that result reached its end, so there is nothing to replay.")
     if sample is not None and sample < 1:
         raise InputError("A sample must have at least 1 run.")
     if sample is None or sample >= len(replayable):
         return replayable
-    begun = folder.read_root("plan", Plan).predicate.only if ResultFolder.is_at(folder.path) else None
+    begun = folder.read("plan", Plan, roots).predicate.only if ResultFolder.is_at(folder.path) else None
     return begun if begun and len(begun) == sample else secrets.SystemRandom().sample(replayable, sample)
 
 

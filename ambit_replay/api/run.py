@@ -10,7 +10,6 @@ from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.candidate_folder import pack_candidate
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.folder import CaseFolder, find_case_folders
-from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import find_cases, require_cases, require_result_folder
@@ -19,9 +18,8 @@ from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.plan import Slot
 from ambit_replay.options import Options
 from ambit_replay.results.folder import ResultFolder
-from ambit_replay.results.read import read_records
 from ambit_replay.results.summary import RunReport, summarise_result
-from ambit_replay.results.verify import require_closed
+from ambit_replay.results.verify import require_closed, verify_records
 from ambit_replay.runs.executor import Executor, LocalExecutor
 from ambit_replay.runs.model_access import judging_cost, open_gateway, plan_cost, preflight, say_if_halted
 from ambit_replay.runs.plan import PlanRequest, begin_plan, claimed_folder
@@ -80,7 +78,14 @@ def run(
                 context.runtime, plan_cost(records, by_id, context.keyring, context.options)
             ) as gateway:
                 executor: Executor = (
-                    ClusterExecutor(nodes, records, by_id, context.keyring.identity(), context.runtime)
+                    ClusterExecutor(
+                        nodes,
+                        records,
+                        by_id,
+                        context.keyring.identity(),
+                        context.keyring.policy().roots,
+                        context.runtime,
+                    )
                     if nodes
                     else LocalExecutor(context.keyring.identity(), context.runtime, gateway, folder.blobs)
                 )
@@ -97,7 +102,7 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
     require_result_folder(path)
     with CommandContext(options) as context, locked_folder(path):
         verifier = context.keyring.verifier()
-        records = read_records(ResultFolder(path), verifier)
+        records = verify_records(ResultFolder(path), verifier)
         require_closed(records)
         cases = find_cases(records, bundles, verifier, context.home)
         if not cases:
@@ -144,7 +149,7 @@ def _refuse_secrets_inside(candidates: Sequence[Path], others: Sequence[Path]) -
 def _cases_to_run(sources: Sequence[Path], selection: Selection, context: CommandContext) -> list[SealedCase]:
     bundles = [path for path in sources if is_layout(path)]
     folders = find_case_folders([path for path in sources if path not in bundles])
-    verifier, store = context.keyring.verifier(), CaseStore.of(context.home)
+    verifier, store = context.keyring.verifier(), context.case_store()
     cases: list[SealedCase] = []
     for path in bundles:
         bundle = open_bundle(path, verifier)

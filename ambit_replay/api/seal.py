@@ -13,7 +13,6 @@ from ambit_replay.cases.custody.notices import inherited_retirement
 from ambit_replay.cases.definition import Draft, draft_case
 from ambit_replay.cases.folder import CaseFolder, find_case_folders
 from ambit_replay.cases.seal import grant_case, seal_draft
-from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.summary import CaseSummary
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
@@ -62,7 +61,7 @@ def seal(cases: Paths, output: PathLike, *, options: Options | None = None) -> S
             sealed = seal_folders(folders, context)
             with atomic_folder(output) as staged:
                 written = write_bundle(staged, sealed, context.keyring.identity(), None)
-            CaseStore.of(context.home).follow(written, output)
+            context.case_store().follow(written, output)
             return SealReport(output, tuple(map(CaseSummary.of, sealed)), ())
         with own_bundle(output, context) as previous:
             sealed = seal_folders(folders, context, previous.cases)
@@ -78,7 +77,7 @@ def grant(
     """Let the owner of an exported key open the oracles of a bundle's cases, or of those named."""
     bundle, person = Path(bundle), read_exported_keys(Path(to))
     with CommandContext(options) as context, own_bundle(bundle, context) as previous:
-        author, store = context.keyring.identity(), CaseStore.of(context.home)
+        author, store = context.keyring.identity(), context.case_store()
         names = [case.name for case in previous.cases]
         for name in (each for each in cases if each not in names):
             raise InputError(f"{bundle}: {unknown_name('case', name, names)}")
@@ -103,7 +102,7 @@ def seal_folders(
     """
     author, store, blobs = (
         context.keyring.identity(),
-        CaseStore.of(context.home),
+        context.case_store(),
         Blobs(context.home.new_folder()),
     )
     reader, in_bundle = store.reader(context.keyring.verifier()), {case.case_id: [case] for case in earlier}
@@ -156,7 +155,7 @@ def own_bundle(path: Path, context: CommandContext) -> Iterator[Bundle]:
                 f"{path} can be changed only with the key of its author, {bundle.index.signer}.",
                 "Use the home or AMBIT_REPLAY_KEY that sealed it, or seal to a new folder.",
             )
-        CaseStore.of(context.home).follow(bundle, path)
+        context.case_store().follow(bundle, path)
         yield bundle
 
 
@@ -168,7 +167,7 @@ def update_bundle(
     notices: Sequence[Attestation[Notice]] = (),
 ) -> Bundle:
     """Write the next version, which also gains the notices that the user signed in other bundles."""
-    store = CaseStore.of(context.home)
+    store = context.case_store()
     written = write_bundle(
         path, list(map(store.up_to_date, cases)), context.keyring.identity(), previous, notices
     )

@@ -71,7 +71,7 @@ def clean_store(
     An environment goes if no stored case names it and it has lain unused for `unused_days`.
     """
     with CommandContext(options) as context:
-        store, cache = CaseStore.of(context.home), context.options.cache_folder()
+        store, cache = context.case_store(), context.options.cache_folder()
         context.exclude_others()
         before = sum(area.size for area in _areas(context))
         forgotten = _forget(forget, store)
@@ -92,7 +92,7 @@ def clean_store(
 
 
 def _stored_cases(context: CommandContext) -> list[SealedCase]:
-    store = CaseStore.to_read(context.home)
+    store = CaseStore.to_read(context.home, context.keyring.policy().roots)
     # Being stored confers no trust, and needs none.
     return list(store.every_case(store.reader(Verifier(TrustPolicy(None, []), unknown_signer=True))))
 

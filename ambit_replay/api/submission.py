@@ -21,7 +21,7 @@ from ambit_replay.oracles.answer import Answer
 from ambit_replay.reports.leaderboard import read_aggregate, scores_of
 from ambit_replay.results.folder import SUFFIX
 from ambit_replay.results.records import Records
-from ambit_replay.results.verify import open_result
+from ambit_replay.results.verify import verify_result
 from ambit_replay.runs.judge import Judge
 from ambit_replay.runs.model_access import open_gateway, plan_cost
 from ambit_replay.runs.thread_pool import map_each
@@ -186,7 +186,7 @@ def _replayed(kit: Path, bundle: Path, context: CommandContext) -> tuple[Records
     report = replay(kit, folder, bundles=[bundle], unknown_signer=True, options=context.options)
     if report.machine_failed:
         raise MachineError(f"Nothing was signed, since this machine failed: {report.first_difference}")
-    records = open_result(folder, context.keyring.verifier(unknown_signer=True), may_be_replay=True).records
+    records = verify_result(folder, context.keyring.verifier(unknown_signer=True), may_be_replay=True).records
     runs = dict(zip((slot for slot, _ in records.slots()), report.runs, strict=True))
     # A new sample owes nothing to the submitter's.
     checked = {slot: run for slot, run in runs.items() if run.tape != "live"}

@@ -22,7 +22,7 @@ from ambit_replay.options import Options
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.results.summary import count_states
-from ambit_replay.results.verify import require_replays
+from ambit_replay.results.verify_replays import require_replays
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.time_evidence import TimeEvidence, evidence_of_time
@@ -100,7 +100,7 @@ def _verify(path: Path, replays: Sequence[Path], verifier: Verifier, context: Co
         raise InputError(f"{path} {cause}.", "Name what `seal`, `run`, `replay` or `export` wrote.")
     source = open_source(path, verifier, context.home, replays=replays, may_be_replay=True)
     if not source.verified.countersignature:
-        require_replays(source.verified, verifier.policy)
+        require_replays(source.verified.replays, verifier.policy)
     return _describe_result(path, source, verifier)
 
 

@@ -22,6 +22,7 @@ from ambit_replay.trust.attestation import (
     sign,
 )
 from ambit_replay.trust.identity import Identity
+from ambit_replay.trust.roots import Roots
 from ambit_replay.trust.verifier import Verifier
 
 ARTIFACT_TYPE = "application/vnd.ambit-replay.bundle.v1"
@@ -47,7 +48,9 @@ def open_bundle(folder: Path, verifier: Verifier) -> Bundle:
     """Verify a bundle: the layout, then the index, then each case, then that nothing else is listed."""
     blobs, layers = Blobs(folder), read_layout(folder, ARTIFACT_TYPE)
     listed = {layer.digest for layer in layers}
-    statements = [_read_statement(blobs, layer) for layer in layers if layer.media_type == MEDIA_TYPE]
+    statements = [
+        _read_statement(blobs, layer, verifier.roots) for layer in layers if layer.media_type == MEDIA_TYPE
+    ]
     if verifier.policy.revocations:
         verifier.learn_dates(statements)
     indexes = of_type(statements, Index)
@@ -146,10 +149,10 @@ def _assemble(
     return Bundle(index, tuple(placed), tuple(notices))
 
 
-def _read_statement(blobs: Blobs, layer: Descriptor) -> Attestation[Predicate]:
+def _read_statement(blobs: Blobs, layer: Descriptor, roots: Roots) -> Attestation[Predicate]:
     piece = f"The signed statement {short(layer.digest)} of the bundle"
     raw = blobs.read(layer.digest, piece, MAX_ATTESTATION_BYTES)
-    return authenticate(raw, piece, Seal, Grant, Index, Notice)
+    return authenticate(raw, piece, Seal, Grant, Index, Notice, roots=roots)
 
 
 def _identity(layer: Descriptor) -> tuple[str, int, str]:

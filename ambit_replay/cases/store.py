@@ -16,6 +16,7 @@ from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import read_piece, remove_tree, write_atomically
 from ambit_replay.store.home import Home
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation, P, authenticate
+from ambit_replay.trust.roots import Roots
 from ambit_replay.trust.verifier import Verifier
 
 
@@ -32,19 +33,20 @@ class CaseStore:
     One case id can have been sealed under several keys, so each is filed under its key too.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, roots: Roots) -> None:
         self.folder = folder
+        self._roots = roots
         self.blobs = Blobs(folder)
-        self.known_state = KnownState(folder / "custody")
+        self.known_state = KnownState(folder / "custody", roots)
 
     @classmethod
-    def of(cls, home: Home) -> "CaseStore":
-        return cls(home.create() / "store")
+    def of(cls, home: Home, roots: Roots) -> "CaseStore":
+        return cls(home.create() / "store", roots)
 
     @classmethod
-    def to_read(cls, home: Home) -> "CaseStore":
-        """Makes no home where there is none."""
-        return cls(home.path / "store")
+    def to_read(cls, home: Home, roots: Roots) -> "CaseStore":
+        """Open the store without creating a home."""
+        return cls(home.path / "store", roots)
 
     def follow(self, bundle: Bundle, place: object) -> None:
         """Take in what a bundle says of its cases, and refuse it if it is a rollback or a fork."""
@@ -131,4 +133,6 @@ class CaseStore:
 
     def _statement(self, digest: str, expected: type[P]) -> Attestation[P]:
         piece = f"A stored case's {expected.__name__.lower()}"
-        return authenticate(self.blobs.read(digest, piece, MAX_ATTESTATION_BYTES), piece, expected)
+        return authenticate(
+            self.blobs.read(digest, piece, MAX_ATTESTATION_BYTES), piece, expected, roots=self._roots
+        )

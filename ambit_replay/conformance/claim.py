@@ -23,7 +23,8 @@ from ambit_replay.formats.claim import (
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.plan import PlannedCandidate
 from ambit_replay.results.records import CaseRecord
-from ambit_replay.results.verify import Replay, VerifiedResult
+from ambit_replay.results.verify import VerifiedResult
+from ambit_replay.results.verify_replays import Replay
 from ambit_replay.trust.encryption import SecretKey
 
 # What the agent-hooks kit has a claim state, as keys of `[about]`.

@@ -16,7 +16,7 @@ from ambit_replay.formats.document import Blob
 from ambit_replay.formats.result import Result, Withheld
 from ambit_replay.formats.statement import Predicate
 from ambit_replay.formats.status import Status
-from ambit_replay.results.folder import SUFFIX, Shelf
+from ambit_replay.results.folder import SUFFIX, Subfolder
 from ambit_replay.results.records import Records
 from ambit_replay.results.verify import VerifiedResult
 from ambit_replay.store.blobs import Blobs
@@ -124,12 +124,10 @@ def shared_with_protected(
 def result_artifact(verified: VerifiedResult, audience: Audience) -> Artifact:
     records, countersignature = verified.records, verified.countersignature
     withheld = _withheld(records, audience)
-    earlier = {each.digest: each for _, each in records.folder.read_shelf("superseded", "result", Result)}
-    earlier.pop(verified.result.digest, None)
     files = {f"result{SUFFIX}": verified.result.raw, f"plan{SUFFIX}": records.plan.raw}
     if countersignature:
         files[f"countersignature{SUFFIX}"] = countersignature.raw
-    for shelf, statements in _shelves(records, earlier.values()).items():
+    for shelf, statements in _shelves(records, records.superseded).items():
         files |= {f"{shelf}/{to_hex(each.digest)}{SUFFIX}": each.raw for each in statements}
     if withheld != Withheld():
         files[WITHHELD_FILE] = withheld.to_bytes()
@@ -144,7 +142,7 @@ def result_artifact(verified: VerifiedResult, audience: Audience) -> Artifact:
         layers=tuple(layers),
         inline={digest_of(data): data for data in files.values()},
         blobs=records.folder.blobs,
-        earlier=frozenset(earlier),
+        earlier=frozenset(each.digest for each in records.superseded),
         left_out=frozenset(blob.digest for blob in left_out - kept),
         withheld=tuple(_in_words(records, withheld)),
         of_result=countersignature.predicate.result if countersignature else "",
@@ -166,7 +164,7 @@ def _withheld(records: Records, audience: Audience) -> Withheld:
 
 def _shelves(
     records: Records, earlier: Iterable[Attestation[Result]]
-) -> dict[Shelf, Iterable[Attestation[Predicate]]]:
+) -> dict[Subfolder, Iterable[Attestation[Predicate]]]:
     custody: list[Attestation[Predicate]] = []
     for case in records.cases.values():
         custody += (case.seal, *case.grants, *case.notices, *([case.index] if case.index else []))

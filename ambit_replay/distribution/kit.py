@@ -54,7 +54,7 @@ class Kit:
         return self.folder / "result"
 
     def verify(self, records: Records, verifier: Verifier) -> None:
-        store = CaseStore(self.folder)
+        store = CaseStore(self.folder, verifier.roots)
         reader = store.reader(verifier)
         for case_id, record in records.cases.items():
             copies = store.find(case_id, reader, record.seal.signer)

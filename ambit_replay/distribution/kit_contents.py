@@ -46,7 +46,7 @@ def write_kit(
     path: Path, records: Records, cases: Mapping[str, SealedCase], runtime: Runtime, *, thin: bool
 ) -> None:
     folder = runtime.home.new_folder()
-    store = CaseStore(folder)
+    store = CaseStore(folder, roots=())
     for case in cases.values():
         store.add(case)
     roots = {} if thin else {tree.digest: tree for tree in _roots(records, cases, runtime)}

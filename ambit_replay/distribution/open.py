@@ -14,7 +14,7 @@ from ambit_replay.distribution.kit import Kit, unpack_kit
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
-from ambit_replay.results.verify import VerifiedResult, open_result
+from ambit_replay.results.verify import VerifiedResult, verify_result
 from ambit_replay.store.home import Home
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.encryption import SecretKey
@@ -43,21 +43,20 @@ def open_source(
     """Verify a result's folder, or a whole kit. Its records gain the notices that this home knows."""
     if path.is_file():
         kit = unpack_kit(path, home.new_folder())
-        verified = open_result(kit.result, verifier, replays=replays)
+        verified = verify_result(kit.result, verifier, replays=replays)
         kit.verify(verified.records, verifier)
         for case_id, case in kit.cases.items():
             verified.records.cases[case_id].learn(case.notices)
     else:
         require_result_folder(path)
-        kit, verified = None, open_result(path, verifier, replays=replays, may_be_replay=may_be_replay)
-    recall_notices(verified.records, home)
+        kit, verified = None, verify_result(path, verifier, replays=replays, may_be_replay=may_be_replay)
+    _add_known_notices(verified.records, CaseStore.to_read(home, verifier.roots))
     return ResultSource(verified, kit)
 
 
-def recall_notices(records: Records, home: Home) -> None:
-    ledger = CaseStore.to_read(home).known_state
+def _add_known_notices(records: Records, store: CaseStore) -> None:
     for record in records.cases.values():
-        record.learn(ledger.notices_on(record.seal))
+        record.learn(store.known_state.notices_on(record.seal))
 
 
 def require_result_folder(path: Path) -> None:
@@ -81,7 +80,7 @@ def find_cases(
     records: Records, bundles: Sequence[Path], verifier: Verifier, home: Home, kit: Kit | None = None
 ) -> dict[str, SealedCase]:
     """Each of a result's cases that can be found, as its author sealed it, with every grant known here."""
-    store = CaseStore.of(home)
+    store = CaseStore.of(home, verifier.roots)
     offered: list[SealedCase] = []
     for path in bundles:
         require_bundle(path)

@@ -70,14 +70,14 @@ def kind_in(folder: Path) -> Kind | None:
         return "bundle"
     if not ResultFolder.is_at(folder):
         return None
-    return "replay" if ResultFolder(folder).root_path("countersignature").exists() else "result"
+    return "replay" if ResultFolder(folder).path_of("countersignature").exists() else "result"
 
 
 def head_in(folder: Path) -> str:
     """The digest of the index or result in a folder, unverified. Empty if it has none."""
     if is_layout(folder):
         return next((layer.digest for layer in read_layout(folder, ARTIFACT_TYPES["bundle"])), "")
-    path = ResultFolder(folder).root_path("result")
+    path = ResultFolder(folder).path_of("result")
     return digest_of(read_piece(path, "The result", MAX_ATTESTATION_BYTES)) if path.exists() else ""
 
 

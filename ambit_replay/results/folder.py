@@ -13,14 +13,17 @@ from ambit_replay.formats.statement import Predicate
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import is_vacant, read_piece, require_no_links, write_atomically
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation, P, authenticate
+from ambit_replay.trust.roots import Roots
 
 SUFFIX = ".sigstore.json"
-Root = Literal["plan", "result", "countersignature"]
+TopLevel = Literal["plan", "result", "countersignature"]
 # "cases" has seals, grants, indexes and notices, and "superseded" has earlier results.
-Shelf = Literal["cases", "runs", "verdicts", "superseded"]
+Subfolder = Literal["cases", "runs", "verdicts", "superseded"]
 
 
 class ResultFolder:
+    """Reads and writes the signed statements in a result's folder."""
+
     def __init__(self, path: Path) -> None:
         require_no_links(path, "*", "blobs/*", "replays/*")
         self.path = path
@@ -31,28 +34,28 @@ class ResultFolder:
     @classmethod
     def is_at(cls, path: Path) -> bool:
         """Whether `path` is a result, or what is left of one."""
-        return any((path / f"{root}{SUFFIX}").exists() for root in ("plan", "result"))
+        return any((path / f"{name}{SUFFIX}").exists() for name in ("plan", "result"))
 
-    def root_path(self, root: Root) -> Path:
-        return self.path / f"{root}{SUFFIX}"
+    def path_of(self, name: TopLevel) -> Path:
+        return self.path / f"{name}{SUFFIX}"
 
-    def shelf_path(self, shelf: Shelf, digest: str) -> Path:
-        return self.path / shelf / f"{to_hex(digest)}{SUFFIX}"
+    def path_in(self, subfolder: Subfolder, digest: str) -> Path:
+        return self.path / subfolder / f"{to_hex(digest)}{SUFFIX}"
 
-    def read_root(self, root: Root, expected: type[P]) -> Attestation[P]:
-        path = self.root_path(root)
-        return authenticate(
-            read_piece(path, f"The {root}", MAX_ATTESTATION_BYTES), f"The {root} {path}", expected
-        )
+    def read(self, name: TopLevel, expected: type[P], roots: Roots) -> Attestation[P]:
+        """Read and authenticate the plan, the result or the countersignature."""
+        path = self.path_of(name)
+        raw = read_piece(path, f"The {name}", MAX_ATTESTATION_BYTES)
+        return authenticate(raw, f"The {name} {path}", expected, roots=roots)
 
-    def write_root(self, root: Root, attestation: Attestation[Predicate]) -> None:
-        write_atomically(self.root_path(root), attestation.raw)
+    def write(self, name: TopLevel, attestation: Attestation[Predicate]) -> None:
+        write_atomically(self.path_of(name), attestation.raw)
 
     def replace_result(self, result: Attestation[Result], previous: Attestation[Result] | None) -> None:
         if previous:
-            self.shelve("superseded", previous)
+            self.add("superseded", previous)
             self.set_replays_aside(previous.digest)
-        self.write_root("result", result)
+        self.write("result", result)
 
     def replays(self) -> list[Path]:
         """An empty folder is a replay that is only about to be made."""
@@ -65,12 +68,14 @@ class ResultFolder:
             aside.mkdir(exist_ok=True)
             replay.rename(aside / replay.name)
 
-    def shelve(self, shelf: Shelf, attestation: Attestation[Predicate]) -> None:
-        write_atomically(self.shelf_path(shelf, attestation.digest), attestation.raw)
+    def add(self, subfolder: Subfolder, attestation: Attestation[Predicate]) -> None:
+        write_atomically(self.path_in(subfolder, attestation.digest), attestation.raw)
 
-    def read_shelf(self, shelf: Shelf, noun: str, *expected: type[P]) -> Iterator[tuple[str, Attestation[P]]]:
-        """Each statement on a shelf, with the words that name it to the user."""
-        folder = self.path / shelf
+    def read_all(
+        self, subfolder: Subfolder, noun: str, *expected: type[P], roots: Roots
+    ) -> Iterator[tuple[str, Attestation[P]]]:
+        """Read and authenticate each statement in a subfolder, with the words that name it to the user."""
+        folder = self.path / subfolder
         for name in sorted(os.listdir(folder)) if folder.is_dir() else ():
             # File managers and interrupted writes leave hidden files.
             if name.startswith("."):
@@ -81,7 +86,7 @@ class ResultFolder:
                 raise VerificationError(
                     f"{piece} has been changed: it is not what its name says.", "Get a fresh copy."
                 )
-            yield piece, authenticate(raw, piece, *expected)
+            yield piece, authenticate(raw, piece, *expected, roots=roots)
 
     def read_withheld(self) -> Withheld:
         if not os.path.lexists(self.withheld_path):

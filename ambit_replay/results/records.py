@@ -74,6 +74,8 @@ class Records:
     attempts: dict[Slot, list[Attestation[Run]]] = field(default_factory=dict)
     verdicts: dict[str, list[Attestation[Verdict]]] = field(default_factory=dict)
     result: Attestation[Result] | None = None
+    # The results that it has replaced, the newest first.
+    superseded: list[Attestation[Result]] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def slots(self) -> Iterator[tuple[Slot, bool]]:
@@ -123,7 +125,7 @@ class Records:
     def file_notices(self) -> None:
         """Put in the folder the notices learned elsewhere, so that its next reader has them too."""
         for notice in (notice for case in self.cases.values() for notice in case.notices):
-            self.folder.shelve("cases", notice)
+            self.folder.add("cases", notice)
 
     def row(self, slot: Slot) -> ResultRow:
         verdict = self.verdict(slot)
@@ -148,11 +150,11 @@ class Records:
         return sum(use.charged or 0 for use in uses if use)
 
     def add_run(self, run: Attestation[Run]) -> None:
-        self.folder.shelve("runs", run)
+        self.folder.add("runs", run)
         with self._lock:
             self.attempts.setdefault(run.predicate.slot, []).append(run)
 
     def add_verdict(self, verdict: Attestation[Verdict]) -> None:
-        self.folder.shelve("verdicts", verdict)
+        self.folder.add("verdicts", verdict)
         with self._lock:
             self.verdicts.setdefault(verdict.predicate.run, []).append(verdict)

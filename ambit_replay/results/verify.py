@@ -1,37 +1,50 @@
-"""Verifying a whole result: its records hold, and the signed result accounts for every one of them."""
+"""Verifies a result. Start here to audit what `verify` believes.
 
+`verify_result` is the entry point. It takes these steps, which docs/reference/formats.md numbers alike:
+
+1. The plan is signed by a trusted runner.
+2. Each case's seal is signed by a trusted author, and each grant and notice by that author.
+3. Each candidate is the one that the plan names.
+4. Each run belongs to the plan, is signed by a runner whom it names, and has all its evidence.
+5. Each verdict is signed by someone entitled to judge that case, and its state follows from the run.
+6. Everything that the result, or any result that it supersedes, has named is still there.
+7. The result has one row for each planned run, with every attempt.
+8. Each row has the latest verdict, and the state that follows from it.
+9. Each replay passes steps 1 to 8 itself, and its countersignature is about this result.
+
+The first check that fails raises `VerificationError`.
+"""
+
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
+from ambit_replay.cases.candidates import open_candidate
 from ambit_replay.errors import VerificationError
-from ambit_replay.formats.plan import Plan
+from ambit_replay.formats.plan import MAX_PLANNED_RUNS, Plan
 from ambit_replay.formats.result import Countersignature, Result, Verdict
-from ambit_replay.formats.statement import Predicate
+from ambit_replay.formats.statement import Predicate, Role
 from ambit_replay.results.folder import ResultFolder
-from ambit_replay.results.read import read_records
 from ambit_replay.results.records import Records
+from ambit_replay.results.verify_cases import verify_cases
+from ambit_replay.results.verify_replays import Replay, read_countersignature, require_replay_of, weigh_replay
+from ambit_replay.results.verify_runs import admit, verify_runs, verify_verdicts
 from ambit_replay.trust.attestation import Attestation
-from ambit_replay.trust.policy import TrustPolicy
+from ambit_replay.trust.roots import Roots
 from ambit_replay.trust.verifier import Verifier
 
+_log = logging.getLogger(__name__)
 _UNFINISHED = "If the command that wrote it was interrupted, repeat that command."
 
 
 @dataclass(frozen=True)
-class Replay:
-    """A countersignature on a result. It is independent only if its signer is trusted as a replayer, and
-    has no other role in that result.
-    """
-
-    countersignature: Attestation[Countersignature]
-    independent: bool
-
-
-@dataclass(frozen=True)
 class VerifiedResult:
-    """`countersignature` is there if this is itself a replayer's result; `replays` are others' of it."""
+    """A result that has passed every step.
+
+    `countersignature` is set if this is itself a replayer's result. `replays` are others' replays of it.
+    """
 
     records: Records
     result: Attestation[Result]
@@ -39,48 +52,85 @@ class VerifiedResult:
     replays: tuple[Replay, ...] = ()
 
 
-def open_result(
+def verify_result(
     path: Path, verifier: Verifier, *, replays: Sequence[Path] = (), may_be_replay: bool = False
 ) -> VerifiedResult:
-    """`replays` are checked against it, and so are those in its own `replays/` folder."""
+    """Verify the finished result in a folder.
+
+    Args:
+        path: The result's folder.
+        verifier: Says which signers are trusted, and holds the roots of trust.
+        replays: Replays to check against it, besides those in its own `replays/` folder.
+        may_be_replay: Whether a replayer's own result is acceptable here.
+
+    Raises:
+        VerificationError: Something is missing, changed, or signed by someone who is not trusted for it.
+    """
     folder = ResultFolder(path)
     if verifier.policy.revocations:
-        verifier.learn_dates(_naming_statements(folder))
-    records = read_records(folder, verifier, replay=may_be_replay)
-    result = _closing_result(records)
+        verifier.learn_dates(_dating_statements(folder, verifier.roots))
+
+    # Steps 1 to 6 hold for an unfinished result too.
+    records = verify_records(folder, verifier, may_be_replay=may_be_replay)
+
+    # 7. Every planned run and every attempt has its row.
+    result = require_closed(records)
+
+    # 8. Each row agrees with the signed verdicts.
+    for row in result.predicate.rows:
+        if row != records.row(row.slot):
+            raise VerificationError(
+                f"The result {folder.path_of('result')} disagrees with the signed verdicts on "
+                f"{records.describe(row.slot)}.",
+                _UNFINISHED,
+            )
+
+    # 9. The replays.
     if records.plan.predicate.replays:
-        countersignature = _own_countersignature(records, result)
-        verifier.require_unrevoked(countersignature, f"The countersignature in {path}")
-        return VerifiedResult(records, result, countersignature)
-    opened = (_open_replay(replay, records, result, verifier) for replay in (*folder.replays(), *replays))
-    found = {each.countersignature.digest: each for each in opened}
+        return VerifiedResult(records, result, read_countersignature(records, result, verifier))
+    found = {}
+    for place in (*folder.replays(), *replays):
+        require_replay_of(result, ResultFolder(place), records, verifier.roots)
+        replay = verify_result(place, verifier, may_be_replay=True)
+        assert replay.countersignature is not None
+        found[replay.countersignature.digest] = weigh_replay(
+            replay.countersignature, replay.records, records, verifier.policy
+        )
     return VerifiedResult(records, result, replays=tuple(found.values()))
 
 
-def require_replays(verified: VerifiedResult, policy: TrustPolicy) -> None:
-    """Enough parties have replayed it independently, and endorse it. Each party counts once."""
-    endorsing = [each for each in verified.replays if each.countersignature.predicate.endorses]
-    parties = {policy.party_of(each.countersignature.signer) for each in endorsing if each.independent}
-    if len(parties) < policy.independent_replays:
-        raise VerificationError(
-            f"The result is intact, but your policy asks for {policy.independent_replays} independent "
-            f"replays, and it has {len(parties)}.",
-            "A replay counts if it endorses the result, and is by a trusted replayer with no other role in "
-            "it. Name more with --replay DIR.",
-        )
+def verify_records(folder: ResultFolder, verifier: Verifier, *, may_be_replay: bool = False) -> Records:
+    """Take steps 1 to 6, which is all that a command needs before it resumes a result or adds to it."""
+    _log.info("Verifying the result in %s", folder.path)
 
+    # 1. The plan.
+    records = _verify_plan(folder, verifier, may_be_replay)
 
-def signers_of(records: Records) -> set[str]:
-    """Everyone who has a role in a result."""
-    signed = [records.plan, *(case.seal for case in records.cases.values())]
-    runs = [run for attempts in records.attempts.values() for run in attempts]
-    verdicts = [verdict for chain in records.verdicts.values() for verdict in chain]
-    return {each.signer for group in (signed, runs, verdicts) for each in group}
+    # 2. The cases.
+    verify_cases(records, verifier)
+
+    # 3. The candidates.
+    if not records.withheld.candidates:
+        for planned in records.plan.predicate.candidates:
+            open_candidate(planned, folder.blobs)
+    elif all(case.seal.predicate.exposure == "public" for case in records.cases.values()):
+        raise VerificationError("The candidates are withheld, though every case is public.")
+
+    # 4. The runs.
+    verify_runs(records, verifier)
+
+    # 5. The verdicts.
+    verify_verdicts(records, verifier)
+
+    # 6. The result, and those before it.
+    if folder.path_of("result").exists():
+        _verify_result_history(records, verifier)
+    return records
 
 
 def require_closed(records: Records) -> Attestation[Result]:
-    """7. The result has one row for each planned run, with every attempt that the records have."""
-    path, result = records.folder.root_path("result"), records.result
+    """Return the signed result, if it has one row for each planned run, with every attempt."""
+    path, result = records.folder.path_of("result"), records.result
     if result is None:
         raise VerificationError(f"The result is missing: there is no {path}.", _UNFINISHED)
     for planned, row in zip_longest(records.slots(), result.predicate.rows):
@@ -96,52 +146,91 @@ def require_closed(records: Records) -> Attestation[Result]:
     return result
 
 
-def _naming_statements(folder: ResultFolder) -> Iterator[Attestation[Predicate]]:
-    """Those through which a result's timestamp reaches its runs, verdicts and seals."""
-    yield folder.read_root("plan", Plan)
-    if folder.root_path("result").exists():
-        yield folder.read_root("result", Result)
-    yield from (each for _, each in folder.read_shelf("superseded", "result", Result))
-    yield from (each for _, each in folder.read_shelf("verdicts", "verdict", Verdict))
+def _dating_statements(folder: ResultFolder, roots: Roots) -> Iterator[Attestation[Predicate]]:
+    """Give the statements through which a result's timestamp reaches its runs, verdicts and seals."""
+    yield folder.read("plan", Plan, roots)
+    if folder.path_of("result").exists():
+        yield folder.read("result", Result, roots)
+    yield from (each for _, each in folder.read_all("superseded", "result", Result, roots=roots))
+    yield from (each for _, each in folder.read_all("verdicts", "verdict", Verdict, roots=roots))
 
 
-def _closing_result(records: Records) -> Attestation[Result]:
-    """8. Each row has the verdict that stands, and the state that follows."""
-    result = require_closed(records)
-    for row in result.predicate.rows:
-        if row != records.row(row.slot):
-            raise VerificationError(
-                f"The result {records.folder.root_path('result')} disagrees with the signed verdicts on "
-                f"{records.describe(row.slot)}.",
-                _UNFINISHED,
-            )
-    return result
-
-
-def _own_countersignature(records: Records, result: Attestation[Result]) -> Attestation[Countersignature]:
-    signed = records.folder.read_root("countersignature", Countersignature)
-    said, plan = signed.predicate, records.plan
-    expected = (plan.signer, plan.predicate.replays, result.digest, len(result.predicate.rows))
-    if (signed.signer, said.result, said.replay, said.replayed) != expected:
-        path = records.folder.root_path("countersignature")
-        raise VerificationError(f"The countersignature {path} does not belong to the replay beside it.")
-    return signed
-
-
-def _open_replay(path: Path, records: Records, result: Attestation[Result], verifier: Verifier) -> Replay:
-    if ResultFolder(path).read_root("plan", Plan).predicate.replays != result.digest:
+def _verify_plan(folder: ResultFolder, verifier: Verifier, may_be_replay: bool) -> Records:
+    signed = folder.read("plan", Plan, verifier.roots)
+    plan = signed.predicate
+    if plan.replays is not None and not may_be_replay:
         raise VerificationError(
-            f"{path} is not a replay of the result {records.folder.path} as it now stands.",
-            "A result that has been judged again needs a new replay.",
+            f"{folder.path} is a replay of another result, and not a result of its own.", "Name that result."
         )
-    replay = open_result(path, verifier, may_be_replay=True)
-    signed, runs = replay.countersignature, records.attempts.keys()
-    assert signed is not None
-    # Whether it endorses rests on these counts.
-    if signed.predicate.replayable != len(runs) or any(
-        slot not in runs for slot, _ in replay.records.slots()
-    ):
-        raise VerificationError(f"The replay {path} counts other runs than those of {records.folder.path}.")
-    trusted = verifier.policy.trusts(signed.signer, "replayer")
-    party = verifier.policy.party_of(signed.signer)
-    return Replay(signed, independent=trusted and party.isdisjoint(signers_of(records)))
+    admit(signed, f"The plan {folder.path_of('plan')}", "runner", signed, verifier)
+    names = (
+        [case.case_id for case in plan.cases],
+        [candidate.name for candidate in plan.candidates],
+        [candidate.digest for candidate in plan.candidates],
+    )
+    if any(len(set(each)) != len(each) for each in names):
+        raise VerificationError("The plan names a case or a candidate twice.")
+    if plan.size() > MAX_PLANNED_RUNS:
+        raise VerificationError(f"The plan has more than the limit of {MAX_PLANNED_RUNS} runs.")
+    if (plan.only is None) != (plan.replays is None):
+        raise VerificationError(
+            "The plan picks among its runs, which only a replay may do, or is a replay that picks none."
+        )
+    return Records(folder, signed, {}, folder.read_withheld())
+
+
+def _verify_result_history(records: Records, verifier: Verifier) -> None:
+    """Follow the result back through those that it supersedes, and put them all in `records`."""
+    folder, roots = records.folder, verifier.roots
+    stored = folder.read_all("superseded", "result", Result, roots=roots)
+    earlier = {each.digest: (piece, each) for piece, each in stored}
+    piece, result = f"The result {folder.path_of('result')}", folder.read("result", Result, roots)
+    records.result = result
+    # A command killed while it replaced the result leaves a copy of the present one.
+    earlier.pop(result.digest, None)
+    _verify_nothing_dropped(result, piece, records, verifier)
+    while superseded := result.predicate.supersedes:
+        if superseded not in earlier:
+            path = folder.path_in("superseded", superseded)
+            raise VerificationError(f"{piece} supersedes one that is missing: {path}.")
+        piece, result = earlier.pop(superseded)
+        _verify_nothing_dropped(result, piece, records, verifier)
+        records.superseded.append(result)
+    for stray, _ in earlier.values():
+        raise VerificationError(f"{stray} is not one that the present result supersedes.")
+
+
+def _verify_nothing_dropped(
+    result: Attestation[Result], piece: str, records: Records, verifier: Verifier
+) -> None:
+    """Check that all that a result named is still here, so that nothing can be dropped and run again."""
+    folder = records.folder
+    if result.predicate.plan != records.plan.digest:
+        raise VerificationError(f"{piece} closes another plan than {folder.path_of('plan')}.")
+    for row in result.predicate.rows:
+        attempts = {run.digest for run in records.attempts.get(row.slot, ())}
+        for missing in (digest for digest in row.attempts if digest not in attempts):
+            raise VerificationError(
+                f"A run that the result names is missing: {folder.path_in('runs', missing)}."
+            )
+        verdicts = {each.digest for run in attempts for each in records.verdicts.get(run, ())}
+        if row.verdict and row.verdict not in verdicts:
+            path = folder.path_in("verdicts", row.verdict)
+            raise VerificationError(f"A verdict that the result names is missing: {path}.")
+    filed = {each.digest for case in records.cases.values() for each in (*case.grants, *case.notices)}
+    for noun, named in (("grant", result.predicate.grants), ("notice", result.predicate.notices or ())):
+        for missing in (digest for digest in named if digest not in filed):
+            raise VerificationError(
+                f"A {noun} that the result names is missing: {folder.path_in('cases', missing)}."
+            )
+    admit(result, piece, _role_of_signer(result, piece, records), records.plan, verifier)
+
+
+def _role_of_signer(result: Attestation[Result], piece: str, records: Records) -> Role:
+    """Return the role in which a result was signed: the runner's, or that of someone who judged it later."""
+    if result.signer == records.plan.signer:
+        return "runner"
+    own = [each for chain in records.verdicts.values() for each in chain if each.signer == result.signer]
+    if not own or result.predicate.supersedes is None:
+        raise VerificationError(f"{piece} is signed by {result.signer}, who neither planned nor judged it.")
+    return "adjudicator" if all(each.predicate.ruling for each in own) else "judge"

@@ -1,4 +1,4 @@
-"""Reading what a result holds of its cases: their seals, grants, indexes and notices."""
+"""Step 2 of verifying a result: its cases' seals, grants, indexes and notices."""
 
 from collections import defaultdict
 
@@ -14,23 +14,28 @@ from ambit_replay.trust.attestation import Attestation, of_type
 from ambit_replay.trust.verifier import Verifier
 
 
-def read_cases(records: Records, verifier: Verifier) -> None:
-    """Fill `records.cases`."""
-    shelf = _Shelf(records, verifier)
+def verify_cases(records: Records, verifier: Verifier) -> None:
+    """Check the statements on each planned case, and put them in `records.cases`."""
+    statements = _CaseStatements(records, verifier)
     for planned in records.plan.predicate.cases:
-        records.cases[planned.case_id] = shelf.take(planned)
-    shelf.require_empty()
+        records.cases[planned.case_id] = statements.take(planned)
+    statements.require_empty()
     if not records.cases.keys() >= {*records.withheld.evidence, *records.withheld.findings}:
         raise VerificationError(f"{records.folder.withheld_path} speaks of a case that is not in the plan.")
 
 
-class _Shelf:
+class _CaseStatements:
     def __init__(self, records: Records, verifier: Verifier) -> None:
         self._records = records
         self._folder = folder = records.folder
         self._verifier = verifier
         found: list[Attestation[Predicate]]
-        found = [each for _, each in folder.read_shelf("cases", "seal or grant", Seal, Grant, Index, Notice)]
+        found = [
+            each
+            for _, each in folder.read_all(
+                "cases", "seal or grant", Seal, Grant, Index, Notice, roots=verifier.roots
+            )
+        ]
         self._seals = {seal.digest: seal for seal in of_type(found, Seal)}
         self._indexes = {index.digest: index for index in of_type(found, Index)}
         self._grants: dict[str, list[Attestation[Grant]]] = defaultdict(list)
@@ -42,7 +47,7 @@ class _Shelf:
         self._listed_seals: set[tuple[str, str]] = set()
         self._listed_notices: dict[tuple[str, str], set[str]] = defaultdict(set)
         for digest, index in self._indexes.items():
-            verifier.admit(index, f"The index {folder.shelf_path('cases', digest)}", "author")
+            verifier.admit(index, f"The index {folder.path_in('cases', digest)}", "author")
             self._listed_seals.update((digest, entry.seal) for entry in index.predicate.cases)
             for entry in index.predicate.notices:
                 self._listed_notices[digest, entry.case_id].add(entry.notice)
@@ -102,4 +107,4 @@ class _Shelf:
         return tuple(notices)
 
     def _missing(self, piece: str, digest: str) -> VerificationError:
-        return VerificationError(f"{piece} is missing: {self._folder.shelf_path('cases', digest)}.")
+        return VerificationError(f"{piece} is missing: {self._folder.path_in('cases', digest)}.")

@@ -12,8 +12,8 @@ from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.document import now
 from ambit_replay.formats.plan import MAX_PLANNED_RUNS, Plan, PlannedCase, Slot
 from ambit_replay.results.folder import ResultFolder
-from ambit_replay.results.read import read_records
 from ambit_replay.results.records import CaseRecord, Records
+from ambit_replay.results.verify import verify_records
 from ambit_replay.store.files import locked_folder, require_vacant
 from ambit_replay.trust.attestation import sign
 from ambit_replay.trust.identity import Identity
@@ -89,7 +89,7 @@ def begin_plan(
     """The records of this plan so far. The caller holds the folder's lock."""
     wanted, resuming = plan_request.to_plan(), ResultFolder.is_at(folder.path)
     if resuming:
-        plan = folder.read_root("plan", Plan)
+        plan = folder.read("plan", Plan, verifier.roots)
         difference = (
             "who signed it" if plan.signer != identity.signer else _difference(plan.predicate, wanted)
         )
@@ -101,12 +101,12 @@ def begin_plan(
     else:
         # The plan goes first: it is what lets a folder left by a killed command be resumed.
         plan = sign(wanted, identity)
-        folder.write_root("plan", plan)
+        folder.write("plan", plan)
     for candidate in plan_request.candidates:
         candidate.copy_to(folder.blobs)
     _file_cases(plan_request.cases, plan.predicate, folder)
     if resuming:
-        return read_records(folder, verifier, replay=plan_request.replays is not None)
+        return verify_records(folder, verifier, may_be_replay=plan_request.replays is not None)
     return Records(
         folder, plan, {case.case_id: _record_of(case, plan.predicate) for case in plan_request.cases}
     )
@@ -117,12 +117,12 @@ def _file_cases(cases: Sequence[SealedCase], plan: Plan, folder: ResultFolder) -
     for case, planned in zip(cases, plan.cases, strict=True):
         if planned.seal == case.seal.digest:
             for signed in (case.seal, *case.notices):
-                folder.shelve("cases", signed)
+                folder.add("cases", signed)
             folder.blobs.copy_from(case.blobs, case.seal.predicate.contents, f"The case {case.name}")
         if case.index and planned.index == case.index.digest:
             indexes[planned.index] = case.index
     for index in indexes.values():
-        folder.shelve("cases", index)
+        folder.add("cases", index)
 
 
 def _record_of(case: SealedCase, plan: Plan) -> CaseRecord:

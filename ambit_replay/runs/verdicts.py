@@ -92,7 +92,7 @@ class PlanJudge:
                     and is_grant_of(grant, record.seal)
                     and grant not in record.grants
                 ):
-                    self._records.folder.shelve("cases", grant)
+                    self._records.folder.add("cases", grant)
                     record.grants.append(grant)
         return key if record.may_judge(signer, self._records.plan.predicate) else None
 

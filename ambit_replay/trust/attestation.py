@@ -14,14 +14,14 @@ from ambit_replay.formats.document import Document, canonical_json, parse_json
 from ambit_replay.formats.statement import DelegatedKey, Delegation, Predicate, Statement, predicate_type
 from ambit_replay.trust.identity import Identity
 from ambit_replay.trust.keys import decode_public_key, with_low_s
-from ambit_replay.trust.roots import Root, pinned_roots
+from ambit_replay.trust.roots import Roots
 from ambit_replay.trust.timestamps import CheckedTimestamp, check_timestamp, request_timestamp
 
 MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 MAX_ATTESTATION_BYTES = 64 * 2**20
 # These come in thousands, so no service is asked about each. The result that names them dates them.
-_UNWITNESSED = (predicate_type("run"), predicate_type("verdict"))
+_UNDATED = (predicate_type("run"), predicate_type("verdict"))
 
 P = TypeVar("P", bound=Predicate)
 P_co = TypeVar("P_co", bound=Predicate, covariant=True)
@@ -38,7 +38,7 @@ class Attestation(Generic[P_co]):
     # The keys that lead from `signer` to the signature, the last of which made it.
     delegates: tuple[str, ...] = field(default=(), compare=False)
     # What pinned roots say of it, once it has been read, and how many timestamps none of them made.
-    witnesses: tuple[CheckedTimestamp, ...] = field(default=(), compare=False)
+    timestamps: tuple[CheckedTimestamp, ...] = field(default=(), compare=False)
     unpinned_timestamps: int = field(default=0, compare=False)
 
 
@@ -76,7 +76,7 @@ class _Bundle(Document):
 
 
 def sign(predicate: P, identity: Identity) -> Attestation[P]:
-    if witnessed := predicate.type_uri not in _UNWITNESSED:
+    if dated := predicate.type_uri not in _UNDATED:
         bare = predicate.model_copy(update={"signer_key": None})
         if raw := identity.certify(lambda: canonical_json(bare.to_statement())):
             return Attestation(raw, digest_of(raw), identity.signer, bare)
@@ -86,7 +86,7 @@ def sign(predicate: P, identity: Identity) -> Attestation[P]:
     payload = canonical_json(predicate.to_statement())
     signature = identity.sign_bytes(_signed_bytes(payload))
     material: dict[str, Any] = {"publicKey": {"hint": _hint(secrets.key.fingerprint)}}
-    if witnessed and identity.timestamp_url:
+    if dated and identity.timestamp_url:
         token = _encode(request_timestamp(signature, identity.timestamp_url))
         material["timestampVerificationData"] = {"rfc3161Timestamps": [{"signedTimestamp": token}]}
     # No key id: cosign refuses any but OpenSSH's.
@@ -102,17 +102,18 @@ def sign(predicate: P, identity: Identity) -> Attestation[P]:
     return Attestation(raw, digest_of(raw), identity.signer, predicate, delegates)
 
 
-def authenticate(raw: bytes, piece: str, *expected: type[P]) -> Attestation[P]:
+def authenticate(raw: bytes, piece: str, *expected: type[P], roots: Roots) -> Attestation[P]:
     """Check that a statement is of an expected type and that its signer signed it.
 
-    Whether that signer is trusted is for `Verifier` to say.
+    Certificates and timestamps are checked against `roots`. Whether the signer is trusted is for `Verifier`
+    to say.
     """
-    attestation = _check_signature(raw, piece, expected)
+    attestation = _check_signature(raw, piece, expected, roots)
     key = attestation.predicate.signer_key
     if not isinstance(key, DelegatedKey):
         return attestation
     try:
-        signer, *delegates = _follow(key.proof, pinned_roots())
+        signer, *delegates = _follow(key.proof, roots)
     except VerificationError as error:
         raise VerificationError(f"{piece} is signed by a delegate. {error.message}", error.remedy) from None
     if delegates[-1] != attestation.signer:
@@ -121,25 +122,25 @@ def authenticate(raw: bytes, piece: str, *expected: type[P]) -> Attestation[P]:
 
 
 @functools.lru_cache(maxsize=256)
-def _follow(proof: tuple[str, ...], _roots: tuple[Root, ...]) -> tuple[str, ...]:
-    """The signer, and then each delegate. The answer holds only under the same roots."""
+def _follow(proof: tuple[str, ...], roots: Roots) -> tuple[str, ...]:
+    """Check a chain of delegations. Return the signer, and then each delegate."""
     chain: list[str] = []
     for raw in proof:
-        link = _check_signature(raw.encode(errors="replace"), "Its delegation", (Delegation,))
+        link = _check_signature(raw.encode(errors="replace"), "Its delegation", (Delegation,), roots)
         if chain and link.signer != chain[-1]:
             raise VerificationError("Its delegations do not follow one from another.")
         chain = [*(chain or [link.signer]), link.predicate.to_key]
     return tuple(chain)
 
 
-def _check_signature(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> Attestation[P]:
-    """Its signer is whoever made the signature, which may be a delegate."""
+def _check_signature(raw: bytes, piece: str, expected: tuple[type[P], ...], roots: Roots) -> Attestation[P]:
+    """Check the signature itself. The signer returned is whoever made it, which may be a delegate."""
     document = parse_json(raw, piece)
     material = document.get("verificationMaterial") if isinstance(document, dict) else None
     if isinstance(material, dict) and "tlogEntries" in material and "publicKey" not in material:
-        attestation = _check_keyless(raw, piece, expected)
+        attestation = _check_keyless(raw, piece, expected, roots)
         if not _is_canonical(raw, document):
-            raise _respelled(piece)
+            raise _reformatted(piece)
         return attestation
     bundle = _Bundle.from_json(document, piece)
     payload = _decode(bundle.envelope.payload, piece)
@@ -156,40 +157,42 @@ def _check_signature(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> A
         )
     # Statements are named by the digest of their file, so each may have only one.
     if signature != with_low_s(signature) or not _is_canonical(raw, document):
-        raise _respelled(piece)
+        raise _reformatted(piece)
     if bundle.material.public_key.hint != _hint(key.fingerprint):
         raise VerificationError(f"{piece} has been changed: its key hint is not its signer's.")
     stamps = [
-        check_timestamp(_decode(each.token, piece), signature, pinned_roots(), piece)
+        check_timestamp(_decode(each.token, piece), signature, roots, piece)
         for each in (bundle.material.timestamps.entries if bundle.material.timestamps else ())
     ]
-    predicate, witnesses = _predicate_of(statement, piece, expected), tuple(filter(None, stamps))
-    return Attestation(raw, digest_of(raw), key.fingerprint, predicate, (), witnesses, stamps.count(None))
+    predicate, timestamps = _predicate_of(statement, piece, expected), tuple(filter(None, stamps))
+    return Attestation(raw, digest_of(raw), key.fingerprint, predicate, (), timestamps, stamps.count(None))
 
 
 def _is_canonical(raw: bytes, document: Any) -> bool:
     try:
         return raw == canonical_json(document)
-    # A huge number or a lone surrogate has no canonical spelling.
+    # A huge number or a lone surrogate has no canonical form.
     except ValueError:
         return False
 
 
-def _respelled(piece: str) -> VerificationError:
+def _reformatted(piece: str) -> VerificationError:
     return VerificationError(
         f"{piece} has been changed: it says the same, but not in its signer's bytes.",
         "Get a fresh copy, and let no editor or formatter rewrite it.",
     )
 
 
-def _check_keyless(raw: bytes, piece: str, expected: tuple[type[P], ...]) -> Attestation[P]:
+def _check_keyless(raw: bytes, piece: str, expected: tuple[type[P], ...], roots: Roots) -> Attestation[P]:
     from ambit_replay.trust.sigstore.certificates import check_certified
 
-    certified = check_certified(raw, pinned_roots(), piece)
+    certified = check_certified(raw, roots, piece)
     predicate = _predicate_of(Statement.from_bytes(certified.payload, piece), piece, expected)
     if predicate.signer_key is not None:
         raise VerificationError(f"{piece} names a signing key, though it is signed under a certificate.")
-    return Attestation(raw, digest_of(raw), certified.account.fingerprint, predicate, (), certified.witnesses)
+    return Attestation(
+        raw, digest_of(raw), certified.account.fingerprint, predicate, (), certified.timestamps
+    )
 
 
 def of_type(attestations: Iterable[Attestation[Predicate]], wanted: type[P]) -> list[Attestation[P]]:

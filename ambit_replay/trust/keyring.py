@@ -70,7 +70,7 @@ class Keyring:
         self._require_network("keyless signing")
         from ambit_replay.trust.sigstore.client import SigstoreClient
 
-        return SigstoreClient(self._options.sigstore_config_file(), self._options.say)
+        return SigstoreClient(self._options.sigstore_config_file(), self.policy().roots, self._options.say)
 
     def _require_network(self, purpose: str) -> None:
         if self._options.offline:

@@ -136,14 +136,14 @@ class TrustPolicy:
     def __init__(self, own_signer: str | None, files: Iterable[TrustFile], own_accounts: Sequence[str] = ()):
         self._files = files = list(files)
         own = [*([own_signer] if own_signer else ()), *own_accounts]
-        self._standings = dict.fromkeys(own, SignerStatus("you", frozenset(ROLES)))
+        self._statuses = dict.fromkeys(own, SignerStatus("you", frozenset(ROLES)))
         self._parties: dict[str, frozenset[str]] = {}
         self._unite(own)
         for file in files:
             first_of_name: dict[str, str] = {}
             for entry in file.signers:
-                known = self._standings.get(entry.signer, SignerStatus(entry.name, frozenset()))
-                self._standings[entry.signer] = SignerStatus(known.name, known.roles.union(entry.roles))
+                known = self._statuses.get(entry.signer, SignerStatus(entry.name, frozenset()))
+                self._statuses[entry.signer] = SignerStatus(known.name, known.roles.union(entry.roles))
                 self._unite([first_of_name.setdefault(entry.name, entry.signer), entry.signer])
         self.revocations = tuple(each for file in files for each in file.revoked)
         self.independent_replays = max((file.independent_replays for file in files), default=0)
@@ -161,12 +161,12 @@ class TrustPolicy:
         pinned = [read_root(Path(root)) for file in self._files for root in file.roots]
         return (*pinned, *([public_root()] if all(file.public_sigstore for file in self._files) else ()))
 
-    def standing(self, signer: str) -> SignerStatus | None:
-        return self._standings.get(signer)
+    def status(self, signer: str) -> SignerStatus | None:
+        return self._statuses.get(signer)
 
     def trusts(self, signer: str, role: Role) -> bool:
-        standing = self.standing(signer)
-        return standing is not None and role in standing.roles
+        status = self.status(signer)
+        return status is not None and role in status.roles
 
     def party_of(self, signer: str) -> frozenset[str]:
         """Every signer known to be the same party as this one."""

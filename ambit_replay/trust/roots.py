@@ -1,11 +1,8 @@
 """The roots of trust that certificates, log entries and timestamps are checked against. None is fetched."""
 
 import base64
-import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
 from importlib import resources
@@ -33,11 +30,41 @@ class TimestampAuthority:
 
 @dataclass(frozen=True)
 class Root:
-    """`sigstore` is the JSON of a Sigstore trusted root. A timestamp authority's certificates have none."""
+    """A Sigstore trusted root, or a timestamp authority's certificates.
+
+    It is parsed on first use, because most statements are signed with a plain key and need no root.
+    """
 
     origin: str
-    sigstore: str | None
-    authorities: tuple[TimestampAuthority, ...] = field(hash=False)
+    text: str = field(repr=False)
+
+    @functools.cached_property
+    def sigstore(self) -> str | None:
+        """The JSON of the Sigstore trusted root, or None for a timestamp authority's certificates."""
+        if not self.text.lstrip().startswith("{"):
+            return None
+        document = json.loads(self.text)
+        root = document.get("trustedRoot", document)
+        if root["mediaType"] != _ROOT_TYPE:
+            if "sigstore.trustedroot" not in root["mediaType"]:
+                raise ValueError("unknown media type")
+            raise InputError(
+                f"{self.origin} is a Sigstore root of a version that sigstore-python does not read.",
+                f"Ask its operator for one of the type {_ROOT_TYPE}.",
+            )
+        return json.dumps(root)
+
+    @functools.cached_property
+    def authorities(self) -> tuple[TimestampAuthority, ...]:
+        """The timestamp authorities that this root vouches for."""
+        from cryptography import x509
+
+        if self.sigstore is None:
+            return (TimestampAuthority(tuple(x509.load_pem_x509_certificates(self.text.encode()))),)
+        return tuple(map(_authority, json.loads(self.sigstore).get("timestampAuthorities", ())))
+
+
+Roots = tuple[Root, ...]
 
 
 def holds_root(text: str) -> bool:
@@ -45,64 +72,26 @@ def holds_root(text: str) -> bool:
 
 
 def read_root(path: Path) -> Root:
-    """A Sigstore trusted root or client trust configuration, or a timestamp authority's chain in PEM."""
+    """Read a Sigstore trusted root or client trust configuration, or a timestamp authority's PEM chain."""
     from cryptography.x509 import InvalidVersion
 
+    root = Root(str(path), read_text(path))
     try:
-        return _parse_root(read_text(path), str(path))
+        _ = root.authorities
     except (InvalidVersion, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise InputError(
             f"{path} is not a root of trust.",
             "Name a Sigstore trusted root or client trust configuration, in JSON, or a timestamp "
             "authority's certificates, in PEM, with the root last.",
         ) from None
+    return root
 
 
 @functools.cache
 def public_root() -> Root:
-    """The one installed with sigstore-python. Its cache is passed over: any program can write there."""
+    """Return the root installed with sigstore-python. Its cache is ignored: any program can write there."""
     text = resources.files("sigstore").joinpath("_store", _PUBLIC_ROOT).read_text()
-    return _parse_root(text, "the public Sigstore root")
-
-
-_pinned: ContextVar[Callable[[], tuple[Root, ...]]] = ContextVar("pinned roots", default=tuple)
-
-
-@contextlib.contextmanager
-def pinning(roots: Callable[[], tuple[Root, ...]]) -> Iterator[None]:
-    """Have this thread read statements under these roots. Under none, no certificate or timestamp holds.
-
-    Signers are compared wherever a statement is read, so a certificate is checked as it is read.
-    """
-    outer = _pinned.get()
-    _pinned.set(roots)
-    try:
-        yield
-    finally:
-        _pinned.set(outer)
-
-
-def pinned_roots() -> tuple[Root, ...]:
-    return _pinned.get()()
-
-
-def _parse_root(text: str, origin: str) -> Root:
-    from cryptography import x509
-
-    if not text.lstrip().startswith("{"):
-        return Root(
-            origin, None, (TimestampAuthority(tuple(x509.load_pem_x509_certificates(text.encode()))),)
-        )
-    document = json.loads(text)
-    root = document.get("trustedRoot", document)
-    if root["mediaType"] != _ROOT_TYPE:
-        if "sigstore.trustedroot" not in root["mediaType"]:
-            raise ValueError("unknown media type")
-        raise InputError(
-            f"{origin} is a Sigstore root of a version that sigstore-python does not read.",
-            f"Ask its operator for one of the type {_ROOT_TYPE}.",
-        )
-    return Root(origin, json.dumps(root), tuple(map(_authority, root.get("timestampAuthorities", ()))))
+    return Root("the public Sigstore root", text)
 
 
 def _authority(entry: dict[str, Any]) -> TimestampAuthority:

@@ -50,8 +50,8 @@ def evidence_of_time(statements: Mapping[str, Attestation[Predicate]]) -> tuple[
                 of=of,
                 claimed=iso(statement.predicate.signed_at),
                 existed_by=iso(dating.time) if dating else None,
-                kinds=tuple(dict.fromkeys(each.kind for each in source.witnesses)),
-                root=next((each.root for each in source.witnesses), None),
+                kinds=tuple(dict.fromkeys(each.kind for each in source.timestamps)),
+                root=next((each.root for each in source.timestamps), None),
                 through=None if source is statement else names[source.digest],
                 unpinned_timestamps=statement.unpinned_timestamps,
             )
@@ -60,7 +60,7 @@ def evidence_of_time(statements: Mapping[str, Attestation[Predicate]]) -> tuple[
 
 
 def _own_dating(statement: Attestation[Predicate]) -> ProvenTime | None:
-    times = [each.time for each in statement.witnesses if each.time]
+    times = [each.time for each in statement.timestamps if each.time]
     return ProvenTime(min(times), statement) if times else None
 
 

@@ -36,6 +36,7 @@ class Verifier:
 
     def __init__(self, policy: TrustPolicy, *, unknown_signer: bool = False) -> None:
         self.policy = policy
+        self.roots = policy.roots
         self._unknown_signer = unknown_signer
         self._roles: dict[str, set[Role]] = {}
         self._dates: dict[str, ProvenTime] = {}
@@ -43,7 +44,7 @@ class Verifier:
         self._listed_notices: set[tuple[str, str]] = set()
 
     def open(self, raw: bytes, piece: str, expected: type[P], role: Role) -> Attestation[P]:
-        attestation = authenticate(raw, piece, expected)
+        attestation = authenticate(raw, piece, expected, roots=self.roots)
         self.admit(attestation, piece, role)
         return attestation
 
@@ -93,19 +94,19 @@ class Verifier:
         return tuple(found)
 
     def _party(self, signer: str, roles: set[Role]) -> Party:
-        standing = self.policy.standing(signer)
+        status = self.policy.status(signer)
         return Party(
             signer=signer,
-            name=standing.name if standing else None,
+            name=status.name if status else None,
             roles=tuple(role for role in ROLES if role in roles),
             trusted=all(self.policy.trusts(signer, role) for role in roles),
         )
 
     def _refusal(self, signer: str, piece: str, role: Role) -> VerificationError:
-        if standing := self.policy.standing(signer):
-            held = ", ".join(each for each in ROLES if each in standing.roles)
+        if status := self.policy.status(signer):
+            held = ", ".join(each for each in ROLES if each in status.roles)
             return VerificationError(
-                f"{piece} is signed by {standing.name} ({signer}), trusted as {held} but not as {role}.",
+                f"{piece} is signed by {status.name} ({signer}), trusted as {held} but not as {role}.",
                 f"If they may be, add the role with `ambit-replay trust add KEY_FILE --role {role}`.",
             )
         return VerificationError(

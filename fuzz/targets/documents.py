@@ -58,7 +58,7 @@ def _envelopes():
 
 @target(_envelopes, VerificationError)
 def envelope(data, folder):
-    authenticate(data, "The statement", *_PREDICATES)
+    authenticate(data, "The statement", *_PREDICATES, roots=())
     assert data in envelope.seeds(), "a changed statement was accepted"
 
 
@@ -78,7 +78,7 @@ def statement(data, folder):
     bundle = json.loads(envelope.seeds()[0])
     bundle["dsseEnvelope"] |= {"payload": _base64(payload), "signatures": [{"sig": _base64(signature)}]}
     bundle["verificationMaterial"] = {"publicKey": {"hint": _base64(bytes.fromhex(key.fingerprint[7:]))}}
-    authenticate(canonical_json(bundle), "The statement", *_PREDICATES).predicate.to_bytes()
+    authenticate(canonical_json(bundle), "The statement", *_PREDICATES, roots=()).predicate.to_bytes()
 
 
 def _base64(data):

@@ -35,7 +35,9 @@ def made(tmp_path_factory):
 def resigned(source, target, signer, change):
     """A copy of a claim that says something else, with a good signature and files to match."""
     shutil.copytree(source, target)
-    said = authenticate((target / "claim.sigstore.json").read_bytes(), "The claim", Claim).predicate.to_json()
+    said = authenticate(
+        (target / "claim.sigstore.json").read_bytes(), "The claim", Claim, roots=()
+    ).predicate.to_json()
     change(said["body"])
     signed = sign(Claim.from_json(said, "The claim"), signer.identity)
     (target / "claim.sigstore.json").write_bytes(signed.raw)

@@ -84,14 +84,14 @@ def test_a_plan_names_the_index_and_cannot_shed_its_notices(author, person, bund
     index = author("retire", bundle, "--json").json["index"]
     author("run", bundle, "-c", good, "-o", tmp_path / "result")
     folder, reader = ResultFolder(tmp_path / "result"), person("reader")
-    plan = folder.read_root("plan", Plan).predicate
+    plan = folder.read("plan", Plan, ()).predicate
     assert plan.cases[0].index == index
     verify = ("verify", folder.path, "--trust", author.key)
 
-    folder.shelf_path("cases", plan.cases[0].notices[0]).unlink()
+    folder.path_in("cases", plan.cases[0].notices[0]).unlink()
     assert "A notice on the case" in reader(*verify, code=3).err
     cases = (plan.cases[0].model_copy(update={"notices": None}),)
-    folder.write_root("plan", sign(plan.model_copy(update={"cases": cases}), author.identity))
+    folder.write("plan", sign(plan.model_copy(update={"cases": cases}), author.identity))
     assert "leaves out a notice" in reader(*verify, code=3).err
 
 

@@ -10,7 +10,6 @@ import tarfile
 import pytest
 import zstandard
 
-from ambit_replay.cases.vault import _padded
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import open_source
 from ambit_replay.store.trees.archives import compress, decompress
@@ -185,6 +184,6 @@ def test_ambers_manifest_and_summary(author, bundle, tmp_path):
 )
 def test_padding_rounds_a_size_up_and_unpacks_to_nothing(size, padded):
     data = random.Random(0).randbytes(size)
-    packed = b"".join(_padded(compress([data[: size // 2], data[size // 2 :]])))
+    packed = b"".join(padded(compress([data[: size // 2], data[size // 2 :]])))
     assert len(packed) == padded
     assert b"".join(decompress([packed], "It")) == data

@@ -16,7 +16,7 @@ from ambit_replay.formats.services import Phase, Service
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.folder import ResultFolder
-from ambit_replay.results.read import read_records
+from ambit_replay.results.verify import verify_records
 from ambit_replay.services.host import host_phase
 from ambit_replay.services.journals import read_journals
 from ambit_replay.services.registry import check_services
@@ -146,7 +146,7 @@ class Seen:
 def runs_in(result, person):
     """By the names of case and candidate."""
     with CommandContext(person.options()) as context:
-        records = read_records(ResultFolder(result), context.keyring.verifier())
+        records = verify_records(ResultFolder(result), context.keyring.verifier())
         keys, blobs, seen = case_keys(records, {}, context.keyring), records.folder.blobs, {}
         for slot, _ in records.slots():
             evidence = records.evidence(records.last_run(slot))

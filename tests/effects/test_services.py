@@ -1,4 +1,4 @@
-"""Services and phases in general, as docs/services.md gives them."""
+"""Services and phases in general, as docs/reference/services.md gives them."""
 
 import dataclasses
 import re

@@ -232,7 +232,7 @@ class ResultMaker:
             *(each.package for each in candidates),
         )
         self._root("plan", self.plan)
-        self.shelve("cases", *(each.seal for each in self.cases))
+        self.add("cases", *(each.seal for each in self.cases))
         repeats = range(1, min(self.plan.predicate.repeats, 3) + 1)
         self.slots = self.plan.predicate.only or [
             Slot(case_id=case.case_id, candidate=candidate.digest, repeat=repeat)
@@ -246,7 +246,7 @@ class ResultMaker:
     def blob_file(self, named):
         return Blobs(self.path).path(named.digest)
 
-    def shelve(self, shelf, *attestations):
+    def add(self, shelf, *attestations):
         (self.path / shelf).mkdir(exist_ok=True)
         for each in attestations:
             self.file(shelf, each).write_bytes(each.raw)
@@ -280,7 +280,7 @@ class ResultMaker:
         }
         run = signed(Run, self._runner, 20, members, changes)
         store(self.path, evidence)
-        self.shelve("runs", run)
+        self.add("runs", run)
         self.runs[slot].append(run)
         return run
 
@@ -296,7 +296,7 @@ class ResultMaker:
         }
         verdict = self.verdicts[judged.digest] = signed(Verdict, JUDGE, 30, members, changes)
         store(self.path, findings)
-        self.shelve("verdicts", verdict)
+        self.add("verdicts", verdict)
         return verdict
 
     def row(self, number=0, **changes):
@@ -318,7 +318,7 @@ class ResultMaker:
     def close(self, **changes):
         rows, earlier = [self.row(number) for number in range(len(self.slots))], self.result
         if earlier:
-            self.shelve("superseded", earlier)
+            self.add("superseded", earlier)
         members = {"plan": self.plan.digest, "rows": rows, "supersedes": earlier and earlier.digest}
         self.result = signed(Result, self._runner, 31, members, changes)
         self._root("result", self.result)

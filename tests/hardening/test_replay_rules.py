@@ -15,8 +15,7 @@ from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.states import State
 from ambit_replay.formats.tape import ModelBudget, Recording
 from ambit_replay.results.folder import ResultFolder
-from ambit_replay.results.read import read_records
-from ambit_replay.results.verify import open_result
+from ambit_replay.results.verify import verify_records, verify_result
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.tapes import check_tape
 from ambit_replay.store.trees.entries import file_entry, walk
@@ -138,9 +137,9 @@ def test_a_replay_alone_is_called_a_replay_and_is_no_result(result, tmp_path):
     with CommandContext(options(replay.path)) as context, refused("not a result of its own"):
         open_source(replay.path, verifier(), context.home)
     with refused("not a result of its own"):
-        open_result(replay.path, verifier())
+        verify_result(replay.path, verifier())
     with refused("not a result of its own"):
-        read_records(ResultFolder(replay.path), verifier())
+        verify_records(ResultFolder(replay.path), verifier())
 
 
 def test_only_the_replayers_own_statements_pass_as_a_replayers(result, tmp_path):
@@ -258,7 +257,7 @@ class KitMaker:
         )
         self.result = ResultMaker(self.folder / "result", self.case, **plan).finish()
         bundle = write_bundle(tmp_path / "bundle", self.case, more=more(self.case))
-        CaseStore(self.folder).add(open_bundle(bundle, verifier()).cases[0])
+        CaseStore(self.folder, ()).add(open_bundle(bundle, verifier()).cases[0])
         store(self.folder, self.root.blob)
 
     def pack(self, **index):

@@ -7,8 +7,7 @@ from ambit_replay.distribution.open import open_source
 from ambit_replay.errors import InputError
 from ambit_replay.formats.states import State
 from ambit_replay.results.folder import ResultFolder
-from ambit_replay.results.read import read_records
-from ambit_replay.results.verify import open_result
+from ambit_replay.results.verify import verify_records, verify_result
 from ambit_replay.trust.rotation import rotated
 from tests.hardening.signed_world import (
     ADJUDICATOR,
@@ -133,7 +132,7 @@ def test_a_plan_names_a_case_once(path):
 
 
 def test_a_plan_may_reach_the_limit(path, monkeypatch):
-    monkeypatch.setattr("ambit_replay.results.read.MAX_PLANNED_RUNS", 2)
+    monkeypatch.setattr("ambit_replay.results.verify.MAX_PLANNED_RUNS", 2)
     verify(ResultMaker(path, repeats=2).finish())
 
 
@@ -279,18 +278,18 @@ def test_who_may_judge(path, title):
     author = EVERYONE if title == "author" else AUTHOR
     case = make_case(exposure="public" if title == "public" else "protected", by=author)
     result = ResultMaker(path, case, judges=[EVERYONE.signer] if title == "named" else [])
-    result.shelve("cases", case.grant(EVERYONE if title == "granted" else STRANGER, by=author))
+    result.add("cases", case.grant(EVERYONE if title == "granted" else STRANGER, by=author))
     if title == "revealed":
-        result.shelve("cases", case.notice("reveal", 25))
+        result.add("cases", case.notice("reveal", 25))
     assert states(result.finish(by=EVERYONE)) == {State.SUCCESS: 1}
 
 
 @pytest.mark.parametrize("lack", ["no grant", "another key revealed", "not named"])
 def test_who_may_not_judge(path, lack):
     result = ResultMaker(path, judges=[EVERYONE.signer] if lack == "not named" else [])
-    result.shelve("cases", result.case.grant(JUDGE if lack == "not named" else STRANGER))
+    result.add("cases", result.case.grant(JUDGE if lack == "not named" else STRANGER))
     if lack == "another key revealed":
-        result.shelve("cases", result.case.notice("reveal", recipient=OTHER_RECIPIENT))
+        result.add("cases", result.case.notice("reveal", recipient=OTHER_RECIPIENT))
     refuses(result.finish(), "is not a judge of the case greeting")
 
 
@@ -340,7 +339,7 @@ def test_the_rows_account_for_every_planned_run(path, rows, words):
 
 def test_a_plan_that_is_not_closed_can_be_read_but_does_not_verify(result):
     result.run()
-    assert read_records(ResultFolder(result.path), verifier()).result is None
+    assert verify_records(ResultFolder(result.path), verifier()).result is None
     with refused("The result is missing") as refusal:
         verify(result, policy={"revoked": [{"signer": STRANGER.signer}]})
     assert "repeat that command" in refusal.value.remedy
@@ -362,7 +361,7 @@ def test_an_unsound_close_is_refused_even_once_it_is_superseded(result, changes,
 
 
 def test_a_later_result_is_signed_by_someone_who_judged_it_in_that_role(result):
-    result.shelve("cases", grant := result.case.grant())
+    result.add("cases", grant := result.case.grant())
     run = result.run()
     result.close().judge(run)
     verify(result.close(by=JUDGE, grants=[grant.digest]))
@@ -375,7 +374,7 @@ def test_a_later_result_is_signed_by_someone_who_judged_it_in_that_role(result):
 
 
 def test_each_earlier_result_is_one_that_the_present_supersedes(result):
-    result.shelve("superseded", result.finish().result)
+    result.add("superseded", result.finish().result)
     verify(result)
     refuses(result.close(supersedes=None), "is not one that the present result supersedes")
 
@@ -446,7 +445,7 @@ def test_a_plans_seal_is_there_and_is_of_its_case(path, tmp_path):
     ids=["seal", "grant", "notice", "index"],
 )
 def test_nothing_of_another_case_is_filed(result, stray):
-    result.finish().shelve("cases", stray(make_case("other")))
+    result.finish().add("cases", stray(make_case("other")))
     refuses(result, "speaks of a case that is not in the plan")
 
 
@@ -468,19 +467,19 @@ def test_a_result_carries_the_index_and_notices_that_its_plan_names(path, fault,
     index = make_index(listed, [notice], by=RUNNER if fault == "another's index" else AUTHOR)
     planned = {"index": index.digest, "notices": None if fault == "notice not planned" else [notice.digest]}
     result = ResultMaker(path, case, planned=planned).finish()
-    result.shelve("cases", *{"no index": [notice], "no notice": [index]}.get(fault, [index, notice]))
+    result.add("cases", *{"no index": [notice], "no notice": [index]}.get(fault, [index, notice]))
     if fault:
         refuses(result, words)
     else:
-        record = open_result(path, verifier()).records.cases[case.case_id]
+        record = verify_result(path, verifier()).records.cases[case.case_id]
         assert (record.index, record.standing, record.tags) == (index, "retired", ("tag",))
 
 
 def test_a_notice_is_its_authors_and_not_revoked(result):
     heir = rotated(AUTHOR, encryption=False)
-    result.finish().shelve("cases", result.case.notice("hold", by=heir))
+    result.finish().add("cases", result.case.notice("hold", by=heir))
     refuses(result, "A notice .* is revoked", policy={"revoked": [{"signer": heir.unlock().key.fingerprint}]})
-    result.shelve("cases", result.case.notice("hold", by=EVERYONE))
+    result.add("cases", result.case.notice("hold", by=EVERYONE))
     refuses(result, "who is not its author")
 
 

@@ -78,9 +78,9 @@ def with_high_s(_statement, envelope, _document):
 
 
 def test_a_statement_is_read_as_it_was_signed():
-    found = authenticate(raw := rewritten(lambda *_: None, sign_again=True), "It", Plan, Result)
+    found = authenticate(raw := rewritten(lambda *_: None, sign_again=True), "It", Plan, Result, roots=())
     assert (found.signer, found.digest, found.predicate.plan) == (RUNNER.signer, digest_of(raw), NOTHING)
-    assert (found.delegates, found.witnesses, found.unpinned_timestamps) == ((), (), 0)
+    assert (found.delegates, found.timestamps, found.unpinned_timestamps) == ((), (), 0)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_statement_is_read_as_it_was_signed():
 )
 def test_an_unsound_statement_is_refused(change, sign_again, words):
     with refused(words):
-        authenticate(rewritten(change, sign_again=sign_again), "It", Result)
+        authenticate(rewritten(change, sign_again=sign_again), "It", Result, roots=())
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_an_unsound_statement_is_refused(change, sign_again, words):
 )
 def test_a_statement_has_one_shape_and_spelling(raw, words):
     with refused(words):
-        authenticate(raw, "It", Result)
+        authenticate(raw, "It", Result, roots=())
 
 
 def test_what_has_no_canonical_spelling_is_not_canonical():
@@ -119,7 +119,7 @@ def test_what_has_no_canonical_spelling_is_not_canonical():
 
 
 def test_a_delegate_signs_as_the_first_of_an_unbroken_chain():
-    found = authenticate(sign(RESULT, SECOND_HEIR).raw, "It", Result)
+    found = authenticate(sign(RESULT, SECOND_HEIR).raw, "It", Result, roots=())
     assert [found.signer, *found.delegates] == KEYS
     first, second = SECOND_HEIR.unlock().proof
     strangers = rotated(STRANGER, encryption=False)
@@ -129,7 +129,9 @@ def test_a_delegate_signs_as_the_first_of_an_unbroken_chain():
         (SECOND_HEIR, (first, second.replace("hint", "tint")), "is signed by a delegate.* malformed"),
     ):
         with refused(words):
-            authenticate(sign(RESULT, Identity(Secrets(who.unlock().signing, None, proof))).raw, "It", Result)
+            authenticate(
+                sign(RESULT, Identity(Secrets(who.unlock().signing, None, proof))).raw, "It", Result, roots=()
+            )
 
 
 @pytest.mark.parametrize(
@@ -190,7 +192,7 @@ def test_trust_adds_up_and_the_strictest_demand_holds():
     assert policy.party_of(AUTHOR.signer) == {AUTHOR.signer, "me via login"}
     assert policy.trusts(AUTHOR.signer, "replayer")
     lax = TrustPolicy(None, [])
-    assert (lax.independent_replays, lax.require_time, len(lax.roots), lax.standing(None)) == (
+    assert (lax.independent_replays, lax.require_time, len(lax.roots), lax.status(None)) == (
         0,
         False,
         1,
@@ -204,7 +206,7 @@ def test_an_exported_key_is_trusted_in_every_role_but_replayer_and_so_is_the_hom
         tmp_path / "trust.toml"
     )
     policy = TrustPolicy.load(tmp_path, None, [tmp_path / "ada.pub"])
-    assert policy.standing(RUNNER.signer).roles == {"author", "runner", "judge", "adjudicator"}
+    assert policy.status(RUNNER.signer).roles == {"author", "runner", "judge", "adjudicator"}
     assert policy.trusts(JUDGE.signer, "judge")
 
 
@@ -300,13 +302,13 @@ def test_one_dated_seal_is_enough_to_drop_the_warning_on_time(tmp_path, sigstore
 def test_a_released_hold_is_not_revived_by_stripping_its_timestamp(tmp_path, sigstore):
     result = ResultMaker(tmp_path / "result").finish()
     hold = result.case.notice("hold", by=stamping(AUTHOR, sigstore))
-    result.shelve("cases", hold, result.case.notice("release", releases=[hold.digest]))
+    result.add("cases", hold, result.case.notice("release", releases=[hold.digest]))
     document = json.loads(hold.raw)
     del document["verificationMaterial"]["timestampVerificationData"]
-    stripped = authenticate(canonical_json(document), "It", Notice)
-    KnownState(tmp_path / "home/store/custody").remember_notices([stripped])
+    stripped = authenticate(canonical_json(document), "It", Notice, roots=())
+    KnownState(tmp_path / "home/store/custody", ()).remember_notices([stripped])
     assert states(result) == {State.SUCCESS: 1}
-    result.shelve("cases", stripped)
+    result.add("cases", stripped)
     refuses(result, "is filed twice")
 
 
@@ -337,18 +339,23 @@ def test_a_keyless_statement_holds_under_its_root_and_names_no_key(tmp_path, sig
         raw = sign(RESULT, context.keyring.identity()).raw
         assert context.keyring.verifier().open(raw, "It", Result, "runner").signer == f"{PERSON} via {ISSUER}"
         with refused("not in its signer's bytes"):
-            authenticate(raw + b"\n", "It", Result)
+            authenticate(raw + b"\n", "It", Result, roots=context.keyring.policy().roots)
         keyed = canonical_json(sign(RESULT, RUNNER).predicate.to_statement())
         with refused("though it is signed under a certificate"):
-            authenticate(context.keyring.identity().certify(lambda: keyed), "It", Result)
+            authenticate(
+                context.keyring.identity().certify(lambda: keyed),
+                "It",
+                Result,
+                roots=context.keyring.policy().roots,
+            )
     with refused("no root is pinned"):
-        authenticate(raw, "It", Result)
+        authenticate(raw, "It", Result, roots=())
 
 
 def witnessed(statement, *days):
     """As if pinned authorities had stamped it on those days."""
     stamps = (CheckedTimestamp("timestamp", day(each), "a root") for each in days)
-    return replace(statement, witnesses=(*stamps, CheckedTimestamp("log entry", None, "a root")))
+    return replace(statement, timestamps=(*stamps, CheckedTimestamp("log entry", None, "a root")))
 
 
 def naming(statement):

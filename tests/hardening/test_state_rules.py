@@ -9,8 +9,8 @@ from ambit_replay.cases.verify import pool_notices, status_of
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.states import State, derive_state
 from ambit_replay.results.folder import ResultFolder
-from ambit_replay.results.read import read_records
 from ambit_replay.results.records import CaseRecord
+from ambit_replay.results.verify import verify_records
 from ambit_replay.runs.verdicts import close_plan
 from tests.hardening.signed_world import (
     ADJUDICATOR,
@@ -82,7 +82,7 @@ def result(tmp_path):
     ],
 )
 def test_notices_decide_how_a_run_counts(result, notices, standing, state):
-    result.shelve("cases", *(result.case.notice(action, when, **more) for action, when, more in notices))
+    result.add("cases", *(result.case.notice(action, when, **more) for action, when, more in notices))
     found = verify(result.finish())
     assert (found.cases[0].standing, found.counts[LETTERS[state]]) == (standing, 1)
 
@@ -91,11 +91,11 @@ def test_notices_decide_how_a_run_counts(result, notices, standing, state):
 def test_each_hold_is_lifted_by_name(result, how):
     holds, run = [result.case.notice("hold", when) for when in (5, 6)], result.run()
     result.judge(run)
-    result.shelve("cases", *holds)
+    result.add("cases", *holds)
     for hold in holds:
         assert states(result.close()) == {State.PENDING: 1}
         if how == "release":
-            result.shelve("cases", result.case.notice("release", 7, releases=[hold.digest]))
+            result.add("cases", result.case.notice("release", 7, releases=[hold.digest]))
         else:
             result.judge(run, by=ADJUDICATOR, ruling=True, settles=[hold.digest])
     assert states(result.close()) == {State.SUCCESS: 1}
@@ -115,7 +115,7 @@ def test_a_hold_is_not_revived_by_changing_what_is_beside_its_signature(result, 
 
 def test_a_hold_that_the_results_signer_knew_of_cannot_be_dropped(result):
     result.judge(result.run())
-    records, hold = read_records(ResultFolder(result.path), verifier()), result.case.notice("hold", 25)
+    records, hold = verify_records(ResultFolder(result.path), verifier()), result.case.notice("hold", 25)
     records.cases[result.case.case_id].learn([hold])
     close_plan(records, RUNNER)
     assert states(result) == {State.PENDING: 1}
@@ -128,13 +128,15 @@ def test_a_hold_leaves_alone_what_did_not_run(tmp_path):
     result = ResultMaker(
         tmp_path / "result", make_case(defined={"requires": ["hooks"]}), candidates=candidates
     )
-    result.shelve("cases", result.case.notice("hold"))
+    result.add("cases", result.case.notice("hold"))
     result.run(ending="fault")
     assert states(result.close()) == {State.INFRASTRUCTURE: 1, State.UNSUPPORTED: 1}
 
 
 def test_a_hold_that_the_readers_home_knows_counts(result):
-    KnownState(result.path.with_name("home") / "store/custody").remember_notices([result.case.notice("hold")])
+    KnownState(result.path.with_name("home") / "store/custody", ()).remember_notices(
+        [result.case.notice("hold")]
+    )
     assert states(result.finish()) == {State.PENDING: 1}
 
 

@@ -64,8 +64,8 @@ def test_a_failure_relabelled_as_a_fault_keeps_a_replay_from_endorsing(author, r
     opened = Opened(result, author)
     records, slot = opened.records, opened.slot("idle")
     run = records.attempts[slot].pop()
-    records.folder.shelf_path("runs", run.digest).unlink()
-    records.folder.shelf_path("verdicts", records.verdicts[run.digest][0].digest).unlink()
+    records.folder.path_in("runs", run.digest).unlink()
+    records.folder.path_in("verdicts", records.verdicts[run.digest][0].digest).unlink()
     excuse = opened.blobs.put(records.evidence(run).model_copy(update={"fault": "bad luck"}).to_bytes())
     records.add_run(
         sign(run.predicate.model_copy(update={"ending": "fault", "evidence": excuse}), author.identity)

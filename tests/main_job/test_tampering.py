@@ -122,18 +122,18 @@ def test_a_run_from_another_plan_cannot_be_spliced_in(world, result):
 @pytest.mark.parametrize("how", ["row removed", "row emptied"])
 def test_the_runner_cannot_sign_a_result_that_drops_a_run(world, tmp_path, how):
     folder = ResultFolder(shutil.copytree(world.folder / "unjudged", tmp_path / "result"))
-    signed = folder.read_root("result", Result).predicate
+    signed = folder.read("result", Result, ()).predicate
     kept, dropped = signed.rows
-    folder.shelf_path("runs", dropped.attempts[0]).unlink()
+    folder.path_in("runs", dropped.attempts[0]).unlink()
     emptied = dropped.model_copy(update={"attempts": (), "state": State.UNSUPPORTED})
     rows = (kept,) if how == "row removed" else (kept, emptied)
-    folder.write_root("result", sign(signed.model_copy(update={"rows": rows}), world.runner.identity))
+    folder.write("result", sign(signed.model_copy(update={"rows": rows}), world.runner.identity))
     assert "drops the planned run of idle on greeting" in world.auditor("verify", folder.path, code=3).err
 
 
 def test_the_runner_cannot_retry_a_run_that_the_rig_did_not_fail(world, result):
-    first = authenticate(next((result / "runs").iterdir()).read_bytes(), "A run", Run)
-    ResultFolder(result).shelve(
+    first = authenticate(next((result / "runs").iterdir()).read_bytes(), "A run", Run, roots=())
+    ResultFolder(result).add(
         "runs", sign(first.predicate.model_copy(update={"attempt": 2}), world.runner.identity)
     )
     assert "though the rig was not at fault" in world.auditor("verify", result, code=3).err

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ambit_replay.context import CommandContext
-from ambit_replay.results.verify import open_result
+from ambit_replay.results.verify import verify_result
 from ambit_replay.store.trees.entries import walk
 from ambit_replay.store.trees.unpacked import UnpackedTrees
 from tests.support.cases import GREETS, candidate_flags, write_case
@@ -50,7 +50,7 @@ def on_a_cluster(folder, author, arguments):
 
 def records_of(result, who):
     with CommandContext(who.options()) as context:
-        return open_result(result, context.keyring.verifier()).records
+        return verify_result(result, context.keyring.verifier()).records
 
 
 def outcomes(records):

@@ -73,7 +73,7 @@ def write_in_by_hand(result, who, answer, tree="workspace", name=b"answer"):
             update={tree: pack([file_entry(name, answer(number))], blobs)}
         )
         edited = blobs.put(evidence.model_copy(update={"products": products}).to_bytes())
-        records.folder.shelf_path("runs", run.digest).unlink()
+        records.folder.path_in("runs", run.digest).unlink()
         records.add_run(sign(run.predicate.model_copy(update={"evidence": edited}), who.identity))
     records.result = None
     close_plan(records, who.identity)

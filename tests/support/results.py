@@ -3,7 +3,7 @@
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys, find_cases
 from ambit_replay.results.findings import findings_on
-from ambit_replay.results.verify import open_result
+from ambit_replay.results.verify import verify_result
 from ambit_replay.store.trees.archives import archive_entries
 
 
@@ -13,7 +13,7 @@ class Opened:
     def __init__(self, path, owner):
         with CommandContext(owner.options()) as context:
             verifier = context.keyring.verifier()
-            self.records = open_result(path, verifier).records
+            self.records = verify_result(path, verifier).records
             self.keys = case_keys(
                 self.records, find_cases(self.records, [], verifier, context.home), context.keyring
             )

@@ -83,9 +83,12 @@ def test_a_thousand_statements_take_one_login_and_outlive_the_certificate(contex
     verdicts = [sign(a_verdict(), context.keyring.identity()) for _ in range(1000)]
     closing = sign(a_result(), context.keyring.identity())
     assert [sigstore.calls[word] for word in ("login", "signingCert", "entries")] == [1, 1, 1]
-    assert {authenticate(each.raw, "It", Verdict).signer for each in verdicts} == {SIGNER}
-    read = authenticate(closing.raw, "It", Result)
-    assert (read.signer, [each.kind for each in read.witnesses]) == (SIGNER, ["timestamp"])
+    assert {
+        authenticate(each.raw, "It", Verdict, roots=context.keyring.policy().roots).signer
+        for each in verdicts
+    } == {SIGNER}
+    read = authenticate(closing.raw, "It", Result, roots=context.keyring.policy().roots)
+    assert (read.signer, [each.kind for each in read.timestamps]) == (SIGNER, ["timestamp"])
     assert capsys.readouterr().out == ""
 
 
@@ -97,7 +100,9 @@ def test_a_github_job_renews_its_certificate(context, sigstore, monkeypatch):
     monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "the-jobs-own")
     monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", f"{sigstore.url}/job-token")
     sigstore.certificate_life = timedelta(seconds=59)
-    read = authenticate(sign(a_result(), context.keyring.identity()).raw, "It", Result)
+    read = authenticate(
+        sign(a_result(), context.keyring.identity()).raw, "It", Result, roots=context.keyring.policy().roots
+    )
     assert (read.signer, read.delegates, sigstore.calls["signingCert"]) == (f"{JOB} via {ISSUER}", (), 2)
 
 
@@ -109,7 +114,9 @@ def test_a_github_job_renews_its_certificate(context, sigstore, monkeypatch):
 def test_each_form_of_fulcios_certificates_is_read(context, sigstore, monkeypatch, identity, extension):
     sigstore.fulcio.issuer_extensions = {extension}
     monkeypatch.setenv("SIGSTORE_ID_TOKEN", sigstore.token(identity))
-    read = authenticate(sign(a_result(), context.keyring.identity()).raw, "It", Result)
+    read = authenticate(
+        sign(a_result(), context.keyring.identity()).raw, "It", Result, roots=context.keyring.policy().roots
+    )
     assert read.signer == f"{identity} via {ISSUER}"
 
 
@@ -128,26 +135,29 @@ def test_a_stranger_cannot_borrow_an_identity(context, sigstore, person, monkeyp
     genuine = context.keyring.identity()
     borrowed = Identity(Secrets(new_signing_key(), None, genuine.unlock().proof))
     with pytest.raises(VerificationError, match="its delegation does not name"):
-        authenticate(sign(a_result(), borrowed).raw, "It", Result)
+        authenticate(sign(a_result(), borrowed).raw, "It", Result, roots=context.keyring.policy().roots)
 
     raw = sign(a_result(), genuine).raw
     with pytest.raises(VerificationError, match="not in its signer's bytes"):
-        authenticate(raw + b"\n", "It", Result)
+        authenticate(raw + b"\n", "It", Result, roots=context.keyring.policy().roots)
     edited, statement = json.loads(raw), statement_in(raw)
     statement["predicate"]["signed_at"] = "2020-01-01T00:00:00Z"
     edited["dsseEnvelope"]["payload"] = base64.b64encode(canonical_json(statement)).decode()
     with pytest.raises(VerificationError, match="does not hold"):
-        authenticate(canonical_json(edited), "It", Result)
+        authenticate(canonical_json(edited), "It", Result, roots=context.keyring.policy().roots)
 
     with (
         Sigstore(tmp_path) as own,
         CommandContext(person("eve").options(keyless=True, sigstore_config=own.config)) as eve,
     ):
         forged = [sign(each, eve.keyring.identity()).raw for each in (a_result(), a_verdict())]
-        assert {authenticate(each, "It", Result, Verdict).signer for each in forged} == {SIGNER}
+        assert {
+            authenticate(each, "It", Result, Verdict, roots=eve.keyring.policy().roots).signer
+            for each in forged
+        } == {SIGNER}
     for each in forged:
         with pytest.raises(VerificationError, match="does not hold"):
-            authenticate(each, "It", Result, Verdict)
+            authenticate(each, "It", Result, Verdict, roots=context.keyring.policy().roots)
 
 
 def test_what_stops_keyless_signing_is_explained(author, context, sigstore, tmp_path):

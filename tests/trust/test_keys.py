@@ -72,7 +72,7 @@ def test_delegations_must_follow_one_from_another():
     victim, forger = (rotated(Identity.generate(), encryption=False).unlock() for _ in range(2))
     spliced = Identity(Secrets(forger.signing, None, (*victim.proof, *forger.proof)))
     with pytest.raises(VerificationError, match="do not follow"):
-        authenticate(sign(a_result(), spliced).raw, "It", Result)
+        authenticate(sign(a_result(), spliced).raw, "It", Result, roots=())
 
 
 def test_a_new_encryption_key_keeps_the_old_one(author):

@@ -23,8 +23,8 @@ def refusal(world):
 
 def close_again(world, change):
     folder = ResultFolder(world.result)
-    result = folder.read_root("result", Result).predicate
-    folder.write_root(
+    result = folder.read("result", Result, ()).predicate
+    folder.write(
         "result", sign(result.model_copy(update={"rows": change(result.rows)}), world.judge.identity)
     )
 

@@ -64,7 +64,7 @@ def test_a_timestamp_cannot_be_moved_to_another_statement(world):
     )
     undated["verificationMaterial"] = dated["verificationMaterial"]
     with pytest.raises(VerificationError, match="timestamp: it is of another signature"):
-        authenticate(canonical_json(undated), "It", Result)
+        authenticate(canonical_json(undated), "It", Result, roots=())
 
 
 def test_nothing_is_signed_undated_when_the_authority_fails(world, sigstore):

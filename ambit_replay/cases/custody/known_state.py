@@ -11,6 +11,7 @@ from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.store.files import file_lock, read_piece, write_atomically
 from ambit_replay.store.trees.archives import EMPTY_TREE
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation, P, authenticate
+from ambit_replay.trust.roots import Roots
 
 
 class RollbackError(VerificationError):
@@ -25,8 +26,9 @@ def file_name_of(text: str) -> str:
 class KnownState:
     """Filed by signer, so that nobody's statement can bear on another's case. Reading it writes nothing."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, roots: Roots) -> None:
         self.folder = folder
+        self._roots = roots
 
     def check_index(self, index: Attestation[Index], place: object) -> bool:
         """Refuse a rollback or a fork. Gives whether this version is new here."""
@@ -35,7 +37,7 @@ class KnownState:
             return True
         if read_piece(path, "A remembered index", MAX_ATTESTATION_BYTES) == index.raw:
             return False
-        known = _read(path, Index)
+        known = self._read(path, Index)
         offered, seen = index.predicate, known.predicate
         # A courier can strip a timestamp, and that must not pass for a fork.
         if offered == seen:
@@ -76,7 +78,7 @@ class KnownState:
                 write_atomically(path, notice.raw)
 
     def notices_on(self, seal: Attestation[Seal]) -> list[Attestation[Notice]]:
-        return _read_all(self._notices_path(seal.signer, seal.predicate.case_id))
+        return self._read_all(self._notices_path(seal.signer, seal.predicate.case_id))
 
     def remember_leaks(self, case: SealedCase) -> None:
         """File a leak under what outlasts an edit of the case, which gives it another id."""
@@ -87,7 +89,7 @@ class KnownState:
 
     def leaks_of_kin(self, case: SealedCase) -> list[Attestation[Notice]]:
         """The leaks of cases that were sealed from the same lock, or have the same base and input."""
-        return [notice for folder in self._leak_paths(case) for notice in _read_all(folder)]
+        return [notice for folder in self._leak_paths(case) for notice in self._read_all(folder)]
 
     def _leak_paths(self, case: SealedCase) -> Iterator[Path]:
         if case.task is None:
@@ -103,12 +105,12 @@ class KnownState:
     def _notices_path(self, signer: str, case_id: str) -> Path:
         return self.folder.joinpath(file_name_of(signer), "notices", to_hex(case_id))
 
+    def _read_all(self, folder: Path) -> list[Attestation[Notice]]:
+        names = sorted(os.listdir(folder)) if folder.is_dir() else ()
+        return [self._read(folder / name, Notice) for name in names if not name.startswith(".")]
 
-def _read_all(folder: Path) -> list[Attestation[Notice]]:
-    names = sorted(os.listdir(folder)) if folder.is_dir() else ()
-    return [_read(folder / name, Notice) for name in names if not name.startswith(".")]
-
-
-def _read(path: Path, expected: type[P]) -> Attestation[P]:
-    piece = f"The remembered {expected.__name__.lower()} {path}"
-    return authenticate(read_piece(path, piece, MAX_ATTESTATION_BYTES), piece, expected)
+    def _read(self, path: Path, expected: type[P]) -> Attestation[P]:
+        piece = f"The remembered {expected.__name__.lower()} {path}"
+        return authenticate(
+            read_piece(path, piece, MAX_ATTESTATION_BYTES), piece, expected, roots=self._roots
+        )

@@ -19,6 +19,7 @@ from ambit_replay.runtime import Runtime
 from ambit_replay.trust.attestation import Attestation, authenticate, sign
 from ambit_replay.trust.identity import Identity
 from ambit_replay.trust.policy import TrustPolicy
+from ambit_replay.trust.roots import Roots
 
 
 class ClusterExecutor:
@@ -30,6 +31,7 @@ class ClusterExecutor:
         records: Records,
         cases: Mapping[str, SealedCase],
         identity: Identity,
+        roots: Roots,
         runtime: Runtime,
     ) -> None:
         signers = (records.plan.signer, *records.plan.predicate.runners)
@@ -45,6 +47,7 @@ class ClusterExecutor:
         self._records = records
         self._cases = cases
         self._identity = identity
+        self._roots = roots
         self._runtime = runtime
         # A retry goes elsewhere if it can, since the fault may be that worker's.
         self._faulted_on: dict[Slot, Node] = {}
@@ -75,7 +78,7 @@ class ClusterExecutor:
             order = self._prepare(node, attempt_request)
             answer = node.call("attempt", order)
             if not isinstance(answer, NotStarted):
-                return self._bring_home(node, answer, attempt_request)
+                return self._collect_run(node, answer, attempt_request)
         except NodeLostError as error:
             if not node.lost:
                 node.lost = True
@@ -99,10 +102,10 @@ class ClusterExecutor:
             attempt_request.plan, attempt_request.slot, attempt_request.attempt, seal, candidate, task.budget
         )
 
-    def _bring_home(self, node: Node, raw: bytes, attempt_request: AttemptRequest) -> Attestation[Run]:
+    def _collect_run(self, node: Node, raw: bytes, attempt_request: AttemptRequest) -> Attestation[Run]:
         blobs, piece = self._records.folder.blobs, f"The run from {node.name}"
         try:
-            run = authenticate(raw, piece, Run)
+            run = authenticate(raw, piece, Run, roots=self._roots)
             said = run.predicate
             ordered = (
                 node.introduction.signer,

@@ -34,7 +34,7 @@ class Certified:
 
     account: Account
     payload: bytes
-    witnesses: tuple[CheckedTimestamp, ...]
+    timestamps: tuple[CheckedTimestamp, ...]
 
 
 def check_certified(

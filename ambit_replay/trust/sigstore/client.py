@@ -16,7 +16,7 @@ from ambit_replay.errors import AmbitReplayError, InputError, MachineError, Veri
 from ambit_replay.formats.document import canonical_json, now
 from ambit_replay.store.config_files import read_text
 from ambit_replay.trust.keys import Account
-from ambit_replay.trust.roots import pinned_roots, public_root, read_root
+from ambit_replay.trust.roots import Roots, public_root, read_root
 from ambit_replay.trust.sigstore.certificates import check_certified
 
 TOKEN_VARIABLE = "SIGSTORE_ID_TOKEN"
@@ -27,10 +27,10 @@ _RENEWAL_MARGIN = timedelta(minutes=1)
 class SigstoreClient:
     """The public services, or those that a client trust configuration names. Not for several threads."""
 
-    def __init__(self, config_file: Path | None, say: Callable[[str], None]) -> None:
+    def __init__(self, config_file: Path | None, pinned: Roots, say: Callable[[str], None]) -> None:
         self._say = say
         # The public services may have moved to keys that only a pinned root has.
-        self._roots = (read_root(config_file),) if config_file else (public_root(), *pinned_roots())
+        self._roots = (read_root(config_file),) if config_file else (public_root(), *pinned)
         origin = config_file or "The public Sigstore's configuration"
         with _explained(f"{origin} cannot be used", InputError if config_file else MachineError):
             if config_file:

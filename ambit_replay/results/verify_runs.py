@@ -1,0 +1,129 @@
+"""Steps 4 and 5 of verifying a result: its runs and their verdicts."""
+
+from ambit_replay.errors import VerificationError
+from ambit_replay.formats.document import Archive, Blob
+from ambit_replay.formats.plan import Plan
+from ambit_replay.formats.result import Run, Verdict
+from ambit_replay.formats.statement import Predicate, Role
+from ambit_replay.formats.states import derive_state, is_infrastructure_failure
+from ambit_replay.results.records import Records
+from ambit_replay.store.tapes import check_tape
+from ambit_replay.store.trees.archives import check_archive
+from ambit_replay.trust.attestation import Attestation
+from ambit_replay.trust.verifier import Verifier
+
+
+def admit(
+    statement: Attestation[Predicate], piece: str, role: Role, plan: Attestation[Plan], verifier: Verifier
+) -> None:
+    """Require trust in a statement's signer. A trusted replayer needs no other role for their own replay."""
+    in_own_replay = plan.predicate.replays is not None and statement.signer == plan.signer
+    as_replayer = in_own_replay and verifier.policy.trusts(plan.signer, "replayer")
+    verifier.admit(statement, piece, "replayer" if as_replayer else role)
+
+
+def verify_runs(records: Records, verifier: Verifier) -> None:
+    """Check every run and its evidence, and put them in `records.attempts`."""
+    plan, folder = records.plan, records.folder
+    supported = {slot for slot, is_supported in records.slots() if is_supported}
+    checked: set[Archive | Blob] = set()
+    for piece, run in folder.read_all("runs", "run", Run, roots=verifier.roots):
+        admit(run, piece, "runner", plan, verifier)
+        if run.predicate.plan != plan.digest or run.predicate.slot not in supported:
+            raise VerificationError(f"{piece} does not belong to the plan {folder.path_of('plan')}.")
+        if run.signer not in (plan.signer, *plan.predicate.runners):
+            raise VerificationError(f"{piece} is signed by {run.signer}, whom the plan does not name.")
+        _check_evidence(run, records, checked)
+        records.attempts.setdefault(run.predicate.slot, []).append(run)
+    for slot, attempts in records.attempts.items():
+        attempts.sort(key=lambda run: run.predicate.attempt)
+        _check_retry_rule([run.predicate for run in attempts], plan.predicate, records.describe(slot))
+
+
+def verify_verdicts(records: Records, verifier: Verifier) -> None:
+    """Check every verdict, and put each run's verdicts in `records.verdicts`, oldest first."""
+    folder = records.folder
+    runs = {run.digest: run.predicate for attempts in records.attempts.values() for run in attempts}
+    successors: dict[tuple[str, str | None], Attestation[Verdict]] = {}
+    for piece, verdict in folder.read_all("verdicts", "verdict", Verdict, roots=verifier.roots):
+        said = verdict.predicate
+        if said.run not in runs:
+            path = folder.path_in("runs", said.run)
+            raise VerificationError(f"{piece} judges a run that is missing: {path}.")
+        admit(verdict, piece, "adjudicator" if said.ruling else "judge", records.plan, verifier)
+        _check_verdict(verdict, runs[said.run], piece, records)
+        if successors.setdefault((said.run, said.supersedes), verdict) is not verdict:
+            raise VerificationError(f"{piece} and another verdict both claim to stand on one run.")
+    for run_digest in runs:
+        previous = None
+        while following := successors.pop((run_digest, previous), None):
+            chain = records.verdicts.setdefault(run_digest, [])
+            if chain and chain[-1].predicate.ruling and not following.predicate.ruling:
+                path = folder.path_in("verdicts", following.digest)
+                raise VerificationError(f"{path} supersedes a ruling, which only a ruling can.")
+            chain.append(following)
+            previous = following.digest
+    for _, superseded in successors:
+        path = folder.path_in("verdicts", superseded or "")
+        raise VerificationError(f"A verdict supersedes one that is missing: {path}.")
+
+
+def _check_evidence(signed: Attestation[Run], records: Records, checked: set[Archive | Blob]) -> None:
+    """Check that a run's evidence is whole and agrees with it. `checked` spares reading a blob twice."""
+    run, blobs = signed.predicate, records.folder.blobs
+    what = records.describe(run.slot)
+    if not is_infrastructure_failure(run.ending) and not run.seal_probe_passed:
+        raise VerificationError(f"The run of {what} claims to be valid without a passed seal probe.")
+    evidence = records.evidence(signed)
+    if evidence is None:
+        return
+    calls = evidence.recording or evidence.playback
+    if not is_infrastructure_failure(run.ending) and (
+        evidence.products is None
+        or evidence.probe is None
+        or (run.ending == "completed" and evidence.products.exit_code != 0)
+        or bool(calls) != bool(records.candidate(run.slot).models)
+    ):
+        raise VerificationError(f"The evidence of {what} does not bear out how its run says that it ended.")
+    if is_infrastructure_failure(run.ending) and not evidence.fault:
+        raise VerificationError(f"The run of {what} blames the rig, and its evidence names no fault.")
+    if run.model_use != (calls.use if calls else None):
+        raise VerificationError(f"The evidence of {what} does not bear out its run's use of models.")
+    for name, blob in evidence.blobs().items():
+        if blob not in checked:
+            blobs.check(blob, f"The {name} of {what}")
+    for name, archive in evidence.archives().items():
+        if archive not in checked:
+            check_archive(archive, blobs, f"The {name} of {what}")
+    checked.update(evidence.blobs().values(), evidence.archives().values())
+    if evidence.recording:
+        check_tape(evidence.recording, blobs)
+
+
+def _check_retry_rule(attempts: list[Run], plan: Plan, what: str) -> None:
+    if [run.attempt for run in attempts] != list(range(1, len(attempts) + 1)):
+        raise VerificationError(f"An attempt of {what} is missing or repeated.")
+    if not all(is_infrastructure_failure(run.ending) for run in attempts[:-1]):
+        raise VerificationError(f"The run of {what} was tried again, though the rig was not at fault.")
+    if sum(run.ending == "fault" for run in attempts[:-1]) > plan.retries:
+        raise VerificationError(f"The run of {what} was tried more often than its plan allows.")
+
+
+def _check_verdict(verdict: Attestation[Verdict], run: Run, piece: str, records: Records) -> None:
+    said, case = verdict.predicate, records.cases[run.slot.case_id]
+    if said.ruling and not case.may_adjudicate(verdict.signer):
+        raise VerificationError(f"{piece} is a ruling by {verdict.signer}, whom its case does not name.")
+    if not said.ruling and not case.may_judge(verdict.signer, records.plan.predicate):
+        raise VerificationError(
+            f"{piece} is signed by {verdict.signer}, who is not a judge of the case {case.name}: "
+            "the plan does not name them, or their grant is missing."
+        )
+    if said.settles is not None and not said.ruling:
+        raise VerificationError(f"{piece} settles a hold or a leak, which only a ruling can.")
+    for digest in sorted(set(said.settles or ()) - {notice.digest for notice in case.notices}):
+        path = records.folder.path_in("cases", digest)
+        raise VerificationError(f"{piece} weighs a notice that is missing: {path}.")
+    if said.state != derive_state(run.ending, said.judgement, exit_status_judged=said.exit_status_judged):
+        raise VerificationError(f"{piece} gives a state that does not follow from its run and judgement.")
+    if run.slot.case_id not in records.withheld.findings:
+        records.folder.blobs.check(said.findings, f"The findings on {records.describe(run.slot)}")
