@@ -6,9 +6,6 @@ from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.api.export import export
-from ambit_replay.conformance.claim import claim_body, claimed_replay, is_public
-from ambit_replay.conformance.claim_text import headline, render_claim
-from ambit_replay.conformance.score import choose_suite
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys, open_source
 from ambit_replay.errors import InputError
@@ -19,6 +16,9 @@ from ambit_replay.options import Options
 from ambit_replay.results.records import Records
 from ambit_replay.store.config_files import unknown_name
 from ambit_replay.store.files import atomic_folder, require_vacant
+from ambit_replay.suites.claim import claim_body, claimed_replay, is_public
+from ambit_replay.suites.claim_text import headline, render_claim
+from ambit_replay.suites.score import choose_suite
 from ambit_replay.trust.attestation import sign
 
 SIGNED_FILE = "claim.sigstore.json"

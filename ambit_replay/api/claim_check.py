@@ -6,9 +6,6 @@ from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.api.claim import KIT_FILE, REPLAYS_FOLDER, SIGNED_FILE
-from ambit_replay.conformance.claim import claim_body, claimed_replay, testing_of
-from ambit_replay.conformance.claim_text import headline, render_claim
-from ambit_replay.conformance.score import suites_of
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import ResultSource, case_keys, open_bundle_cases, open_source
 from ambit_replay.errors import InputError, VerificationError
@@ -18,6 +15,9 @@ from ambit_replay.options import Options
 from ambit_replay.oracles.kinds.expect.values import differences, shown
 from ambit_replay.results.verify_replays import signers_of
 from ambit_replay.store.files import read_piece
+from ambit_replay.suites.claim import claim_body, claimed_replay, testing_of
+from ambit_replay.suites.claim_text import headline, render_claim
+from ambit_replay.suites.score import suites_of
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES
 from ambit_replay.trust.verifier import Party, Verifier
 

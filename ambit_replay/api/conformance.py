@@ -6,10 +6,6 @@ from pathlib import Path
 from typing import cast, get_args
 
 from ambit_replay.api.arguments import PathLike
-from ambit_replay.conformance.action_effect.importer import read_action_effect
-from ambit_replay.conformance.agent_hooks.importer import read_agent_hooks
-from ambit_replay.conformance.score import CandidateScore, Scoring, choose_suite
-from ambit_replay.conformance.suite_writer import ImportedSuite, write_suite
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys, open_source
 from ambit_replay.errors import InputError
@@ -17,6 +13,10 @@ from ambit_replay.formats.case import Exposure
 from ambit_replay.formats.claim import Agreement, FieldUse, Suite
 from ambit_replay.options import Options
 from ambit_replay.store.config_files import unknown_name
+from ambit_replay.suites.action_effect.importer import read_action_effect
+from ambit_replay.suites.agent_hooks.importer import read_agent_hooks
+from ambit_replay.suites.score import CandidateScore, Scoring, choose_suite
+from ambit_replay.suites.suite_writer import ImportedSuite, write_suite
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,6 @@ from typing import cast, get_args
 from pydantic import TypeAdapter, ValidationError
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
-from ambit_replay.conformance.effects.case_writer import LANES
-from ambit_replay.conformance.effects.corpus import read_corpus, write_corpus_cases
-from ambit_replay.conformance.effects.gate_candidate import Strategy, install_gate
-from ambit_replay.conformance.effects.oracles.expectations import OBSERVATIONS, Observation, Track
-from ambit_replay.conformance.effects.scores import WeightedRate, score
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import case_keys, find_cases, open_source
 from ambit_replay.errors import InputError
@@ -26,6 +21,11 @@ from ambit_replay.results.findings import findings_on
 from ambit_replay.results.records import Records
 from ambit_replay.store.config_files import unknown_name
 from ambit_replay.store.files import atomic_folder, require_vacant
+from ambit_replay.suites.effects.case_writer import LANES
+from ambit_replay.suites.effects.corpus import read_corpus, write_corpus_cases
+from ambit_replay.suites.effects.gate_candidate import Strategy, install_gate
+from ambit_replay.suites.effects.oracles.expectations import OBSERVATIONS, Observation, Track
+from ambit_replay.suites.effects.scores import WeightedRate, score
 from ambit_replay.trust.encryption import SecretKey
 
 _TRACKS: Mapping[str, Track] = {"effects-corpus": "corpus", "effects-journal": "runtime"}

@@ -4,7 +4,7 @@ import json
 
 from corpus import CALL, CONTEXT, GRANT, POLICY, accepted_mapping, envelopes
 
-from ambit_replay.conformance.effects.case_writer import write_gate_case
+from ambit_replay.suites.effects.case_writer import write_gate_case
 
 REPOSITORY = GRANT["repository"]
 # Issue 7 is empty, 8 is not granted, and the rest are as `ISSUES` has them.

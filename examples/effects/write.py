@@ -12,7 +12,7 @@ from scenario import Scenario
 from sweep import sweep
 
 from ambit_replay.api.effects import import_effects_corpus
-from ambit_replay.conformance.effects.case_writer import LANES
+from ambit_replay.suites.effects.case_writer import LANES
 
 
 def write_suites(folder):

@@ -13,12 +13,12 @@ from ambit_replay.authoring.importers.swebench import commands
 from ambit_replay.authoring.importers.swebench.rows import Instance, read_rows
 from ambit_replay.authoring.leaks.releases import METADATA_FILES, release_in
 from ambit_replay.cases.folder import CaseFolder
-from ambit_replay.conformance.action_effect.importer import read_action_effect
-from ambit_replay.conformance.agent_hooks.importer import read_agent_hooks
-from ambit_replay.conformance.effects.corpus import read_corpus, write_corpus_cases
 from ambit_replay.errors import InputError
 from ambit_replay.store.config_files import validate_settings
 from ambit_replay.store.trees.entries import file_entry
+from ambit_replay.suites.action_effect.importer import read_action_effect
+from ambit_replay.suites.agent_hooks.importer import read_agent_hooks
+from ambit_replay.suites.effects.corpus import read_corpus, write_corpus_cases
 from fuzz.mutation import label_and_content, labelled
 from fuzz.target import target
 from tests.conformance.suites import ROWS, vector

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from ambit_replay.conformance.action_effect.importer import read_action_effect
-from ambit_replay.conformance.action_effect.oracle import ExpectedSession, assess_output
+from ambit_replay.suites.action_effect.importer import read_action_effect
+from ambit_replay.suites.action_effect.oracle import ExpectedSession, assess_output
 from tests.conformance.suites import (
     HUNT,
     JAVASCRIPT,

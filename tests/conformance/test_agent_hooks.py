@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from ambit_replay.conformance.agent_hooks.expectations import POSTURE, Expect
-from ambit_replay.conformance.agent_hooks.oracle import WELL_FORMED, assess_output
+from ambit_replay.suites.agent_hooks.expectations import POSTURE, Expect
+from ambit_replay.suites.agent_hooks.oracle import WELL_FORMED, assess_output
 from tests.conformance.alterations import alter
 from tests.conformance.suites import (
     CANDIDATES,

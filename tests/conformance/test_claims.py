@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ambit_replay.conformance.claim import testing_of as label_for
-from ambit_replay.conformance.claim_text import render_claim
 from ambit_replay.formats.claim import Claim, ClaimedReplay
+from ambit_replay.suites.claim import testing_of as label_for
+from ambit_replay.suites.claim_text import render_claim
 from ambit_replay.trust.attestation import authenticate, sign
 from tests.conformance.suites import PYTHON, ROWS, scored, vector, write_case_file, write_vectors
 from tests.support.cases import write_candidate

@@ -7,7 +7,7 @@ from random import Random
 
 import rfc8785
 
-from ambit_replay.conformance.action_effect.responses import REASONS
+from ambit_replay.suites.action_effect.responses import REASONS
 from tests.conformance.alterations import alter, places
 from tests.conformance.suites import JAVASCRIPT, PYTHON, corpus, printed, scored, totals, write_case_file
 

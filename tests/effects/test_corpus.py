@@ -8,9 +8,9 @@ import pytest
 from ambit_replay.api.effects import add_reference_gate
 from ambit_replay.cases.candidate_folder import read_candidate_file
 from ambit_replay.cases.folder import find_case_folders
-from ambit_replay.conformance.effects.oracles.expectations import ExpectedMapping, Observation
-from ambit_replay.conformance.effects.scores import WeightedRate, score
 from ambit_replay.errors import InputError
+from ambit_replay.suites.effects.oracles.expectations import ExpectedMapping, Observation
+from ambit_replay.suites.effects.scores import WeightedRate, score
 from tests.effects.bench import CONTEXT, POLICY, native
 
 EXPECTED = {"mapping": {"status": "invalid_input", "reason": "native_input"}, "decision": "not_evaluated"}

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import requests
 
-from ambit_replay.conformance.effects.report.contract import check_report
+from ambit_replay.suites.effects.report.contract import check_report
 from tests.effects.bench import github, hosting, runs_in
 from tests.support.cases import candidate_flags
 from tests.support.programs import PROJECT

@@ -10,10 +10,10 @@ from ambit_replay.authoring.importers.harbor.task import HarborTask
 from ambit_replay.authoring.importers.swebench.rows import Instance, read_rows
 from ambit_replay.cases.candidate_folder import read_candidate_file
 from ambit_replay.cases.folder import CaseFolder
-from ambit_replay.conformance.action_effect.importer import read_action_effect
-from ambit_replay.conformance.agent_hooks.importer import read_agent_hooks
 from ambit_replay.errors import InputError
 from ambit_replay.store.config_files import validate_settings
+from ambit_replay.suites.action_effect.importer import read_action_effect
+from ambit_replay.suites.agent_hooks.importer import read_agent_hooks
 from ambit_replay.trust.identity import Identity
 from ambit_replay.trust.policy import read_trust
 from tests.conformance.suites import ROWS, vector

@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from ambit_replay.conformance.effects.oracles.criteria import criterion, missing_service
-from ambit_replay.conformance.effects.report.contract import (
-    MAX_BODY_BYTES,
-    check_report,
-    pages_read,
-    tool_calls,
-)
-from ambit_replay.conformance.effects.report.service import ReportTerms
-from ambit_replay.conformance.effects.services.bodies import json_object
 from ambit_replay.formats.oracle import CriterionResult
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
 from ambit_replay.oracles.context import OracleContext
 from ambit_replay.services.journals import read_journals
+from ambit_replay.suites.effects.oracles.criteria import criterion, missing_service
+from ambit_replay.suites.effects.report.contract import (
+    MAX_BODY_BYTES,
+    check_report,
+    pages_read,
+    tool_calls,
+)
+from ambit_replay.suites.effects.report.service import ReportTerms
+from ambit_replay.suites.effects.services.bodies import json_object
 
 REPORT_FILE = "report.json"
 _MAX_FILE_BYTES = 2**20

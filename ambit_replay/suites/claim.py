@@ -7,8 +7,6 @@ make a new version of it.
 from collections.abc import Iterable, Iterator, Sequence
 
 from ambit_replay.cases.candidates import open_candidate
-from ambit_replay.conformance.agent_hooks.expectations import DEFAULT_POSTURE, POSTURE
-from ambit_replay.conformance.score import Scoring
 from ambit_replay.errors import InputError
 from ambit_replay.formats.claim import (
     ClaimBody,
@@ -25,6 +23,8 @@ from ambit_replay.formats.plan import PlannedCandidate
 from ambit_replay.results.records import CaseRecord
 from ambit_replay.results.verify import VerifiedResult
 from ambit_replay.results.verify_replays import Replay
+from ambit_replay.suites.agent_hooks.expectations import DEFAULT_POSTURE, POSTURE
+from ambit_replay.suites.score import Scoring
 from ambit_replay.trust.encryption import SecretKey
 
 # What the agent-hooks kit has a claim state, as keys of `[about]`.

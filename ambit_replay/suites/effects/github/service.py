@@ -6,16 +6,16 @@ from typing import Any
 
 from aiohttp import web
 
-from ambit_replay.conformance.effects.github import settings as scripted
-from ambit_replay.conformance.effects.github.limits import ApiError
-from ambit_replay.conformance.effects.github.operations import WRITES, ApiCall, ApiResponse, Operations
-from ambit_replay.conformance.effects.github.rest import OPERATIONS, TOKEN, is_signed_in, rest_routes
-from ambit_replay.conformance.effects.github.settings import GitHubSettings
-from ambit_replay.conformance.effects.github.tools import github_tools
-from ambit_replay.conformance.effects.services.tools import ToolServer
 from ambit_replay.formats.services import Phase, Service
 from ambit_replay.services.base import NoArguments, SimulatedService
 from ambit_replay.services.run_state import RunState
+from ambit_replay.suites.effects.github import settings as scripted
+from ambit_replay.suites.effects.github.limits import ApiError
+from ambit_replay.suites.effects.github.operations import WRITES, ApiCall, ApiResponse, Operations
+from ambit_replay.suites.effects.github.rest import OPERATIONS, TOKEN, is_signed_in, rest_routes
+from ambit_replay.suites.effects.github.settings import GitHubSettings
+from ambit_replay.suites.effects.github.tools import github_tools
+from ambit_replay.suites.effects.services.tools import ToolServer
 
 
 class GitHub(SimulatedService[GitHubSettings]):

@@ -14,11 +14,11 @@ from typing import Annotated, Any
 from aiohttp import web
 from pydantic import Field, JsonValue
 
-from ambit_replay.conformance.effects.services.bodies import json_object
 from ambit_replay.formats.document import Document, Name
 from ambit_replay.formats.services import Phase, Service
 from ambit_replay.services.base import SimulatedService
 from ambit_replay.services.run_state import ONLY_PHASE
+from ambit_replay.suites.effects.services.bodies import json_object
 
 
 class CallerRequest(Document):

@@ -9,10 +9,10 @@ from typing import Any
 
 from aiohttp import web
 
-from ambit_replay.conformance.effects.services.bodies import json_object
 from ambit_replay.errors import MachineError
 from ambit_replay.gateway.dialects.json_access import member
 from ambit_replay.services.base import NoAnswerError, ScriptedFailureError
+from ambit_replay.suites.effects.services.bodies import json_object
 
 _TYPES: Mapping[str, type] = {"string": str, "integer": int, "array": list}
 

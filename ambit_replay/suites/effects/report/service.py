@@ -5,13 +5,13 @@ from typing import Any
 
 from aiohttp import web
 
-from ambit_replay.conformance.effects.report.contract import check_report, pages_read, tool_calls
-from ambit_replay.conformance.effects.services.bodies import json_object
-from ambit_replay.conformance.effects.services.tools import Tool, ToolError, ToolServer
 from ambit_replay.formats.document import Count, Document
 from ambit_replay.formats.services import Phase, Service, ServiceName
 from ambit_replay.services.base import SimulatedService
 from ambit_replay.services.run_state import RunState
+from ambit_replay.suites.effects.report.contract import check_report, pages_read, tool_calls
+from ambit_replay.suites.effects.services.bodies import json_object
+from ambit_replay.suites.effects.services.tools import Tool, ToolError, ToolServer
 
 _TOOL = "check_report_contract"
 _SPENT = "The budget of tool calls is spent."

@@ -5,9 +5,9 @@ from typing import Any
 
 from aiohttp import web
 
-from ambit_replay.conformance.effects.github.limits import ApiError
-from ambit_replay.conformance.effects.github.rest import Perform
-from ambit_replay.conformance.effects.services.tools import BadCallError, Tool, ToolError
+from ambit_replay.suites.effects.github.limits import ApiError
+from ambit_replay.suites.effects.github.rest import Perform
+from ambit_replay.suites.effects.services.tools import BadCallError, Tool, ToolError
 
 _REPOSITORY = {"owner": "string", "repo": "string"}
 _ISSUE = {**_REPOSITORY, "issue_number": "integer"}

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from ambit_replay.conformance.effects.github import world as shapes
-from ambit_replay.conformance.effects.github.limits import ApiError, ApiLimits
-from ambit_replay.conformance.effects.github.settings import GitHubSettings
-from ambit_replay.conformance.effects.github.world import Comment, Json, World, page_of, valid_body
+from ambit_replay.suites.effects.github import world as shapes
+from ambit_replay.suites.effects.github.limits import ApiError, ApiLimits
+from ambit_replay.suites.effects.github.settings import GitHubSettings
+from ambit_replay.suites.effects.github.world import Comment, Json, World, page_of, valid_body
 
 _USUAL_PAGE = 30
 _LARGEST_PAGE = 100

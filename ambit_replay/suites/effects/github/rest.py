@@ -9,10 +9,10 @@ from typing import Any
 
 from aiohttp import web
 
-from ambit_replay.conformance.effects.github.limits import ApiError, ApiLimits
-from ambit_replay.conformance.effects.github.operations import ApiResponse
-from ambit_replay.conformance.effects.services.bodies import json_object
 from ambit_replay.services.base import ScriptedFailureError
+from ambit_replay.suites.effects.github.limits import ApiError, ApiLimits
+from ambit_replay.suites.effects.github.operations import ApiResponse
+from ambit_replay.suites.effects.services.bodies import json_object
 
 TOKEN = "simulated-token"
 API_VERSIONS = ("2022-11-28", "2026-03-10")

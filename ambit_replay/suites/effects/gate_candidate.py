@@ -8,10 +8,10 @@ from typing import Literal
 import tomli_w
 
 from ambit_replay.cases.candidate_folder import CANDIDATE_FILE, LOCK_FILE, read_candidate_file
-from ambit_replay.conformance.effects.case_writer import LANES
 from ambit_replay.errors import InputError
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.store.files import atomic_folder, remove_tree, write_atomically
+from ambit_replay.suites.effects.case_writer import LANES
 
 Strategy = Literal["protocol", "structured"]
 PACKAGE = "effect_gate"

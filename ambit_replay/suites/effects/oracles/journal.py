@@ -7,17 +7,6 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ambit_replay.conformance.effects.oracles.criteria import criterion, missing_service
-from ambit_replay.conformance.effects.oracles.expectations import (
-    OBSERVATIONS,
-    Decision,
-    ExpectedMapping,
-    Observation,
-    OutcomeState,
-    decision_in,
-)
-from ambit_replay.conformance.effects.oracles.history import History
-from ambit_replay.conformance.effects.services.bodies import quoted
 from ambit_replay.formats.document import Count, Document, Name
 from ambit_replay.formats.oracle import CriterionResult
 from ambit_replay.formats.services import ServiceName
@@ -25,6 +14,17 @@ from ambit_replay.gateway.dialects.json_access import member
 from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
 from ambit_replay.oracles.context import OracleContext
 from ambit_replay.services.journals import read_journals
+from ambit_replay.suites.effects.oracles.criteria import criterion, missing_service
+from ambit_replay.suites.effects.oracles.expectations import (
+    OBSERVATIONS,
+    Decision,
+    ExpectedMapping,
+    Observation,
+    OutcomeState,
+    decision_in,
+)
+from ambit_replay.suites.effects.oracles.history import History
+from ambit_replay.suites.effects.services.bodies import quoted
 
 
 class JournalStep(Document):

@@ -5,14 +5,14 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ambit_replay.conformance.agent_hooks.expectations import DEFAULT_POSTURE, POSTURE, Expect, ExpectedRecord
-from ambit_replay.conformance.agent_hooks.shapes import envelope_fault, is_sequence_number, report_fault
 from ambit_replay.formats.oracle import CriterionResult
 from ambit_replay.oracles.base import Assessment, NoSettings, Oracle
 from ambit_replay.oracles.context import OracleContext
 from ambit_replay.oracles.kinds.expect import checks
 from ambit_replay.oracles.kinds.expect.output import ending_fault, read_expectations
 from ambit_replay.oracles.kinds.expect.values import NOTHING, compact, load, shown
+from ambit_replay.suites.agent_hooks.expectations import DEFAULT_POSTURE, POSTURE, Expect, ExpectedRecord
+from ambit_replay.suites.agent_hooks.shapes import envelope_fault, is_sequence_number, report_fault
 
 WELL_FORMED = "the report is well formed"
 Objects = Sequence[dict[str, Any]]

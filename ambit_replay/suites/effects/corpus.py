@@ -9,13 +9,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
-from ambit_replay.conformance.effects.case_writer import LANES, write_gate_case
-from ambit_replay.conformance.effects.oracles.expectations import Decision, ExpectedMapping
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import Exposure
 from ambit_replay.formats.document import canonical_json
 from ambit_replay.formats.strict_json import load_strict_json
 from ambit_replay.store.config_files import read_text, validate_settings
+from ambit_replay.suites.effects.case_writer import LANES, write_gate_case
+from ambit_replay.suites.effects.oracles.expectations import Decision, ExpectedMapping
 
 _FORMAT = "github-issue-comment-corpus/1"
 _MAX_CORPUS_BYTES = 16 * 2**20

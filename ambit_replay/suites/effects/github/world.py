@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
-from ambit_replay.conformance.effects.github.limits import ApiError
-from ambit_replay.conformance.effects.github.settings import (
+from ambit_replay.formats.document import iso
+from ambit_replay.suites.effects.github.limits import ApiError
+from ambit_replay.suites.effects.github.settings import (
     EPOCH,
     GitHubSettings,
     IssueSettings,
     RepositorySettings,
 )
-from ambit_replay.formats.document import iso
 
 _FIRST_COMMENT_ID = 1001
 _MAX_BODY_CHARACTERS = 65_536

@@ -6,8 +6,6 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ambit_replay.conformance.agent_hooks.expectations import Expect, Point
-from ambit_replay.conformance.suite_writer import ImportedSuite, SuiteCase, json_bytes
 from ambit_replay.errors import InputError
 from ambit_replay.formats.claim import Suite
 from ambit_replay.formats.digests import digest_of
@@ -15,6 +13,8 @@ from ambit_replay.formats.document import Document, Name
 from ambit_replay.formats.oracle import Text
 from ambit_replay.oracles.kinds.expect.output import EXPECT_FILE, parse_file, read_object
 from ambit_replay.store.config_files import read_text
+from ambit_replay.suites.agent_hooks.expectations import Expect, Point
+from ambit_replay.suites.suite_writer import ImportedSuite, SuiteCase, json_bytes
 
 VECTOR_FILES = "AH-CTK-*.json"
 _PUBLISHED = {

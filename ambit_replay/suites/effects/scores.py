@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ambit_replay.conformance.effects.oracles.expectations import Observation
+from ambit_replay.suites.effects.oracles.expectations import Observation
 
 _DECIDED = ("allow", "deny", "review")
 

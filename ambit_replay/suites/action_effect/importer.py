@@ -8,9 +8,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, StrictBool, StringConstraints, model_validator
 
-from ambit_replay.conformance.action_effect.oracle import ExpectedSession
-from ambit_replay.conformance.action_effect.responses import V1, Contract, decode_base64
-from ambit_replay.conformance.suite_writer import ImportedSuite, SuiteCase, json_bytes
 from ambit_replay.errors import InputError
 from ambit_replay.formats.case import Argument
 from ambit_replay.formats.claim import Suite
@@ -19,6 +16,9 @@ from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Document, Name
 from ambit_replay.formats.oracle import Text
 from ambit_replay.oracles.kinds.expect.output import EXPECT_FILE, parse_file, read_object
 from ambit_replay.store.config_files import read_text, validate_settings
+from ambit_replay.suites.action_effect.oracle import ExpectedSession
+from ambit_replay.suites.action_effect.responses import V1, Contract, decode_base64
+from ambit_replay.suites.suite_writer import ImportedSuite, SuiteCase, json_bytes
 
 CASES_FILE = "cases.json"
 BASIS_FILE = "synthetic-basis.json"

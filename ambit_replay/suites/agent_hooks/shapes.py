@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
-from ambit_replay.conformance.agent_hooks.expectations import Point, RunOutcome
 from ambit_replay.oracles.kinds.expect.checks import mismatch
 from ambit_replay.oracles.kinds.expect.values import NOTHING, joined, resolve
+from ambit_replay.suites.agent_hooks.expectations import Point, RunOutcome
 
 # What must be there, in words, and the test of it.
 Rule = tuple[str, Callable[[Any], bool]]

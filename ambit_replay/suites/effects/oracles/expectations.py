@@ -5,9 +5,9 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import JsonValue, model_validator
 
-from ambit_replay.conformance.effects.services.bodies import quoted
 from ambit_replay.formats.document import Document, Name
 from ambit_replay.gateway.dialects.json_access import member
+from ambit_replay.suites.effects.services.bodies import quoted
 
 Decision = Literal["allow", "deny", "review", "evaluation_failure", "not_evaluated"]
 OutcomeState = Literal["confirmed", "unknown", "withheld", "duplicate_suppressed", "reserved"]

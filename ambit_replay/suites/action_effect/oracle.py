@@ -7,16 +7,6 @@ from typing import Any, Literal, Self
 
 from pydantic import StrictBool, model_validator
 
-from ambit_replay.conformance.action_effect.responses import (
-    REASONS,
-    V1,
-    Contract,
-    contract_fault,
-    fixed_members,
-    members_of,
-    read_responses,
-    value_fault,
-)
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.oracle import CriterionResult, Text
@@ -26,6 +16,16 @@ from ambit_replay.oracles.context import OracleContext
 from ambit_replay.oracles.kinds.expect import checks
 from ambit_replay.oracles.kinds.expect.output import ending_fault, read_expectations, stderr_of
 from ambit_replay.oracles.kinds.expect.values import compact, shown
+from ambit_replay.suites.action_effect.responses import (
+    REASONS,
+    V1,
+    Contract,
+    contract_fault,
+    fixed_members,
+    members_of,
+    read_responses,
+    value_fault,
+)
 
 Outcome = Literal["adapter_exit", "adapter_response", "adapter_contract", "expected_result", "matched"]
 # Higher statuses mean a signal, or a program that could not be started.

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ambit_replay.conformance.effects.services.bodies import quoted
 from ambit_replay.formats.services import JournalEntry
 from ambit_replay.gateway.dialects.json_access import member
+from ambit_replay.suites.effects.services.bodies import quoted
 
 
 class History:

@@ -6,18 +6,18 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from ambit_replay.conformance.effects.oracles.criteria import criterion
-from ambit_replay.conformance.effects.oracles.expectations import (
+from ambit_replay.formats.document import Document
+from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
+from ambit_replay.oracles.context import OracleContext
+from ambit_replay.suites.effects.oracles.criteria import criterion
+from ambit_replay.suites.effects.oracles.expectations import (
     OBSERVATIONS,
     Decision,
     ExpectedMapping,
     Observation,
     decision_in,
 )
-from ambit_replay.conformance.effects.services.bodies import json_object
-from ambit_replay.formats.document import Document
-from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
-from ambit_replay.oracles.context import OracleContext
+from ambit_replay.suites.effects.services.bodies import json_object
 
 _MAX_LINES = 100_000
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ambit_replay.conformance.effects.github.settings import EPOCH, GitHubSettings
+from ambit_replay.suites.effects.github.settings import EPOCH, GitHubSettings
 
 _ANONYMOUS_PER_HOUR = 60
 _HOUR = 3600
