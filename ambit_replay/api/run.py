@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.cases.bundle import open_bundle
-from ambit_replay.cases.candidate_folder import pack_candidate
+from ambit_replay.cases.candidate_folder import pack_candidates
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.folder import CaseFolder, find_case_folders
 from ambit_replay.cases.verify import SealedCase
@@ -15,9 +15,11 @@ from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import find_cases, require_cases, require_result_folder
 from ambit_replay.errors import InputError
 from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.candidate import MODEL_VARIABLE, split_model
 from ambit_replay.formats.plan import Slot
 from ambit_replay.options import Options
 from ambit_replay.results.folder import ResultFolder
+from ambit_replay.results.records import Records
 from ambit_replay.results.summary import RunReport, summarise_result
 from ambit_replay.results.verify import require_closed, verify_records
 from ambit_replay.runs.executor import Executor, LocalExecutor
@@ -29,6 +31,7 @@ from ambit_replay.runs.scheduler import ProgressCounter, Scheduler
 from ambit_replay.runs.selection import Labels, Selection
 from ambit_replay.runs.thread_pool import for_each
 from ambit_replay.runs.verdicts import PlanJudge, close_plan
+from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.config_files import validate_settings
 from ambit_replay.store.files import locked_folder
@@ -41,6 +44,7 @@ def run(
     candidates: Paths,
     output: PathLike,
     *,
+    models: str | Sequence[str] = (),
     repeat: int = 1,
     retries: int = 1,
     budget: Mapping[str, float | str] | None = None,
@@ -55,15 +59,16 @@ def run(
 
     Repeating a call resumes it. `judges` are exported keys: if any is given, only they may judge.
     `names`, `tags` and `case_class` choose among the cases. `ray` is the address of a cluster to run on.
+    `models` are each `API/NAME`: every candidate runs with each, and finds it in `AMBIT_MODEL`.
     """
     sources, folders, output = path_list(cases), path_list(candidates), Path(output)
     with CommandContext(options) as context:
-        overrides = _budget_overrides(budget or {})
+        overrides, models = _budget_overrides(budget or {}), _distinct_models(models)
         named_judges = [read_exported_keys(path).signing.fingerprint for path in path_list(judges)]
         _refuse_secrets_inside(folders, [*sources, output, context.home.path])
         with claimed_folder(output) as folder, contextlib.ExitStack() as cluster:
             sealed = _cases_to_run(sources, Selection(names, tags, case_class), context)
-            packed = _packed(folders, sealed, context)
+            packed = _packed(folders, models, sealed, context)
             plan_request = PlanRequest(sealed, packed, repeat, retries, overrides, judges=named_judges)
             # A cluster's workers call models with their own keys, not with this machine's.
             preflight(plan_request, context.runtime, taped=ray is not None)
@@ -93,6 +98,7 @@ def run(
                 Scheduler(plan_request, records, executor, plan_judge, context.runtime).drive()
                 say_if_halted(gateway, records, context.runtime)
             close_plan(records, context.keyring.identity())
+            _say_if_model_ignored(records, context.runtime)
             return summarise_result(records, plan_judge.keys)
 
 
@@ -137,6 +143,33 @@ def _budget_overrides(budget: Mapping[str, float | str]) -> dict[str, float]:
     return {key: parsed[key] for key in sorted(budget)}
 
 
+def _distinct_models(models: str | Sequence[str]) -> list[str]:
+    distinct = [models] if isinstance(models, str) else list(dict.fromkeys(models))
+    for model in distinct:
+        try:
+            split_model(model)
+        except ValueError as error:
+            raise InputError(
+                f"--model {error}.", "Write it like openai/gpt-5, also for another server with OpenAI's API."
+            ) from None
+    return distinct
+
+
+def _say_if_model_ignored(records: Records, runtime: Runtime) -> None:
+    """Point out each candidate that called models, but never the one that it was given."""
+    requested: dict[str, set[str]] = {}
+    for slot, attempts in records.attempts.items():
+        if use := attempts[-1].predicate.model_use:
+            requested.setdefault(slot.candidate, set()).update(use.requested_models)
+    for candidate in records.plan.predicate.candidates:
+        names = requested.get(candidate.digest)
+        if candidate.model and names and (name := split_model(candidate.model)[1]) not in names:
+            runtime.say(
+                f"{candidate.name} asked for {', '.join(sorted(names))}, and never for {name}. "
+                f"Have it call the model that follows the first / in {MODEL_VARIABLE}."
+            )
+
+
 def _refuse_secrets_inside(candidates: Sequence[Path], others: Sequence[Path]) -> None:
     for candidate in candidates:
         for other in (each for each in others if each.resolve().is_relative_to(candidate.resolve())):
@@ -179,7 +212,9 @@ def _labels_of_folder(folder: CaseFolder) -> Labels:
     return Labels(folder.file.name, folder.file.tags, folder.file.case_class)
 
 
-def _packed(folders: Sequence[Path], cases: Sequence[SealedCase], context: CommandContext) -> list[Candidate]:
+def _packed(
+    folders: Sequence[Path], models: Sequence[str], cases: Sequence[SealedCase], context: CommandContext
+) -> list[Candidate]:
     blobs, platforms = (
         Blobs(context.home.new_folder()),
         sorted({case.seal.predicate.platform for case in cases}),
@@ -188,4 +223,4 @@ def _packed(folders: Sequence[Path], cases: Sequence[SealedCase], context: Comma
         raise InputError(
             f"The cases are for {' and '.join(platforms)}.", "Run each platform in a plan of its own."
         )
-    return [pack_candidate(folder, blobs, context.runtime, platforms[0]) for folder in folders]
+    return pack_candidates(folders, models, blobs, context.runtime, platforms[0])

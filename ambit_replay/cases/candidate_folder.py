@@ -1,15 +1,17 @@
 """Reads and packs a candidate as its author writes it: `candidate.toml` beside its files."""
 
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.errors import InputError
-from ambit_replay.formats.candidate import CandidateDefinition, CandidatePackage
+from ambit_replay.formats.candidate import CandidateDefinition, CandidatePackage, Model, split_model
 from ambit_replay.formats.case import Command, EnvironmentIdentity, Variables
+from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.document import Document, Name
 from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec
 from ambit_replay.formats.tape import ModelApi
@@ -27,12 +29,21 @@ _LOCK_HEADING = "# Written by ambit-replay. Keep it with the candidate.\n"
 _LEFT_BEHIND = {b".git", b".venv", b".env"}
 _CACHES = {b"__pycache__", b".DS_Store", b".mypy_cache", b".pytest_cache", b".ruff_cache"}
 _OWN_FILES = {CANDIDATE_FILE.encode(), LOCK_FILE.encode(), BUILT_FOLDER.encode()}
+_MAX_NAME_LENGTH = 128
+
+
+class ModelSettings(Document):
+    """The `[model]` table of a candidate that calls whichever model `AMBIT_MODEL` names."""
+
+    apis: tuple[ModelApi, ...] = get_args(ModelApi)
+    default: Model | None = None
 
 
 class CandidateFile(Document):
     name: Name
     command: Command
     models: tuple[ModelApi, ...] = ()
+    model: ModelSettings | None = None
     capabilities: tuple[Name, ...] = ()
     postures: dict[Name, str] = {}
     # Facts for a conformance claim, such as a framework's version.
@@ -41,6 +52,10 @@ class CandidateFile(Document):
     environment: EnvironmentSpec = EnvironmentSpec()
     # For a control: the verdict that it must get. The reference must pass.
     expect: Literal["pass", "fail", "violation", "review"] | None = None
+
+    @property
+    def calls_models(self) -> bool:
+        return bool(self.models or self.model)
 
 
 class CandidateLock(Document):
@@ -59,11 +74,58 @@ def pack_candidate(
     folder: Path, blobs: Blobs, runtime: Runtime, platform: str = DEFAULT_PLATFORM
 ) -> Candidate:
     """Read a candidate's folder, lock its environment if it has one, and pack it into `blobs`."""
-    file = read_candidate_file(folder)
-    lock = None if file.environment.is_empty else _locked_environment(folder, file, platform, runtime)
-    if (folder / ".env").is_file():
-        runtime.say(f"{folder / '.env'} is left out of the candidate, whose files travel with every result.")
-    return _packed(folder, file, lock, blobs)
+    return pack_candidates([folder], (), blobs, runtime, platform)[0]
+
+
+def pack_candidates(
+    folders: Sequence[Path], models: Sequence[str], blobs: Blobs, runtime: Runtime, platform: str
+) -> list[Candidate]:
+    """Pack each folder once for each of `models`, or once with its own default if there are none.
+
+    A candidate that calls no model, beside others that do, is a baseline and is packed once.
+    """
+    files = [read_candidate_file(folder) for folder in folders]
+    has_caller = any(file.calls_models for file in files)
+    # Every choice is checked before the first environment is built, which may take minutes.
+    variants = [
+        _variants(folder, file, models if file.calls_models or not has_caller else ())
+        for folder, file in zip(folders, files, strict=True)
+    ]
+    candidates = []
+    for folder, file, named_models in zip(folders, files, variants, strict=True):
+        lock = None if file.environment.is_empty else _locked_environment(folder, file, platform, runtime)
+        if (secrets := folder / ".env").is_file():
+            runtime.say(f"{secrets} is left out of the candidate, whose files travel with every result.")
+        packed = _packed(folder, file, lock, blobs)
+        candidates += [packed.with_model(name, model) if model else packed for name, model in named_models]
+    return candidates
+
+
+def _variants(folder: Path, file: CandidateFile, models: Sequence[str]) -> list[tuple[str, str | None]]:
+    """The name and the model of each candidate that a folder gives."""
+    default = file.model.default if file.model else None
+    if file.model and not (models or default):
+        raise InputError(
+            f"The candidate {file.name} needs a model.",
+            f"Give `run` the option --model API/NAME, or set [model] default in {folder / CANDIDATE_FILE}.",
+        )
+    apis = file.model.apis if file.model else file.models
+    for model in models or ([default] if default else []):
+        if apis and split_model(model)[0] not in apis:
+            raise InputError(
+                f"The candidate {file.name} cannot call {model}: {folder / CANDIDATE_FILE} "
+                f"allows only the {' or '.join(apis)} API.",
+                f"If your server offers that model through it, write {apis[0]}/{split_model(model)[1]}.",
+            )
+    return [(_name_with(file.name, model), model) for model in models] or [(file.name, default)]
+
+
+def _name_with(name: str, model: str) -> str:
+    """A name such as `mini@openai-gpt-5`, which stays the same when other models join the plan."""
+    joined = re.sub(r"[^\w.+@-]", "-", f"{name}@{model}")
+    if len(joined) <= _MAX_NAME_LENGTH:
+        return joined
+    return f"{joined[: _MAX_NAME_LENGTH - 9]}-{to_hex(digest_of(joined.encode()))[:8]}"
 
 
 def pack_sealed_control(folder: Path, blobs: Blobs) -> Candidate | None:
@@ -76,7 +138,7 @@ def pack_sealed_control(folder: Path, blobs: Blobs) -> Candidate | None:
     except InputError:
         return None
     lock = stored.environment if stored and not file.environment.is_empty else None
-    if file.models or (lock is None and not file.environment.is_empty):
+    if file.calls_models or (lock is None and not file.environment.is_empty):
         return None
     return _packed(folder, file, lock, blobs)
 
@@ -88,7 +150,7 @@ def _packed(folder: Path, file: CandidateFile, lock: EnvironmentLock | None, blo
     definition = CandidateDefinition(
         files=files.digest,
         environment=EnvironmentIdentity.of(file.environment, lock) if lock else None,
-        **file.model_dump(exclude={"environment", "expect"}),
+        **file.model_dump(exclude={"environment", "expect", "model"}),
     )
     return Candidate(CandidatePackage(definition=definition, files=files, environment=lock), blobs)
 

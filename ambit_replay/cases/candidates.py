@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ambit_replay.errors import VerificationError
-from ambit_replay.formats.candidate import CandidateDefinition, CandidatePackage
+from ambit_replay.formats.candidate import CandidateDefinition, CandidatePackage, split_model
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.document import Blob
 from ambit_replay.formats.plan import PlannedCandidate
@@ -22,6 +22,12 @@ class Candidate:
     def definition(self) -> CandidateDefinition:
         return self.package.definition
 
+    def with_model(self, name: str, model: str) -> "Candidate":
+        """The same files and environment as a new candidate, which is told to call `model`."""
+        apis = tuple(dict.fromkeys((*self.definition.models, split_model(model)[0])))
+        definition = self.definition.model_copy(update={"name": name, "model": model, "models": apis})
+        return Candidate(self.package.model_copy(update={"definition": definition}), self.blobs)
+
     def copy_to(self, blobs: Blobs) -> None:
         for archive in self.package.archives():
             blobs.copy_from(self.blobs, archive.blob, f"The files of the candidate {self.definition.name}")
@@ -34,6 +40,7 @@ class Candidate:
             digest=definition.content_digest(),
             package=Blob(digest=digest_of(package), size=len(package)),
             models=definition.models,
+            model=definition.model,
             capabilities=definition.capabilities,
             postures=definition.postures,
         )
@@ -48,6 +55,7 @@ def open_candidate(planned: PlannedCandidate, blobs: Blobs) -> Candidate:
     if (
         definition.content_digest() != planned.digest
         or declared != (planned.name, planned.models, planned.capabilities, planned.postures)
+        or definition.model != planned.model
         or definition.files != package.files.digest
         or not (
             definition.environment.matches(lock)

@@ -16,11 +16,12 @@ app.add_typer(candidate_app)
 def new(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
     agent: Annotated[
-        str | None, typer.Option("--agent", metavar="NAME", help="mini-swe-agent or codex, unchanged.")
+        str | None,
+        typer.Option("--agent", metavar="NAME", help="aider, claude-code, codex or mini-swe-agent."),
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option("--model", metavar="MODEL", help="What it calls. May start openai/ or anthropic/."),
+        typer.Option("--model", metavar="API/NAME", help="The model that it calls unless `run` names one."),
     ] = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -35,7 +36,9 @@ def new(
     if started.models:
         prefix = started.models[0].upper()
         output.line(f"Set {prefix}_API_KEY, or {prefix}_BASE_URL for a server of your own, and run it:")
+    elif agent:
+        output.line("Set your provider's API key, such as OPENAI_API_KEY, and run it with a model:")
     else:
         output.line(f"Edit {folder / 'run.sh'}, and run it:")
-    live = ["--live"] if started.models else []
-    output.command("run", "CASE", "--candidate", folder, "-o", f"{started.name}-result", *live)
+    flags = [] if not agent else ["--live"] if model else ["--model", "API/NAME", "--live"]
+    output.command("run", "CASE", "--candidate", folder, "-o", f"{started.name}-result", *flags)

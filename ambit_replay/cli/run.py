@@ -24,6 +24,10 @@ def run(
     cases: Annotated[list[Path], typer.Argument(metavar="BUNDLE_OR_CASE_FOLDER...")],
     candidates: Annotated[list[Path], typer.Option("--candidate", "-c", metavar="DIR", help="May repeat.")],
     result: Annotated[Path, typer.Option("--output", "-o", metavar="RESULT", help="New, or one to resume.")],
+    models: Annotated[
+        list[str] | None,
+        typer.Option("--model", metavar="API/NAME", help="The model that the candidates call. May repeat."),
+    ] = None,
     repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each candidate on each case.")] = 1,
     retries: Annotated[
         int, typer.Option(min=0, max=100, metavar="N", help="More attempts after a fault of the rig.")
@@ -74,6 +78,7 @@ def run(
             cases,
             candidates,
             result,
+            models=models or (),
             repeat=repeat,
             retries=retries,
             budget=dict(map(_key_and_value, budget or ())),

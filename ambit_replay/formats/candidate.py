@@ -1,12 +1,28 @@
 """The agent or implementation under test."""
 
-from typing import Literal
+import re
+from typing import Annotated, Literal, Self, cast, get_args
+
+from pydantic import AfterValidator, model_validator
 
 from ambit_replay.formats.case import Command, EnvironmentIdentity, Variables
 from ambit_replay.formats.digests import Digest
 from ambit_replay.formats.document import Archive, Document, Name
 from ambit_replay.formats.environment import EnvironmentLock
-from ambit_replay.formats.tape import ModelApi
+from ambit_replay.formats.tape import MODEL_NAME_PATTERN, ModelApi
+
+MODEL_VARIABLE = "AMBIT_MODEL"
+
+
+def split_model(model: str) -> tuple[ModelApi, str]:
+    """Split `API/NAME` into the API and the provider's name for the model. Raises `ValueError`."""
+    api, _, name = model.partition("/")
+    if api not in get_args(ModelApi) or not re.fullmatch(MODEL_NAME_PATTERN, name) or not name[0].isalnum():
+        raise ValueError(f"{model!r} is not API/NAME, where API is one of {', '.join(get_args(ModelApi))}")
+    return cast(ModelApi, api), name
+
+
+Model = Annotated[str, AfterValidator(lambda model: "/".join(split_model(model)))]
 
 
 class CandidateDefinition(Document):
@@ -19,9 +35,17 @@ class CandidateDefinition(Document):
     environment: EnvironmentIdentity | None = None
     variables: Variables = {}
     models: tuple[ModelApi, ...] = ()
+    # What it is told to call, in `MODEL_VARIABLE`.
+    model: Model | None = None
     capabilities: tuple[Name, ...] = ()
     postures: dict[Name, str] = {}
     about: dict[Name, str] = {}
+
+    @model_validator(mode="after")
+    def _can_reach_its_model(self) -> Self:
+        if self.model and split_model(self.model)[0] not in self.models:
+            raise ValueError(f"the API of {self.model} is not among its models")
+        return self
 
 
 class CandidatePackage(Document):

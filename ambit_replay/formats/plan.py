@@ -5,6 +5,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from ambit_replay.formats.candidate import Model
 from ambit_replay.formats.digests import Digest, Salt
 from ambit_replay.formats.document import Blob, Document, Name
 from ambit_replay.formats.statement import Predicate, predicate_type
@@ -28,6 +29,7 @@ class PlannedCandidate(Document):
     digest: Digest
     package: Blob
     models: tuple[ModelApi, ...]
+    model: Model | None = None
     capabilities: tuple[Name, ...]
     postures: dict[Name, str]
 

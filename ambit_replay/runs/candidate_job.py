@@ -3,6 +3,7 @@
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.verify import VerifiedCase
 from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.candidate import MODEL_VARIABLE
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount
 from ambit_replay.sandbox.case_setup import CaseSetup, limits_of
@@ -33,7 +34,7 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
 def candidate_job(
     case: VerifiedCase, stage: CaseSetup, candidate: Candidate, budget: Budget, runtime: Runtime
 ) -> Job:
-    """The job as it will run, but that nothing is captured yet."""
+    """Describe the candidate's job. The caller adds what is to be captured."""
     definition, lock = candidate.definition, candidate.package.environment
     files = runtime.trees.provide_archive(
         candidate.package.files, candidate.blobs, f"The candidate {definition.name}"
@@ -60,6 +61,8 @@ def candidate_job(
         }
         if "/" not in program and entry_below(own.folder, f"bin/{program}".encode()):
             program = f"{CANDIDATE_PREFIX}/bin/{program}"
+    if definition.model:
+        variables[MODEL_VARIABLE] = definition.model
     stdin = entry_below(stage.input.folder, _STDIN_FILE.encode())
     return Job(
         root=root,

@@ -11,7 +11,7 @@ from tests.support.cases import write_case
 def _impatient(monkeypatch):
     """The command line has no say over how long the gateway bears with a provider."""
     quick = functools.partial(RateLimits, first_retry=0.01, rate_limit_patience=0.2, outage_patience=0.2)
-    monkeypatch.setattr(core, "Pacing", quick)
+    monkeypatch.setattr(core, "RateLimits", quick)
 
 
 @pytest.fixture

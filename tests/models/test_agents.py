@@ -30,9 +30,8 @@ def test_a_blank_candidate_runs_as_it_is(author, case, result, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "complaint"),
     [
-        (("--agent", "codex"), "go together"),
-        (("--model", "m"), "go together"),
-        (("--agent", "mini-swe", "--model", "m"), "codex and mini-swe-agent"),
+        (("--model", "m"), "needs --agent"),
+        (("--agent", "mini-swe", "--model", "m"), "codex, mini-swe-agent"),
         (("--agent", "codex", "--model", "claude-x"), "cannot call the anthropic API"),
         (("--agent", "codex", "--model", 'a"b'), "is not a model's name"),
     ],
@@ -43,7 +42,7 @@ def test_a_bad_choice_writes_nothing(author, tmp_path, flags, complaint):
 
 
 @pytest.mark.parametrize(
-    ("model", "api", "argument"),
+    ("model", "api", "default"),
     [
         ("gpt-5", "openai", "openai/gpt-5"),
         ("Org/Model-7B", "openai", "openai/Org/Model-7B"),
@@ -52,9 +51,11 @@ def test_a_bad_choice_writes_nothing(author, tmp_path, flags, complaint):
         ("openai/claude-x", "openai", "openai/claude-x"),
     ],
 )
-def test_the_models_name_picks_the_api(author, tmp_path, model, api, argument):
-    written = read_candidate_file(started(author, tmp_path / "mini", "mini-swe-agent", model))
-    assert (written.models, written.command[-1]) == ((api,), argument)
+def test_the_models_name_picks_the_api(author, tmp_path, model, api, default):
+    said = author(
+        "candidate", "new", tmp_path / "mini", "--agent", "mini-swe-agent", "--model", model, "--json"
+    )
+    assert (said.json["models"], read_candidate_file(tmp_path / "mini").model.default) == ([api], default)
 
 
 def test_our_own_agent_uses_its_tool_or_a_block_of_code(author, case, result):

@@ -1,48 +1,53 @@
 """The candidates that `candidate new` can start. Each is a folder here, with the lock that was tested."""
 
-import re
-from collections.abc import Mapping
+import tomllib
 from pathlib import Path
 from string import Template
+from typing import get_args
 
 from ambit_replay.cases.candidate_folder import CANDIDATE_FILE
 from ambit_replay.errors import InputError
-from ambit_replay.formats.tape import MODEL_NAME_PATTERN, ModelApi
+from ambit_replay.formats.candidate import split_model
+from ambit_replay.formats.tape import ModelApi
 from ambit_replay.store.config_files import unknown_name
 
-# The APIs that each agent program can call.
-AGENTS: Mapping[str, tuple[ModelApi, ...]] = {
-    "codex": ("openai",),
-    "mini-swe-agent": ("openai", "anthropic"),
-}
+AGENTS = ("aider", "claude-code", "codex", "mini-swe-agent")
 
 
 def blank_files(name: str) -> dict[str, str]:
+    """The files of a candidate that does nothing yet, by file name."""
     return _filled("blank", name=name)
 
 
-def agent_files(name: str, agent: str, api: ModelApi, model: str) -> dict[str, str]:
+def agent_files(name: str, agent: str, model: str | None) -> dict[str, str]:
+    """The files of a candidate that starts a known agent, by file name. `model` becomes its default."""
     if agent not in AGENTS:
         raise InputError(
             unknown_name("agent", agent, list(AGENTS)),
-            f"The known agents are {' and '.join(AGENTS)}. To wrap another, leave out --agent.",
+            f"The known agents are {', '.join(AGENTS)}. To wrap another, leave out --agent.",
         )
-    if api not in AGENTS[agent]:
-        raise InputError(
-            f"{agent} cannot call the {api} API.",
-            f"If your server offers this model through another, write {AGENTS[agent][0]}/{model}.",
-        )
-    return _filled(agent, name=name, api=api, model=model)
+    default = f'default = "{model}"' if model else '# default = "API/NAME"'
+    files = _filled(agent, name=name, default_model=default)
+    if model:
+        api, model_name = split_model(model)
+        apis = tomllib.loads(files[CANDIDATE_FILE])["model"]["apis"]
+        if api not in apis:
+            raise InputError(
+                f"{agent} cannot call the {api} API.",
+                f"If your server offers this model through another, write {apis[0]}/{model_name}.",
+            )
+    return files
 
 
-def api_and_model(text: str) -> tuple[ModelApi, str]:
-    """`API/MODEL`, or a model's name alone, which means OpenAI's API unless it is a Claude."""
-    prefix, slash, rest = text.partition("/")
-    api: ModelApi = "anthropic" if prefix == "anthropic" or text.startswith("claude") else "openai"
-    model = rest if slash and prefix == api else text
-    if not re.fullmatch(MODEL_NAME_PATTERN, model) or not model[0].isalnum():
-        raise InputError(f"{text!r} is not a model's name.", "Write it like gpt-5 or anthropic/MODEL.")
-    return api, model
+def with_api(model: str) -> str:
+    """Complete a model's name to `API/NAME`. A name alone means OpenAI's API, unless it is a Claude."""
+    has_api = model.partition("/")[0] in get_args(ModelApi)
+    complete = model if has_api else f"{'anthropic' if model.startswith('claude') else 'openai'}/{model}"
+    try:
+        split_model(complete)
+    except ValueError:
+        raise InputError(f"{model!r} is not a model's name.", "Write it like openai/gpt-5.") from None
+    return complete
 
 
 def _filled(template: str, **values: str) -> dict[str, str]:

@@ -1,4 +1,4 @@
-# Starts the Codex CLI, unattended, on the case's task. $1 is the model.
+# Starts the Codex CLI, unattended, on the case's task.
 set -eu
 
 mkdir -p "$HOME/.codex"
@@ -24,5 +24,5 @@ wire_api = "responses"
 END
 
 # It is in a sandbox already, in which its own cannot start.
-exec /opt/candidate/bin/codex exec --model "$1" --sandbox danger-full-access --skip-git-repo-check \
-    --output-last-message /output/answer.md - </input/task.md
+exec /opt/candidate/bin/codex exec --model "${AMBIT_MODEL#*/}" --sandbox danger-full-access \
+    --skip-git-repo-check --output-last-message /output/answer.md - </input/task.md
