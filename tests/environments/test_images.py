@@ -13,7 +13,7 @@ from ambit_replay.environments.manager import Environments
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.store.files import remove_tree
 from tests.environments.helpers import ask, listening, refusing, run, sha256, tar_of
-from tests.publishing.registry import running_registry
+from tests.publishing.registry import IDENTITY_TOKEN, running_registry, token_service
 
 OCI = "application/vnd.oci.image"
 # With these an image needs nothing added, so that a test of its files downloads nothing.
@@ -197,6 +197,16 @@ def test_a_registry_that_hands_out_tokens_is_asked_for_one(docker_config, empty,
     assert lock.origin.pin == image.entry["digest"]
 
 
+def test_an_identity_token_signs_in_to_pull_an_image(docker_config, empty, tmp_path):
+    with token_service(tmp_path) as auth, running_registry(tmp_path, auth) as registry:
+        # Only a user who has signed in is told that the image does not exist.
+        for token, answer in (("another", "refused you"), (IDENTITY_TOKEN, "has no image")):
+            docker_config.write_text(json.dumps({"auths": {registry.host: {"identitytoken": token}}}))
+            with pytest.raises(InputError, match=answer) as raised:
+                empty.lock(ask(tmp_path, image=f"{registry.host}/closed/app"))
+            assert "docker-daemon:" in raised.value.remedy
+
+
 def test_a_registry_that_is_down_is_the_machines_failure(empty, tmp_path):
     with refusing() as address, pytest.raises(MachineError, match="could not be pulled"):
         empty.lock(ask(tmp_path, image=f"{address}/app"))
@@ -259,7 +269,7 @@ def test_only_what_a_build_reads_outdates_its_lock(built, passing):
 
 def test_a_failed_build_shows_its_log(engine, empty, tmp_path):
     (tmp_path / "Containerfile").write_text("FROM scratch\nCOPY absent /\n")
-    with pytest.raises(InputError, match=r"(?s)could not be built.*Step 2/2 : COPY absent"):
+    with pytest.raises(InputError, match=r"(?s)could not be built: COPY failed.*Step 2/2 : COPY absent"):
         empty.lock(ask(tmp_path, containerfile="Containerfile"))
 
 

@@ -159,7 +159,7 @@ class Front(ThreadingHTTPServer):
                     headers = {name: value for name, value in answer.headers.items() if value != "chunked"}
                     return answer.status, headers, answer.read()
 
-            do_GET = do_HEAD = do_POST = do_PUT = answer  # noqa: N815
+            do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = answer  # noqa: N815
 
         super().__init__(("127.0.0.1", 0), Handler)
 

@@ -1,10 +1,18 @@
 """What the distribution and token specifications allow, and hosted registries are reported to do."""
 
 import contextlib
+import email.utils
 import json
+import random
+import time
+from types import SimpleNamespace
 
 import pytest
 
+from ambit_replay.errors import MachineError
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.oci.client import RegistryRepository
+from ambit_replay.store.oci.reference import Reference
 from tests.publishing.registry import IDENTITY_TOKEN, Front, serving
 from tests.support.cases import write_case
 from tests.support.people import Person
@@ -138,3 +146,72 @@ def test_tls_is_checked_and_never_left(registry, behind, sealed, publish, tmp_pa
     pinned = publish(f"{host}/secure", "--private", "--json", **trusted).json["pinned"]
     sealed[0]("pull", pinned, "-o", tmp_path / "pulled", **trusted)
     assert "without TLS" in publish(f"{host}/misconfigured", code=4, **trusted).err
+
+
+@pytest.fixture
+def upload(registry, behind, tmp_path, monkeypatch):
+    """Sends 2,500 bytes through a front with some habit, in chunks of 1,000, and checks what was stored."""
+    monkeypatch.setattr("ambit_replay.store.oci.client.UPLOAD_CHUNK_BYTES", 1000)
+    data, blobs = random.Random(tmp_path.name).randbytes(2500), Blobs(tmp_path / "store")
+    blob = blobs.put(data)
+
+    def send(habit):
+        reference = Reference(behind(Front(registry, habit)), "chunks")
+        with RegistryRepository(reference, pushing=True) as repository:
+            repository.upload(blob, blobs)
+        assert registry.blob_path(blob.digest).read_bytes() == data
+
+    return send
+
+
+@pytest.mark.parametrize(
+    ("least", "sizes"), [("", [1000, 1000, 500]), ("2000", [2000, 500]), ("4000", [2500])]
+)
+def test_a_large_blob_goes_in_chunks_no_smaller_than_the_registry_asks(upload, least, sizes):
+    seen = []
+
+    def habit(request, relay):
+        seen.append(len(request.body))
+        status, headers, body = relay()
+        return status, {**headers, "OCI-Chunk-Min-Length": least}, body
+
+    upload(habit)
+    assert list(filter(None, seen)) == sizes
+
+
+def test_a_registry_that_takes_no_chunks_gets_the_blob_whole(upload):
+    upload(lambda request, relay: error(405, "UNSUPPORTED", "no") if request.command == "PATCH" else relay())
+
+
+@pytest.mark.parametrize("least", ["", "4000"], ids=["in chunks", "whole"])
+@pytest.mark.parametrize("header", ["3", "date", "soon"])
+def test_every_kind_of_request_waits_as_long_as_a_busy_registry_asks(upload, monkeypatch, header, least):
+    waits, refused = [], set()
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(time=time.time, sleep=waits.append))
+
+    def habit(request, relay):
+        if request.command not in refused:
+            refused.add(request.command)
+            moment = email.utils.formatdate(time.time() + 100, usegmt=True)
+            return 429, {"Retry-After": moment if header == "date" else header}, b""
+        status, headers, body = relay()
+        return status, {**headers, "OCI-Chunk-Min-Length": least}, body
+
+    upload(habit)
+    assert refused == {"POST", "PUT"} | (set() if least else {"PATCH"})
+    expected = {"3": [3], "date": [pytest.approx(100, abs=20)], "soon": []}[header]
+    assert waits == expected * len(refused)
+
+
+@pytest.mark.parametrize(("seconds", "requests"), [("1", 6), ("3600", 1)])
+def test_a_registry_that_stays_busy_is_reported(upload, monkeypatch, seconds, requests):
+    seen = []
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(time=time.time, sleep=lambda _: None))
+
+    def habit(request, _relay):
+        seen.append(request.command)
+        return 429, {"Retry-After": seconds}, b""
+
+    with pytest.raises(MachineError, match="is limiting your requests"):
+        upload(habit)
+    assert len(seen) == requests

@@ -8,13 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import docker
 import docker.errors
-import requests
 
 from ambit_replay.environments.images.build_context import BuildContext
 from ambit_replay.environments.images.flatten import ImageReader, Imported
 from ambit_replay.errors import InputError, MachineError
+from ambit_replay.sandbox.docker.engine import connect, engine_call
 from ambit_replay.store.trees.tar import tar_chunks
 
 _LOG_LINES = 30
@@ -22,6 +21,7 @@ _TIMEOUT_SECONDS = 3600
 
 
 def export_image(name: str, reader: ImageReader, scratch: Path) -> Imported:
+    """Read an image that the engine already holds."""
     with _engine() as engine:
         try:
             identity = engine.inspect_image(name)["Id"]
@@ -33,6 +33,7 @@ def export_image(name: str, reader: ImageReader, scratch: Path) -> Imported:
 
 
 def build_image(context: BuildContext, platform: str, reader: ImageReader, scratch: Path) -> Imported:
+    """Build a Containerfile, read the image, and remove it from the engine."""
     # Removing by a tag of our own cannot take away an image that the user has tagged too.
     tag = f"ambit-replay-build:{secrets.token_hex(8)}"
     with _engine() as engine, tempfile.TemporaryFile(dir=scratch) as tar:
@@ -59,7 +60,8 @@ def _build(engine: Any, recipe: Path, **options: object) -> None:
             **options,
         ):
             log.extend(filter(None, event.get("stream", "").splitlines()))
-            failure = event.get("error") or failure
+            if "errorDetail" in event:
+                failure = (event["errorDetail"] or {}).get("message") or "the engine gave no reason"
     except docker.errors.APIError as error:
         if not error.is_client_error():
             raise
@@ -75,10 +77,11 @@ def _build(engine: Any, recipe: Path, **options: object) -> None:
 @contextlib.contextmanager
 def _engine() -> Iterator[Any]:
     try:
-        with contextlib.closing(docker.from_env(timeout=_TIMEOUT_SECONDS)) as client:
-            yield client.api
-    except (docker.errors.DockerException, requests.RequestException) as error:
+        api, _ = connect(_TIMEOUT_SECONDS)
+    except MachineError as error:
         raise MachineError(
-            f"This environment needs the Docker engine to be locked, and that failed: {error}",
-            "Start Docker or set DOCKER_HOST. Once the case is sealed, it runs without.",
+            f"Locking this environment needs the Docker engine. {error.message}",
+            f"{error.remedy} Once the case is sealed, it runs without Docker.",
         ) from None
+    with api, engine_call("build or export an image"):
+        yield api

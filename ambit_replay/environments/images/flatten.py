@@ -159,7 +159,12 @@ class ImageReader:
         return json.loads(self._bytes(chunks))
 
     def _bytes(self, chunks: Iterable[bytes]) -> bytes:
-        return read_manifest(chunks, self._name)
+        data = bytearray()
+        for chunk in chunks:
+            data += chunk
+            if len(data) > MAX_MANIFEST_BYTES:
+                raise self._malformed(f"it has a manifest of more than {MAX_MANIFEST_BYTES} bytes")
+        return bytes(data)
 
     def _archive(self, draft: TreeBuilder) -> ForeignArchive:
         piece = f"The image {self._name}"
@@ -173,12 +178,3 @@ class ImageReader:
             f"The image {self._name} is for {found}, not {self._platform}.",
             f"Use or build an image for {self._platform}.",
         )
-
-
-def read_manifest(chunks: Iterable[bytes], image: str) -> bytes:
-    data = bytearray()
-    for chunk in chunks:
-        data += chunk
-        if len(data) > MAX_MANIFEST_BYTES:
-            raise InputError(f"The image {image} has a manifest of more than {MAX_MANIFEST_BYTES} bytes.")
-    return bytes(data)

@@ -32,13 +32,9 @@ class Engine:
 
     def __init__(self, owner: str) -> None:
         self.owner = owner
-        try:
-            with _connect(MINIMUM_DOCKER_API_VERSION) as unversioned:
-                self.version: Settings = unversioned.version(api_version=False)
-            self.api = _connect(_agreed_version(self.version))
+        self.api, self.version = connect()
+        with engine_call("describe itself"):
             self.info: Settings = self.api.info()
-        except (*ENGINE_ERRORS, OSError, ImportError, KeyError, ValueError) as error:
-            raise _unreachable(error) from None
         if self.info.get("OSType") != "linux":
             raise MachineError(
                 "The Docker engine does not run Linux containers.", "Switch it to Linux containers."
@@ -82,7 +78,18 @@ class Engine:
             _insist(lambda: self.api.remove_volume(name), seconds=2)
 
 
+def connect(timeout: int = _CALL_SECONDS) -> tuple[Any, Settings]:
+    """Connect to the user's engine. Returns the SDK's low-level client, and the engine's version details."""
+    try:
+        with _client(MINIMUM_DOCKER_API_VERSION, _CALL_SECONDS) as unversioned:
+            version: Settings = unversioned.version(api_version=False)
+        return _client(_agreed_version(version), timeout), version
+    except (*ENGINE_ERRORS, OSError, ImportError, KeyError, ValueError) as error:
+        raise _unreachable(error) from None
+
+
 def _agreed_version(version: Settings) -> str:
+    """Choose the newest API version that both we and the engine know."""
     newest: str = version["ApiVersion"]
     if version_lt(newest, _OLDEST_API):
         raise MachineError(
@@ -94,8 +101,8 @@ def _agreed_version(version: Settings) -> str:
     return oldest if version_lt(wanted, oldest) else wanted
 
 
-def _connect(api_version: str) -> Any:
-    api = docker.from_env(version=api_version, timeout=_CALL_SECONDS).api
+def _client(api_version: str, timeout: int) -> Any:
+    api = docker.from_env(version=api_version, timeout=timeout).api
     # Or a proxy or REQUESTS_CA_BUNDLE, meant for the web, would displace the engine's address or certificate.
     api.trust_env = False
     return api

@@ -3,11 +3,12 @@
 import http.cookiejar
 import io
 import json
+import logging
 import os
 import re
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import docker.auth
@@ -16,13 +17,16 @@ import oras.auth
 import oras.auth.utils
 import requests
 from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InvalidHeader, MaxRetryError
 from urllib3.util import Retry
 
 from ambit_replay.errors import InputError, MachineError
 
 TIMEOUT_SECONDS = 120
 MAX_TOKEN_ANSWER_BYTES = 2**20
+MAX_WAIT_SECONDS = 120
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+_log = logging.getLogger(__name__)
 
 
 def is_loopback(host: str) -> bool:
@@ -30,7 +34,7 @@ def is_loopback(host: str) -> bool:
 
 
 def read_at_most(response: requests.Response, limit: int) -> bytes | None:
-    """None if the answer is longer."""
+    """Read a response's body, or return None if it is longer than `limit` bytes."""
     data = b""
     for chunk in response.iter_content(2**16):
         if len(data := data + chunk) > limit:
@@ -38,21 +42,50 @@ def read_at_most(response: requests.Response, limit: int) -> bytes | None:
     return data
 
 
+class _Retry(Retry):
+    """Repeats a failed read, and any request that the registry turned away because it was busy."""
+
+    def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        return status_code in (429, 503) or super().is_retry(method, status_code, has_retry_after)
+
+    def parse_retry_after(self, retry_after: str) -> float:
+        try:
+            return super().parse_retry_after(retry_after)
+        except (InvalidHeader, ValueError, OverflowError):
+            return 0  # The usual backoff applies.
+
+    def increment(self, method: str | None = None, url: str | None = None, *args: Any, **kwargs: Any) -> Self:
+        if response := kwargs.get("response"):
+            wait = self.get_retry_after(response) or 0
+            if wait > MAX_WAIT_SECONDS:
+                # A quota that lasts for hours is better reported than waited for.
+                raise MaxRetryError(kwargs["_pool"], url)
+            _log.info(
+                "The registry answered %s to a %s request; Retry-After: %d s", response.status, method, wait
+            )
+        return super().increment(method, url, *args, **kwargs)
+
+
+_RETRY = _Retry(
+    total=5,
+    connect=3,
+    read=3,
+    other=1,
+    backoff_factor=0.3,
+    allowed_methods=("GET", "HEAD"),
+    status_forcelist=(500, 502, 504),
+    raise_on_status=False,
+)
+
+
 class _Session(requests.Session):
+    """Connections with retries, a time limit, and no way from TLS to plain HTTP."""
+
     def __init__(self, origin: str) -> None:
         super().__init__()
         self._origin = origin
-        # A streamed body cannot be sent twice, so only reads are repeated.
-        retry = Retry(
-            3,
-            backoff_factor=0.3,
-            allowed_methods=("GET", "HEAD"),
-            status_forcelist=(429, 500, 502, 503, 504),
-            respect_retry_after_header=False,
-            raise_on_status=False,
-        )
         for scheme in ("https://", "http://"):
-            self.mount(scheme, HTTPAdapter(max_retries=retry))
+            self.mount(scheme, HTTPAdapter(max_retries=_RETRY))
         # Or else requests would sign in from ~/.netrc.
         self.auth = lambda request: request
         # Harbor takes a client that returns its cookie for a browser, and refuses its uploads.
@@ -61,12 +94,12 @@ class _Session(requests.Session):
         self.trust_env = not is_loopback(urlsplit(origin).netloc)
 
     def request(self, *arguments: Any, **options: Any) -> requests.Response:
-        """oras asks for tokens with no time limit."""
+        """Add the time limit, which oras leaves out when it asks for a token."""
         fixed = {"timeout": TIMEOUT_SECONDS, "verify": os.environ.get("SSL_CERT_FILE") or True}
         return super().request(*arguments, **{**options, **fixed})
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
-        """Redirects, uploads and requests for tokens all come through here."""
+        """Refuse to leave TLS. Redirects, uploads and requests for tokens all come through here."""
         if self._origin.startswith("https:") and urlsplit(request.url or "").scheme != "https":
             raise MachineError(
                 f"{self._origin} points to an address without TLS, so nothing was sent there.",
@@ -76,7 +109,10 @@ class _Session(requests.Session):
 
 
 class RegistrySession:
-    """Threads may share it. Credentials go only to `origin`, and to the token service that it names."""
+    """Sends requests to a registry, and signs in when it asks. Threads may share it.
+
+    Credentials go only to `origin`, and to the token service that it names.
+    """
 
     def __init__(self, origin: str, registry: str, scope: str, *, anonymous: bool = False) -> None:
         self.origin = origin
@@ -99,7 +135,7 @@ class RegistrySession:
         headers: Mapping[str, str] | None = None,
         body: Callable[[], Any] = lambda: None,
     ) -> requests.Response:
-        """The caller closes the response. `body` is called for each try."""
+        """Send a request, and again after signing in. `body` is called each time. Close the response."""
 
         def attempt(authorization: Mapping[str, str]) -> requests.Response:
             sent = {**(headers or {}), **(authorization if self._is_own(url) else {})}
@@ -140,7 +176,7 @@ class RegistrySession:
         return {"Authorization": f"Bearer {token}"} if token else {}
 
     def _exchange(self, identity_token: str, challenge: Any) -> str | None:
-        """OAuth's refresh grant, which oras lacks. Azure's logins leave such a token."""
+        """Exchange an identity token, such as Azure's logins leave, for an access token. oras cannot."""
         form = {
             "grant_type": "refresh_token",
             "refresh_token": identity_token,
@@ -152,14 +188,14 @@ class RegistrySession:
         return _token_in(answer.content) if answer.status_code == 200 else None
 
     def _check_token_answer(self, answer: requests.Response, **_options: Any) -> requests.Response:
-        """A service that is broken has refused nobody, and must not make a repository look private."""
+        """Raise if the token service is broken: as a refusal, that would make a repository look private."""
         with answer:
             data = read_at_most(answer, MAX_TOKEN_ANSWER_BYTES)
         status = answer.status_code
         if data is None or status == 429 or status >= 500 or (status == 200 and not _token_in(data)):
             raise MachineError(
                 f"The token service of {self._registry} answered {status}, with no token.",
-                "Repeat the command later: what has been moved is kept.",
+                "Repeat the command later.",
             )
         checked = requests.Response()
         checked.status_code, checked.headers, checked.raw = status, answer.headers, io.BytesIO(data)
@@ -174,14 +210,14 @@ class RegistrySession:
                 except (docker.errors.DockerException, ValueError, OSError, AttributeError) as error:
                     raise InputError(
                         f"Your Docker credentials for {self._registry} cannot be read: {error}.",
-                        f"Mend Docker's config.json, or run `docker login {self._registry}`.",
+                        f"Fix Docker's config.json, or run `docker login {self._registry}`.",
                     ) from None
                 self._login = {key.lower(): value for key, value in login.items()}
             return self._login
 
 
 def _endpoint(url: str) -> tuple[str, str]:
-    """A registry may spell its own address with the default port, or in another case."""
+    """The scheme and host of a URL, in lower case and without a default port."""
     parts = urlsplit(url)
     return parts.scheme, parts.netloc.lower().removesuffix(":443" if parts.scheme == "https" else ":80")
 

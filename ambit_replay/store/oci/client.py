@@ -1,14 +1,15 @@
-"""One repository of an OCI registry. Nothing that it answers is believed without its digest.
+"""The client for OCI registries, used for bundles, results and container images alike.
 
-oras spells the addresses and signs in. Its own transfers are not used: they hold a blob in memory, respell a
+oras builds the addresses and signs in. Its own transfers are not used: they hold a blob in memory, rewrite a
 manifest, and have no time limit.
 """
 
 import contextlib
 import hashlib
+import io
 import json
 from collections.abc import Iterator
-from typing import Self
+from typing import BinaryIO, Self
 from urllib.parse import urljoin
 
 import docker.auth
@@ -27,7 +28,10 @@ from ambit_replay.store.oci.reference import Reference
 from ambit_replay.store.trees.entries import CHUNK_BYTES
 
 MAX_TAG_PAGES = 1000
-_CARRY_ON = "Check the address and the network, then repeat the command: what has been moved is kept."
+UPLOAD_CHUNK_BYTES = 16 * 2**20
+_MAX_UPLOAD_CHUNK_BYTES = 128 * 2**20
+_BLOB_TYPE = {"Content-Type": "application/octet-stream"}
+_CARRY_ON = "Check the address and the network, then repeat the command."
 
 
 class RequestRefusedError(MachineError):
@@ -35,7 +39,7 @@ class RequestRefusedError(MachineError):
 
 
 class RegistryRepository:
-    """Threads may share it."""
+    """One repository of a registry. Threads may share it."""
 
     def __init__(self, reference: Reference, *, pushing: bool = False, anonymous: bool = False) -> None:
         self.reference = reference
@@ -47,6 +51,7 @@ class RegistryRepository:
         self._addresses.repository = reference.name
         scope = f"repository:{reference.name}:{'pull,push' if pushing else 'pull'}"
         self._session = RegistrySession(f"{self._scheme}://{host}", registry, scope, anonymous=anonymous)
+        self._accepts_chunks = True
 
     def __enter__(self) -> Self:
         return self
@@ -55,6 +60,7 @@ class RegistryRepository:
         self._session.close()
 
     def manifest(self, version: str) -> bytes | None:
+        """Fetch the manifest with this tag or digest, or return None if there is none."""
         accept = {"Accept": ", ".join(oras.defaults.default_manifest_accepted_media_types)}
         with self._connection(), self._session.send("GET", self._manifest_url(version), accept) as response:
             if response.status_code == 404:
@@ -79,7 +85,7 @@ class RegistryRepository:
             return response.status_code != 404
 
     def shows_to_anyone(self, digest: str) -> bool:
-        """Whether a stranger is let in as far as the user is, to a blob that was just sent."""
+        """Whether a blob that was just sent can be read without signing in."""
         with (
             RegistryRepository(self.reference, anonymous=True) as stranger,
             self._connection(),
@@ -93,32 +99,64 @@ class RegistryRepository:
         # A registry may show a blob to nobody until a manifest names it.
         return response.status_code == 404 and not self.has(digest)
 
-    def download(self, blob: Blob, blobs: Blobs) -> None:
-        with self._connection(), self._session.send("GET", self._blob_url(blob.digest)) as response:
+    def blob_chunks(self, digest: str) -> Iterator[bytes]:
+        """Stream a blob. The caller must check it against its digest."""
+        with self._connection(), self._session.send("GET", self._blob_url(digest)) as response:
             if response.status_code == 404:
                 raise VerificationError(
-                    f"The blob {blob.digest} is missing from {self.reference}.", "Have it published again."
+                    f"The blob {digest} is missing from {self.reference}.", "Have it published again."
                 )
             self._require_success(response)
-            blobs.put_chunks(self._checked(response, blob))
+            yield from response.iter_content(CHUNK_BYTES)
+
+    def download(self, blob: Blob, blobs: Blobs) -> None:
+        """Store a blob in `blobs`, if it matches its digest and size."""
+        blobs.put_chunks(self._checked(blob))
 
     def upload(self, blob: Blob, source: Blobs | bytes) -> None:
-        """The registry checks the bytes against the digest, and keeps nothing of a broken upload."""
-        start = f"{self._scheme}://{self._addresses.upload_blob_url()}"
-        with self._connection(), contextlib.ExitStack() as files:
-            with self._session.send("POST", start) as response:
+        """Send a blob. The registry checks it against its digest, and keeps nothing of a broken upload."""
+        with self._connection(), _open_blob(blob, source) as file:
+            location, chunk_size = self._start_upload()
+            if blob.size > chunk_size and self._accepts_chunks:
+                try:
+                    location = self._send_chunks(location, file, chunk_size)
+                except RequestRefusedError:
+                    # Some hosted registries take a blob only in one piece.
+                    self._accepts_chunks = False
+                    location, _ = self._start_upload()
+                    file.seek(0)
+            self._finish_upload(location, blob, file)
+
+    def _start_upload(self) -> tuple[str, int]:
+        """Open an upload, and return its address and the size of chunk to use."""
+        with self._session.send("POST", f"{self._scheme}://{self._addresses.upload_blob_url()}") as response:
+            self._whole(response)
+        least = response.headers.get("OCI-Chunk-Min-Length", "")
+        chunk_size = max(UPLOAD_CHUNK_BYTES, int(least) if least.isdecimal() else 0)
+        return _next_location(response), min(chunk_size, _MAX_UPLOAD_CHUNK_BYTES)
+
+    def _send_chunks(self, location: str, file: BinaryIO, chunk_size: int) -> str:
+        """Send the file in pieces, since proxies limit a request's size. Returns the next address."""
+        while chunk := file.read(chunk_size):
+            headers = {**_BLOB_TYPE, "Content-Range": f"{file.tell() - len(chunk)}-{file.tell() - 1}"}
+            with self._session.send("PATCH", location, headers, lambda: chunk) as response:
                 self._whole(response)
-                location = urljoin(response.url, response.headers.get("Location", ""))
+            location = _next_location(response)
+        return location
 
-            def body() -> object:
-                if isinstance(source, bytes) or not blob.size:
-                    return source if blob.size else b""
-                return files.enter_context(open_piece(source.path(blob.digest), "A blob to publish"))
+    def _finish_upload(self, location: str, blob: Blob, file: BinaryIO) -> None:
+        """Send what is left of the file, with the digest of the whole."""
+        start = file.tell()
 
-            # The location may be signed, so its query is not respelled.
-            url = f"{location}{'&' if '?' in location else '?'}digest={blob.digest}"
-            with self._session.send("PUT", url, {"Content-Type": "application/octet-stream"}, body) as done:
-                self._whole(done)
+        def rest() -> BinaryIO | bytes:
+            file.seek(start)
+            # requests would send an empty file with no Content-Length.
+            return file if start < blob.size else b""
+
+        # The location may be signed, so its query is kept exactly as it is.
+        url = f"{location}{'&' if '?' in location else '?'}digest={blob.digest}"
+        with self._session.send("PUT", url, _BLOB_TYPE, rest) as response:
+            self._whole(response)
 
     def tags(self) -> Iterator[str]:
         url = f"{self._scheme}://{self._addresses.tags_url()}"
@@ -140,9 +178,9 @@ class RegistryRepository:
     def _blob_url(self, digest: str) -> str:
         return f"{self._scheme}://{self._addresses.get_blob_url(digest)}"
 
-    def _checked(self, response: requests.Response, blob: Blob) -> Iterator[bytes]:
+    def _checked(self, blob: Blob) -> Iterator[bytes]:
         hasher, size = hashlib.sha256(), 0
-        for chunk in response.iter_content(CHUNK_BYTES):
+        for chunk in self.blob_chunks(blob.digest):
             size += len(chunk)
             if size > blob.size:
                 break
@@ -173,7 +211,12 @@ class RegistryRepository:
                 f"The registry refused you {self.reference}: {answer}.",
                 f"Check the name, and run `docker login {self.reference.registry}`.",
             )
-        if 400 <= status < 500 and status not in (408, 429):
+        if status == 429:
+            raise MachineError(
+                f"The registry is limiting your requests for {self.reference}: {answer}.",
+                f"Repeat the command later. `docker login {self.reference.registry}` may raise your limit.",
+            )
+        if (400 <= status < 500 and status != 408) or status == 501:
             raise RequestRefusedError(
                 f"The registry would not take a request for {self.reference}: {answer}.",
                 "Check that the repository exists, takes OCI artifacts and lets its tags move. "
@@ -197,6 +240,16 @@ class RegistryRepository:
             raise MachineError(
                 f"The connection to {self.reference.registry} failed ({cause}).", _CARRY_ON
             ) from None
+
+
+def _open_blob(blob: Blob, source: Blobs | bytes) -> BinaryIO:
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    return open_piece(source.path(blob.digest), "A blob to publish")
+
+
+def _next_location(response: requests.Response) -> str:
+    return urljoin(response.url, response.headers.get("Location", ""))
 
 
 def _reason_in(response: requests.Response) -> str:
