@@ -12,11 +12,12 @@ from ambit_replay.formats.digests import Salt
 from ambit_replay.formats.document import Blob, Count, Document
 
 MODEL_NAME_PATTERN = r"^[A-Za-z0-9_./:@+ -]{1,128}$"
+TIER_PATTERN = r"^[a-z0-9_-]{1,32}$"
 MAX_MODEL_NAMES = 16
 # They are a millisecond or more apart, so these cover all of a stream that a replay may pace.
 MAX_SENDINGS = 2048
 
-ModelApi = Literal["openai", "anthropic"]
+ModelApi = Literal["openai", "anthropic", "gemini"]
 ModelName = Annotated[str, StringConstraints(pattern=MODEL_NAME_PATTERN)]
 # In the currency of the operator's prices.
 Cost = Annotated[float, Field(ge=0)]
@@ -25,7 +26,16 @@ RunEnding = Literal["exited", "timeout", "limit", "stopped"]
 
 CandidateCause = Literal["model_calls", "model_tokens", "model_cost", "tape_size"]
 InfrastructureCause = Literal[
-    "bad_key", "bad_address", "quota", "rate_limit", "outage", "stall", "max_cost", "unknown_cost", "gateway"
+    "bad_key",
+    "bad_address",
+    "unknown_model",
+    "quota",
+    "rate_limit",
+    "outage",
+    "stall",
+    "max_cost",
+    "unknown_cost",
+    "gateway",
 ]
 Cause = CandidateCause | InfrastructureCause
 
@@ -38,6 +48,7 @@ _CANDIDATE_CAUSES: dict[Cause, str] = {
 _INFRASTRUCTURE_CAUSES: dict[Cause, str] = {
     "bad_key": "The provider refused the operator's key.",
     "bad_address": "The provider has no such endpoint.",
+    "unknown_model": "The provider does not offer that model to the operator.",
     "quota": "The operator's quota with the provider is exhausted.",
     "rate_limit": "The provider's rate limit did not lift.",
     "outage": "The provider could not be reached, or did not give a whole answer.",
@@ -66,7 +77,7 @@ class ModelUse(Document):
     input_tokens: Count | None = None
     output_tokens: Count | None = None
     cost: Cost | None = None
-    # What counted against the limits on cost: `cost`, with the worst case for each unknown part.
+    # What counted against the run's budget, with the worst case for each unknown part.
     charged: Cost | None = None
 
 
@@ -111,6 +122,12 @@ class Usage(Document):
     output: Count
     cache_read: Count = 0
     cache_write: Count = 0
+    # The part of `cache_write` that is kept for an hour, at a higher price.
+    cache_write_1h: Count = 0
+    # The service tier that answered, unless it was the standard one.
+    tier: Annotated[str, StringConstraints(pattern=TIER_PATTERN)] | None = None
+    # What a router says that it charged.
+    billed: Cost | None = None
 
 
 class Call(Document):
@@ -143,9 +160,12 @@ class Call(Document):
     # A stream's last sendings before it was taped: when, and how many events the candidate then had.
     sendings: Annotated[tuple[tuple[Count, Count], ...], Field(max_length=MAX_SENDINGS)] | None = None
     attempts: Count = 0
+    # The part of `milliseconds` that went in queues and retries.
+    waited: Count = 0
     requested_model: ModelName | None = None
     answering_model: ModelName | None = None
     usage: Usage | None = None
+    # This includes the gateway's own retries and checks, which do not count against the run's budgets.
     cost: Cost | None = None
     # What counted against the budgets, which is an estimate where `usage` is unknown.
     charged_tokens: Count = 0

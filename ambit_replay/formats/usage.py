@@ -37,6 +37,9 @@ class UsageMeter:
         if not call.attempts:
             self._refused += 1
             return
+        # A list of models is free, and is no call to a model.
+        if call.method == "GET":
+            return
         self.calls += 1
         self.tokens += call.charged_tokens
         if call.outcome == "answered":

@@ -95,6 +95,8 @@ class Job:
     ports: Mapping[int, Path] = field(default_factory=dict)
     # Setting this kills the job at once.
     stop: threading.Event | None = None
+    # `Limits.seconds` and `Outcome.milliseconds` are counted on this clock, which the caller may stop.
+    clock: Callable[[], float] = time.monotonic
     # Only for building an environment: the job can reach what the host can, and there is no probe.
     network: bool = False
 

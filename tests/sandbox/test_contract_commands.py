@@ -159,3 +159,8 @@ def test_threads_share_a_sandbox_and_their_jobs_share_nothing(sandbox, tools, tm
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(run, range(4))) == [f"base\n{number}\n{number}\n" for number in range(4)]
+
+
+def test_time_is_counted_on_the_jobs_own_clock(sandbox, tools):
+    outcome = sandbox.run(make_job(tools, ["sleep", "0.3"], clock=lambda: 0, limits={"seconds": 0.05}))
+    assert (outcome.ending, outcome.milliseconds) == ("exited", 0)

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from ambit_replay.formats.tape import Call, Tape
 from ambit_replay.gateway.dialects.json_access import encodable, loose_json, member, shared_length, string
 from ambit_replay.gateway.dialects.messages import Turn, request_turns, response_turns
+from ambit_replay.gateway.dialects.responses import error_in
 from ambit_replay.gateway.dialects.sse import event_data, split_events
-from ambit_replay.gateway.routes import ROUTES
+from ambit_replay.gateway.routes import route_of
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.tapes import read_calls
 
@@ -31,7 +32,7 @@ class Step:
 def read_conversation(tape: Tape, blobs: Blobs) -> Iterator[Step]:
     threads: deque[list[bytes]] = deque(maxlen=_THREADS)
     for call in read_calls(tape, blobs):
-        route = ROUTES.get(call.target)
+        route = route_of(call.target)
         asked = request_turns(loose_json(call.request))
         answer = response_turns(route.dialect, call.response, call.streamed) if route else []
         marks = [_mark(turn) for turn in asked]
@@ -61,5 +62,5 @@ def _error(call: Call) -> str:
         return "The stream broke off."
     last = [event_data(event) for event in split_events(call.response)[-1:]] if call.streamed else []
     body = last[0] if last else loose_json(call.response)
-    error = member(body, "error") or member(body, "response", "error") or body
+    error = error_in(body) or body
     return encodable(string(error) or string(member(error, "message")) or call.response[-500:])

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ambit_replay.gateway.dialects import gemini
 from ambit_replay.gateway.dialects.json_access import encodable, loose_json, member, objects, string
 from ambit_replay.gateway.dialects.sse import event_data, split_events
 from ambit_replay.gateway.routes import Dialect
@@ -39,6 +40,9 @@ class Turn:
 
 
 def request_turns(body: Any) -> list[Turn]:
+    """Read what a request says to the model, in any dialect."""
+    if member(body, "contents"):
+        return _turns(gemini.request_messages(body))
     system = _text(member(body, "system") or member(body, "instructions"))
     items = member(body, "messages") or member(body, "input")
     said = [Turn("user", _text(items))] if isinstance(items, str) else _turns(objects(items))
@@ -46,12 +50,14 @@ def request_turns(body: Any) -> list[Turn]:
 
 
 def response_turns(dialect: Dialect, response: str, streamed: bool) -> list[Turn]:
-    """One turn, or one for each choice. A stream that broke off gives as much as came."""
+    """Read an answer as one turn, or one for each choice. A stream that broke off gives as much as came."""
+    chunks = objects([*map(event_data, split_events(response))] if streamed else [loose_json(response)])
+    if dialect == "gemini":
+        return [turn for message in gemini.response_messages(chunks) for turn in _turns([message])]
     if streamed:
-        events = objects([event_data(event) for event in split_events(response)])
-        body = {"chat": _join_chat, "responses": _join_responses, "messages": _join_messages}[dialect](events)
+        body = {"chat": _join_chat, "responses": _join_responses, "messages": _join_messages}[dialect](chunks)
     else:
-        body = loose_json(response)
+        body = chunks[0] if chunks else {}
     if dialect == "chat":
         messages = objects([choice.get("message") for choice in objects(member(body, "choices"))])
         return [turn for message in messages for turn in _turns([message | {"role": "assistant"}])]

@@ -6,64 +6,98 @@ from typing import Any
 from ambit_replay.formats.tape import MODEL_NAME_PATTERN, Usage
 from ambit_replay.gateway.dialects.json_access import member, objects, string
 from ambit_replay.gateway.dialects.sse import DONE
-from ambit_replay.gateway.routes import Dialect
+from ambit_replay.gateway.dialects.usage import usage_in
+from ambit_replay.gateway.routes import Route
 
-_MAX_TOKENS = 10**10
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "message_stop", "error")
+_PREAMBLE = ("response.created", "response.queued", "response.in_progress", "message_start", "ping")
 _DELTA_TEXTS = ("content", "reasoning_content", "reasoning", "text", "thinking", "partial_json")
+# Routers and some providers end a choice with one of these, and still answer with a 200.
+_FAILED_FINISHES = ("error", "insufficient_system_resource", "network_error")
 
 
 class ResponseSummary:
-    """Reads one answer, and adds to `issued` each id by which a later request may recall it."""
+    """Reads one answer. `ids` are those by which a later request may recall it."""
 
-    def __init__(self, dialect: Dialect, issued: set[str]) -> None:
+    def __init__(self, route: Route) -> None:
         self.model: str | None = None
         self.usage: Usage | None = None
         self.error: Any = None
-        # The last event has come. Some chat servers send none, and just close after a finish reason.
+        self.ids: set[str] = set()
+        # The last event has come. Gemini and some chat servers send none, and close after a finish reason.
         self.ended = False
         self.may_end = False
-        self._dialect = dialect
-        self._issued = issued
+        self._route = route
         self._counts: dict[str, Any] = {}
 
     def read_body(self, body: Any) -> None:
-        if string(member(body, "model")) and re.fullmatch(MODEL_NAME_PATTERN, body["model"]):
-            self.model = body["model"]
-        self.error = member(body, "error") or self.error
-        self.usage = _usage(self._dialect, member(body, "usage")) or self.usage
-        if self._dialect != "chat":
-            self._issue(body, *objects(member(body, "output")))
-        for choice in objects(member(body, "choices")):
-            self._issue(member(choice, "message", "audio"), member(choice, "delta", "audio"))
-            self.may_end = self.may_end or bool(choice.get("finish_reason"))
+        """Read a whole response."""
+        self._read(body)
+        self.usage = usage_in(self._route, body)
+        self.error = error_in(body)
+        if not self.error and "choices" in body and not body["choices"]:
+            self.error = {"message": "The answer has no choices."}
 
     def read_event(self, data: Any) -> str:
-        """Returns the text that the event adds to the answer."""
+        """Read one event of a stream, and return the text that it adds to the answer."""
         kind = member(data, "type")
-        if self._dialect == "chat":
-            self.read_body(data)
-        elif self._dialect == "responses":
-            self.read_body(member(data, "response"))
-            self._issue(member(data, "item"))
-        elif kind == "message_start":
-            # Its count of output is only a start, so usage stays unknown until the delta.
-            self.read_body({name: member(data, "message", name) for name in ("id", "model")})
-            self._count(member(data, "message", "usage"))
-        elif kind == "message_delta" and member(data, "usage"):
-            self._count(data["usage"])
-            self.usage = _usage("messages", self._counts)
-        if kind == "error":
-            self.error = data.get("error") or data
+        body = member(data, "response") or member(data, "message") or data
+        self._read(body)
+        self._note_ids(member(data, "item"))
+        if self._route.dialect == "messages":
+            counts = member(body, "usage")
+            if isinstance(counts, dict):
+                self._counts |= {name: value for name, value in counts.items() if value is not None}
+            # The count of output at a message's start is only a start.
+            body = {"usage": self._counts} if kind == "message_delta" and counts else None
+        # Gemini reports a running count in every event.
+        if self._route.dialect != "gemini" or self.may_end:
+            self.usage = usage_in(self._route, body) or self.usage
+        self.error = error_in(data)
         self.ended = data == DONE or kind in _LAST_EVENTS or self.error is not None
         return _added_text(data)
 
-    def _count(self, usage: Any) -> None:
-        if isinstance(usage, dict):
-            self._counts |= {name: value for name, value in usage.items() if value is not None}
+    def _read(self, body: Any) -> None:
+        model = string(member(body, "model") or member(body, "modelVersion"))
+        if re.fullmatch(MODEL_NAME_PATTERN, model):
+            self.model = model
+        if self._route.dialect != "chat":
+            self._note_ids(body, *objects(member(body, "output")))
+        endings = [member(body, "promptFeedback", "blockReason")]
+        endings += [candidate.get("finishReason") for candidate in objects(member(body, "candidates"))]
+        for choice in objects(member(body, "choices")):
+            self._note_ids(member(choice, "message", "audio"), member(choice, "delta", "audio"))
+            endings.append(choice.get("finish_reason"))
+        self.may_end = self.may_end or any(endings)
 
-    def _issue(self, *items: Any) -> None:
-        self._issued.update(filter(None, (string(member(item, "id")) for item in items)))
+    def _note_ids(self, *items: Any) -> None:
+        self.ids.update(filter(None, (string(member(item, "id")) for item in items)))
+
+
+def error_in(data: Any) -> Any:
+    """Find the error that a response or an event reports, wherever in it that is, or return None."""
+    choices = objects(member(data, "choices"))
+    for holder in (data, member(data, "response"), *choices):
+        if error := member(holder, "error"):
+            return error
+        if member(holder, "finish_reason") in _FAILED_FINISHES or member(holder, "status") == "failed":
+            return {"message": "The provider could not finish the answer."}
+    return data if "error" in (member(data, "type"), member(data, "object")) else None
+
+
+def is_preamble(data: Any) -> bool:
+    """Whether the event may come before the provider has decided to answer."""
+    if data is None or member(data, "type") in _PREAMBLE:
+        return True
+    # A chat stream opens with a chunk that gives only the role.
+    choices = objects(member(data, "choices"))
+    return bool(choices) and not error_in(data) and all(map(_says_nothing, choices))
+
+
+def _says_nothing(choice: dict[str, Any]) -> bool:
+    delta = choice.get("delta")
+    fields = delta.items() if isinstance(delta, dict) else ()
+    return not choice.get("finish_reason") and not any(value for name, value in fields if name != "role")
 
 
 def _added_text(data: Any) -> str:
@@ -72,31 +106,6 @@ def _added_text(data: Any) -> str:
         delta = member(holder, "delta")
         parts += [delta, *(member(delta, name) for name in _DELTA_TEXTS)]
         parts += [member(call, "function", "arguments") for call in objects(member(delta, "tool_calls"))]
+    for candidate in objects(member(data, "candidates")):
+        parts += [part.get("text") for part in objects(member(candidate, "content", "parts"))]
     return "".join(part for part in parts if isinstance(part, str))
-
-
-def _usage(dialect: Dialect, usage: Any) -> Usage | None:
-    if usage is None:
-        return None
-    inputs, outputs = ("prompt", "completion") if dialect == "chat" else ("input", "output")
-    if _total([usage], f"{inputs}_tokens") is None or _total([usage], f"{outputs}_tokens") is None:
-        return None
-    # Anthropic counts a compaction only among the iterations, and cached tokens apart from the input.
-    steps = objects(usage.get("iterations")) or [usage]
-    read, written = _total(steps, "cache_read_input_tokens"), _total(steps, "cache_creation_input_tokens")
-    apart = (read or 0) + (written or 0) if dialect == "messages" else 0
-    details = [usage.get(f"{inputs}_tokens_details")]
-    counted = Usage(
-        input=(_total(steps, f"{inputs}_tokens") or 0) + apart,
-        output=_total(steps, f"{outputs}_tokens") or 0,
-        cache_read=read or _total(details, "cached_tokens") or 0,
-        cache_write=written or _total(details, "cache_write_tokens") or 0,
-    )
-    # No prompt is empty: a server that says so is not counting.
-    return counted if counted.input else None
-
-
-def _total(holders: list[Any], name: str) -> int | None:
-    values = [member(holder, name) for holder in holders]
-    counts = [value for value in values if type(value) is int and 0 <= value <= _MAX_TOKENS]
-    return sum(counts) if counts else None

@@ -1,4 +1,4 @@
-"""Server-sent events, as all three dialects stream them."""
+"""Server-sent events, as every dialect streams them."""
 
 import re
 from typing import Any
@@ -7,7 +7,6 @@ from ambit_replay.gateway.dialects.json_access import loose_json, member
 
 DONE = "[DONE]"
 _EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
-_PREAMBLE = ("response.created", "response.queued", "response.in_progress", "message_start", "ping")
 
 
 class EventSplitter:
@@ -35,17 +34,6 @@ def event_data(event: bytes) -> Any:
     """The event's JSON, `DONE`, or None for a comment or anything unreadable."""
     data = b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:")).strip()
     return DONE if data == DONE.encode() else loose_json(data)
-
-
-def is_preamble(data: Any) -> bool:
-    """Whether the event may come before the provider has decided to answer."""
-    return data is None or member(data, "type") in _PREAMBLE
-
-
-def error_in(data: Any) -> Any:
-    """The error that an event reports, or None."""
-    nested = member(data, "error") or member(data, "response", "error")
-    return nested or (data if member(data, "type") == "error" else None)
 
 
 def is_usage_only(data: Any) -> bool:

@@ -83,7 +83,8 @@ class LiveCall:
                 raise FaultError(result.cause, f"Status {result.status}: {_excerpt(result.text)}")
             return
         self._upstream = result
-        self._reading = ResponseSummary(self.outgoing.route.dialect, issued)
+        self._reading = ResponseSummary(self.outgoing.route)
+        self._reading.ids = issued
         self._relay = StreamRelay(provider, self._reading, self.outgoing.opening, self._hide_usage)
         try:
             if result.content_type == "text/event-stream":

@@ -15,7 +15,8 @@ from aiohttp.http import HttpProcessingError
 
 from ambit_replay.formats.tape import Cause
 from ambit_replay.gateway.dialects.json_access import loose_json
-from ambit_replay.gateway.dialects.sse import EventSplitter, error_in, event_data, is_preamble
+from ambit_replay.gateway.dialects.responses import error_in, is_preamble
+from ambit_replay.gateway.dialects.sse import EventSplitter, event_data
 from ambit_replay.gateway.record.faults import FaultError, cause_of_status, status_of_error
 from ambit_replay.gateway.record.rate_limits import RateLimits
 from ambit_replay.gateway.record.redaction import Redactor
@@ -133,8 +134,11 @@ class Provider:
             body["input"] = PROBE_PROMPT
         else:
             body["messages"] = [{"role": "user", "content": PROBE_PROMPT}]
-        if call.route.output_limit:
-            body[call.route.output_limit] = PROBE_TOKENS
+        body[
+            {"chat": "max_completion_tokens", "responses": "max_output_tokens"}.get(
+                call.route.dialect, "max_tokens"
+            )
+        ] = PROBE_TOKENS
         result = await self._attempt(
             UpstreamRequest(call.route, call.model, json.dumps(body).encode(), {}, True)
         )

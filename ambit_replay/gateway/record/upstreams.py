@@ -12,10 +12,12 @@ from ambit_replay.formats.tape import ModelApi
 _DEFAULT_URLS: Mapping[ModelApi, str] = {
     "openai": "https://api.openai.com/v1",
     "anthropic": "https://api.anthropic.com",
+    "gemini": "https://generativelanguage.googleapis.com",
 }
 _ACCOUNT_HEADERS: Mapping[ModelApi, Mapping[str, str]] = {
     "openai": {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"},
     "anthropic": {"ANTHROPIC_WORKSPACE_ID": "anthropic-workspace-id"},
+    "gemini": {},
 }
 
 

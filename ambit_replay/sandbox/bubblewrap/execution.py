@@ -53,10 +53,10 @@ class Execution:
             for listener, path in zip(others[overlay_count:], job.ports.values(), strict=True):
                 cleanup.callback(Port(self._relay, listener, path).close)
 
-            started = time.monotonic()
+            started = job.clock()
             ended = self._start_and_watch(peer, proc, store)
-            ended_at = time.monotonic()
-            self._drain(started + job.limits.seconds)
+            ended_at, seconds = time.monotonic(), job.clock() - started
+            self._drain(ended_at + job.limits.seconds - seconds)
             if ended is not None and ended["processes_left"] > job.limits.processes:
                 self._note("processes")
             self._note_output()
@@ -67,7 +67,7 @@ class Execution:
             ending="stopped" if self._stopped else "limit" if self._limit else "exited",
             exit_code=None if ended is None or self._limit or self._stopped else self._exit_code(ended),
             limit=self._limit,
-            milliseconds=round((ended_at - started) * 1000),
+            milliseconds=round(seconds * 1000),
             stdout=self._streams.stdout.stream(),
             stderr=self._streams.stderr.stream(),
             probe=seal,
@@ -112,10 +112,10 @@ class Execution:
         """Serve the job until it ends, or must be ended."""
         self._relay.when_readable(peer.fileno(), self._note_answer)
         now = time.monotonic()
-        deadline = now + self._job.limits.seconds
+        deadline = self._job.clock() + self._job.limits.seconds
         next_look = next_measure = now + LOOK_SECONDS
         while not (self._answered or self._limit or self._stopped):
-            if now >= deadline:
+            if (left := deadline - self._job.clock()) <= 0:
                 self._note("seconds")
             elif now >= next_look:
                 next_look = now + LOOK_SECONDS
@@ -127,7 +127,7 @@ class Execution:
                     self._note(passed_limit(proc, self._job.limits))
                     next_measure = now + min(_REST_PER_WORK * (time.thread_time() - before), 1)
             else:
-                self._relay.turn(min(next_look, deadline) - now)
+                self._relay.turn(min(next_look - now, left))
                 self._note_output()
                 now = time.monotonic()
 

@@ -79,12 +79,12 @@ class JobContainer:
             if self._gated:
                 with contextlib.suppress(OSError):
                     attachment.send(seal_probe.RELEASE)
-            began = time.monotonic()
+            began = self._job.clock()
             with self._stdio.feeding(attachment):
                 threading.Thread(target=self._watch_disk, args=(disk,), daemon=True).start()
                 threading.Thread(target=self._watch_processes, daemon=True).start()
                 cause = self._await_end(began + self._job.limits.seconds, is_stopped)
-                seconds = time.monotonic() - began
+                seconds = self._job.clock() - began
                 if cause is not None:
                     self._stdio.abandon()
                     self._engine.kill(self._id)
@@ -135,14 +135,14 @@ class JobContainer:
 
     def _await_end(self, deadline: float, is_stopped: Callable[[], bool]) -> Cause | None:
         """Why the job must be killed, or None if it ended by itself."""
-        while not self._ended.wait(min(_TICK_SECONDS, deadline - time.monotonic())):
+        while not self._ended.wait(min(_TICK_SECONDS, deadline - self._job.clock())):
             if is_stopped():
                 return "stopped"
             if self._stdio.exceeded:
                 return "output"
             if self._breach:
                 return self._breach
-            if time.monotonic() >= deadline:
+            if self._job.clock() >= deadline:
                 return "seconds"
             self._fit_terminal()
         return None
