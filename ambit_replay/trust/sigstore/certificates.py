@@ -1,4 +1,8 @@
-"""Checking a keyless signature offline, with sigstore-python. It is slow to import."""
+"""Checks a keyless signature offline, with sigstore-python. It is slow to import.
+
+The library has no public way to give the times that it verified, or to accept another kind of log entry. For
+those two things this file uses three private methods of its `Verifier`, and their result's two types.
+"""
 
 import base64
 import functools
@@ -7,14 +11,17 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from cryptography import x509
-from sigstore import dsse
+from securesystemslib.dsse import Envelope
+from securesystemslib.signer import SSlibKey  # type: ignore[attr-defined]
 from sigstore._internal.timestamp import TimestampSource, TimestampVerificationResult
 from sigstore.errors import VerificationError as SigstoreRefusal
 from sigstore.models import Bundle, TrustedRoot
 from sigstore.verify import Verifier, policy
-from sigstore.verify.verifier import _get_signing_key
+from sigstore_models.bundle.v1 import Bundle as BundleDocument
+from sigstore_models.rekor.v1 import TransparencyLogEntry
 from sigstore_models.trustroot import v1 as trustroot
 
 from ambit_replay.errors import InputError, VerificationError
@@ -26,11 +33,12 @@ _ISSUER = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.8")
 # Deprecated, and bare text where the other is DER.
 _OLD_ISSUER = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.1")
 _USERNAME = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.7")
+_KEY_ID = "certificate"
 
 
 @dataclass(frozen=True)
 class Certified:
-    """`payload` is the statement that `account` signed, or the artifact."""
+    """A verified keyless signature. `payload` is the statement that `account` signed, or the artifact."""
 
     account: Account
     payload: bytes
@@ -129,27 +137,30 @@ class _Verifier(Verifier):
     """Also reads the log's `intoto` entries, which other Sigstore clients make for a statement."""
 
     def verify_dsse(self, bundle: Bundle, policy: policy.VerificationPolicy) -> tuple[str, bytes]:
-        envelope = bundle._dsse_envelope
-        if envelope is None or not _is_intoto(bundle):
+        entry = _intoto_entry(bundle)
+        if entry is None:
             return super().verify_dsse(bundle, policy)
         self._verify_common_signing_cert(bundle, policy)
-        payload = dsse._verify(_get_signing_key(bundle), envelope)
-        content = json.loads(bundle.log_entry._inner.canonicalized_body)["spec"]["content"]
+        envelope = Envelope.from_dict(_with_key_id(json.loads(bundle.to_json())["dsseEnvelope"]))
+        envelope.verify([SSlibKey.from_crypto(bundle.signing_certificate.public_key(), _KEY_ID)], threshold=1)
+        content = json.loads(entry.canonicalized_body)["spec"]["content"]
         (logged,) = content["envelope"]["signatures"]
+        payload_hash = {"algorithm": "sha256", "value": hashlib.sha256(envelope.payload).hexdigest()}
         if (
-            content["payloadHash"] != {"algorithm": "sha256", "value": hashlib.sha256(payload).hexdigest()}
+            content["payloadHash"] != payload_hash
             # This kind of entry encodes the signature twice.
-            or base64.b64decode(base64.b64decode(logged["sig"])) != envelope.signature
+            or base64.b64decode(base64.b64decode(logged["sig"])) != bundle.signature
             or x509.load_pem_x509_certificate(base64.b64decode(logged["publicKey"]))
             != bundle.signing_certificate
         ):
             raise SigstoreRefusal("the log entry is of another signature")
-        return envelope._inner.payload_type, payload
+        return envelope.payload_type, envelope.payload
 
     def _establish_time(self, bundle: Bundle) -> list[TimestampVerificationResult]:
-        if not _is_intoto(bundle):
+        entry = _intoto_entry(bundle)
+        if entry is None:
             return super()._establish_time(bundle)
-        times, entry = self._verify_timestamp_authority(bundle), bundle.log_entry._inner
+        times = self._verify_timestamp_authority(bundle)
         # Only the promise, which is checked with the entry, signs the log's time.
         if entry.inclusion_promise and entry.integrated_time:
             logged = datetime.fromtimestamp(entry.integrated_time, UTC)
@@ -157,6 +168,13 @@ class _Verifier(Verifier):
         return times
 
 
-def _is_intoto(bundle: Bundle) -> bool:
-    kind = bundle.log_entry._inner.kind_version
-    return (kind.kind, kind.version) == ("intoto", "0.0.2")
+def _intoto_entry(bundle: Bundle) -> TransparencyLogEntry | None:
+    """The bundle's log entry, if it is of the `intoto` kind."""
+    (entry,) = BundleDocument.from_json(bundle.to_json()).verification_material.tlog_entries
+    return entry if (entry.kind_version.kind, entry.kind_version.version) == ("intoto", "0.0.2") else None
+
+
+def _with_key_id(envelope: dict[str, Any]) -> dict[str, Any]:
+    """securesystemslib finds a signature by its key's id, which a keyless signature leaves out."""
+    (signature,) = envelope["signatures"]
+    return {**envelope, "signatures": [{**signature, "keyid": _KEY_ID}]}

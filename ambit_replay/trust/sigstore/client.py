@@ -1,4 +1,4 @@
-"""Getting certificates and log entries from Sigstore's services. It is slow to import."""
+"""Gets certificates and log entries from Sigstore's services. It is slow to import."""
 
 import contextlib
 import json
@@ -53,7 +53,7 @@ class SigstoreClient:
         return account, raw
 
     def sign_unattended(self, statement: bytes) -> bytes | None:
-        """None if the certificate has run out, and a new one would take another login."""
+        """Sign a statement, or return None if the certificate has expired and a new one needs a login."""
         if now() < self._renew_at:
             return self._sign(statement, None)[1]
         try:
@@ -110,5 +110,5 @@ def _explained(failure: str, kind: type[AmbitReplayError] = MachineError) -> Ite
         cause = " ".join(str(error).split())[:300] or type(error).__name__
         raise kind(
             f"{failure}: {cause.rstrip('.')}.",
-            "Mend that and repeat the command, or sign with your key by leaving out --keyless.",
+            "Fix that and repeat the command, or sign with your key by leaving out --keyless.",
         ) from None
