@@ -209,6 +209,7 @@ def _locked_environment(
         blobs=built_blobs(folder.path),
         sandbox=lambda: runtime.sandbox(file.platform),
         base=base,
+        has_history=bool(pin.commit and pin.spec.history) if pin else (folder.path / "base/.git").is_dir(),
     )
     if stored and runtime.environments.is_current(stored.environment, request):
         return stored.environment

@@ -37,7 +37,7 @@ class Builder:
         return self._unpack(lock, blobs, lock.root)
 
     def _solved(self, request: LockRequest) -> EnvironmentLock:
-        if request.placement == "root" or not request.spec.is_empty:
+        if not request.spec.is_empty:
             self._require_network("to be solved")
             self._environments.say(f"Solving the environment{as_of(request.solved_as_of)}")
         lock = conda_source.solve(request, self._environments.cache)
@@ -53,7 +53,7 @@ class Builder:
             return lock
         plain = self._environments.lock(conda_source.plain_request(request))
         variables = {**lock.variables, "PATH": f"{lock.variables['PATH']}:{plain.variables['PATH']}"}
-        return lock.model_copy(update={"packages": plain.packages, "variables": variables})
+        return lock.model_copy(update={"layout": plain.layout, "tools": plain.tools, "variables": variables})
 
     def _require_network(self, purpose: str) -> None:
         if self._environments.offline:

@@ -1,6 +1,7 @@
 """Locking environments, and turning locks into roots."""
 
 import contextlib
+import dataclasses
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, get_args
 
 from ambit_replay.environments.images.build_context import CACHE_TAG
 from ambit_replay.environments.request import LockRequest
-from ambit_replay.environments.shipped import TOOLS, shipped_lock
+from ambit_replay.environments.shipped import SHELL_TOOLS_AS_OF
 from ambit_replay.errors import InputError, MachineError, VerificationError
 from ambit_replay.formats.digests import digest_of, from_hex, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, now
@@ -60,6 +61,9 @@ class Environments:
 
     def is_current(self, lock: EnvironmentLock, request: LockRequest) -> bool:
         """Whether a stored lock still answers the request."""
+        if lock.tools is None:
+            # Such a lock is older than the rule that gives git to a base with history. It keeps its case id.
+            request = dataclasses.replace(request, has_history=False)
         travelling = [*lock.archives(), *([lock.workspace] if lock.workspace else [])]
         return lock.request == request.digest() and all(
             request.blobs.has(archive.blob.digest) for archive in travelling
@@ -139,7 +143,8 @@ class Environments:
         return Builder(self)
 
     def _solved_path(self, question: str) -> Path:
-        return self.cache / "solved" / f"{to_hex(question)}.json"
+        # A root's answer includes the tools, so it is kept under their date.
+        return self.cache / "solved" / f"{to_hex(question)}-{SHELL_TOOLS_AS_OF:%Y%m%d}.json"
 
     def _recall(self, question: str, request: LockRequest) -> EnvironmentLock | None:
         try:
@@ -150,10 +155,6 @@ class Environments:
         return lock if lock.request == question else None
 
     def _read_solved(self, question: str) -> EnvironmentLock:
-        # What a tool asks gets the tool's own root, whatever the channel has come to say of that day.
-        for name in TOOLS:
-            if shipped_lock(name).request == question:
-                return shipped_lock(name)
         piece = "A cached lock"
         data = read_piece(self._solved_path(question), piece, MAX_DOCUMENT_BYTES)
         checksum, _, document = data.partition(b"\n")

@@ -29,10 +29,16 @@ class LockRequest:
     blobs: Blobs
     sandbox: Callable[[], Sandbox]
     base: Callable[[], Tree] | None = None
+    # Whether the base is a git repository.
+    has_history: bool = False
 
     @property
     def placement(self) -> Placement:
         return "beside" if self.for_candidate and not self.spec.brings_root else "root"
+
+    @property
+    def needs_git(self) -> bool:
+        return self.has_history and not self.spec.brings_root
 
     @property
     def solved_as_of(self) -> datetime | None:
@@ -51,7 +57,7 @@ class LockRequest:
             "recipe": self._recipe_digest(),
             "base": self.base().digest if self.spec.prepare and self.base else None,
         }
-        return digest_of(canonical_json(question))
+        return digest_of(canonical_json({**question, "git": True} if self.needs_git else question))
 
     def _recipe_digest(self) -> str | None:
         if self.spec.containerfile:

@@ -142,7 +142,8 @@ class EnvironmentLock(Document):
     """All that decides a root file system. Rebuilding it runs nothing."""
 
     # The rules by which the parts become a root. A change to the rules takes a new number.
-    layout: Literal[1] = 1
+    # Layout 2 adds `tools`.
+    layout: Literal[1, 2] = 1
     # The digest of what was asked: the spec, the cutoff, the platform and the recipe's files.
     request: Digest
     platform: Platform
@@ -152,6 +153,8 @@ class EnvironmentLock(Document):
     # The C library that packages expect of a system. It is the same at every cutoff.
     libc: CondaPackage | None = None
     packages: Annotated[tuple[CondaPackage, ...], Field(max_length=MAX_PACKAGES)] = ()
+    # The shell and its tools, which have their own prefix and are the same at every cutoff.
+    tools: Annotated[tuple[CondaPackage, ...], Field(max_length=MAX_PACKAGES)] | None = None
     wheels: Annotated[tuple[IndexFile, ...], Field(max_length=MAX_PACKAGES)] = ()
     # Source releases that had no wheel. They are a record only: what was built from them is in `built`.
     sources: Annotated[tuple[IndexFile, ...], Field(max_length=MAX_PACKAGES)] = ()

@@ -72,7 +72,7 @@ def settings_for(author, tmp_path):
 @pytest.mark.parametrize("way", WAYS)
 def test_only_what_the_code_and_its_tests_need(settings_for, way):
     assert settings_for(WAYS[way])["environment"] == {
-        "packages": ["python=3.12", "git"],
+        "packages": ["python=3.12"],
         "pip": ["numpy<2,>=1.2", "pytest", "pytest-mock", "python-dateutil", "pyyaml"],
     }
 
@@ -88,14 +88,14 @@ def test_only_what_the_code_and_its_tests_need(settings_for, way):
 )
 def test_the_python_is_one_that_the_project_supports(settings_for, declared, python):
     environment = settings_for({"pyproject.toml": f"[project]\n{declared}"})["environment"]
-    assert environment == {"packages": [f"python={python}", "pytest", "git"]}
+    assert environment == {"packages": [f"python={python}", "pytest"]}
 
 
 def test_the_authors_packages_replace_their_namesakes(settings_for):
     environment = settings_for(WAYS["standard"], "--package", "python=3.11", "--pip", "NumPy==2")[
         "environment"
     ]
-    assert environment["packages"] == ["git", "python=3.11"]
+    assert environment["packages"] == ["python=3.11"]
     assert [each for each in environment["pip"] if "numpy" in each.lower()] == ["NumPy==2"]
 
 

@@ -1,10 +1,15 @@
 """Roots made of real conda-forge packages."""
 
+import dataclasses
 import os
 import subprocess
+from datetime import UTC, datetime
+
+import pytest
 
 from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.shipped import TOOLS, shipped_lock
+from ambit_replay.errors import InputError
 from ambit_replay.sandbox.base import HOME, HOST_NAME, MOUNT_POINTS, USER_ID, USER_NAME, Mount
 from tests.environments.helpers import ask, run
 
@@ -15,12 +20,54 @@ sys.addaudithook(lambda event, what: event == "compile" and str(what[1]).endswit
 import {}'"""
 
 
-def test_the_shipped_locks_answer_their_own_requests(tools, tmp_path):
-    offline = Environments(tmp_path, offline=True)
-    for name, (requirement, cutoff) in TOOLS.items():
-        assert (
-            offline.lock(ask(tmp_path, packages=[requirement], cutoff=cutoff)).root == tools.digests()[name]
-        )
+TOOLS_SCRIPT = """
+    mkdir d; printf 'one\\ntwo\\n' >d/a; sed s/two/2/ d/a >b; diff -u d/a b >fix || patch -s d/a fix
+    tar czf d.tgz d; rm -r d; gzip -dc d.tgz | tar x
+    find d -type f | xargs grep -P '\\d' | awk '{print $1 * 21}' | less
+    ps -o comm= -p $$; which sed
+"""
+
+
+def in_root(environments, sandbox, request, script):
+    lock = environments.lock(request)
+    return run(sandbox, environments.provide(lock, request.blobs), lock.variables, script).split()
+
+
+def test_a_root_has_the_usual_tools_at_any_cutoff_with_no_solve(passing, any_sandbox, tmp_path, monkeypatch):
+    monkeypatch.setattr("rattler.solve", None)
+    request = ask(tmp_path, cutoff=datetime(2012, 1, 1, tzinfo=UTC))
+    found = in_root(passing, any_sandbox, request, TOOLS_SCRIPT + "command -v git || echo no-git")
+    assert found == ["42", "bash", "/opt/env/bin/sed", "no-git"]
+
+
+def test_a_base_with_history_gets_git(environments, any_sandbox, tmp_path):
+    script = """
+        git init -qb main; echo 1 >a; git add a; git commit -qm first; echo 2 >a; git stash -q
+        git clone -q . /tmp/copy; git submodule status; git -C /tmp/copy log --format=%s; git grep -hP '\\d'
+    """
+    request = dataclasses.replace(ask(tmp_path), has_history=True)
+    assert in_root(environments, any_sandbox, request, script) == ["first", "1"]
+    assert not environments.is_current(environments.lock(ask(tmp_path)), request)
+
+
+def test_a_lock_from_before_the_tools_stays_current(environments, tmp_path):
+    requirement, cutoff = TOOLS["python"]
+    request = ask(tmp_path, packages=[requirement], cutoff=cutoff)
+    assert environments.is_current(shipped_lock("python"), dataclasses.replace(request, has_history=True))
+
+
+def test_a_cases_own_version_of_a_tool_wins(environments, any_sandbox, tmp_path):
+    request = ask(tmp_path, packages=["sed=4.8"])
+    assert in_root(environments, any_sandbox, request, "sed --version | grep -om1 '4[.0-9]*'") == ["4.8"]
+
+
+@pytest.mark.long
+def test_a_cutoff_before_conda_forge_was_complete_gets_the_python_of_its_day(passing, any_sandbox, tmp_path):
+    cutoff = datetime(2017, 6, 1, tzinfo=UTC)
+    request = ask(tmp_path, packages=["python"], cutoff=cutoff)
+    assert in_root(passing, any_sandbox, request, "python -V | cut -d. -f2") == ["6"]
+    with pytest.raises(InputError, match="cannot be solved as of 2017"):
+        passing.lock(ask(tmp_path, packages=["python=3.7"], cutoff=cutoff))
 
 
 def test_the_layout_still_gives_the_digest_that_it_gave(passing):

@@ -67,8 +67,6 @@ def case_settings(
         "budget": {"seconds": 1800},
         "oracle": {"kind": "tests", "command": setup.command, "seconds": 600},
     }
-    if event.base.git and event.base.history:
-        settings["environment"]["packages"] = [*setup.environment.get("packages", ()), "git"]
     settings |= {key: settings[key] | value if key in _MERGED else value for key, value in template.items()}
     environment, oracle = settings["environment"], settings["oracle"]
     for key, added in (("packages", choices.packages), ("pip", choices.pip)):

@@ -27,22 +27,39 @@ _METADATA = (b"info/index.json", b"info/paths.json", b"info/link.json", b"info/h
 def install_packages(
     draft: TreeBuilder, packages: Sequence[CondaPackage], prefix: bytes, store: Downloads
 ) -> None:
-    """Python goes first, since others are placed by its version. Then a later name wins a shared path."""
+    """Install packages at `prefix`. Python goes first, and then a later name wins a shared path."""
     python = find_python(packages, prefix)
     for package in sorted(packages, key=lambda package: (package.name != "python", package.name)):
-        files = read_package(draft, package, store.path(package.sha256), _is_installed)
-        try:
-            files = _as_installed(draft, files, prefix, python)
-        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{package.filename} cannot be installed: its metadata is malformed ({error!r:.200}).",
-                "Ask for another version of it in packages.",
-            ) from None
-        for path, node in files.items():
-            if isinstance(node, dict):
-                draft.make_folder(prefix + b"/" + path)
-            else:
-                draft.put(prefix + b"/" + path, node)
+        install_package(draft, package, store.path(package.sha256), prefix, python)
+
+
+def install_package(
+    draft: TreeBuilder,
+    package: CondaPackage,
+    file: Path,
+    prefix: bytes,
+    python: Python | None = None,
+    *,
+    kept: re.Pattern[bytes] | None = None,
+) -> None:
+    """Install one package, or only those of its files that `kept` matches."""
+
+    def is_wanted(path: bytes) -> bool:
+        return _is_installed(path) and (kept is None or path in _METADATA or bool(kept.fullmatch(path)))
+
+    files = read_package(draft, package, file, is_wanted)
+    try:
+        files = _as_installed(draft, files, prefix, python)
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{package.filename} cannot be installed: its metadata is malformed ({error!r:.200}).",
+            "Ask for another version of it in packages.",
+        ) from None
+    for path, node in files.items():
+        if isinstance(node, dict):
+            draft.make_folder(prefix + b"/" + path)
+        else:
+            draft.put(prefix + b"/" + path, node)
 
 
 def _as_installed(

@@ -5,14 +5,17 @@ import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ambit_replay.environments.downloads import MAX_DOWNLOAD_BYTES, NETWORK_REMEDY, Download
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.environment import CondaPackage
+
+if TYPE_CHECKING:
+    from rattler import RepoDataRecord
 
 MIRROR_VARIABLE = "AMBIT_REPLAY_CONDA_MIRROR"
 GLIBC = "2.28"
@@ -20,6 +23,8 @@ SUBDIRS: dict[str, Literal["linux-64", "linux-aarch64"]] = {
     "linux/amd64": "linux-64",
     "linux/arm64": "linux-aarch64",
 }
+# Before this, conda-forge's packages leaned on libraries from another channel, or on builds since withdrawn.
+_SELF_CONTAINED_FROM = datetime(2020, 3, 1, tzinfo=UTC)
 _SETTLING_SECONDS = 0.1
 _SYSTEM = {"__unix": "0", "__linux": "4.18", "__glibc": GLIBC}
 
@@ -40,32 +45,15 @@ def wanted_package(package: CondaPackage) -> Download:
 def solve_packages(
     requirements: Sequence[str], platform: str, cutoff: datetime | None, cache: Path
 ) -> tuple[CondaPackage, ...]:
+    """The packages that meet the requirements, and all that they depend on."""
     if not requirements:
         return ()
-    import rattler
     from rattler import exceptions
-    from rattler.package import BuildString
 
-    subdir = SUBDIRS[platform]
-    solving = rattler.solve(
-        [_channel()],
-        requirements,
-        gateway=rattler.Gateway(cache_dir=cache / "repodata"),
-        platforms=[subdir, "noarch"],
-        virtual_packages=[
-            rattler.GenericVirtualPackage(
-                rattler.PackageName(name), rattler.Version(version), BuildString("0")
-            )
-            for name, version in _SYSTEM.items()
-        ],
-        # A compiler must not build against a newer C library than the root has.
-        constraints=[f"sysroot_{subdir} <={GLIBC}"],
-        exclude_newer=cutoff,
-    )
     try:
         # On a thread of its own, because the caller's may already run an event loop.
         with ThreadPoolExecutor(1) as pool:
-            records = pool.submit(asyncio.run, solving).result()
+            records = pool.submit(asyncio.run, _solve(requirements, platform, cutoff, cache)).result()
     except exceptions.InvalidMatchSpecError as error:
         raise InputError(
             f"A requirement in packages cannot be read: {error}.", 'Write each like "python=3.12".'
@@ -96,6 +84,59 @@ def solve_packages(
         )
         for record in sorted(records, key=lambda record: record.name.source)
     )
+
+
+async def _solve(
+    requirements: Sequence[str], platform: str, cutoff: datetime | None, cache: Path
+) -> "list[RepoDataRecord]":
+    import rattler
+    from rattler.package import BuildString
+
+    subdir, gateway = SUBDIRS[platform], rattler.Gateway(cache_dir=cache / "repodata")
+    system = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), BuildString("0"))
+        for name, version in _SYSTEM.items()
+    ]
+
+    async def solve(date: datetime | None, ceilings: Sequence[str] = ()) -> "list[RepoDataRecord]":
+        return await rattler.solve(
+            [_channel()],
+            requirements,
+            gateway=gateway,
+            platforms=[subdir, "noarch"],
+            virtual_packages=system,
+            # A compiler must not build against a newer C library than the root has.
+            constraints=[f"sysroot_{subdir} <={GLIBC}", *ceilings],
+            exclude_newer=date,
+            timestamp_policy="allow-missing" if ceilings else "require-timestamp",
+        )
+
+    try:
+        return await solve(cutoff)
+    except rattler.exceptions.SolverError:
+        if cutoff is None or cutoff >= _SELF_CONTAINED_FROM:
+            raise
+        ceilings = []
+        for requirement in requirements:
+            found = await gateway.query([_channel()], [subdir, "noarch"], [requirement], recursive=False)
+            if not (ceiling := _ceiling([record for records in found for record in records], cutoff)):
+                raise
+            ceilings.append(ceiling)
+    return await solve(_SELF_CONTAINED_FROM, ceilings)
+
+
+def _ceiling(records: "Sequence[RepoDataRecord]", cutoff: datetime) -> str | None:
+    """A constraint that holds a later build of a package to the versions that were out by the cutoff."""
+    # Only the oldest builds have no date.
+    out = [each for each in records if not each.timestamp or each.timestamp.replace(tzinfo=UTC) <= cutoff]
+    if not out:
+        return None
+    newest = max(out, key=lambda record: record.version)
+    name = newest.name.normalized
+    # Few of Python's early patch releases can still be installed.
+    if name == "python" and (series := newest.version.as_major_minor()):
+        return f"python <{series[0]}.{series[1] + 1}.0a0"
+    return f"{name} <={newest.version}"
 
 
 def as_of(cutoff: datetime | None) -> str:

@@ -1,18 +1,14 @@
 """The `packages` source: conda-forge as of the cutoff."""
 
 import dataclasses
-from datetime import UTC, datetime
 from pathlib import Path
 
 from ambit_replay.environments.conda.solve import solve_packages
 from ambit_replay.environments.request import LockRequest
+from ambit_replay.environments.shipped import shell_tools
 from ambit_replay.formats.environment import CondaPackage, EnvironmentLock, EnvironmentSpec
 from ambit_replay.store.trees.archives import EMPTY_TREE
 
-_ALWAYS_THERE = ("bash", "ca-certificates", "coreutils")
-# Wheels take the C++ library for granted.
-_FOR_PIP = ("python", "libstdcxx-ng")
-_PLAIN_AS_OF = datetime(2025, 1, 17, tzinfo=UTC)
 LIBC = {
     "linux/amd64": CondaPackage(
         name="sysroot_linux-64",
@@ -40,17 +36,28 @@ def empty_lock(request: LockRequest, **parts: object) -> EnvironmentLock:
 
 
 def solve(request: LockRequest, cache: Path) -> EnvironmentLock:
-    """The conda packages alone."""
-    spec, is_root = request.spec, request.placement == "root"
-    requirements = [*spec.packages, *(_ALWAYS_THERE if is_root else ()), *(_FOR_PIP if spec.pip else ())]
+    """Lock the conda packages that are asked for, and for a root the shell tools too."""
+    spec, platform = request.spec, request.platform
+    requirements = [*spec.packages, *(["python"] if spec.pip else [])]
+    # Wheels take the C++ library for granted. A root has it among its tools.
+    if request.placement == "beside":
+        packages = solve_packages(
+            [*requirements, *(["libstdcxx-ng"] if spec.pip else [])], platform, None, cache
+        )
+        return empty_lock(request, variables={"PATH": "/opt/candidate/bin"}, packages=packages)
+    is_wanted = {"git": request.needs_git, "libstdcxx": bool(spec.pip)}
     return empty_lock(
         request,
-        variables={"PATH": "/opt/env/bin" if is_root else "/opt/candidate/bin"},
-        libc=LIBC[request.platform] if is_root else None,
-        packages=solve_packages(requirements, request.platform, request.solved_as_of, cache),
+        layout=2,
+        variables={"PATH": "/opt/env/bin"},
+        libc=LIBC[platform],
+        packages=solve_packages(requirements, platform, request.solved_as_of, cache),
+        tools=[each for each in shell_tools(platform, cache) if is_wanted.get(each.name, True)],
     )
 
 
 def plain_request(request: LockRequest) -> LockRequest:
-    """Asks for a root with only what is always there."""
-    return dataclasses.replace(request, spec=EnvironmentSpec(), cutoff=_PLAIN_AS_OF, for_candidate=False)
+    """Ask for a root with only the shell tools."""
+    return dataclasses.replace(
+        request, spec=EnvironmentSpec(), cutoff=None, for_candidate=False, has_history=False
+    )

@@ -32,9 +32,8 @@ def add_pip(lock: EnvironmentLock, request: LockRequest, environments: Environme
     python = find_python(lock.packages, PREFIXES[lock.placement])
     assert python, "Python is solved for whenever pip is used."
     downloads = Downloads(environments.cache, say=environments.say)
-    with laid_out(
-        lock.model_copy(update={"libc": None}), request.blobs, downloads, environments.scratch
-    ) as draft:
+    packages_alone = lock.model_copy(update={"libc": None, "tools": None})
+    with laid_out(packages_alone, request.blobs, downloads, environments.scratch) as draft:
         supplied = _supplied(draft, python)
     problem = PipProblem(request.spec.pip, supplied, python, request.platform, request.solved_as_of)
     if (answer := solve_wheels(problem)) is not None:

@@ -10,6 +10,7 @@ from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.pip.index import wanted_file
 from ambit_replay.environments.rootfs.base_system import add_libc, fit_for_sandbox, link_packages
 from ambit_replay.environments.rootfs.python import find_python, keep_bytecode_valid
+from ambit_replay.environments.rootfs.shell_tools import add_shell_tools
 from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.environment import EnvironmentLock
@@ -29,7 +30,7 @@ def laid_out(
     lock: EnvironmentLock, blobs: Blobs, downloads: Downloads, scratch: Path
 ) -> Iterator[TreeBuilder]:
     prefix = PREFIXES[lock.placement]
-    packages = [*([lock.libc] if lock.libc else []), *lock.packages]
+    packages = [*([lock.libc] if lock.libc else []), *lock.packages, *(lock.tools or ())]
     downloads.fetch([*map(wanted_package, packages), *map(wanted_file, lock.wheels)])
     with TreeBuilder(scratch) as draft:
         if lock.origin:
@@ -39,10 +40,12 @@ def laid_out(
             keep_bytecode_valid(draft, prefix)
         if lock.wheels:
             _install_wheels(draft, lock, downloads)
+        if lock.tools:
+            add_shell_tools(draft, lock.tools, downloads)
         if lock.libc:
             add_libc(draft, lock.libc, downloads.path(lock.libc.sha256))
         if lock.placement == "root":
-            if lock.packages:
+            if lock.packages or lock.tools:
                 link_packages(draft)
             fit_for_sandbox(draft)
         for archive in lock.built:

@@ -61,5 +61,6 @@ class Runners:
             sandbox=runtime.sandbox,
         )
         root = runtime.environments.provide(runtime.environments.lock(request), request.blobs)
-        for entry in walk(root.folder / "opt" / "env", skip=_UNNEEDED.match):
-            yield replace(entry, path=b"opt/env/" + entry.path)
+        for prefix in ("opt/env/", "opt/tools/"):
+            for entry in walk(root.folder / prefix, skip=_UNNEEDED.match):
+                yield replace(entry, path=prefix.encode() + entry.path)

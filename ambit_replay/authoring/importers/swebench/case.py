@@ -141,7 +141,7 @@ class SwebenchCaseWriter:
         if is_python(event.after, test_files):
             selected = commands.named_files(instance, event.after.files) or patched
             setup = python_setup(event, test_files, selected, event.began)
-        for key, added in (("packages", ["git", *choices.packages]), ("pip", choices.pip)):
+        for key, added in (("packages", choices.packages), ("pip", choices.pip)):
             if by_name := {package_name(each): each for each in (*setup.environment.get(key, ()), *added)}:
                 setup.environment[key] = list(by_name.values())
         if any(path.startswith("bin/") for path in setup.installed):

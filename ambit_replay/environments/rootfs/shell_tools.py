@@ -1,0 +1,68 @@
+"""The programs that every `packages` root is given: a shell, and the tools that agents assume.
+
+They have a prefix and libraries of their own, so they never constrain the case's packages, and the case's
+cutoff does not bind them. Every rule here is part of layout 2, and so of the digest of its roots.
+"""
+
+import re
+from collections.abc import Sequence
+
+from ambit_replay.environments.conda.install import install_package
+from ambit_replay.environments.downloads import Downloads
+from ambit_replay.environments.rootfs.tree_builder import Link, TreeBuilder
+from ambit_replay.formats.environment import CondaPackage
+
+PREFIX = b"opt/tools"
+# The files that are taken from each package. Manuals, headers and translations would triple the size.
+KEPT_FILES = {
+    "bash": rb"bin/bash",
+    "ca-certificates": rb"ssl/.+",
+    "coreutils": rb"bin/.+|libexec/.+",
+    "diffutils": rb"bin/.+",
+    "findutils": rb"bin/(find|xargs)",
+    "gawk": rb"bin/g?awk|lib/gawk/.+|share/awk/.+",
+    # Its network programs are left out: they need 100 MB of libraries, and a job has no network.
+    "git": (
+        rb"bin/git(-(upload|receive)-\w+)?|share/git-core/.+"
+        rb"|libexec/git-core/git-(?!(remote-(ht|f)tp|http-|imap-|daemon|shell|cvs|svn|p4|gui|citool)).+"
+    ),
+    "gmp": rb"lib/libgmp\.so.*",
+    "grep": rb"bin/.+",
+    "gzip": rb"bin/.+",
+    "less": rb"bin/less",
+    "libgcc": rb"lib/libgcc_s\.so\.1",
+    "libiconv": rb"lib/libiconv\.so.*",
+    "libstdcxx": rb"lib/libstdc\+\+\.so\.[.\d]+",
+    "libzlib": rb"lib/libz\.so.*",
+    "mpfr": rb"lib/libmpfr\.so.*",
+    "ncurses": (
+        rb"lib/lib(tinfow?|ncursesw)\.so.*"
+        rb"|share/terminfo/\w+/(dumb|linux|vt100|(screen|tmux|xterm)(-256color)?)"
+    ),
+    "patch": rb"bin/patch",
+    "pcre2": rb"lib/libpcre2-8\.so.*",
+    "procps-ng": rb"bin/(ps|pgrep|pkill|pidof|free|top|watch)|lib/libproc2\.so.*",
+    "readline": rb"lib/libreadline\.so.*",
+    "sed": rb"bin/sed",
+    "tar": rb"bin/tar",
+    "which": rb"bin/which",
+}
+_SHARED_WITH_CASE = (b"lib/libgcc_s.so.1", b"lib/libstdc++.so.6", b"lib/libz.so.1", b"ssl/cacert.pem")
+# git refuses to commit for a user who has no address.
+_GIT_SETTINGS = b"[user]\n\tname = sandbox\n\temail = sandbox@localhost\n"
+
+
+def add_shell_tools(draft: TreeBuilder, packages: Sequence[CondaPackage], downloads: Downloads) -> None:
+    """Install the tools, and link each one into /opt/env unless the case has its own."""
+    for package in packages:
+        kept = re.compile(KEPT_FILES.get(package.name, b""))
+        install_package(draft, package, downloads.path(package.sha256), PREFIX, kept=kept)
+    # less refuses to start on the "unknown" terminal, which is what a job without TERM has.
+    draft.put(PREFIX + b"/share/terminfo/75/unknown", Link(b"../64/dumb"))
+    if draft.get(PREFIX + b"/bin/git") is not None:
+        draft.put(PREFIX + b"/libexec/git-core/git", Link(b"../../bin/git"))
+        draft.write(PREFIX + b"/etc/gitconfig", _GIT_SETTINGS)
+    programs = [b"bin/" + name for name in draft.listing(PREFIX + b"/bin")]
+    for path in (*programs, *_SHARED_WITH_CASE):
+        if draft.get(PREFIX + b"/" + path) is not None and draft.get(b"opt/env/" + path) is None:
+            draft.put(b"opt/env/" + path, Link(b"../../tools/" + path))
