@@ -7,7 +7,7 @@ from pathlib import Path
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.api.export import export
 from ambit_replay.context import CommandContext
-from ambit_replay.distribution.open import case_keys, open_source
+from ambit_replay.distribution.open import CLAIM_FILE, case_keys, open_source
 from ambit_replay.errors import InputError
 from ambit_replay.formats.claim import Claim, ClaimBody
 from ambit_replay.formats.document import now
@@ -21,7 +21,6 @@ from ambit_replay.suites.claim_text import headline, render_claim
 from ambit_replay.suites.score import choose_suite
 from ambit_replay.trust.attestation import sign
 
-SIGNED_FILE = "claim.sigstore.json"
 KIT_FILE = "evidence.kit"
 REPLAYS_FOLDER = "replays"
 
@@ -68,7 +67,7 @@ def claim(
         signed = sign(Claim(signed_at=now(), body=body), identity)
         publishable = all(map(is_public, records.cases.values()))
         with atomic_folder(output) as staged:
-            (staged / SIGNED_FILE).write_bytes(signed.raw)
+            (staged / CLAIM_FILE).write_bytes(signed.raw)
             for name, text in render_claim(signed.predicate).items():
                 (staged / name).write_bytes(text.encode())
             if publishable:

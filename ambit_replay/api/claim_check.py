@@ -5,9 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
-from ambit_replay.api.claim import KIT_FILE, REPLAYS_FOLDER, SIGNED_FILE
+from ambit_replay.api.claim import KIT_FILE, REPLAYS_FOLDER
 from ambit_replay.context import CommandContext
-from ambit_replay.distribution.open import ResultSource, case_keys, open_bundle_cases, open_source
+from ambit_replay.distribution.open import (
+    CLAIM_FILE,
+    ResultSource,
+    case_keys,
+    is_claim,
+    open_bundle_cases,
+    open_source,
+)
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.claim import Claim, ClaimBody, ClaimedReplay, Suite, Testing, part_of
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES
@@ -36,12 +43,6 @@ class ClaimCheck:
     claim: ClaimBody
 
 
-def is_claim(path: Path) -> bool:
-    """Whether it is a claim's folder, or one of the claim's own files in it."""
-    named = path.name in (SIGNED_FILE, "claim.json", "claim.md")
-    return ((path.parent if named and not path.is_dir() else path) / SIGNED_FILE).exists()
-
-
 def check_claim(
     path: PathLike,
     *,
@@ -64,9 +65,9 @@ def check_claim(
     with CommandContext(options) as context:
         verifier, piece = (
             context.keyring.verifier(unknown_signer=unknown_signer),
-            f"The claim {folder / SIGNED_FILE}",
+            f"The claim {folder / CLAIM_FILE}",
         )
-        raw = read_piece(folder / SIGNED_FILE, "The claim", MAX_ATTESTATION_BYTES)
+        raw = read_piece(folder / CLAIM_FILE, "The claim", MAX_ATTESTATION_BYTES)
         signed = verifier.open(raw, piece, Claim, "runner")
         body = signed.predicate.body
         source = _open_evidence(folder, kit, path_list(replays), verifier, context)

@@ -1,44 +1,17 @@
 """The `ambit-replay` command. Its modules import nothing heavy until a command runs."""
 
 import gc
-import importlib
 import signal
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
 from ambit_replay.cli import output, shared
+from ambit_replay.cli.commands import RootGroup
 from ambit_replay.errors import AmbitReplayError, MachineError
 
-# In the order of `--help`. Each has an `app` of commands, or of one named group.
-_COMMAND_MODULES = (
-    "demo",
-    "doctor",
-    "seal",
-    "verify",
-    "run",
-    "replay",
-    "show",
-    "report",
-    "compare",
-    "submission",
-    "conformance",
-    "claim",
-    "effects",
-    "publish",
-    "custody",
-    "adjudicate",
-    "in_toto",
-    "case",
-    "candidate",
-    "import_group",
-    "key",
-    "trust",
-    "store",
-)
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
@@ -55,45 +28,35 @@ def _show_version(wanted: bool) -> None:
 
 
 def _root(
-    context: typer.Context,
-    keyless: Annotated[
-        bool | None,
-        typer.Option("--keyless/--no-keyless", help="Sign through Sigstore, as a login or a CI job."),
-    ] = None,
-    sigstore_config: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A private Sigstore's client trust configuration.")
-    ] = None,
-    timestamp: Annotated[
-        str | None, typer.Option(metavar="URL", help="Have this RFC 3161 authority date what you sign.")
-    ] = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Evaluation results that a stranger can check. Start with `ambit-replay demo`.
 
-    Exit 0: good. 1: the answer is no. 2: bad usage or input. 3: verification failed. 4: this machine
-    failed. 5: undecided.
+    The exit code is 0 for success, 1 if the answer is no, 2 for bad usage or input, 3 if verification
+    failed, 4 if this machine failed, and 5 if the outcome is still undecided.
     """
-    context.with_resource(
-        shared.signing_choices(keyless=keyless, sigstore_config=sigstore_config, timestamp=timestamp)
-    )
 
 
 def build_app() -> typer.Typer:
+    """Return the whole command line, whose commands load as they are needed."""
     app = typer.Typer(
-        no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False, add_completion=False
+        cls=RootGroup,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        add_completion=False,
     )
     app.callback()(_root)
-    for name in _COMMAND_MODULES:
-        app.add_typer(importlib.import_module(f"ambit_replay.cli.{name}").app)
     return app
 
 
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command line in this process, and give its exit code."""
     try:
-        build_app()(list(arguments), prog_name="ambit-replay")
+        with shared.common_choices():
+            build_app()(list(arguments), prog_name="ambit-replay")
     except SystemExit as done:
         # typer has told a person of a usage error already, and exits from where it handles one.
         if "--json" in arguments and (explain := getattr(done.__context__, "format_message", None)):

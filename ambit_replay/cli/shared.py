@@ -2,6 +2,7 @@
 
 import contextlib
 import enum
+import logging
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+import typer.main
+from typer.core import TyperOption
 
 from ambit_replay.cli import output
 from ambit_replay.cli.progress import progress_bar, progress_lines
@@ -42,38 +45,139 @@ SuiteName = Annotated[
 ]
 Public = Annotated[bool, typer.Option("--public", help="Withhold protected content, as publish does.")]
 NewFolder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")]
-Offline = Annotated[bool, typer.Option("--offline", help="Use no network, even to fetch an environment.")]
-Sandbox = Annotated[SandboxChoice, typer.Option(help="auto takes bubblewrap where it works.")]
-Jobs = Annotated[
-    int | None, typer.Option("--jobs", "-j", min=1, metavar="N", help="Runs at once. [default: processors]")
+_RUNNING, _MODELS, _SIGNING = "Where and how it runs", "Model calls", "Signing"
+Offline = Annotated[
+    bool,
+    typer.Option("--offline", help="Use no network, even to fetch an environment.", rich_help_panel=_RUNNING),
 ]
-Live = Annotated[bool, typer.Option("--live", help="Call models, with your own keys and at your cost.")]
-Prices = Annotated[Path | None, typer.Option(metavar="FILE", help="Model prices, so that cost is recorded.")]
+Sandbox = Annotated[
+    SandboxChoice,
+    typer.Option(help="auto uses bubblewrap where it works, and otherwise Docker.", rich_help_panel=_RUNNING),
+]
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        "--jobs",
+        "-j",
+        min=1,
+        metavar="N",
+        help="How many to run at once. The default is one for each processor.",
+        rich_help_panel=_RUNNING,
+    ),
+]
+Live = Annotated[
+    bool,
+    typer.Option("--live", help="Call models, with your own keys and at your cost.", rich_help_panel=_MODELS),
+]
+Prices = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Model prices, so that cost is recorded.", rich_help_panel=_MODELS),
+]
 MaxCost = Annotated[
-    float | None, typer.Option(metavar="AMOUNT", help="The most that the whole plan may cost, by --prices.")
+    float | None,
+    typer.Option(
+        metavar="AMOUNT", help="The most that the whole plan may cost, by --prices.", rich_help_panel=_MODELS
+    ),
 ]
 AllowFields = Annotated[
     list[str] | None,
     typer.Option(
-        "--allow-field", metavar="NAME", help="A member of model requests that is harmless on your server."
+        "--allow-field",
+        metavar="NAME",
+        help="Pass on this field of model requests, which you know is harmless on your server.",
+        rich_help_panel=_MODELS,
     ),
 ]
 
-_signing: ContextVar[dict[str, Any] | None] = ContextVar("how to sign", default=None)
+# What the common options said, whether they came before the command or after it.
+_choices: ContextVar[dict[str, Any]] = ContextVar("common choices")
+_log = logging.getLogger("ambit_replay")
+
+
+class _NoticeHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        output.line(
+            f"[{record.relativeCreated / 1000:.2f} s] {record.getMessage()}", "faint", stream=sys.stderr
+        )
+
+
+_VERBOSE = _NoticeHandler()
 
 
 @contextlib.contextmanager
-def signing_choices(**choices: Any) -> Iterator[None]:
-    """Hand the root command's options on to whichever command follows."""
-    token = _signing.set(choices)
+def common_choices() -> Iterator[None]:
+    """Keep what the common options choose for the length of one command line."""
+    token, level = _choices.set({}), _log.level
     try:
         yield
     finally:
-        _signing.reset(token)
+        _choices.reset(token)
+        _log.removeHandler(_VERBOSE)
+        _log.setLevel(level)
+
+
+def common_options(*, show_signing: bool) -> list[Any]:
+    """Return the options that every command takes. The signing ones are hidden unless `show_signing`."""
+    app = typer.Typer(add_completion=False)
+    app.command()(_common)
+    options = typer.main.get_command(app).params
+    for option in options:
+        assert isinstance(option, TyperOption)
+        option.expose_value = False
+        option.hidden = option.rich_help_panel == _SIGNING and not show_signing
+    return options
+
+
+def _remember(parameter: typer.CallbackParam, value: object) -> None:
+    if value is not None:
+        _choices.get()[str(parameter.name)] = value
+
+
+def _log_steps(verbose: bool) -> None:
+    # Only our own logger: a library's may print addresses and headers that hold credentials.
+    if verbose:
+        _log.addHandler(_VERBOSE)
+        _log.setLevel(logging.INFO)
+
+
+def _common(
+    verbose: Annotated[
+        bool,
+        typer.Option("--verbose", callback=_log_steps, help="Say what the command is doing, step by step."),
+    ] = False,
+    keyless: Annotated[
+        bool | None,
+        typer.Option(
+            "--keyless/--no-keyless",
+            callback=_remember,
+            help="Sign through Sigstore, as a login or a CI job.",
+            rich_help_panel=_SIGNING,
+        ),
+    ] = None,
+    sigstore_config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            callback=_remember,
+            help="A private Sigstore's client trust configuration.",
+            rich_help_panel=_SIGNING,
+        ),
+    ] = None,
+    timestamp: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            callback=_remember,
+            help="Have this RFC 3161 authority date what you sign.",
+            rich_help_panel=_SIGNING,
+        ),
+    ] = None,
+) -> None:
+    """Declare the common options. Their callbacks do the work, so this is never called."""
 
 
 def ask_passphrase(prompt: str = "Your key's passphrase: ") -> str:
-    """Nothing, where there is no terminal to ask at."""
+    """Ask for a passphrase. Return an empty one if there is no terminal to ask at."""
     import getpass
 
     try:
@@ -86,7 +190,7 @@ def ask_passphrase(prompt: str = "Your key's passphrase: ") -> str:
 def command_options(
     *, trust: list[Path] | None = None, sandbox: SandboxChoice = SandboxChoice.AUTO, **others: Any
 ) -> Iterator["Options"]:
-    """Options that send notices and progress to standard error."""
+    """Give the `Options` for a command, with notices and progress sent to standard error."""
     from ambit_replay.options import Options
 
     with contextlib.ExitStack() as stack:
@@ -96,5 +200,5 @@ def command_options(
             on_notice=output.notice,
             on_progress=progress_bar(stack) if sys.stderr.isatty() else progress_lines(),
             passphrase=ask_passphrase,
-            **(_signing.get() or {}) | others,
+            **_choices.get({}) | others,
         )

@@ -9,7 +9,6 @@ import typer
 
 import ambit_replay
 from ambit_replay.cli import output, shared
-from ambit_replay.cli.claim import show_check
 from ambit_replay.cli.signers import print_signers
 
 if TYPE_CHECKING:
@@ -39,11 +38,15 @@ def verify(
     as_json: shared.Json = False,
 ) -> None:
     """Check a bundle, a result, a kit or a claim, offline, and say what that does and does not prove."""
-    from ambit_replay.api.claim_check import check_claim, is_claim
+    from ambit_replay.distribution.open import is_claim
 
     with shared.command_options(trust=trust) as options:
         if expect is None and is_claim(path):
-            checked = check_claim(path, replays=replays or (), unknown_signer=unknown_signer, options=options)
+            from ambit_replay.cli.claim import show_check
+
+            checked = ambit_replay.check_claim(
+                path, replays=replays or (), unknown_signer=unknown_signer, options=options
+            )
             show_check(checked, as_json=as_json)
             return
         found = ambit_replay.verify(

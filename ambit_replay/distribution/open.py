@@ -21,6 +21,8 @@ from ambit_replay.trust.encryption import SecretKey
 from ambit_replay.trust.keyring import Keyring
 from ambit_replay.trust.verifier import Verifier
 
+CLAIM_FILE = "claim.sigstore.json"
+
 
 @dataclass(frozen=True)
 class ResultSource:
@@ -57,6 +59,12 @@ def open_source(
 def _add_known_notices(records: Records, store: CaseStore) -> None:
     for record in records.cases.values():
         record.learn(store.known_state.notices_on(record.seal))
+
+
+def is_claim(path: Path) -> bool:
+    """Say whether a path is a claim's folder, or one of the claim's own files in it."""
+    named = path.name in (CLAIM_FILE, "claim.json", "claim.md")
+    return ((path.parent if named and not path.is_dir() else path) / CLAIM_FILE).exists()
 
 
 def require_result_folder(path: Path) -> None:
