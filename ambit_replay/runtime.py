@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from ambit_replay.store.home import Home
 from ambit_replay.store.trees.unpacked import UnpackedTrees
 
 DEFAULT_PLATFORM = "linux/amd64"
+_log = logging.getLogger(__name__)
 
 
 class JobInterrupted(BaseException):
@@ -54,6 +56,7 @@ class Runtime:
                 scratch.mkdir(mode=0o700, exist_ok=True)
                 sandbox = open_sandbox(self.options.sandbox, self.tools, scratch, platform)
                 self._resources.callback(sandbox.close)
+                _log.info("Using the %s sandbox for %s", sandbox.record.name, platform)
                 self._sandboxes[platform] = sandbox
             return self._sandboxes[platform]
 

@@ -17,40 +17,92 @@ AllowFailures = Annotated[
     bool, typer.Option("--allow-failures", help="Exit 0 if every run has a valid verdict.")
 ]
 _MAX_ROWS = 60
+_PLAN, _CHOOSING = "The signed plan", "Choosing cases"
 
 
 @app.command()
 def run(
-    cases: Annotated[list[Path], typer.Argument(metavar="BUNDLE_OR_CASE_FOLDER...")],
-    candidates: Annotated[list[Path], typer.Option("--candidate", "-c", metavar="DIR", help="May repeat.")],
-    result: Annotated[Path, typer.Option("--output", "-o", metavar="RESULT", help="New, or one to resume.")],
+    cases: Annotated[
+        list[Path], typer.Argument(metavar="BUNDLE_OR_CASE_FOLDER...", help="The cases to run.")
+    ],
+    candidates: Annotated[
+        list[Path], typer.Option("--candidate", "-c", metavar="DIR", help="A candidate's folder. May repeat.")
+    ],
+    result: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="RESULT", help="A new folder for the result, or one to resume."
+        ),
+    ],
     models: Annotated[
         list[str] | None,
-        typer.Option("--model", metavar="API/NAME", help="The model that the candidates call. May repeat."),
+        typer.Option(
+            "--model",
+            metavar="API/NAME",
+            help="The model that the candidates call. May repeat.",
+            rich_help_panel=_PLAN,
+        ),
     ] = None,
-    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each candidate on each case.")] = 1,
+    repeat: Annotated[
+        int,
+        typer.Option(min=1, metavar="N", help="Runs of each candidate on each case.", rich_help_panel=_PLAN),
+    ] = 1,
     retries: Annotated[
-        int, typer.Option(min=0, max=100, metavar="N", help="More attempts after a fault of the rig.")
+        int,
+        typer.Option(
+            min=0,
+            max=100,
+            metavar="N",
+            help="How often to try a run again after an infrastructure failure.",
+            rich_help_panel=_PLAN,
+        ),
     ] = 1,
     budget: Annotated[
         list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="Replaces the cases' own. Signed in the plan."),
+        typer.Option(
+            metavar="KEY=VALUE",
+            help="Replace one of the cases' own limits, such as seconds=120.",
+            rich_help_panel=_PLAN,
+        ),
     ] = None,
     judges: Annotated[
         list[Path] | None,
-        typer.Option("--judge", metavar="FILE", help="An exported key. Only those named may judge."),
+        typer.Option(
+            "--judge",
+            metavar="FILE",
+            help="A judge's exported key. If any are named, only they may judge.",
+            rich_help_panel=_PLAN,
+        ),
     ] = None,
     names: Annotated[
-        list[str] | None, typer.Option("--case", metavar="NAME", help="Only these cases. Takes wildcards.")
+        list[str] | None,
+        typer.Option(
+            "--case",
+            metavar="NAME",
+            help="Run only the cases with this name. Takes wildcards.",
+            rich_help_panel=_CHOOSING,
+        ),
     ] = None,
     tags: Annotated[
-        list[str] | None, typer.Option("--tag", metavar="TAG", help="Only cases with it.")
+        list[str] | None,
+        typer.Option(
+            "--tag", metavar="TAG", help="Run only the cases with this tag.", rich_help_panel=_CHOOSING
+        ),
     ] = None,
     case_class: Annotated[
-        str | None, typer.Option("--class", metavar="CLASS", help="Only core, or only synthetic_supplement.")
+        str | None,
+        typer.Option(
+            "--class",
+            metavar="CLASS",
+            help="Run only core cases, or only synthetic_supplement ones.",
+            rich_help_panel=_CHOOSING,
+        ),
     ] = None,
     ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run on this Ray cluster, or `auto`.")
+        str | None,
+        typer.Option(
+            metavar="ADDRESS", help="Run on this Ray cluster, or `auto`.", rich_help_panel=shared.RUNNING
+        ),
     ] = None,
     allow_failures: AllowFailures = False,
     live: shared.Live = False,
@@ -63,7 +115,7 @@ def run(
     offline: shared.Offline = False,
     as_json: shared.Json = False,
 ) -> None:
-    """Verify, plan, run, judge where you hold the key, and sign. Repeating it resumes."""
+    """Run candidates on cases, judge them, and sign the result. Repeating the command resumes it."""
     with shared.command_options(
         trust=trust,
         sandbox=sandbox,

@@ -45,14 +45,14 @@ SuiteName = Annotated[
 ]
 Public = Annotated[bool, typer.Option("--public", help="Withhold protected content, as publish does.")]
 NewFolder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")]
-_RUNNING, _MODELS, _SIGNING = "Where and how it runs", "Model calls", "Signing"
+RUNNING, _MODELS, _SIGNING = "Where and how it runs", "Model calls", "Signing"
 Offline = Annotated[
     bool,
-    typer.Option("--offline", help="Use no network, even to fetch an environment.", rich_help_panel=_RUNNING),
+    typer.Option("--offline", help="Use no network, even to fetch an environment.", rich_help_panel=RUNNING),
 ]
 Sandbox = Annotated[
     SandboxChoice,
-    typer.Option(help="auto uses bubblewrap where it works, and otherwise Docker.", rich_help_panel=_RUNNING),
+    typer.Option(help="auto uses bubblewrap where it works, and otherwise Docker.", rich_help_panel=RUNNING),
 ]
 Jobs = Annotated[
     int | None,
@@ -62,7 +62,7 @@ Jobs = Annotated[
         min=1,
         metavar="N",
         help="How many to run at once. The default is one for each processor.",
-        rich_help_panel=_RUNNING,
+        rich_help_panel=RUNNING,
     ),
 ]
 Live = Annotated[

@@ -1,5 +1,6 @@
 """Carrying out a plan: each run that is still owed, its retries, and its verdict."""
 
+import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -17,6 +18,8 @@ from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runs.thread_pool import for_each
 from ambit_replay.runs.verdicts import PlanJudge
 from ambit_replay.runtime import Runtime
+
+_log = logging.getLogger(__name__)
 
 
 class ProgressCounter:
@@ -61,7 +64,7 @@ class Scheduler:
 
     def drive(self) -> None:
         plan = self.records.plan.predicate
-        tally = ProgressCounter(
+        progress = ProgressCounter(
             self.records, plan.size() if plan.only is None else len(plan.only), self.runtime
         )
         # A cluster may run far more at once than this machine can judge.
@@ -73,8 +76,10 @@ class Scheduler:
                 self._attempt_until_settled(slot)
                 if self._awaits_verdict(slot):
                     with judging:
+                        _log.info("Judging %s", self.records.describe(slot))
                         self.judge.judge(slot, self.earlier(slot))
-            tally.count(slot)
+            _log.info("The state of %s is %s", self.records.describe(slot), self.records.state(slot))
+            progress.count(slot)
 
         for_each(self.records.slots(), carry_out, self.runtime, self.executor.capacity)
 
@@ -86,10 +91,11 @@ class Scheduler:
             (run.predicate.ending for run in self.records.attempts.get(slot, ())), plan.predicate.retries
         ):
             number = len(self.records.attempts.get(slot, ())) + 1
+            _log.info("Running %s, attempt %d", self.records.describe(slot), number)
             run = self.executor.attempt(AttemptRequest(plan.digest, slot, number, task))
             self.records.add_run(run)
             if run.predicate.ending == "not-started":
-                # What stood in its way still does. Repeating the command makes it up.
+                # What stood in its way still does. Repeating the command tries again.
                 return
 
     def _awaits_verdict(self, slot: Slot) -> bool:

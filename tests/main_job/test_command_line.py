@@ -72,7 +72,9 @@ def test_verify_imports_little_and_nothing_that_runs_a_candidate():
         "assert invoke(['verify', 'attestations/starter', '--trust', 'bundles/trust.toml']) == 0\n"
         "print(*(name for name in sys.modules if name.startswith('ambit_replay')), file=sys.stderr)"
     )
-    done = subprocess.run([sys.executable, "-c", script], cwd=PROJECT, capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=PROJECT, capture_output=True, text=True, check=True
+    )
     imported = done.stderr.split()
     packages = {name.split(".")[1] for name in imported if "." in name}
     assert packages.isdisjoint({"sandbox", "environments", "gateway", "oracles", "runs"})
