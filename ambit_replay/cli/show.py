@@ -55,7 +55,7 @@ def show(
         output.line("The result is intact, signer unknown:", "unsure")
         print_signers(report.signers)
     run = report.run
-    _print_run_output(run)
+    _print_facts(run)
     _print_criteria(run, full)
     if run.tape_match:
         _print_match(run.tape_match)
@@ -84,16 +84,16 @@ def _quote(text: str, *, diff: bool = False) -> None:
         output.line(f"    | {line}", _DIFF_TONES.get(line[:1]) if diff else None)
 
 
-def _print_run_output(run: "RunDetail") -> None:
+def _print_facts(run: "RunDetail") -> None:
     _line(f"{run.candidate} on {run.case}, repeat {run.repeat}: {run.state}", output.tone_of(run.state))
     rows = {"case id": run.case_id}
-    if run_output := run.run_output:
+    if facts := run.facts:
         status = "" if run.exit_code is None else f", exit status {run.exit_code}"
-        limit = f" ({run_output.limit})" if run_output.limit else ""
-        rows["attempt"] = f"{run_output.attempt} of {run.attempts}"
-        rows["ending"] = f"{run_output.ending}{limit} after {run_output.milliseconds / 1000:.1f} s{status}"
-        rows["sandbox"] = f"{run_output.sandbox.name} {run_output.sandbox.version}"
-        rows["model use"] = _describe_use(run_output.model_use) if run_output.model_use else ""
+        limit = f" ({facts.limit})" if facts.limit else ""
+        rows["attempt"] = f"{facts.attempt} of {run.attempts}"
+        rows["ending"] = f"{facts.ending}{limit} after {facts.milliseconds / 1000:.1f} s{status}"
+        rows["sandbox"] = f"{facts.sandbox.name} {facts.sandbox.version}"
+        rows["model use"] = _describe_use(facts.model_use) if facts.model_use else ""
     rows["fault"], rows["verdict"] = run.fault or "", run.summary or ""
     rows["decision"] = "" if run.decision == "act" else run.decision or ""
     rows["set aside"] = ", ".join(path for path in run.set_aside if "__pycache__" not in path)

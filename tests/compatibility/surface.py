@@ -27,7 +27,7 @@ def described(thing):
         "positional": [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY],
         "named": sorted(each.name for each in parameters if each.kind is each.KEYWORD_ONLY),
         "required": [each.name for each in parameters if each.default is each.empty],
-    }
+    } | ({"called_by_us": True} if inspect.isabstract(thing) else {})
 
 
 def returned_classes():
@@ -76,6 +76,9 @@ def breaks(released, present):
                 yield f"{name} is gone"
                 continue
             positional = old.get("positional", [])
+            # We make a plug-in's instances, by position, so only the number of its arguments matters.
+            if new.get("called_by_us") and len(new["positional"]) == len(positional):
+                continue
             if new.get("positional", [])[: len(positional)] != positional:
                 yield f"{name} has moved its arguments"
             for key in ("named", "members"):

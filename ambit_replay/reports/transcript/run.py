@@ -25,7 +25,7 @@ MAX_LOG_BYTES = 16 * 2**20
 
 @dataclass(frozen=True)
 class RunDetail:
-    """`run_output` is None for a run that is unsupported. `missing` says what cannot be shown, and why.
+    """`facts` is None for a run that is unsupported. `missing` says what cannot be shown, and why.
 
     For a replay, `transcript` is the tape that was served, and `tape_match` is how the replay differed.
     """
@@ -36,7 +36,7 @@ class RunDetail:
     repeat: int
     attempts: int
     state: State
-    run_output: Run | None = None
+    facts: Run | None = None
     exit_code: int | None = None
     fault: str | None = None
     summary: str | None = None
@@ -74,7 +74,7 @@ def detail_run(
         lacking = ", ".join(candidate.lacks(record.seal.predicate.requires))
         return replace(detail, summary=f"it does not declare {lacking}")
     run = attempts[attempt - 1 if attempt else -1]
-    detail = replace(detail, run_output=run.predicate)
+    detail = replace(detail, facts=run.predicate)
     if evidence := records.evidence(run):
         if base is None and case and case.task:
             base = archive_entries(case.task.contents.base, case.task.blobs, "The case's base state")
