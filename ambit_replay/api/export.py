@@ -15,13 +15,18 @@ from ambit_replay.options import Options
 
 @dataclass(frozen=True)
 class ExportReport:
-    """`recheckers` can recheck every verdict; None means anyone. `discloses` are its protected cases."""
+    """What `export` wrote.
+
+    `recheckers` can recheck every verdict; None means anyone. `discloses` are the kit's protected cases.
+    `fetch_only` are the packages that their licences keep out of it, which a replay fetches by hash.
+    """
 
     kit: Path
     size: int
     thin: bool
     recheckers: tuple[str, ...] | None
     discloses: tuple[str, ...]
+    fetch_only: tuple[str, ...] = ()
 
 
 def export(
@@ -42,7 +47,7 @@ def export(
         require_nothing_withheld(source.records)
         cases = find_cases(source.records, bundles, verifier, context.home, source.kit)
         require_cases(source.records, cases, bundles)
-        write_kit(output, source.records, cases, context.runtime, thin=thin)
+        fetch_only = write_kit(output, source.records, cases, context.runtime, thin=thin)
         closed = [case for case in cases.values() if case.status.key is None]
         holders = [{grant.predicate.to_signer for grant in case.grants if case.has_vault} for case in closed]
         names = (
@@ -54,4 +59,6 @@ def export(
             sorted(f"{known.name} ({signer})" if known else signer for signer, known in names.items())
         )
         discloses = tuple(case.name for case in closed if case.seal.predicate.exposure == "protected")
-        return ExportReport(output, output.stat().st_size, thin, recheckers if closed else None, discloses)
+        return ExportReport(
+            output, output.stat().st_size, thin, recheckers if closed else None, discloses, tuple(fetch_only)
+        )

@@ -13,7 +13,7 @@ from ambit_replay.formats.candidate import CandidateDefinition, CandidatePackage
 from ambit_replay.formats.case import Command, EnvironmentIdentity, Variables
 from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.document import Document, Name
-from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec
+from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec, Word
 from ambit_replay.formats.tape import ModelApi
 from ambit_replay.runtime import DEFAULT_PLATFORM, Runtime
 from ambit_replay.store.blobs import Blobs
@@ -50,6 +50,8 @@ class CandidateFile(Document):
     about: dict[Name, str] = {}
     variables: Variables = {}
     environment: EnvironmentSpec = EnvironmentSpec()
+    # Packages of its environment whose licences forbid passing them on.
+    fetch_only: tuple[Word, ...] = ()
     # For a control: the verdict that it must get. The reference must pass.
     expect: Literal["pass", "fail", "violation", "review"] | None = None
 
@@ -94,6 +96,7 @@ def pack_candidates(
     candidates = []
     for folder, file, named_models in zip(folders, files, variants, strict=True):
         lock = None if file.environment.is_empty else _locked_environment(folder, file, platform, runtime)
+        _require_fetchable(folder, file, lock)
         if (secrets := folder / ".env").is_file():
             runtime.say(f"{secrets} is left out of the candidate, whose files travel with every result.")
         packed = _packed(folder, file, lock, blobs)
@@ -128,6 +131,16 @@ def _name_with(name: str, model: str) -> str:
     return f"{joined[: _MAX_NAME_LENGTH - 9]}-{to_hex(digest_of(joined.encode()))[:8]}"
 
 
+def _require_fetchable(folder: Path, file: CandidateFile, lock: EnvironmentLock | None) -> None:
+    for name in file.fetch_only:
+        if not (lock and lock.downloads_named([name])):
+            raise InputError(
+                f"{folder / CANDIDATE_FILE}: fetch_only names {name}, which is not a conda-forge package "
+                "or a wheel in its environment.",
+                "Check the name. Only those can be fetched by hash. What is built travels with the result.",
+            )
+
+
 def pack_sealed_control(folder: Path, blobs: Blobs) -> Candidate | None:
     """A control out of a stranger's vault. None if it would need a lock made, a link followed or a model."""
     own = [folder / name for name in (CANDIDATE_FILE, LOCK_FILE, BUILT_FOLDER)]
@@ -150,9 +163,12 @@ def _packed(folder: Path, file: CandidateFile, lock: EnvironmentLock | None, blo
     definition = CandidateDefinition(
         files=files.digest,
         environment=EnvironmentIdentity.of(file.environment, lock) if lock else None,
-        **file.model_dump(exclude={"environment", "expect", "model"}),
+        **file.model_dump(exclude={"environment", "expect", "fetch_only", "model"}),
     )
-    return Candidate(CandidatePackage(definition=definition, files=files, environment=lock), blobs)
+    package = CandidatePackage(
+        definition=definition, files=files, environment=lock, fetch_only=file.fetch_only or None
+    )
+    return Candidate(package, blobs)
 
 
 def control_entries(controls: Mapping[str, Path]) -> Iterator[Entry]:

@@ -93,6 +93,8 @@ def export(
         output.json_object(report)
         return
     needs = "Its replay fetches the locked packages." if thin else "It replays with no network."
+    if report.fetch_only and not thin:
+        needs = f"Its replay fetches {', '.join(report.fetch_only)}, which may not be passed on, by hash."
     size = f"{report.size / 1e6:.1f} MB" if report.size >= 1e6 else f"{report.size / 1e3:.0f} kB"
     output.line(f"Wrote {kit}, {size}. {needs}")
     if report.recheckers is None:

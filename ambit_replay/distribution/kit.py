@@ -1,20 +1,18 @@
 """Kits: a result, its cases and their environments, in one file that replays with no network."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from ambit_replay.cases.candidates import open_candidate
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.verify import SealedCase
+from ambit_replay.distribution.licences import used_environments
 from ambit_replay.errors import VerificationError
-from ambit_replay.formats.digests import short
-from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Archive, Document
-from ambit_replay.formats.environment import EnvironmentLock
+from ambit_replay.formats.digests import from_hex, short
+from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Archive, Blob, Document
 from ambit_replay.results.records import Records
-from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import read_piece
 from ambit_replay.store.trees.archives import (
     check_archive,
@@ -34,11 +32,13 @@ ALLOWED_ENTRIES, BYTES_PER_ENTRY = 10_000, 16
 
 
 class KitIndex(Document):
-    """Unsigned: a root is used only if a signed lock, or this package itself, pins its digest."""
+    """Unsigned: what it lists is used only if a signed lock, or ambit-replay itself, pins its digest."""
 
     format: Literal["ambit-replay/kit/1"] = "ambit-replay/kit/1"
     thin: bool
     roots: tuple[Archive, ...]
+    # The other packages of each environment whose root is left out because of a licence.
+    packages: tuple[Blob, ...] | None = None
 
 
 @dataclass
@@ -63,10 +63,18 @@ class Kit:
             self.cases[case_id] = copies[0]
         for root in dict.fromkeys(self.index.roots):
             check_archive(root, store.blobs, f"The environment {short(root.digest)} in the kit")
-        carried = {root.digest for root in self.index.roots}
-        for lock, _ in () if self.index.thin else environment_locks(records, self.cases):
-            if lock.root not in carried:
-                raise VerificationError(f"The environment {short(lock.root)} is missing from the kit.")
+        for blob in dict.fromkeys(self.index.packages or ()):
+            store.blobs.check(blob, f"The package {short(blob.digest)} in the kit")
+        if not self.index.thin:
+            self._require_environments(records)
+
+    def _require_environments(self, records: Records) -> None:
+        roots = {root.digest for root in self.index.roots}
+        packages = {blob.digest for blob in self.index.packages or ()}
+        for used in used_environments(records, self.cases):
+            has_parts = used.fetch_only and all(from_hex(each.sha256) in packages for each in used.passed_on)
+            if used.lock.root not in roots and not has_parts:
+                raise VerificationError(f"The environment {short(used.lock.root)} is missing from the kit.")
 
 
 def is_kit(path: Path) -> bool:
@@ -108,13 +116,3 @@ def _admitted(entries: Iterable[Entry], piece: str, most_bytes: int, most_entrie
         if entry.kind is Kind.FOLDER:
             folders.add(entry.path)
         yield entry
-
-
-def environment_locks(
-    records: Records, cases: Mapping[str, SealedCase]
-) -> Iterator[tuple[EnvironmentLock, Blobs]]:
-    for case in cases.values():
-        yield case.require_task().contents.environment, case.blobs
-    for planned in () if records.withheld.candidates else records.plan.predicate.candidates:
-        if lock := open_candidate(planned, records.folder.blobs).package.environment:
-            yield lock, records.folder.blobs

@@ -1,7 +1,8 @@
 """Packs a kit from a result and this machine's environments, and installs the environments of one."""
 
+import functools
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ambit_replay.cases.store import CaseStore
@@ -13,9 +14,13 @@ from ambit_replay.distribution.kit import (
     KIT_MARK,
     Kit,
     KitIndex,
-    environment_locks,
 )
-from ambit_replay.formats.digests import short
+from ambit_replay.distribution.licences import UsedEnvironment, used_environments
+from ambit_replay.environments.downloads import Downloads
+from ambit_replay.errors import MachineError
+from ambit_replay.formats.digests import from_hex, short
+from ambit_replay.formats.document import Blob
+from ambit_replay.formats.environment import CondaPackage
 from ambit_replay.results.records import Records
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
@@ -25,32 +30,58 @@ from ambit_replay.store.trees.archives import (
     compress_within,
     pack,
 )
-from ambit_replay.store.trees.entries import Tree, walk
+from ambit_replay.store.trees.entries import CHUNK_BYTES, Tree, walk
 from ambit_replay.store.trees.expansion_limits import padding
 from ambit_replay.store.trees.tar import tar_chunks
 
 
 def install_roots(kit: Kit, records: Records, runtime: Runtime) -> None:
     """Unpack into the cache those of a kit's environments that a signed lock, or this package, pins."""
-    wanted = {lock.root for lock, _ in environment_locks(records, kit.cases)} | set(
-        runtime.tools.digests().values()
-    )
+    environments = used_environments(records, kit.cases)
+    wanted = {*(used.lock.root for used in environments), *runtime.tools.digests().values()}
     for root in (each for each in kit.index.roots if each.digest in wanted):
         piece = f"The environment {short(root.digest)} in the kit"
         runtime.environments.trees.provide(
             root.digest, archive_entries(root, Blobs(kit.folder), piece).__iter__
         )
+    for used in environments:
+        if used.fetch_only and not runtime.environments.trees.find(used.lock.root):
+            _install_packages(kit, used, runtime)
+
+
+def _install_packages(kit: Kit, used: UsedEnvironment, runtime: Runtime) -> None:
+    """Put a kit's packages in the cache, so that building their root fetches only the rest."""
+    downloads, held = _downloads(runtime), {blob.digest: blob for blob in kit.index.packages or ()}
+    for package in used.passed_on:
+        if blob := held.get(from_hex(package.sha256)):
+            with atomic_file(downloads.path(package.sha256)) as file:
+                file.writelines(Blobs(kit.folder).chunks(blob, f"{package.filename} in the kit"))
+    for package in used.fetch_only:
+        if runtime.options.offline and not (path := downloads.path(package.sha256)).is_file():
+            raise MachineError(
+                f"The licence of {package.name} keeps it out of the kit, and downloads are turned off.",
+                f"Replay once without --offline, or get {package.filename} yourself and save it as {path}.",
+            )
 
 
 def write_kit(
     path: Path, records: Records, cases: Mapping[str, SealedCase], runtime: Runtime, *, thin: bool
-) -> None:
+) -> list[str]:
+    """Write a kit. Returns the names and versions of the packages that their licences keep out of it."""
+    environments = used_environments(records, cases)
     folder = runtime.home.new_folder()
     store = CaseStore(folder, roots=())
     for case in cases.values():
         store.add(case)
-    roots = {} if thin else {tree.digest: tree for tree in _roots(records, cases, runtime)}
-    index = KitIndex(thin=thin, roots=tuple(pack(walk(tree.folder), store.blobs) for tree in roots.values()))
+    roots = {} if thin else {tree.digest: tree for tree in _roots(environments, runtime)}
+    fetch_only = {f"{each.name} {each.version}" for used in environments for each in used.fetch_only}
+    index = KitIndex(
+        thin=thin,
+        roots=tuple(pack(walk(tree.folder), store.blobs) for tree in roots.values()),
+        packages=tuple(_pack_packages(environments, store.blobs, runtime))
+        if fetch_only and not thin
+        else None,
+    )
     (folder / "kit.json").write_bytes(index.to_bytes())
     _copy_result(records.folder.path, folder / "result")
     for replay in records.folder.replays():
@@ -60,6 +91,7 @@ def write_kit(
         file.writelines(compress_within(KIT_EXPANSION, tar_chunks(walk(folder))))
         entries = sum(1 for _ in walk(folder))
         file.writelines(padding((entries - ALLOWED_ENTRIES) * BYTES_PER_ENTRY - file.tell()))
+    return sorted(fetch_only)
 
 
 def _copy_result(source: Path, target: Path) -> None:
@@ -73,9 +105,30 @@ def _copy_result(source: Path, target: Path) -> None:
                 shutil.copyfile(path, copy)
 
 
-def _roots(records: Records, cases: Mapping[str, SealedCase], runtime: Runtime) -> Iterator[Tree]:
-    for lock, blobs in environment_locks(records, cases):
-        yield runtime.environments.provide(lock, blobs)
+def _roots(environments: Sequence[UsedEnvironment], runtime: Runtime) -> Iterator[Tree]:
+    for used in environments:
+        if not used.fetch_only:
+            yield runtime.environments.provide(used.lock, used.blobs)
     # The replayer's machine may have neither bubblewrap nor what the Docker back end runs beside a job.
     yield runtime.tools.bubblewrap()
     yield runtime.tools.python()
+
+
+def _pack_packages(environments: Sequence[UsedEnvironment], blobs: Blobs, runtime: Runtime) -> Iterator[Blob]:
+    """Store what may be passed on of each environment whose root may not."""
+    # Imported here because a replay needs no downloader once its environments are cached.
+    from ambit_replay.environments.conda.solve import wanted_package
+    from ambit_replay.environments.pip.index import wanted_file
+
+    packages = dict.fromkeys(each for used in environments if used.fetch_only for each in used.passed_on)
+    downloads = _downloads(runtime)
+    downloads.fetch(
+        [wanted_package(each) if isinstance(each, CondaPackage) else wanted_file(each) for each in packages]
+    )
+    for package in packages:
+        with downloads.path(package.sha256).open("rb") as file:
+            yield blobs.put_chunks(iter(functools.partial(file.read, CHUNK_BYTES), b""))
+
+
+def _downloads(runtime: Runtime) -> Downloads:
+    return Downloads(runtime.environments.cache, offline=runtime.options.offline, say=runtime.say)

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, model_validator
 from ambit_replay.formats.case import Command, EnvironmentIdentity, Variables
 from ambit_replay.formats.digests import Digest
 from ambit_replay.formats.document import Archive, Document, Name
-from ambit_replay.formats.environment import EnvironmentLock
+from ambit_replay.formats.environment import EnvironmentLock, Word
 from ambit_replay.formats.tape import MODEL_NAME_PATTERN, ModelApi
 
 MODEL_VARIABLE = "AMBIT_MODEL"
@@ -55,6 +55,8 @@ class CandidatePackage(Document):
     definition: CandidateDefinition
     files: Archive
     environment: EnvironmentLock | None = None
+    # Packages whose licences forbid passing them on.
+    fetch_only: tuple[Word, ...] | None = None
 
     def archives(self) -> tuple[Archive, ...]:
         return (self.files, *(self.environment.archives() if self.environment else ()))

@@ -1,6 +1,7 @@
 """What an author asks of an environment, and the lock that pins the answer."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
@@ -42,6 +43,10 @@ def _pip_requirement(text: str) -> str:
         f'{text!r} is not a package on the Python index with an optional version, such as "attrs>=23"; '
         "options, addresses and files cannot be locked"
     )
+
+
+def _normal_name(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 class EnvironmentSpec(Document):
@@ -163,6 +168,15 @@ class EnvironmentLock(Document):
     built: Annotated[tuple[Archive, ...], Field(max_length=MAX_PACKAGES)] = ()
     # What `prepare` changed under /workspace. It belongs to the base, not to the root.
     workspace: Archive | None = None
+
+    def downloads(self) -> tuple[CondaPackage | IndexFile, ...]:
+        """The parts of the root that are fetched by hash."""
+        return (*([self.libc] if self.libc else []), *self.packages, *(self.tools or ()), *self.wheels)
+
+    def downloads_named(self, names: Iterable[str]) -> tuple[CondaPackage | IndexFile, ...]:
+        """The downloads with these package names, in any letter case and with any of `-`, `_` and `.`."""
+        wanted = set(map(_normal_name, names))
+        return tuple(each for each in self.downloads() if _normal_name(each.name) in wanted)
 
     def archives(self) -> tuple[Archive, ...]:
         """The parts of the root that cannot be fetched, and so must travel with the lock."""
