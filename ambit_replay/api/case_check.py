@@ -7,8 +7,8 @@ from typing import Literal
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.authoring.check.check import check_draft, require_repeats
-from ambit_replay.authoring.check.report import NOTHING, CheckReport
 from ambit_replay.authoring.check.shell import TrialReport, candidate_shell, oracle_shell, try_control
+from ambit_replay.authoring.check_report import NOTHING, CheckReport
 from ambit_replay.cases.definition import Draft, draft_case
 from ambit_replay.cases.folder import find_case_folders
 from ambit_replay.context import CommandContext

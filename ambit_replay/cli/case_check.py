@@ -12,8 +12,8 @@ import typer
 from ambit_replay.cli import output, shared
 
 if TYPE_CHECKING:
-    from ambit_replay.authoring.check.report import CheckReport, Problem
     from ambit_replay.authoring.check.shell import TrialReport
+    from ambit_replay.authoring.check_report import CheckReport, Problem
 
 app = typer.Typer()
 

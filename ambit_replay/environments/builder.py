@@ -1,13 +1,12 @@
 """The slow path: making a lock that the cache does not have, or a root from a lock."""
 
+from ambit_replay.environments.assembly.root import laid_out, top_of
+from ambit_replay.environments.build import conda_lock
 from ambit_replay.environments.build.prepare import prepare
-from ambit_replay.environments.conda import source as conda_source
 from ambit_replay.environments.conda.solve import as_of
 from ambit_replay.environments.downloads import OFFLINE_REMEDY, Downloads
 from ambit_replay.environments.images.import_root import import_root
-from ambit_replay.environments.manager import Environments
-from ambit_replay.environments.request import LockRequest
-from ambit_replay.environments.rootfs.assemble import laid_out, top_of
+from ambit_replay.environments.request import EnvironmentCache, LockRequest
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.digests import short
 from ambit_replay.formats.environment import EnvironmentLock
@@ -17,7 +16,7 @@ from ambit_replay.store.trees.entries import Tree
 
 
 class Builder:
-    def __init__(self, environments: Environments) -> None:
+    def __init__(self, environments: EnvironmentCache) -> None:
         self._environments = environments
         self._downloads = Downloads(environments.cache, offline=environments.offline, say=environments.say)
 
@@ -40,10 +39,10 @@ class Builder:
         if not request.spec.is_empty:
             self._require_network("to be solved")
             self._environments.say(f"Solving the environment{as_of(request.solved_as_of)}")
-        lock = conda_source.solve(request, self._environments.cache)
+        lock = conda_lock.solve(request, self._environments.cache)
         if not request.spec.pip:
             return lock
-        from ambit_replay.environments.pip.source import add_pip
+        from ambit_replay.environments.build.pip_lock import add_pip
 
         return add_pip(lock, request, self._environments)
 
@@ -51,7 +50,7 @@ class Builder:
         lock, lacks_shell = import_root(request, self._environments)
         if not lacks_shell:
             return lock
-        plain = self._environments.lock(conda_source.plain_request(request))
+        plain = self._environments.lock(conda_lock.plain_request(request))
         variables = {**lock.variables, "PATH": f"{lock.variables['PATH']}:{plain.variables['PATH']}"}
         return lock.model_copy(update={"layout": plain.layout, "tools": plain.tools, "variables": variables})
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from ambit_replay.environments.images.build_context import CACHE_TAG
+from ambit_replay.environments.build_context import CACHE_TAG
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.environments.shipped import SHELL_TOOLS_AS_OF
 from ambit_replay.errors import InputError, MachineError, VerificationError
@@ -126,7 +126,7 @@ class Environments:
             with self._turn(digest_of(b"bytecode " + lock.root.encode())):
                 if tree := self._noted_tree(note):
                     return tree
-                from ambit_replay.environments.rootfs.bytecode import add_bytecode
+                from ambit_replay.environments.build.bytecode import add_bytecode
 
                 tree = add_bytecode(self, lock, plain, sandbox, root)
                 write_atomically(note, tree.digest.encode())

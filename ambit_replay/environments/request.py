@@ -1,17 +1,19 @@
-"""A question to be answered by a lock."""
+"""A request for an environment's lock, and what the code that answers it may ask of the cache."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Protocol
 
-from ambit_replay.environments.images import build_context
+from ambit_replay.environments import build_context
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.document import canonical_json, iso
-from ambit_replay.formats.environment import EnvironmentSpec, Placement
+from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec, Placement
 from ambit_replay.sandbox.base import Sandbox
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.entries import Tree
+from ambit_replay.store.trees.unpacked import UnpackedTrees
 
 
 @dataclass(frozen=True)
@@ -70,3 +72,19 @@ class LockRequest:
 
     def context(self, recipe: str | Path) -> build_context.BuildContext:
         return build_context.BuildContext(self.folder / recipe, self.folder, self.blobs.root)
+
+
+class EnvironmentCache(Protocol):
+    """Gives a build the other environments that it runs in. `Environments` is the one implementation."""
+
+    cache: Path
+    scratch: Path
+    trees: UnpackedTrees
+    offline: bool
+    say: Callable[[str], None]
+
+    def lock(self, request: LockRequest) -> EnvironmentLock:
+        """Solve or build what is asked, unless that has been done."""
+
+    def provide(self, lock: EnvironmentLock, blobs: Blobs) -> Tree:
+        """Return the lock's root."""

@@ -10,10 +10,11 @@ from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import digest_of, from_hex, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Blob
 from ambit_replay.store.files import create_file, open_piece, partial_path, read_piece, write_atomically
-from ambit_replay.store.trees.entries import CHUNK_BYTES
 
 # A large blob is shared by a hard link where it can be. Damage to it then shows in both places.
 _LINK_FROM_BYTES = 64 * 2**20
+
+_READ_BYTES = 2**20
 
 
 class Blobs:
@@ -85,8 +86,8 @@ class Blobs:
         with open_piece(self._prefix + to_hex(blob.digest), piece) as file:
             if os.fstat(file.fileno()).st_size != blob.size:
                 raise self._changed(blob.digest, piece)
-            for offset in range(0, blob.size, CHUNK_BYTES):
-                chunk = file.read(min(CHUNK_BYTES, blob.size - offset))
+            for offset in range(0, blob.size, _READ_BYTES):
+                chunk = file.read(min(_READ_BYTES, blob.size - offset))
                 hasher.update(chunk)
                 yield chunk
         if from_hex(hasher.hexdigest()) != blob.digest:

@@ -10,10 +10,10 @@ from ambit_replay.authoring.check.controls import (
     controls_of,
     report_on,
 )
-from ambit_replay.authoring.check.report import NOTHING, CheckReport, Problem
 from ambit_replay.authoring.check.task_coverage import fairness_notes, fairness_problems
 from ambit_replay.authoring.check.test_lists import TestHistory
 from ambit_replay.authoring.check.trial_runs import ControlRunner, Trial
+from ambit_replay.authoring.check_report import NOTHING, CheckReport, Problem
 from ambit_replay.authoring.leaks.scan import scan_for_leaks
 from ambit_replay.cases.base import base_date
 from ambit_replay.cases.definition import Draft

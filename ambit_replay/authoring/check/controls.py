@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from ambit_replay.authoring.check.report import NOTHING, ControlReport, Problem, ProblemStage
 from ambit_replay.authoring.check.trial_runs import Trial
+from ambit_replay.authoring.check_report import NOTHING, ControlReport, Problem, ProblemStage
 from ambit_replay.cases.candidate_folder import CANDIDATE_FILE, read_candidate_file
 from ambit_replay.cases.folder import REFERENCE, CaseFolder
 from ambit_replay.errors import InputError

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ambit_replay.authoring.check.check import with_reproduction
 from ambit_replay.authoring.check.controls import control_problem, find_control, verdict_of
-from ambit_replay.authoring.check.report import Problem
 from ambit_replay.authoring.check.test_lists import with_test_lists
 from ambit_replay.authoring.check.trial_runs import ControlRunner, Trial
+from ambit_replay.authoring.check_report import Problem
 from ambit_replay.authoring.scaffold import name_from, write_new_folder
 from ambit_replay.cases.candidate_folder import CANDIDATE_FILE, pack_candidate
 from ambit_replay.cases.definition import Draft

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ambit_replay.authoring.check.controls import Control
-from ambit_replay.authoring.check.report import Problem
+from ambit_replay.authoring.check_report import Problem
 from ambit_replay.cases.folder import CaseFolder
 from ambit_replay.oracles.behaviour_checks import DECISION_FILE
 from ambit_replay.oracles.kinds.rubric import RubricSettings

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from ambit_replay.authoring.check.report import Problem
+from ambit_replay.authoring.check_report import Problem
 from ambit_replay.authoring.leaks import releases
 from ambit_replay.authoring.leaks.files import INSIDE, FileReader, ScannedFile
 from ambit_replay.authoring.leaks.repositories import holdings_of

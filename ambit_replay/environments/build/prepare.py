@@ -4,10 +4,9 @@ import dataclasses
 import shlex
 from collections.abc import Iterator
 
+from ambit_replay.environments.build.conda_lock import plain_request
 from ambit_replay.environments.build.steps import open_build_sandbox
-from ambit_replay.environments.conda.source import plain_request
-from ambit_replay.environments.manager import Environments
-from ambit_replay.environments.request import LockRequest
+from ambit_replay.environments.request import EnvironmentCache, LockRequest
 from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.store.trees.archives import EMPTY_TREE
 from ambit_replay.store.trees.entries import Entry
@@ -15,7 +14,7 @@ from ambit_replay.store.trees.entries import Entry
 PREPARED = "/opt/prepared"
 
 
-def prepare(request: LockRequest, environments: Environments) -> EnvironmentLock:
+def prepare(request: LockRequest, environments: EnvironmentCache) -> EnvironmentLock:
     """The lock of the spec without `prepare`, plus what that made. Its `root` is still to be worked out."""
     command = request.spec.prepare or ()
     before = dataclasses.replace(request, spec=request.spec.model_copy(update={"prepare": None}))

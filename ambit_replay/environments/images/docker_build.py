@@ -10,7 +10,7 @@ from typing import Any
 
 import docker.errors
 
-from ambit_replay.environments.images.build_context import BuildContext
+from ambit_replay.environments.build_context import BuildContext
 from ambit_replay.environments.images.flatten import ImageReader, Imported
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.sandbox.docker.engine import connect, engine_call

@@ -2,12 +2,11 @@
 
 from typing import Literal
 
-from ambit_replay.environments.conda.source import LIBC, empty_lock
+from ambit_replay.environments.build.conda_lock import LIBC, empty_lock
+from ambit_replay.environments.build_context import image_archive
 from ambit_replay.environments.downloads import OFFLINE_REMEDY
-from ambit_replay.environments.images.build_context import image_archive
 from ambit_replay.environments.images.flatten import ImageReader, Imported
-from ambit_replay.environments.manager import Environments
-from ambit_replay.environments.request import LockRequest
+from ambit_replay.environments.request import EnvironmentCache, LockRequest
 from ambit_replay.environments.rootfs.python import redate_bytecode
 from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.errors import MachineError
@@ -19,7 +18,7 @@ ENGINE_PREFIX = "docker-daemon:"
 _LOADERS = {"linux/amd64": b"lib64/ld-linux-x86-64.so.2", "linux/arm64": b"lib/ld-linux-aarch64.so.1"}
 
 
-def import_root(request: LockRequest, environments: Environments) -> tuple[EnvironmentLock, bool]:
+def import_root(request: LockRequest, environments: EnvironmentCache) -> tuple[EnvironmentLock, bool]:
     """A lock whose `root` is still to be worked out, and whether it lacks a shell."""
     spec = request.spec
     kind: Literal["image", "containerfile", "nix"]
@@ -40,7 +39,7 @@ def import_root(request: LockRequest, environments: Environments) -> tuple[Envir
         return lock, not _has_shell(draft, variables["PATH"])
 
 
-def _import(request: LockRequest, environments: Environments, draft: TreeBuilder) -> Imported:
+def _import(request: LockRequest, environments: EnvironmentCache, draft: TreeBuilder) -> Imported:
     spec, scratch = request.spec, environments.scratch
     name = spec.image or spec.containerfile or spec.nix or ""
     reader = ImageReader(draft, name, request.platform)

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ambit_replay.environments.images.build_context import local_flake
+from ambit_replay.environments.build_context import local_flake
 from ambit_replay.environments.images.flatten import Imported
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.environments.rootfs.tree_builder import TreeBuilder

@@ -7,14 +7,13 @@ import re
 from packaging.utils import canonicalize_name
 from packaging.version import VERSION_PATTERN
 
+from ambit_replay.environments.assembly.root import PREFIXES, laid_out
 from ambit_replay.environments.build.steps import BuildSandbox, open_build_sandbox
 from ambit_replay.environments.downloads import Downloads
-from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.pip.index import MIRROR_VARIABLE, wanted_file
 from ambit_replay.environments.pip.solve import PipProblem, solve_wheels
 from ambit_replay.environments.pip.wheels import install_wheel
-from ambit_replay.environments.request import LockRequest
-from ambit_replay.environments.rootfs.assemble import PREFIXES, laid_out
+from ambit_replay.environments.request import EnvironmentCache, LockRequest
 from ambit_replay.environments.rootfs.python import Python, find_python
 from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.errors import InputError
@@ -28,7 +27,7 @@ _INSTALLED = re.compile(
 )
 
 
-def add_pip(lock: EnvironmentLock, request: LockRequest, environments: Environments) -> EnvironmentLock:
+def add_pip(lock: EnvironmentLock, request: LockRequest, environments: EnvironmentCache) -> EnvironmentLock:
     python = find_python(lock.packages, PREFIXES[lock.placement])
     assert python, "Python is solved for whenever pip is used."
     downloads = Downloads(environments.cache, say=environments.say)
@@ -80,7 +79,7 @@ class _SandboxedUv:
         self,
         problem: PipProblem,
         request: LockRequest,
-        environments: Environments,
+        environments: EnvironmentCache,
         build_sandbox: BuildSandbox,
     ) -> None:
         spec = EnvironmentSpec(packages=(*request.spec.packages, f"python=={problem.python.release}"))

@@ -8,9 +8,9 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ambit_replay.environments.assembly.root import PREFIXES
 from ambit_replay.environments.build.steps import BUILD_LIMITS
-from ambit_replay.environments.manager import Environments
-from ambit_replay.environments.rootfs.assemble import PREFIXES
+from ambit_replay.environments.request import EnvironmentCache
 from ambit_replay.environments.rootfs.python import find_python
 from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.formats.environment import EnvironmentLock
@@ -39,7 +39,7 @@ for folder, folders, names in os.walk(top):
 
 
 def add_bytecode(
-    environments: Environments,
+    environments: EnvironmentCache,
     lock: EnvironmentLock,
     plain: Tree,
     sandbox: Callable[[], Sandbox],

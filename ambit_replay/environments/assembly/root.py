@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from ambit_replay.environments.assembly.base_system import add_libc, fit_for_sandbox, link_packages
+from ambit_replay.environments.assembly.shell_tools import add_shell_tools
 from ambit_replay.environments.conda.install import install_packages
 from ambit_replay.environments.conda.solve import wanted_package
 from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.pip.index import wanted_file
-from ambit_replay.environments.rootfs.base_system import add_libc, fit_for_sandbox, link_packages
 from ambit_replay.environments.rootfs.python import find_python, keep_bytecode_valid
-from ambit_replay.environments.rootfs.shell_tools import add_shell_tools
 from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.environment import EnvironmentLock

@@ -1,0 +1,1 @@
+"""Assembles a root file system from the parts that a lock names."""
