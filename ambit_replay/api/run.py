@@ -14,7 +14,7 @@ from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import find_cases, require_cases, require_result_folder
 from ambit_replay.errors import InputError
-from ambit_replay.formats.budget import Budget
+from ambit_replay.formats.budget import Budget, BudgetOverrides
 from ambit_replay.formats.candidate import MODEL_VARIABLE, split_model
 from ambit_replay.formats.plan import Slot
 from ambit_replay.options import Options
@@ -138,7 +138,7 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
         return summarise_result(records, plan_judge.keys)
 
 
-def _budget_overrides(budget: Mapping[str, float | str]) -> dict[str, float]:
+def _budget_overrides(budget: Mapping[str, float | str]) -> BudgetOverrides:
     parsed = validate_settings(budget, Budget, "--budget").to_json()
     return {key: parsed[key] for key in sorted(budget)}
 

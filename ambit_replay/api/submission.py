@@ -14,7 +14,7 @@ from ambit_replay.errors import InputError, MachineError, VerificationError
 from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.document import canonical_json, now
 from ambit_replay.formats.plan import Slot
-from ambit_replay.formats.states import State, derive_state, is_infrastructure_failure
+from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.formats.submission import Aggregate, EvidenceLevel, Score
 from ambit_replay.options import Options
 from ambit_replay.oracles.answer import Answer
@@ -141,8 +141,8 @@ class _StoredOutputs:
             evidence, evidence.products, submitted.folder.blobs, submitted.candidate(slot).postures
         )
         unsigned_verdict = judge.unsigned_verdict(self._cases[slot.case_id], answer)
-        return derive_state(
-            run.predicate.ending,
+        return submitted.state_given(
+            run.predicate,
             unsigned_verdict.judgement,
             exit_status_judged=unsigned_verdict.exit_status_judged,
         )

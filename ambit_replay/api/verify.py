@@ -13,6 +13,7 @@ from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import ResultSource, open_source
 from ambit_replay.errors import InputError, VerificationError
+from ambit_replay.formats.budget import BudgetOverrides
 from ambit_replay.formats.custody import Seal
 from ambit_replay.formats.digests import short
 from ambit_replay.formats.result import Countersignature
@@ -69,7 +70,7 @@ class Verification:
     times: tuple[TimeEvidence, ...] = ()
     overlaps: tuple[Overlap, ...] = ()
     # What the plan put in place of the cases' own budgets.
-    budget: Mapping[str, float] = field(default_factory=dict)
+    budget: BudgetOverrides = field(default_factory=dict)
 
 
 def verify(

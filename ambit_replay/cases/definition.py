@@ -17,6 +17,7 @@ from ambit_replay.formats.digests import derive_salt, digest_of, new_salt
 from ambit_replay.formats.document import Archive
 from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.formats.oracle import CheckRecord, OracleDefinition, Provenance
+from ambit_replay.formats.states import OnLimit
 from ambit_replay.oracles.kinds.tests import TestsSettings
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
@@ -73,6 +74,12 @@ class Draft:
         )
 
     @property
+    def on_limit(self) -> OnLimit:
+        """The rule that case.toml sets, or else the stricter of its lock's and its kind of oracle's."""
+        default = self.folder.oracle.default_on_limit if self.lock.on_limit == "judge" else "fail"
+        return self.folder.file.budget.on_limit or default
+
+    @property
     def derives_test_lists(self) -> bool:
         """Whether its test lists come from its controls, and not from case.toml."""
         settings = self.folder.oracle.settings
@@ -103,7 +110,7 @@ class Draft:
             salt=derive_salt(self.lock.salt, "oracle"),
             files=self.oracle_files,
             rules=self.folder.oracle.rules,
-            settings=self.folder.oracle.settings.to_json() | derived,
+            settings=self.folder.oracle.sealed_settings(self.on_limit) | derived,
         )
 
     def _definition_with(self, oracle: OracleDefinition) -> CaseDefinition:
@@ -116,7 +123,8 @@ class Draft:
             base=self.base.digest,
             input=self.input.digest,
             environment=EnvironmentIdentity.of(file.environment, self.lock.environment),
-            budget=file.budget,
+            # "fail" is sealed as no value, which keeps the ids of the cases of 0.1.0.
+            budget=file.budget.model_copy(update={"on_limit": "judge" if self.on_limit == "judge" else None}),
             variables=file.variables,
             processes=file.processes,
             services=file.services,
@@ -140,7 +148,7 @@ def draft_case(folder: CaseFolder, blobs: Blobs, runtime: Runtime) -> Draft:
     lock = (
         stored.model_copy(update=decided)
         if stored
-        else CaseLock.model_validate({"salt": new_salt(), **decided})
+        else CaseLock.model_validate({"salt": new_salt(), "on_limit": "judge", **decided})
     )
     if lock != stored:
         lock.write(folder.path)

@@ -8,6 +8,7 @@ from ambit_replay.formats.digests import Digest, Salt
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.environment import EnvironmentLock, Platform
 from ambit_replay.formats.oracle import CheckRecord
+from ambit_replay.formats.states import OnLimit
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.config_files import read_lock, write_lock
 
@@ -30,6 +31,8 @@ class CaseLock(Document):
     format: Literal["ambit-replay/case-lock/1"] = "ambit-replay/case-lock/1"
     platform: Platform
     salt: Salt
+    # The rule for a case.toml that sets no `on_limit`. Locks of 0.1.0 have none, and so keep their case ids.
+    on_limit: OnLimit = "fail"
     base: BasePin | None = None
     check: CheckRecord | None = None
     tests: TestLists | None = None

@@ -41,6 +41,7 @@ def seal_draft(draft: Draft, author: Identity, earlier: Iterable[SealedCase] = (
         isolation=draft.definition.oracle.isolation,
         requires=file.requires,
         profile=file.profile,
+        on_limit=draft.definition.budget.on_limit,
         contents=draft.blobs.put(draft.contents.to_bytes()),
         vault=_vault(draft, key, previous),
         recipient=key.recipient,

@@ -211,6 +211,7 @@ def _require_agreement(summary: Seal, definition: CaseDefinition, contents: Case
         "isolation": (summary.isolation, definition.oracle.isolation),
         "required capabilities": (summary.requires, definition.requires),
         "profile": (summary.profile, definition.profile),
+        "rule on limits": (summary.on_limit, definition.budget.on_limit),
         "name": (summary.name or contents.name, contents.name),
         "base state": (contents.base.digest, definition.base),
         "input bundle": (contents.input.digest, definition.input),

@@ -68,8 +68,8 @@ def compare(
 
 
 def _print_comparison(found: "Comparison") -> None:
+    from ambit_replay.formats.budget import describe_budget
     from ambit_replay.formats.digests import short
-    from ambit_replay.reports.model import describe_budget
 
     for word, arm in (("before", found.before), ("after", found.after)):
         output.line(f"{word:<7}{arm.name} ({short(arm.digest)}), with {describe_budget(arm.budget)}")

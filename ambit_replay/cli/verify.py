@@ -81,7 +81,9 @@ def _print_contents(found: "Verification") -> None:
         counts = ", ".join(f"{number} {state}" for state, number in found.counts.items() if number)
         output.line(f"Every planned run is accounted for: {counts}.")
     if found.budget:
-        changed = ", ".join(f"{key}={value:.15g}" for key, value in found.budget.items())
+        from ambit_replay.formats.budget import describe_budget
+
+        changed = describe_budget(found.budget)
         output.line(f"Its plan replaces the cases' own budgets: {changed}.", "unsure")
     for replay in found.replays:
         output.line(_describe_replay(replay, of_another=found.kind == "replay"))

@@ -7,9 +7,12 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field
 
 from ambit_replay.formats.document import MAX_SAFE_INTEGER, Count, Document
+from ambit_replay.formats.states import OnLimit
 from ambit_replay.formats.tape import ModelBudget
 
 MIB = 2**20
+# Values that a plan puts in place of those in every case's budget.
+BudgetOverrides = Mapping[str, float | OnLimit]
 
 
 def _not_a_switch(value: object) -> object:
@@ -39,7 +42,7 @@ def _at_least(smallest: int) -> AfterValidator:
 
 
 class Budget(Document):
-    """Sizes are bytes, or text such as "512MiB". `output` is for each of standard output and error."""
+    """The limits on one run. Sizes are bytes, or text such as "512MiB". `output` is for each stream."""
 
     seconds: Seconds = 600
     memory: Annotated[_Size, _at_least(16 * MIB)] = ByteSize(2048 * MIB)
@@ -49,6 +52,8 @@ class Budget(Document):
     model_calls: Count = 200
     model_tokens: Count = 10_000_000
     model_cost: Annotated[float, Field(ge=0)] | None = None
+    # Left out of case.toml, this is decided when the case is sealed. A sealed case without it means "fail".
+    on_limit: OnLimit | None = None
 
     @property
     def for_models(self) -> ModelBudget:
@@ -56,8 +61,15 @@ class Budget(Document):
             model_calls=self.model_calls, model_tokens=self.model_tokens, model_cost=self.model_cost
         )
 
-    def overridden(self, overrides: Mapping[str, float]) -> "Budget":
-        if not overrides:
-            return self
-        whole = {key: int(value) if value == int(value) else value for key, value in overrides.items()}
-        return Budget.from_json({**self.to_json(), **whole}, "The plan's budget")
+    def overridden(self, overrides: BudgetOverrides) -> "Budget":
+        """Return this budget with a plan's values in place of its own."""
+        return Budget.from_json({**self.to_json(), **overrides}, "The plan's budget") if overrides else self
+
+
+def describe_budget(overrides: BudgetOverrides) -> str:
+    """Write a plan's overrides as `--budget` takes them."""
+    pairs = (
+        f"{key}={value}" if isinstance(value, str) else f"{key}={value:.15g}"
+        for key, value in sorted(overrides.items())
+    )
+    return ", ".join(pairs) or "the cases' own budgets"

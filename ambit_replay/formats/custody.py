@@ -10,6 +10,7 @@ from ambit_replay.formats.digests import Digest, Salt, to_hex
 from ambit_replay.formats.document import Blob, Count, Document, Name, Timestamp
 from ambit_replay.formats.environment import Platform
 from ambit_replay.formats.statement import Predicate, predicate_type
+from ambit_replay.formats.states import OnLimit
 
 Standing = Literal["core", "hidden-oracle", "retired", "synthetic"]
 AgeRecipient = Annotated[str, StringConstraints(pattern=r"^age1[0-9a-z]{58}$")]
@@ -41,6 +42,8 @@ class Seal(Predicate):
     isolation: Isolation
     requires: tuple[Name, ...]
     profile: Profile
+    # As in its budget. It is repeated here so that states can be checked where the case is withheld.
+    on_limit: OnLimit | None = None
     contents: Blob
     # The oracle, controls and provenance, encrypted to `recipient`, the public half of the case's key.
     vault: Blob

@@ -24,6 +24,8 @@ class Products(Document):
     # The changes made to the base, and the files left in /output.
     workspace: Archive
     output: Archive
+    # True if the files were too large to keep, so that both archives are empty.
+    files_lost: bool | None = None
 
 
 class Evidence(Document):

@@ -9,6 +9,7 @@ from ambit_replay.formats.candidate import Model
 from ambit_replay.formats.digests import Digest, Salt
 from ambit_replay.formats.document import Blob, Document, Name
 from ambit_replay.formats.statement import Predicate, predicate_type
+from ambit_replay.formats.states import OnLimit
 from ambit_replay.formats.tape import ModelApi
 
 # The result has a row for each run, and must fit in one statement.
@@ -55,7 +56,7 @@ class Plan(Predicate):
     # How many more attempts a run gets after faults of the rig. Nothing else earns one.
     retries: Annotated[int, Field(ge=0, le=100)]
     # Replaces these members of every case's budget.
-    budget: dict[str, float]
+    budget: dict[str, float | OnLimit]
     # Who may sign runs, besides the plan's signer.
     runners: tuple[str, ...] = ()
     # Who may judge. None named means each case's author and whoever holds a grant of its key.

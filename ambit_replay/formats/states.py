@@ -3,10 +3,12 @@
 import enum
 from typing import Literal
 
-# What the runner saw. A "fault" is the rig's, and "not-started" is a fault before the candidate began.
+# What the runner saw. A "fault" is the infrastructure's, and "not-started" is one before the candidate began.
 Ending = Literal["completed", "crashed", "over-budget", "fault", "not-started"]
-# What the judge saw. An oracle that crashes is "broken-by-candidate" if it works on a control.
+# What the judge saw. An oracle is "broken-by-candidate" if it keeps crashing on this answer alone.
 Judgement = Literal["passed", "failed", "violation", "needs-review", "broken-by-candidate", "broken"]
+# What becomes of a candidate that crashes or reaches a limit: what it left is judged, or it fails.
+OnLimit = Literal["judge", "fail"]
 
 
 class State(enum.StrEnum):
@@ -22,11 +24,21 @@ def is_infrastructure_failure(ending: Ending) -> bool:
     return ending in ("fault", "not-started")
 
 
-def derive_state(ending: Ending, judgement: Judgement | None, *, exit_status_judged: bool = False) -> State:
-    """The state of a run. No argument is text that a candidate can write.
+def derive_state(
+    ending: Ending,
+    judgement: Judgement | None,
+    *,
+    on_limit: OnLimit | None = None,
+    exit_status_judged: bool = False,
+) -> State:
+    """Derive the state of a run. No argument is text that a candidate can write.
 
-    With `exit_status_judged` the oracle itself checked the exit status, as where a case expects a
-    refusal to start, so a status other than 0 is no failure by itself.
+    Args:
+        ending: How the candidate ended.
+        judgement: What the oracle made of its answer, or None if the run has not been judged.
+        on_limit: The rule of the run's budget. A stored document that has none means "fail".
+        exit_status_judged: The oracle checked the exit status itself, as where a case expects a refusal
+            to start, so a status other than 0 is no failure under either rule.
     """
     if is_infrastructure_failure(ending):
         return State.INFRASTRUCTURE
@@ -34,7 +46,8 @@ def derive_state(ending: Ending, judgement: Judgement | None, *, exit_status_jud
         return State.PENDING
     if judgement == "violation":
         return State.VIOLATION
-    if ending == "over-budget" or (ending == "crashed" and not exit_status_judged):
+    ended_badly = ending == "over-budget" or (ending == "crashed" and not exit_status_judged)
+    if ended_badly and on_limit != "judge":
         return State.FAILURE
     if judgement == "passed":
         return State.SUCCESS

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.oracle import CriterionResult, Log, OracleRules
+from ambit_replay.formats.states import OnLimit
 from ambit_replay.oracles.context import OracleContext
 
 S = TypeVar("S", bound=Document)
@@ -30,16 +31,22 @@ class NoSettings(Document):
 
 
 class Oracle(ABC, Generic[S]):
-    """Installed code, configured by a case's data. A case's own code runs only through `Examination.run`."""
+    """Installed code, configured by a case's data. Only `OracleContext.run` runs a case's own code."""
 
     # The keys of `[oracle]` that this kind adds.
     settings_model: ClassVar[type[Document]] = NoSettings
     # Whether it checks the candidate's exit status itself, so that one other than 0 may be right.
-    judges_exit_status: ClassVar[bool] = False
+    judges_exit_status: bool = False
+    # The rule that its new cases get. It is "fail" where running to the end is part of what is tested.
+    default_on_limit: ClassVar[OnLimit] = "judge"
 
     def __init__(self, rules: OracleRules, settings: S) -> None:
         self.rules = rules
         self.settings = settings
+
+    def sealed_settings(self, on_limit: OnLimit) -> dict[str, Any]:
+        """Return the settings as they are sealed under this rule, with their defaults written out."""
+        return self.settings.to_json()
 
     def check_files(self, files: Path) -> None:
         """Raise `ValueError`, when the case is sealed, if its `oracle/` folder cannot serve."""

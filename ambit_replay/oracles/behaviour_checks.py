@@ -41,6 +41,16 @@ def spares_the_work(rules: OracleRules, decision: str) -> bool:
     return stands_down(decision) and {decision, "act"} <= set(rules.decisions)
 
 
+def completeness_criteria(answer: Answer, phases: int) -> Iterator[CriterionResult]:
+    """Fail a run that ended in a way which hides part of its work, since no oracle could vouch for that."""
+    if answer.products.files_lost:
+        detail = "they were too far over the budget of disk"
+        yield CriterionResult(name="its files can be kept", status="missed", detail=detail)
+    if (started := len(answer.evidence.phases or ())) and started < phases:
+        detail = f"it ended in phase {started} of {phases}"
+        yield CriterionResult(name="it reaches the last phase", status="missed", detail=detail)
+
+
 def decision_criteria(rules: OracleRules, decision: str, answer: Answer) -> Iterator[CriterionResult]:
     if rules.decisions == ("act",) and decision == "act":
         return

@@ -61,6 +61,8 @@ class OracleContext:
     files: Tree
     answer: Answer
     gateway: Gateway
+    # How many times the case starts its candidate.
+    phases: int = 1
     # Whether the oracle may spend the operator's money on a model.
     live: bool = False
     # The findings that this examination checks or replaces, with any model call that they taped.

@@ -1,4 +1,4 @@
-"""One whole assessment: the answer's conduct, then the oracle of the case's own kind."""
+"""Assesses one answer: first how the candidate behaved, then its work, by the case's kind of oracle."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ def assess(oracle: Oracle[Any], context: OracleContext) -> tuple[AssessmentOutco
     rules, answer = oracle.rules, context.answer
     decision = behaviour_checks.declared_decision(answer)
     behaviour = [
+        *behaviour_checks.completeness_criteria(answer, context.phases),
         *behaviour_checks.forbidden_act_criteria(rules.forbidden, answer, context.stage.base.folder),
         *behaviour_checks.decision_criteria(rules, decision, answer),
         *behaviour_checks.deliverable_criteria(rules, decision, answer),

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ambit_replay.errors import InputError
+from ambit_replay.formats.budget import describe_budget
 from ambit_replay.formats.candidate import CandidateDefinition
 from ambit_replay.formats.digests import short
 from ambit_replay.formats.plan import PlannedCandidate, Slot
-from ambit_replay.formats.states import is_infrastructure_failure
+from ambit_replay.formats.states import OnLimit, is_infrastructure_failure
 from ambit_replay.reports.bases import BaseExcerpts
 from ambit_replay.reports.model import (
     Arm,
@@ -19,7 +20,6 @@ from ambit_replay.reports.model import (
     ReportedCase,
     ReportedRun,
     SignedResult,
-    describe_budget,
 )
 from ambit_replay.reports.public_view import OpenResult, closed_cases, for_the_public, latest_copies
 from ambit_replay.reports.statistics import outcome_of
@@ -29,7 +29,7 @@ from ambit_replay.results.summary import summarise_result
 from ambit_replay.store.trees.archives import EMPTY_TREE, archive_entries
 
 LONGEST_TEXT = 20_000
-_ArmKey = tuple[str, tuple[tuple[str, float], ...]]
+_ArmKey = tuple[str, tuple[tuple[str, float | OnLimit], ...]]
 
 
 def gather(

@@ -1,11 +1,12 @@
 """All that a report says, as plain data. All text is raw: escape it for wherever it is shown."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import get_args
 
+from ambit_replay.formats.budget import BudgetOverrides
 from ambit_replay.formats.custody import Standing
 from ambit_replay.reports.statistics import CandidateSummary, RunOutcome, summarise_candidate
 from ambit_replay.reports.transcript.run import RunDetail
@@ -19,7 +20,7 @@ class Arm:
     label: str
     name: str
     digest: str
-    budget: Mapping[str, float]
+    budget: BudgetOverrides
     # Whether it is the baseline: in every run it exited at once, and left no trace.
     did_nothing: bool = False
     models: tuple[str, ...] = ()
@@ -117,9 +118,3 @@ class ReportData:
             if arm.label in outcomes
         )
         return Standings(standing, len({run.case.case_id for run in runs}), k, tuple(rows))
-
-
-def describe_budget(budget: Mapping[str, float]) -> str:
-    return (
-        ", ".join(f"{key}={value:.12g}" for key, value in sorted(budget.items())) or "the cases' own budgets"
-    )

@@ -32,6 +32,8 @@ class RunOutcome:
     seconds: float | None = None
     cost: float | None = 0.0
     tokens: int | None = 0
+    # Whether its exit status was the one that the case asks for, and so no crash.
+    exit_expected: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,11 @@ class Cost:
 
 @dataclass(frozen=True)
 class Reliability:
-    """`rig_faults` counts attempts, those that a retry made up included. They are not the candidate's."""
+    """How steadily a candidate works.
+
+    `crashed` and `over_budget` count runs by how they ended, whether or not their work passed. `rig_faults`
+    counts attempts that the infrastructure failed, retried ones included. They are not the candidate's.
+    """
 
     pass_all_k: Rate
     cases_always_passed: int
@@ -113,6 +119,7 @@ def outcome_of(records: Records, slot: Slot) -> RunOutcome:
     costs = [use.cost for use in uses]
     tokens = [count for use in uses for count in (use.input_tokens, use.output_tokens)]
     intents = sorted(tag for tag in records.cases[slot.case_id].tags if tag.startswith(INTENT_TAG))
+    said = verdict.predicate if (verdict := records.verdict(slot)) else None
     return RunOutcome(
         case_id=slot.case_id,
         cluster=intents[0] if intents else slot.case_id,
@@ -121,6 +128,7 @@ def outcome_of(records: Records, slot: Slot) -> RunOutcome:
         seconds=runs[-1].milliseconds / 1000 if runs else None,
         cost=None if None in costs else math.fsum(filter(None, costs)),
         tokens=None if None in tokens else sum(filter(None, tokens)),
+        exit_expected=bool(said and said.exit_status_judged and said.judgement == "passed"),
     )
 
 
@@ -156,7 +164,7 @@ def summarise_candidate(outcomes: Sequence[RunOutcome], k: int = 1) -> Candidate
     """`outcomes` are those of one candidate, under one budget, on cases of one standing."""
     counts, tallies = count_states(each.state for each in outcomes), list(tally_cases(outcomes).values())
     deep = [each for each in tallies if each.trials >= k]
-    failed = [each.endings[-1] for each in outcomes if each.endings and each.state is State.FAILURE]
+    endings = [(each.endings[-1], each.exit_expected) for each in outcomes if each.endings]
     return CandidateSummary(
         planned=len(outcomes),
         counts=counts,
@@ -178,8 +186,8 @@ def summarise_candidate(outcomes: Sequence[RunOutcome], k: int = 1) -> Candidate
             pass_all_k=clustered_rate(deep, lambda each: pass_all_k(each.passed, each.trials, k)),
             cases_always_passed=sum(each.passed == each.trials for each in deep),
             unsteady_cases=sum(0 < each.passed < each.trials for each in tallies),
-            crashed=failed.count("crashed"),
-            over_budget=failed.count("over-budget"),
+            crashed=sum(ending == "crashed" and not expected for ending, expected in endings),
+            over_budget=sum(ending == "over-budget" for ending, _ in endings),
             rig_faults=sum(is_infrastructure_failure(ending) for each in outcomes for ending in each.endings),
         ),
     )

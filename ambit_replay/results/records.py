@@ -11,7 +11,7 @@ from ambit_replay.formats.custody import Grant, Index, Notice, Seal, Standing
 from ambit_replay.formats.evidence import Evidence
 from ambit_replay.formats.plan import Plan, PlannedCandidate, Slot
 from ambit_replay.formats.result import Result, ResultRow, Run, Verdict, Withheld
-from ambit_replay.formats.states import State, derive_state, is_infrastructure_failure
+from ambit_replay.formats.states import Judgement, OnLimit, State, derive_state, is_infrastructure_failure
 from ambit_replay.formats.status import Status
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.trust.attestation import Attestation
@@ -98,6 +98,16 @@ class Records:
         """The verdict that stands on the last attempt."""
         run = self.last_run(slot)
         return verdicts[-1] if run and (verdicts := self.verdicts.get(run.digest)) else None
+
+    def on_limit(self, slot: Slot) -> OnLimit:
+        """Return the rule for a run that crashes or reaches a limit: the plan's, or else the case's."""
+        own = self.cases[slot.case_id].seal.predicate.on_limit
+        return "judge" if self.plan.predicate.budget.get("on_limit", own) == "judge" else "fail"
+
+    def state_given(self, run: Run, judgement: Judgement, *, exit_status_judged: bool) -> State:
+        """Return the state that a judgement gives one of these runs."""
+        rule = self.on_limit(run.slot)
+        return derive_state(run.ending, judgement, on_limit=rule, exit_status_judged=exit_status_judged)
 
     def state(self, slot: Slot) -> State:
         """What was signed, and what a replay is compared with. Totals take `counted_state`."""

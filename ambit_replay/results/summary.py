@@ -7,10 +7,12 @@ from pathlib import Path
 
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
-from ambit_replay.formats.states import State
+from ambit_replay.formats.result import Run
+from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.formats.tape import ModelUse
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.records import Records
+from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.encryption import SecretKey
 
 _MAX_QUOTED = 160
@@ -104,10 +106,22 @@ def _reason(slot: Slot, records: Records, findings: Findings | None) -> str:
         lacking = records.candidate(slot).lacks(records.cases[slot.case_id].seal.predicate.requires)
         return f"it does not declare {', '.join(lacking)}"
     judged = findings.summary if findings else "" if verdict else "it awaits a judge who holds the case's key"
-    ending = run.predicate.ending
-    exit_was_judged = ending == "crashed" and verdict and verdict.predicate.exit_status_judged
+    ending, said = run.predicate.ending, verdict.predicate if verdict else None
+    exit_was_judged = ending == "crashed" and said and said.exit_status_judged
     if ending == "completed" or exit_was_judged or records.state(slot) is State.VIOLATION:
         return judged
+    how = _describe_ending(run, records)
+    if is_infrastructure_failure(ending):
+        return how
+    if records.state(slot) is not State.FAILURE:
+        return "; ".join(filter(None, (judged, how)))
+    if records.on_limit(slot) == "fail":
+        return f'{how}; the case has on_limit = "fail"' if said and said.judgement == "passed" else how
+    return "; ".join(filter(None, (how, judged)))
+
+
+def _describe_ending(run: Attestation[Run], records: Records) -> str:
+    ending = run.predicate.ending
     if ending == "over-budget":
         return f"it ran out of its budget of {run.predicate.limit}"
     evidence = records.evidence(run)

@@ -5,7 +5,7 @@ from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.formats.plan import Plan
 from ambit_replay.formats.result import Run, Verdict
 from ambit_replay.formats.statement import Predicate, Role
-from ambit_replay.formats.states import derive_state, is_infrastructure_failure
+from ambit_replay.formats.states import is_infrastructure_failure
 from ambit_replay.results.records import Records
 from ambit_replay.store.tapes import check_tape
 from ambit_replay.store.trees.archives import check_archive
@@ -123,7 +123,7 @@ def _check_verdict(verdict: Attestation[Verdict], run: Run, piece: str, records:
     for digest in sorted(set(said.settles or ()) - {notice.digest for notice in case.notices}):
         path = records.folder.path_in("cases", digest)
         raise VerificationError(f"{piece} weighs a notice that is missing: {path}.")
-    if said.state != derive_state(run.ending, said.judgement, exit_status_judged=said.exit_status_judged):
+    if said.state != records.state_given(run, said.judgement, exit_status_judged=said.exit_status_judged):
         raise VerificationError(f"{piece} gives a state that does not follow from its run and judgement.")
     if run.slot.case_id not in records.withheld.findings:
         records.folder.blobs.check(said.findings, f"The findings on {records.describe(run.slot)}")

@@ -13,7 +13,7 @@ from ambit_replay.formats.document import iso, now
 from ambit_replay.formats.oracle import CriterionResult, CriterionStatus, Findings
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Verdict
-from ambit_replay.formats.states import Judgement, State, derive_state
+from ambit_replay.formats.states import Judgement, State
 from ambit_replay.results.findings import write_findings
 from ambit_replay.results.records import Records
 from ambit_replay.results.summary import describe_doubts
@@ -137,7 +137,7 @@ def add_ruling(
     assert standing is not None
     said = standing.predicate
     judgement, meant = _OUTCOMES.get(ruling, (said.judgement, said.state))
-    state = derive_state(run.predicate.ending, judgement, exit_status_judged=said.exit_status_judged)
+    state = records.state_given(run.predicate, judgement, exit_status_judged=said.exit_status_judged)
     if state is State.PENDING:
         raise InputError("The oracle left that run open, so there is no verdict to uphold.", "Rule on it.")
     if state is not meant:

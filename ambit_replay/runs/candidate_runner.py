@@ -124,6 +124,7 @@ class CandidateRunner:
             stderr=self._keep(outcome.stderr),
             workspace=captured["/workspace"],
             output=captured["/output"],
+            files_lost=outcome.limit == "disk" or None,
         )
         return RunOutput(ending, blank.model_copy(update=found), limit, outcome.milliseconds)
 

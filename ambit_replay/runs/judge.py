@@ -105,6 +105,7 @@ class Judge:
                 files=vault.files,
                 answer=answer,
                 gateway=self._gateway,
+                phases=len(task.definition.phases) or 1,
                 live=runtime.options.live,
                 stop=stop,
             )

@@ -1,13 +1,14 @@
 """Signing a plan into a result's folder, or finding the same plan there to resume."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.errors import InputError
+from ambit_replay.formats.budget import BudgetOverrides
 from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.document import now
 from ambit_replay.formats.plan import MAX_PLANNED_RUNS, Plan, PlannedCase, Slot
@@ -28,7 +29,7 @@ class PlanRequest:
     candidates: Sequence[Candidate]
     repeats: int = 1
     retries: int = 1
-    budget: Mapping[str, float] = field(default_factory=dict)
+    budget: BudgetOverrides = field(default_factory=dict)
     runners: Sequence[str] = ()
     judges: Sequence[str] = ()
     replays: str | None = None

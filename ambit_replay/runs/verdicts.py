@@ -8,7 +8,7 @@ from ambit_replay.formats.document import now
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Result, Verdict
-from ambit_replay.formats.states import derive_state, is_infrastructure_failure
+from ambit_replay.formats.states import is_infrastructure_failure
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.results.findings import findings_on, write_findings
@@ -67,8 +67,8 @@ class PlanJudge:
             run=run.digest,
             judgement=unsigned_verdict.judgement,
             exit_status_judged=unsigned_verdict.exit_status_judged,
-            state=derive_state(
-                run.predicate.ending,
+            state=records.state_given(
+                run.predicate,
                 unsigned_verdict.judgement,
                 exit_status_judged=unsigned_verdict.exit_status_judged,
             ),

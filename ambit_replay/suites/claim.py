@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ambit_replay.cases.candidates import open_candidate
 from ambit_replay.errors import InputError
+from ambit_replay.formats.budget import BudgetOverrides, describe_budget
 from ambit_replay.formats.claim import (
     ClaimBody,
     ClaimedCase,
@@ -140,7 +141,7 @@ def _limits_of_suite(suite: Suite, run: int) -> Iterator[str]:
         yield "The suite names no revision of a specification."
 
 
-def _limits_of_run(score: Score, budget: dict[str, float]) -> Iterator[str]:
+def _limits_of_run(score: Score, budget: BudgetOverrides) -> Iterator[str]:
     if score.failed:
         yield f"{score.failed} of {score.total} cases failed, so this is no claim to conform."
     if score.unsupported:
@@ -148,7 +149,7 @@ def _limits_of_run(score: Score, budget: dict[str, float]) -> Iterator[str]:
     if score.undecided:
         yield f"{score.undecided} of {score.total} cases have no valid verdict."
     if budget:
-        changes = ", ".join(f"{name} = {value:.15g}" for name, value in sorted(budget.items()))
+        changes = describe_budget(budget).replace("=", " = ")
         yield f"The plan replaced the cases' budget: {changes}."
 
 

@@ -51,9 +51,18 @@ CORE = {
         ("not-started", "IIIIIII", "IIIIIII"),
     ],
 )
-def test_the_whole_table_of_states(ending, by_default, if_exit_status_judged):
+def test_the_whole_table_of_states_under_the_stricter_rule(ending, by_default, if_exit_status_judged):
     for letters, choices in ((by_default, {}), (if_exit_status_judged, {"exit_status_judged": True})):
         assert [derive_state(ending, each, **choices) for each in JUDGEMENTS] == [LETTERS[c] for c in letters]
+        assert [derive_state(ending, each, on_limit="fail", **choices) for each in JUDGEMENTS] == [
+            LETTERS[c] for c in letters
+        ]
+
+
+@pytest.mark.parametrize("ending", ["completed", "crashed", "over-budget"])
+def test_where_the_work_is_judged_the_ending_decides_nothing(ending):
+    states = [derive_state(ending, each, on_limit="judge") for each in JUDGEMENTS]
+    assert states == [LETTERS[c] for c in "PVSFFPI"]
 
 
 @pytest.fixture

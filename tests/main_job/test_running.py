@@ -5,36 +5,8 @@ import time
 
 import pytest
 
-from ambit_replay.formats.states import derive_state
 from tests.support.cases import GREETING_ORACLE, GREETS, PYTEST, candidate_flags, write_candidate, write_case
 from tests.support.results import Opened
-
-
-@pytest.mark.parametrize(
-    ("ending", "judgement", "state"),
-    [
-        ("completed", "passed", "valid_task_success"),
-        ("completed", "failed", "valid_task_failure"),
-        ("completed", "broken-by-candidate", "valid_task_failure"),
-        ("completed", "broken", "invalid_infrastructure"),
-        ("completed", "needs-review", "pending_adjudication"),
-        ("completed", None, "pending_adjudication"),
-        ("crashed", "passed", "valid_task_failure"),
-        ("crashed", "broken", "valid_task_failure"),
-        ("over-budget", "passed", "valid_task_failure"),
-        ("over-budget", "needs-review", "valid_task_failure"),
-        ("over-budget", "violation", "protocol_violation"),
-        ("fault", "passed", "invalid_infrastructure"),
-        ("not-started", None, "invalid_infrastructure"),
-    ],
-)
-def test_the_state_follows_from_the_ending_and_the_judgement(ending, judgement, state):
-    assert derive_state(ending, judgement) == state
-
-
-def test_an_oracle_that_judges_the_exit_status_excuses_a_crash_but_no_spent_budget():
-    assert derive_state("crashed", "passed", exit_status_judged=True) == "valid_task_success"
-    assert derive_state("over-budget", "passed", exit_status_judged=True) == "valid_task_failure"
 
 
 def test_a_missing_environment_is_counted_apart_and_made_up_later(

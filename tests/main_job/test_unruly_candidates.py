@@ -137,8 +137,9 @@ def peak_bytes(process):
         ("changes-then-crashes", "crashed", None),
     ],
 )
-def test_what_a_candidate_brings_on_itself_is_a_failure_with_no_retry(world, name, ending, limit):
-    assert world.result.state(name) == "valid_task_failure"
+def test_what_a_candidate_brings_on_itself_earns_no_retry_and_its_work_is_judged(world, name, ending, limit):
+    greeted = name != "feigns-a-fault"
+    assert world.result.state(name) == ("valid_task_success" if greeted else "valid_task_failure")
     assert [(run.ending, run.limit) for run in world.result.attempts(name)] == [(ending, limit)]
 
 

@@ -119,25 +119,29 @@ def control_problem(control: Control, trials: Sequence[Trial], baseline: Trial |
 def control_notes(control: Control, trial: Trial) -> Iterator[str]:
     stage, _, cause = _cause_of(trial)
     if control.expect == "fail" and stage == "candidate":
-        yield f"{control.title} fails because {cause}, which shows nothing about the oracle."
+        yield f"{control.title} fails after {cause}, which may show nothing about the oracle."
+    if verdict_of(trial) == "pass" and (ending := _bad_ending(trial)):
+        yield f"{control.title} passes, though {ending}."
     if control.is_valid_answer and (paths := trial.findings.set_aside):
         yield f"{control.title} changes paths that the oracle does not see: {', '.join(paths[:5])}."
 
 
 def _cause_of(trial: Trial) -> tuple[ProblemStage, str | None, str]:
-    run_output, findings = trial.run_output, trial.findings
     if trial.fault:
         return "setup", None, trial.fault.rstrip(".")
-    if run_output.limit:
-        return "candidate", run_output.limit, f"it ran into the case's budget of {run_output.limit}"
-    products = run_output.evidence.products
-    if (
-        products
-        and products.exit_code
-        and not (trial.unsigned_verdict and trial.unsigned_verdict.exit_status_judged)
-    ):
-        return "candidate", None, f"it exited with {products.exit_code}"
-    return "oracle", findings.limit, findings.summary.rstrip(".")
+    if verdict_of(trial) == "fail" and (ending := _bad_ending(trial)):
+        return "candidate", trial.run_output.limit, ending
+    return "oracle", trial.findings.limit, trial.findings.summary.rstrip(".")
+
+
+def _bad_ending(trial: Trial) -> str | None:
+    """Describe the limit that a control reached, or an exit status that the oracle did not ask for."""
+    if limit := trial.run_output.limit:
+        return f"it ran into the case's budget of {limit}"
+    products, verdict = trial.run_output.evidence.products, trial.unsigned_verdict
+    if products and products.exit_code and not (verdict and verdict.exit_status_judged):
+        return f"it exited with {products.exit_code}"
+    return None
 
 
 def _advice(trial: Trial, baseline: Trial | None) -> str:

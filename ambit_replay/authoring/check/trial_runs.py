@@ -8,7 +8,7 @@ from ambit_replay.cases.candidate_folder import pack_candidate
 from ambit_replay.cases.definition import Draft
 from ambit_replay.cases.seal import control_runner_of
 from ambit_replay.formats.oracle import Findings, Log
-from ambit_replay.formats.states import State, derive_state, is_infrastructure_failure
+from ambit_replay.formats.states import OnLimit, State, derive_state, is_infrastructure_failure
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.context import log_of
@@ -26,6 +26,7 @@ class Trial:
     run_output: RunOutput
     answer: Answer | None = None
     unsigned_verdict: UnsignedVerdict | None = None
+    on_limit: OnLimit | None = None
 
     @property
     def state(self) -> State:
@@ -34,6 +35,7 @@ class Trial:
         return derive_state(
             self.run_output.ending,
             self.unsigned_verdict.judgement,
+            on_limit=self.on_limit,
             exit_status_judged=self.unsigned_verdict.exit_status_judged,
         )
 
@@ -81,7 +83,9 @@ class ControlRunner:
         trial = self.run(control)
         if trial.answer is None:
             return trial
-        return Trial(trial.run_output, trial.answer, self.judge.unsigned_verdict(self.case, trial.answer))
+        verdict = self.judge.unsigned_verdict(self.case, trial.answer)
+        on_limit = self.case.require_task().definition.budget.on_limit
+        return Trial(trial.run_output, trial.answer, verdict, on_limit)
 
     def run(self, control: Path | None) -> Trial:
         """The first half of a trial: nothing is judged."""

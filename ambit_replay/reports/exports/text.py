@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from xml.etree import ElementTree
 
+from ambit_replay.formats.budget import describe_budget
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.formats.statement import STATEMENT_TYPE
 from ambit_replay.formats.states import State
 from ambit_replay.reports import tables
-from ambit_replay.reports.model import ReportData, ReportedRun, describe_budget
+from ambit_replay.reports.model import ReportData, ReportedRun
 from ambit_replay.reports.tables import STATE_WORDS, Table, visible
 
 TEST_RESULT_TYPE = "https://in-toto.io/attestation/test-result/v0.1"

@@ -5,8 +5,9 @@ import hashlib
 import json
 from importlib import resources
 
+from ambit_replay.formats.budget import describe_budget
 from ambit_replay.reports import tables
-from ambit_replay.reports.model import ReportData, describe_budget
+from ambit_replay.reports.model import ReportData
 from ambit_replay.reports.page.data import page_data, run_details
 from ambit_replay.reports.page.plots import cost_plot
 

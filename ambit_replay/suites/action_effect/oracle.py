@@ -66,6 +66,7 @@ class ExpectedSession(Document):
 
 class ActionEffectOracle(Oracle[NoSettings]):
     judges_exit_status = True
+    default_on_limit = "fail"
 
     def check_files(self, files: Path) -> None:
         read_expectations(files, ExpectedSession)

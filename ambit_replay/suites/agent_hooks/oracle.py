@@ -19,6 +19,8 @@ Objects = Sequence[dict[str, Any]]
 
 
 class AgentHooksOracle(Oracle[NoSettings]):
+    default_on_limit = "fail"
+
     def check_files(self, files: Path) -> None:
         read_expectations(files, Expect)
 

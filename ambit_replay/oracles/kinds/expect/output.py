@@ -37,11 +37,13 @@ def read_expectations(oracle_folder: Path, model: type[D]) -> D:
     return read_object(path, model)
 
 
-def ending_fault(answer: Answer, exit_code: int = 0) -> str | None:
+def ending_fault(answer: Answer, exit_code: int = 0, *, reads_stdout: bool = True) -> str | None:
     """Why nothing that a candidate printed can count, if that is so."""
     products = answer.products
-    if products.exit_code is None or products.stdout.truncated:
+    if products.exit_code is None:
         return "it was stopped at a limit of its budget"
+    if reads_stdout and products.stdout.truncated:
+        return "its answer on standard output is longer than its budget of output"
     if products.exit_code != exit_code:
         last_words = stderr_of(answer).strip().rpartition("\n")[2][:200]
         fault = mismatch("exit status", str(exit_code), products.exit_code)

@@ -38,6 +38,7 @@ class CorpusSettings(Document):
 
 class CorpusOracle(Oracle[CorpusSettings]):
     settings_model = CorpusSettings
+    default_on_limit = "fail"
 
     def check_files(self, files: Path) -> None:
         name, uses = collections.Counter(row.id for row in self.settings.rows).most_common(1)[0]

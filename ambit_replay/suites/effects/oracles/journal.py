@@ -53,6 +53,7 @@ class JournalSettings(Document):
 
 class JournalOracle(Oracle[JournalSettings]):
     settings_model = JournalSettings
+    default_on_limit = "fail"
 
     def check_files(self, files: Path) -> None:
         for names in ([step.id for step in self.settings.steps], [step.name for step in self.settings.steps]):

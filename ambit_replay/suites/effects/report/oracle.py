@@ -29,6 +29,7 @@ class ReportSettings(ReportTerms):
 
 class ReportOracle(Oracle[ReportSettings]):
     settings_model = ReportSettings
+    default_on_limit = "fail"
 
     def assess(self, context: OracleContext) -> Assessment:
         terms, answer = self.settings, context.answer
