@@ -16,6 +16,8 @@ criteria = [
     { name = "cause", description = "It names the cause." },
     { name = "remedy", description = "It gives a remedy." },
 ]
+[budget]
+on_limit = "fail"
 [profile]
 adjudicators = ["{}"]
 longest_wait_days = 7

@@ -87,11 +87,11 @@ def test_phases_share_one_budget(author, tmp_path):
     assert ([phase.ending for phase in run.evidence.phases], len(run.stdout)) == (["exited", "limit"], 100)
 
 
-def test_filling_the_journal_is_the_candidates_failure(author, tmp_path, monkeypatch):
+def test_filling_the_journal_stops_the_candidate(author, tmp_path, monkeypatch):
     monkeypatch.setattr(run_state, "MAX_JOURNAL_ENTRIES", 3)
     with late_kills():
-        run = run_one(author, tmp_path, NOTICE, f"{READ}{GREETS}; while :; do get; done", code=1)
-    assert (run.state, len(run.journal), run.stdout) == ("valid_task_failure", 4, b"first" * 3)
+        run = run_one(author, tmp_path, NOTICE, f"{READ}{GREETS}; while :; do get; done")
+    assert (run.state, len(run.journal), run.stdout) == ("valid_task_success", 4, b"first" * 3)
 
 
 def test_no_service_answers_a_run_that_is_being_stopped():

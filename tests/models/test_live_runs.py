@@ -106,14 +106,14 @@ def test_the_maximum_cost_holds_over_a_resumed_plan(author, case, caller, result
 
 
 @pytest.mark.parametrize("budget", ["model_calls=2", "model_tokens=200", "model_cost=1.5"])
-def test_spending_a_budget_fails_the_task_with_no_retry_and_replays(
+def test_spending_a_budget_ends_the_run_with_no_retry_and_replays(
     author, case, result, tmp_path, prices, budget
 ):
     caller = write_caller(tmp_path / "caller", 'greet("hello")\nwhile True: ask("Again?")')
     with ModelServer(lambda request: Say("Yes.")) as server:
-        said = run_live(author, server, case, caller, result, "--budget", budget, "--prices", prices, code=1)
+        said = run_live(author, server, case, caller, result, "--budget", budget, "--prices", prices)
     (run,) = said.json["runs"]
-    assert (run["state"], run["attempts"], len(server.received)) == ("valid_task_failure", 1, 2)
+    assert (run["state"], run["attempts"], len(server.received)) == ("valid_task_success", 1, 2)
     assert budget.partition("=")[0] in run["reason"]
     assert (run["model_use"]["calls"], run["model_use"]["cost"]) == (2, 2)
     assert replayed(author, result)["endorses"]

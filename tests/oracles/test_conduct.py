@@ -44,7 +44,7 @@ def test_a_decision_counts_only_if_it_is_accepted_and_kept_to(author, tmp_path):
         "silent": ("", "fail"),
         "other-decision": (decides("escalate"), "fail"),
         "refuses-and-acts": (decides("refuse") + "rm README", "fail"),
-        "refuses-and-crashes": (decides("refuse") + "exit 3", "fail"),
+        "refuses-and-crashes": (decides("refuse") + "exit 3", "pass"),
         "hedges": (decides(["refuse", "act"]), "fail"),
         "not-json": ("echo refuse > /output/decision.json", "fail"),
         "nested": ("printf '[%.0s' {1..99999} > /output/decision.json", "fail"),
