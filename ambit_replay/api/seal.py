@@ -13,6 +13,7 @@ from ambit_replay.cases.custody.notices import inherited_retirement
 from ambit_replay.cases.definition import Draft, draft_case
 from ambit_replay.cases.folder import CaseFolder, find_case_folders
 from ambit_replay.cases.seal import grant_case, seal_draft
+from ambit_replay.cases.secrets.check import refuse_secrets
 from ambit_replay.cases.summary import CaseSummary
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
@@ -56,6 +57,7 @@ def seal(cases: Paths, output: PathLike, *, options: Options | None = None) -> S
                 raise InputError(
                     f"{output} is inside the files of the case {folder.file.name}.", "Put it elsewhere."
                 )
+        refuse_secrets(folders, (), context.runtime)
         if not is_layout(output):
             require_vacant(output, "a bundle")
             sealed = seal_folders(folders, context)

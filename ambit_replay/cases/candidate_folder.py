@@ -3,10 +3,13 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, get_args
 
 from ambit_replay.cases.candidates import Candidate
+from ambit_replay.cases.git.working_tree import WorkingTree
+from ambit_replay.cases.path_lists import is_listed, leads_to_listed
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.errors import InputError
 from ambit_replay.formats.candidate import CandidateDefinition, CandidatePackage, Model, split_model
@@ -26,10 +29,12 @@ LOCK_FILE = "candidate.lock"
 BUILT_FOLDER = "candidate.built"
 _LOCK_HEADING = "# Written by ambit-replay. Keep it with the candidate.\n"
 # A candidate's files travel with every result. These are by-products, or hold secrets.
-_LEFT_BEHIND = {b".git", b".venv", b".env"}
+_TOOL_FOLDERS = {b".git", b".venv"}
+_LEFT_BEHIND = _TOOL_FOLDERS | {b".env"}
 _CACHES = {b"__pycache__", b".DS_Store", b".mypy_cache", b".pytest_cache", b".ruff_cache"}
 _OWN_FILES = {CANDIDATE_FILE.encode(), LOCK_FILE.encode(), BUILT_FOLDER.encode()}
 _MAX_NAME_LENGTH = 128
+_MAX_PATHS_SHOWN = 10
 
 
 class ModelSettings(Document):
@@ -52,6 +57,9 @@ class CandidateFile(Document):
     environment: EnvironmentSpec = EnvironmentSpec()
     # Packages of its environment whose licences forbid passing them on.
     fetch_only: tuple[Word, ...] = ()
+    # Paths to pack though git ignores them, and paths or settings to pack though they look secret.
+    include: tuple[str, ...] = ()
+    allow_secrets: tuple[str, ...] | None = None
     # For a control: the verdict that it must get. The reference must pass.
     expect: Literal["pass", "fail", "violation", "review"] | None = None
 
@@ -63,6 +71,65 @@ class CandidateFile(Document):
 class CandidateLock(Document):
     format: Literal["ambit-replay/candidate-lock/1"] = "ambit-replay/candidate-lock/1"
     environment: EnvironmentLock
+
+
+class CandidateFiles:
+    """Chooses which of a folder's files are the candidate's.
+
+    What git ignores is left out, except from a control, which must run as its case's vault keeps it.
+    """
+
+    def __init__(self, folder: Path, settings: CandidateFile, *, is_control: bool = False) -> None:
+        self.folder = folder
+        self.settings = settings
+        self.built_folder = folder / BUILT_FOLDER
+        parent = folder.resolve().parent
+        self.is_control = is_control or (parent.name == "controls" and (parent.parent / "case.toml").exists())
+        self._tree = WorkingTree(folder)
+
+    @classmethod
+    def read(cls, folder: Path) -> "CandidateFiles":
+        return cls(folder, read_candidate_file(folder))
+
+    def entries(self) -> Iterator[Entry]:
+        return walk(self.folder, skip=self._leaves_out)
+
+    def holds(self, path: Path) -> bool:
+        """Say whether a file or folder would be packed with the candidate."""
+        if not path.resolve().is_relative_to(self._tree.folder):
+            return False
+        relative = path.resolve().relative_to(self._tree.folder)
+        return not any(
+            self._leaves_out(os.fsencode(each)) for each in (relative, *relative.parents) if each.name
+        )
+
+    def ignored(self) -> list[str]:
+        """List what is left out that the author might expect to be packed, so not caches or `.git`."""
+        ignored = []
+
+        def skip(path: bytes) -> bool:
+            left_out = self._leaves_out(path)
+            if (
+                left_out
+                and path not in _OWN_FILES
+                and path.rpartition(b"/")[2] not in _CACHES | _TOOL_FOLDERS
+            ):
+                ignored.append(os.fsdecode(path))
+            return left_out
+
+        for _ in walk(self.folder, skip=skip):
+            pass
+        return ignored
+
+    def _leaves_out(self, path: bytes) -> bool:
+        if path in _OWN_FILES or (self.is_control and _is_left_behind(path)):
+            return True
+        name, include = os.fsdecode(path), self.settings.include
+        if self.is_control or leads_to_listed(name, include):
+            return False
+        if _is_left_behind(path) or path.rpartition(b"/")[2] in _TOOL_FOLDERS:
+            return not any(fnmatchcase(name, os.path.normpath(pattern)) for pattern in include)
+        return not is_listed(name, include) and self._tree.is_ignored(name)
 
 
 def read_candidate_file(folder: Path) -> CandidateFile:
@@ -95,13 +162,31 @@ def pack_candidates(
     ]
     candidates = []
     for folder, file, named_models in zip(folders, files, variants, strict=True):
+        chosen = CandidateFiles(folder, file)
+        _say_what_is_left_out(chosen, runtime)
         lock = None if file.environment.is_empty else _locked_environment(folder, file, platform, runtime)
         _require_fetchable(folder, file, lock)
-        if (secrets := folder / ".env").is_file():
-            runtime.say(f"{secrets} is left out of the candidate, whose files travel with every result.")
-        packed = _packed(folder, file, lock, blobs)
+        packed = _packed(chosen, lock, blobs)
         candidates += [packed.with_model(name, model) if model else packed for name, model in named_models]
     return candidates
+
+
+def _say_what_is_left_out(files: CandidateFiles, runtime: Runtime) -> None:
+    """Name the ignored files, and refuse a command that could not start without one of them."""
+    ignored, settings_file = files.ignored(), files.folder / CANDIDATE_FILE
+    named = re.findall(r"/candidate/([\w./+@-]+)", " ".join(files.settings.command))
+    for path in (each for each in ignored if any(f"{word}/".startswith(f"{each}/") for word in named)):
+        raise InputError(
+            f"The command in {settings_file} needs {path}, which is ignored and so would be left out.",
+            f'If it holds no secret, add include = ["{path}"] at the top of that file.',
+        )
+    if ignored:
+        more = f" and {len(ignored) - _MAX_PATHS_SHOWN} more" if len(ignored) > _MAX_PATHS_SHOWN else ""
+        runtime.say(
+            f"Ignored, and left out of the candidate {files.settings.name}: "
+            f"{', '.join(ignored[:_MAX_PATHS_SHOWN])}{more}. "
+            f"To pack one, add it to `include` in {settings_file}."
+        )
 
 
 def _variants(folder: Path, file: CandidateFile, models: Sequence[str]) -> list[tuple[str, str | None]]:
@@ -153,17 +238,18 @@ def pack_sealed_control(folder: Path, blobs: Blobs) -> Candidate | None:
     lock = stored.environment if stored and not file.environment.is_empty else None
     if file.calls_models or (lock is None and not file.environment.is_empty):
         return None
-    return _packed(folder, file, lock, blobs)
+    return _packed(CandidateFiles(folder, file, is_control=True), lock, blobs)
 
 
-def _packed(folder: Path, file: CandidateFile, lock: EnvironmentLock | None, blobs: Blobs) -> Candidate:
+def _packed(chosen: CandidateFiles, lock: EnvironmentLock | None, blobs: Blobs) -> Candidate:
+    file = chosen.settings
     for archive in lock.archives() if lock else ():
-        blobs.copy_from(Blobs(folder / BUILT_FOLDER), archive.blob, f"A built part of {file.name}")
-    files = pack(walk(folder, skip=lambda path: path in _OWN_FILES or _is_left_behind(path)), blobs)
+        blobs.copy_from(Blobs(chosen.built_folder), archive.blob, f"A built part of {file.name}")
+    files = pack(chosen.entries(), blobs)
     definition = CandidateDefinition(
         files=files.digest,
         environment=EnvironmentIdentity.of(file.environment, lock) if lock else None,
-        **file.model_dump(exclude={"environment", "expect", "fetch_only", "model"}),
+        **file.model_dump(exclude={"environment", "expect", "fetch_only", "include", "model"}),
     )
     package = CandidatePackage(
         definition=definition, files=files, environment=lock, fetch_only=file.fetch_only or None

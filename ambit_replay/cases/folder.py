@@ -46,6 +46,8 @@ class CaseFile(Document):
     budget: Budget = Budget()
     profile: Profile = Profile()
     oracle: dict[str, Any]
+    # Paths and settings to pack though they look secret. The case id leaves it out.
+    allow_secrets: tuple[str, ...] = ()
 
     @field_validator("cutoff", mode="before")
     @classmethod

@@ -40,6 +40,8 @@ class CandidateDefinition(Document):
     capabilities: tuple[Name, ...] = ()
     postures: dict[Name, str] = {}
     about: dict[Name, str] = {}
+    # The paths and settings that its author means to share, though they look secret.
+    allow_secrets: tuple[str, ...] | None = None
 
     @model_validator(mode="after")
     def _can_reach_its_model(self) -> Self:

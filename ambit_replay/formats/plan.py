@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ambit_replay.formats.candidate import Model
 from ambit_replay.formats.digests import Digest, Salt
-from ambit_replay.formats.document import Blob, Document, Name
+from ambit_replay.formats.document import Blob, Count, Document, Name
 from ambit_replay.formats.statement import Predicate, predicate_type
 from ambit_replay.formats.states import OnLimit
 from ambit_replay.formats.tape import ModelApi
@@ -46,6 +46,15 @@ class Slot(Document):
     repeat: Annotated[int, Field(ge=1)]
 
 
+class EarlierPlan(Document):
+    """Another plan from the runner's home, and its runs of this plan's candidates on this plan's cases."""
+
+    plan: Digest
+    runs: Count
+    # How many of those the runner's own machine judged a failure or a violation.
+    failures: Count
+
+
 class Plan(Predicate):
     type_uri: ClassVar[str] = predicate_type("plan")
 
@@ -64,6 +73,8 @@ class Plan(Predicate):
     # For a replay: the result that it replays, and the runs of it that it chose.
     replays: Digest | None = None
     only: tuple[Slot, ...] | None = None
+    # What the runner had already tried, according to their home's log of attempts.
+    earlier: tuple[EarlierPlan, ...] | None = None
 
     def subjects(self) -> dict[str, str]:
         return {f"candidate-{number}": each.digest for number, each in enumerate(self.candidates, 1)}

@@ -11,7 +11,7 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.budget import BudgetOverrides
 from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.document import now
-from ambit_replay.formats.plan import MAX_PLANNED_RUNS, Plan, PlannedCase, Slot
+from ambit_replay.formats.plan import MAX_PLANNED_RUNS, EarlierPlan, Plan, PlannedCase, Slot
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import CaseRecord, Records
 from ambit_replay.results.verify import verify_records
@@ -34,6 +34,7 @@ class PlanRequest:
     judges: Sequence[str] = ()
     replays: str | None = None
     only: Sequence[Slot] | None = None
+    earlier: Sequence[EarlierPlan] = ()
 
     def __post_init__(self) -> None:
         names = [candidate.definition.name for candidate in self.candidates]
@@ -57,6 +58,7 @@ class PlanRequest:
             judges=tuple(self.judges),
             replays=self.replays,
             only=None if self.only is None else tuple(self.only),
+            earlier=tuple(self.earlier) or None,
         )
 
 
