@@ -178,7 +178,7 @@ def test_a_killed_phase_keeps_only_the_candidates_own_standard_error(author, tmp
 
 
 def test_the_service_in_the_manual_works(author, tmp_path, monkeypatch):
-    manual = (PROJECT / "docs" / "services.md").read_text().partition("## Adding a service")[2]
+    manual = (PROJECT / "docs/reference/services.md").read_text().partition("## Adding a service")[2]
     blocks = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)
     module = types.ModuleType("my_services")
     monkeypatch.setitem(sys.modules, "my_services", module)

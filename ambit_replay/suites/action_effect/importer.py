@@ -43,7 +43,17 @@ Base64 = Annotated[str, AfterValidator(_checked_base64)]
 
 
 class VectorRow(Document):
-    """One request, with `op`, or a whole session, with `stdin_b64`."""
+    """One case: a single request, with `op`, or a whole session, with `stdin_b64`.
+
+    These fields are our additions to Action Effect's format:
+
+    - `stdin_b64` and `responses`: the session's bytes, and the `id` and expected `result` of each line.
+    - `contract`: the row's own contract, passed with `--contract` unless it is v1.
+    - `basis_b64`: the exact bytes of the basis.
+    - `arguments`: all the consumer's arguments, in place of the usual ones.
+    - `starts`: if false, the consumer must exit with 1 to 125, print nothing, and write one line to standard
+      error with none of the strings in `unquoted`. A crash that prints one line looks the same.
+    """
 
     id: Annotated[str, StringConstraints(min_length=1, max_length=128)]
     track: Text = "unspecified"
@@ -76,6 +86,8 @@ class VectorRow(Document):
 
 
 class VectorFile(Document):
+    """A case file. We add `name`, the suite's name, and `specification`, the revision that it tests."""
+
     version: Contract
     cases: tuple[VectorRow, ...]
     classification: str = ""
