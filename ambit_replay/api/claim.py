@@ -61,7 +61,7 @@ def claim(
             source.verified,
             _choose_candidate(records, candidate),
             choose_suite(records, suite),
-            [claimed_replay(replay) for replay in source.verified.replays],
+            [claimed_replay(replay, source.records) for replay in source.verified.replays],
             case_keys(records, {}, context.keyring),
         )
         signed = sign(Claim(signed_at=now(), body=body), identity)

@@ -78,7 +78,7 @@ def check_claim(
         signers = verifier.parties()
         if cases is not None:
             _require_same_cases(body, Path(cases), context.keyring.verifier(), piece)
-        testing = testing_of([claimed_replay(replay) for replay in source.verified.replays])
+        testing = testing_of([claimed_replay(replay, source.records) for replay in source.verified.replays])
         return ClaimCheck(
             folder=folder,
             digest=signed.digest,
@@ -135,7 +135,10 @@ def _recomputed(said: ClaimBody, source: ResultSource, context: CommandContext, 
 
 def _cited_replays(said: ClaimBody, source: ResultSource, piece: str) -> Iterator[ClaimedReplay]:
     """Whom the claimant trusted is their own word, but no trust makes a party to the result independent."""
-    found = {replay.countersignature.digest: claimed_replay(replay) for replay in source.verified.replays}
+    found = {
+        replay.countersignature.digest: claimed_replay(replay, source.records)
+        for replay in source.verified.replays
+    }
     for cited in said.replays:
         if cited.countersignature not in found:
             raise VerificationError(

@@ -1,4 +1,4 @@
-"""`replay`."""
+"""`replay`: runs a result again from its tapes, and countersigns what it finds of each run."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -15,11 +15,10 @@ from ambit_replay.distribution.open import case_keys, find_cases, open_source, r
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import now
 from ambit_replay.formats.plan import Plan, Slot
-from ambit_replay.formats.result import Countersignature, ReplayOutcome, TapeOutcome, Withheld
+from ambit_replay.formats.result import Countersignature, ReplayOutcome, TapeOutcome, Withheld, overall
 from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.formats.tape import Tape
 from ambit_replay.options import Options
-from ambit_replay.oracles.kinds.model_judge import judge_tape
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
@@ -28,19 +27,20 @@ from ambit_replay.runs.executor import LocalExecutor
 from ambit_replay.runs.model_access import open_gateway, plan_cost, preflight
 from ambit_replay.runs.plan import PlanRequest, begin_plan, claimed_folder
 from ambit_replay.runs.replay_diff import RunComparison, compare_run
+from ambit_replay.runs.replay_judge import ReplayJudge
 from ambit_replay.runs.scheduler import Scheduler
-from ambit_replay.runs.verdicts import PlanJudge, close_plan
+from ambit_replay.runs.thread_pool import map_each
+from ambit_replay.runs.verdicts import close_plan
 from ambit_replay.trust.attestation import sign
 from ambit_replay.trust.encryption import SecretKey
 from ambit_replay.trust.roots import Roots
 from ambit_replay.trust.verifier import Party
 
-_WORST_FIRST: tuple[ReplayOutcome, ...] = ("diverged", "inconclusive", "equivalent", "identical")
-_WEAKEST_TAPE_FIRST: tuple[TapeOutcome, ...] = ("live", "inexact", "exact", "none")
-
 
 @dataclass(frozen=True)
 class ReplayedRun:
+    """One run and its replay. `same_verdict` and `same_files` are None where they could not be checked."""
+
     case: str
     candidate: str
     repeat: int
@@ -51,11 +51,18 @@ class ReplayedRun:
     tape: TapeOutcome
     # The recorded run timed out, and the replay was ended at the same model call on the tape's word.
     attested_timeout: bool
+    endorsed: bool
+    same_verdict: bool | None
+    same_files: bool | None
+    # Lines of the tape that the replay never produced, and that are not noise. `show` prints them.
+    unexplained_lines: int
+    # For a run that was cut short, whose recorded files are judged again.
+    same_verdict_on_recorded_files: bool | None
 
 
 @dataclass(frozen=True)
 class ReplayReport:
-    """`endorses` is true only for a whole replay that rechecked every verdict and agrees with each."""
+    """A replay vouches for `endorsed` of the result's `replayable` runs, and `endorses` it if that is all."""
 
     replay: Path
     outcome: ReplayOutcome
@@ -63,6 +70,8 @@ class ReplayReport:
     tape: TapeOutcome
     partial: bool
     endorses: bool
+    endorsed: int
+    replayable: int
     first_difference: str | None
     machine_failed: bool
     # Whether the replayer also has a role in the result, so that nobody can count this as independent.
@@ -100,29 +109,25 @@ def replay(
         records = begin_plan(
             plan_request, folder, identity, context.keyring.verifier(unknown_signer=unknown_signer)
         )
-        _run_again(plan_request, recorded, records, cases, keys, context)
-        own = close_plan(records, identity)
-        compared = {
-            slot: compare_run(slot, recorded, records, keys.get(slot.case_id)) for slot, _ in records.slots()
-        }
-        runs = tuple(
-            _replayed_run(slot, comparison, recorded, records, keys.get(slot.case_id))
-            for slot, comparison in compared.items()
-        )
-        worst = min(compared, key=lambda slot: _WORST_FIRST.index(compared[slot].outcome))
+        compared = _run_again(plan_request, recorded, records, cases, keys, context)
+        checks = tuple(each.check for each in compared)
         said = Countersignature(
             signed_at=now(),
             result=source.verified.result.digest,
-            replay=own.digest,
-            outcome=compared[worst].outcome,
-            verdicts="rechecked" if all(each.rechecked for each in compared.values()) else "unchecked",
-            tape=min((run.tape for run in runs), key=_WEAKEST_TAPE_FIRST.index),
+            replay=close_plan(records, identity).digest,
+            **overall(checks),
+            runs=checks,
             replayed=len(compared),
-            # A run that blames the rig may hide a failure, so a replay that passes over one is partial.
+            # A run that blames the infrastructure may hide a failure, so passing over one is partial.
             replayable=len(recorded.attempts),
         )
         folder.write("countersignature", sign(said, identity))
-        difference = compared[worst].difference
+        differing = [each for each in compared if each.difference]
+        worst = min(
+            differing,
+            key=lambda each: (each.check.endorsed, each.check.outcome != said.outcome),
+            default=None,
+        )
         return ReplayReport(
             replay=folder.path,
             outcome=said.outcome,
@@ -130,10 +135,12 @@ def replay(
             tape=said.tape,
             partial=said.partial,
             endorses=said.endorses,
-            first_difference=f"{recorded.describe(worst)}: {difference}" if difference else None,
-            machine_failed=any(each.machine_failed for each in compared.values()),
+            endorsed=said.endorsed,
+            replayable=said.replayable,
+            first_difference=f"{recorded.describe(worst.check.slot)}: {worst.difference}" if worst else None,
+            machine_failed=any(each.machine_failed for each in compared),
             own_result=identity.signer in signers_of(recorded),
-            runs=runs,
+            runs=tuple(_replayed_run(each, recorded, records) for each in compared),
             signers=signers,
         )
 
@@ -187,7 +194,7 @@ def _say_what_is_unusual(recorded: Records, plan_request: PlanRequest, context: 
         )
     if faults := len(recorded.attempts) - len(_replayable(recorded)):
         context.say(
-            f"{faults} of its runs blame their rig and cannot be replayed, so this replay is partial."
+            f"{faults} of its runs blame the infrastructure and cannot be replayed, so this one is partial."
         )
 
 
@@ -198,21 +205,28 @@ def _run_again(
     cases: Mapping[str, SealedCase],
     keys: Mapping[str, SecretKey],
     context: CommandContext,
-) -> None:
-    """Unless it is live, candidates and model judges are answered from the recorded tapes."""
+) -> list[RunComparison]:
+    """Run, judge and compare. Unless it is live, the tapes answer candidates and model judges."""
     live, folder = context.options.live, replayed.folder
     with open_gateway(
         context.runtime, plan_cost(replayed, cases, context.keyring, context.options) if live else 0
     ) as gateway:
+        judge = ReplayJudge(recorded, replayed, cases, context.keyring.identity(), context.runtime, gateway)
         Scheduler(
             plan_request,
             replayed,
             LocalExecutor(context.keyring.identity(), context.runtime, gateway, folder.blobs),
-            PlanJudge(replayed, cases, context.keyring.identity(), context.runtime, gateway),
+            judge,
             context.runtime,
             tapes={} if live else _copied_tapes(recorded, plan_request.only or (), folder),
             earlier=lambda slot: None if live else findings_on(slot, recorded, keys.get(slot.case_id)),
         ).drive()
+
+        def compare(slot: Slot) -> RunComparison:
+            rejudged = None if live else judge.rejudge_recorded(slot)
+            return compare_run(slot, recorded, replayed, keys.get(slot.case_id), rejudged)
+
+        return list(map_each([slot for slot, _ in replayed.slots()], compare, context.runtime))
 
 
 def _copied_tapes(recorded: Records, slots: Sequence[Slot], folder: ResultFolder) -> dict[Slot, Tape]:
@@ -227,29 +241,22 @@ def _copied_tapes(recorded: Records, slots: Sequence[Slot], folder: ResultFolder
     return tapes
 
 
-def _replayed_run(
-    slot: Slot,
-    comparison: RunComparison,
-    recorded: Records,
-    replayed: Records,
-    key: SecretKey | None,
-) -> ReplayedRun:
+def _replayed_run(comparison: RunComparison, recorded: Records, replayed: Records) -> ReplayedRun:
+    check, slot = comparison.check, comparison.check.slot
     evidence = replayed.evidence(replayed.attempts[slot][-1])
-    match = evidence.playback.report if evidence and evidence.playback else None
-    tape: TapeOutcome = "live" if evidence and evidence.recording else "none"
-    if match:
-        tape = "exact" if match.match == "exact" else "inexact"
-    elif tape == "none" and (heard := judge_tape(findings_on(slot, replayed, key))):
-        # Not by this command's flags: an earlier one may have left these findings in the folder.
-        tape = "exact" if heard == judge_tape(findings_on(slot, recorded, key)) else "live"
     return ReplayedRun(
         case=recorded.cases[slot.case_id].name,
         candidate=recorded.candidate(slot).name,
         repeat=slot.repeat,
         recorded=recorded.state(slot),
         replayed=replayed.state(slot),
-        outcome=comparison.outcome,
+        outcome=check.outcome,
         difference=comparison.difference,
-        tape=tape,
-        attested_timeout=bool(match and match.attested_timeout),
+        tape=check.tape,
+        attested_timeout=bool(evidence and evidence.playback and evidence.playback.report.attested_timeout),
+        endorsed=check.endorsed,
+        same_verdict=check.same_verdict,
+        same_files=check.same_files,
+        unexplained_lines=check.unexplained_lines,
+        same_verdict_on_recorded_files=check.same_verdict_on_recorded_files,
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike
-from ambit_replay.api.replay import replay
+from ambit_replay.api.replay import ReplayedRun, replay
 from ambit_replay.cases.case_key import find_case_key
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
@@ -80,13 +80,14 @@ def judge_submission(
             states |= {slot: State.PENDING for slot in states if submitted.doubts(slot)}
             scores = scores_of(submitted, states, level)
         else:
-            replayed, differing = _replayed(Path(kit), Path(bundle), context)
-            states = {slot: replayed.counted_state(slot) for slot in replayed.attempts}
+            replayed, runs = _replayed(Path(kit), Path(bundle), context)
             spent = plan_cost(replayed, cases, context.keyring, context.options)
-            if differing is not None and all(
-                replayed.state(slot) == state for slot, state in judge_stored.states(differing, spent).items()
-            ):
-                scores = scores_of(replayed, states, level)
+            held = _reproduced(runs, judge_stored, spent)
+            states = {slot: replayed.counted_state(slot) if slot in held else State.PENDING for slot in runs}
+            if held:
+                scores = scores_of(replayed, states, level, None if context.options.live else held)
+            for slot in (each for each in runs if each not in held):
+                context.say(f"Not reproduced, and so not counted as passed: {replayed.describe(slot)}.")
         said = Aggregate(
             signed_at=now(),
             suite=suite,
@@ -180,19 +181,27 @@ def _require_the_whole_suite(submitted: Records, cases: Mapping[str, SealedCase]
         )
 
 
-def _replayed(kit: Path, bundle: Path, context: CommandContext) -> tuple[Records, list[Slot] | None]:
-    """The maintainer's own runs, and those whose outputs differ from the kit's. None if a tape was left."""
+def _replayed(kit: Path, bundle: Path, context: CommandContext) -> tuple[Records, dict[Slot, ReplayedRun]]:
+    """Replay the kit, and give the maintainer's own runs and how each compares."""
     folder = context.home.new_folder()
     report = replay(kit, folder, bundles=[bundle], unknown_signer=True, options=context.options)
     if report.machine_failed:
         raise MachineError(f"Nothing was signed, since this machine failed: {report.first_difference}")
     records = verify_result(folder, context.keyring.verifier(unknown_signer=True), may_be_replay=True).records
-    runs = dict(zip((slot for slot, _ in records.slots()), report.runs, strict=True))
+    return records, dict(zip((slot for slot, _ in records.slots()), report.runs, strict=True))
+
+
+def _reproduced(runs: Mapping[Slot, ReplayedRun], stored: _StoredOutputs, spent: float) -> set[Slot]:
+    """The runs whose replay followed the tape to its end, and earned what the kit's own outputs earn."""
     # A new sample owes nothing to the submitter's.
-    checked = {slot: run for slot, run in runs.items() if run.tape != "live"}
-    if any(run.outcome == "diverged" and run.tape != "none" for run in checked.values()):
-        return records, None
-    return records, [slot for slot, run in checked.items() if run.outcome != "identical"]
+    fresh = {slot for slot, run in runs.items() if run.tape == "live"}
+    followed = [
+        slot
+        for slot, run in runs.items()
+        if run.tape not in ("live", "drifted") and run.same_files is not None
+    ]
+    states = stored.states([slot for slot in followed if runs[slot].outcome != "identical"], spent)
+    return fresh | {slot for slot in followed if states.get(slot, runs[slot].replayed) == runs[slot].replayed}
 
 
 def _is_improvable(earlier: Aggregate, level: EvidenceLevel) -> bool:

@@ -23,7 +23,7 @@ from ambit_replay.options import Options
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.results.summary import count_states
-from ambit_replay.results.verify_replays import require_replays
+from ambit_replay.results.verify_replays import not_endorsed, require_replays
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.time_evidence import TimeEvidence, evidence_of_time
@@ -45,12 +45,19 @@ class ReplaySummary:
     replayable: int
     endorses: bool
     independent: bool
+    # How many runs it endorses, and the names of those that it replayed and does not.
+    endorsed: int
+    not_endorsed: tuple[str, ...]
 
     @classmethod
-    def of(cls, signed: Attestation[Countersignature], *, independent: bool) -> "ReplaySummary":
+    def of(
+        cls, signed: Attestation[Countersignature], records: Records, *, independent: bool
+    ) -> "ReplaySummary":
         said = signed.predicate
         found = (said.outcome, said.verdicts, said.tape, said.replayed, said.replayable, said.endorses)
-        return cls(signed.signer, said.result, *found, independent)
+        return cls(
+            signed.signer, said.result, *found, independent, said.endorsed, not_endorsed(said, records)
+        )
 
 
 @dataclass(frozen=True)
@@ -101,7 +108,7 @@ def _verify(path: Path, replays: Sequence[Path], verifier: Verifier, context: Co
         raise InputError(f"{path} {cause}.", "Name what `seal`, `run`, `replay` or `export` wrote.")
     source = open_source(path, verifier, context.home, replays=replays, may_be_replay=True)
     if not source.verified.countersignature:
-        require_replays(source.verified.replays, verifier.policy)
+        require_replays(source.verified.replays, source.records, verifier.policy)
     return _describe_result(path, source, verifier)
 
 
@@ -128,21 +135,25 @@ def _verify_bundle(path: Path, verifier: Verifier) -> Verification:
 def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Verification:
     verified, records = source.verified, source.records
     replays = [
-        ReplaySummary.of(each.countersignature, independent=each.independent) for each in verified.replays
+        ReplaySummary.of(each.countersignature, records, independent=each.independent)
+        for each in verified.replays
     ]
     if verified.countersignature:
         # Independence is a fact about the other result, which is not here.
-        replays.append(ReplaySummary.of(verified.countersignature, independent=False))
+        replays.append(ReplaySummary.of(verified.countersignature, records, independent=False))
     seals = {case.name: case.seal.predicate for case in records.cases.values()}
     named = _named_seals([(case.name, case.seal) for case in records.cases.values()])
     times = _times({"the plan": records.plan, "the result": verified.result, **named}, verifier)
     limits = [
         "that the runner signed every plan that they tried: only someone else's fresh sample supports a rate"
     ]
-    if not any(each.independent and each.endorses for each in replays):
+    endorsed = {slot for each in verified.replays if each.independent for slot in each.endorsed}
+    if not endorsed:
         limits.insert(
             0, "that the runs happened or the verdicts are right: only an independent replay shows that"
         )
+    elif rest := len(records.attempts) - len(endorsed):
+        limits.insert(0, f"the runs that no independent replay endorses: {rest} of {len(records.attempts)}")
     if any(candidate.models for candidate in records.plan.predicate.candidates):
         limits.append("that the named model gave the taped responses")
     return Verification(

@@ -10,18 +10,19 @@ from ambit_replay.cli import output, shared
 from ambit_replay.cli.signers import print_signers
 
 if TYPE_CHECKING:
-    from ambit_replay.api.replay import ReplayReport
+    from ambit_replay.api.replay import ReplayedRun, ReplayReport
 
 app = typer.Typer()
 _OUTCOMES = {
     "identical": "the same outputs",
     "equivalent": "other outputs, the same verdicts",
-    "diverged": "it does not bear out the result",
-    "inconclusive": "it neither bears out nor contradicts the result",
+    "diverged": "a run reached its end with another verdict",
+    "inconclusive": "a run could be neither confirmed nor contradicted",
 }
 _TAPES = {
     "exact": "Every model call matched its tape exactly.",
-    "inexact": "Some model calls did not match their tape exactly; `show` lists each difference.",
+    "inexact": "The model calls differed from their tapes only in noise, which `show` lists.",
+    "drifted": "A tape holds text that the replay never produced. `show` on the replay prints it.",
     "live": "The model was asked afresh, so this is a new sample and no check of the recorded one.",
 }
 _MAX_ROWS = 60
@@ -73,7 +74,8 @@ def replay(
         _print_replay(report)
     if report.outcome == "diverged":
         raise typer.Exit(1)
-    raise typer.Exit(4 if report.machine_failed else 5 if report.verdicts == "unchecked" else 0)
+    is_undecided = report.verdicts == "unchecked" or any(_is_in_doubt(run) for run in report.runs)
+    raise typer.Exit(4 if report.machine_failed else 5 if is_undecided else 0)
 
 
 @app.command()
@@ -109,26 +111,45 @@ def export(
         output.line(f"Keep it private: it holds the base and input of {cases}.", "unsure")
 
 
+def _is_in_doubt(run: "ReplayedRun") -> bool:
+    """A live replay is a new sample, which was never going to endorse anything."""
+    return not run.endorsed and run.tape != "live"
+
+
 def _print_replay(report: "ReplayReport") -> None:
     if not all(party.trusted for party in report.signers):
         output.line("The result is intact, signer unknown:", "unsure")
         print_signers(report.signers)
-    runs = report.runs if len(report.runs) <= _MAX_ROWS else [run for run in report.runs if run.difference]
-    rows = [(run.case, run.candidate, run.recorded, run.replayed, run.outcome) for run in runs[:_MAX_ROWS]]
+    runs = report.runs if len(report.runs) <= _MAX_ROWS else [run for run in report.runs if not run.endorsed]
+    rows = [
+        (run.case, run.candidate, run.recorded, run.replayed, run.outcome, "yes" if run.endorsed else "no")
+        for run in runs[:_MAX_ROWS]
+    ]
     if rows:
-        output.table(("case", "candidate", "recorded", "replayed", "outcome"), rows)
+        output.table(("case", "candidate", "recorded", "replayed", "outcome", "endorsed"), rows)
     extent = (
         f"A partial replay, of {output.count(len(report.runs), 'run')}," if report.partial else "The replay"
     )
     output.line(f"{extent} is {report.outcome}: {_OUTCOMES[report.outcome]}.", output.tone_of(report.outcome))
-    if report.first_difference:
+    output.line(
+        f"It endorses {report.endorsed} of {output.count(report.replayable, 'run')}.",
+        "good" if report.endorses else "unsure",
+    )
+    doubted = [run for run in report.runs if _is_in_doubt(run) and run.difference]
+    for run in doubted[:_MAX_ROWS]:
+        repeat = f" (repeat {run.repeat})" if run.repeat > 1 else ""
+        output.line(f"Not endorsed: {run.candidate} on {run.case}{repeat}: {run.difference}")
+    if len(doubted) > _MAX_ROWS:
+        output.line(f"--json lists {len(doubted) - _MAX_ROWS} more.", "faint")
+    if report.first_difference and not doubted:
         output.line(f"First difference: {report.first_difference}")
     if report.verdicts == "rechecked":
         output.line("The verdicts were rechecked with the cases' own oracles.")
     else:
+        unchecked = sum(run.same_verdict is None for run in report.runs)
         output.line(
-            "Verdicts were left unchecked, so it endorses none. Rechecking takes a grant of the case's key, "
-            "and a verdict that an oracle gave.",
+            f"Verdicts were left unchecked for {output.count(unchecked, 'run')}. Rechecking takes a replay "
+            "that finishes, a grant of the case's key, and a verdict that an oracle gave.",
             "unsure",
         )
     if report.tape != "none":

@@ -1,5 +1,6 @@
 """`show`."""
 
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,6 +19,7 @@ app = typer.Typer()
 _DIFF_TONES = {"+": "good", "-": "bad", "@": "faint"}
 _CRITERION_TONES = {"met": "good", "undecided": "unsure"}
 _MAX_MET = 20
+_MAX_NOISE = 40
 
 
 @app.command()
@@ -58,7 +60,7 @@ def show(
     _print_facts(run)
     _print_criteria(run, full)
     if run.tape_match:
-        _print_match(run.tape_match)
+        _print_match(run.tape_match, full)
     _print_transcript("Model calls, as taped" if run.tape_match else "Model calls", run.transcript)
     _print_changes("/workspace", run.workspace)
     _print_changes("/output", run.output)
@@ -132,20 +134,33 @@ def _print_criteria(run: "RunDetail", full: bool) -> None:
         output.line(f"  {met} are met; --full lists them.", "faint")
 
 
-def _print_match(match: "TapeMatch") -> None:
+def _print_match(match: "TapeMatch", full: bool) -> None:
     _heading(f"Match with the tape: {match.match}")
     output.line(
         f"  {output.count(match.served, 'call')} served, {match.inexact_calls} inexactly; "
-        f"{match.unused_calls} unused"
+        f"{match.unused_calls} unused; {match.untaped_calls} not on the tape"
     )
-    for each in match.differences:
+    if divergence := match.divergence:
+        output.line(f"  It leaves the taped conversation at call {divergence.call}.", "bad")
+        if divergence.diff:
+            _quote(divergence.diff, diff=True)
+    unexplained = [each for each in match.differences if each.kind == "unexplained"]
+    if unexplained:
+        output.line("  The tape has this text, which the replay never produced:", "bad")
+    for (call, place), lines in groupby(unexplained, lambda each: (each.call, each.place)):
+        _line(f"  call {call} at {place}")
+        _quote("\n".join(each.recorded for each in lines))
+    noise = [each for each in match.differences if each.kind != "unexplained"]
+    if noise:
+        output.line("  These differences do not count against the run:")
+    for each in noise if full else noise[:_MAX_NOISE]:
         _line(f"  call {each.call}, {each.kind} at {each.place or 'the top'}")
-        _quote(f"-{each.recorded}\n+{each.replayed}", diff=True)
+        sides = (("-", each.recorded), ("+", each.replayed))
+        _quote("\n".join(sign + text for sign, text in sides if text), diff=True)
+    if not full and len(noise) > _MAX_NOISE:
+        output.line(f"  --full lists {len(noise) - _MAX_NOISE} more.", "faint")
     if match.differences_left_out:
         output.line(f"  {match.differences_left_out} more differences were not kept.", "faint")
-    if match.divergence:
-        output.line(f"  It departs from the tape at call {match.divergence.call}:", "bad")
-        _quote(match.divergence.diff, diff=True)
     if match.attested_timeout:
         output.line("  The timeout is attested, not reproduced.", "unsure")
 

@@ -53,7 +53,7 @@ def submission(
     else:
         if report.accepted:
             rows = [
-                (each.name, _describe(each, "capability"), _states(each), each.evidence)
+                (each.name, _describe(each, "capability"), _states(each), _evidence(each))
                 for each in report.scores
             ]
             output.table(("candidate", "capability", "runs", "evidence"), rows)
@@ -84,7 +84,7 @@ def leaderboard(
             entry.score.name,
             _describe(entry.score, board.by),
             _states(entry.score),
-            entry.score.evidence,
+            _evidence(entry.score),
             entry.submissions,
             entry.submitter,
         )
@@ -114,6 +114,13 @@ def _describe(score: "Score", dimension: "Dimension") -> str:
         )
     mean, low, high = map(unit.format if unit else percent, (measure.mean, *measure.interval))
     return f"{mean} ({low} to {high})"
+
+
+def _evidence(score: "Score") -> str:
+    ran = sum(count for state, count in score.counts.items() if state != "unsupported")
+    return (
+        score.evidence if score.endorsed is None else f"{score.evidence}, {score.endorsed} of {ran} endorsed"
+    )
 
 
 def _states(score: "Score") -> str:

@@ -87,6 +87,7 @@ def _print_contents(found: "Verification") -> None:
         output.line(f"Its plan replaces the cases' own budgets: {changed}.", "unsure")
     for replay in found.replays:
         output.line(_describe_replay(replay, of_another=found.kind == "replay"))
+        _print_list("Not endorsed:", replay.not_endorsed)
 
 
 def _print_times(times: Sequence["TimeEvidence"]) -> None:
@@ -110,7 +111,7 @@ def _describe_time(evidence: "TimeEvidence") -> str:
 def _describe_replay(replay: "ReplaySummary", *, of_another: bool) -> str:
     found = f"{replay.outcome}, verdicts {replay.verdicts}, {replay.replayed} of {replay.replayable} runs"
     found += "" if replay.tape == "none" else f", tape {replay.tape}"
-    stance = "It endorses the result" if replay.endorses else "It does not endorse the result"
+    stance = f"It endorses {replay.endorsed} of {output.count(replay.replayable, 'run')}"
     if of_another:
         return f"It replays the result {replay.result}: {found}. {stance}."
     independence = "An independent replay" if replay.independent else "A replay, not independent,"

@@ -123,6 +123,9 @@ class ClaimedReplay(Document):
     replayable: Count
     endorses: bool
     independent: bool
+    # Absent where the countersignature is of version 1, which does not go run by run.
+    endorsed: Count | None = None
+    not_endorsed: tuple[str, ...] | None = None
 
 
 class ClaimBody(Document):

@@ -1,6 +1,7 @@
 """What is signed once a plan runs: each run, each verdict, the result, and a replay's countersignature."""
 
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal, TypedDict
 
 from pydantic import Field
 
@@ -13,7 +14,9 @@ from ambit_replay.formats.states import Ending, Judgement, State
 from ambit_replay.formats.tape import ModelUse
 
 ReplayOutcome = Literal["identical", "equivalent", "diverged", "inconclusive"]
-TapeOutcome = Literal["none", "exact", "inexact", "live"]
+TapeOutcome = Literal["none", "exact", "inexact", "drifted", "live"]
+OUTCOMES_WORST_FIRST: tuple[ReplayOutcome, ...] = ("diverged", "inconclusive", "equivalent", "identical")
+TAPES_WEAKEST_FIRST: tuple[TapeOutcome, ...] = ("live", "drifted", "inexact", "exact", "none")
 
 
 class Run(Predicate):
@@ -83,8 +86,45 @@ class Result(Predicate):
         return {"plan": self.plan}
 
 
+class RunCheck(Document):
+    """What a replay found of one run. A fact is None where it could not be checked."""
+
+    slot: Slot
+    outcome: ReplayOutcome
+    same_verdict: bool | None = None
+    # Apart from git's bookkeeping and from caches.
+    same_files: bool | None = None
+    tape: TapeOutcome
+    # Lines of the tape that the replay never produced, and that are not noise. Its evidence quotes them.
+    unexplained_lines: Count = 0
+    # For a run that was cut short, whose recorded files are judged again.
+    same_verdict_on_recorded_files: bool | None = None
+
+    @property
+    def endorsed(self) -> bool:
+        return bool(self.same_verdict) and _bears_out(self.outcome, self.tape)
+
+    @property
+    def doubt(self) -> str:
+        """Why a run is not endorsed, in words that quote nothing of its case."""
+        if self.outcome == "diverged":
+            return "the replay got another verdict"
+        if self.same_verdict_on_recorded_files is False:
+            return "its recorded files get another verdict"
+        if self.unexplained_lines:
+            return "its tape has text that the replay never produced"
+        if self.same_files is None:
+            return "the replay could not finish"
+        return (
+            "its verdict was not rechecked" if self.same_verdict is None else "the replay stopped elsewhere"
+        )
+
+
 class Countersignature(Predicate):
-    """What a replay of `result` found. `replay` is the replayer's own result, the evidence for it."""
+    """What a replay of `result` found. `replay` is the replayer's own result, the evidence for it.
+
+    `outcome`, `verdicts` and `tape` are the worst of `runs`. Version 1 has no `runs`.
+    """
 
     type_uri: ClassVar[str] = predicate_type("countersignature")
 
@@ -95,6 +135,7 @@ class Countersignature(Predicate):
     tape: TapeOutcome
     replayed: Count
     replayable: Count
+    runs: tuple[RunCheck, ...] | None = None
 
     def subjects(self) -> dict[str, str]:
         return {"result": self.result}
@@ -104,10 +145,40 @@ class Countersignature(Predicate):
         return self.replayed < self.replayable
 
     @property
+    def endorsed(self) -> int:
+        """How many runs it vouches for. Without `runs`, that is all that it replayed or none."""
+        if self.runs is not None:
+            return sum(run.endorsed for run in self.runs)
+        return self.replayed if self.verdicts == "rechecked" and _bears_out(self.outcome, self.tape) else 0
+
+    @property
     def endorses(self) -> bool:
-        """Whether it vouches for every verdict of the result."""
-        agrees = self.outcome in ("identical", "equivalent")
-        return agrees and self.verdicts == "rechecked" and not self.partial and self.tape != "live"
+        """Whether it vouches for every run of the result."""
+        return self.endorsed == self.replayable
+
+    @property
+    def not_endorsed(self) -> tuple[RunCheck, ...]:
+        """The runs that it replayed and does not vouch for."""
+        return tuple(run for run in self.runs or () if not run.endorsed)
+
+
+class Overall(TypedDict):
+    outcome: ReplayOutcome
+    verdicts: Literal["rechecked", "unchecked"]
+    tape: TapeOutcome
+
+
+def overall(runs: Sequence[RunCheck]) -> Overall:
+    """Sum up a replay's runs as its countersignature does."""
+    return Overall(
+        outcome=min((run.outcome for run in runs), key=OUTCOMES_WORST_FIRST.index),
+        verdicts="unchecked" if any(run.same_verdict is None for run in runs) else "rechecked",
+        tape=min((run.tape for run in runs), key=TAPES_WEAKEST_FIRST.index),
+    )
+
+
+def _bears_out(outcome: ReplayOutcome, tape: TapeOutcome) -> bool:
+    return outcome in ("identical", "equivalent") and tape not in ("drifted", "live")
 
 
 class Withheld(Document):

@@ -29,6 +29,8 @@ class Score(Document):
     repeats: Count
     counts: dict[State, Count]
     measures: dict[Dimension, Measure]
+    # For runs replayed from a kit: how many the maintainer reproduced. The others count as pending.
+    endorsed: Count | None = None
 
 
 class Aggregate(Predicate):

@@ -194,7 +194,10 @@ class TapeEnd(Document):
 
 
 class Difference(Document):
-    """Something that a replay said otherwise than the tape, and that was borne. `call` is its first."""
+    """One way in which a replay differed from the tape. `call` is where it first appeared.
+
+    The `kind` is "unexplained" for a taped line that the replay never produced. Any other kind is harmless.
+    """
 
     call: Count
     kind: str
@@ -204,7 +207,11 @@ class Difference(Document):
 
 
 class Divergence(Document):
-    """changed: a request differs. extra: the tape had run out. unused: the run ended before `call`."""
+    """Where a replay left the taped conversation, and so could not finish.
+
+    changed: it asked something else in place of `call`. extra: it needed a call after the tape's last.
+    unused: it ended before `call`.
+    """
 
     reason: Literal["changed", "extra", "unused"]
     call: Count
@@ -212,10 +219,18 @@ class Divergence(Document):
 
 
 class TapeMatch(Document):
-    match: Literal["exact", "inexact", "diverged"]
+    """How a replay's requests compared with the tape's.
+
+    inexact: they differ only in noise. drifted: the tape has `unexplained_lines`. diverged: see `divergence`.
+    """
+
+    match: Literal["exact", "inexact", "drifted", "diverged"]
     served: Count
     inexact_calls: Count = 0
     unused_calls: Count = 0
+    # Requests that got an error, since the tape has no answer to them.
+    untaped_calls: Count = 0
+    unexplained_lines: Count = 0
     differences: tuple[Difference, ...] = ()
     differences_left_out: Count = 0
     divergence: Divergence | None = None

@@ -139,18 +139,14 @@ class Gateway:
         if set(reader.start.apis) != set(apis):
             raise VerificationError("The tape was recorded for other model APIs than the candidate declares.")
         with contextlib.closing(CallFile()) as calls:
-            player = Player(reader, budget, calls, stop, Handlers(kills=kills))
+            handlers = Handlers(kills=kills)
+            player = Player(reader, budget, calls, stop, handlers)
             loop = self._started()
             with loop.serve_handler(player.handle, cancel=True) as path:
                 try:
-                    yield Session(
-                        path,
-                        apis,
-                        lambda ending, _: (loop.run(player.end(tape, ending)), ""),
-                        player.overtime,
-                    )
+                    yield Session(path, apis, lambda ending, _: (loop.run(player.end(tape, ending)), ""))
                 finally:
-                    loop.run(player.close())
+                    loop.run(handlers.close())
 
     def serve(self, application: web.Application) -> contextlib.AbstractContextManager[Path]:
         """Serve an application on the gateway's loop. Gives the Unix socket to put in `Job.ports`."""

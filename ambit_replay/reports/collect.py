@@ -26,6 +26,7 @@ from ambit_replay.reports.statistics import outcome_of
 from ambit_replay.reports.transcript.run import RunDetail, detail_run
 from ambit_replay.results.records import Records
 from ambit_replay.results.summary import summarise_result
+from ambit_replay.results.verify_replays import not_endorsed
 from ambit_replay.store.trees.archives import EMPTY_TREE, archive_entries
 
 LONGEST_TEXT = 20_000
@@ -206,7 +207,8 @@ def _signed_result(view: OpenResult) -> SignedResult:
     for replay in view.verified.replays:
         said = replay.countersignature.predicate
         found = (said.outcome, said.verdicts, said.tape, said.replayed, said.replayable, said.endorses)
-        replays.append(ReplayNote(replay.countersignature.signer, *found, replay.independent))
+        endorsements = said.endorsed, not_endorsed(said, view.records)
+        replays.append(ReplayNote(replay.countersignature.signer, *found, replay.independent, *endorsements))
     signed_at = result.predicate.signed_at.isoformat()
     return SignedResult(result.digest, view.records.plan.digest, signed_at, view.signers, tuple(replays))
 

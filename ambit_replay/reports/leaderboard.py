@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist, fmean, stdev
@@ -40,7 +40,13 @@ class Entry:
     maintainer: str
 
 
-def scores_of(records: Records, states: Mapping[Slot, State], level: EvidenceLevel) -> tuple[Score, ...]:
+def scores_of(
+    records: Records,
+    states: Mapping[Slot, State],
+    level: EvidenceLevel,
+    endorsed: Collection[Slot] | None = None,
+) -> tuple[Score, ...]:
+    """Score each candidate. `endorsed` are the runs that a replay of the submitter's kit bore out."""
     plan, outcomes = records.plan.predicate, defaultdict(list)
     ran = {
         slot: dataclasses.replace(outcome_of(records, slot), state=state) for slot, state in states.items()
@@ -56,6 +62,9 @@ def scores_of(records: Records, states: Mapping[Slot, State], level: EvidenceLev
             repeats=plan.repeats,
             counts=count_states(each.state for each in outcomes[candidate.digest]),
             measures=_measures(outcomes[candidate.digest]),
+            endorsed=None
+            if endorsed is None
+            else sum(slot.candidate == candidate.digest for slot in endorsed),
         )
         for candidate in plan.candidates
     )

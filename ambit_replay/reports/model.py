@@ -44,6 +44,8 @@ class ReplayNote:
     replayable: int
     endorses: bool
     independent: bool
+    endorsed: int = 0
+    not_endorsed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

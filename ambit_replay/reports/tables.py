@@ -122,7 +122,8 @@ def describe_replay(replay: ReplayNote) -> str:
     part = f"{replay.replayed} of {counted(replay.replayable, 'run')}"
     tape = "" if replay.tape == "none" else f", tape {replay.tape}"
     standing = "independent" if replay.independent else "not independent"
-    return f"{replay.outcome} on {part}, verdicts {replay.verdicts}{tape}; {standing}"
+    found = f"{replay.outcome} on {part}, verdicts {replay.verdicts}{tape}; {standing}"
+    return f"{found}; endorses {replay.endorsed} of {replay.replayable}"
 
 
 def provenance(results: Sequence[SignedResult]) -> Iterator[tuple[str, list[str]]]:
@@ -133,7 +134,9 @@ def provenance(results: Sequence[SignedResult]) -> Iterator[tuple[str, list[str]
             + ("" if party.trusted else " (not trusted)")
             for party in result.signers
         ]
-        lines += [f"replayed by {each.signer}: {describe_replay(each)}" for each in result.replays]
+        for each in result.replays:
+            lines.append(f"replayed by {each.signer}: {describe_replay(each)}")
+            lines += [f"not endorsed: {run}" for run in each.not_endorsed]
         yield (
             f"Result {result.digest}, signed {result.signed_at}",
             lines if result.replays else [*lines, "not replayed"],

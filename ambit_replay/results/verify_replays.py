@@ -1,11 +1,12 @@
 """Step 9 of verifying a result: the countersignatures of its replays, and whether each is independent."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ambit_replay.errors import VerificationError
-from ambit_replay.formats.plan import Plan
-from ambit_replay.formats.result import Countersignature, Result
+from ambit_replay.formats.plan import Plan, Slot
+from ambit_replay.formats.result import Countersignature, Result, overall
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.trust.attestation import Attestation
@@ -23,6 +24,7 @@ class Replay:
 
     countersignature: Attestation[Countersignature]
     independent: bool
+    endorsed: frozenset[Slot]
 
 
 def read_countersignature(
@@ -32,11 +34,20 @@ def read_countersignature(
     signed = replay.folder.read("countersignature", Countersignature, verifier.roots)
     said, plan = signed.predicate, replay.plan
     expected = (plan.signer, plan.predicate.replays, result.digest, len(result.predicate.rows))
-    if (signed.signer, said.result, said.replay, said.replayed) != expected:
+    if (signed.signer, said.result, said.replay, said.replayed) != expected or not _adds_up(said, result):
         path = replay.folder.path_of("countersignature")
         raise VerificationError(f"The countersignature {path} does not belong to the replay beside it.")
     verifier.require_unrevoked(signed, f"The countersignature in {replay.folder.path}")
     return signed
+
+
+def _adds_up(said: Countersignature, result: Attestation[Result]) -> bool:
+    """Whether it has one check for each run of the replay, and its summary follows from them."""
+    if said.runs is None:
+        return True
+    if not said.runs or [run.slot for run in said.runs] != [row.slot for row in result.predicate.rows]:
+        return False
+    return overall(said.runs) == {"outcome": said.outcome, "verdicts": said.verdicts, "tape": said.tape}
 
 
 def require_replay_of(
@@ -60,23 +71,39 @@ def weigh_replay(
         raise VerificationError(
             f"The replay {replay.folder.path} counts other runs than those of {records.folder.path}."
         )
-    trusted = policy.trusts(signed.signer, "replayer")
-    return Replay(
-        signed, independent=trusted and policy.party_of(signed.signer).isdisjoint(signers_of(records))
-    )
+    said = signed.predicate
+    endorsed = {slot for slot, _ in replay.slots() if said.endorsed} - {run.slot for run in said.not_endorsed}
+    for slot in (each for each in endorsed if replay.state(each) != records.state(each)):
+        raise VerificationError(
+            f"The replay {replay.folder.path} endorses {records.describe(slot)}, though its own run ended in "
+            "another state."
+        )
+    is_outsider = policy.party_of(signed.signer).isdisjoint(signers_of(records))
+    return Replay(signed, policy.trusts(signed.signer, "replayer") and is_outsider, frozenset(endorsed))
 
 
-def require_replays(replays: Iterable[Replay], policy: TrustPolicy) -> None:
-    """Require as many independent, endorsing replays as the policy asks for. Each party counts once."""
-    endorsing = [each for each in replays if each.countersignature.predicate.endorses]
-    parties = {policy.party_of(each.countersignature.signer) for each in endorsing if each.independent}
-    if len(parties) < policy.independent_replays:
+def require_replays(replays: Iterable[Replay], records: Records, policy: TrustPolicy) -> None:
+    """Require each run to be endorsed by as many independent parties as the policy asks for."""
+    parties = defaultdict(set)
+    for replay in (each for each in replays if each.independent):
+        for slot in replay.endorsed:
+            parties[slot].add(policy.party_of(replay.countersignature.signer))
+    if short := [slot for slot in records.attempts if len(parties[slot]) < policy.independent_replays]:
+        fewest = min(short, key=lambda slot: len(parties[slot]))
         raise VerificationError(
             f"The result is intact, but your policy asks for {policy.independent_replays} independent "
-            f"replays, and it has {len(parties)}.",
-            "A replay counts if it endorses the result, and is by a trusted replayer with no other role in "
-            "it. Name more with --replay DIR.",
+            f"replays, and it has {len(parties[fewest])} for {records.describe(fewest)}. Runs with too few: "
+            f"{len(short)} of {len(records.attempts)}.",
+            "A replay counts for the runs that it endorses, if it is by a trusted replayer with no other "
+            "role in the result. Name more with --replay DIR.",
         )
+
+
+def not_endorsed(said: Countersignature, records: Records) -> tuple[str, ...]:
+    """Name each run that a replay tried and does not endorse, with the reason."""
+    # A live replay endorses nothing, through no fault of any run.
+    doubted = (run for run in said.not_endorsed if run.tape != "live")
+    return tuple(f"{records.describe(run.slot)}: {run.doubt}" for run in doubted)
 
 
 def signers_of(records: Records) -> set[str]:

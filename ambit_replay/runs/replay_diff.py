@@ -1,4 +1,4 @@
-"""How a replayed run differs from the run that it replays."""
+"""Compares a replayed run with the run that it replays: its verdict, its changed files and its drift."""
 
 import hashlib
 from collections.abc import Iterator
@@ -9,72 +9,164 @@ from ambit_replay.formats.document import Archive
 from ambit_replay.formats.evidence import Captured, Evidence
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
-from ambit_replay.formats.result import ReplayOutcome, Run
+from ambit_replay.formats.result import ReplayOutcome, Run, RunCheck, TapeOutcome
 from ambit_replay.formats.states import State, is_infrastructure_failure
+from ambit_replay.formats.tape import TapeMatch
 from ambit_replay.oracles.kinds.model_judge import judge_tape
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.records import Records
+from ambit_replay.runs.judge import UnsignedVerdict
 from ambit_replay.services.journals import read_journals
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries
-from ambit_replay.store.trees.entries import order_key, printable_path
+from ambit_replay.store.trees.entries import Kind, order_key, printable_path
 from ambit_replay.trust.encryption import SecretKey
 
 _MAX_QUOTED = 120
+# Folders whose contents hold times and inode numbers, and are no part of anyone's work.
+_BOOKKEEPING = {b".git", b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache", b".hypothesis"}
 
 
 @dataclass(frozen=True)
 class RunComparison:
-    """`difference` is the first one found, a verdict's before an output's."""
+    """`check` is what gets signed. `difference` may quote the case, and says what matters most first."""
 
-    outcome: ReplayOutcome
-    rechecked: bool
+    check: RunCheck
     difference: str | None = None
     machine_failed: bool = False
 
 
-def compare_run(slot: Slot, recorded: Records, replayed: Records, key: SecretKey | None) -> RunComparison:
+def was_cut_short(run: Run) -> bool:
+    """Whether a limit stopped the run, at a point in its work that no replay can hit again."""
+    return run.ending == "over-budget"
+
+
+def why_unfinished(slot: Slot, recorded: Records, replayed: Records) -> str | None:
+    """Why a replay did not get as far as the recorded run. What such a replay left is not judged."""
+    old, new = recorded.attempts[slot][-1].predicate, replayed.attempts[slot][-1].predicate
+    evidence = replayed.evidence(replayed.attempts[slot][-1])
+    if evidence is None or evidence.recording:
+        return None
+    match = evidence.playback.report if evidence.playback else None
+    if match and match.divergence and match.divergence.reason == "changed":
+        return f"its model call {match.divergence.call} is not the taped one:\n{match.divergence.diff}"
+    if was_cut_short(new) and (not was_cut_short(old) or (match and match.divergence)):
+        return f"it ran out of its budget of {new.limit} sooner than the recorded run, as on a slower machine"
+    if match and match.divergence and match.divergence.reason == "unused":
+        return f"it ended without making model call {match.divergence.call} of the tape"
+    if match and (match.divergence or (match.untaped_calls and new.ending != old.ending)):
+        return "it needed a model call that is not on the tape"
+    return None
+
+
+def compare_run(
+    slot: Slot, recorded: Records, replayed: Records, key: SecretKey | None, rejudged: UnsignedVerdict | None
+) -> RunComparison:
+    """Compare the two runs. `rejudged` is the oracle's new word on the recorded work of a run cut short."""
     old_run, new_run = recorded.attempts[slot][-1], replayed.attempts[slot][-1]
     old, new = recorded.evidence(old_run), replayed.evidence(new_run)
     assert old is not None and new is not None  # noqa: PT018
-    new_findings = findings_on(slot, replayed, key)
+    old_findings, new_findings = findings_on(slot, recorded, key), findings_on(slot, replayed, key)
+    match = new.playback.report if new.playback else None
+    stored = _rejudged_difference(slot, recorded, old_findings, rejudged)
+
+    def found(
+        outcome: ReplayOutcome, same_verdict: bool | None = None, same_files: bool | None = None
+    ) -> RunCheck:
+        return RunCheck(
+            slot=slot,
+            outcome=outcome,
+            same_verdict=same_verdict,
+            same_files=same_files,
+            tape=_tape_outcome(new, old_findings, new_findings),
+            unexplained_lines=match.unexplained_lines if match else 0,
+            same_verdict_on_recorded_files=not stored if rejudged else None,
+        )
+
     broke_only_here = (
         replayed.state(slot) is State.INFRASTRUCTURE and recorded.state(slot) is not State.INFRASTRUCTURE
     )
     if is_infrastructure_failure(new_run.predicate.ending) or broke_only_here:
         cause = new.fault or (new_findings.summary if new_findings else "")
-        return RunComparison(
-            "inconclusive", False, f"it could not be replayed here: {cause}", machine_failed=True
-        )
-    if new.playback and (divergence := new.playback.report.divergence):
-        if divergence.reason == "unused" and new_run.predicate.limit == "seconds":
-            slow = f"it ran out of time before model call {divergence.call}; this machine may be too slow"
-            return RunComparison("inconclusive", False, slow)
-        difference = f"its model call {divergence.call} departs from the tape:\n{divergence.diff}"
-        return RunComparison("diverged", replayed.verdict(slot) is not None, difference)
+        return RunComparison(found("inconclusive"), f"it could not be replayed here: {cause}", True)
+    if unfinished := why_unfinished(slot, recorded, replayed):
+        return RunComparison(found("inconclusive"), _joined(stored, unfinished))
 
     sides = (old, recorded.folder.blobs, new, replayed.folder.blobs)
+    files = _files_difference(*sides)
     outputs = (
         _ending_difference(old_run.predicate, new_run.predicate)
         or _journals_difference(*sides)
-        or _products_difference(*sides)
+        or files
+        or _streams_difference(*sides)
     )
-    verdict = recorded.verdict(slot)
-    # An adjudicator's ruling is a person's word, which no oracle can recheck.
-    if verdict is None or verdict.predicate.ruling or new_findings is None:
-        return RunComparison("inconclusive" if outputs else "identical", False, outputs)
-    old_findings = findings_on(slot, recorded, key)
-    lacks_judge = replayed.state(slot) is State.PENDING and judge_tape(new_findings) is None
-    if lacks_judge and (old_findings is None or (outputs and judge_tape(old_findings))):
-        # A model judge's tape is withheld, or speaks of another answer than the replay gave.
-        return RunComparison("inconclusive" if outputs else "identical", False, outputs)
+    if not _is_rechecked(slot, recorded, replayed, old_findings, new_findings, bool(outputs)):
+        outcome: ReplayOutcome = "inconclusive" if outputs or stored else "identical"
+        return RunComparison(found(outcome, None, not files), _joined(stored, _drift(match), outputs))
+    assert new_findings is not None
     verdicts = _criteria_difference(old_findings, new_findings)
     if recorded.state(slot) != replayed.state(slot):
         states = f"the result says {recorded.state(slot)}, but the replay gives {replayed.state(slot)}"
         verdicts = f"{states} ({verdicts or new_findings.summary})"
-    if verdicts:
-        return RunComparison("diverged", True, f"{verdicts}; {outputs}" if outputs else verdicts)
-    return RunComparison("equivalent" if outputs else "identical", True, outputs)
+    outcome = "equivalent" if outputs else "identical"
+    if verdicts or stored:
+        may_be_our_doing = was_cut_short(old_run.predicate) or (match and match.untaped_calls)
+        outcome = "inconclusive" if may_be_our_doing else "diverged"
+    difference = _joined(stored, verdicts, _drift(match), outputs)
+    return RunComparison(found(outcome, not verdicts, not files), difference)
+
+
+def _joined(*differences: str | None) -> str | None:
+    return "; ".join(filter(None, differences)) or None
+
+
+def _is_rechecked(
+    slot: Slot,
+    recorded: Records,
+    replayed: Records,
+    old: Findings | None,
+    new: Findings | None,
+    outputs_differ: bool,
+) -> bool:
+    verdict = recorded.verdict(slot)
+    # An adjudicator's ruling is a person's word, which no oracle can recheck.
+    if verdict is None or verdict.predicate.ruling or new is None:
+        return False
+    lacks_judge = replayed.state(slot) is State.PENDING and judge_tape(new) is None
+    # A model judge's tape may be withheld, or speak of another answer than the replay gave.
+    return not (lacks_judge and (old is None or (outputs_differ and judge_tape(old))))
+
+
+def _tape_outcome(evidence: Evidence, old: Findings | None, new: Findings | None) -> TapeOutcome:
+    heard = judge_tape(new)
+    # Not by this command's flags: an earlier one may have left these findings in the folder.
+    if evidence.recording or (heard and heard != judge_tape(old)):
+        return "live"
+    if evidence.playback:
+        match = evidence.playback.report.match
+        return "drifted" if match == "diverged" else match
+    return "exact" if heard else "none"
+
+
+def _drift(match: TapeMatch | None) -> str | None:
+    if not match or not match.unexplained_lines:
+        return None
+    first, more = match.differences[0], match.unexplained_lines - 1
+    rest = f" and {more} more line{'s' * (more > 1)}" if more else ""
+    quoted = repr(first.recorded[:_MAX_QUOTED])
+    return f"call {first.call} of the tape has text that the replay never produced: {quoted}{rest}"
+
+
+def _rejudged_difference(
+    slot: Slot, recorded: Records, findings: Findings | None, rejudged: UnsignedVerdict | None
+) -> str | None:
+    verdict = recorded.verdict(slot)
+    if verdict is None or rejudged is None:
+        return None
+    difference = _criteria_difference(findings, rejudged.findings)
+    if verdict.predicate.judgement != rejudged.judgement:
+        difference = f"they were judged {verdict.predicate.judgement}, and now {rejudged.judgement}"
+    return difference and f"the recorded files do not get the recorded verdict ({difference})"
 
 
 def _criteria_difference(old: Findings | None, new: Findings) -> str | None:
@@ -103,19 +195,47 @@ def _journals_difference(old: Evidence, old_blobs: Blobs, new: Evidence, new_blo
                     f"{before} has other data" if before == after else f"it was {before}, and is now {after}"
                 )
                 return f"the journals differ at entry {(pair[0] or pair[1]).sequence}: {change}"
-        return "the journals are spelt differently"
+        return "the journals are encoded differently"
     return None if old.phases == new.phases else "its phases ended differently"
 
 
-def _products_difference(old: Evidence, old_blobs: Blobs, new: Evidence, new_blobs: Blobs) -> str | None:
+def _files_difference(old: Evidence, old_blobs: Blobs, new: Evidence, new_blobs: Blobs) -> str | None:
+    before, after = old.products, new.products
+    assert before is not None and after is not None  # noqa: PT018
+    trees = {"/workspace": (before.workspace, after.workspace), "/output": (before.output, after.output)}
+    for mount, (left, right) in trees.items():
+        if left.digest != right.digest:
+            for pair in zip_longest(_work_in(left, old_blobs), _work_in(right, new_blobs)):
+                if pair[0] != pair[1]:
+                    path = min((summary[0] for summary in pair if summary), key=order_key)
+                    return f"{mount}/{printable_path(path)} differs"
+    return None
+
+
+def _work_in(archive: Archive, blobs: Blobs) -> Iterator[tuple[bytes, str, bytes]]:
+    """Each changed entry's path, kind and digest. A folder that only leads to other entries is left out."""
+    folder = None
+    for entry in archive_entries(archive, blobs, "A run's files"):
+        if folder and not entry.path.startswith(folder[0] + b"/"):
+            yield folder
+        folder = None
+        if _BOOKKEEPING.isdisjoint(entry.path.split(b"/")):
+            hasher = hashlib.sha256(entry.target)
+            for chunk in entry.chunks:
+                hasher.update(chunk)
+            if entry.kind is Kind.FOLDER:
+                folder = entry.path, entry.kind.value, hasher.digest()
+            else:
+                yield entry.path, entry.kind.value, hasher.digest()
+    if folder:
+        yield folder
+
+
+def _streams_difference(old: Evidence, old_blobs: Blobs, new: Evidence, new_blobs: Blobs) -> str | None:
     before, after = old.products, new.products
     assert before is not None and after is not None  # noqa: PT018
     if before.exit_code != after.exit_code:
         return f"it exited with {before.exit_code}, and now with {after.exit_code}"
-    trees = {"/workspace": (before.workspace, after.workspace), "/output": (before.output, after.output)}
-    for mount, (left, right) in trees.items():
-        if left.digest != right.digest:
-            return f"{mount}/{_first_differing_path(left, old_blobs, right, new_blobs)} differs"
     streams = {
         "standard output": (before.stdout, after.stdout),
         "standard error": (before.stderr, after.stderr),
@@ -124,21 +244,6 @@ def _products_difference(old: Evidence, old_blobs: Blobs, new: Evidence, new_blo
         if first.kept != second.kept:
             return f"{name} differs {_first_differing_line(first, old_blobs, second, new_blobs)}"
     return None
-
-
-def _first_differing_path(left: Archive, left_blobs: Blobs, right: Archive, right_blobs: Blobs) -> str:
-    for pair in zip_longest(_summaries(left, left_blobs), _summaries(right, right_blobs)):
-        if pair[0] != pair[1]:
-            return printable_path(min((summary[0] for summary in pair if summary), key=order_key))
-    return ""
-
-
-def _summaries(archive: Archive, blobs: Blobs) -> Iterator[tuple[bytes, str, bytes]]:
-    for entry in archive_entries(archive, blobs, "A run's files"):
-        hasher = hashlib.sha256(entry.target)
-        for chunk in entry.chunks:
-            hasher.update(chunk)
-        yield entry.path, entry.kind.value, hasher.digest()
 
 
 def _first_differing_line(left: Captured, left_blobs: Blobs, right: Captured, right_blobs: Blobs) -> str:

@@ -21,9 +21,9 @@ from ambit_replay.formats.claim import (
 )
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.plan import PlannedCandidate
-from ambit_replay.results.records import CaseRecord
+from ambit_replay.results.records import CaseRecord, Records
 from ambit_replay.results.verify import VerifiedResult
-from ambit_replay.results.verify_replays import Replay
+from ambit_replay.results.verify_replays import Replay, not_endorsed
 from ambit_replay.suites.agent_hooks.expectations import DEFAULT_POSTURE, POSTURE
 from ambit_replay.suites.score import Scoring
 from ambit_replay.trust.encryption import SecretKey
@@ -100,7 +100,7 @@ def cases_digest(case_ids: Iterable[str]) -> str:
     return digest_of("".join(f"{case_id}\n" for case_id in sorted(case_ids)).encode())
 
 
-def claimed_replay(replay: Replay) -> ClaimedReplay:
+def claimed_replay(replay: Replay, records: Records) -> ClaimedReplay:
     signed, said = replay.countersignature, replay.countersignature.predicate
     return ClaimedReplay(
         countersignature=signed.digest,
@@ -111,6 +111,8 @@ def claimed_replay(replay: Replay) -> ClaimedReplay:
         replayable=said.replayable,
         endorses=said.endorses,
         independent=replay.independent,
+        endorsed=None if said.runs is None else said.endorsed,
+        not_endorsed=not_endorsed(said, records) or None,
     )
 
 

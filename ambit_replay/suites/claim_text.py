@@ -90,6 +90,8 @@ def _markdown(claim: Claim) -> Iterator[str]:
         [
             f"{each.signer} ({'independent' if each.independent else 'not independent'}): {each.outcome}, "
             f"verdicts {each.verdicts}, {each.replayed} of {each.replayable} runs."
+            + ("" if each.endorsed is None else f" It endorses {each.endorsed} of {each.replayable}.")
+            + "".join(f" Not endorsed: {run}." for run in each.not_endorsed or ())
             for each in body.replays
         ],
     )

@@ -13,7 +13,8 @@ from ambit_replay.gateway.dialects.responses import ResponseSummary
 from ambit_replay.gateway.dialects.sse import EventSplitter, event_data, split_events
 from ambit_replay.gateway.http import CandidateRequest
 from ambit_replay.gateway.record.request_filter import RefusalError, screen
-from ambit_replay.gateway.replay.matching import compare, describe_difference
+from ambit_replay.gateway.replay.comparison import Comparison, describe
+from ambit_replay.gateway.replay.request import read_request
 from ambit_replay.store.blobs import Blobs
 from fuzz.mutation import label_and_content, labelled
 from fuzz.samples import unpacked_blobs
@@ -99,6 +100,5 @@ def model_request(data, folder):
     dialect, text = _dialect_and_text(data)
     repr(request_turns(loose_json(text)))
     recorded, replayed = (CandidateRequest("POST", "/", {}, body) for body in (_BODIES[dialect], text))
-    if compare(recorded, replayed) is None:
-        describe_difference(recorded, replayed).encode()
+    describe(Comparison().changes(read_request(recorded), read_request(replayed))).encode()
     screen(dialect, text, {}, {"msg_1"}, ())

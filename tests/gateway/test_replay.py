@@ -8,7 +8,7 @@ import zstandard
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.tape import Difference, ModelBudget, Tape
-from ambit_replay.gateway.replay import call_order
+from ambit_replay.gateway.replay import player
 from ambit_replay.store.tapes import check_tape
 from tests.gateway.bench import begin, is_silent, request, say, wait_until
 from tests.support.model_server import Say, stall
@@ -52,7 +52,7 @@ def test_equal_requests_get_their_answers_in_order(bench):
 def test_an_inexact_match_says_so_and_notes_each_difference_once(bench):
     recording = recorded(bench, "a", "ran in 0.1s", "ran in 0.1s, again")
     _, report = replayed(bench, recording, "a", "ran in 0.2s", "ran in 0.2s, again")
-    place = "messages[0].content"
+    place = "messages[0]"
     assert (report.match, report.inexact_calls) == ("inexact", 2)
     assert report.differences == (
         Difference(call=2, kind="duration", place=place, recorded="0.1s", replayed="0.2s"),
@@ -60,9 +60,9 @@ def test_an_inexact_match_says_so_and_notes_each_difference_once(bench):
 
 
 def test_a_call_that_is_due_beats_a_later_exact_one(bench):
-    recording = recorded(bench, "ran in 0.1s", "ran in 0.2s", script=[Say("1"), Say("2")])
-    answers, _ = replayed(bench, recording, "ran in 0.2s", "ran in 0.1s")
-    assert [text_of(answer) for answer in answers] == ["1", "2"]
+    recording = recorded(bench, "a", "ran in 0.1s", "ran in 0.2s", script=[Say("0"), Say("1"), Say("2")])
+    answers, _ = replayed(bench, recording, "a", "ran in 0.2s", "ran in 0.1s")
+    assert [text_of(answer) for answer in answers] == ["0", "1", "2"]
 
 
 def test_calls_out_of_order_are_not_exact(bench):
@@ -70,24 +70,50 @@ def test_calls_out_of_order_are_not_exact(bench):
     assert (report.match, [difference.kind for difference in report.differences]) == ("inexact", ["order"])
 
 
-@pytest.mark.parametrize(
-    ("prompts", "reason", "call", "lines"),
-    [
-        (["a", "1 failed", "1 passed"], "changed", 2, ['-content: "1 passed"', '+content: "1 failed"']),
-        (["a", "1 passed", "c"], "extra", 3, ['+content: "c"']),
-        (["a"], "unused", 2, ['-content: "1 passed"']),
-    ],
-)
-def test_a_divergence_shows_the_first_differing_call(bench, prompts, reason, call, lines):
-    answers, report = replayed(bench, recorded(bench, "a", "1 passed"), *prompts)
-    assert (report.match, report.divergence.reason, report.divergence.call) == ("diverged", reason, call)
-    assert set(lines) <= set(report.divergence.diff.splitlines())
-    assert {status for status, _ in answers[call - 1 :]} <= {400}
-    assert bench.stop.is_set() == (reason != "unused")
+def test_another_task_is_refused_and_shown_beside_the_taped_one(bench):
+    answers, report = replayed(bench, recorded(bench, "a"), "b")
+    assert (answers[0][0], report.match, report.divergence.reason) == (400, "diverged", "changed")
+    assert {"-a", "+b"} <= set(report.divergence.diff.splitlines())
+
+
+def test_drift_is_served_and_logged_and_stops_nothing(bench):
+    answers, report = replayed(bench, recorded(bench, "a", "1 passed", "c"), "a", "1 failed", "c")
+    assert [text_of(answer) for answer in answers] == ["a", "1 passed", "c"]
+    assert (report.match, report.unexplained_lines, bench.stop.is_set()) == ("drifted", 1, False)
+    assert (report.differences[0].call, report.differences[0].recorded) == (2, "1 passed")
+
+
+def test_a_call_that_is_not_on_the_tape_gets_an_error_and_takes_no_other_calls_answer(bench):
+    with bench.replay(recorded(bench, "a", "b").tape) as session:
+        statuses = [say(session, "a")[0], say(session, "b", model="other")[0], say(session, "b")[0]]
+        report = session.finish("exited").report
+    assert (statuses, report.match, report.untaped_calls) == ([200, 400, 200], "inexact", 1)
+
+
+def test_a_candidate_that_insists_on_a_call_after_the_tape_is_stopped(bench):
+    _, report = replayed(bench, recorded(bench, "a"), "a", "b", "b", "b", ending="stopped")
+    assert (report.divergence.reason, report.divergence.call, bench.stop.is_set()) == ("extra", 2, True)
+
+
+def test_a_replay_that_ends_early_names_the_call_that_it_never_made(bench):
+    _, report = replayed(bench, recorded(bench, "a", "b"), "a")
+    assert (report.match, report.divergence.reason, report.divergence.call) == ("diverged", "unused", 2)
+
+
+def test_a_call_that_was_given_up_and_sent_again_is_answered_at_once(bench):
+    late = threading.Event()
+    with bench.record([Say("late", wait=late), Say("second try")]) as session:
+        with begin(session, request("a")):
+            wait_until(lambda: bench.server.received)
+        say(session, "a")
+        late.set()
+        recording = session.finish("exited")
+    answers, report = replayed(bench, recording, "a")
+    assert (text_of(answers[0]), report.divergence) == ("second try", None)
 
 
 def test_parallel_calls_match_in_any_order_and_end_in_the_taped_one(bench, monkeypatch):
-    monkeypatch.setattr(call_order, "_PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(player, "_PATIENCE_SECONDS", 60)
     turns = {name: threading.Event() for name in "abc"}
 
     def in_turn(received):

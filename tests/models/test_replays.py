@@ -27,7 +27,7 @@ def test_a_stranger_replays_a_kit_with_no_key_and_no_connection(author, person, 
     assert server.connections == 1
 
 
-def test_a_time_in_a_prompt_is_borne_and_never_called_exact(author, case, result, tmp_path):
+def test_a_time_in_a_prompt_is_noise_and_never_called_exact(author, case, result, tmp_path):
     caller = write_caller(tmp_path / "caller", 'greet(ask(f"It is {time.time():.6f}."))')
     with ModelServer([Say("hello")]) as server:
         run_live(author, server, case, caller, result)
@@ -35,14 +35,15 @@ def test_a_time_in_a_prompt_is_borne_and_never_called_exact(author, case, result
     assert (report["outcome"], report["tape"]) == ("identical", "inexact")
 
 
-def test_another_prompt_diverges_with_a_diff(author, case, result, tmp_path):
+def test_another_task_is_inconclusive_with_a_diff_and_signs_no_failure(author, case, result, tmp_path):
     caller = write_caller(tmp_path / "caller", 'greet(ask(f"Say it {int.from_bytes(os.urandom(8))} times"))')
     with ModelServer([Say("hello")]) as server:
         run_live(author, server, case, caller, result)
-    report = replayed(author, result, code=1)
-    assert (report["outcome"], report["endorses"]) == ("diverged", False)
-    assert "model call 1 departs from the tape" in report["first_difference"]
-    assert '-content: "Say it' in report["first_difference"]
+    report = replayed(author, result, code=5)
+    assert (report["outcome"], report["endorsed"]) == ("inconclusive", 0)
+    assert report["runs"][0]["replayed"] == "pending_adjudication"
+    assert "model call 1 is not the taped one" in report["first_difference"]
+    assert "\n-Say it" in report["first_difference"]
 
 
 def test_a_live_replay_is_a_new_sample_that_endorses_nothing(author, case, result, tmp_path):
@@ -57,9 +58,10 @@ def test_a_live_replay_is_a_new_sample_that_endorses_nothing(author, case, resul
 def test_a_timeout_ends_the_replay_at_the_same_call_and_is_attested(author, case, result, tmp_path):
     caller = write_caller(tmp_path / "caller", 'greet(ask("One")); ask("Two")')
     with ModelServer([Say("hello"), stall()]) as server:
-        run_live(author, server, case, caller, result, "--budget", "seconds=3", code=1)
+        run_live(author, server, case, caller, result, "--budget", "seconds=3")
     (run,) = replayed(author, result)["runs"]
-    assert (run["replayed"], run["attested_timeout"]) == ("valid_task_failure", True)
+    assert (run["replayed"], run["attested_timeout"]) == ("valid_task_success", True)
+    assert (run["endorsed"], run["same_verdict_on_recorded_files"]) == (True, True)
 
 
 @pytest.mark.parametrize(
@@ -84,32 +86,6 @@ def test_a_run_over_its_budget_replays_alike_however_late_the_kill_lands(
         assert (report["outcome"], report["tape"]) == ("identical", "exact")
 
 
-def test_pacing_takes_no_time_from_a_replay(author, case, result, tmp_path, monkeypatch):
-    caller = write_caller(tmp_path / "caller", 'ask("One"); ask("Two")')
-    with ModelServer([Say("hello")]) as server:
-        run_live(
-            author,
-            server,
-            case,
-            caller,
-            result,
-            "--budget",
-            "model_calls=1",
-            "--budget",
-            "seconds=60",
-            code=1,
-        )
-    given, run = [], candidate_runner.Stage.run
-
-    def noting(stage, job):
-        given.append(job.limits.seconds)
-        return run(stage, job)
-
-    monkeypatch.setattr(candidate_runner.Stage, "run", noting)
-    assert replayed(author, result)["outcome"] == "identical"
-    assert given[0] == 62
-
-
 def test_a_replay_that_is_too_slow_to_reach_the_tapes_end_is_inconclusive(
     author, case, result, tmp_path, monkeypatch
 ):
@@ -125,7 +101,8 @@ def test_a_replay_that_is_too_slow_to_reach_the_tapes_end_is_inconclusive(
     monkeypatch.setattr(candidate_runner, "candidate_job", on_a_slower_machine)
     report = replayed(author, result, code=5)
     assert (report["outcome"], report["verdicts"]) == ("inconclusive", "unchecked")
-    assert "ran out of time before model call 1" in report["first_difference"]
+    assert "ran out of its budget of seconds" in report["first_difference"]
+    assert report["runs"][0]["replayed"] == "pending_adjudication"
 
 
 def test_a_changed_or_missing_tape_fails_verification(author, case, result, tmp_path):

@@ -73,7 +73,7 @@ def test_it_shows_model_calls_earlier_attempts_and_how_a_replay_differed(author,
     author("replay", result, "-o", tmp_path / "replay")
     shown = author("show", tmp_path / "replay").out
     assert "Match with the tape: inexact" in shown
-    assert "call 1, time at messages[0].content" in shown
+    assert "call 1, time at messages[0]" in shown
 
 
 def test_an_unsupported_run_says_what_it_lacks(author, result, tmp_path):

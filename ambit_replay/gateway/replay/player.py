@@ -1,232 +1,226 @@
 """Serves one run from its tape. Nothing here can open a connection."""
 
 import asyncio
+import contextlib
 import threading
-from dataclasses import asdict, dataclass
-from itertools import islice
+from collections import Counter, deque
+from collections.abc import Container, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from aiohttp import web
 
-from ambit_replay.formats.tape import (
-    Call,
-    Difference,
-    Divergence,
-    ModelBudget,
-    Playback,
-    RunEnding,
-    Tape,
-    TapeMatch,
-)
+from ambit_replay.formats.tape import Call, Divergence, ModelBudget, Playback, RunEnding, Tape, TapeMatch
 from ambit_replay.formats.usage import UsageMeter
-from ambit_replay.gateway.http import CandidateRequest, Handlers, ended_response, receive
-from ambit_replay.gateway.replay.call_order import CallOrder
-from ambit_replay.gateway.replay.matching import Change, compare, describe_difference
-from ambit_replay.gateway.replay.taped_answer import Reach, TapedAnswer
-from ambit_replay.gateway.replay.timing import Tempo
-from ambit_replay.gateway.routes import ROUTES
+from ambit_replay.gateway.dialects.sse import event_data, is_usage_only, split_events
+from ambit_replay.gateway.http import CandidateRequest, Handlers, ResponseWriter, plain_response, receive
+from ambit_replay.gateway.replay.comparison import Changes, Comparison, describe
+from ambit_replay.gateway.replay.drift import REPLAYED_ONLY, TAPED_ONLY, Change
+from ambit_replay.gateway.replay.names import RandomNames
+from ambit_replay.gateway.replay.request import Conversation, read_request
+from ambit_replay.gateway.routes import error_body, route_of
 from ambit_replay.store.tapes import CallFile, TapeReader
 
-MAX_DIFFERENCES = 1000
-# How many unused calls an inexact request is tried against.
-_LOOK_AHEAD = 64
-_PARALLEL_READS = 8
+_LOOK_AHEAD, _PARALLEL_READS = 64, 8
+# A candidate that repeats a request this often cannot go on without an answer, and is stopped.
+_MAX_REFUSALS = 3
+# How long an answer waits for parallel calls while nothing happens, and how far apart their answers go.
+_PATIENCE_SECONDS, _SPACING_SECONDS = 2.0, 0.01
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(NamedTuple):
     fingerprint: bytes
     after: int
-    is_model_call: bool
-    # The recorded candidate heard some answer to it.
+    generates: bool
     was_heard: bool
 
 
 class Player:
+    """Finds each request's call by its conversation, and answers parallel calls in their taped order."""
+
     def __init__(
         self,
-        reader: TapeReader,
+        tape: TapeReader,
         budget: ModelBudget,
         calls: CallFile,
         stop: threading.Event,
         handlers: Handlers,
     ) -> None:
         self._unused: dict[int, _Entry] = {}
-        self._order = CallOrder()
-        for call, line in reader.calls():
+        for call, line in tape.calls():
             calls.add(line)
-            self._order.expect(call)
+            generates = bool((route := route_of(call.target)) and route.generates)
             was_heard = call.outcome != "unfinished" and call.hung_up_after != 0
-            fingerprint = _request_of(call).fingerprint
-            self._unused[call.number] = _Entry(fingerprint, call.after, call.target in ROUTES, was_heard)
-        reader.check_budget(budget)
-        self._end = reader.end
-        self._calls = calls
-        self._stop = stop
-        self._handlers = handlers
-        self._slots = asyncio.Semaphore(_PARALLEL_READS)
-        self._meter = UsageMeter()
-        self._differences: dict[Change, int] = {}
-        self._left_out = self._inexact = 0
-        self._divergence: Divergence | None = None
-        self._tempo = Tempo(self._end.stopped if handlers.kills else None)
+            self._unused[call.number] = _Entry(_request(call).fingerprint, call.after, generates, was_heard)
+        tape.check_budget(budget)
+        self._end, self._calls, self._stop, self._handlers = tape.end, calls, stop, handlers
+        self._first_answer = next((n for n, entry in self._unused.items() if entry.generates), 0)
+        # A call that the candidate gave up on and sent again is passed over, or it would wait again.
+        heard = {entry.fingerprint for entry in self._unused.values() if entry.was_heard}
+        unheard = ((n, entry) for n, entry in self._unused.items() if not entry.was_heard)
+        self._retried = {n for n, entry in unheard if entry.fingerprint in heard}
+        self._unanswered = self._unused.keys() - self._retried
+        self._late: set[int] = set()
+        self._progress, self._reads = asyncio.Event(), asyncio.Semaphore(_PARALLEL_READS)
+        self._comparison, self._names, self._meter = Comparison(), RandomNames(), UsageMeter()
+        self._refused: deque[CandidateRequest] = deque(maxlen=_PARALLEL_READS)
+        self._refusals: Counter[bytes] = Counter()
+        self._furthest = self._inexact = self._untaped = 0
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         with self._handlers.tracking():
-            async with self._slots:
+            async with self._reads:
                 incoming = await receive(request)
-            if self._divergence or self._handlers.closed:
-                await self._handlers.hold_for_the_kill()
-                return ended_response()
-            call = self._claim(incoming)
-            if call is None:
-                await self._run_out(incoming)
-                await self._handlers.hold_for_the_kill()
-                return ended_response()
-            return await self._answer(call, TapedAnswer(call, request))
-
-    @property
-    def overtime(self) -> float:
-        return self._tempo.overtime
-
-    async def close(self) -> None:
-        await self._handlers.close()
+            if not self._handlers.closed:
+                if call := self._claim(incoming):
+                    return await self._send(call, request)
+                await self._refuse(incoming)
+            return plain_response(400, error_body("not_on_tape", "This call is not on the tape."))
 
     async def end(self, tape: Tape, ending: RunEnding) -> Playback:
-        await self.close()
-        # A call that was never heard back from may be missing, unless the run was ended while making it.
-        gave_up = ending == "exited" and self._end.was_cut_short
-        needed = (
-            n for n, entry in self._unused.items() if entry.is_model_call and (entry.was_heard or gave_up)
+        await self._handlers.close()
+        divergence = self._divergence(ending)
+        differences, left_out, unexplained = self._comparison.differences()
+        match: Literal["inexact", "exact"] = (
+            "inexact" if self._inexact or self._unused or self._untaped else "exact"
         )
-        missed = next(needed, None)
-        if missed and not self._divergence:
-            diff = describe_difference(_request_of(self._calls.read(missed)), None)
-            self._divergence = Divergence(reason="unused", call=missed, diff=diff)
-        interruption = self._end.interruption
         report = TapeMatch(
-            match="diverged" if self._divergence else "inexact" if self._inexact or self._unused else "exact",
+            match="diverged" if divergence else "drifted" if unexplained else match,
             served=self._end.calls - len(self._unused),
             inexact_calls=self._inexact,
             unused_calls=len(self._unused),
-            differences=tuple(
-                Difference(call=n, **asdict(change)) for change, n in self._differences.items()
-            ),
-            differences_left_out=self._left_out,
-            divergence=self._divergence,
-            attested_timeout=self._end.ending == "timeout" and not (self._divergence or interruption),
+            untaped_calls=self._untaped,
+            unexplained_lines=unexplained,
+            differences=tuple(differences),
+            differences_left_out=left_out,
+            divergence=divergence,
+            attested_timeout=self._end.ending == "timeout" and not (divergence or self._end.interruption),
         )
-        return Playback(
-            tape=tape,
-            use=self._meter.use,
-            interruption=None if self._divergence else interruption,
-            report=report,
-        )
+        interruption = None if divergence else self._end.interruption
+        return Playback(tape=tape, use=self._meter.use, interruption=interruption, report=report)
 
     def _claim(self, incoming: CandidateRequest) -> Call | None:
-        found = self._find(incoming)
-        if found is None:
-            return None
-        call, changes = found
-        first = next(iter(self._unused))
-        if first <= call.after:
-            changes.append(Change("order", "", f"call {call.number} after call {first}", "before it"))
-        del self._unused[call.number]
+        fingerprint = incoming.fingerprint
+        same = (n for n, entry in self._unused.items() if entry.fingerprint == fingerprint)
+        number = next((n for n in same if n not in self._retried and self._is_due(n)), None)
+        if number is None:
+            replayed = read_request(replace(incoming, body=self._names.restore(incoming.body)))
+            if (fit := min(self._fits(replayed), default=None)) is None:
+                return None
+            *_, number, taped, changes = fit
+            self._comparison.accept(taped, replayed)
+            for part, change in changes:
+                if self._comparison.log(number, part.place, change) and change.kind in ("name", "process"):
+                    self._names.learn(change.recorded, change.replayed, incoming.body)
+            if not self._is_due(number):
+                self._comparison.log(number, "", Change("order", f"call {number}", "made sooner"))
+            self._inexact += 1
+        call = self._calls.read(number)
+        del self._unused[number]
+        self._furthest = max(self._furthest, number)
+        self._refusals.clear()
         self._meter.add(call)
-        self._inexact += bool(changes)
-        for change in changes:
-            # A conversation repeats its history, so a difference is noted where it first appears.
-            if len(self._differences) < MAX_DIFFERENCES:
-                self._differences.setdefault(change, call.number)
-            elif change not in self._differences:
-                self._left_out += 1
         return call
 
-    def _find(self, incoming: CandidateRequest) -> tuple[Call, list[Change]] | None:
-        """Calls that are due come before later ones, and among them the closest wins."""
-        first, fingerprint = next(iter(self._unused), 0), incoming.fingerprint
-        same = next((n for n, entry in self._unused.items() if entry.fingerprint == fingerprint), None)
-        if same and self._unused[same].after < first:
-            return self._calls.read(same), []
-        due = (number for number, entry in self._unused.items() if entry.after < first)
-        fits = filter(None, (self._fit(number, incoming) for number in islice(due, _LOOK_AHEAD)))
-        if closest := min(fits, key=lambda fit: len(fit[1]), default=None):
-            return closest
-        if same:
-            return self._calls.read(same), []
-        later = (number for number, entry in self._unused.items() if entry.after >= first)
-        return next(filter(None, (self._fit(n, incoming) for n in islice(later, _LOOK_AHEAD))), None)
+    def _is_due(self, number: int) -> bool:
+        return self._unused[number].after <= self._furthest or self._unused[number].after in self._retried
 
-    def _fit(self, number: int, incoming: CandidateRequest) -> tuple[Call, list[Change]] | None:
+    @cached_property
+    def _threads(self) -> dict[int, int]:
+        return {number: hash(self._taped(number).thread) for number in self._unused}
+
+    def _taped(self, number: int) -> Conversation:
         call = self._calls.read(number)
-        changes = compare(_request_of(call), incoming)
-        return None if changes is None else (call, changes)
+        return read_request(_request(call), holds_task=call.after < self._first_answer)
 
-    async def _answer(self, call: Call, answer: TapedAnswer) -> web.StreamResponse:
-        self._tempo.note(call.began)
-        self._order.mark_made(call)
-        reach = self._pace(call) if self._tempo.covers(call.ended) else None
+    def _fits(self, replayed: Conversation) -> Iterator[tuple[tuple[int, ...], int, Conversation, Changes]]:
+        """Each unused call that the request could be, after a rank by which the closest is least."""
+        thread, has_fit = hash(replayed.thread), False
+        numbers = [number for number in self._unused if self._threads[number] == thread]
+        for number in sorted(numbers, key=lambda n: (n in self._retried, not self._is_due(n)))[:_LOOK_AHEAD]:
+            if has_fit and not self._is_due(number):
+                return
+            changes = self._comparison.changes(taped := self._taped(number), replayed)
+            real = [part for part, change in changes if change.kind in (TAPED_ONLY, REPLAYED_ONLY)]
+            # A new conversation that is early and unlike the taped one is more likely not on the tape.
+            may_drift = self._is_due(number) or bool(replayed.answers)
+            if not real or (may_drift and not any(part.is_fixed for part in real)):
+                has_fit = has_fit or not real
+                rank = number in self._retried, bool(real), not self._is_due(number), len(real), len(changes)
+                yield rank, number, taped, changes
+
+    async def _send(self, call: Call, request: web.BaseRequest) -> web.StreamResponse:
+        """Send as much of the answer as the recorded candidate was sent."""
+        known, text = set(self._names.used), self._names.substitute(call.response)
+        for name in self._names.used.keys() - known:
+            self._comparison.log(call.number, "answer", Change("substituted", name, self._names.used[name]))
         try:
             if call.was_sent_whole:
-                if reach:
-                    await answer.begin(reach)
-                    await reach(call.ended)
-                await self._order.wait_for_turn(call)
-                # A call that came meanwhile may have put this one back.
-                await self._tempo.wait_for(call.ended)
-                self._tempo.note(call.ended)
-            elif call.outcome != "unfinished" and call.held_after is None and not reach:
-                # The candidate dropped it. With no pace to follow, the taped order is the best guide.
-                await self._order.wait_for_turn(call)
+                if overlapped := range(call.after + 1, call.number):
+                    await self._wait_for(overlapped)
+                if not call.streamed and call.status:
+                    return plain_response(call.status, text)
+            writer = ResponseWriter(request)
+            if call.streamed and call.held_after != 0:
+                events = split_events(text)
+                if call.usage_hidden:
+                    events = [event for event in events if not is_usage_only(event_data(event))]
+                await writer.open()
+                await writer.send(
+                    events[: call.held_after if call.hung_up_after is None else call.hung_up_after]
+                )
         finally:
-            self._mark_answered(call)
-        # An answer that never ends must not hold up the others, or the stop.
-        if reach and not call.was_sent_whole:
-            await answer.begin(reach)
-        return await answer.finish()
+            self._unanswered.discard(call.number)
+            self._progress.set()
+            self._progress = asyncio.Event()
+            if not self._unanswered and (self._end.interruption or self._end.stopped is not None):
+                self._stop.set()
+        if not call.was_sent_whole:
+            # The recorded candidate heard no more, and either hung up or was ended.
+            await asyncio.Event().wait()
+        if call.cut:
+            writer.cut()
+        return writer.response
 
-    def _pace(self, call: Call) -> Reach:
-        milestones = self._order.milestones_beside(call)
+    async def _wait_for(self, numbers: Container[int]) -> None:
+        """Wait until these calls are answered. One that never comes delays the run only once."""
+        with contextlib.suppress(TimeoutError):
+            while any(number in numbers for number in self._unanswered - self._late):
+                await asyncio.wait_for(self._progress.wait(), _PATIENCE_SECONDS)
+        self._late |= {number for number in self._unused if number in numbers}
+        await asyncio.sleep(_SPACING_SECONDS)
 
-        async def reach(moment: int) -> None:
-            # The clock alone would run ahead of a candidate that has earlier calls still to make.
-            await self._order.wait_for_milestones(milestones, moment)
-            await self._tempo.wait_for(moment)
-
-        return reach
-
-    async def _run_out(self, incoming: CandidateRequest) -> None:
-        """A request that is not on the tape diverges, unless the recorded run was ended before it."""
+    async def _refuse(self, incoming: CandidateRequest) -> None:
+        """Count a request that is not on the tape, and stop the run if it can go no further."""
         if self._end.was_cut_short:
-            await self._order.wait_for_all()
-        if not self._divergence and (self._unused or not self._end.was_cut_short):
-            self._divergence = self._diverge(incoming)
-        self._end_the_run()
-
-    def _end_the_run(self) -> None:
-        if not self._divergence and (seconds := self._tempo.seconds_until_stop()) > 0:
-            asyncio.get_running_loop().call_later(seconds, self._stop.set)
-        else:
+            await self._wait_for(self._unanswered)
+        if not (is_at_end := self._end.was_cut_short and self._missed("stopped") is None):
+            self._untaped += 1
+            self._refused.append(incoming)
+            self._refusals[incoming.fingerprint] += 1
+        if is_at_end or self._refusals[incoming.fingerprint] >= _MAX_REFUSALS:
             self._stop.set()
+            await self._handlers.hold_for_the_kill()
 
-    def _diverge(self, incoming: CandidateRequest) -> Divergence:
-        if not self._unused:
-            return Divergence(
-                reason="extra", call=self._end.calls + 1, diff=describe_difference(None, incoming)
-            )
-        first = next(iter(self._unused))
-        due = islice((number for number, entry in self._unused.items() if entry.after < first), _LOOK_AHEAD)
-        diffs = {
-            number: describe_difference(_request_of(self._calls.read(number)), incoming) for number in due
-        }
-        closest = min(diffs, key=lambda number: len(diffs[number]))
-        return Divergence(reason="changed", call=closest, diff=diffs[closest])
+    def _missed(self, ending: RunEnding) -> int | None:
+        """The first call still owed. One that was never answered is owed only if the run ended in it."""
+        gave_up = ending == "exited" and self._end.was_cut_short
+        unused = ((n, entry) for n, entry in self._unused.items() if n not in self._retried)
+        return next((n for n, entry in unused if entry.generates and (entry.was_heard or gave_up)), None)
 
-    def _mark_answered(self, call: Call) -> None:
-        self._order.mark_answered(call)
-        ends_here = self._end.interruption or self._end.stopped is not None
-        if ends_here and self._order.is_all_answered:
-            self._end_the_run()
+    def _divergence(self, ending: RunEnding) -> Divergence | None:
+        if (missed := self._missed(ending)) is None:
+            is_stuck = max(self._refusals.values(), default=0) >= _MAX_REFUSALS
+            return Divergence(reason="extra", call=self._end.calls + 1, diff="") if is_stuck else None
+        refused = (replace(each, body=self._names.restore(each.body)) for each in self._refused)
+        diffs = [
+            describe(self._comparison.changes(self._taped(missed), read_request(each))) for each in refused
+        ]
+        return Divergence(
+            reason="changed" if diffs else "unused", call=missed, diff=min(diffs, key=len, default="")
+        )
 
 
-def _request_of(call: Call) -> CandidateRequest:
+def _request(call: Call) -> CandidateRequest:
     return CandidateRequest(call.method, call.target, call.headers, call.request)

@@ -1,0 +1,48 @@
+"""Judges a replay's runs, and the recorded files of the runs that were cut short."""
+
+from collections.abc import Mapping
+
+from ambit_replay.cases.verify import SealedCase
+from ambit_replay.formats.plan import Slot
+from ambit_replay.gateway.server import Gateway
+from ambit_replay.oracles.answer import Answer
+from ambit_replay.results.findings import findings_on
+from ambit_replay.results.records import Records
+from ambit_replay.runs.judge import UnsignedVerdict
+from ambit_replay.runs.replay_diff import was_cut_short, why_unfinished
+from ambit_replay.runs.verdicts import PlanJudge
+from ambit_replay.runtime import Runtime
+from ambit_replay.trust.identity import Identity
+
+
+class ReplayJudge(PlanJudge):
+    """Signs no verdict on a replay that could not finish, since its unfinished work is nobody's failure."""
+
+    def __init__(
+        self,
+        recorded: Records,
+        replayed: Records,
+        cases: Mapping[str, SealedCase],
+        identity: Identity,
+        runtime: Runtime,
+        gateway: Gateway,
+    ) -> None:
+        super().__init__(replayed, cases, identity, runtime, gateway)
+        self._recorded = recorded
+
+    def can_judge(self, slot: Slot) -> bool:
+        return super().can_judge(slot) and not why_unfinished(slot, self._recorded, self._records)
+
+    def rejudge_recorded(self, slot: Slot) -> UnsignedVerdict | None:
+        """Judge what a recorded run left, if it was cut short and has an oracle's verdict to check."""
+        recorded, key = self._recorded, self.keys.get(slot.case_id)
+        run, verdict = recorded.attempts[slot][-1], recorded.verdict(slot)
+        if key is None or verdict is None or verdict.predicate.ruling or not was_cut_short(run.predicate):
+            return None
+        evidence = recorded.evidence(run)
+        assert evidence is not None and evidence.products is not None  # noqa: PT018
+        answer = Answer(evidence, evidence.products, recorded.folder.blobs, recorded.candidate(slot).postures)
+        found = self._judge.unsigned_verdict(
+            self._cases[slot.case_id], answer, findings_on(slot, recorded, key)
+        )
+        return None if found.machine_failed else found
