@@ -7,9 +7,12 @@ from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.cases.bundle import open_bundle
-from ambit_replay.cases.candidate_folder import pack_candidates
-from ambit_replay.cases.candidates import Candidate
+from ambit_replay.cases.candidate_folder import CandidateFiles, pack_candidates
+from ambit_replay.cases.candidates import Candidate, open_candidate
+from ambit_replay.cases.case_key import find_case_key
 from ambit_replay.cases.folder import CaseFolder, find_case_folders
+from ambit_replay.cases.secrets.check import refuse_secrets
+from ambit_replay.cases.secrets.oracle_copies import find_oracle_copies
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import find_cases, require_cases, require_result_folder
@@ -22,6 +25,7 @@ from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.results.summary import RunReport, summarise_result
 from ambit_replay.results.verify import require_closed, verify_records
+from ambit_replay.runs.attempt_log import earlier_plans, open_attempt_log
 from ambit_replay.runs.executor import Executor, LocalExecutor
 from ambit_replay.runs.model_access import judging_cost, open_gateway, plan_cost, preflight, say_if_halted
 from ambit_replay.runs.plan import PlanRequest, begin_plan, claimed_folder
@@ -65,19 +69,24 @@ def run(
     with CommandContext(options) as context:
         overrides, models = _budget_overrides(budget or {}), _distinct_models(models)
         named_judges = [read_exported_keys(path).signing.fingerprint for path in path_list(judges)]
-        _refuse_secrets_inside(folders, [*sources, output, context.home.path])
-        with claimed_folder(output) as folder, contextlib.ExitStack() as cluster:
-            sealed = _cases_to_run(sources, Selection(names, tags, case_class), context)
+        with claimed_folder(output) as folder, contextlib.ExitStack() as resources:
+            files = list(map(CandidateFiles.read, folders))
+            _refuse_folders_inside(files, [*sources, output, context.home.path])
+            sealed = _cases_to_run(sources, Selection(names, tags, case_class), files, context)
             packed = _packed(folders, models, sealed, context)
+            _refuse_oracle_copies(packed, sealed, context)
             plan_request = PlanRequest(sealed, packed, repeat, retries, overrides, judges=named_judges)
             # A cluster's workers call models with their own keys, not with this machine's.
             preflight(plan_request, context.runtime, taped=ray is not None)
-            nodes = cluster.enter_context(open_nodes(ray, plan_request, context.runtime)) if ray else None
+            nodes = resources.enter_context(open_nodes(ray, plan_request, context.runtime)) if ray else None
             if nodes:
                 plan_request = dataclasses.replace(
                     plan_request, runners=trusted_runners(nodes, context.keyring.policy())
                 )
+            if not ResultFolder.is_at(output):
+                plan_request = _with_earlier_plans(plan_request, context)
             records = begin_plan(plan_request, folder, context.keyring.identity(), context.keyring.verifier())
+            log = resources.enter_context(open_attempt_log(context.home, records))
             by_id = {case.case_id: case for case in sealed}
             with open_gateway(
                 context.runtime, plan_cost(records, by_id, context.keyring, context.options)
@@ -95,7 +104,7 @@ def run(
                     else LocalExecutor(context.keyring.identity(), context.runtime, gateway, folder.blobs)
                 )
                 plan_judge = PlanJudge(records, by_id, context.keyring.identity(), context.runtime, gateway)
-                Scheduler(plan_request, records, executor, plan_judge, context.runtime).drive()
+                Scheduler(plan_request, records, executor, plan_judge, context.runtime, log=log).drive()
                 say_if_halted(gateway, records, context.runtime)
             close_plan(records, context.keyring.identity())
             _say_if_model_ignored(records, context.runtime)
@@ -125,7 +134,7 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
                 )
             for platform in {cases[case_id].seal.predicate.platform for case_id in plan_judge.keys}:
                 context.runtime.sandbox(platform)
-            slots = [slot for slot, _ in records.slots() if plan_judge.can_judge(slot)]
+            slots = _judgeable_slots(records, cases, plan_judge, context.runtime)
             tally = ProgressCounter(records, len(slots), context.runtime)
 
             def judge_one(slot: Slot) -> None:
@@ -136,6 +145,18 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
             say_if_halted(gateway, records, context.runtime)
         close_plan(records, context.keyring.identity())
         return summarise_result(records, plan_judge.keys)
+
+
+def _with_earlier_plans(plan_request: PlanRequest, context: CommandContext) -> PlanRequest:
+    """Have a new plan say what this home has already tried, so that starting again hides nothing."""
+    earlier = earlier_plans(
+        context.home,
+        {case.case_id for case in plan_request.cases},
+        {candidate.definition.content_digest() for candidate in plan_request.candidates},
+    )
+    if earlier:
+        context.say("This home has run the same candidate on the same case before. The new plan says so.")
+    return dataclasses.replace(plan_request, earlier=earlier)
 
 
 def _budget_overrides(budget: Mapping[str, float | str]) -> BudgetOverrides:
@@ -170,16 +191,51 @@ def _say_if_model_ignored(records: Records, runtime: Runtime) -> None:
             )
 
 
-def _refuse_secrets_inside(candidates: Sequence[Path], others: Sequence[Path]) -> None:
+def _refuse_folders_inside(candidates: Sequence[CandidateFiles], others: Sequence[Path]) -> None:
     for candidate in candidates:
-        for other in (each for each in others if each.resolve().is_relative_to(candidate.resolve())):
+        for other in filter(candidate.holds, others):
             raise InputError(
-                f"{other} is inside the candidate {candidate}, which would show it to the candidate.",
-                "Give the candidate a folder of its own.",
+                f"{other} is inside the candidate {candidate.folder}, which would show it to the candidate.",
+                "Give the candidate a folder of its own, or add that path to its .gitignore.",
             )
 
 
-def _cases_to_run(sources: Sequence[Path], selection: Selection, context: CommandContext) -> list[SealedCase]:
+def _refuse_oracle_copies(
+    candidates: Sequence[Candidate], cases: Sequence[SealedCase], context: CommandContext
+) -> None:
+    identity = context.keyring.existing_identity()
+    keys = {case.case_id: key for case in cases if (key := find_case_key(case, identity))}
+    if copies := find_oracle_copies(candidates, cases, keys):
+        raise InputError(
+            "\n".join(copies.values()),
+            "It could read them, and they would reach every kit and published copy. Remove them or add them "
+            "to its .gitignore. If they give nothing away, list them in `allow_secrets` in candidate.toml.",
+        )
+
+
+def _judgeable_slots(
+    records: Records, cases: Mapping[str, SealedCase], plan_judge: PlanJudge, runtime: Runtime
+) -> list[Slot]:
+    """List the runs to judge. A runner without the key could not tell that a candidate held the oracle."""
+    planned = () if records.withheld.candidates else records.plan.predicate.candidates
+    candidates = (open_candidate(each, records.folder.blobs) for each in planned)
+    copies = find_oracle_copies(candidates, cases.values(), plan_judge.keys)
+    for description in copies.values():
+        runtime.say(f"{description} Those runs are not judged. Do not publish this result.")
+    return [
+        slot
+        for slot, _ in records.slots()
+        if plan_judge.can_judge(slot) and (slot.candidate, slot.case_id) not in copies
+    ]
+
+
+def _cases_to_run(
+    sources: Sequence[Path],
+    selection: Selection,
+    candidates: Sequence[CandidateFiles],
+    context: CommandContext,
+) -> list[SealedCase]:
+    """Verify the chosen cases or seal them, once they and the candidates are found to hold no secret."""
     bundles = [path for path in sources if is_layout(path)]
     folders = find_case_folders([path for path in sources if path not in bundles])
     verifier, store = context.keyring.verifier(), context.case_store()
@@ -192,6 +248,7 @@ def _cases_to_run(sources: Sequence[Path], selection: Selection, context: Comman
         raise InputError("There is no case to run.", "Name a bundle or a case folder.")
     selection.check([*map(_labels_of_sealed, cases), *map(_labels_of_folder, folders)])
     cases, folders = selection.among(cases, _labels_of_sealed), selection.among(folders, _labels_of_folder)
+    refuse_secrets(folders, candidates, context.runtime)
     for case in cases:
         case.require_task()
         store.add(case)

@@ -16,6 +16,7 @@ from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.budget import BudgetOverrides
 from ambit_replay.formats.custody import Seal
 from ambit_replay.formats.digests import short
+from ambit_replay.formats.plan import EarlierPlan
 from ambit_replay.formats.result import Countersignature
 from ambit_replay.formats.statement import Predicate
 from ambit_replay.formats.states import State
@@ -78,6 +79,10 @@ class Verification:
     overlaps: tuple[Overlap, ...] = ()
     # What the plan put in place of the cases' own budgets.
     budget: BudgetOverrides = field(default_factory=dict)
+    # Plans under which the runner had already run these candidates on these cases.
+    earlier_plans: tuple[EarlierPlan, ...] = ()
+    # How often a run was interrupted and started again.
+    restarts: int = 0
 
 
 def verify(
@@ -145,7 +150,8 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
     named = _named_seals([(case.name, case.seal) for case in records.cases.values()])
     times = _times({"the plan": records.plan, "the result": verified.result, **named}, verifier)
     limits = [
-        "that the runner signed every plan that they tried: only someone else's fresh sample supports a rate"
+        "that the runner showed every attempt: one who also wipes their home, or uses another, "
+        "can discard runs or whole plans unseen, and only a witness stops that"
     ]
     endorsed = {slot for each in verified.replays if each.independent for slot in each.endorsed}
     if not endorsed:
@@ -173,6 +179,8 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
         does_not_prove=(*limits, *_general_limits(seals.values(), times)),
         counts=count_states(records.counted_state(row.slot) for row in verified.result.predicate.rows),
         budget=records.plan.predicate.budget,
+        earlier_plans=records.plan.predicate.earlier or (),
+        restarts=sum(run.predicate.restarts or 0 for runs in records.attempts.values() for run in runs),
         replays=tuple(replays),
         times=times,
         overlaps=verifier.overlaps(),

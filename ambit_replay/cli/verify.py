@@ -79,7 +79,9 @@ def _print_contents(found: "Verification") -> None:
     _print_list(f"{output.count(len(cases), 'case')}:", cases)
     if found.counts:
         counts = ", ".join(f"{number} {state}" for state, number in found.counts.items() if number)
-        output.line(f"Every planned run is accounted for: {counts}.")
+        caveat = ", but it is not a first try" if found.earlier_plans or found.restarts else ""
+        output.line(f"Every planned run is accounted for{caveat}: {counts}.")
+        _print_earlier_tries(found)
     if found.budget:
         from ambit_replay.formats.budget import describe_budget
 
@@ -88,6 +90,21 @@ def _print_contents(found: "Verification") -> None:
     for replay in found.replays:
         output.line(_describe_replay(replay, of_another=found.kind == "replay"))
         _print_list("Not endorsed:", replay.not_endorsed)
+
+
+def _print_earlier_tries(found: "Verification") -> None:
+    if plans := found.earlier_plans:
+        runs, failures = sum(each.runs for each in plans), sum(each.failures for each in plans)
+        output.line(
+            f"Its runner had already made {output.count(runs, 'run')} of these candidates on these cases, in "
+            f"{output.count(len(plans), 'earlier plan')}, and {failures} had failed. "
+            "They are not counted here.",
+            "unsure",
+        )
+    if found.restarts:
+        output.line(
+            f"Runs were interrupted and started again {output.count(found.restarts, 'time')}.", "unsure"
+        )
 
 
 def _print_times(times: Sequence["TimeEvidence"]) -> None:

@@ -27,6 +27,8 @@ class Run(Predicate):
     plan: Digest
     slot: Slot
     attempt: Annotated[int, Field(ge=1)]
+    # How often this attempt had started before, under a command that was interrupted or killed.
+    restarts: Annotated[Count, Field(ge=1)] | None = None
     ending: Ending
     # The member of the budget that ran out.
     limit: str | None = None

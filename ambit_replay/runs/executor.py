@@ -20,6 +20,7 @@ class AttemptRequest:
     slot: Slot
     attempt: int
     task: RunRequest
+    restarts: int = 0
 
 
 class Executor(Protocol):
@@ -49,6 +50,7 @@ class LocalExecutor:
             plan=attempt_request.plan,
             slot=attempt_request.slot,
             attempt=attempt_request.attempt,
+            restarts=attempt_request.restarts or None,
             ending=run_output.ending,
             limit=run_output.limit,
             milliseconds=run_output.milliseconds,

@@ -12,6 +12,7 @@ from ambit_replay.formats.states import State
 from ambit_replay.formats.tape import Tape
 from ambit_replay.options import Progress
 from ambit_replay.results.records import Records
+from ambit_replay.runs.attempt_log import AttemptLog
 from ambit_replay.runs.candidate_runner import RunRequest
 from ambit_replay.runs.executor import AttemptRequest, Executor
 from ambit_replay.runs.plan import PlanRequest
@@ -57,6 +58,8 @@ class Scheduler:
     runtime: Runtime
     tapes: Mapping[Slot, Tape] = field(default_factory=dict)
     earlier: Callable[[Slot], Findings | None] = lambda slot: None
+    # A replay keeps none, since its runs count in no score.
+    log: AttemptLog | None = None
 
     def __post_init__(self) -> None:
         self._cases = {case.case_id: case.require_task() for case in self.plan_request.cases}
@@ -78,6 +81,8 @@ class Scheduler:
                     with judging:
                         _log.info("Judging %s", self.records.describe(slot))
                         self.judge.judge(slot, self.earlier(slot))
+                    if self.log and (verdict := self.records.verdict(slot)):
+                        self.log.add_verdict(slot, verdict)
             _log.info("The state of %s is %s", self.records.describe(slot), self.records.state(slot))
             progress.count(slot)
 
@@ -92,8 +97,11 @@ class Scheduler:
         ):
             number = len(self.records.attempts.get(slot, ())) + 1
             _log.info("Running %s, attempt %d", self.records.describe(slot), number)
-            run = self.executor.attempt(AttemptRequest(plan.digest, slot, number, task))
+            restarts = self.log.start(slot) if self.log else 0
+            run = self.executor.attempt(AttemptRequest(plan.digest, slot, number, task, restarts))
             self.records.add_run(run)
+            if self.log:
+                self.log.add_run(run)
             if run.predicate.ending == "not-started":
                 # What stood in its way still does. Repeating the command tries again.
                 return

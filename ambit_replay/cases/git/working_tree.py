@@ -14,6 +14,8 @@ from ambit_replay.errors import MachineError
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
+_MAX_IGNORE_FILE_CHARACTERS = 2**20
+
 
 class _Rules(NamedTuple):
     """The patterns of one ignore file, and the folder that they start from."""
@@ -61,7 +63,8 @@ class WorkingTree:
         # A repository that ignores the whole folder says nothing about the files in it.
         if self.folder.is_relative_to(folder) and top != folder and _matches(outer, folder):
             outer = ()
-        return (*outer, *_read_ignore_file(folder / ".gitignore", folder))
+        own = folder / ".gitignore"
+        return outer if own.is_symlink() else (*outer, *_read_ignore_file(own, folder))
 
 
 def _matches(rules: tuple[_Rules, ...], path: Path) -> bool:
@@ -79,7 +82,9 @@ def _read_ignore_file(file: Path, folder: Path) -> Iterator[_Rules]:
     from pathspec import GitIgnoreSpec
 
     patterns = GitIgnoreSpec.from_lines(())
-    for line in file.read_text("utf-8-sig", "surrogateescape").splitlines():
+    with file.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
+        lines = stream.read(_MAX_IGNORE_FILE_CHARACTERS).split("\n")
+    for line in lines:
         # git passes over a pattern that it cannot read.
         with contextlib.suppress(ValueError):
             patterns += GitIgnoreSpec.from_lines([line])

@@ -99,7 +99,13 @@ class ClusterExecutor:
             | dict.fromkeys([candidate.package, *files], self._records.folder.blobs)
         )
         return RemoteAttempt(
-            attempt_request.plan, attempt_request.slot, attempt_request.attempt, seal, candidate, task.budget
+            attempt_request.plan,
+            attempt_request.slot,
+            attempt_request.attempt,
+            seal,
+            candidate,
+            task.budget,
+            attempt_request.restarts,
         )
 
     def _collect_run(self, node: Node, raw: bytes, attempt_request: AttemptRequest) -> Attestation[Run]:
@@ -112,8 +118,9 @@ class ClusterExecutor:
                 attempt_request.plan,
                 attempt_request.slot,
                 attempt_request.attempt,
+                attempt_request.restarts,
             )
-            if (run.signer, said.plan, said.slot, said.attempt) != ordered:
+            if (run.signer, said.plan, said.slot, said.attempt, said.restarts or 0) != ordered:
                 raise NodeLostError(f"{piece} is not the one that it was given.")
             node.collect(said.evidence, blobs)
             evidence = Evidence.from_bytes(blobs.read(said.evidence.digest, piece), piece)
@@ -135,6 +142,7 @@ class ClusterExecutor:
             plan=attempt_request.plan,
             slot=attempt_request.slot,
             attempt=attempt_request.attempt,
+            restarts=attempt_request.restarts or None,
             ending=ending,
             milliseconds=0,
             sandbox=self._sandbox,

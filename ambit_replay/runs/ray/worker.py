@@ -58,6 +58,7 @@ class RemoteAttempt:
     seal: Attestation[Seal]
     candidate: PlannedCandidate
     budget: Budget
+    restarts: int
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,9 @@ class Worker:
     def _attempt(self, order: RemoteAttempt) -> bytes | NotStarted:
         case, candidate = self._reader.read_task(order.seal), open_candidate(order.candidate, self._blobs)
         task = RunRequest(case, candidate, order.budget)
-        run = self._executor.attempt(AttemptRequest(order.plan, order.slot, order.attempt, task))
+        run = self._executor.attempt(
+            AttemptRequest(order.plan, order.slot, order.attempt, task, order.restarts)
+        )
         if run.predicate.ending != "not-started":
             return run.raw
         piece = "The run's evidence"
