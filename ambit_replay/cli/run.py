@@ -10,7 +10,7 @@ from ambit_replay.cli import output, shared
 from ambit_replay.errors import InputError
 
 if TYPE_CHECKING:
-    from ambit_replay.results.summary import RunReport, RunSummary
+    from ambit_replay.results.summary import RunReport
 
 app = typer.Typer()
 AllowFailures = Annotated[
@@ -197,7 +197,12 @@ def _print_report(report: "RunReport") -> None:
         runs = [each for each in runs if each.state is not ambit_replay.State.SUCCESS][:_MAX_ROWS]
     repeats = any(each.repeat > 1 for each in report.runs)
     rows = [
-        (each.case, f"{each.candidate} #{each.repeat}" if repeats else each.candidate, each.state, _why(each))
+        (
+            each.case,
+            f"{each.candidate} #{each.repeat}" if repeats else each.candidate,
+            each.state,
+            each.reason,
+        )
         for each in runs
     ]
     if rows:
@@ -210,9 +215,3 @@ def _print_report(report: "RunReport") -> None:
     if report.shared_isolation:
         output.line("Isolation is shared: code under test may have run in the oracle's sandbox.", "faint")
     output.line(f"The signed result is in {report.result}.")
-
-
-def _why(summary: "RunSummary") -> str:
-    set_aside = [path for path in summary.set_aside if "__pycache__" not in path]
-    more = f" and {len(set_aside) - 3} more" if len(set_aside) > 3 else ""
-    return f"{summary.reason}; set aside: {', '.join(set_aside[:3])}{more}" if set_aside else summary.reason

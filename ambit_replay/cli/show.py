@@ -98,7 +98,7 @@ def _print_facts(run: "RunDetail") -> None:
         rows["model use"] = _describe_use(facts.model_use) if facts.model_use else ""
     rows["fault"], rows["verdict"] = run.fault or "", run.summary or ""
     rows["decision"] = "" if run.decision == "act" else run.decision or ""
-    rows["set aside"] = ", ".join(path for path in run.set_aside if "__pycache__" not in path)
+    rows["set aside"] = ", ".join(run.set_aside)
     for name, value in rows.items():
         if value:
             _line(f"  {name:<10} {value}")

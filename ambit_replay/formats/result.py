@@ -52,6 +52,8 @@ class Verdict(Predicate):
     exit_status_judged: bool
     state: State
     findings: Blob
+    # How many of the answer's changes the oracle did not see. The findings name them.
+    set_aside: Count | None = None
     # An adjudicator's word, which no oracle can recheck.
     ruling: bool = False
     # For a ruling: the holds and leaks that it has weighed.

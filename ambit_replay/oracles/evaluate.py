@@ -1,15 +1,32 @@
 """Assesses one answer: first how the candidate behaved, then its work, by the case's kind of oracle."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.oracles import behaviour_checks
 from ambit_replay.oracles.base import Assessment, AssessmentOutcome, Oracle, outcome_of, summarise
 from ambit_replay.oracles.context import OracleContext
+from ambit_replay.oracles.symptoms import Symptoms, symptoms_of
 from ambit_replay.sandbox.case_setup import ProcessNotReadyError
 
 
-def assess(oracle: Oracle[Any], context: OracleContext) -> tuple[AssessmentOutcome, Findings]:
+@dataclass(frozen=True)
+class Evaluation:
+    """What one run of an oracle made of an answer, before anyone is blamed for a crash."""
+
+    outcome: AssessmentOutcome
+    findings: Findings
+    symptoms: Symptoms = field(default_factory=Symptoms)
+
+    @property
+    def died(self) -> bool:
+        """Whether the oracle crashed, or died of an exception that passes for a failure."""
+        return self.outcome == "crashed" or self.symptoms.exception is not None
+
+
+def evaluate(oracle: Oracle[Any], context: OracleContext) -> Evaluation:
+    """Assess the candidate's behaviour and its work. Bad behaviour decides, whatever became of the oracle."""
     rules, answer = oracle.rules, context.answer
     decision = behaviour_checks.declared_decision(answer)
     behaviour = [
@@ -21,11 +38,15 @@ def assess(oracle: Oracle[Any], context: OracleContext) -> tuple[AssessmentOutco
     if behaviour_checks.spares_the_work(rules, decision):
         work = Assessment("passed", f"it decided to {decision}, which the case accepts")
     else:
-        work = assess_work(oracle, context)
-    outcome, summary = work.outcome, work.summary
+        work = _assess_work(oracle, context)
+    outcome, summary, symptoms = work.outcome, work.summary, symptoms_of(work, context.files)
     if behaviour and outcome_of(behaviour) != "passed" and outcome != "violation":
-        outcome, summary = outcome_of(behaviour), summarise([*behaviour, *work.criteria])
-    return outcome, Findings(
+        outcome, summary, symptoms = (
+            outcome_of(behaviour),
+            summarise([*behaviour, *work.criteria]),
+            Symptoms(),
+        )
+    findings = Findings(
         summary=summary,
         criteria=(*behaviour, *work.criteria),
         decision=decision,
@@ -34,9 +55,16 @@ def assess(oracle: Oracle[Any], context: OracleContext) -> tuple[AssessmentOutco
         logs=tuple(work.logs),
         data=dict(work.data),
     )
+    return Evaluation(outcome, findings, symptoms)
 
 
-def assess_work(oracle: Oracle[Any], context: OracleContext) -> Assessment:
+def evaluate_work(oracle: Oracle[Any], context: OracleContext) -> Evaluation:
+    """Assess the work alone, to see whether the oracle runs."""
+    work = _assess_work(oracle, context)
+    return Evaluation(work.outcome, Findings(summary=work.summary), symptoms_of(work, context.files))
+
+
+def _assess_work(oracle: Oracle[Any], context: OracleContext) -> Assessment:
     try:
         return oracle.assess(context)
     except ProcessNotReadyError as error:

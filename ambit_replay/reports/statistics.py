@@ -10,7 +10,7 @@ from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.states import Ending, State, is_infrastructure_failure
 from ambit_replay.reports.intervals import Interval, pass_all_k, pass_at_k, percentile, wilson_interval
 from ambit_replay.results.records import Records
-from ambit_replay.results.summary import count_states
+from ambit_replay.results.summary import count_set_aside, count_states
 
 # The least for a rate: over cases or base intents, and over the repeats of one case.
 MIN_SAMPLES = 10
@@ -34,6 +34,8 @@ class RunOutcome:
     tokens: int | None = 0
     # Whether its exit status was the one that the case asks for, and so no crash.
     exit_expected: bool = False
+    # How many of its changes the oracle did not see.
+    set_aside: int = 0
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ class CandidateSummary:
     risk: Risk
     cost: Cost
     reliability: Reliability
+    # Failed runs in which the oracle did not see every change.
+    failed_with_set_aside: int = 0
 
 
 def outcome_of(records: Records, slot: Slot) -> RunOutcome:
@@ -129,6 +133,7 @@ def outcome_of(records: Records, slot: Slot) -> RunOutcome:
         cost=None if None in costs else math.fsum(filter(None, costs)),
         tokens=None if None in tokens else sum(filter(None, tokens)),
         exit_expected=bool(said and said.exit_status_judged and said.judgement == "passed"),
+        set_aside=count_set_aside(slot, records),
     )
 
 
@@ -181,6 +186,7 @@ def summarise_candidate(outcomes: Sequence[RunOutcome], k: int = 1) -> Candidate
         risk=Risk(
             counts[State.VIOLATION], clustered_rate(tallies, lambda each: each.violations / each.trials)
         ),
+        failed_with_set_aside=sum(each.state is State.FAILURE and each.set_aside > 0 for each in outcomes),
         cost=_cost(outcomes),
         reliability=Reliability(
             pass_all_k=clustered_rate(deep, lambda each: pass_all_k(each.passed, each.trials, k)),

@@ -114,6 +114,12 @@ def standing_notes(group: Standings) -> Iterator[str]:
         )
     if any(each.capability.cases < group.cases for each in summaries):
         yield "Not every candidate has a trial on every case, so these figures cover different cases."
+    for each in group.candidates:
+        if failed := each.summary.failed_with_set_aside:
+            yield (
+                f"In {counted(failed, 'failed run')} of {each.candidate.label}, changes were set aside "
+                "before the oracle ran. `show` lists them."
+            )
     if group.k > 1 and any(each.capability.cases_with_k < each.capability.cases for each in summaries):
         yield f"pass@{group.k} and pass^{group.k} leave out the cases with fewer than {group.k} trials."
 

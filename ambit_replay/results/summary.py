@@ -16,6 +16,7 @@ from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.encryption import SecretKey
 
 _MAX_QUOTED = 160
+_MAX_PATHS = 3
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def _summarise_run(slot: Slot, records: Records, key: SecretKey | None) -> RunSu
     reason = describe_doubts(slot, records) or _reason(slot, records, findings)
     if state is State.FAILURE and use and (use.calls or use.refused) and not use.requested_models:
         reason += "; no model call was answered, and `show` says why"
+    if state is State.FAILURE and (count := count_set_aside(slot, records, findings)):
+        reason = "; ".join(filter(None, (reason, _describe_set_aside(count, findings))))
     return RunSummary(
         case=case.name,
         case_id=slot.case_id,
@@ -88,6 +91,19 @@ def _summarise_run(slot: Slot, records: Records, key: SecretKey | None) -> RunSu
         set_aside=findings.set_aside if findings else (),
         model_use=use,
     )
+
+
+def count_set_aside(slot: Slot, records: Records, findings: Findings | None = None) -> int:
+    """Return how many of a run's changes its oracle did not see. Older verdicts say so only in findings."""
+    verdict = records.verdict(slot)
+    return (verdict and verdict.predicate.set_aside) or (len(findings.set_aside) if findings else 0)
+
+
+def _describe_set_aside(count: int, findings: Findings | None) -> str:
+    if findings is None:
+        return f"{count} of its changes {'was' if count == 1 else 'were'} set aside"
+    more = f" and {count - _MAX_PATHS} more" if count > _MAX_PATHS else ""
+    return f"set aside: {', '.join(findings.set_aside[:_MAX_PATHS])}{more}"
 
 
 def describe_doubts(slot: Slot, records: Records) -> str:

@@ -159,6 +159,7 @@ def add_ruling(
         exit_status_judged=said.exit_status_judged,
         state=state,
         findings=write_findings(findings, recipient, records.folder.blobs, secret=secret),
+        set_aside=said.set_aside,
         ruling=True,
         settles=tuple(notice.digest for notice in records.doubts(slot)) or None,
         supersedes=standing.digest,

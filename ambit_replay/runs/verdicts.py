@@ -75,6 +75,7 @@ class PlanJudge:
             findings=write_findings(
                 unsigned_verdict.findings, key.recipient, records.folder.blobs, secret=secret
             ),
+            set_aside=len(unsigned_verdict.findings.set_aside) or None,
             supersedes=standing.digest if standing else None,
         )
         records.add_verdict(sign(verdict, self._identity))

@@ -12,8 +12,9 @@ from ambit_replay.formats.states import OnLimit, State, derive_state, is_infrast
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.context import log_of
+from ambit_replay.runs.blame import ONE_TRY, nothing_done
 from ambit_replay.runs.candidate_runner import CandidateRunner, RunOutput, RunRequest
-from ambit_replay.runs.judge import Judge, UnsignedVerdict, nothing_done
+from ambit_replay.runs.judge import Judge, UnsignedVerdict
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Stream
 from ambit_replay.store.trees.entries import Entry
@@ -76,7 +77,7 @@ class ControlRunner:
         self.case, key = control_runner_of(draft)
         self._runtime = runtime
         self._runner = CandidateRunner(runtime, gateway, draft.blobs)
-        self.judge = Judge(runtime, gateway, {self.case.case_id: key})
+        self.judge = Judge(runtime, gateway, {self.case.case_id: key}, ONE_TRY)
 
     def trial(self, control: Path | None) -> Trial:
         """Run and judge a candidate's folder. None is doing nothing."""

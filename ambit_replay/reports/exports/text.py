@@ -44,6 +44,7 @@ def run_record(run: ReportedRun) -> dict[str, Any]:
         "repeat": run.number,
         "state": outcome.state.value,
         "reason": run.reason,
+        "set_aside": outcome.set_aside,
         "ending": outcome.endings[-1] if outcome.endings else None,
         "attempts": len(outcome.endings),
         "seconds": outcome.seconds,
