@@ -10,6 +10,7 @@ from typing import TypeVar, get_args
 
 from ambit_replay.api.arguments import PathLike
 from ambit_replay.authoring.importers.harbor import case as harbor
+from ambit_replay.authoring.importers.harbor.fixtures import allow_committed_secrets
 from ambit_replay.authoring.importers.harbor.runner import Runners
 from ambit_replay.authoring.importers.harbor.task import HarborTask, find_tasks
 from ambit_replay.authoring.importers.peers import ImportedCase, SkippedTask, case_name, one_word
@@ -59,14 +60,18 @@ def import_harbor(
     )
     with CommandContext(options) as context:
         runners = Runners(cutoff, context.runtime)
+        tasks: dict[str, Path] = {}
 
         def write(task: Path, name: str, target: Path) -> tuple[str, ...]:
+            tasks[name] = task
             return harbor.HarborCaseWriter(HarborTask.read(task), choices, runners, target).write(name)
 
         found = find_tasks(Path(source))
         if any(Path(output).resolve().is_relative_to(task.resolve()) for task in found):
             raise InputError(f"{output} is inside a task that is being imported.", "Name another folder.")
-        return _write_cases([(str(task), task.resolve().name, task) for task in found], Path(output), write)
+        report = _write_cases([(str(task), task.resolve().name, task) for task in found], Path(output), write)
+        allow_committed_secrets({case.path: tasks[case.name] for case in report.cases}, context.runtime)
+        return report
 
 
 def import_swebench(

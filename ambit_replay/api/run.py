@@ -19,7 +19,7 @@ from ambit_replay.distribution.open import find_cases, require_cases, require_re
 from ambit_replay.errors import InputError
 from ambit_replay.formats.budget import Budget, BudgetOverrides
 from ambit_replay.formats.candidate import MODEL_VARIABLE, split_model
-from ambit_replay.formats.plan import Slot
+from ambit_replay.formats.plan import Plan, Slot
 from ambit_replay.options import Options
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
@@ -83,7 +83,9 @@ def run(
                 plan_request = dataclasses.replace(
                     plan_request, runners=trusted_runners(nodes, context.keyring.policy())
                 )
-            if not ResultFolder.is_at(output):
+            if ResultFolder.is_at(output):
+                plan_request = _with_planned_salts(plan_request, folder, context)
+            else:
                 plan_request = _with_earlier_plans(plan_request, context)
             records = begin_plan(plan_request, folder, context.keyring.identity(), context.keyring.verifier())
             log = resources.enter_context(open_attempt_log(context.home, records))
@@ -145,6 +147,19 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
             say_if_halted(gateway, records, context.runtime)
         close_plan(records, context.keyring.identity())
         return summarise_result(records, plan_judge.keys)
+
+
+def _with_planned_salts(
+    plan_request: PlanRequest, folder: ResultFolder, context: CommandContext
+) -> PlanRequest:
+    """Let a plan be resumed that names a control by its plain digest, as those of format 1 do."""
+    plan = folder.read("plan", Plan, context.keyring.policy().roots).predicate
+    planned = {each.digest for each in plan.candidates}
+    candidates = [
+        plain if (plain := each.with_salt(None)).definition.content_digest() in planned else each
+        for each in plan_request.candidates
+    ]
+    return dataclasses.replace(plan_request, candidates=candidates)
 
 
 def _with_earlier_plans(plan_request: PlanRequest, context: CommandContext) -> PlanRequest:

@@ -9,12 +9,13 @@ from typing import Literal, get_args
 
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.git.working_tree import WorkingTree
+from ambit_replay.cases.lock import read_case_lock
 from ambit_replay.cases.path_lists import is_listed, leads_to_listed
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.errors import InputError
 from ambit_replay.formats.candidate import CandidateDefinition, CandidatePackage, Model, split_model
 from ambit_replay.formats.case import Command, EnvironmentIdentity, Variables
-from ambit_replay.formats.digests import digest_of, to_hex
+from ambit_replay.formats.digests import derive_salt, digest_of, to_hex
 from ambit_replay.formats.document import Document, Name
 from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec, Word
 from ambit_replay.formats.tape import ModelApi
@@ -167,6 +168,8 @@ def pack_candidates(
         lock = None if file.environment.is_empty else _locked_environment(folder, file, platform, runtime)
         _require_fetchable(folder, file, lock)
         packed = _packed(chosen, lock, blobs)
+        if chosen.is_control and (case_lock := read_case_lock(folder.resolve().parents[1])):
+            packed = packed.with_salt(derive_salt(case_lock.salt, "control"))
         candidates += [packed.with_model(name, model) if model else packed for name, model in named_models]
     return candidates
 

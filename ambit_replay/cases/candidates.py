@@ -28,6 +28,11 @@ class Candidate:
         definition = self.definition.model_copy(update={"name": name, "model": model, "models": apis})
         return Candidate(self.package.model_copy(update={"definition": definition}), self.blobs)
 
+    def with_salt(self, salt: str | None) -> "Candidate":
+        """Return the same candidate under a digest that cannot be guessed, or with None a plain one."""
+        definition = self.definition.model_copy(update={"salt": salt})
+        return Candidate(self.package.model_copy(update={"definition": definition}), self.blobs)
+
     def copy_to(self, blobs: Blobs) -> None:
         for archive in self.package.archives():
             blobs.copy_from(self.blobs, archive.blob, f"The files of the candidate {self.definition.name}")

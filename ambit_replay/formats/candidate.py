@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, cast, get_args
 from pydantic import AfterValidator, model_validator
 
 from ambit_replay.formats.case import Command, EnvironmentIdentity, Variables
-from ambit_replay.formats.digests import Digest
+from ambit_replay.formats.digests import Digest, Salt
 from ambit_replay.formats.document import Archive, Document, Name
 from ambit_replay.formats.environment import EnvironmentLock, Word
 from ambit_replay.formats.tape import MODEL_NAME_PATTERN, ModelApi
@@ -42,6 +42,8 @@ class CandidateDefinition(Document):
     about: dict[Name, str] = {}
     # The paths and settings that its author means to share, though they look secret.
     allow_secrets: tuple[str, ...] | None = None
+    # Only a case's control has one. Without it, this public digest would confirm a guess at the answer.
+    salt: Salt | None = None
 
     @model_validator(mode="after")
     def _can_reach_its_model(self) -> Self:

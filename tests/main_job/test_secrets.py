@@ -11,6 +11,7 @@ import pytest
 from ambit_replay.cases.candidate_folder import CandidateFiles
 from ambit_replay.trust.identity import Identity
 from tests.support.cases import GREETING_ORACLE, GREETS, write_candidate, write_case, write_files
+from tests.support.results import Opened
 
 ANSWER = "the answer that only the oracle knows\nand its second line\n"
 _random = random.Random(3)
@@ -124,6 +125,20 @@ def test_a_projects_committed_fixtures_are_no_finding(author, tmp_path):
     assert named(refusal) == {".netrc", ".pgpass", "id_dsa"}
 
 
+def test_an_import_allows_only_the_secrets_that_a_task_commits(author, tmp_path):
+    files = {
+        "task.toml": "",
+        "instruction.md": "Find the key.",
+        "environment/Dockerfile": "FROM example:1\nWORKDIR /app\nCOPY . .",
+        "environment/id_rsa": "planted",
+        "tests/test.sh": "echo 1 > /logs/verifier/reward.txt",
+    }
+    commit_all(task := write_files(tmp_path / "task", files))
+    write_files(task, {"environment/.netrc": "mine"})
+    author("import", "harbor", task, "-o", tmp_path / "cases")
+    assert named(author("seal", tmp_path / "cases", "-o", tmp_path / "bundle", code=2).err) == {".netrc"}
+
+
 def test_a_candidate_leaves_out_what_git_ignores(tmp_path):
     project = write_files(tmp_path / "project", {".gitignore": "\ufeff*.log\r\n!keep.log\r\nbuild/\r\n!\r\n"})
     kept = {"keep.log", "forced.log", "build/tracked", "dist/app.js", "sub/.gitignore", "sub/b", "local"}
@@ -195,6 +210,18 @@ def test_files_that_a_candidate_may_share_with_a_case_are_no_finding(author, sea
         author, write_candidate(tmp_path / "agent", GREETS, files={**files, "VERSION": "42\n"}), code=0
     )
     run_sealed(author, shutil.copytree(sealed / "controls/reference", tmp_path / "moved"), code=0)
+
+
+def test_a_controls_digest_confirms_no_guess_at_the_answer(author, sealed, tmp_path):
+    guess, reference = tmp_path / "guess", sealed / "controls/reference"
+    shutil.copytree(reference, guess)
+    digests = set()
+    for name, folder in {"guessed": guess, "real": reference}.items():
+        author("run", tmp_path / "bundle", "-c", folder, "-o", tmp_path / name)
+        digests.add(Opened(tmp_path / name, author).records.plan.predicate.candidates[0].digest)
+    assert len(digests) == 2
+    # A plan that names the plain digest, as 0.1.0 wrote them, still resumes.
+    author("run", tmp_path / "bundle", "-c", reference, "-o", tmp_path / "guessed")
 
 
 def test_a_runner_without_the_key_is_stopped_by_a_cases_settings_or_lock(author, person, sealed, tmp_path):

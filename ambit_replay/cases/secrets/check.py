@@ -28,20 +28,25 @@ def refuse_secrets(
     cases: Sequence[CaseFolder], candidates: Sequence[CandidateFiles], runtime: Runtime
 ) -> None:
     """Raise `InputError`, naming every file and setting that looks secret and is not listed as meant."""
+    if findings := find_secrets(cases, candidates, runtime):
+        raise _refusal(findings)
+
+
+def find_secrets(
+    cases: Sequence[CaseFolder], candidates: Sequence[CandidateFiles], runtime: Runtime
+) -> list[Finding]:
+    """List what looks secret in some cases and candidates, and is not listed as meant."""
     scan = SecretScan(runtime)
     for case in cases:
         _add_case(case, scan)
     for candidate in candidates:
         _add_candidate(candidate, scan)
-    if findings := [
-        *(each for candidate in candidates for each in _case_sources(candidate)),
-        *scan.findings(),
-    ]:
-        raise refusal("These look secret, and would reach every kit and published copy:", findings)
+    return [*(each for candidate in candidates for each in _case_sources(candidate)), *scan.findings()]
 
 
-def refusal(heading: str, findings: Sequence[Finding]) -> InputError:
-    """Make the error that lists some findings, and the lines that would allow them."""
+def _refusal(findings: Sequence[Finding]) -> InputError:
+    """Make the error that lists the findings, and the lines that would allow them."""
+    heading = "These look secret, and would reach every kit and published copy:"
     remedy = [
         "Remove them, or have a candidate's .gitignore leave them out. "
         "If they are meant to be shared, list them at the top of the settings file:"
