@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ambit_replay.formats.evidence import Evidence, Products
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries
-from ambit_replay.store.trees.entries import Entry
+from ambit_replay.store.trees.entries import Entry, Kind
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,11 @@ class Answer:
 
     def workspace_changes(self) -> Iterator[Entry]:
         return archive_entries(self.products.workspace, self.blobs, "The run's workspace")
+
+    def touched_files(self) -> Iterator[Entry]:
+        """The new times of the base's files that are otherwise as they were."""
+        entries = archive_entries(self.products.workspace, self.blobs, "The run's workspace", touched=True)
+        return (entry for entry in entries if entry.kind is Kind.TOUCHED)
 
     def output_entries(self) -> Iterator[Entry]:
         return archive_entries(self.products.output, self.blobs, "The run's output folder")

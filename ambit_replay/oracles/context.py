@@ -6,6 +6,7 @@ import json
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.oracle import Findings, Log, OracleRules
@@ -112,7 +113,7 @@ class OracleContext:
 
     def _mounts(self, guard: WorkspaceProtection, reports: dict[str, bytes]) -> list[Mount]:
         def guarded() -> Iterator[Entry]:
-            return guard.workspace(self.answer.workspace_changes())
+            return chain(self.answer.touched_files(), guard.workspace(self.answer.workspace_changes()))
 
         workspace = guard.overlay if self.rules.isolation == "black-box" else guarded
         return [
@@ -139,7 +140,9 @@ class OracleContext:
             "/workspace",
             self.stage.base,
             writable=True,
-            changes=lambda: guard.allowed(self.answer.workspace_changes()),
+            changes=lambda: chain(
+                self.answer.touched_files(), guard.allowed(self.answer.workspace_changes())
+            ),
         )
         subject = Job(
             root=self.stage.root,

@@ -12,8 +12,9 @@ from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.formats.services import Phase, PhaseRecord
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.runtime import Runtime
-from ambit_replay.sandbox.base import Job, Mount, Outcome, Stream
+from ambit_replay.sandbox.base import Job, Limits, Mount, Outcome, Stream
 from ambit_replay.sandbox.case_setup import CaseSetup
+from ambit_replay.sandbox.streams import StreamCollector
 from ambit_replay.services.host import host_phase
 from ambit_replay.services.journals import store_journals
 from ambit_replay.services.registry import check_services
@@ -85,7 +86,7 @@ class PhasedRun:
             records.append(PhaseRecord(name=phase.name, ending=ending, exit_code=outcome.exit_code))
             if killed:
                 outcome = dataclasses.replace(outcome, ending="exited", exit_code=0)
-            whole = _joined(whole, outcome, job.limits.output)
+            whole = _joined(whole, outcome, job.limits)
             # A phase can exit with 0 before the gateway's stop lands.
             if whole.exit_code != 0 or self._run_state.overflowed or self.stop.is_set():
                 break
@@ -122,7 +123,7 @@ class PhasedRun:
             self._captured[mount.target] = pack(entries, self._kept)
 
         left, piece = self._captured.get(mount.target), f"What the last phase left in {mount.target}"
-        changes = functools.partial(archive_entries, left, self._kept, piece) if left else None
+        changes = functools.partial(archive_entries, left, self._kept, piece, touched=True) if left else None
         return dataclasses.replace(mount, changes=changes, capture=capture)
 
 
@@ -130,16 +131,19 @@ def _within_what_is_left(job: Job, so_far: Outcome | None) -> Job:
     if so_far is None:
         return job
     limits = dataclasses.replace(
-        job.limits,
-        seconds=max(job.limits.seconds - so_far.milliseconds / 1000, 0.001),
-        output=max(job.limits.output - max(so_far.stdout.size, so_far.stderr.size), 1),
+        job.limits, seconds=max(job.limits.seconds - so_far.milliseconds / 1000, 0.001)
     )
+    if limits.stop_on_output:
+        printed = max(so_far.stdout.size, so_far.stderr.size)
+        limits = dataclasses.replace(limits, output=max(limits.output - printed, 1))
     return dataclasses.replace(job, limits=limits)
 
 
-def _joined(first: Outcome | None, second: Outcome, most: int) -> Outcome:
+def _joined(first: Outcome | None, second: Outcome, limits: Limits) -> Outcome:
     def join(left: Stream, right: Stream) -> Stream:
-        return Stream((left.kept + right.kept)[:most], left.size + right.size)
+        both = StreamCollector(limits.output, start_only=limits.stop_on_output)
+        both.add(left.kept + right.kept)
+        return Stream(both.stream().kept, left.size + right.size)
 
     if first is None:
         return second

@@ -19,7 +19,7 @@ from ambit_replay.runs.judge import UnsignedVerdict
 from ambit_replay.services.journals import read_journals
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries
-from ambit_replay.store.trees.entries import Kind, order_key, printable_path
+from ambit_replay.store.trees.entries import PLAIN_MODES, Kind, order_key, printable_path
 from ambit_replay.trust.encryption import SecretKey
 
 _MAX_QUOTED = 120
@@ -205,15 +205,21 @@ def _files_difference(old: Evidence, old_blobs: Blobs, new: Evidence, new_blobs:
     trees = {"/workspace": (before.workspace, after.workspace), "/output": (before.output, after.output)}
     for mount, (left, right) in trees.items():
         if left.digest != right.digest:
-            for pair in zip_longest(_work_in(left, old_blobs), _work_in(right, new_blobs)):
+            # Version 1 of the format kept no modes or hard links to compare.
+            exact = any(entry.attributes for entry in archive_entries(left, old_blobs, "A run's files"))
+            for pair in zip_longest(_work_in(left, old_blobs, exact), _work_in(right, new_blobs, exact)):
                 if pair[0] != pair[1]:
                     path = min((summary[0] for summary in pair if summary), key=order_key)
                     return f"{mount}/{printable_path(path)} differs"
     return None
 
 
-def _work_in(archive: Archive, blobs: Blobs) -> Iterator[tuple[bytes, str, bytes]]:
-    """Each changed entry's path, kind and digest. A folder that only leads to other entries is left out."""
+def _work_in(archive: Archive, blobs: Blobs, exact: bool) -> Iterator[tuple[bytes, str, bytes]]:
+    """Each changed entry's path, kind and digest. A folder that only leads to other entries is left out.
+
+    With `exact` the digest covers the mode and hard links. It never covers the time: two writes may fall in
+    one tick of the clock in one run, and in two in the next.
+    """
     folder = None
     for entry in archive_entries(archive, blobs, "A run's files"):
         if folder and not entry.path.startswith(folder[0] + b"/"):
@@ -221,9 +227,11 @@ def _work_in(archive: Archive, blobs: Blobs) -> Iterator[tuple[bytes, str, bytes
         folder = None
         if _BOOKKEEPING.isdisjoint(entry.path.split(b"/")):
             hasher = hashlib.sha256(entry.target)
+            if exact and entry.attributes:
+                hasher.update(b"%o %d\0" % (entry.mode, entry.attributes.link_group != 0))
             for chunk in entry.chunks:
                 hasher.update(chunk)
-            if entry.kind is Kind.FOLDER:
+            if entry.kind is Kind.FOLDER and (not exact or entry.mode == PLAIN_MODES[Kind.FOLDER]):
                 folder = entry.path, entry.kind.value, hasher.digest()
             else:
                 yield entry.path, entry.kind.value, hasher.digest()

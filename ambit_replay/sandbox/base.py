@@ -57,6 +57,8 @@ class Limits:
     processes: int
     output: int
     disk: int
+    # Whether output past the limit ends the job. Otherwise the middle of the stream is cut.
+    stop_on_output: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,10 +68,9 @@ class Mount:
     target: str
     tree: Tree | None = None
     writable: bool = False
-    # Laid over the tree before the job starts, as `apply_changes` would.
+    # Laid over the tree before the job starts, as `restore_changes` would.
     changes: Callable[[], Iterable[Entry]] | None = None
-    # Called once, when every process is dead, with what `changes_between(tree, mount)` would give.
-    # It gets no entries if the job left more than the disk limit, or more than a tree can hold.
+    # Called once, when every process is dead, with the changes that `collect_changes` found.
     capture: Callable[[Iterator[Entry]], None] | None = None
     # A sandbox may keep its copy of a tree for other jobs until it is closed. This forbids longer.
     secret: bool = True
@@ -103,7 +104,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Stream:
-    """The first `Limits.output` bytes of a stream, and the true size of all that was written to it."""
+    """At most `Limits.output` bytes of a stream, and the true size of all that was written to it."""
 
     kept: bytes = b""
     size: int = 0
@@ -125,6 +126,8 @@ class Outcome:
     stdout: Stream
     stderr: Stream
     probe: SealProbe | None
+    # Whether the job left more files, or longer paths, than can be captured. Nothing was captured then.
+    files_lost: bool = False
     # By `time.monotonic`, and before the job's files were captured, which can take long.
     ended_at: float = field(default_factory=time.monotonic, compare=False)
 

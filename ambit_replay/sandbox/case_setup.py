@@ -84,7 +84,14 @@ class CaseSetup:
 
 
 def limits_of(budget: Budget) -> Limits:
-    return Limits(budget.seconds, int(budget.memory), budget.processes, int(budget.output), int(budget.disk))
+    return Limits(
+        seconds=budget.seconds,
+        memory=int(budget.memory),
+        processes=budget.processes,
+        output=int(budget.output),
+        disk=int(budget.disk),
+        stop_on_output=budget.on_limit != "judge",
+    )
 
 
 def _start_process(process: Process) -> str:

@@ -1,6 +1,6 @@
 """Changes into and out of an overlay, at a cost that follows the change and not the base.
 
-The Docker keeper runs this too, with only the standard library and the modules imported here.
+Docker's volume container runs this too, with only the standard library and the modules imported here.
 """
 
 import errno
@@ -10,9 +10,10 @@ import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ambit_replay.store.trees.changes import apply_changes, is_same_entry
+from ambit_replay.store.trees.changes import change_of, restore_changes
 from ambit_replay.store.trees.entries import (
     MAX_PATH_BYTES,
+    Attributes,
     Entry,
     Kind,
     Tree,
@@ -40,17 +41,18 @@ def is_large(tree: Tree) -> bool:
 
 
 def apply_to_overlay(changes: Iterable[Entry], merged: Path) -> None:
-    """`apply_changes` removes a folder by renaming its parts, which an overlay refuses. So clear the way."""
+    """`restore_changes`, but first empty any folder that goes: an overlay refuses to rename its parts."""
 
     def after_clearing(entry: Entry) -> Entry:
-        if entry.kind is not Kind.FOLDER and _is_real_folder(merged, path := Path(os.fsdecode(entry.path))):
+        path = Path(os.fsdecode(entry.path))
+        if entry.kind not in (Kind.FOLDER, Kind.TOUCHED) and _is_real_folder(merged, path):
             for inner in reversed(list(walk(merged / path))):
                 (os.rmdir if inner.kind is Kind.FOLDER else os.unlink)(
                     merged / path / os.fsdecode(inner.path)
                 )
         return entry
 
-    apply_changes(map(after_clearing, changes), merged)
+    restore_changes(map(after_clearing, changes), merged)
 
 
 def _is_real_folder(root: Path, path: Path) -> bool:
@@ -59,13 +61,16 @@ def _is_real_folder(root: Path, path: Path) -> bool:
 
 
 def apply_to_upper(changes: Iterable[Entry], base: Path, upper: Path) -> None:
-    """Fill an empty `upper`, so that its overlay on `base` will show what `apply_changes` would leave."""
+    """Fill an empty `upper`, so that its overlay on `base` will show what `restore_changes` would leave."""
     root = os.fsencode(upper) + b"/"
     # Nothing of the base shows below these, even if a later change makes one a folder again.
     replaced: set[bytes] = set()
 
     def marking() -> Iterator[Entry]:
         for entry in changes:
+            if entry.kind is Kind.TOUCHED:
+                yield from _copied_up(entry, base)
+                continue
             # It has been written by the time that the next one is asked for.
             yield entry
             names = entry.path.split(b"/")
@@ -79,7 +84,15 @@ def apply_to_upper(changes: Iterable[Entry], base: Path, upper: Path) -> None:
                 if entry.kind is Kind.DELETED:
                     os.mknod(root + entry.path, stat.S_IFCHR, os.makedev(0, 0))
 
-    apply_changes(marking(), upper)
+    restore_changes(marking(), upper)
+
+
+def _copied_up(touched: Entry, base: Path) -> Iterator[Entry]:
+    """The base's file with its new time, since an overlay keeps no time apart from a file."""
+    original = entry_below(base, touched.path)
+    if original and original.kind.has_content and touched.attributes:
+        original.attributes = Attributes(original.mode, touched.attributes.mtime_ns)
+        yield original
 
 
 def changes_in_upper(base: Path, upper: Path) -> Iterator[Entry]:
@@ -92,15 +105,14 @@ def changes_in_upper(base: Path, upper: Path) -> Iterator[Entry]:
         if len(path) > MAX_PATH_BYTES:
             raise TreeError(f"A path is past the limit of {MAX_PATH_BYTES} bytes.")
         old = _find(old_root, path, left_by_sandbox=False) if in_base else None
-        # An overlay marks a deletion with a device, which like a pipe is no entry.
+        # An overlay marks a deletion with a device, which is no entry.
         new = _find(new_root, path, left_by_sandbox=True)
         if new is None:
             if old is not None:
                 yield Entry(path, Kind.DELETED)
             continue
-        if old is None or not is_same_entry(old, new):
-            # Comparing used up the content, so read it afresh.
-            yield entry_at(new_root, path) or new
+        if change := (new if old is None else change_of(old, new, new_root)):
+            yield change
         if new.kind is Kind.FOLDER:
             in_base = old is not None and old.kind is Kind.FOLDER
             replaced = in_base and (replaced or _is_opaque(new_root + path))

@@ -132,7 +132,7 @@ def peak_bytes(process):
     [
         ("ignores-sigterm", "over-budget", "seconds"),
         ("eats-memory", "over-budget", "memory"),
-        ("floods", "over-budget", "output"),
+        ("floods", "completed", None),
         ("feigns-a-fault", "crashed", None),
         ("changes-then-crashes", "crashed", None),
     ],

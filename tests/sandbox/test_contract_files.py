@@ -5,7 +5,8 @@ import os
 import pytest
 
 from ambit_replay.sandbox.base import Mount
-from ambit_replay.store.trees.archives import tree_digest
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.trees.archives import archive_entries, pack, tree_digest
 from ambit_replay.store.trees.entries import CHANGED_MTIME, TREE_MTIME, Entry, Kind, file_entry, walk
 from tests.support.jobs import Captured, bash, make_job, make_tree, printed, python
 
@@ -62,16 +63,20 @@ def test_every_kind_of_change_comes_back_even_after_a_crash(sandbox, tools, base
         (b"edited", ("file", b"after!")),
         (b"empty", ("folder", b"")),
         (b"gone", ("deleted", b"")),
+        (b"kept/file", ("file", b"kept")),
         (b"link", ("folder", b"")),
         (b"link/file", ("file", b"kept")),
         (b"locked", ("folder", b"")),
         (b"locked/file", ("file", b"hidden")),
         (b"odd\xff name", ("file", b"a\r\n\0")),
+        (b"pipe", ("pipe", b"")),
         (b"remade/again/old", ("deleted", b"")),
         (b"remade/old", ("deleted", b"")),
+        (b"remade/same", ("touched", b"")),
         (b"script", ("executable", b"#!/bin/sh\n")),
         (b"to-host", ("link", bytes(sentinel))),
         (b"to-oracle", ("link", b"/oracle/check.py")),
+        (b"touched", ("touched", b"")),
     ]
     assert tree_digest(walk(base.folder)) == base.digest
 
@@ -97,6 +102,37 @@ def test_changes_are_laid_over_a_tree_before_the_job_starts(sandbox, tools, base
         (b"gone", ("deleted", b"")),
         (b"tool", ("executable", b"#!/bin/sh\necho ran\n")),
     ]
+
+
+def test_a_later_job_sees_the_modes_links_pipes_and_order_of_times(sandbox, tools, base, tmp_path):
+    script = """
+        set -e
+        echo >key; chmod 600 key; echo >shared; chmod 2666 shared; chmod 1777 kept; mkfifo -m 620 pipe
+        echo one >first; ln first second; ln script alias; mv remade/old moved
+        touch -d @1500000000 dated; touch -d @5 ancient
+        mkdir locked; echo >locked/file; ln locked/file locked/twin; chmod 0 locked/file; chmod 500 locked
+        for name in z touched a edited; do sleep 0.03; touch $name; done
+    """
+    look = """
+        stat -c '%n %a %h %F' key shared pipe first script locked/file locked/twin; stat -c %a kept locked
+        [ first -ef second ] && stat -c %Y dated ancient moved
+        ls -t a ancient dated edited remade/same touched z
+    """
+    archives, blobs = [], Blobs(tmp_path)
+    first = Mount("/workspace", base, True, None, lambda entries: archives.append(pack(entries, blobs)))
+    left = printed(sandbox.run(make_job(tools, bash(script + look), mounts=[first])))
+    assert left.split()[-7:] == ["edited", "a", "touched", "z", "dated", "remade/same", "ancient"]
+
+    def changes():
+        yield from archive_entries(archives[0], blobs, "The changes", touched=True)
+        yield file_entry(b"hidden-test", b"")
+
+    later = bash(f"{look} [ hidden-test -nt edited ]")
+    assert (
+        printed(sandbox.run(make_job(tools, later, mounts=[Mount("/workspace", base, True, changes)])))
+        == left
+    )
+    assert b"touched" not in [entry.path for entry in archive_entries(archives[0], blobs, "The changes")]
 
 
 def test_emptying_a_tree_is_a_change_and_leaving_it_alone_is_none(sandbox, tools, base):
@@ -142,4 +178,4 @@ def test_folders_deeper_than_a_tree_can_hold_give_no_entries(sandbox, tools, bas
     outcome = sandbox.run(
         make_job(tools, python(program), mounts=[Mount("/workspace", base, True, None, captured)])
     )
-    assert (outcome.limit, captured.entries) == ("disk", [])
+    assert (outcome.limit, outcome.files_lost, captured.entries) == ("disk", True, [])

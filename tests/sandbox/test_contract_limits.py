@@ -6,6 +6,7 @@ import tracemalloc
 import pytest
 
 from ambit_replay.sandbox.base import Mount
+from ambit_replay.sandbox.streams import CUT_MARK
 from ambit_replay.store.trees.entries import file_entry
 from tests.support.jobs import (
     MIB,
@@ -102,24 +103,29 @@ def test_a_job_may_have_exactly_its_limit_of_processes(sandbox, tools):
     assert (printed(outcome), outcome.stderr.kept) == ("", b"")
 
 
-@pytest.mark.parametrize("stream", ["stdout", "stderr"])
-def test_a_flood_of_output_ends_the_job_in_bounded_memory(sandbox, tools, stream):
-    job = make_job(tools, bash(f"head -c 1G /dev/zero >/dev/{stream}"), limits={"output": MIB})
+@pytest.mark.parametrize(("stream", "number"), [("stdout", 1), ("stderr", 2)])
+def test_a_flood_of_output_is_cut_in_the_middle_in_bounded_memory(sandbox, tools, stream, number):
+    script = f"exec >&{number}; echo first; head -c 64M /dev/zero; echo last"
     tracemalloc.start()
     try:
-        outcome = sandbox.run(job)
+        outcome = sandbox.run(make_job(tools, bash(script), limits={"output": MIB}))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert_ended_by("output", outcome)
     flooded = getattr(outcome, stream)
-    assert flooded.kept == bytes(MIB)
-    assert flooded.truncated
+    assert (outcome.exit_code, len(flooded.kept), flooded.size) == (0, MIB, 64 * MIB + 11)
+    assert flooded.kept.replace(b"\0", b"") == b"first\n" + CUT_MARK + b"last\n"
     assert peak < 32 * MIB
 
 
+def test_under_the_strict_rule_a_flood_ends_the_job_and_its_start_is_kept(sandbox, tools):
+    outcome = sandbox.run(make_job(tools, ["yes"], limits={"output": MIB, "stop_on_output": True}))
+    assert_ended_by("output", outcome)
+    assert outcome.stdout.kept == b"y\n" * (MIB // 2)
+
+
 def test_one_byte_too_many_is_reported_with_the_true_size(sandbox, tools):
-    outcome = sandbox.run(make_job(tools, ["printf", "12345"], limits={"output": 4}))
+    outcome = sandbox.run(make_job(tools, ["printf", "12345"], limits={"output": 4, "stop_on_output": True}))
     assert_ended_by("output", outcome)
     assert (outcome.stdout.kept, outcome.stdout.size) == (b"1234", 5)
 
@@ -135,22 +141,27 @@ def test_one_byte_too_many_is_reported_with_the_true_size(sandbox, tools):
     ],
     ids=["then-exits", "spread-out", "hard-links", "sparse", "empty-files"],
 )
-def test_passing_the_disk_limit_is_reported_and_nothing_is_captured(sandbox, tools, script):
+def test_passing_the_disk_limit_is_reported_and_what_fits_is_captured(sandbox, tools, script):
+    script = f"echo right >answer; {script}"
     captured = Captured()
     mounts = [Mount("/workspace", writable=True, capture=captured)]
     assert_ended_by(
         "disk", sandbox.run(make_job(tools, bash(script), mounts=mounts, limits={"disk": 4 * MIB}))
     )
-    assert captured.entries == []
+    assert (b"answer", ("file", b"right\n")) in captured.entries
+    assert sum(len(content) for _, (_, content) in captured.entries) < 4.1 * MIB
 
 
-def test_a_huge_sparse_file_is_never_read(sandbox, tools):
+def test_a_huge_sparse_file_is_read_only_up_to_the_limit(sandbox, tools):
     captured = Captured()
     mounts = [Mount("/workspace", writable=True, capture=captured)]
-    outcome = sandbox.run(make_job(tools, ["truncate", "-s", "1T", "huge"], mounts=mounts))
+    outcome = sandbox.run(
+        make_job(tools, ["truncate", "-s", "1T", "huge"], mounts=mounts, limits={"disk": MIB})
+    )
     # A sandbox may refuse to make the file at all.
     assert outcome.exit_code != 0
-    assert captured.entries in ([], [(b"huge", ("file", b""))])
+    [(_, (_, content))] = captured.entries
+    assert len(content) < 1.1 * MIB
 
 
 @pytest.mark.parametrize("size", [8 * MIB, 33 * MIB], ids=["small", "large"])

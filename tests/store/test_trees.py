@@ -2,6 +2,7 @@ import io
 import os
 import subprocess
 import tarfile
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -11,8 +12,19 @@ from ambit_replay.errors import VerificationError
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import remove_tree
 from ambit_replay.store.trees.archives import archive_entries, check_archive, entries_of, pack, tree_digest
-from ambit_replay.store.trees.changes import apply_changes, changes_between
-from ambit_replay.store.trees.entries import Entry, Kind, TreeError, file_entry, walk, write_entries
+from ambit_replay.store.trees.changes import apply_changes, changes_between, make_portable, restore_changes
+from ambit_replay.store.trees.entries import (
+    MAX_MTIME,
+    NANOSECONDS,
+    TREE_MTIME,
+    Attributes,
+    Entry,
+    Kind,
+    TreeError,
+    file_entry,
+    walk,
+    write_entries,
+)
 from ambit_replay.store.trees.tar import tar_chunks
 from ambit_replay.store.trees.unpacked import UnpackedTrees
 from tests.support.programs import require_program
@@ -54,10 +66,39 @@ def test_changes_turn_one_tree_into_the_other(tmp_path_factory, before, after):
     folder = tmp_path_factory.mktemp("trees")
     write_entries(entries(before), folder / "before")
     write_entries(entries(after), folder / "after")
-    changes = pack(changes_between(folder / "before", folder / "after"), Blobs(folder))
+    found = list(changes_between(folder / "before", folder / "after"))
+    make_portable(found)
+    changes = pack(found, Blobs(folder))
     apply_changes(archive_entries(changes, Blobs(folder), "The changes"), folder / "before")
     assert tree_digest(walk(folder / "before")) == tree_digest(entries(after))
     assert not list(changes_between(folder / "before", folder / "after"))
+
+
+def test_recent_times_keep_their_order_and_chosen_times_their_value():
+    now = time.time_ns()
+    moments = [now, now - 5, now, 1_500_000_000 * NANOSECONDS, TREE_MTIME * NANOSECONDS, -1, 2**63 - 1]
+    changes = [Entry(b"x", Kind.FILE, attributes=Attributes(0o644, moment)) for moment in moments]
+    make_portable(changes)
+    seconds = [entry.attributes.mtime_ns // NANOSECONDS for entry in changes]
+    assert seconds == [1_500_000_002, 1_500_000_001, 1_500_000_002, 1_500_000_000, TREE_MTIME, 0, MAX_MTIME]
+
+
+def test_forged_attributes_reach_nothing_but_their_own_entries(tmp_path):
+    inside, outside = tmp_path / "inside", tmp_path / "outside"
+    write_entries([file_entry(b"file", b"")], outside)
+    write_entries([Entry(b"link", Kind.LINK, target=bytes(outside)), file_entry(b"kept", b"")], inside)
+    forged = Attributes(0o4777, 5 * NANOSECONDS, 1)
+    changes = [
+        *(Entry(path, Kind.TOUCHED, attributes=forged) for path in (b"link/file", b"kept/below", b"absent")),
+        *(Entry(path, Kind.FILE, 1, chunks=[path], attributes=forged) for path in (b"a", b"b")),
+        Entry(b"c", Kind.LINK, target=bytes(outside / "file"), attributes=forged),
+    ]
+    restore_changes(changes, inside)
+    assert ((outside / "file").stat().st_mtime, (outside / "file").stat().st_mode) == (TREE_MTIME, 0o100644)
+    assert [(inside / name).read_text() for name in ("a", "b", "kept")] == ["a", "b", ""]
+    assert not (inside / "absent").exists()
+    apply_changes(changes, tmp_path / "host")
+    assert (tmp_path / "host/a").stat().st_mode == 0o100644
 
 
 def test_stock_tar_unpacks_the_same_tree(tmp_path):
@@ -89,7 +130,7 @@ HOSTILE = {
     "repeated": (our_tar(file_entry(b"a", b"1"), file_entry(b"a", b"2")), "repeated"),
     "long name": (our_tar(file_entry(b"a" * 256, b"")), "too long"),
     "hard link": (foreign_tar(tarfile.LNKTYPE), "hard link"),
-    "device": (foreign_tar(tarfile.BLKTYPE), "device"),
+    "device": (foreign_tar(tarfile.BLKTYPE), "device|not canonical"),
     "another dialect": (foreign_tar(tarfile.REGTYPE), "not canonical"),
     "cut short": (our_tar(file_entry(b"a", b"x" * 2000))[:1500], "cut short"),
     "trailing bytes": (our_tar() + b"x", "follow its end"),

@@ -13,6 +13,7 @@ from ambit_replay.sandbox.base import HOME, Job, Limits, Mount, Outcome
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import partial_path, remove_tree
 from ambit_replay.store.trees.archives import archive_entries, pack, tree_digest
+from ambit_replay.store.trees.changes import normalised
 from ambit_replay.store.trees.entries import Entry, Tree, file_entry, order_key, walk, write_entries
 
 BUILD_LIMITS = Limits(seconds=3600, memory=8 * 2**30, processes=2048, output=16 * 2**20, disk=16 * 2**30)
@@ -33,7 +34,7 @@ class BuildSandbox:
         """A mount whose changes can be had from `changes` after the step."""
 
         def capture(entries: Iterator[Entry]) -> None:
-            self._captured[target] = pack(entries, self._made)
+            self._captured[target] = pack(normalised(entries), self._made)
 
         return Mount(target, tree, writable=True, capture=capture)
 

@@ -2,10 +2,10 @@
 
 import difflib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from ambit_replay.store.trees.entries import Entry, Kind, order_key, printable_path
+from ambit_replay.store.trees.entries import PLAIN_MODES, Entry, Kind, order_key, printable_path
 
 MAX_FILES = 1000
 MAX_FILE_BYTES = 2**20
@@ -40,6 +40,8 @@ class _Version:
     # None, with a note, for what is not shown as text.
     text: str | None = ""
     note: str = ""
+    # Its mode where that is not the usual one, and whether it is hard linked.
+    attributes: tuple[str, ...] = ()
 
 
 class _Reader:
@@ -47,6 +49,14 @@ class _Reader:
         self._room = MAX_TOTAL_BYTES
 
     def version(self, entry: Entry) -> _Version:
+        attributes = [f"mode {entry.mode:03o}"] if entry.mode != PLAIN_MODES.get(entry.kind, 0) else []
+        if entry.attributes and entry.attributes.link_group:
+            attributes.append("a hard link")
+        return replace(self._content(entry), attributes=tuple(attributes))
+
+    def _content(self, entry: Entry) -> _Version:
+        if entry.kind is Kind.PIPE:
+            return _Version(entry.kind, None, "a named pipe")
         if entry.kind is Kind.LINK:
             return _Version(entry.kind, None, f"a link to {printable_path(entry.target)}")
         if entry.kind is Kind.FOLDER:
@@ -79,7 +89,7 @@ def diff_changes(changes: Iterable[Entry], base: Iterable[Entry] | None) -> Tree
     files = (
         _file_change(printable_path(path), old.get(path), new[path], base is not None)
         for path in sorted(new, key=order_key)
-        if path not in holders or path in old
+        if path not in holders or path in old or new[path].attributes
     )
     return TreeDiff(tuple(files), caches, left_out)
 
@@ -93,9 +103,11 @@ def _file_change(path: str, old: _Version | None, new: _Version, has_base: bool)
     diff = "" if before is None or new.text is None else "\n".join(_hunks(before, new.text))
     if new.kind is Kind.DELETED:
         return FileChange(path, "deleted", diff, old.note if old else "")
+    notes = [new.note, *new.attributes]
     if old is None:
-        return FileChange(path, "added" if has_base else "written", diff, new.note)
-    notes = [new.note, f"it was {old.note}" if old.note else ""]
+        return FileChange(path, "added" if has_base else "written", diff, "; ".join(filter(None, notes)))
+    if old.note and not old.kind is new.kind is Kind.FOLDER:
+        notes.append(f"it was {old.note}")
     if {old.kind, new.kind} == {Kind.FILE, Kind.EXECUTABLE}:
         notes.append("now executable" if new.kind is Kind.EXECUTABLE else "no longer executable")
     return FileChange(path, "changed", diff, "; ".join(filter(None, notes)))

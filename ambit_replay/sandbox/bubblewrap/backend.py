@@ -62,7 +62,7 @@ class BubblewrapSandbox:
                 "seconds": "killed at the deadline, counted from the command's start",
                 "memory": f"not capped: what all processes hold is {sampled}",
                 "processes": f"{cap}; threads included, {sampled}",
-                "output": "counted as it is read, and killed when over",
+                "output": "counted as it is read; cut when over, or killed under on_limit = fail",
                 "disk": (
                     f"one tmpfs takes every write, capped {HEADROOM_BYTES // 2**20} MiB past the limit; "
                     f"measured every {LOOK_SECONDS * 1000:.0f} ms and at the end, and killed when over"

@@ -60,8 +60,9 @@ class Execution:
             if ended is not None and ended["processes_left"] > job.limits.processes:
                 self._note("processes")
             self._note_output()
-            # This outranks any other limit, since it is why nothing was captured.
-            if store.capture(over_limit=self._limit == "disk") and not self._stopped:
+            is_full, collected = store.is_over_limit(), store.capture()
+            # This outranks any other limit, since it is why files were cut or lost.
+            if (is_full or collected.cut or collected.lost) and not self._stopped:
                 self._limit = "disk"
         return Outcome(
             ending="stopped" if self._stopped else "limit" if self._limit else "exited",
@@ -71,6 +72,7 @@ class Execution:
             stdout=self._streams.stdout.stream(),
             stderr=self._streams.stderr.stream(),
             probe=seal,
+            files_lost=collected.lost,
             ended_at=ended_at,
         )
 
@@ -146,7 +148,9 @@ class Execution:
         self._answered = True
 
     def _note_output(self) -> None:
-        if self._streams.stdout.exceeded or self._streams.stderr.exceeded:
+        if self._job.limits.stop_on_output and (
+            self._streams.stdout.exceeded or self._streams.stderr.exceeded
+        ):
             self._note("output")
 
     def _note(self, limit: Limit | None) -> None:

@@ -17,8 +17,8 @@ class StandardStreams:
     """`for_job` is the three descriptors to hand over. The relay serves their other ends."""
 
     def __init__(self, job: Job, relay: Relay) -> None:
-        self.stdout = StreamCollector(job.limits.output)
-        self.stderr = StreamCollector(job.limits.output)
+        self.stdout = StreamCollector(job.limits.output, start_only=job.limits.stop_on_output)
+        self.stderr = StreamCollector(job.limits.output, start_only=job.limits.stop_on_output)
         self.has_terminal = job.interactive and os.isatty(0) and os.isatty(1)
         self.for_job = [0, 1, 2]
         self._job = job

@@ -1,15 +1,16 @@
 """What a job writes. It all lies in one tmpfs, the store, which is watched and has a hard ceiling."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ambit_replay.errors import InputError
 from ambit_replay.sandbox.base import HOME, MOUNT_POINTS, Job, Mount
 from ambit_replay.sandbox.bubblewrap.launcher.messages import Place, folder_name
-from ambit_replay.sandbox.overlay import apply_to_overlay, changes_in_upper, is_large
-from ambit_replay.store.trees.changes import apply_changes, changes_between
-from ambit_replay.store.trees.entries import MAX_ENTRIES, Entry, Tree, TreeError, walk, write_entries
+from ambit_replay.sandbox.capture import Collected, Written, collect_changes
+from ambit_replay.sandbox.overlay import apply_to_overlay, is_large
+from ambit_replay.store.trees.changes import restore_changes
+from ambit_replay.store.trees.entries import Tree, walk, write_entries
 
 # Empty files take no pages, so their number has a bound of its own.
 _BYTES_PER_FILE = 4096
@@ -18,7 +19,6 @@ _SPARE_FILES = 1024
 # over the limit before it is refused room, and cannot just fail, tidy up and seem to have kept within it.
 HEADROOM_BYTES = 128 * 2**20
 _HEADROOM_FILES = 2**15
-_REMEMBERED_CHANGES = 4096
 _TEMPORARY_FOLDERS = ("/tmp", HOME, "/dev/shm")
 
 
@@ -67,7 +67,7 @@ class JobStorage:
                 if mount.changes is not None:
                     apply_to_overlay(mount.changes(), overlay)
             elif mount.changes is not None:
-                apply_changes(mount.changes(), folder)
+                restore_changes(mount.changes(), folder)
         given_bytes, given_files = self._usage()
         self._most_bytes = given_bytes + job.limits.disk
         self._most_files = given_files + job.limits.disk // _BYTES_PER_FILE + _SPARE_FILES
@@ -78,40 +78,20 @@ class JobStorage:
         used_bytes, used_files = self._usage()
         return used_bytes > self._most_bytes or used_files > self._most_files
 
-    def capture(self, *, over_limit: bool) -> bool:
-        """Hand over each mount's changes, or none if they are too much. Returns whether they were."""
-        wanted = {index: mount.capture for index, (mount, _) in enumerate(self._mounts) if mount.capture}
-        found = None if over_limit or self.is_over_limit() else self._measured_changes(wanted)
-        for index, capture in wanted.items():
-            capture(iter(() if found is None else found[index]))
-        return found is None
-
-    def _measured_changes(self, indexes: Iterable[int]) -> dict[int, Iterable[Entry]] | None:
-        """Sparse files and hard links take little room, so their full sizes are added up first."""
-        room = self._most_bytes
-        found: dict[int, Iterable[Entry]] = {}
-        for index in indexes:
-            remembered: list[Entry] = []
-            count = 0
-            try:
-                for count, entry in enumerate(self._changes(index), 1):
-                    room -= entry.size
-                    if room < 0 or count > MAX_ENTRIES:
-                        return None
-                    if count <= _REMEMBERED_CHANGES:
-                        remembered.append(entry)
-            except TreeError:
-                return None
-            found[index] = remembered if count == len(remembered) else self._changes(index)
-        return found
-
-    def _changes(self, index: int) -> Iterator[Entry]:
-        mount, place = self._mounts[index]
-        if place["kind"] == "view":
-            return iter(())
-        if mount.tree is not None and place["kind"] == "overlay":
-            return changes_in_upper(mount.tree.folder, self._folder(index))
-        return changes_between(mount.tree.folder if mount.tree else None, self._folder(index))
+    def capture(self) -> Collected:
+        """Hand each mount its changes."""
+        folders, receivers = [], []
+        for index, (mount, place) in enumerate(self._mounts):
+            if mount.capture and place["kind"] == "view":
+                mount.capture(iter(()))
+            elif mount.capture:
+                base = mount.tree.folder if mount.tree else None
+                folders.append(Written(self._folder(index), base, place["kind"] == "overlay"))
+                receivers.append(mount.capture)
+        collected = collect_changes(folders, self._most_bytes)
+        for receive, changes in zip(receivers, collected.changes, strict=True):
+            receive(iter(changes))
+        return collected
 
     def _usage(self) -> tuple[int, int]:
         usage = os.fstatvfs(self._store)

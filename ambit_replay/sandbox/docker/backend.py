@@ -117,11 +117,10 @@ class DockerSandbox:
                 # Podman cannot remove a relay while a container that joined it is left.
                 removal = before_relay if relay else leftovers
                 outcome = self._run_container(job, settings, folders, disk, removal)
-        over_limit = outcome.limit == "disk" or not folders.fit(disk.ceiling)
-        if over_limit and outcome.ending != "stopped":
+        collected = folders.capture(disk.ceiling)
+        if collected["over"] and outcome.ending != "stopped":
             outcome = dataclasses.replace(outcome, ending="limit", exit_code=None, limit="disk")
-        folders.capture(over_limit=over_limit)
-        return outcome
+        return dataclasses.replace(outcome, files_lost=collected["lost"])
 
     def _run_container(
         self,

@@ -113,6 +113,6 @@ def enforcement(engine: Engine) -> dict[Limit, str]:
         "seconds": "killed at the deadline, counted from the command's start",
         "memory": memory if info.get("MemoryLimit") else "not enforced: the engine has no memory cgroup",
         "processes": processes if info.get("PidsLimit") else "not enforced: the engine has no pids cgroup",
-        "output": "counted as it is read, and killed when over",
+        "output": "counted as it is read; cut when over, or killed under on_limit = fail",
         "disk": "not capped: sampled while the job runs and measured at its end, and killed when over",
     }

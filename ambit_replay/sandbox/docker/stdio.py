@@ -26,12 +26,13 @@ class Stdio:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._abandoned = threading.Event()
-        self.stdout = StreamCollector(job.limits.output)
-        self.stderr = StreamCollector(job.limits.output)
+        self.stdout = StreamCollector(job.limits.output, start_only=job.limits.stop_on_output)
+        self.stderr = StreamCollector(job.limits.output, start_only=job.limits.stop_on_output)
 
     @property
     def exceeded(self) -> bool:
-        return self.stdout.exceeded or self.stderr.exceeded
+        """Whether the job must be stopped for its output."""
+        return self._job.limits.stop_on_output and (self.stdout.exceeded or self.stderr.exceeded)
 
     @contextlib.contextmanager
     def feeding(self, attachment: Attachment) -> Iterator[None]:

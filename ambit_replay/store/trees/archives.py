@@ -13,7 +13,7 @@ from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import digest_of, from_hex
 from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry
+from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry, Kind
 from ambit_replay.store.trees.expansion_limits import Expansion, padding
 from ambit_replay.store.trees.tar import read_tar, tar_chunks
 
@@ -138,9 +138,13 @@ def pack(entries: Iterable[Entry], blobs: Blobs) -> Archive:
     return Archive(digest=measure.digest, size=measure.size, blob=blob)
 
 
-def archive_entries(archive: Archive, blobs: Blobs, piece: str) -> Iterator[Entry]:
-    """An archive's entries. The digests are checked last, so stage them until the stream has ended."""
-    return entries_of(_checked_tar(archive, blobs, piece), piece)
+def archive_entries(archive: Archive, blobs: Blobs, piece: str, *, touched: bool = False) -> Iterator[Entry]:
+    """An archive's entries. The digests are checked last, so stage them until the stream has ended.
+
+    A file that was only touched is no part of a job's work, and is left out unless `touched` is set.
+    """
+    entries = entries_of(_checked_tar(archive, blobs, piece), piece)
+    return entries if touched else (entry for entry in entries if entry.kind is not Kind.TOUCHED)
 
 
 def check_archive(archive: Archive, blobs: Blobs, piece: str) -> None:

@@ -1,7 +1,8 @@
 """Trees of files as streams of entries, read from and written to folders without following a link.
 
 A tree keeps bytes, executable bits, symbolic links, empty folders and names in any encoding. It drops
-owners, times and other mode bits. Entries come depth first, the names in each folder in byte order.
+owners, times and other mode bits, which only a job's changes keep (see `changes`).
+Entries come depth first, the names in each folder in byte order.
 """
 
 import enum
@@ -10,6 +11,7 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ambit_replay.errors import InputError
 from ambit_replay.store.files import remove_tree
@@ -20,6 +22,9 @@ MAX_ENTRIES = 5_000_000
 # One fixed time keeps runs alike. Changed files are a day newer, so that make and Python notice them.
 TREE_MTIME = 946_684_800
 CHANGED_MTIME = TREE_MTIME + 86_400
+# The last second that a tar header can hold.
+MAX_MTIME = 8**11 - 1
+NANOSECONDS = 10**9
 
 
 class TreeError(InputError):
@@ -31,7 +36,10 @@ class Kind(enum.Enum):
     EXECUTABLE = "executable"
     FOLDER = "folder"
     LINK = "link"
+    # These three are found only in changes. A touched file is the base's but for its time.
     DELETED = "deleted"
+    PIPE = "pipe"
+    TOUCHED = "touched"
 
     # Enum's own is written in Python, and a tree asks for it once for each entry.
     __hash__ = object.__hash__
@@ -42,6 +50,15 @@ class Kind(enum.Enum):
 
 
 _WITH_CONTENT = frozenset({Kind.FILE, Kind.EXECUTABLE})
+PLAIN_MODES = {Kind.FILE: 0o644, Kind.EXECUTABLE: 0o755, Kind.FOLDER: 0o755, Kind.LINK: 0o777}
+
+
+class Attributes(NamedTuple):
+    """How a job left an entry. Files with the same `link_group`, unless it is 0, are hard links of one."""
+
+    mode: int
+    mtime_ns: int
+    link_group: int = 0
 
 
 @dataclass(slots=True)
@@ -53,6 +70,12 @@ class Entry:
     size: int = 0
     target: bytes = b""
     chunks: Iterable[bytes] = ()
+    attributes: Attributes | None = None
+
+    @property
+    def mode(self) -> int:
+        """The permission bits that it has in a sandbox."""
+        return self.attributes.mode if self.attributes else PLAIN_MODES.get(self.kind, 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +104,7 @@ def walk(
 ) -> Iterator[Entry]:
     """The entries of a folder, less those whose path `skip` picks.
 
-    With `left_by_sandbox`, unreadable files are made readable and sockets and pipes are passed over.
+    With `left_by_sandbox` they have attributes, unreadable ones are made readable, and sockets are left out.
     """
     root = os.fsencode(folder) + b"/"
     if left_by_sandbox:
@@ -114,22 +137,28 @@ def entry_at(root: bytes, path: bytes, *, left_by_sandbox: bool = False) -> Entr
     status = os.lstat(location)
     mode = status.st_mode
     if stat.S_ISREG(mode):
-        if left_by_sandbox and not mode & stat.S_IRUSR:
-            os.chmod(location, stat.S_IMODE(mode) | stat.S_IRUSR)
         kind = Kind.EXECUTABLE if mode & stat.S_IXUSR else Kind.FILE
-        return Entry(path, kind, status.st_size, chunks=_read_chunks(location, status.st_size))
-    if stat.S_ISDIR(mode):
-        if left_by_sandbox and mode & stat.S_IRWXU != stat.S_IRWXU:
-            os.chmod(location, 0o700)
-        return Entry(path, Kind.FOLDER)
-    if stat.S_ISLNK(mode):
-        return Entry(path, Kind.LINK, target=os.readlink(location))
-    if left_by_sandbox:
+        entry = Entry(path, kind, status.st_size, chunks=read_chunks(location, status.st_size))
+    elif stat.S_ISDIR(mode):
+        entry = Entry(path, Kind.FOLDER)
+    elif stat.S_ISLNK(mode):
+        entry = Entry(path, Kind.LINK, target=os.readlink(location))
+    elif not left_by_sandbox:
+        raise TreeError(
+            f"{printable_path(location)} is a socket, pipe or device.",
+            "Remove it: a tree holds only files, folders and symbolic links.",
+        )
+    elif stat.S_ISFIFO(mode):
+        entry = Entry(path, Kind.PIPE)
+    else:
         return None
-    raise TreeError(
-        f"{printable_path(location)} is a socket, pipe or device.",
-        "Remove it: a tree holds only files, folders and symbolic links.",
-    )
+    if left_by_sandbox:
+        inode = status.st_ino if stat.S_ISREG(mode) and status.st_nlink > 1 else 0
+        entry.attributes = Attributes(stat.S_IMODE(mode), status.st_mtime_ns, inode)
+        needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
+        if mode & needed != needed:
+            os.chmod(location, stat.S_IMODE(mode) | needed)
+    return entry
 
 
 def entry_below(folder: Path, path: bytes) -> Entry | None:
@@ -146,7 +175,8 @@ def entry_below(folder: Path, path: bytes) -> Entry | None:
     return entry
 
 
-def _read_chunks(location: bytes, size: int) -> Iterator[bytes]:
+def read_chunks(location: bytes, size: int) -> Iterator[bytes]:
+    """The content of a file, which is opened only when the first chunk is asked for."""
     descriptor = os.open(location, os.O_RDONLY | os.O_NOFOLLOW)
     try:
         while size:
@@ -160,7 +190,7 @@ def _read_chunks(location: bytes, size: int) -> Iterator[bytes]:
 
 
 def write_entries(entries: Iterable[Entry], folder: Path, *, mtime: int = TREE_MTIME) -> None:
-    """Lay entries over `folder`, replacing what is in their way. Modes do not depend on the umask."""
+    """Lay entries over `folder`, replacing what is in their way. Attributes and the umask are ignored."""
     folder.mkdir(parents=True, exist_ok=True)
     root = os.fsencode(folder) + b"/"
     real_folders = {b""}
@@ -201,6 +231,8 @@ def _require_real_folder(root: bytes, path: bytes, known: set[bytes]) -> None:
 def _create(entry: Entry, location: bytes, mtime: int) -> None:
     if entry.kind is Kind.DELETED:
         remove_tree(Path(os.fsdecode(location)))
+    elif entry.kind is Kind.PIPE:
+        os.mkfifo(location, 0o600)
     elif entry.kind is Kind.LINK:
         os.symlink(entry.target, location)
         os.utime(location, (mtime, mtime), follow_symlinks=False)
@@ -211,7 +243,7 @@ def _create(entry: Entry, location: bytes, mtime: int) -> None:
                 unwritten = memoryview(chunk)
                 while unwritten:
                     unwritten = unwritten[os.write(descriptor, unwritten) :]
-            os.fchmod(descriptor, 0o755 if entry.kind is Kind.EXECUTABLE else 0o644)
+            os.fchmod(descriptor, PLAIN_MODES.get(entry.kind, 0o644))
             os.utime(descriptor, (mtime, mtime))
         finally:
             os.close(descriptor)

@@ -1,12 +1,13 @@
-"""Entries on a lane. Unlike a canonical tar, they may come in any order, as changes do."""
+"""Entries on a channel. Unlike a canonical tar, they may come in any order, as changes do."""
 
 import struct
 from collections.abc import Iterable, Iterator
 
 from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, ChannelError
-from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry, Kind
+from ambit_replay.store.trees.entries import CHUNK_BYTES, Attributes, Entry, Kind
 
-_HEADER = struct.Struct(">BHHQ")
+_HEADER = struct.Struct(">BHHQ?")
+_ATTRIBUTES = struct.Struct(">HQI")
 _KINDS = tuple(Kind)
 _BATCH_BYTES = 2**16
 
@@ -21,7 +22,10 @@ def send_entries(entries: Iterable[Entry], channel: Channel) -> None:
             batch.clear()
 
     for entry in entries:
-        header = _HEADER.pack(_KINDS.index(entry.kind), len(entry.path), len(entry.target), entry.size)
+        sizes = (len(entry.path), len(entry.target), entry.size)
+        header = _HEADER.pack(_KINDS.index(entry.kind), *sizes, entry.attributes is not None)
+        if entry.attributes:
+            header += _ATTRIBUTES.pack(*entry.attributes)
         add(header + entry.path + entry.target)
         for chunk in entry.chunks:
             add(chunk)
@@ -36,9 +40,12 @@ class EntryReader:
 
     def __iter__(self) -> Iterator[Entry]:
         while self._unread or self._fill():
-            kind, path_size, target_size, size = _HEADER.unpack(self._take(_HEADER.size))
+            kind, path_size, target_size, size, has_attributes = _HEADER.unpack(self._take(_HEADER.size))
+            attributes = (
+                Attributes(*_ATTRIBUTES.unpack(self._take(_ATTRIBUTES.size))) if has_attributes else None
+            )
             path, target, content = self._take(path_size), self._take(target_size), self._chunks(size)
-            yield Entry(path, _KINDS[kind], size, target, content)
+            yield Entry(path, _KINDS[kind], size, target, content, attributes)
             for _ in content:
                 pass
 

@@ -1,22 +1,23 @@
-"""The keeper's program: it writes, measures, compares and removes folders in its volumes."""
+"""The volume container's program: it writes, measures, compares and removes folders in its volumes."""
 
 import contextlib
 import ctypes
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypedDict
 
 from ambit_replay.errors import AmbitReplayError
+from ambit_replay.sandbox.capture import Written, collect_changes
 from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, Multiplexer, write_to_runner
 from ambit_replay.sandbox.docker.helper_programs.transfer import EntryReader, send_entries
 from ambit_replay.sandbox.docker.helper_programs.usage import used_bytes
-from ambit_replay.sandbox.overlay import apply_to_upper, changes_in_upper
+from ambit_replay.sandbox.overlay import apply_to_upper
 from ambit_replay.store.files import remove_tree
-from ambit_replay.store.trees.changes import apply_changes, changes_between
-from ambit_replay.store.trees.entries import TreeError, walk, write_entries
+from ambit_replay.store.trees.changes import restore_changes
+from ambit_replay.store.trees.entries import Entry, walk, write_entries
 
 _UNBOUNDED = 2**62
 
@@ -26,6 +27,14 @@ class Measurement(TypedDict):
 
     used: int
     free: int
+
+
+class Collection(TypedDict):
+    """Whether a job passed its disk limit, whether its files are lost, and which folders have changes."""
+
+    over: bool
+    lost: bool
+    changed: list[str]
 
 
 def main(user: str, disk: str, memory: str) -> None:
@@ -40,6 +49,7 @@ class _Verbs:
         self._user = user
         self._disk = disk
         self._libc = ctypes.CDLL(None)
+        self._collected: dict[str, Sequence[Entry]] = {}
 
     def answer(self, request: bytes, channel: Channel) -> None:
         verb, arguments = json.loads(request)
@@ -68,7 +78,7 @@ class _Verbs:
                 write_entries(walk(Path(source)) if source else (), Path(folder))
             # Even no changes give a folder a newer time, and these may get no request of their own.
             for folder in changed:
-                apply_changes((), Path(folder))
+                restore_changes((), Path(folder))
         return self.measure(channel, measured, None)
 
     def change(self, channel: Channel, folder: str, lower: str | None) -> None:
@@ -76,29 +86,29 @@ class _Verbs:
             if lower:
                 apply_to_upper(EntryReader(channel), Path(lower), Path(folder))
             else:
-                apply_changes(EntryReader(channel), Path(folder))
+                restore_changes(EntryReader(channel), Path(folder))
 
     def measure(self, channel: Channel, folders: list[str], ceiling: int | None) -> Measurement:
         used, disk = used_bytes(folders, _UNBOUNDED if ceiling is None else ceiling), os.statvfs(self._disk)
         return {"used": used, "free": disk.f_bfree * disk.f_frsize}
 
-    def fit(
-        self, channel: Channel, folders: list[str], ceiling: int, captured: list[str]
-    ) -> dict[str, object]:
-        with contextlib.suppress(TreeError):
-            if used_bytes(folders, ceiling) <= ceiling:
-                counts = {each: sum(1 for _ in walk(Path(each), left_by_sandbox=True)) for each in captured}
-                # A pipe is no entry, and neither is an overlay's mark for a deletion.
-                empty = [each for each, count in counts.items() if not count and not os.listdir(each)]
-                return {"fits": True, "empty": empty}
-        return {"fits": False, "empty": []}
+    def collect(
+        self, channel: Channel, folders: list[str], ceiling: int, captured: list[tuple[str, str | None, bool]]
+    ) -> Collection:
+        is_full = used_bytes(folders, ceiling) > ceiling
+        written = [Written(Path(folder), Path(base) if base else None, how) for folder, base, how in captured]
+        found = collect_changes(written, ceiling)
+        changed = {each[0]: changes for each, changes in zip(captured, found.changes, strict=True) if changes}
+        self._collected.update(changed)
+        return {"over": is_full or found.cut or found.lost, "lost": found.lost, "changed": list(changed)}
 
-    def capture(self, channel: Channel, folder: str, source: str | None, overlaid: bool) -> None:
-        base, changed = Path(source) if source else None, Path(folder)
-        changes = changes_in_upper(base, changed) if base and overlaid else changes_between(base, changed)
-        send_entries(changes, channel)
+    def capture(self, channel: Channel, folder: str) -> None:
+        send_entries(self._collected.pop(folder), channel)
 
     def discard(self, channel: Channel, folders: list[str]) -> None:
+        for name in list(self._collected):
+            if os.path.dirname(name) in folders:
+                self._collected.pop(name, None)
         for folder in folders:
             remove_tree(Path(folder))
 

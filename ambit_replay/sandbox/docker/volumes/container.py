@@ -13,7 +13,7 @@ from typing import Any
 
 from ambit_replay import errors
 from ambit_replay.formats.digests import to_hex
-from ambit_replay.sandbox import overlay
+from ambit_replay.sandbox import capture, overlay
 from ambit_replay.sandbox.base import USER_ID
 from ambit_replay.sandbox.docker.engine import Engine, Settings
 from ambit_replay.sandbox.docker.helper import Helper, helper_settings
@@ -27,7 +27,7 @@ from ambit_replay.store.trees.entries import Entry, Tree
 # Where the keeper has its two volumes. Older C libraries insist that /dev/shm is in memory.
 DISK, MEMORY = "/workspace", "/output"
 # Each may import only the standard library and those before it.
-_MODULES = (errors, files, trees, changes, overlay, multiplex, transfer, usage, volume_server)
+_MODULES = (errors, files, trees, changes, overlay, capture, multiplex, transfer, usage, volume_server)
 _CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"]
 _IN_MEMORY = {"type": "tmpfs", "device": "tmpfs", "o": "nosuid,nodev"}
 
@@ -83,10 +83,8 @@ class VolumeContainer:
                 transfer.send_entries(entries, channel)
             return json.loads(b"".join(iter(channel.receive, b"")) or b"null")
 
-    def capture(
-        self, folder: str, source: str | None, receiver: Callable[[Iterator[Entry]], None], *, overlaid: bool
-    ) -> None:
-        with self._channel("capture", {"folder": folder, "source": source, "overlaid": overlaid}) as channel:
+    def capture(self, folder: str, receiver: Callable[[Iterator[Entry]], None]) -> None:
+        with self._channel("capture", {"folder": folder}) as channel:
             receiver(iter(transfer.EntryReader(channel)))
 
     def close(self) -> None:

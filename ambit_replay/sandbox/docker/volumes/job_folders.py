@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ambit_replay.sandbox.base import HOME, HOST_NAME, Job, Mount
 from ambit_replay.sandbox.docker.engine import Engine
-from ambit_replay.sandbox.docker.helper_programs.volume_server import Measurement
+from ambit_replay.sandbox.docker.helper_programs.volume_server import Collection, Measurement
 from ambit_replay.sandbox.docker.settings import Binding
 from ambit_replay.sandbox.docker.volumes.container import DISK, MEMORY, VolumeContainer
 from ambit_replay.store.trees.entries import Entry, Tree, file_entry
@@ -45,7 +45,6 @@ class JobFolders:
         self._name = f"job-{secrets.token_hex(8)}"
         self._places: list[_Place] = []
         self._volumes: list[str] = []
-        self._empty: list[str] = []
         self.bindings: list[Binding] = []
 
     def prepare(self, suits_overlay: Callable[[Tree], bool]) -> Measurement:
@@ -86,27 +85,19 @@ class JobFolders:
             "discard", folders=[f"{p.work_folder}/work" for p in self._places if p.overlaid]
         )
 
-    def fit(self, ceiling: int) -> bool:
-        """Whether what the job left is within the disk limit, and trees can hold it.
-
-        An entry cannot be taken back once it is captured, so this is asked first.
-        """
-        captured = [place.folder for place in self._places if place.mount.capture]
-        found = self._volume_container.ask("fit", folders=self._writable, ceiling=ceiling, captured=captured)
-        self._empty = found["empty"]
-        return bool(found["fits"])
-
-    def capture(self, *, over_limit: bool) -> None:
-        for place in self._places:
-            if place.mount.capture is None:
-                continue
-            # An empty copy has lost all of its tree, which is a change.
-            if over_limit or (place.folder in self._empty and (place.overlaid or not place.stored)):
-                place.mount.capture(iter(()))
+    def capture(self, ceiling: int) -> Collection:
+        """Hand each mount its changes, cut to `ceiling` bytes in all."""
+        wanted = [(place, place.mount.capture) for place in self._places if place.mount.capture]
+        copies = [(p.folder, p.stored, p.overlaid) for p, _ in wanted if p.mount.writable or p.mount.changes]
+        found: Collection = self._volume_container.ask(
+            "collect", folders=self._writable, ceiling=ceiling, captured=copies
+        )
+        for place, receive in wanted:
+            if place.folder in found["changed"]:
+                self._volume_container.capture(place.folder, receive)
             else:
-                self._volume_container.capture(
-                    place.folder, place.stored, place.mount.capture, overlaid=place.overlaid
-                )
+                receive(iter(()))
+        return found
 
     def discard(self) -> None:
         for volume in self._volumes:
