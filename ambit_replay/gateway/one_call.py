@@ -8,7 +8,8 @@ from typing import Any
 
 from ambit_replay.formats.tape import ModelApi, ModelBudget, Playback, Recording, Tape
 from ambit_replay.gateway.dialects.messages import response_turns
-from ambit_replay.gateway.routes import ROUTES
+from ambit_replay.gateway.dialects.requests import USUAL_DIALECTS, simple_request
+from ambit_replay.gateway.routes import route_of
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.gateway.session import Session
 from ambit_replay.store.blobs import Blobs
@@ -37,7 +38,7 @@ def ask(
     target, body = _request(question)
     with (
         ThreadPoolExecutor(1) as pool,
-        gateway.record([question.api], _BUDGET, blobs, threading.Event()) as session,
+        gateway.record([question.api], _BUDGET, blobs, threading.Event(), caller=f"the judge {question.model}") as session,
     ):
         text = pool.submit(_text, session, target, body, None)
         while wait([text], _POLL_SECONDS).not_done:
@@ -54,15 +55,10 @@ def ask_again(gateway: Gateway, question: Question, tape: Tape, blobs: Blobs) ->
 
 
 def _request(question: Question) -> tuple[str, dict[str, Any]]:
-    body: dict[str, Any] = {"model": question.model}
-    if question.temperature is not None:
-        body["temperature"] = question.temperature
-    prompt = {"role": "user", "content": question.prompt}
-    if question.api == "anthropic":
-        body |= {"max_tokens": question.max_tokens, "system": question.system, "messages": [prompt]}
-        return "/v1/messages", body
-    messages = [{"role": "system", "content": question.system}, prompt]
-    return "/v1/chat/completions", body | {"max_completion_tokens": question.max_tokens, "messages": messages}
+    dialect = USUAL_DIALECTS[question.api]
+    return simple_request(
+        dialect, question.model, question.prompt, question.max_tokens, question.system, question.temperature
+    )
 
 
 def _text(session: Session[Any], target: str, body: dict[str, Any], timeout: float | None) -> str | None:
@@ -70,5 +66,6 @@ def _text(session: Session[Any], target: str, body: dict[str, Any], timeout: flo
         status, response = session.post(target, body, timeout)
     except (OSError, http.client.HTTPException):
         return None
-    turns = response_turns(ROUTES[target].dialect, response, streamed=False) if status == 200 else []
+    route = route_of(target)
+    turns = response_turns(route.dialect, response, streamed=False) if route and status == 200 else []
     return (turns[0].text or None) if turns else None

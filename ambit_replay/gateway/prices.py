@@ -1,67 +1,118 @@
-"""What the operator pays for each model's tokens."""
+"""What the operator pays for each model's tokens, and so for each call."""
 
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
-import tomli
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from ambit_replay.errors import InputError
-from ambit_replay.formats.document import Document
+from ambit_replay.formats.document import Count, Document
 from ambit_replay.formats.tape import Usage
-
-_MAX_FILE_BYTES = 2**20
-_EXAMPLE = 'Give each model a table such as [models."gpt-4.1"], with input and output per million tokens.'
 
 Rate = Annotated[float, Field(ge=0, le=1e9, strict=True)]
 
+# These never cost more than the standard tier, so its price bounds them.
+_CHEAPER_TIERS = ("batch", "flex")
 
-class Price(Document):
-    """Per million tokens. A cache price that is left out is taken at its dearest."""
+
+class Rates(Document):
+    """Prices per million tokens. A cache price that is left out is taken at its highest."""
 
     input: Rate
     output: Rate
     cache_read: Rate | None = None
     cache_write: Rate | None = None
+    cache_write_1h: Rate | None = None
 
     def of(self, usage: Usage) -> float:
         read = self.input if self.cache_read is None else self.cache_read
         write = 2 * self.input if self.cache_write is None else self.cache_write
-        fresh = max(0, usage.input - usage.cache_read - usage.cache_write)
-        cached = usage.cache_read * read + usage.cache_write * write
-        return round((fresh * self.input + cached + usage.output * self.output) / 1e6, 12)
+        write_1h = max(2 * self.input, write) if self.cache_write_1h is None else self.cache_write_1h
+        parts = (
+            max(0, usage.input - usage.cache_read - usage.cache_write) * self.input,
+            usage.cache_read * read,
+            (usage.cache_write - usage.cache_write_1h) * write,
+            usage.cache_write_1h * write_1h,
+            usage.output * self.output,
+        )
+        return round(sum(parts) / 1e6, 12)
+
+
+class LongPromptRates(Rates):
+    """The prices of a whole call whose prompt has more than `above` tokens."""
+
+    above: Count
+
+
+class TierPrice(Rates):
+    """One model's prices in one service tier."""
+
+    long_prompt: LongPromptRates | None = None
+
+    def of(self, usage: Usage) -> float:
+        if self.long_prompt and usage.input > self.long_prompt.above:
+            return self.long_prompt.of(usage)
+        return super().of(usage)
+
+
+class Price(TierPrice):
+    """One model's prices in the standard tier, and in any others."""
+
+    tiers: dict[str, TierPrice] = Field(default_factory=dict)
+
+    def has_tier(self, tier: str | None) -> bool:
+        return tier is None or tier in self.tiers
+
+
+@dataclass(frozen=True)
+class Quote:
+    """The prices of the models that may answer one request, and the most that the request may use."""
+
+    prices: Mapping[str, Price]
+    worst: Usage
+
+    def covers(self, usage: Usage | None) -> bool:
+        """Whether `at_most` is a true bound for this usage."""
+        return usage is not None and (usage.tier in _CHEAPER_TIERS or self._is_exact(usage))
+
+    def at_most(self, usage: Usage | None, answering_model: str | None = None) -> float:
+        """Give the cost of some usage, or the worst case where the usage is unknown."""
+        usage = usage or self.worst
+        # A router picks among the request's models, and may add a date to the name.
+        named = [name for name in self.prices if (answering_model or "").startswith(name)]
+        prices = [self.prices[max(named, key=len)]] if named else self.prices.values()
+        costs = (price.tiers.get(usage.tier or "", price).of(usage) for price in prices)
+        return max([usage.billed or 0, *costs])
+
+    def total(self, usages: Iterable[Usage | None], answering_model: str | None) -> float | None:
+        """Give what these usages cost together, or None if the amount or the price of any is unknown."""
+        total = 0.0
+        for usage in usages:
+            if usage is None or not self._is_exact(usage):
+                return None
+            total += self.at_most(usage, answering_model)
+        return round(total, 12)
+
+    def _is_exact(self, usage: Usage) -> bool:
+        return usage.billed is not None or all(price.has_tier(usage.tier) for price in self.prices.values())
 
 
 class Prices(Document):
-    """Keyed by a model's name, or by a pattern with `*`."""
+    """A prices file. Each key is a model's name, or a pattern with `*`."""
 
     models: dict[str, Price]
 
     def find(self, model: str) -> Price | None:
-        """The price under that very name, or else under the longest pattern that fits it."""
+        """Give the price under that very name, or else under the longest pattern that fits it."""
         fitting = (pattern for pattern in self.models if fnmatchcase(model, pattern))
         return self.models.get(model) or self.models.get(max(fitting, key=len, default=model))
 
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        try:
-            with path.open("rb") as file:
-                data = file.read(_MAX_FILE_BYTES + 1)
-            if len(data) > _MAX_FILE_BYTES:
-                raise InputError(f"{path} is larger than the limit of {_MAX_FILE_BYTES} bytes.")
-            return cls.model_validate(tomli.loads(data.decode("utf-8-sig")))
-        except OSError as error:
-            raise InputError(f"The prices in {path} cannot be read: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
-        except tomli.TOMLDecodeError as error:
-            raise InputError(f"{path} is not valid TOML: {error}.", _EXAMPLE) from None
-        except RecursionError:
-            raise InputError(f"{path} is nested too deeply.") from None
-        except ValidationError as error:
-            problem = error.errors()[0]
-            place = ".".join(str(part) for part in problem["loc"])
-            raise InputError(f"{path}: {place}: {problem['msg']}.", _EXAMPLE) from None
-        except ValueError:
-            raise InputError(f"{path} holds a number that is too long.", _EXAMPLE) from None
+    def quote(self, models: Iterable[str], worst: Usage) -> Quote | None:
+        """Price a request that any of these models may answer, or give None if one has no price."""
+        prices = {}
+        for model in models:
+            if (price := self.find(model)) is None:
+                return None
+            prices[model] = price
+        return Quote(prices, worst)

@@ -1,67 +1,97 @@
-"""What a whole plan has spent, and whether it must stop."""
+"""Tracks a plan's spending, writes it down before it happens, and stops it at the maximum cost."""
 
+import contextlib
+import math
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ambit_replay.formats.tape import Cause, Interruption
+from ambit_replay.errors import InputError
 from ambit_replay.formats.usage import Halt
-from ambit_replay.gateway.record.faults import FaultError
+from ambit_replay.gateway.record.halts import halt_for
+from ambit_replay.gateway.upstream.faults import FaultError
+from ambit_replay.store.files import read_piece, write_atomically
 
 if TYPE_CHECKING:
     import asyncio
 
-_REMEDIES: dict[Cause, str] = {
-    "bad_key": "Check the key and the base URL, then run the same command to resume.",
-    "bad_address": (
-        "Check that the server offers this API, and its base URL: OpenAI's ends in /v1, and Anthropic's "
-        "does not. Then run the same command to resume."
-    ),
-    "quota": "Add credit or wait for the quota to renew, then run the same command to resume.",
-    "max_cost": "Raise the maximum cost to go on.",
-    "unknown_cost": "Give a price for every model, use a server that counts tokens, or drop the limit.",
-}
+_MAX_FILE_BYTES = 64
 
 
 class CostLimit:
-    """Changed only on the gateway's loop. Any thread may read `spent` and `halt`."""
+    """Changed only on the gateway's loop. Any thread may read `spent` and `halt`.
 
-    def __init__(self, max_cost: float | None, spent: float) -> None:
+    `file` holds what has been spent, plus the worst case of each call in flight. It outlives a killed
+    process, whose calls are in no signed record.
+    """
+
+    def __init__(self, max_cost: float | None, spent: float = 0, file: Path | None = None) -> None:
+        if max_cost is not None and not (math.isfinite(max_cost) and max_cost > 0):
+            raise InputError(f"The maximum cost must be a number above 0, not {max_cost:g}.")
         self.max_cost = max_cost
-        self.spent = spent
-        self.halt: Halt | None = None
+        self.spent = self._written = max(spent, _read_amount(file) if file else 0)
+        self._file = file
         self._reserved: list[float] = []
         self._settled: asyncio.Event | None = None
-        self._check()
+
+    @property
+    def halt(self) -> Halt | None:
+        if self.max_cost is None or self.spent < self.max_cost:
+            return None
+        return halt_for("max_cost", f"It has spent {self.spent:g} of {self.max_cost:g}.")
+
+    def check(self) -> None:
+        if self.halt:
+            raise FaultError("max_cost", "The plan has stopped.")
 
     async def reserve(self, worst: float) -> None:
         """Wait until the calls in flight could not reach the maximum, so that one at most goes over it."""
-        # A plan that calls no model has a purse too, and must not pay for this import.
+        # A plan that calls no model has a cost limit too, and must not pay for this import.
         import asyncio
 
         while not self.halt and self._is_promised():
             self._settled = self._settled or asyncio.Event()
             await self._settled.wait()
-        if self.halt:
-            raise FaultError(self.halt.cause, "The plan has stopped.")
+        self.check()
+        try:
+            self._write(worst)
+        except OSError as error:
+            raise FaultError("gateway", f"Spending cannot be written down: {error.strerror}.") from None
         self._reserved.append(worst)
 
     def settle(self, worst: float, charged: float) -> None:
+        """Replace a reservation with what its call came to."""
         self._reserved.remove(worst)
-        self.spent = round(self.spent + charged, 12)
-        self._check()
+        self.charge(charged)
         if self._settled:
             self._settled.set()
             self._settled = None
 
-    def report(self, fault: FaultError) -> None:
-        """Stop the plan if every later run would meet the same fault."""
-        if fault.cause in _REMEDIES and not self.halt:
-            message = f"{Interruption(cause=fault.cause).explanation} {fault.detail}"
-            self.halt = Halt(fault.cause, message, _REMEDIES[fault.cause])
+    def charge(self, amount: float) -> None:
+        self.spent = round(self.spent + amount, 12)
+        # The file then keeps the reservation, and the next call is not sent.
+        with contextlib.suppress(OSError):
+            self._write(0)
+
+    def _write(self, more: float) -> None:
+        amount = self.spent + sum(self._reserved) + more
+        if self._file and amount != self._written:
+            write_atomically(self._file, f"{amount!r}\n".encode())
+            self._written = amount
 
     def _is_promised(self) -> bool:
         promised = sum(self._reserved)
         return self.max_cost is not None and promised > 0 and self.spent + promised >= self.max_cost
 
-    def _check(self) -> None:
-        if self.max_cost is not None and self.spent >= self.max_cost:
-            self.report(FaultError("max_cost", f"It has spent {self.spent:g} of {self.max_cost:g}."))
+
+def _read_amount(file: Path) -> float:
+    if not os.path.lexists(file):
+        return 0
+    with contextlib.suppress(ValueError):
+        amount = float(read_piece(file, "The record of spending", _MAX_FILE_BYTES))
+        if 0 <= amount < math.inf:
+            return amount
+    raise InputError(
+        f"{file} should hold the amount spent so far, and does not.",
+        "Write the amount there, or delete the file to count only the runs that were signed.",
+    )

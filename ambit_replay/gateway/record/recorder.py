@@ -1,41 +1,53 @@
 """Serves one live run: admits each call, sends it on, tapes it, and ends the run when it must."""
 
 import asyncio
+import functools
+import logging
 import threading
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, MutableMapping
 from dataclasses import dataclass
 
 from aiohttp import web
 
-from ambit_replay.formats.tape import Interruption, ModelApi, ModelBudget, RunEnding, TapeEnd
-from ambit_replay.formats.usage import UsageMeter
+from ambit_replay.formats.tape import Interruption, ModelApi, ModelBudget, RunEnding, TapeEnd, Usage
+from ambit_replay.formats.usage import Halt, UsageMeter
+from ambit_replay.gateway.dialects.requests import worst_usage
 from ambit_replay.gateway.http import Handlers, ResponseWriter, ended_response, receive
 from ambit_replay.gateway.prices import Prices
 from ambit_replay.gateway.record.call import LiveCall
+from ambit_replay.gateway.record.clock import RunClock
 from ambit_replay.gateway.record.cost_limit import CostLimit
-from ambit_replay.gateway.record.faults import FaultError
-from ambit_replay.gateway.record.provider import Provider
-from ambit_replay.gateway.record.rate_limits import RateLimits
-from ambit_replay.gateway.record.request_filter import RefusalError, screen
-from ambit_replay.gateway.routes import ROUTES, Route
+from ambit_replay.gateway.record.halts import halt_for
+from ambit_replay.gateway.record.history import RunHistory
+from ambit_replay.gateway.routes import route_of
+from ambit_replay.gateway.upstream.faults import FaultError
+from ambit_replay.gateway.upstream.provider import Provider, UpstreamRequest
+from ambit_replay.gateway.upstream.request_filter import RefusalError, models_named, screen
 from ambit_replay.store.tapes import TapeWriter
+
+# Each holds a request and a response in memory.
+_PARALLEL_CALLS = 32
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class RecordingSettings:
-    """What the operator has set for every run of a plan."""
+    """What all the runs of a plan share. `halts` says, by caller, why its runs must stop."""
 
     cost_limit: CostLimit
     prices: Prices | None
-    rate_limits: RateLimits
     allowed_fields: Container[str]
+    halts: MutableMapping[str, Halt]
 
 
 class Recorder:
+    """`caller` names the candidate or judge whose run this is. `fault` is why the gateway ended it."""
+
     def __init__(
         self,
-        terms: RecordingSettings,
+        settings: RecordingSettings,
+        caller: str,
         providers: Mapping[ModelApi, Provider],
         budget: ModelBudget,
         writer: TapeWriter,
@@ -43,21 +55,19 @@ class Recorder:
         handlers: Handlers,
     ) -> None:
         self.meter = UsageMeter()
+        self.clock = RunClock()
         self.fault: FaultError | None = None
-        self._terms = terms
+        self._settings = settings
+        self._caller = caller
         self._providers = providers
         self._budget = budget
         self._writer = writer
         self._stop = stop
-        self._limits_cost = budget.model_cost is not None or terms.cost_limit.max_cost is not None
-        self._began = time.monotonic()
         self._handlers = handlers
-        self._slots = asyncio.Semaphore(terms.rate_limits.parallel_calls_per_run)
-        self._in_flight: set[LiveCall] = set()
-        self._issued: set[str] = set()
-        self._proven: set[ModelApi] = set()
+        self._limits_cost = budget.model_cost is not None or settings.cost_limit.max_cost is not None
+        self._slots = asyncio.Semaphore(_PARALLEL_CALLS)
+        self._history = RunHistory()
         self._stopped: int | None = None
-        self._last_settled = self._began
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         after = self._writer.calls
@@ -67,21 +77,28 @@ class Recorder:
                 if self.fault or self._handlers.closed:
                     await self._handlers.hold_for_the_kill()
                     return ended_response()
-                exchange = LiveCall(ResponseWriter(request, self._is_killing), incoming, after)
-                try:
-                    await self._conduct(exchange)
-                    if self.fault:
-                        await self._handlers.hold_for_the_kill()
-                    return await exchange.respond()
-                finally:
-                    exchange.close()
+                with self.clock.waiting() as wait:
+                    call = LiveCall(incoming, ResponseWriter(request, self._is_killing), wait, after)
+                    try:
+                        await self._conduct(call)
+                        if self.fault:
+                            await self._handlers.hold_for_the_kill()
+                        return await call.respond()
+                    finally:
+                        call.upstream.close()
 
     async def end(self, ending: RunEnding, ended_at: float) -> TapeEnd:
-        if ending == "timeout" and not self._handlers.closed:
-            # A call that was open at the kill may have ended while the job's files were captured.
-            if self._in_flight or self._last_settled > ended_at:
+        """Close the run, and decide whether the provider is why it ended as it did."""
+        if not self._handlers.closed:
+            if ending == "timeout" and self._history.had_open_call_at(ended_at):
                 self._note_stop(ended_at)
-            self._excuse_timeout()
+            # A candidate that spends its budget on calls that nothing can answer is not at fault.
+            is_undecided = not self.fault or Interruption(cause=self.fault.cause).fault == "candidate"
+            if is_undecided and self._history.unavailable:
+                self.fault = None
+                self._interrupt(self._history.unavailable)
+            elif excuse := self._history.excuse(ending, ended_at):
+                self._interrupt(excuse)
         await self.close()
         interruption = Interruption(cause=self.fault.cause) if self.fault else None
         return TapeEnd(
@@ -91,6 +108,107 @@ class Recorder:
     async def close(self) -> None:
         await self._handlers.close()
 
+    async def _conduct(self, call: LiveCall) -> None:
+        reserved = False
+        try:
+            request = self._admit(call)
+            self._history.begin(call)
+            await self._settings.cost_limit.reserve(call.worst_cost)
+            reserved = True
+            await call.upstream.forward(self._providers[request.route.api], request, call.writer)
+        except RefusalError as refusal:
+            call.upstream.end_with("refused", refusal.status, "refused", str(refusal))
+        except RecursionError:
+            call.upstream.end_with("refused", 400, "refused", "The request is nested too deeply.")
+        except FaultError as fault:
+            message = f"{Interruption(cause=fault.cause).explanation} {fault.detail}".strip()
+            call.upstream.end_with(
+                "failed" if reserved else "refused", 502 if reserved else 400, fault.cause, message
+            )
+            self._interrupt(fault)
+        except Exception as error:  # noqa: BLE001 - our own failure must not pass for the candidate's
+            call.upstream.end_with("failed", 502, "gateway", "The gateway failed.")
+            self._interrupt(FaultError("gateway", f"It met {type(error).__name__}."))
+        finally:
+            self._history.end(call)
+            self._settle(call, reserved)
+
+    def _admit(self, call: LiveCall) -> UpstreamRequest:
+        """Filter and price a call. Raises `RefusalError` to refuse it, or `FaultError` to end the run."""
+        incoming, history = call.incoming, self._history
+        route = route_of(incoming.target, incoming.headers)
+        if route is None or route.method != incoming.method:
+            raise RefusalError("The gateway serves no such endpoint, and no address but its own.", 404)
+        if route.api not in self._providers:
+            raise RefusalError(f'The candidate does not declare "{route.api}" among its models.', 404)
+        if incoming.problem:
+            raise incoming.problem
+        fields = screen(route, incoming.body, incoming.headers, history.ids, self._settings.allowed_fields)
+        models, body = models_named(route, fields), incoming.body.encode()
+        model = models[0] if models else None
+        call.request = UpstreamRequest(
+            route,
+            model,
+            body,
+            fields,
+            incoming.headers,
+            run=self,
+            proven=history.has_answered(route, model),
+            wait=call.wait,
+            on_overhead=functools.partial(self._charge_overhead, call),
+        )
+        if model and (cause := self.meter.spent(self._budget, history.open_calls)):
+            raise FaultError(cause, "")
+        if halt := self._settings.halts.get(self._caller):
+            raise FaultError(halt.cause, "Another run has met this fault.")
+        self._price(call, models if route.is_billed else [], worst_usage(route, fields, len(body)))
+        return call.request
+
+    def _price(self, call: LiveCall, models: list[str], worst: Usage) -> None:
+        prices = self._settings.prices
+        call.quote = prices.quote(models, worst) if prices else None
+        if self._limits_cost and not (call.quote and call.quote.covers(worst)):
+            tier = f" in the {worst.tier} tier" if worst.tier else ""
+            detail = f"There is no price for the model {' or '.join(models)}{tier}."
+            # Midway it is only refused, or a losing candidate could name any model to void its run.
+            raise RefusalError(detail) if self._history.has_answers else FaultError("unknown_cost", detail)
+
+    def _charge_overhead(self, call: LiveCall, usage: Usage | None) -> None:
+        """Count a probe or a failed attempt against the plan's maximum, but not against the run's budget."""
+        call.overheads.append(usage)
+        if call.quote:
+            self._settings.cost_limit.charge(call.quote.at_most(usage))
+            self._settings.cost_limit.check()
+
+    def _settle(self, call: LiveCall, reserved: bool) -> None:
+        line = call.to_call(self._writer.calls + 1, self._on_tape(call.wait.began))
+        self.meter.add(line)
+        _log.info("%s: call %d %s after %d attempts", self._caller, line.number, line.outcome, line.attempts)
+        if self._limits_cost and call.has_unbounded_cost:
+            tier = line.usage.tier if line.usage else None
+            detail = f"The {tier} tier answered." if tier else "The provider did not count a call's tokens."
+            self._interrupt(FaultError("unknown_cost", detail))
+        if reserved:
+            self._settings.cost_limit.settle(call.worst_cost, line.charged_cost or 0)
+        if cause := self.meter.exceeded(self._budget):
+            self._interrupt(FaultError(cause, ""))
+        elif self._writer.is_full:
+            self._interrupt(FaultError("tape_size", ""))
+        if self._is_killing():
+            line = line.model_copy(update={"held_after": call.writer.sent})
+        self._writer.add(line)
+        if self._writer.has_failed:
+            self._interrupt(FaultError("gateway", "The tape cannot be written."))
+
+    def _interrupt(self, fault: FaultError) -> None:
+        # The maximum cost is the whole plan's, and the cost limit says so itself.
+        if fault.cause != "max_cost" and (halt := halt_for(fault.cause, fault.detail)):
+            self._settings.halts.setdefault(self._caller, halt)
+        if not self.fault and not self._handlers.closed:
+            self.fault = fault
+            self._note_stop(time.monotonic())
+            self._stop.set()
+
     def _is_killing(self) -> bool:
         return self.fault is not None and self._handlers.kills
 
@@ -99,87 +217,4 @@ class Recorder:
             self._stopped = self._on_tape(moment)
 
     def _on_tape(self, moment: float) -> int:
-        return max(round((moment - self._began) * 1000), 0)
-
-    async def _conduct(self, exchange: LiveCall) -> None:
-        reserved = False
-        try:
-            route = self._admit(exchange)
-            self._in_flight.add(exchange)
-            await self._terms.cost_limit.reserve(exchange.worst_cost)
-            reserved = True
-            await exchange.forward(self._providers[route.api], self._issued)
-            if exchange.outcome == "answered":
-                self._proven.add(route.api)
-        except RefusalError as refusal:
-            exchange.end_with("refused", refusal.status, "refused", str(refusal))
-        except RecursionError:
-            exchange.end_with("refused", 400, "refused", "The request is nested too deeply.")
-        except FaultError as fault:
-            message = f"{Interruption(cause=fault.cause).explanation} {fault.detail}".strip()
-            exchange.end_with(
-                "failed" if reserved else "refused", 502 if reserved else 400, fault.cause, message
-            )
-            self._interrupt(fault)
-        except Exception as error:  # noqa: BLE001 - our own failure must not pass for the candidate's
-            exchange.end_with("failed", 502, "gateway", "The gateway failed.")
-            self._interrupt(FaultError("gateway", f"It met {type(error).__name__}."))
-        finally:
-            self._in_flight.discard(exchange)
-            self._settle(exchange, reserved)
-
-    def _admit(self, exchange: LiveCall) -> Route:
-        incoming = exchange.incoming
-        route = ROUTES.get(incoming.target) if incoming.method == "POST" else None
-        if route is None:
-            raise RefusalError("Only a POST to a model endpoint on the gateway's own address passes.", 404)
-        if route.api not in self._providers:
-            raise RefusalError(f'The candidate does not declare "{route.api}" among its models.', 404)
-        if incoming.problem:
-            raise incoming.problem
-        body = screen(
-            route.dialect, incoming.body, incoming.headers, self._issued, self._terms.allowed_fields
-        )
-        exchange.prepare(route, body, route.api in self._proven)
-        if cause := self.meter.spent(self._budget, len(self._in_flight)):
-            raise FaultError(cause, "")
-        exchange.price = self._terms.prices.find(body["model"]) if self._terms.prices else None
-        if self._limits_cost and exchange.price is None:
-            # Midway it is only refused, or a losing candidate could name any model to void its run.
-            detail = f"There is no price for the model {body['model']}."
-            raise RefusalError(detail) if self._proven else FaultError("unknown_cost", detail)
-        return route
-
-    def _settle(self, exchange: LiveCall, reserved: bool) -> None:
-        call = exchange.to_call(self._writer.calls + 1, self._on_tape)
-        self._last_settled = time.monotonic()
-        self.meter.add(call)
-        if self._limits_cost and call.outcome == "answered" and call.usage is None:
-            self._interrupt(FaultError("unknown_cost", "The provider did not count a call's tokens."))
-        if reserved:
-            self._terms.cost_limit.settle(exchange.worst_cost, call.charged_cost or 0)
-        if cause := self.meter.exceeded(self._budget):
-            self._interrupt(FaultError(cause, ""))
-        elif self._writer.is_full:
-            self._interrupt(FaultError("tape_size", ""))
-        self._writer.add(exchange.as_held(call) if self._is_killing() else call)
-        if self._writer.has_failed:
-            self._interrupt(FaultError("gateway", "The tape cannot be written."))
-
-    def _interrupt(self, fault: FaultError) -> None:
-        self._terms.cost_limit.report(fault)
-        if not self.fault and not self._handlers.closed:
-            self.fault = fault
-            self._note_stop(time.monotonic())
-            self._stop.set()
-
-    def _excuse_timeout(self) -> None:
-        """A candidate can always have a call in flight, so that alone does not blame the provider."""
-        now = time.monotonic()
-        for exchange in self._in_flight:
-            trouble = exchange.outgoing.trouble if exchange.outgoing else None
-            is_most_of_run = now - exchange.began > (now - self._began) / 2
-            if trouble and is_most_of_run and (trouble == "outage" or not self._proven):
-                self._interrupt(FaultError(trouble, "The run's time went in retrying one call."))
-            elif is_most_of_run and not self._proven and not exchange.has_response:
-                self._interrupt(FaultError("stall", "The run's time went in waiting for a first answer."))
+        return max(round((moment - self._history.began) * 1000), 0)

@@ -9,15 +9,37 @@ from urllib.parse import urlsplit
 from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import ModelApi
 
-_DEFAULT_URLS: Mapping[ModelApi, str] = {
-    "openai": "https://api.openai.com/v1",
-    "anthropic": "https://api.anthropic.com",
-    "gemini": "https://generativelanguage.googleapis.com",
-}
-_ACCOUNT_HEADERS: Mapping[ModelApi, Mapping[str, str]] = {
-    "openai": {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"},
-    "anthropic": {"ANTHROPIC_WORKSPACE_ID": "anthropic-workspace-id"},
-    "gemini": {},
+
+@dataclass(frozen=True)
+class _Conventions:
+    """The variables that an API's official client reads, most specific first, and the headers that it sends."""
+
+    default_url: str
+    url_variables: tuple[str, ...]
+    # From a variable to its header.
+    key_headers: Mapping[str, str]
+    account_headers: Mapping[str, str]
+
+
+_CONVENTIONS: Mapping[ModelApi, _Conventions] = {
+    "openai": _Conventions(
+        "https://api.openai.com/v1",
+        ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+        {"OPENAI_API_KEY": "Authorization"},
+        {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"},
+    ),
+    "anthropic": _Conventions(
+        "https://api.anthropic.com",
+        ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"),
+        {"ANTHROPIC_API_KEY": "x-api-key", "ANTHROPIC_AUTH_TOKEN": "Authorization"},
+        {"ANTHROPIC_WORKSPACE_ID": "anthropic-workspace-id"},
+    ),
+    "gemini": _Conventions(
+        "https://generativelanguage.googleapis.com",
+        ("GEMINI_BASE_URL", "GOOGLE_GEMINI_BASE_URL", "GEMINI_API_BASE"),
+        {"GEMINI_API_KEY": "x-goog-api-key", "GOOGLE_API_KEY": "x-goog-api-key"},
+        {},
+    ),
 }
 
 
@@ -33,18 +55,16 @@ class Upstream:
 
 def upstream_from(api: ModelApi, variables: Mapping[str, str]) -> Upstream:
     """Read the variables that the provider's own client reads."""
-    prefix = api.upper()
+    prefix, conventions = api.upper(), _CONVENTIONS[api]
     base_url = _base_url(api, variables)
-    key = _header_value(variables, f"{prefix}_API_KEY")
-    named = {header: _header_value(variables, name) for name, header in _ACCOUNT_HEADERS[api].items()}
+    named = {header: _header_value(variables, name) for name, header in conventions.account_headers.items()}
     headers = {header: value for header, value in named.items() if value}
-    if api == "anthropic" and key:
-        headers["x-api-key"] = key
-    elif api == "anthropic":
-        key = _header_value(variables, "ANTHROPIC_AUTH_TOKEN")
-    if key and "x-api-key" not in headers:
-        headers["Authorization"] = f"Bearer {key}"
-    if not key and urlsplit(base_url).hostname == urlsplit(_DEFAULT_URLS[api]).hostname:
+    key = ""
+    for name, header in conventions.key_headers.items():
+        if key := _header_value(variables, name):
+            headers[header] = f"Bearer {key}" if header == "Authorization" else key
+            break
+    if not key and urlsplit(base_url).hostname == urlsplit(conventions.default_url).hostname:
         raise InputError(
             f"A live run that calls the {api} API needs a key, and {prefix}_API_KEY is not set.",
             f"Set it, or set {prefix}_BASE_URL to a server of your own that needs none.",
@@ -60,16 +80,18 @@ def is_loopback(host: str) -> bool:
 
 
 def _base_url(api: ModelApi, variables: Mapping[str, str]) -> str:
-    for name in (f"{api.upper()}_BASE_URL", f"{api.upper()}_API_BASE"):
+    conventions = _CONVENTIONS[api]
+    for name in conventions.url_variables:
         if url := variables.get(name, "").strip():
             if not _is_plain_url(url):
                 # The value is not quoted, since it may hold a password.
                 raise InputError(
                     f"{name} must be an http or https URL with no user, password or query.",
-                    f"Write it like {_DEFAULT_URLS[api]}, and put the key in {api.upper()}_API_KEY.",
+                    f"Write it like {conventions.default_url}, and put the key in {api.upper()}_API_KEY.",
                 )
-            return url.rstrip("/")
-    return _DEFAULT_URLS[api]
+            # litellm's base URL for Gemini has the version, which the official client puts in each path.
+            return url.rstrip("/").removesuffix("/v1beta" if api == "gemini" else "")
+    return conventions.default_url
 
 
 def _is_plain_url(url: str) -> bool:
