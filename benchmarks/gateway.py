@@ -15,7 +15,6 @@ import time
 import tracemalloc
 
 from ambit_replay.formats.tape import ModelBudget
-from ambit_replay.gateway.record.rate_limits import RateLimits
 from ambit_replay.gateway.routes import PORT
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.store.blobs import Blobs
@@ -132,7 +131,7 @@ def memory(server, gateway, blobs, calls):
 def main(folder):
     with (
         ModelServer(keep=False) as server,
-        Gateway(server.variables, rate_limits=RateLimits(calls_per_minute=1e9)) as gateway,
+        Gateway(server.variables) as gateway,
     ):
         blobs = Blobs(folder)
         added = max(added_time(server, gateway, blobs, size) for size in (2_000, 100_000))

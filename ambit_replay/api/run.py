@@ -27,7 +27,7 @@ from ambit_replay.results.summary import RunReport, summarise_result
 from ambit_replay.results.verify import require_closed, verify_records
 from ambit_replay.runs.attempt_log import earlier_plans, open_attempt_log
 from ambit_replay.runs.executor import Executor, LocalExecutor
-from ambit_replay.runs.model_access import judging_cost, open_gateway, plan_cost, preflight, say_if_halted
+from ambit_replay.runs.model_access import open_judging_gateway, open_plan_gateway, preflight, say_if_halted
 from ambit_replay.runs.plan import PlanRequest, begin_plan, claimed_folder
 from ambit_replay.runs.ray.executor import ClusterExecutor, trusted_runners
 from ambit_replay.runs.ray.nodes import open_nodes
@@ -90,9 +90,7 @@ def run(
             records = begin_plan(plan_request, folder, context.keyring.identity(), context.keyring.verifier())
             log = resources.enter_context(open_attempt_log(context.home, records))
             by_id = {case.case_id: case for case in sealed}
-            with open_gateway(
-                context.runtime, plan_cost(records, by_id, context.keyring, context.options)
-            ) as gateway:
+            with open_plan_gateway(records, by_id, context.keyring, context.runtime) as gateway:
                 executor: Executor = (
                     ClusterExecutor(
                         nodes,
@@ -124,9 +122,7 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
         cases = find_cases(records, bundles, verifier, context.home)
         if not cases:
             require_cases(records, cases, bundles)
-        with open_gateway(
-            context.runtime, judging_cost(records, cases, context.keyring, context.options)
-        ) as gateway:
+        with open_judging_gateway(records, cases, context.keyring, context.runtime) as gateway:
             plan_judge = PlanJudge(records, cases, context.keyring.identity(), context.runtime, gateway)
             if not plan_judge.keys:
                 raise InputError(

@@ -1,18 +1,13 @@
 """Adds up what calls use, for one run and for a whole plan."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from ambit_replay.formats.tape import MAX_MODEL_NAMES, Call, Cause, ModelBudget, ModelUse, Usage
-
-# Taken as the longest answer when a request sets no limit of its own.
-_LONGEST_ANSWER = 128_000
-_OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict")
+from ambit_replay.formats.tape import MAX_MODEL_NAMES, Call, Cause, ModelBudget, ModelUse
 
 
 @dataclass(frozen=True)
 class Halt:
-    """Why no further run of the plan should start."""
+    """Why no further run should start: of one candidate, or at the maximum cost of any."""
 
     cause: Cause
     message: str
@@ -83,14 +78,6 @@ class UsageMeter:
             ("model_cost", (self._charged or 0) / 1e12, budget.model_cost),
         ]
         return [(cause, used, limit) for cause, used, limit in lines if limit is not None]
-
-
-def worst_usage(body: dict[str, Any], request_size: int) -> Usage:
-    """The most that a request is taken to use: a token for each byte, and the longest answers."""
-    limits = [body[name] for name in _OUTPUT_LIMITS if type(body.get(name)) is int and body[name] > 0]
-    answers = body["n"] if type(body.get("n")) is int and body["n"] > 0 else 1
-    output = max(limits, default=_LONGEST_ANSWER) * answers
-    return Usage(input=request_size, output=min(output, 128 * _LONGEST_ANSWER))
 
 
 def _plus(total: int | None, cost: float | None) -> int | None:

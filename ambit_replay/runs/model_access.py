@@ -1,13 +1,16 @@
 """The operator's say over model calls: nothing is spent unless they ask for it."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.distribution.open import case_keys
 from ambit_replay.errors import InputError
+from ambit_replay.formats.candidate import split_model
 from ambit_replay.formats.states import State
 from ambit_replay.gateway.prices import Prices
+from ambit_replay.gateway.record.cost_limit import CostLimit
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.options import Options
 from ambit_replay.oracles.kinds.model_judge import judge_tape
@@ -15,25 +18,44 @@ from ambit_replay.results.findings import read_findings
 from ambit_replay.results.records import Records
 from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runtime import Runtime
+from ambit_replay.store.config_files import read_settings
 from ambit_replay.trust.keyring import Keyring
 
 
-def open_gateway(runtime: Runtime, spent: float = 0) -> Gateway:
-    """`spent` is what the plan has cost already, if it is being resumed."""
+def open_gateway(runtime: Runtime, spent: float = 0, spending_file: Path | None = None) -> Gateway:
+    """Make a gateway from the operator's options. `spent` and `spending_file` are as for `CostLimit`."""
     options = runtime.options
     if options.live and options.offline:
         raise InputError("--live needs the network, which --offline forbids.", "Leave out one of them.")
-    prices = Prices.read(options.prices) if options.prices else None
-    return Gateway(
-        prices=prices, max_cost=options.max_cost, spent=spent, allowed_fields=options.allowed_fields
-    )
+    prices = read_settings(options.prices, Prices) if options.prices else None
+    cost_limit = CostLimit(options.max_cost, spent, spending_file)
+    return Gateway(prices=prices, cost_limit=cost_limit, allowed_fields=options.allowed_fields)
+
+
+def open_plan_gateway(
+    records: Records, cases: Mapping[str, SealedCase], keyring: Keyring, runtime: Runtime
+) -> Gateway:
+    """Make the gateway for a plan's runs and verdicts, counting what earlier commands spent on them."""
+    if not runtime.options.live:
+        return open_gateway(runtime)
+    spent = plan_cost(records, cases, keyring, runtime.options)
+    return open_gateway(runtime, spent, records.folder.path / ".spent")
+
+
+def open_judging_gateway(
+    records: Records, cases: Mapping[str, SealedCase], keyring: Keyring, runtime: Runtime
+) -> Gateway:
+    """Make the gateway for judging a result, whose limit on cost covers the model judges alone."""
+    spent = _judging_cost(records, cases, keyring, runtime.options)
+    return open_gateway(runtime, spent, records.folder.path / ".spent-judging")
 
 
 def plan_cost(records: Records, cases: Mapping[str, SealedCase], keyring: Keyring, options: Options) -> float:
-    return records.cost() + judging_cost(records, cases, keyring, options)
+    """Add up what a plan's signed runs and verdicts have counted against a limit on cost."""
+    return records.cost() + _judging_cost(records, cases, keyring, options)
 
 
-def judging_cost(
+def _judging_cost(
     records: Records, cases: Mapping[str, SealedCase], keyring: Keyring, options: Options
 ) -> float:
     """What model judges have counted against a limit on cost, in the findings that the user can open."""
@@ -51,9 +73,10 @@ def judging_cost(
 
 
 def say_if_halted(gateway: Gateway, records: Records, runtime: Runtime) -> None:
-    """A plan that reached its maximum cost with its last call has lost nothing by it."""
-    if (halt := gateway.halt) and State.INFRASTRUCTURE in map(records.state, records.attempts):
-        runtime.say(f"The plan stopped early. {halt.message} {halt.remedy}")
+    """Tell the operator what stopped early and how to go on, unless no run was lost by it."""
+    if gateway.halts and State.INFRASTRUCTURE in map(records.state, records.attempts):
+        for caller, halt in gateway.halts.items():
+            runtime.say(f"{caller} stopped early. {halt.message} {halt.remedy}")
 
 
 def preflight(plan_request: PlanRequest, runtime: Runtime, *, taped: bool = False) -> None:
@@ -66,9 +89,14 @@ def preflight(plan_request: PlanRequest, runtime: Runtime, *, taped: bool = Fals
             gateway.check(candidate.definition.models, budget.overridden(plan_request.budget).for_models)
     for platform in {case.seal.predicate.platform for case in plan_request.cases}:
         runtime.sandbox(platform)
+    chosen = () if taped else (candidate.definition.model for candidate in plan_request.candidates)
+    with gateway:
+        for model in sorted(set(filter(None, chosen))):
+            gateway.check_model(*split_model(model))
 
 
 def require_live(candidate: Candidate, runtime: Runtime) -> None:
+    """Raise `InputError` if the candidate calls a model and the operator has not allowed that."""
     definition = candidate.definition
     if definition.models and not runtime.options.live:
         prefix = definition.models[0].upper()

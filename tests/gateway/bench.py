@@ -12,7 +12,8 @@ import zstandard
 
 from ambit_replay.formats.tape import ModelBudget, Tape
 from ambit_replay.gateway.prices import Prices
-from ambit_replay.gateway.record.rate_limits import RateLimits
+from ambit_replay.gateway.upstream.retries import RetryPolicy
+from ambit_replay.gateway.record.cost_limit import CostLimit
 from ambit_replay.gateway.routes import PORT
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.store.tapes import read_calls
@@ -20,7 +21,6 @@ from ambit_replay.store.tapes import read_calls
 APIS = ("openai", "anthropic")
 CHAT, RESPONSES, MESSAGES = TARGETS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
 QUICK = {
-    "calls_per_minute": 1e9,
     "first_retry": 1 / 256,
     "rate_limit_patience": 7 / 256,
     "outage_patience": 3 / 256,
@@ -72,16 +72,17 @@ class Bench:
         self.server, self.blobs, self._stack = server, blobs, stack
         self.open()
 
-    def open(self, variables=None, rate_limits=None, **options):
+    def open(self, variables=None, retries=None, max_cost=None, spent=0, spending_file=None, **options):
         variables = self.server.variables | (variables or {})
-        gateway = Gateway(variables, rate_limits=RateLimits(**QUICK | (rate_limits or {})), **options)
+        policy, cost_limit = RetryPolicy(**QUICK | (retries or {})), CostLimit(max_cost, spent, spending_file)
+        gateway = Gateway(variables, retry_policy=policy, cost_limit=cost_limit, **options)
         self.gateway = self._stack.enter_context(gateway)
 
-    def record(self, script=None, apis=APIS, kills=False, **budget):
+    def record(self, script=None, apis=APIS, kills=False, caller="The agent", **budget):
         if script is not None:
             self.server.script = script
         self.stop = threading.Event()
-        return self.gateway.record(apis, ModelBudget(**budget), self.blobs, self.stop, kills=kills)
+        return self.gateway.record(apis, ModelBudget(**budget), self.blobs, self.stop, kills=kills, caller=caller)
 
     def replay(self, tape, apis=APIS, kills=False, **budget):
         self.stop = threading.Event()

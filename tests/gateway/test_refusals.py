@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from ambit_replay.gateway.record.request_filter import RefusalError, screen
+from ambit_replay.gateway.upstream.request_filter import RefusalError, screen
 from ambit_replay.gateway.routes import MAX_REQUEST_BYTES
 from tests.gateway.bench import CHAT, MESSAGES, RESPONSES, begin, request, say
 from tests.support.model_server import KEY, ModelServer, Say

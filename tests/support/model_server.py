@@ -1,10 +1,11 @@
-"""A scripted model on loopback, speaking OpenAI chat completions and responses and Anthropic messages.
+"""A scripted model on loopback, speaking OpenAI's, Anthropic's and Gemini's APIs.
 
     with ModelServer([Say(tools=[("bash", {"command": "ls"})]), Fail(429), Say("Done.")]) as server:
         Gateway(server.variables)
 
 A script is a list of replies, or a function from each `Received` request to its reply. With a list,
-the health check that the gateway makes after a lasting 429 or 500 gets the last reply again.
+the health check that the gateway makes after a lasting error gets the last reply again.
+The check of a chosen model, before any other call, is answered outside a list and not kept in `received`.
 """
 
 import contextlib
@@ -74,7 +75,8 @@ def stall(after=0):
 class ModelServer:
     """A request with any key but `key` gets a 401 that quotes it. None accepts every request."""
 
-    def __init__(self, script=(), key=KEY, keep=True):
+    def __init__(self, script=(), key=KEY, keep=True, models=("small", "large")):
+        self.models = models
         self.script = script if callable(script) else list(script)
         self.key = key
         self.received = []
@@ -91,8 +93,9 @@ class ModelServer:
     @property
     def variables(self):
         """What an operator would set."""
-        keys = {"OPENAI_API_KEY": self.key, "ANTHROPIC_API_KEY": self.key} if self.key else {}
-        return {"OPENAI_BASE_URL": f"{self.url}/v1", "ANTHROPIC_BASE_URL": self.url, **keys}
+        keys = {f"{api}_API_KEY": self.key for api in ("OPENAI", "ANTHROPIC", "GEMINI") if self.key}
+        urls = {"ANTHROPIC_BASE_URL": self.url, "GEMINI_BASE_URL": self.url}
+        return {"OPENAI_BASE_URL": f"{self.url}/v1", **urls, **keys}
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
@@ -105,11 +108,14 @@ class ModelServer:
 
     def reply_to(self, request):
         with self._lock:
+            if request.is_health_check and not (self._count or callable(self.script)):
+                return 0, Say("OK.")
             self._count += 1
             number = self._count
             if self._keep:
                 self.received.append(request)
-            given = request.headers.get("x-api-key") or request.headers.get("authorization", "")[7:]
+            given = request.headers.get("x-api-key") or request.headers.get("x-goog-api-key")
+            given = given or request.headers.get("authorization", "")[7:]
             if self.key and given != self.key:
                 return number, Fail(401, f"Incorrect API key provided: {given}", "authentication_error")
             if not callable(self.script):
@@ -140,6 +146,14 @@ class _Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             super().handle()
 
+    def do_GET(self):
+        names = self.server.model.models
+        if self.path.startswith("/v1beta/"):
+            listed = {"models": [{"name": f"models/{name}"} for name in names]}
+        else:
+            listed = {"object": "list", "data": [{"id": name} for name in names], "has_more": False}
+        self._send(200, _JSON, [json.dumps(listed).encode()])
+
     def do_POST(self):
         raw = self.rfile.read(int(self.headers["Content-Length"]))
         headers = {name.lower(): value for name, value in self.headers.items()}
@@ -161,16 +175,16 @@ class _Handler(BaseHTTPRequestHandler):
         if path.endswith(("/count_tokens", "/input_tokens")):
             return self._send(200, _JSON, [json.dumps({"input_tokens": say.usage[0]}).encode()])
         dialects = {"completions": _chat, "responses": _responses, "messages": _messages}
-        dialect = dialects[path.removesuffix("/compact").split("/")[-1]]
+        dialect = _gemini if ":" in path else dialects[path.removesuffix("/compact").split("/")[-1]]
         whole, events = dialect(request.body, number, say)
-        if not request.body.get("stream"):
+        if not (request.body.get("stream") or ":stream" in path):
             self._wait(say)
             data = json.dumps(whole).encode()
             return self._send(200, _JSON, [data[:20] if say.cut or say.end else data], cut=say.cut)
         if say.error:
             error = {"type": say.error, "code": say.error, "message": "It went wrong midway."}
             events[say.after :] = [
-                {"error": error} if dialect is _chat else {"type": "error", "error": error}
+                {"error": error} if dialect in (_chat, _gemini) else {"type": "error", "error": error}
             ]
         elif say.cut or say.end:
             del events[say.after :]
@@ -291,3 +305,20 @@ def _messages(_, number, say):
     last = usage and {"output_tokens": usage["output_tokens"]}
     events += [{"type": "message_delta", "delta": reason, "usage": last}, {"type": "message_stop"}]
     return head | reason | {"content": [block for block, _, _ in blocks], "usage": usage}, events
+
+
+def _gemini(_, number, say):
+    parts = [{"text": word} for word in _words(say.text)]
+    calls = [{"functionCall": {"name": name, "args": given}} for name, given in say.tools]
+
+    def chunk(parts, **ending):
+        candidate = {"content": {"role": "model", "parts": parts}, **ending}
+        body = {"candidates": [candidate], "modelVersion": ANSWERING_MODEL, "responseId": f"gen-{number}"}
+        if say.usage:
+            counts = (say.usage[0], say.usage[1] if ending else 1)
+            names = ("promptTokenCount", "candidatesTokenCount", "totalTokenCount")
+            body["usageMetadata"] = dict(zip(names, (*counts, sum(counts)), strict=True))
+        return body
+
+    whole = chunk([{"text": say.text}, *calls] if say.text else calls, finishReason="STOP")
+    return whole, [*(chunk([part]) for part in parts), chunk(calls or [{"text": ""}], finishReason="STOP")]
