@@ -75,7 +75,7 @@ def trust_file(data, folder):
 
 @target(lambda: [PRICES.encode() + b'[models."a*"]\ninput = 1\noutput = 2\ncache_read = 0.5\n'], InputError)
 def prices(data, folder):
-    if price := Prices.read(write_files(folder, {"prices.toml": data}) / "prices.toml").find("a-model"):
+    if price := read_settings(write_files(folder, {"prices.toml": data}) / "prices.toml", Prices).find("a-model"):
         price.of(Usage(input=10, output=1, cache_read=1))
 
 

@@ -18,8 +18,9 @@ from ambit_replay.gateway.routes import PORT
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.store.tapes import read_calls
 
-APIS = ("openai", "anthropic")
+APIS = ("openai", "anthropic", "gemini")
 CHAT, RESPONSES, MESSAGES = TARGETS = ("/v1/chat/completions", "/v1/responses", "/v1/messages")
+GEMINI = "/v1beta/models/small:generateContent"
 QUICK = {
     "first_retry": 1 / 256,
     "rate_limit_patience": 7 / 256,

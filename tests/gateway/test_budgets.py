@@ -9,7 +9,8 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import ModelBudget, Usage
 from ambit_replay.gateway.dialects.conversation import read_conversation
 from ambit_replay.gateway.prices import Prices
-from ambit_replay.gateway.server import Gateway
+from ambit_replay.gateway.record.cost_limit import CostLimit
+from ambit_replay.store.config_files import read_settings
 from ambit_replay.store import tapes
 from ambit_replay.store.tapes import check_tape
 from tests.gateway.bench import (
@@ -199,7 +200,7 @@ def test_the_plans_maximum_holds_across_parallel_runs_and_sittings(bench):
             ("max_cost", "infrastructure")
         }
     assert (len(bench.server.received), bench.gateway.spent, bench.gateway.halt.cause) == (3, 1.1, "max_cost")
-    assert Gateway({}, prices=PRICES, max_cost=1.0, spent=1.1).halt.cause == "max_cost"
+    assert CostLimit(1.0, spent=1.1).halt.cause == "max_cost"
 
 
 def test_a_call_that_the_run_ended_under_is_charged_at_its_worst(bench):
@@ -245,13 +246,14 @@ def test_a_full_tape_ends_the_run(bench, monkeypatch):
     assert (recording.interruption.cause, recording.use.refused) == ("tape_size", 3)
 
 
-def test_prices_are_found_by_name_or_by_the_longest_pattern(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_prices_are_found_by_name_or_by_the_longest_pattern(tmp_path, encoding):
     path = tmp_path / "prices.toml"
     tables = [
         f'[models."{name}"]\r\ninput = {n}\r\noutput = 0.5\r\n' for n, name in enumerate(["a", "a*", "a-b*"])
     ]
-    path.write_bytes("".join(tables).encode("utf-8-sig"))
-    prices = Prices.read(path)
+    path.write_bytes("".join(tables).encode(encoding))
+    prices = read_settings(path, Prices)
     assert [prices.find(name).input for name in ("a", "a-1", "a-b-1")] == [0, 1, 2]
     assert prices.find("b") is None
 
@@ -261,7 +263,7 @@ def test_prices_are_found_by_name_or_by_the_longest_pattern(tmp_path):
     [
         (None, "cannot be read"),
         (b"[models", "not valid TOML"),
-        ("[models]".encode("utf-16"), "not UTF-8"),
+        (b"[models.a]\ninput = 1\noutput = 1\ncache_reed = 1", "cache_read"),
         (b"[models.a]\ninput = 1", "models.a.output"),
         (b"[models.a]\ninput = -1\noutput = 1", "models.a.input"),
     ],
@@ -271,5 +273,5 @@ def test_bad_prices_are_named(tmp_path, text, message):
     if text:
         path.write_bytes(text)
     with pytest.raises(InputError, match=message) as raised:
-        Prices.read(path)
+        read_settings(path, Prices)
     assert str(path) in raised.value.message

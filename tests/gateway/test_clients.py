@@ -12,7 +12,8 @@ from ambit_replay.gateway.dialects.conversation import read_conversation
 from ambit_replay.gateway.dialects.messages import ToolCall, Turn
 from ambit_replay.gateway.routes import PORT
 from ambit_replay.store.tapes import check_tape
-from tests.support.model_server import ANSWERING_MODEL, KEY, Fail, Say
+from tests.gateway.bench import PRICES
+from tests.support.model_server import ANSWERING_MODEL, KEY, Fail, Say, json_reply
 
 SCHEMA = {"type": "object", "properties": {"url": {"type": "string"}}}
 ARGUMENTS = {"url": "http://localhost/ünï code"}
@@ -176,3 +177,22 @@ def test_a_client_does_not_retry_what_the_gateway_gave_up_on(bench, client_for):
         with pytest.raises(openai.InternalServerError):
             chat_agent(client_for(session, openai.OpenAI), stream=False)
         assert session.finish("exited").use.calls == 1
+
+
+@pytest.mark.parametrize("kind", [openai.OpenAI, anthropic.Anthropic])
+def test_listing_models_is_free_and_replays(bench, client_for, kind):
+    with bench.record(model_calls=0) as session:
+        assert [model.id for model in client_for(session, kind).models.list()] == ["small", "large"]
+        recording = session.finish("exited")
+    assert (recording.use.calls, recording.interruption) == (0, None)
+    with bench.replay(recording.tape, model_calls=0) as session:
+        assert [model.id for model in client_for(session, kind).models.list()] == ["small", "large"]
+
+
+def test_an_embedding_is_counted_and_priced(bench, client_for):
+    bench.open(prices=PRICES, max_cost=1)
+    answer = {"data": [{"embedding": [0.5]}], "usage": {"prompt_tokens": 8, "total_tokens": 8}}
+    with bench.record([json_reply(answer)]) as session:
+        embedded = client_for(session, openai.OpenAI).embeddings.create(model="small", input="Hello.")
+        use = session.finish("exited").use
+    assert (embedded.data[0].embedding, use.input_tokens, use.output_tokens, use.cost) == ([0.5], 8, 0, 0.008)

@@ -1,3 +1,4 @@
+import contextlib
 import http.client
 import itertools
 import json
@@ -8,18 +9,38 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ambit_replay.errors import InputError
+from ambit_replay.formats.tape import ModelBudget
+from ambit_replay.store.tapes import check_tape
 from ambit_replay.gateway.dialects.conversation import read_conversation
 from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES
 from tests.gateway.bench import CHAT, MESSAGES, RESPONSES, TARGETS, begin, request, say, wait_until
-from tests.support.model_server import Fail, ModelServer, Raw, Say, stall
+from tests.support.model_server import Fail, ModelServer, Raw, Say, json_reply, stall
 
 LONG = "One two three four five six."
+GEMINI_DAY = {"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]}
 
 
-@pytest.mark.parametrize("status", [429, 500, 503, 529])
-def test_a_passing_fault_is_hidden_from_the_candidate(bench, status):
-    with bench.record([Fail(status), Fail(status), Say("Hi.")]) as session:
-        assert say(session)[0] == 200
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *map(Fail, (408, 409, 429, 500, 503, 529)),
+        Fail(400, headers={"x-should-retry": "true"}),
+        Fail(402, headers={"Retry-After": "0"}),
+        Fail(429, "Limit reached on tokens per day.", headers={"Retry-After": "0"}),
+        json_reply({"error": {"code": 429}}),
+        json_reply({"choices": []}),
+        json_reply({"choices": [{"error": {"code": 502}}]}),
+        json_reply({"choices": [{"finish_reason": "insufficient_system_resource"}]}),
+        json_reply({"status": "failed", "error": {"code": "server_error"}}),
+        Raw([b""]),
+        Raw([b": waiting\n\n"], headers={"Content-Type": "text/event-stream"}),
+        Say("Lost.", cut=True),
+    ],
+)
+def test_a_passing_fault_is_hidden_from_the_candidate(bench, reply):
+    with bench.record([reply, reply, Say("Hi.")]) as session:
+        assert "Hi." in say(session)[1]
         recording = session.finish("exited")
     assert (recording.interruption, recording.use.calls, bench.calls(recording)[0].attempts) == (None, 1, 3)
 
@@ -30,12 +51,21 @@ def test_a_passing_fault_is_hidden_from_the_candidate(bench, status):
         (Fail(429), "rate_limit", False),
         (Fail(500), "outage", False),
         (Fail(529, code="overloaded_error"), "outage", False),
-        (Fail(404, "Not found."), "bad_address", True),
         (Raw([b"<html>Sign in</html>"]), "outage", False),
         (Raw([b'{"error": {"code": 502}}']), "outage", False),
         (Say("Hi.", cut=True), "outage", False),
         (Fail(401), "bad_key", True),
-        (Fail(403), "bad_key", True),
+        (Fail(429, headers={"Retry-After": "3600"}), "quota", True),
+        (Fail(429, "Rate limit reached on requests per day (RPD): Limit 200."), "quota", True),
+        (Fail(413, "Request too large: Limit 6000, Requested 9000.", "rate_limit_exceeded"), "quota", True),
+        (Fail(403, "Key limit exceeded."), "quota", True),
+        (Fail(400, code="budget_exceeded"), "quota", True),
+        (json_reply({"error": {"details": [GEMINI_DAY, {"retryDelay": "9s"}]}}, 429), "quota", True),
+        (json_reply({"error": {"code": 402}}), "quota", True),
+        (json_reply({"error": {"status": "FAILED_PRECONDITION"}}, 400), "bad_key", True),
+        (Fail(498), "rate_limit", False),
+        (Fail(400, headers={"x-should-retry": "true"}), "outage", False),
+        (json_reply({"choices": [{"finish_reason": "error"}]}), "outage", False),
         (Fail(400, "This organization has been disabled."), "bad_key", True),
         (
             Raw([b'{"code": "invalid-argument", "error": "Incorrect API key provided."}'], 400),
@@ -79,8 +109,10 @@ def test_a_providers_fault_ends_the_run_as_infrastructure(bench, reply, cause, h
         Fail(400, "Unknown role: Incorrect API key provided"),
         Fail(413),
         Fail(429, "Request too large for small on tokens per min."),
-        # These two last for this request alone, while the same model answers another.
-        Fail(429),
+        Fail(429, "Request too large for small: Limit 2000000, Requested 3000000."),
+        Fail(403, "Your input was flagged by moderation."),
+        json_reply({"error": {"code": 400, "message": "The prompt is too long."}}),
+        # This lasts for this request alone, while the same model answers another.
         Fail(500, "Failed to parse the tool call's arguments."),
     ],
 )
@@ -147,7 +179,7 @@ def test_an_error_inside_a_stream(bench, target, error, cause):
     assert (interruption and interruption.cause) == cause
 
 
-@pytest.mark.parametrize(("target", "preamble"), [(CHAT, 0), (RESPONSES, 1), (MESSAGES, 1)])
+@pytest.mark.parametrize(("target", "preamble"), [(CHAT, 0), (CHAT, 1), (RESPONSES, 1), (MESSAGES, 1)])
 @pytest.mark.parametrize(
     ("error", "cause"), [("rate_limit_exceeded", "rate_limit"), ("overloaded_error", "outage")]
 )
@@ -168,12 +200,12 @@ def test_a_stream_that_is_too_large_for_any_minute_is_the_candidates_own(bench):
     error = {"code": "rate_limit_exceeded", "message": "Request too large for small on tokens per min."}
     event = b"data: %s\n\n" % json.dumps({"type": "response.failed", "response": {"error": error}}).encode()
     with bench.record([Raw([event], headers={"Content-Type": "text/event-stream"})]) as session:
-        assert say(session, target=RESPONSES, stream=True)[0] == 429
+        assert "too large" in say(session, target=RESPONSES, stream=True)[1]
         assert session.finish("exited").interruption is None
 
 
 def test_a_preamble_is_not_held_for_as_long_as_the_model_thinks(bench):
-    bench.open(rate_limits={"preamble": 0.01})
+    bench.open(retries={"preamble": 0.01})
     go_on = threading.Event()
     with (
         bench.record([Say(LONG, after=1, wait=go_on)]) as session,
@@ -187,7 +219,7 @@ def test_a_preamble_is_not_held_for_as_long_as_the_model_thinks(bench):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_stall(bench, stream):
-    bench.open(rate_limits={"stall": 0.1})
+    bench.open(retries={"stall": 0.1})
     with bench.record([stall(after=2)]) as session, begin(session, request(stream=stream)):
         assert bench.stop.wait(30)
         assert session.finish("stopped").interruption.cause == "stall"
@@ -224,7 +256,7 @@ def test_events_are_passed_on_before_the_answer_is_whole(bench):
 
 def test_a_burst_cannot_provoke_a_rate_limit_into_a_retry(bench):
     """This provider allows two calls, and then no more until it has been left alone for a while."""
-    bench.open(rate_limits={"rate_limit_patience": 60})
+    bench.open(retries={"rate_limit_patience": 60})
     lock, state = threading.Lock(), {"last": 0.0, "left": 2}
 
     def limited(_):
@@ -238,10 +270,79 @@ def test_a_burst_cannot_provoke_a_rate_limit_into_a_retry(bench):
         assert session.finish("exited").interruption is None
 
 
-def test_runs_share_one_pace(bench):
-    bench.open(rate_limits={"calls_per_minute": 1200, "burst": 1})
-    began = time.monotonic()
-    with bench.record(lambda _: Say("Hi.")) as one, bench.record() as other:
-        for session in (one, other, one, other):
-            say(session)
-    assert time.monotonic() - began >= 0.149
+@pytest.mark.parametrize(
+    "reply", [Fail(429, "Tokens per minute."), Fail(429, code="resource_unavailable"), Fail(500)]
+)
+def test_a_tier_with_no_capacity_is_not_the_candidates_fault_though_another_tier_answers(bench, reply):
+    with bench.record(lambda received: reply if "service_tier" in received.body else Say("OK.")) as session:
+        say(session, service_tier="flex")
+        assert session.finish("stopped").interruption.fault == "infrastructure"
+
+
+def test_a_small_request_that_fits_a_rate_limit_is_no_evidence_against_a_larger_one(bench):
+    with bench.record(lambda received: Say("OK.") if received.is_health_check else Fail(429)) as session:
+        say(session)
+        assert session.finish("stopped").interruption.cause == "rate_limit"
+
+
+@pytest.mark.parametrize("headers", [{"x-should-retry": "false"}, {"Retry-After": "121"}])
+def test_a_provider_that_wants_no_retry_gets_none(bench, headers):
+    with bench.record(lambda _: Fail(503, headers=headers)) as session:
+        say(session)
+        assert session.finish("stopped").interruption.cause == "outage"
+    assert len(bench.server.received) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        (Fail(404, "Not found."), "bad_address"),
+        (Fail(403), "bad_key"),
+        (Fail(404, "The model `smal` does not exist."), "unknown_model"),
+        (Fail(404, "model: smal", "not_found_error"), "unknown_model"),
+        (Fail(400, "smal is not a valid model ID"), "unknown_model"),
+        (Fail(404, "models/smal is not found for API version v1beta"), "unknown_model"),
+    ],
+)
+def test_a_model_that_was_never_there_stops_only_the_candidate_that_needs_it(bench, reply, cause):
+    def script(received):
+        return Say("Hi.") if received.body["model"] == "small" else reply
+
+    with bench.record(script, caller="mistaken", model_calls=2) as session:
+        assert [say(session, model="smal")[0] for _ in range(3)] == [reply.status, reply.status, 400]
+        recording = session.finish("stopped")
+    check_tape(recording, bench.blobs, ModelBudget(model_calls=2))
+    assert recording.interruption.cause == bench.gateway.halt_for("mistaken").cause == cause
+    with bench.record(caller="adaptable") as session:
+        assert [say(session, model=name)[0] for name in ("smal", "small", "smal")][1] == 200
+        assert session.finish("exited").interruption is None
+    assert list(bench.gateway.halts) == ["mistaken"]
+
+
+@pytest.mark.parametrize(("status", "cause"), [(403, "bad_key"), (404, "outage")])
+@pytest.mark.parametrize("for_all", [True, False])
+def test_a_model_that_is_withdrawn_midway_is_told_from_a_bad_request(bench, status, cause, for_all):
+    with bench.record([Say("Hi.")]) as session:
+        say(session)
+        bench.server.script = lambda got: Fail(status) if for_all or b"Bad." in got.raw else Say("OK.")
+        say(session, "Bad.")
+        interruption = session.finish("exited").interruption
+    assert (interruption and interruption.cause) == (cause if for_all else None)
+
+
+@pytest.mark.parametrize("reply", [Fail(422, "Extra inputs."), Fail(500), json_reply({"error": {"code": 400}})])
+def test_a_field_that_the_gateway_added_is_taken_back_if_it_is_refused(bench, reply):
+    with bench.record(lambda got: reply if "stream_options" in got.body else Say("Hi.")) as session:
+        assert ["Hi." in say(session, stream=True)[1] for _ in range(2)] == [True, True]
+        recording = session.finish("exited")
+    assert (recording.interruption, bench.calls(recording)[1].attempts) == (None, 1)
+
+
+@pytest.mark.parametrize(("model", "complaint"), [("smal", "Did you mean {}/small"), ("small", None), ("x", None)])
+@pytest.mark.parametrize("api", ["openai", "anthropic", "gemini"])
+def test_a_mistyped_model_is_found_and_an_unlisted_alias_is_not(bench, api, model, complaint):
+    missing = Fail(404, code="model_not_found")
+    bench.server.script = lambda got: missing if "smal" in f"{got.path}{got.body}" else Say("OK.")
+    with pytest.raises(InputError, match=complaint.format(api)) if complaint else contextlib.nullcontext():
+        bench.gateway.check_model(api, model)
+    assert len(bench.server.received) == (model != "small")

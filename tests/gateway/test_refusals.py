@@ -3,11 +3,12 @@ import json
 import pytest
 
 from ambit_replay.gateway.upstream.request_filter import RefusalError, screen
-from ambit_replay.gateway.routes import MAX_REQUEST_BYTES
-from tests.gateway.bench import CHAT, MESSAGES, RESPONSES, begin, request, say
+from ambit_replay.gateway.routes import MAX_REQUEST_BYTES, route_of
+from tests.gateway.bench import CHAT, GEMINI, MESSAGES, RESPONSES, begin, request, say
 from tests.support.model_server import KEY, ModelServer, Say
 
 LINK = "https://example.invalid/answer"
+TARGET_OF = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES, "gemini": GEMINI}
 
 
 def part(**block):
@@ -19,7 +20,7 @@ def item(**block):
 
 
 def screened(dialect, fields, headers=None):
-    return screen(dialect, json.dumps({"model": "small"} | fields), headers or {}, {"resp_ours"}, ())
+    return screen(route_of(TARGET_OF[dialect]), json.dumps({"model": "small"} | fields), headers or {}, {"resp_ours"}, ())
 
 
 @pytest.mark.parametrize(
@@ -30,7 +31,16 @@ def screened(dialect, fields, headers=None):
         ("chat", {"model": "openai/gpt-5:online"}),
         ("chat", {"model": None}),
         ("chat", {"plugins": [{"id": "web"}]}),
-        ("chat", {"service_tier": "priority"}),
+        ("chat", {"models": ["small", "perplexity/sonar"]}),
+        ("chat", {"models": "small"}),
+        ("chat", {"model": "small@preset/searching"}),
+        ("gemini", {"tools": [{"googleSearch": {}}]}),
+        ("gemini", {"tools": {"functionDeclarations": [], "url_context": {}}}),
+        ("gemini", {"cached_content": "cachedContents/other"}),
+        ("gemini", {"contents": [{"parts": [{"file_data": {"file_uri": LINK}}]}]}),
+        ("gemini", {"contents": {"parts": {"functionResponse": {"parts": [{"fileData": {}}]}}}}),
+        ("gemini", {"system_instruction": {"parts": [{"fileData": {}}]}, "systemInstruction": {}}),
+        ("gemini", {"requests": [{"content": {"parts": [{"fileData": {}}]}}]}),
         ("chat", {"tools": {"type": "web_search"}}),
         ("chat", part(type="image_url", image_url={"url": LINK})),
         ("chat", part(type="video_url", video_url=LINK)),
@@ -62,7 +72,6 @@ def screened(dialect, fields, headers=None):
         ("responses", {"prompt_cache_options": {"comparison_response_id": "resp_other"}}),
         ("responses", {"tools": [{"type": "video_read", "execution": "server"}]}),
         ("messages", {"diagnostics": {"previous_message_id": "msg_other"}}),
-        ("messages", {"speed": "fast"}),
         ("messages", {"Your credit balance is too low": None}),
         ("responses", item(type="input_file", file_url=LINK)),
         ("responses", item(type="input_image", image_url=LINK)),
@@ -85,6 +94,9 @@ def test_what_would_reach_outside_is_refused(dialect, fields):
     [
         ("chat", part(type="image_url", image_url={"url": "data:image/png;base64,AAAA"})),
         ("chat", part(type="text", text=LINK)),
+        ("chat", {"provider": {"order": ["one"]}, "models": ["large"], "usage": {"include": True}}),
+        ("gemini", {"contents": [{"parts": [{"functionResponse": {"response": {"fileData": LINK}}}]}]}),
+        ("gemini", {"tools": [{"function_declarations": []}], "generation_config": {}}),
         ("chat", {"top_k": 3, "cache_prompt": True, "web_search_options": None}),
         ("responses", {"previous_response_id": "resp_ours", "background": False}),
         ("responses", {"input": [{"type": "reasoning", "id": "rs_1", "encrypted_content": "AAAA"}]}),
@@ -113,7 +125,11 @@ def test_no_other_path_or_host_is_reached(bench):
     with ModelServer(key=None) as other, bench.record(apis=["openai"]) as session:
         host = other.url.removeprefix("http://")
         attempts = [
-            ("GET", "/v1/models", {}),
+            ("POST", "/v1/models", {}),
+            ("DELETE", "/v1/models/small", {}),
+            ("GET", "/v1/models/../files", {}),
+            ("GET", "/v1/models/a%2F..%2F..%2Ffiles", {}),
+            ("GET", "/v1/models?api-version=1", {}),
             ("GET", CHAT, {}),
             ("POST", "/v1/files", {}),
             ("POST", f"{CHAT}/../../files", {}),

@@ -64,7 +64,7 @@ def test_a_lasting_fault_of_the_provider_is_retried_and_never_blamed_on_the_cand
     author, case, result, tmp_path, monkeypatch, reply, reason
 ):
     if reason == "fell silent":
-        monkeypatch.setattr(core, "Pacing", functools.partial(core.Pacing, stall=0.3))
+        monkeypatch.setattr(core, "RetryPolicy", functools.partial(core.RetryPolicy, stall=0.3))
     caller = write_caller(tmp_path / "caller", 'greet("hello"); ask("Well?", stream=True)')
     with ModelServer(lambda request: reply) as server:
         (run,) = run_live(author, server, case, caller, result, code=4).json["runs"]
@@ -74,7 +74,7 @@ def test_a_lasting_fault_of_the_provider_is_retried_and_never_blamed_on_the_cand
 
 
 def test_the_retry_after_a_fault_is_what_counts_and_what_is_replayed(author, case, caller, result):
-    with ModelServer([Raw([b"not JSON"]), Say("hello")]) as server:
+    with ModelServer([Fail(503, headers={"x-should-retry": "false"}), Say("hello")]) as server:
         (run,) = run_live(author, server, case, caller, result).json["runs"]
     assert (run["state"], run["attempts"]) == ("valid_task_success", 2)
     assert replayed(author, result)["endorses"]
@@ -85,11 +85,40 @@ def test_a_bad_key_stops_the_plan_and_a_good_one_resumes_it(author, case, caller
         wrong = {"OPENAI_API_KEY": "sk-not-the-right-one-at-all"}
         said = run_live(author, server, case, caller, result, "--repeat", 3, code=4, **wrong)
         assert states(said) == ["invalid_infrastructure"] * 3
-        assert "The plan stopped early. The provider refused the operator's key." in said.err
+        assert "The candidate caller stopped early. The provider refused the operator's key." in said.err
         assert len(server.received) == 1
         said = run_live(author, server, case, caller, result, "--repeat", 3)
     assert states(said) == ["valid_task_success"] * 3
     assert replayed(author, result)["endorses"]
+
+
+def test_a_candidate_that_cannot_be_served_costs_only_its_own_runs(author, case, caller, result, tmp_path, prices):
+    lost = write_caller(tmp_path / "a-lost", 'ask("Hi", "/responses", messages=None, max_tokens=None)')
+    unpriced = write_caller(tmp_path / "a-unpriced", 'ask("Hi", model="large")')
+    flags = ("-c", lost, "-c", unpriced, "--repeat", 2, "--prices", prices, "--max-cost", 9)
+    with ModelServer(lambda got: Say("hello") if "chat" in got.path else Fail(404)) as server:
+        said = run_live(author, server, case, caller, result, *flags, code=4)
+    assert {(run["candidate"], run["state"]) for run in said.json["runs"]} == {
+        ("a-lost", "invalid_infrastructure"),
+        ("a-unpriced", "invalid_infrastructure"),
+        ("caller", "valid_task_success"),
+    }
+    assert len(server.received) == 3
+    assert float((result / ".spent").read_text()) == 2
+
+
+def test_a_mistyped_model_is_found_before_the_plan_starts(author, case, caller, result):
+    with ModelServer(lambda _: Fail(404, code="model_not_found")) as server:
+        flags = ("--live", "--model", "openai/smal")
+        said = author("run", case, "-c", caller, "-o", result, *flags, code=2, **server.variables)
+    assert "Did you mean openai/small?" in said.err
+    assert not list(result.glob("*"))
+
+
+def test_time_spent_in_retries_is_not_the_candidates(author, case, caller, result):
+    with ModelServer([Fail(529, headers={"Retry-After": "4"}), Say("hello")]) as server:
+        said = run_live(author, server, case, caller, result, "--budget", "seconds=3")
+    assert states(said) == ["valid_task_success"]
 
 
 def test_the_maximum_cost_holds_over_a_resumed_plan(author, case, caller, result, prices):

@@ -67,6 +67,10 @@ class Raw:
     headers: Mapping[str, str] = field(default_factory=lambda: {"Content-Type": "application/json"})
 
 
+def json_reply(body, status=200, headers=None):
+    return Raw([json.dumps(body).encode()], status, {**_JSON, **(headers or {})})
+
+
 def stall(after=0):
     """An answer that falls silent until the server closes."""
     return Say("This answer never ends.", after=after, wait=threading.Event())
