@@ -15,8 +15,8 @@ from aiohttp.http import HttpProcessingError
 
 from ambit_replay.formats.tape import MAX_SENDINGS
 from ambit_replay.gateway.dialects.json_access import encodable
-from ambit_replay.gateway.record.request_filter import RefusalError
 from ambit_replay.gateway.routes import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, error_body
+from ambit_replay.gateway.upstream.request_filter import RefusalError
 
 # Every other header is dropped: it could choose an account, and it varies from machine to machine.
 _KEPT_HEADERS = ("anthropic-beta", "anthropic-version")

@@ -38,7 +38,9 @@ def ask(
     target, body = _request(question)
     with (
         ThreadPoolExecutor(1) as pool,
-        gateway.record([question.api], _BUDGET, blobs, threading.Event(), caller=f"The judge {question.model}") as session,
+        gateway.record(
+            [question.api], _BUDGET, blobs, threading.Event(), caller=f"The judge {question.model}"
+        ) as session,
     ):
         text = pool.submit(_text, session, target, body, None)
         while wait([text], _POLL_SECONDS).not_done:

@@ -23,10 +23,12 @@ class Session(Generic[Result]):
         apis: Sequence[ModelApi],
         finish: Callable[[RunEnding, float], tuple[Result, str]],
         overtime: float = 0,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.ports: Mapping[int, Path] = {PORT: path}
         self.variables: Mapping[str, str] = variables_for(apis)
         self.overtime = overtime
+        self.clock = clock
         # After `finish`: what the provider said of an interruption. It may quote the case.
         self.detail = ""
         self._finish = finish

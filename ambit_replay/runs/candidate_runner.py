@@ -61,7 +61,9 @@ class CandidateRunner:
         roots = (task.case.definition.environment.root, lock.root if lock else None)
         blank = Evidence(salt=new_salt(), case_environment=roots[0], candidate_environment=roots[1])
         halt = self._gateway.halt_for(_caller(task)) if task.candidate.definition.models else None
-        if obstacle := self._unavailable.get(roots) or (halt and f"The plan stopped early for this candidate. {halt.message}"):
+        if obstacle := self._unavailable.get(roots) or (
+            halt and f"The plan stopped early for this candidate. {halt.message}"
+        ):
             return RunOutput("not-started", blank.model_copy(update={"fault": obstacle}))
         try:
             stage = stage_of(task.case, self._runtime)
@@ -138,7 +140,9 @@ class CandidateRunner:
                 yield replayed
         else:
             require_live(task.candidate, self._runtime)
-            with self._gateway.record(apis, budget, self._blobs, stop, kills=True, caller=_caller(task)) as recorded:
+            with self._gateway.record(
+                apis, budget, self._blobs, stop, kills=True, caller=_caller(task)
+            ) as recorded:
                 yield recorded
 
     def _keep(self, stream: Stream) -> Captured:
@@ -154,7 +158,9 @@ def _with_models(job: Job, session: Session[Any] | None) -> Job:
         return job
     limits = dataclasses.replace(job.limits, seconds=job.limits.seconds + session.overtime)
     variables = {**job.variables, **session.variables}
-    return dataclasses.replace(job, limits=limits, variables=variables, ports=session.ports, clock=session.clock)
+    return dataclasses.replace(
+        job, limits=limits, variables=variables, ports=session.ports, clock=session.clock
+    )
 
 
 def _timed_out(phases: tuple[PhaseRecord, ...]) -> tuple[PhaseRecord, ...]:

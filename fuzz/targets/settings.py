@@ -7,6 +7,7 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import Usage
 from ambit_replay.gateway.prices import Prices
 from ambit_replay.oracles.workspace.patterns import Patterns
+from ambit_replay.store.config_files import read_settings
 from ambit_replay.trust.policy import TrustPolicy, read_trust
 from fuzz.samples import written_files
 from fuzz.target import target
@@ -75,7 +76,9 @@ def trust_file(data, folder):
 
 @target(lambda: [PRICES.encode() + b'[models."a*"]\ninput = 1\noutput = 2\ncache_read = 0.5\n'], InputError)
 def prices(data, folder):
-    if price := read_settings(write_files(folder, {"prices.toml": data}) / "prices.toml", Prices).find("a-model"):
+    if price := read_settings(write_files(folder, {"prices.toml": data}) / "prices.toml", Prices).find(
+        "a-model"
+    ):
         price.of(Usage(input=10, output=1, cache_read=1))
 
 

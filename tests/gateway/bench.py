@@ -12,10 +12,10 @@ import zstandard
 
 from ambit_replay.formats.tape import ModelBudget, Tape
 from ambit_replay.gateway.prices import Prices
-from ambit_replay.gateway.upstream.retries import RetryPolicy
 from ambit_replay.gateway.record.cost_limit import CostLimit
 from ambit_replay.gateway.routes import PORT
 from ambit_replay.gateway.server import Gateway
+from ambit_replay.gateway.upstream.retries import RetryPolicy
 from ambit_replay.store.tapes import read_calls
 
 APIS = ("openai", "anthropic", "gemini")
@@ -83,7 +83,9 @@ class Bench:
         if script is not None:
             self.server.script = script
         self.stop = threading.Event()
-        return self.gateway.record(apis, ModelBudget(**budget), self.blobs, self.stop, kills=kills, caller=caller)
+        return self.gateway.record(
+            apis, ModelBudget(**budget), self.blobs, self.stop, kills=kills, caller=caller
+        )
 
     def replay(self, tape, apis=APIS, kills=False, **budget):
         self.stop = threading.Event()

@@ -10,8 +10,8 @@ from ambit_replay.formats.tape import ModelBudget, Usage
 from ambit_replay.gateway.dialects.conversation import read_conversation
 from ambit_replay.gateway.prices import Prices
 from ambit_replay.gateway.record.cost_limit import CostLimit
-from ambit_replay.store.config_files import read_settings
 from ambit_replay.store import tapes
+from ambit_replay.store.config_files import read_settings
 from ambit_replay.store.tapes import check_tape
 from tests.gateway.bench import (
     CHAT,

@@ -60,7 +60,10 @@ def reasoned(completion, reasoning, **total):
             GEMINI,
             {
                 "usageMetadata": millions(
-                    promptTokenCount=2, cachedContentTokenCount=1, candidatesTokenCount=1, thoughtsTokenCount=2
+                    promptTokenCount=2,
+                    cachedContentTokenCount=1,
+                    candidatesTokenCount=1,
+                    thoughtsTokenCount=2,
                 )
             },
             31.1,

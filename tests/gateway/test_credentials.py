@@ -9,9 +9,9 @@ import pytest
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import ModelBudget
-from ambit_replay.gateway.upstream.redaction import Redactor
-from ambit_replay.gateway.upstream.account import upstream_from
 from ambit_replay.gateway.server import Gateway
+from ambit_replay.gateway.upstream.account import upstream_from
+from ambit_replay.gateway.upstream.redaction import Redactor
 from tests.gateway.bench import begin, request, say
 from tests.support.model_server import KEY, Fail, Raw, Say
 

@@ -11,9 +11,9 @@ import pytest
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.tape import ModelBudget
-from ambit_replay.store.tapes import check_tape
 from ambit_replay.gateway.dialects.conversation import read_conversation
 from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES
+from ambit_replay.store.tapes import check_tape
 from tests.gateway.bench import CHAT, MESSAGES, RESPONSES, TARGETS, begin, request, say, wait_until
 from tests.support.model_server import Fail, ModelServer, Raw, Say, json_reply, stall
 
@@ -330,7 +330,9 @@ def test_a_model_that_is_withdrawn_midway_is_told_from_a_bad_request(bench, stat
     assert (interruption and interruption.cause) == (cause if for_all else None)
 
 
-@pytest.mark.parametrize("reply", [Fail(422, "Extra inputs."), Fail(500), json_reply({"error": {"code": 400}})])
+@pytest.mark.parametrize(
+    "reply", [Fail(422, "Extra inputs."), Fail(500), json_reply({"error": {"code": 400}})]
+)
 def test_a_field_that_the_gateway_added_is_taken_back_if_it_is_refused(bench, reply):
     with bench.record(lambda got: reply if "stream_options" in got.body else Say("Hi.")) as session:
         assert ["Hi." in say(session, stream=True)[1] for _ in range(2)] == [True, True]
@@ -338,7 +340,9 @@ def test_a_field_that_the_gateway_added_is_taken_back_if_it_is_refused(bench, re
     assert (recording.interruption, bench.calls(recording)[1].attempts) == (None, 1)
 
 
-@pytest.mark.parametrize(("model", "complaint"), [("smal", "Did you mean {}/small"), ("small", None), ("x", None)])
+@pytest.mark.parametrize(
+    ("model", "complaint"), [("smal", "Did you mean {}/small"), ("small", None), ("x", None)]
+)
 @pytest.mark.parametrize("api", ["openai", "anthropic", "gemini"])
 def test_a_mistyped_model_is_found_and_an_unlisted_alias_is_not(bench, api, model, complaint):
     missing = Fail(404, code="model_not_found")

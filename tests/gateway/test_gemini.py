@@ -31,14 +31,18 @@ def read_page(name: str) -> str:
 
 
 def agent(client, stream):
-    chat = client.chats.create(model="small", config={"system_instruction": "Be brief.", "tools": [read_page]})
+    chat = client.chats.create(
+        model="small", config={"system_instruction": "Be brief.", "tools": [read_page]}
+    )
     answers = chat.send_message_stream("What is there?") if stream else [chat.send_message("What is there?")]
     return "".join(part.text or "" for answer in answers for part in answer.parts or ())
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 def test_a_tool_loop_is_recorded_replayed_and_read(bench, client_for, stream):
-    with bench.record([Say(tools=[("read_page", {"name": "cats"})]), Fail(503), Say("Just cats.")]) as session:
+    with bench.record(
+        [Say(tools=[("read_page", {"name": "cats"})]), Fail(503), Say("Just cats.")]
+    ) as session:
         assert agent(client_for(session), stream) == "Just cats."
         recording = session.finish("exited")
     use = recording.use
@@ -66,7 +70,9 @@ def test_lists_counts_and_embeddings_are_served_under_a_limit_on_cost(bench, cli
         )
 
     bench.open(prices=PRICES, max_cost=10)
-    with bench.record([json_reply({"totalTokens": 3}), json_reply({"embeddings": [{"values": [1]}]})]) as session:
+    with bench.record(
+        [json_reply({"totalTokens": 3}), json_reply({"embeddings": [{"values": [1]}]})]
+    ) as session:
         served = use(client_for(session))
         recording = session.finish("exited")
     assert served == (["models/small", "models/large"], 3, [1])

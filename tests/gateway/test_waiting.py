@@ -43,7 +43,9 @@ def test_a_wait_is_read_in_every_form(headers, error, seconds):
 
 def test_an_allowance_is_waited_for_only_when_it_is_used_up():
     def wait(remaining, reset):
-        return wait_for_allowance({"x-ratelimit-remaining-tokens": remaining, "x-ratelimit-reset-tokens": reset})
+        return wait_for_allowance(
+            {"x-ratelimit-remaining-tokens": remaining, "x-ratelimit-reset-tokens": reset}
+        )
 
     assert [wait("0", "1m0.5s"), wait("9", "20ms"), wait("0", "9h")] == [60.5, 0, 0]
 
@@ -112,7 +114,9 @@ def test_time_in_a_servers_own_queue_is_waiting(monkeypatch, answers, waits):
     assert [call.seconds for call in calls] == waits
 
 
-@pytest.mark.parametrize(("status", "calls", "cause"), [(503, 1, "outage"), (429, 1, "rate_limit"), (429, 2, None)])
+@pytest.mark.parametrize(
+    ("status", "calls", "cause"), [(503, 1, "outage"), (429, 1, "rate_limit"), (429, 2, None)]
+)
 def test_a_client_that_gives_up_during_retries_is_excused_unless_it_made_a_burst(
     bench, monkeypatch, status, calls, cause
 ):

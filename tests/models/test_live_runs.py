@@ -92,7 +92,9 @@ def test_a_bad_key_stops_the_plan_and_a_good_one_resumes_it(author, case, caller
     assert replayed(author, result)["endorses"]
 
 
-def test_a_candidate_that_cannot_be_served_costs_only_its_own_runs(author, case, caller, result, tmp_path, prices):
+def test_a_candidate_that_cannot_be_served_costs_only_its_own_runs(
+    author, case, caller, result, tmp_path, prices
+):
     lost = write_caller(tmp_path / "a-lost", 'ask("Hi", "/responses", messages=None, max_tokens=None)')
     unpriced = write_caller(tmp_path / "a-unpriced", 'ask("Hi", model="large")')
     flags = ("-c", lost, "-c", unpriced, "--repeat", 2, "--prices", prices, "--max-cost", 9)

@@ -16,7 +16,12 @@ _OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "n
 
 
 def simple_request(
-    dialect: Dialect, model: str, prompt: str, max_tokens: int, system: str = "", temperature: float | None = None
+    dialect: Dialect,
+    model: str,
+    prompt: str,
+    max_tokens: int,
+    system: str = "",
+    temperature: float | None = None,
 ) -> tuple[str, dict[str, Any]]:
     """Give the target and the body of a request for one answer to one prompt."""
     sampling = {} if temperature is None else {"temperature": temperature}

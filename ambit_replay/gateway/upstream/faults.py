@@ -14,7 +14,9 @@ from ambit_replay.formats.tape import Cause
 from ambit_replay.gateway.dialects.json_access import member, objects, string
 from ambit_replay.gateway.upstream.retries import LONGEST_WAIT, requested_wait
 
-_KEY_CODE = re.compile(r"invalid_api_key|authentication_error|UNAUTHENTICATED|FAILED_PRECONDITION|account_\w+")
+_KEY_CODE = re.compile(
+    r"invalid_api_key|authentication_error|UNAUTHENTICATED|FAILED_PRECONDITION|account_\w+"
+)
 _KEY_MESSAGE = re.compile(
     r"This organization has been disabled|anthropic-workspace-id is required|Incorrect API key provided"
     r"|API key (not valid|expired)|Please pass a valid API key|Your organization must be verified"

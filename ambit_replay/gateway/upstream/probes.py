@@ -1,5 +1,7 @@
 """Small requests of the gateway's own, which show whether a provider serves a model at all."""
 
+import asyncio
+import contextlib
 import difflib
 import json
 import re
@@ -12,9 +14,11 @@ from ambit_replay.gateway.dialects.json_access import loose_json, member, object
 from ambit_replay.gateway.dialects.requests import USUAL_DIALECTS, simple_request
 from ambit_replay.gateway.routes import Dialect, Route, route_of
 from ambit_replay.gateway.upstream.connection import Answer, Connection, Rejection
+from ambit_replay.gateway.upstream.faults import FaultError
 
 _PROMPT = "This is a health check. Say OK."
 _TOKENS = 16
+_CHECK_SECONDS = 30
 PROBE_USAGE = Usage(input=len(_PROMPT), output=_TOKENS)
 # These choose the machines that answer, so a probe without them would say nothing of the call.
 _ROUTING_FIELDS = ("models", "provider", "route", "service_tier", "serviceTier", "speed")
@@ -42,9 +46,15 @@ async def probe(
 
 async def check_model(connection: Connection, api: ModelApi, model: str) -> None:
     """Raise `InputError` if the provider says that it has no such model, or refuses the key."""
-    offered = await _offered_models(connection, api)
-    # A list leaves out aliases, and some servers answer to any name, so only a call can show a mistake.
-    if model in offered or not (rejection := await probe(connection, USUAL_DIALECTS[api], model, {}, {})):
+    offered, rejection = [], None
+    # A provider that is slow or down says nothing about the name. The runs will report it.
+    with contextlib.suppress(TimeoutError, FaultError):
+        async with asyncio.timeout(_CHECK_SECONDS):
+            offered = await _offered_models(connection, api)
+            # A list leaves out aliases, and some servers answer to any name, so only a call shows a mistake.
+            if model not in offered:
+                rejection = await probe(connection, USUAL_DIALECTS[api], model, {}, {})
+    if rejection is None:
         return
     cause = rejection.diagnosis.cause
     if cause == "bad_key":

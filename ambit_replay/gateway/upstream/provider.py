@@ -131,7 +131,9 @@ class Provider:
         is_withdrawal = error.diagnosis.is_local and request.proven
         if not (request.model and request.route.generates and (is_crash or is_withdrawal)):
             return error
-        if await probe(self.connection, request.route.dialect, request.model, request.fields, request.headers):
+        if await probe(
+            self.connection, request.route.dialect, request.model, request.fields, request.headers
+        ):
             cause: Cause = "bad_key" if error.diagnosis.cause == "bad_key" else "outage"
             return replace(error, diagnosis=Diagnosis(cause))
         request.on_overhead(PROBE_USAGE)

@@ -37,14 +37,18 @@ _OWN_FIELDS: Mapping[Dialect, str] = {
     "gemini": """content contents generateContentRequest generationConfig labels outputDimensionality requests
         safetySettings serviceTier store systemInstruction taskType title toolConfig""",
 }
-_FIELDS = {dialect: {*f"{own} {_COMMON_FIELDS} {_ROUTER_FIELDS}".split()} for dialect, own in _OWN_FIELDS.items()}
+_FIELDS = {
+    dialect: {*f"{own} {_COMMON_FIELDS} {_ROUTER_FIELDS}".split()} for dialect, own in _OWN_FIELDS.items()
+}
 _GEMINI_CLIENT_TOOLS = ("functionDeclarations", "computerUse")
 # Tools that the model only asks for, and the candidate runs.
 _CLIENT_TOOL = re.compile(
     r"function|custom|namespace|local_shell|apply_patch|computer|computer_use_preview"
     r"|(bash|text_editor|computer|memory|wait|browser_toolset|computer_toolset)_\d{8}"
 )
-_SEARCHING_MODEL = re.compile(r"-search\b|deep-research|:online\b|@preset/|(^|/)(sonar|compound)\b", re.IGNORECASE)
+_SEARCHING_MODEL = re.compile(
+    r"-search\b|deep-research|:online\b|@preset/|(^|/)(sonar|compound)\b", re.IGNORECASE
+)
 _REMOTE_BETA = re.compile(r"mcp-|code-execution|files-api|skills-|web-fetch|web-search|managed-agents")
 _STORED_REFERENCES = ("file_id", "file_ids", "container_id", "vector_store_ids")
 # A URL in a tool call's arguments, or in what a client's own browser reports, is only text.
@@ -85,7 +89,9 @@ def screen(
     if route.dialect == "gemini":
         _screen_gemini(body, allowed)
         return body
-    _screen_names(body, _EMBEDDING_FIELDS.split() if route.purpose == "embed" else _FIELDS[route.dialect], allowed)
+    _screen_names(
+        body, _EMBEDDING_FIELDS.split() if route.purpose == "embed" else _FIELDS[route.dialect], allowed
+    )
     _screen_tools(body.get("tools"), 0)
     _screen_recall(body, issued)
     for name in ("messages", "input", "system", "instructions", "prediction"):
