@@ -1,6 +1,6 @@
 """Google's own client, unchanged, set up only by the variables that a candidate is given."""
 
-import httpx
+import httpx2
 import pytest
 from google import genai
 from google.genai import types
@@ -18,8 +18,8 @@ def client_for(monkeypatch):
         for name, value in session.variables.items():
             monkeypatch.setenv(name, value)
         # The transport stands in for the sandbox, which joins the port to the socket.
-        transport = httpx.HTTPTransport(uds=str(session.ports[PORT]), verify=False)
-        http = httpx.Client(transport=transport, trust_env=False)
+        transport = httpx2.HTTPTransport(uds=str(session.ports[PORT]), verify=False)
+        http = httpx2.Client(transport=transport, trust_env=False)
         return genai.Client(http_options=types.HttpOptions(httpx_client=http))
 
     return make
@@ -84,7 +84,7 @@ def test_lists_counts_and_embeddings_are_served_under_a_limit_on_cost(bench, cli
 
 def test_a_stream_that_stops_short_is_an_outage_and_its_running_count_is_not_final(bench, client_for):
     with bench.record([Say("One two three.", after=2, end=True)]) as session:
-        with pytest.raises(httpx.RemoteProtocolError):
+        with pytest.raises(httpx2.RemoteProtocolError):
             agent(client_for(session), stream=True)
         recording = session.finish("stopped")
     assert (recording.interruption.cause, recording.use.output_tokens) == ("outage", None)

@@ -83,13 +83,17 @@ def test_a_used_up_allowance_holds_back_other_runs_of_that_model_alone(bench):
 def test_the_clock_stops_while_another_run_holds_the_last_of_the_money(bench):
     bench.open(prices=PRICES, max_cost=1)
     go_on = threading.Event()
-    with bench.record([Say("Hi.", wait=go_on), Say("Hi.")]) as one, bench.record() as other:
-        with begin(one, request()), ThreadPoolExecutor(1) as pool:
-            wait_until(lambda: bench.server.received)
-            answer = pool.submit(say, other)
-            wait_until(lambda: time.monotonic() - other.clock() > 0.1)
-            go_on.set()
-            assert answer.result()[0] == 200
+    with (
+        bench.record([Say("Hi.", wait=go_on), Say("Hi.")]) as one,
+        bench.record() as other,
+        begin(one, request()),
+        ThreadPoolExecutor(1) as pool,
+    ):
+        wait_until(lambda: bench.server.received)
+        answer = pool.submit(say, other)
+        wait_until(lambda: time.monotonic() - other.clock() > 0.1)
+        go_on.set()
+        assert answer.result()[0] == 200
 
 
 @pytest.mark.parametrize(

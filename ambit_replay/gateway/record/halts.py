@@ -12,7 +12,7 @@ _REMEDIES: dict[Cause, str] = {
     "unknown_model": "Check the model's name, and that the key may use it.",
     "quota": f"Add credit, raise the account's limit or wait for it to renew, {_RESUME}",
     "max_cost": "Raise the maximum cost to go on.",
-    "unknown_cost": "Give a price for every model and tier, use a server that counts tokens, or drop the limit.",
+    "unknown_cost": "Price every model and tier, use a server that counts tokens, or drop the limit.",
 }
 
 

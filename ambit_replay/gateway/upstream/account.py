@@ -12,7 +12,7 @@ from ambit_replay.formats.tape import ModelApi
 
 @dataclass(frozen=True)
 class _Conventions:
-    """The variables that an API's official client reads, most specific first, and the headers that it sends."""
+    """The variables that an API's clients read, in order of preference, and the headers that they send."""
 
     default_url: str
     url_variables: tuple[str, ...]

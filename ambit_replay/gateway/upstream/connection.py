@@ -1,4 +1,4 @@
-"""One attempt at a call: adds the operator's credentials, and reads enough to tell an answer from an error."""
+"""One attempt at a call: adds the credentials, and reads enough to tell an answer from an error."""
 
 import asyncio
 import contextlib

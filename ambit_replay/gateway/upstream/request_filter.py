@@ -18,16 +18,15 @@ _MAX_DEPTH = 100
 _COMMON_FIELDS = "metadata model service_tier stream temperature tool_choice tools top_k top_p"
 _OPENAI_FIELDS = """moderation parallel_tool_calls prompt_cache_key prompt_cache_options
     prompt_cache_retention reasoning safety_identifier store stream_options top_logprobs user"""
-_SELF_HOSTED_FIELDS = """cache_prompt chat_template_kwargs enable_thinking grammar guided_choice guided_json
+_OTHER_SERVERS_FIELDS = """cache_prompt chat_template_kwargs enable_thinking grammar guided_choice guided_json
     guided_regex include_reasoning json_schema min_p min_tokens mirostat mirostat_eta mirostat_tau n_predict
-    reasoning_format repeat_last_n repeat_penalty repetition_penalty stop_token_ids structured_outputs think
-    thinking typical_p
-    clear_thinking disable_reasoning drop_params prompt_mode random_seed safe_prompt thinking_budget tool_stream"""
+    random_seed reasoning_format repeat_last_n repeat_penalty repetition_penalty safe_prompt stop_token_ids
+    structured_outputs think thinking thinking_budget typical_p"""
 # These choose among a router's models and providers. Its plugins and presets could search the web.
 _ROUTER_FIELDS = "models provider route session_id top_a transforms usage"
 _EMBEDDING_FIELDS = "dimensions encoding_format input input_type model provider user"
 _OWN_FIELDS: Mapping[Dialect, str] = {
-    "chat": f"""{_OPENAI_FIELDS} {_SELF_HOSTED_FIELDS} audio frequency_penalty function_call functions
+    "chat": f"""{_OPENAI_FIELDS} {_OTHER_SERVERS_FIELDS} audio frequency_penalty function_call functions
         logit_bias logprobs max_completion_tokens max_tokens messages modalities n prediction
         presence_penalty reasoning_effort response_format seed stop verbosity""",
     "responses": f"""{_OPENAI_FIELDS} client_metadata context_management image include input instructions
