@@ -24,7 +24,7 @@ from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.results.verify_replays import signers_of
 from ambit_replay.runs.executor import LocalExecutor
-from ambit_replay.runs.model_access import open_gateway, plan_cost, preflight
+from ambit_replay.runs.model_access import open_plan_gateway, preflight
 from ambit_replay.runs.plan import PlanRequest, begin_plan, claimed_folder
 from ambit_replay.runs.replay_diff import RunComparison, compare_run
 from ambit_replay.runs.replay_judge import ReplayJudge
@@ -208,9 +208,7 @@ def _run_again(
 ) -> list[RunComparison]:
     """Run, judge and compare. Unless it is live, the tapes answer candidates and model judges."""
     live, folder = context.options.live, replayed.folder
-    with open_gateway(
-        context.runtime, plan_cost(replayed, cases, context.keyring, context.options) if live else 0
-    ) as gateway:
+    with open_plan_gateway(replayed, cases, context.keyring, context.runtime) as gateway:
         judge = ReplayJudge(recorded, replayed, cases, context.keyring.identity(), context.runtime, gateway)
         Scheduler(
             plan_request,

@@ -14,7 +14,6 @@ from ambit_replay.formats.document import Blob, Count, Document
 MODEL_NAME_PATTERN = r"^[A-Za-z0-9_./:@+ -]{1,128}$"
 TIER_PATTERN = r"^[a-z0-9_-]{1,32}$"
 MAX_MODEL_NAMES = 16
-# They are a millisecond or more apart, so these cover all of a stream that a replay may pace.
 MAX_SENDINGS = 2048
 
 ModelApi = Literal["openai", "anthropic", "gemini"]
@@ -157,7 +156,7 @@ class Call(Document):
     hung_up_after: Count | None = None
     # The gateway was ending the run, and sent no more than this many events, or nothing of a plain response.
     held_after: Count | None = None
-    # A stream's last sendings before it was taped: when, and how many events the candidate then had.
+    # Only in tapes from 0.1.0: when a stream's last events were sent, and how many the candidate then had.
     sendings: Annotated[tuple[tuple[Count, Count], ...], Field(max_length=MAX_SENDINGS)] | None = None
     attempts: Count = 0
     # The part of `milliseconds` that went in queues and retries.

@@ -5,15 +5,12 @@ import contextlib
 import hashlib
 import json
 import re
-import time
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from ambit_replay.formats.tape import MAX_SENDINGS
 from ambit_replay.gateway.dialects.json_access import encodable
 from ambit_replay.gateway.routes import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, error_body
 from ambit_replay.gateway.upstream.request_filter import RefusalError
@@ -87,8 +84,6 @@ class ResponseWriter:
     def __init__(self, request: web.BaseRequest, is_muted: Callable[[], bool] = lambda: False) -> None:
         self.response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
         self.sent = 0
-        # Each is a `time.monotonic`, and `sent` by then.
-        self.sendings: deque[tuple[float, int]] = deque(maxlen=MAX_SENDINGS)
         self._request = request
         self._is_muted = is_muted
 
@@ -99,7 +94,6 @@ class ResponseWriter:
     async def open(self) -> None:
         if self._is_muted():
             return
-        self._note_sending(time.monotonic())
         if transport := self._request.transport:
             # Otherwise a candidate could read so slowly that the provider gave up, and earn a retry.
             transport.set_write_buffer_limits(high=4 * MAX_RESPONSE_BYTES)
@@ -108,16 +102,9 @@ class ResponseWriter:
 
     async def send(self, events: list[bytes]) -> None:
         if events and not (self.has_hung_up or self._is_muted()):
-            moment = time.monotonic()
             with contextlib.suppress(ConnectionError):
                 await self.response.write(b"".join(events))
                 self.sent += len(events)
-                self._note_sending(moment)
-
-    def _note_sending(self, moment: float) -> None:
-        if self.sendings and moment - self.sendings[-1][0] < 0.001:
-            moment, _ = self.sendings.pop()
-        self.sendings.append((moment, self.sent))
 
     def cut(self) -> None:
         """Close without the last chunk, so that the client cannot take the stream for whole."""

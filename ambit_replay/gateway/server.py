@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -15,9 +14,9 @@ from ambit_replay.formats.tape import ModelApi, ModelBudget, Playback, Recording
 from ambit_replay.formats.usage import Halt
 from ambit_replay.gateway.prices import Prices
 from ambit_replay.gateway.record.cost_limit import CostLimit
-from ambit_replay.gateway.record.rate_limits import RateLimits
-from ambit_replay.gateway.record.upstreams import upstream_from
 from ambit_replay.gateway.session import Session
+from ambit_replay.gateway.upstream.account import upstream_from
+from ambit_replay.gateway.upstream.retries import RetryPolicy
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.tapes import CallFile, TapeReader, TapeWriter
 
@@ -25,14 +24,13 @@ if TYPE_CHECKING:
     from aiohttp import web
 
     from ambit_replay.gateway.event_loop import EventLoop
-    from ambit_replay.gateway.record.provider import Provider
+    from ambit_replay.gateway.upstream.provider import Provider
 
 
 class Gateway:
     """`variables` name the upstreams and keys, and are by default the process's own. Replay needs none.
 
-    `spent` is what earlier sittings of the plan were charged. `allowed_fields` are request fields that the
-    operator knows to be harmless on their server.
+    `allowed_fields` are request fields that the operator knows to be harmless on their server.
     """
 
     def __init__(
@@ -40,17 +38,15 @@ class Gateway:
         variables: Mapping[str, str] | None = None,
         *,
         prices: Prices | None = None,
-        max_cost: float | None = None,
-        spent: float = 0,
-        rate_limits: RateLimits | None = None,
+        cost_limit: CostLimit | None = None,
+        retry_policy: RetryPolicy | None = None,
         allowed_fields: Collection[str] = (),
     ) -> None:
-        if max_cost is not None and not (math.isfinite(max_cost) and max_cost > 0):
-            raise InputError(f"The maximum cost must be a number above 0, not {max_cost:g}.")
         self._variables = os.environ if variables is None else variables
         self._prices = prices
-        self._cost_limit = CostLimit(max_cost, spent)
-        self._rate_limits = rate_limits or RateLimits()
+        self._cost_limit = cost_limit or CostLimit(None)
+        self._retry_policy = retry_policy or RetryPolicy()
+        self._halts: dict[str, Halt] = {}
         self._allowed_fields = frozenset(allowed_fields)
         self._lock = threading.Lock()
         self._loop: EventLoop | None = None
@@ -64,8 +60,18 @@ class Gateway:
 
     @property
     def halt(self) -> Halt | None:
-        """Why the plan must stop early, once it must. Runs under way are ended at their next call."""
-        return self._cost_limit.halt
+        """The first of `halts`, if there is any."""
+        return next(iter(self.halts.values()), None)
+
+    @property
+    def halts(self) -> dict[str, Halt]:
+        """Why runs have stopped early, under the words that name whose: the plan's, or one caller's."""
+        of_plan = self._cost_limit.halt
+        return ({"The plan": of_plan} if of_plan else {}) | self._halts
+
+    def halt_for(self, caller: str) -> Halt | None:
+        """Say why no more runs of this caller should start. Those under way end at their next call."""
+        return self._cost_limit.halt or self._halts.get(caller)
 
     @property
     def spent(self) -> float:
@@ -82,6 +88,12 @@ class Gateway:
         ):
             raise InputError("A limit on cost cannot be kept without prices.", "Give a file of prices.")
 
+    def check_model(self, api: ModelApi, model: str) -> None:
+        """Ask the provider, and raise `InputError` if it has no such model or refuses the key."""
+        from ambit_replay.gateway.upstream.probes import check_model
+
+        self._started().run(check_model(self._provider(api).connection, api, model))
+
     @contextlib.contextmanager
     def record(
         self,
@@ -91,20 +103,22 @@ class Gateway:
         stop: threading.Event,
         *,
         kills: bool = False,
+        caller: str = "The caller",
     ) -> Iterator[Session[Recording]]:
         """Serve one run from the operator's upstreams. `stop` is set if the gateway ends the run.
 
         With `kills`, setting it kills the caller, so the call that ends the run is left unanswered.
+        `caller` names the candidate or judge, whose later runs a lasting fault also stops.
         """
         from ambit_replay.gateway.http import Handlers
         from ambit_replay.gateway.record.recorder import Recorder, RecordingSettings
 
         self.check(apis, budget)
         loop = self._started()
-        terms = RecordingSettings(self._cost_limit, self._prices, self._rate_limits, self._allowed_fields)
+        settings = RecordingSettings(self._cost_limit, self._prices, self._allowed_fields, self._halts)
         with contextlib.closing(TapeWriter(blobs, apis)) as writer:
             providers = {api: self._provider(api) for api in apis}
-            recorder = Recorder(terms, providers, budget, writer, stop, Handlers(kills=kills))
+            recorder = Recorder(settings, caller, providers, budget, writer, stop, Handlers(kills=kills))
 
             def finish(ending: RunEnding, ended_at: float) -> tuple[Recording, str]:
                 end = loop.run(recorder.end(ending, ended_at))
@@ -116,7 +130,7 @@ class Gateway:
             # A call whose client hangs up is still read to its end, or its tokens would go uncounted.
             with loop.serve_handler(recorder.handle, cancel=False) as path:
                 try:
-                    yield Session(path, apis, finish)
+                    yield Session(path, apis, finish, clock=recorder.clock)
                 finally:
                     loop.run(recorder.close())
 
@@ -158,7 +172,7 @@ class Gateway:
             providers, self._providers = self._providers, {}
         if loop:
             for provider in providers.values():
-                loop.run(provider.close())
+                loop.run(provider.connection.close())
             loop.close()
 
     def _started(self) -> EventLoop:
@@ -169,9 +183,9 @@ class Gateway:
             return self._loop
 
     def _provider(self, api: ModelApi) -> Provider:
-        from ambit_replay.gateway.record.provider import Provider
+        from ambit_replay.gateway.upstream.provider import Provider
 
         with self._lock:
             if api not in self._providers:
-                self._providers[api] = Provider(upstream_from(api, self._variables), self._rate_limits)
+                self._providers[api] = Provider(upstream_from(api, self._variables), self._retry_policy)
             return self._providers[api]

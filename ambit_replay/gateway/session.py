@@ -15,19 +15,17 @@ Result = TypeVar("Result")
 
 
 class Session(Generic[Result]):
-    """`ports`, `variables` and `overtime` (seconds) are for the `Job`. Call `finish` when it has ended."""
+    """`ports`, `variables` and `clock` are for the `Job`. Call `finish` when it has ended."""
 
     def __init__(
         self,
         path: Path,
         apis: Sequence[ModelApi],
         finish: Callable[[RunEnding, float], tuple[Result, str]],
-        overtime: float = 0,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.ports: Mapping[int, Path] = {PORT: path}
         self.variables: Mapping[str, str] = variables_for(apis)
-        self.overtime = overtime
         self.clock = clock
         # After `finish`: what the provider said of an interruption. It may quote the case.
         self.detail = ""

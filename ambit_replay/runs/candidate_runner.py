@@ -156,11 +156,8 @@ def _caller(task: RunRequest) -> str:
 def _with_models(job: Job, session: Session[Any] | None) -> Job:
     if session is None:
         return job
-    limits = dataclasses.replace(job.limits, seconds=job.limits.seconds + session.overtime)
     variables = {**job.variables, **session.variables}
-    return dataclasses.replace(
-        job, limits=limits, variables=variables, ports=session.ports, clock=session.clock
-    )
+    return dataclasses.replace(job, variables=variables, ports=session.ports, clock=session.clock)
 
 
 def _timed_out(phases: tuple[PhaseRecord, ...]) -> tuple[PhaseRecord, ...]:

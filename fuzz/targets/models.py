@@ -12,9 +12,10 @@ from ambit_replay.gateway.dialects.messages import request_turns, response_turns
 from ambit_replay.gateway.dialects.responses import ResponseSummary
 from ambit_replay.gateway.dialects.sse import EventSplitter, event_data, split_events
 from ambit_replay.gateway.http import CandidateRequest
-from ambit_replay.gateway.record.request_filter import RefusalError, screen
 from ambit_replay.gateway.replay.comparison import Comparison, describe
 from ambit_replay.gateway.replay.request import read_request
+from ambit_replay.gateway.routes import Route
+from ambit_replay.gateway.upstream.request_filter import RefusalError, screen
 from ambit_replay.store.blobs import Blobs
 from fuzz.mutation import label_and_content, labelled
 from fuzz.samples import unpacked_blobs
@@ -26,9 +27,18 @@ _ANSWERS = {
     "chat": model_server._chat({"stream_options": {"include_usage": True}}, 1, _SAY),
     "responses": model_server._responses({}, 1, _SAY),
     "messages": model_server._messages({}, 1, _SAY),
+    "gemini": model_server._gemini({}, 1, _SAY),
 }
+_ROUTES = {dialect: Route("openai", dialect, "/") for dialect in _ANSWERS}
 _OUTPUT = "2025-01-17T10:00:00Z pid 4242 wrote /tmp/tmpab12cd34 at 0x7f00deadbeef\n3 passed in 0.12s\n"
 _REQUESTS = {
+    "gemini": {
+        "contents": [
+            _ANSWERS["gemini"][0]["candidates"][0]["content"],
+            {"parts": [{"functionResponse": {"name": "bash", "response": {"output": _OUTPUT}}}]},
+        ],
+        "tools": [{"functionDeclarations": [{"name": "bash"}]}],
+    },
     "chat": {
         "messages": [
             _ANSWERS["chat"][0]["choices"][0]["message"],
@@ -77,7 +87,7 @@ def _streams():
 @target(_streams)
 def event_stream(data, folder):
     dialect, text = _dialect_and_text(data)
-    stream, splitter, reading = text.encode(), EventSplitter(), ResponseSummary(dialect, set())
+    stream, splitter, reading = text.encode(), EventSplitter(), ResponseSummary(_ROUTES[dialect])
     events = [
         event for start in range(0, len(stream), 61) for event in splitter.feed(stream[start : start + 61])
     ]
@@ -91,7 +101,7 @@ def event_stream(data, folder):
 @target(lambda: [labelled(dialect, json.dumps(whole)) for dialect, (whole, _) in _ANSWERS.items()])
 def model_answer(data, folder):
     dialect, text = _dialect_and_text(data)
-    ResponseSummary(dialect, set()).read_body(loose_json(text))
+    ResponseSummary(_ROUTES[dialect]).read_body(loose_json(text))
     repr(response_turns(dialect, text, False))
 
 
@@ -101,4 +111,4 @@ def model_request(data, folder):
     repr(request_turns(loose_json(text)))
     recorded, replayed = (CandidateRequest("POST", "/", {}, body) for body in (_BODIES[dialect], text))
     describe(Comparison().changes(read_request(recorded), read_request(replayed))).encode()
-    screen(dialect, text, {}, {"msg_1"}, ())
+    screen(_ROUTES[dialect], text, {}, {"msg_1"}, ())

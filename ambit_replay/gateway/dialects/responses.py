@@ -35,7 +35,7 @@ class ResponseSummary:
         self._read(body)
         self.usage = usage_in(self._route, body)
         self.error = error_in(body)
-        if not self.error and "choices" in body and not body["choices"]:
+        if not self.error and isinstance(body, dict) and not body.get("choices", True):
             self.error = {"message": "The answer has no choices."}
 
     def read_event(self, data: Any) -> str:

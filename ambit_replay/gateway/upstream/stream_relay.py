@@ -38,7 +38,7 @@ class StreamRelay:
     def read_plain(self) -> None:
         redactor = self._connection.redactor
         text = redactor.answer(self._answer.opening).decode(errors="replace")
-        self.summary.read_body(loose_json(text) or {})
+        self.summary.read_body(loose_json(text))
         self.kept += redactor.error(text.encode()) if self.summary.error else text.encode()
         self.text_size = len(text)
 
