@@ -62,7 +62,7 @@ ROUTES |= {
 
 # No part of a name starts with a dot, so none can climb to another endpoint.
 _NAME = r"\w[\w.:@+-]*(?:(?:/|%2F)\w[\w.:@+-]*)?"
-_MODEL_LIST = re.compile(rf"/(v1|v1beta)(/models(?:/{_NAME})?)", re.ASCII)
+_MODEL_LIST = re.compile(rf"/(v1|v1alpha|v1beta)(/models(?:/{_NAME})?)", re.ASCII)
 _LIST_PARAMETERS = ("after_id", "before_id", "beta", "client_version", "limit", "pageSize", "pageToken")
 _GEMINI_CALL = re.compile(r"/(?:v1|v1alpha|v1beta)/models/(\w[\w.-]{0,127}):(\w+)", re.ASCII)
 _GEMINI_METHODS: Mapping[str, Purpose] = {
@@ -77,7 +77,7 @@ _GEMINI_METHODS: Mapping[str, Purpose] = {
 def route_of(target: str, headers: Container[str] = ()) -> Route | None:
     """Find the endpoint that a request's path and query name, or None if the gateway serves no such thing.
 
-    OpenAI and Anthropic list models at the same path, and only the names in `headers` tell them apart.
+    All three APIs list models at the same path, and only the names in `headers` tell them apart.
     """
     if target in ROUTES:
         return ROUTES[target]
@@ -90,7 +90,7 @@ def route_of(target: str, headers: Container[str] = ()) -> Route | None:
         if method in _GEMINI_METHODS and rest == ("?alt=sse" if method.startswith("stream") else ""):
             return Route("gemini", "gemini", path + rest, _GEMINI_METHODS[method], model)
     elif (listing := _MODEL_LIST.fullmatch(path)) and all(name in _LIST_PARAMETERS for name in parameters):
-        if listing[1] == "v1beta":
+        if listing[1] != "v1" or "x-goog-api-key" in headers:
             return Route("gemini", "gemini", path + rest, "list")
         if "anthropic-version" in headers:
             return Route("anthropic", "messages", path + rest, "list")

@@ -67,7 +67,7 @@ class Gateway:
     def halts(self) -> dict[str, Halt]:
         """Why runs have stopped early, under the words that name whose: the plan's, or one caller's."""
         of_plan = self._cost_limit.halt
-        return ({"The plan": of_plan} if of_plan else {}) | self._halts
+        return self._halts | ({"The plan": of_plan} if of_plan else {})
 
     def halt_for(self, caller: str) -> Halt | None:
         """Say why no more runs of this caller should start. Those under way end at their next call."""

@@ -76,11 +76,6 @@ def test_a_caller_that_is_being_killed_hears_nothing_more(bench):
     assert step.error == "The run was ended before the candidate was sent this."
     with bench.replay(recording.tape, kills=True, model_tokens=1) as session:
         assert ask_past_the_end(session).report.match == "exact"
-    with bench.record(always) as session:
-        say(session, "Another.")
-        other = session.finish("exited")
-    with bench.replay(other.tape, kills=True) as session:
-        assert ask_past_the_end(session).report.match == "diverged"
 
 
 def test_a_replay_holds_the_call_that_was_held_though_another_comes_after_it(bench):

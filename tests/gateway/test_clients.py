@@ -168,8 +168,8 @@ def test_clients_show_why_a_request_was_refused(bench, client_for):
             client_for(session, openai.OpenAI).responses.create(
                 model="small", input="?", tools=[{"type": "web_search"}]
             )
-        with pytest.raises(anthropic.NotFoundError, match="model endpoint"):
-            client_for(session, anthropic.Anthropic).models.list()
+        with pytest.raises(anthropic.NotFoundError, match="no such endpoint"):
+            client_for(session, anthropic.Anthropic).messages.batches.list()
 
 
 def test_a_client_does_not_retry_what_the_gateway_gave_up_on(bench, client_for):

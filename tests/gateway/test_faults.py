@@ -1,4 +1,3 @@
-import contextlib
 import http.client
 import itertools
 import json
@@ -340,13 +339,13 @@ def test_a_field_that_the_gateway_added_is_taken_back_if_it_is_refused(bench, re
     assert (recording.interruption, bench.calls(recording)[1].attempts) == (None, 1)
 
 
-@pytest.mark.parametrize(
-    ("model", "complaint"), [("smal", "Did you mean {}/small"), ("small", None), ("x", None)]
-)
 @pytest.mark.parametrize("api", ["openai", "anthropic", "gemini"])
-def test_a_mistyped_model_is_found_and_an_unlisted_alias_is_not(bench, api, model, complaint):
+def test_a_mistyped_model_is_found_and_an_unlisted_alias_is_not(bench, api):
     missing = Fail(404, code="model_not_found")
     bench.server.script = lambda got: missing if "smal" in f"{got.path}{got.body}" else Say("OK.")
-    with pytest.raises(InputError, match=complaint.format(api)) if complaint else contextlib.nullcontext():
-        bench.gateway.check_model(api, model)
-    assert len(bench.server.received) == (model != "small")
+    bench.gateway.check_model(api, "small")
+    assert not bench.server.received
+    bench.gateway.check_model(api, "an-alias")
+    with pytest.raises(InputError, match="does not offer the model smal") as raised:
+        bench.gateway.check_model(api, "smal")
+    assert raised.value.remedy == f"Did you mean {api}/small?"

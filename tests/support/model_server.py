@@ -152,7 +152,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         names = self.server.model.models
-        if self.path.startswith("/v1beta/"):
+        if "x-goog-api-key" in self.headers:
             listed = {"models": [{"name": f"models/{name}"} for name in names]}
         else:
             listed = {"object": "list", "data": [{"id": name} for name in names], "has_more": False}

@@ -20,7 +20,7 @@ from ambit_replay.gateway.record.clock import RunClock
 from ambit_replay.gateway.record.cost_limit import CostLimit
 from ambit_replay.gateway.record.halts import halt_for
 from ambit_replay.gateway.record.history import RunHistory
-from ambit_replay.gateway.routes import route_of
+from ambit_replay.gateway.routes import Route, route_of
 from ambit_replay.gateway.upstream.faults import FaultError
 from ambit_replay.gateway.upstream.provider import Provider, UpstreamRequest
 from ambit_replay.gateway.upstream.request_filter import RefusalError, models_named, screen
@@ -80,7 +80,7 @@ class Recorder:
                 with self.clock.waiting() as wait:
                     call = LiveCall(incoming, ResponseWriter(request, self._is_killing), wait, after)
                     try:
-                        await self._conduct(call)
+                        await self._conduct(call, route_of(incoming.target, request.headers))
                         if self.fault:
                             await self._handlers.hold_for_the_kill()
                         return await call.respond()
@@ -108,10 +108,10 @@ class Recorder:
     async def close(self) -> None:
         await self._handlers.close()
 
-    async def _conduct(self, call: LiveCall) -> None:
+    async def _conduct(self, call: LiveCall, route: Route | None) -> None:
         reserved = False
         try:
-            request = self._admit(call)
+            request = self._admit(call, route)
             self._history.begin(call)
             await self._settings.cost_limit.reserve(call.worst_cost)
             reserved = True
@@ -133,10 +133,9 @@ class Recorder:
             self._history.end(call)
             self._settle(call, reserved)
 
-    def _admit(self, call: LiveCall) -> UpstreamRequest:
+    def _admit(self, call: LiveCall, route: Route | None) -> UpstreamRequest:
         """Filter and price a call. Raises `RefusalError` to refuse it, or `FaultError` to end the run."""
         incoming, history = call.incoming, self._history
-        route = route_of(incoming.target, incoming.headers)
         if route is None or route.method != incoming.method:
             raise RefusalError("The gateway serves no such endpoint, and no address but its own.", 404)
         if route.api not in self._providers:
