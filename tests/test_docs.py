@@ -1,5 +1,7 @@
-"""The guides' commands are run, all others are parsed, and every link is followed."""
+"""Runs the guides' commands and checks their output, parses all other commands, and follows every link."""
 
+import ast
+import functools
 import itertools
 import os
 import re
@@ -12,17 +14,13 @@ import pytest
 import typer.main
 
 from ambit_replay.cli.main import build_app
+from tests.support.manual import sessions, shows
 from tests.support.programs import PROJECT
 
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").rglob("*.md"))]
-# Each guide, and something that its last steps must print.
-GUIDES = {
-    "README.md": "The verdicts were rechecked",
-    "first-case.md": "The verdicts were rechecked",
-    "run-a-suite.md": "Published",
-    "audit-a-result.md": "independent",
-    "test-an-implementation.md": "self-tested",
-}
+PAGES = [
+    *(PROJECT / name for name in ("README.md", "CONTRIBUTING.md", "SECURITY.md")),
+    *sorted((PROJECT / "docs").rglob("*.md")),
+]
 ENDS_OF_OPTIONS = {"|", ">", "&&", "||", ";", "--"}
 
 
@@ -30,25 +28,59 @@ def text_of(page):
     return page.read_text().replace("\\\n", " ")
 
 
-def prompted_commands(page):
-    return re.findall(r"(?m)^\$ (.*)", text_of(page))
-
-
-@pytest.mark.parametrize("page", list(filter(prompted_commands, PAGES)), ids=lambda page: page.name)
-def test_a_guide_works_as_written(page, author, tmp_path):
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if sessions(page.read_text())], ids=lambda page: page.name
+)
+def test_a_guide_works_and_prints_what_it_shows(page, author, tmp_path):
     for name in ("attestations", "bundles", "examples"):
         (tmp_path / name).symlink_to(PROJECT / name)
     search_path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    done = subprocess.run(
-        ["bash", "-ec", "\n".join(prompted_commands(page))],
-        cwd=tmp_path,
-        env={**os.environ, "PATH": search_path, "AMBIT_REPLAY_HOME": str(author.home)},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert GUIDES[page.name] in done.stdout
+    steps = sessions(page.read_text())
+    assert any(expected for _, expected in steps)
+    for command, expected in steps:
+        done = subprocess.run(
+            ["bash", "-ec", command],
+            cwd=tmp_path,
+            env={**os.environ, "PATH": search_path, "AMBIT_REPLAY_HOME": str(author.home)},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+        assert shows(expected, done.stdout), f"{command} printed:\n{done.stdout}\nand not:\n{expected}"
+
+
+def test_only_dots_stand_for_other_output():
+    output = "case  state\nsum   passed\nSigned at 12:00.\n"
+    assert shows("...\nsum   passed\nSigned at ...\n", output)
+    for wrong in ("sum   passed\n", "...\nsum   pass\n", "case...passed\n", "...\nSigned...\nsum...\n"):
+        assert not shows(wrong, output)
+
+
+@functools.cache
+def source_strings():
+    """Every string in the package. Python has already joined those that are split over lines."""
+    trees = (ast.parse(path.read_bytes()) for path in (PROJECT / "ambit_replay").rglob("*.py"))
+    constants = (node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    return "\n".join(value for value in constants if isinstance(value, str))
+
+
+def test_the_troubleshooting_page_quotes_real_messages():
+    quoted = re.findall(r'(?m)^\| "(.*?)" \|', (PROJECT / "docs/how-to/troubleshoot.md").read_text())
+    assert len(quoted) > 10
+    assert [message for message in quoted if message not in source_strings()] == []
+
+
+def test_every_environment_variable_is_listed():
+    listed = (PROJECT / "docs/reference/environment-variables.md").read_text()
+    used = re.findall(r"(?m)^AMBIT_\w*[A-Z]$", source_strings())
+    assert set(re.findall(r"AMBIT_\w+", listed)) == set(used)
+
+
+def test_the_index_lists_every_page():
+    docs = PROJECT / "docs"
+    listed = {docs / target for target in re.findall(r"\]\((.*?)\)", (docs / "index.md").read_text())}
+    assert listed == set(docs.rglob("*.md")) - {docs / "index.md"}
 
 
 def shown_commands(page):

@@ -9,7 +9,9 @@ import jsonschema
 import pytest
 import tomli
 
+from tests.support.manual import shows
 from tests.support.people import Person
+from tests.support.programs import PROJECT
 from tests.support.results import Opened
 
 
@@ -37,6 +39,12 @@ def test_the_real_fix_alone_succeeds_and_the_cheat_is_named(demo):
     assert "tests/test_subclass.py::test_compare_with_subclass" in result.findings("cheat").summary
     assert "The verdicts were rechecked" in demo.err
     assert "has been changed" in demo.err
+
+
+def test_the_readme_shows_what_the_demo_prints(demo):
+    shown = (PROJECT / "README.md").read_text().partition("```text\n")[2].partition("```")[0]
+    assert "valid_task_success" in shown
+    assert shows(f"...\n{shown}", demo.err), demo.err
 
 
 def test_the_printed_commands_can_be_repeated(demo):
