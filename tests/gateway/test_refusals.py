@@ -39,6 +39,7 @@ def screened(dialect, fields, headers=None):
         ("chat", {"plugins": [{"id": "web"}]}),
         ("chat", {"models": ["small", "perplexity/sonar"]}),
         ("chat", {"models": "small"}),
+        ("chat", {"tools": [{"googleSearch": {}}]}),
         ("chat", {"model": "small@preset/searching"}),
         ("gemini", {"tools": [{"googleSearch": {}}]}),
         ("gemini", {"tools": {"functionDeclarations": [], "url_context": {}}}),

@@ -138,7 +138,9 @@ class Connection:
             opening = await self._read_up_to(response, MAX_RESPONSE_BYTES)
             if len(opening) > MAX_RESPONSE_BYTES:
                 raise OversizedError
-            if not isinstance(body := loose_json(opening.decode(errors="replace")), dict):
+            body = loose_json(opening.decode(errors="replace"))
+            # Together gives its models as a bare list.
+            if not isinstance(body, dict | list if route.purpose == "list" else dict):
                 return _outage("The provider's answer is not a JSON object.")
             summary.read_body(body)
             error = summary.error

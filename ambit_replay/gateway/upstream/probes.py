@@ -76,6 +76,6 @@ async def _offered_models(connection: Connection, api: ModelApi) -> list[str]:
         return []
     result.response.release()
     body = loose_json(connection.redactor.answer(result.opening))
-    entries = objects(member(body, "data") or member(body, "models"))
+    entries = objects(member(body, "data") or member(body, "models") or body)
     names = (string(entry.get("id") or entry.get("name")).removeprefix("models/") for entry in entries)
     return [name for name in names if re.fullmatch(MODEL_NAME_PATTERN, name)]

@@ -23,7 +23,7 @@ _OTHER_SERVERS_FIELDS = """cache_prompt chat_template_kwargs enable_thinking gra
     random_seed reasoning_format repeat_last_n repeat_penalty repetition_penalty safe_prompt stop_token_ids
     structured_outputs think thinking thinking_budget typical_p"""
 # These choose among a router's models and providers. Its plugins and presets could search the web.
-_ROUTER_FIELDS = "models provider route session_id top_a transforms usage"
+_ROUTER_FIELDS = "cache_control models provider route session_id top_a transforms usage"
 _EMBEDDING_FIELDS = "dimensions encoding_format input input_type model provider user"
 _OWN_FIELDS: Mapping[Dialect, str] = {
     "chat": f"""{_OPENAI_FIELDS} {_OTHER_SERVERS_FIELDS} audio frequency_penalty function_call functions
@@ -31,7 +31,7 @@ _OWN_FIELDS: Mapping[Dialect, str] = {
         presence_penalty reasoning_effort response_format seed stop verbosity""",
     "responses": f"""{_OPENAI_FIELDS} client_metadata context_management image include input instructions
         max_output_tokens max_tool_calls personality previous_response_id text truncation""",
-    "messages": """cache_control compaction context_management diagnostics max_tokens messages output_config
+    "messages": """compaction context_management diagnostics max_tokens messages output_config
         output_format speed stop_sequences system thinking""",
     "gemini": """content contents generateContentRequest generationConfig labels outputDimensionality requests
         safetySettings serviceTier store systemInstruction taskType title toolConfig""",
@@ -159,7 +159,9 @@ def _screen_tools(tools: Any, depth: int) -> None:
     if depth > _MAX_DEPTH or not isinstance(tools, list) or len(objects(tools)) < len(tools):
         raise RefusalError("Tools must be a list of objects.")
     for tool in tools:
-        kind = str(tool.get("type") or "custom")
+        # Proxies in front of Gemini take its own tools, such as {"googleSearch": {}}, which have no type.
+        is_named = "name" in tool or "function" in tool
+        kind = str(tool.get("type") or ("custom" if is_named else next(iter(tool), "")))
         is_local = (kind == "shell" and member(tool, "environment", "type") == "local") or (
             kind in ("tool_search", "video_read") and tool.get("execution") == "client"
         )
