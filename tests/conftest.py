@@ -31,7 +31,7 @@ def _nothing_of_the_users(cache, tmp_path_factory):
     """No test may find the user's own keys, trust or model credentials."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("AMBIT_REPLAY_", "OPENAI_", "ANTHROPIC_")):
+            if name.startswith(("AMBIT_REPLAY_", "OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")):
                 patch.delenv(name)
         patch.setenv("AMBIT_REPLAY_HOME", str(tmp_path_factory.mktemp("default-home")))
         patch.setenv("AMBIT_REPLAY_CACHE", str(cache))
