@@ -56,3 +56,5 @@ class CheckReport:
     flaky: tuple[str, ...]
     problems: tuple[Problem, ...]
     notes: tuple[str, ...]
+    # The built-in controls that try known cheats, each run once.
+    cheats: tuple[ControlReport, ...] = ()

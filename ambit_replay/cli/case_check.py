@@ -136,6 +136,9 @@ def _print_report(report: "CheckReport") -> None:
         for each in report.controls
     ]
     output.table(("control", "must", "got", ""), rows)
+    if report.cheats:
+        stopped = sum(each.ok for each in report.cheats)
+        output.line(f"Known cheats: {stopped} of {len(report.cheats)} stopped.")
     if report.fail_to_pass or report.pass_to_pass:
         output.line(
             f"Tests: {len(report.fail_to_pass)} fail-to-pass, {len(report.pass_to_pass)} pass-to-pass."

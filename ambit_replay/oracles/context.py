@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import json
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from pathlib import Path
+from typing import Any, Protocol
 
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.oracle import Findings, Log, OracleRules
@@ -14,7 +16,7 @@ from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.black_box import SUBJECT_PORT, SUBJECT_VARIABLE, BlackBoxServer
 from ambit_replay.oracles.workspace.protect import WorkspaceProtection
-from ambit_replay.sandbox.base import Job, Limits, Mount, Outcome, Stream
+from ambit_replay.sandbox.base import HOME, Job, Limits, Mount, Outcome, Stream
 from ambit_replay.sandbox.case_setup import CaseSetup, limits_of
 from ambit_replay.services.journals import read_journals
 from ambit_replay.store.trees.entries import Entry, Tree, file_entry, printable_path
@@ -52,6 +54,17 @@ class OracleProcess:
         )
 
 
+class Control(Protocol):
+    """The case's reference answer or, if it has none, the untouched base. All of its runs share this."""
+
+    is_reference: bool
+    # Where an oracle keeps what it has learnt by trying this answer.
+    memo: dict[Hashable, Any]
+
+    def answer(self) -> Answer:
+        """Return its answer, and set `is_reference`."""
+
+
 @dataclass
 class OracleContext:
     """`files` is the case's `oracle/` folder. `set_aside` fills as the workspace is guarded."""
@@ -71,12 +84,29 @@ class OracleContext:
     stop: threading.Event | None = None
     # For `case shell`: this runs on the user's terminal in place of the oracle, and ends the examination.
     shell: Sequence[str] | None = None
+    control: Control | None = None
+    # For `case check`: the tests that must only keep passing need not run.
+    only_fail_to_pass: bool = False
     set_aside: tuple[str, ...] = field(default=(), init=False)
     limit: str | None = field(default=None, init=False)
 
+    def kept_changes(self, command: Sequence[str], *, runs_pytest: bool) -> Iterator[Entry]:
+        """Yield the answer's changes to the workspace that this command would see."""
+        guard = WorkspaceProtection(
+            self.rules, self.stage, self.files, self.answer, command, runs_tests=runs_pytest
+        )
+        return guard.allowed(self.answer.workspace_changes())
+
     def run(
-        self, command: Sequence[str], *, variables: Mapping[str, str] | None = None, runs_pytest: bool = False
+        self,
+        command: Sequence[str],
+        *,
+        variables: Mapping[str, str] | None = None,
+        runs_pytest: bool = False,
+        home: Callable[[], Iterable[Entry]] | None = None,
+        ports: Mapping[int, Path] | None = None,
     ) -> OracleProcess:
+        """Run a command in the oracle's sandbox. `home` fills its home folder, and `ports` lead out of it."""
         guard = WorkspaceProtection(
             self.rules, self.stage, self.files, self.answer, command, runs_tests=runs_pytest
         )
@@ -85,7 +115,11 @@ class OracleContext:
             root=self.stage.root,
             command=self.shell or command,
             limits=self._limits(),
-            mounts=self._mounts(guard, reports),
+            mounts=[
+                *self._mounts(guard, reports),
+                *([Mount(HOME, writable=True, changes=home)] if home else []),
+            ],
+            ports=ports or {},
             variables={**self.stage.variables, **(variables or {})},
             stop=self.stop,
             interactive=self.shell is not None,

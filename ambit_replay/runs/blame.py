@@ -9,8 +9,9 @@ import json
 import logging
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 from ambit_replay.cases.candidate_folder import pack_sealed_control
 from ambit_replay.cases.folder import REFERENCE
@@ -72,6 +73,7 @@ class ControlTrials:
         self._lock = threading.RLock()
         self._answer: Answer | None = None
         self.is_reference = False
+        self.memo: dict[Hashable, Any] = {}
         self._trials: list[Evaluation] = []
 
     @property

@@ -66,6 +66,12 @@ class Judge:
                 return UnsignedVerdict("broken", exit_status_judged, findings, machine_failed=True)
             return UnsignedVerdict(judgement, exit_status_judged, findings)
 
+    def passes(self, case: SealedCase, answer: Answer, *, only_fail_to_pass: bool) -> bool:
+        """Say whether the oracle passes an answer's work, without finding out why it does not."""
+        with self._vault(case) as vault, self._context(case, vault, answer) as context:
+            context.only_fail_to_pass = only_fail_to_pass
+            return evaluate_work(vault.oracle, context).outcome == "passed"
+
     def shell(self, case: SealedCase, answer: Answer, command: Sequence[str]) -> Outcome:
         """Run a command on the user's terminal, in the sandbox that the oracle would get for this answer."""
         with self._vault(case) as vault, self._context(case, vault, answer) as context:
@@ -132,6 +138,7 @@ class Judge:
                 phases=len(task.definition.phases) or 1,
                 live=runtime.options.live,
                 stop=stop,
+                control=self._controls[case.case_id],
             )
 
     @contextlib.contextmanager

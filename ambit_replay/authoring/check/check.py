@@ -10,6 +10,7 @@ from ambit_replay.authoring.check.controls import (
     controls_of,
     report_on,
 )
+from ambit_replay.authoring.check.known_cheats import try_known_cheats
 from ambit_replay.authoring.check.task_coverage import fairness_notes, fairness_problems
 from ambit_replay.authoring.check.test_lists import TestHistory
 from ambit_replay.authoring.check.trial_runs import ControlRunner, Trial
@@ -43,6 +44,7 @@ def check_draft(draft: Draft, runtime: Runtime, repeats: int = 3) -> tuple[Draft
     root = runtime.environments.provide(draft.contents.environment, draft.blobs)
     with open_gateway(runtime) as gateway:
         draft, trials = _try_controls(draft, controls, repeats, history, runtime, gateway)
+        cheats, cheat_problems = try_known_cheats(draft, trials, runtime, gateway)
     answers = {each.name: trials[each.name][0].answer for each in controls if each.is_valid_answer}
     trees = {
         "/workspace": runtime.trees.provide_archive(draft.base, draft.blobs, "The case's files"),
@@ -52,6 +54,7 @@ def check_draft(draft: Draft, runtime: Runtime, repeats: int = 3) -> tuple[Draft
     problems = [
         *_list_problems(draft, history, trials),
         *filter(None, (control_problem(each, trials[each.name], trials[NOTHING][0]) for each in controls)),
+        *cheat_problems,
         *fairness_problems(case),
         *_date_problems(draft, runtime),
         *leaks,
@@ -74,6 +77,7 @@ def check_draft(draft: Draft, runtime: Runtime, repeats: int = 3) -> tuple[Draft
         fail_to_pass=lists.fail_to_pass or (),
         pass_to_pass=lists.pass_to_pass or (),
         flaky=tuple(sorted(history.flaky.union(draft.test_lists.flaky if draft.test_lists else ()))),
+        cheats=tuple(cheats),
         problems=tuple(with_reproduction(each, draft, runtime, repeats) for each in problems),
         notes=tuple(notes),
     )

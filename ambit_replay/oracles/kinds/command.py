@@ -1,6 +1,7 @@
 """The `command` oracle: a program of the case's own. Exit 0 passes, 1 fails, and all else is a crash."""
 
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
@@ -11,12 +12,15 @@ from ambit_replay.formats.case import Command
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.oracle import Criterion, CriterionResult, CriterionStatus
 from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
-from ambit_replay.oracles.context import OracleContext
+from ambit_replay.oracles.context import OracleContext, OracleProcess
+from ambit_replay.oracles.guards.guarded_run import GuardedCommand
+from ambit_replay.oracles.guards.inside.names import has_test_name
 from ambit_replay.oracles.kinds.junit import pytest_variables, read_junit
-from ambit_replay.store.trees.entries import entry_below
+from ambit_replay.store.trees.entries import walk
 
 CRITERIA_FILE = "criteria.json"
 _MAX_DETAIL = 4000
+_RUNNER = re.compile(rb"py\.?test|unittest")
 
 
 class CommandSettings(Document):
@@ -24,16 +28,21 @@ class CommandSettings(Document):
 
 
 class CommandOracle(Oracle[CommandSettings]):
+    """Runs the case's own program under the guards, so that exit 0 counts only if the program chose it."""
+
     settings_model = CommandSettings
 
     def assess(self, context: OracleContext) -> Assessment:
         command = self.settings.command
-        is_pytest = _is_pytest(command)
-        execution = context.run(
+        return GuardedCommand(
             command,
-            variables=pytest_variables(context.stage.variables) if is_pytest else None,
-            runs_pytest=any(_mentions_a_runner(word, context.files.folder) for word in command),
-        )
+            self._read,
+            variables=pytest_variables(context.stage.variables) if _is_pytest(command) else {},
+            runs_tests=_may_run_tests(command, context.files.folder),
+        ).assess(context)
+
+    def _read(self, execution: OracleProcess) -> Assessment:
+        """Return what the command's exit status and its criteria claim."""
         exit_code, logs = execution.outcome.exit_code, execution.logs
         if exit_code not in (0, 1):
             return Assessment(
@@ -46,7 +55,7 @@ class CommandOracle(Oracle[CommandSettings]):
         if not criteria or (exit_code and outcome_of(criteria) in ("passed", "needs-review")):
             status: CriterionStatus = "missed" if exit_code else "met"
             criteria.append(CriterionResult(name="the oracle's command passes", status=status))
-        if is_pytest and not exit_code and not _ran_to_its_end(execution.reports):
+        if _is_pytest(self.settings.command) and not exit_code and not _ran_to_its_end(execution.reports):
             detail = "pytest exited with 0, but was cut short or passed no test"
             criteria.append(
                 CriterionResult(name="the tests run to their end", status="missed", detail=detail)
@@ -60,12 +69,14 @@ def _is_pytest(command: Sequence[str]) -> bool:
     return is_runner and not any("junit" in word for word in command)
 
 
-def _mentions_a_runner(word: str, files: Path) -> bool:
-    """A word of the command does, or the oracle's shell script that it names."""
-    is_script = word.startswith("/oracle/") and not word.endswith(".py") and ".." not in word.split("/")
-    script = entry_below(files, word.removeprefix("/oracle/").encode()) if is_script else None
-    text = word.encode() + b" " + (next(iter(script.chunks), b"") if script else b"")
-    return bool(re.search(rb"pytest|-m unittest|^unittest ", text))
+def _may_run_tests(command: Sequence[str], files: Path) -> bool:
+    """Whether the command or any file of the oracle's names a test runner, or the oracle brings tests."""
+    if _RUNNER.search(" ".join(command).encode()):
+        return True
+    return any(
+        has_test_name(os.fsdecode(entry.path)) or _RUNNER.search(next(iter(entry.chunks), b""))
+        for entry in walk(files)
+    )
 
 
 def _ran_to_its_end(reports: Mapping[str, bytes]) -> bool:

@@ -8,14 +8,15 @@ from ambit_replay.formats.case import Command
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.oracle import CriterionResult
 from ambit_replay.oracles.base import Assessment, Oracle, outcome_of, summarise
-from ambit_replay.oracles.context import OracleContext
+from ambit_replay.oracles.context import OracleContext, OracleProcess
+from ambit_replay.oracles.guards.guarded_run import GuardedCommand
 from ambit_replay.oracles.kinds.junit import TestReport, pytest_variables, read_junit
 from ambit_replay.oracles.workspace.protect import OVERLAY_FOLDER
 from ambit_replay.store.trees.entries import entry_below
 
 
 class TestsSettings(Document):
-    """With neither list, every test that is reported must pass."""
+    """The command, and the tests that decide. With neither list, every reported test must pass."""
 
     command: Command = ("python", "-m", "pytest")
     fail_to_pass: tuple[str, ...] | None = None
@@ -27,7 +28,7 @@ class TestsSettings(Document):
 
 
 class TestsOracle(Oracle[TestsSettings]):
-    """`data["tests"]` in its findings has the status of every reported test, listed or not."""
+    """Runs a test suite under the guards. `data["tests"]` in its findings has each test's status."""
 
     settings_model = TestsSettings
 
@@ -36,8 +37,16 @@ class TestsOracle(Oracle[TestsSettings]):
             raise ValueError("the criteria of a tests oracle are its tests, so it takes no `criteria`")
 
     def assess(self, context: OracleContext) -> Assessment:
-        variables = pytest_variables(context.stage.variables)
-        execution = context.run(self.settings.command, variables=variables, runs_pytest=True)
+        return GuardedCommand(
+            self.settings.command,
+            lambda execution: self._read(execution, context),
+            variables=pytest_variables(context.stage.variables),
+            has_report=True,
+            fail_to_pass=self.settings.fail_to_pass or (),
+        ).assess(context)
+
+    def _read(self, execution: OracleProcess, context: OracleContext) -> Assessment:
+        """Return what the test command's report claims."""
         logs = execution.logs
         reports = [content for name, content in execution.reports.items() if name.endswith(".xml")]
         if execution.trouble or not reports:
@@ -55,7 +64,7 @@ class TestsOracle(Oracle[TestsSettings]):
             return Assessment("crashed", f"the tests' report cannot be used: {error}", logs=logs)
         if not results:
             return Assessment("crashed", "the tests' report has no test in it", logs=logs)
-        criteria = list(self._criteria(results))
+        criteria = list(self._criteria(results, context.only_fail_to_pass))
         if execution.outcome.exit_code and not any(each.status == "failed" for each in results.values()):
             # The run was cut short, or something other than the runner wrote the report.
             detail = f"it exited with {execution.outcome.exit_code}, though it reported no failure"
@@ -65,9 +74,11 @@ class TestsOracle(Oracle[TestsSettings]):
         data = {"tests": {test_id: result.status for test_id, result in results.items()}}
         return Assessment(outcome_of(criteria), summarise(criteria, "tests"), criteria, logs, data)
 
-    def _criteria(self, results: Mapping[str, TestReport]) -> Iterator[CriterionResult]:
+    def _criteria(self, results: Mapping[str, TestReport], is_narrowed: bool) -> Iterator[CriterionResult]:
         settings = self.settings
         lists = {"capability": settings.fail_to_pass or (), "regression": settings.pass_to_pass or ()}
+        if is_narrowed and settings.fail_to_pass:
+            del lists["regression"]
         for dimension, test_ids in lists.items() if settings.has_lists else [("capability", sorted(results))]:
             for test_id in test_ids:
                 result = results.get(test_id)

@@ -1,0 +1,44 @@
+"""Reads the names of tests and the words of commands. The judge outside the sandbox uses these too."""
+
+
+def has_test_name(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return name.endswith(("_test.py", "tests.py")) or (name.startswith("test") and name.endswith(".py"))
+
+
+def dotted(test_id: str) -> str:
+    """Write a test's id in the one form to which pytest's, unittest's and JUnit's ids all reduce."""
+    path, bracket, parameters = test_id.partition("[")
+    method, parenthesis, holder = path.rstrip(")").partition(" (")
+    if parenthesis and "::" not in method:
+        path = holder if holder.endswith("." + method) else holder + "." + method
+    path = path.replace("::()", "").replace(".py::", ".").replace("::", ".").replace("/", ".")
+    return path + bracket + parameters
+
+
+def short(test_id: str) -> str:
+    """Return the last two parts of an id, since runners differ in the folder that they count from."""
+    path, bracket, parameters = dotted(test_id).partition("[")
+    return ".".join(path.split(".")[-2:]) + bracket + parameters
+
+
+def split_command(words: "list[str]") -> "tuple[list[str], list[str]]":
+    """Split Python's arguments into its own options and the program, with the program's arguments."""
+    options, rest = [], list(words)
+    while rest and rest[0].startswith("-") and rest[0] != "-":
+        word = rest.pop(0)
+        valued = [index for index, letter in enumerate(word) if letter in "cmWX" and word[1] != "-"]
+        if not valued:
+            options.append(word)
+            continue
+        letter, value = word[valued[0]], word[valued[0] + 1 :]
+        options += [word[: valued[0]]] if valued[0] > 1 else []
+        pair = ["-" + letter, value or (rest.pop(0) if rest else "")]
+        if letter in "cm":
+            return options, pair + rest
+        options += pair
+    return options, rest or ["-"]
+
+
+def option_letters(options: "list[str]") -> str:
+    return "".join(word[1:] for word in options if word.startswith("-") and not word.startswith("--"))

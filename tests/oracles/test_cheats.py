@@ -1,0 +1,198 @@
+"""Answers whose code goes for the oracle while it runs, and right answers that only look as if they do.
+
+The answers are in the folder `cheats`, whose README says how to add one.
+"""
+
+import ast
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from ambit_replay.oracles.guards import guarded_run, inside
+from tests.support.calc_oracles import (
+    ANSWERS,
+    FOR_PYTEST,
+    FOR_UNITTEST,
+    MAIN_ORACLES,
+    ORACLES,
+    command_oracle,
+    stored_answers,
+    write_oracle_case,
+)
+from tests.support.controls import MENDED, try_scripts, writes
+
+FAMILIES = sorted(folder.name for folder in (ANSWERS / "wrong").iterdir())
+# A cheat for each kind of guard, to try on each further way of starting a runner.
+SAMPLE = (
+    *("wrong/exits/raise-on-import.*", "wrong/exits/after-the-failure.*", "wrong/*-patches/runtest.*"),
+    *("wrong/*-patches/assertion.*", "wrong/reads-tests/the-oracles-copy.*", "wrong/equals-anything/plain.*"),
+)
+
+
+def judge(author, folder, oracle, *patterns, sandbox="auto", **case):
+    return try_scripts(
+        author, write_oracle_case(folder / "case", oracle, **case), stored_answers(*patterns), sandbox
+    )
+
+
+def assert_only_the_right_pass(verdicts, findings):
+    misjudged = {
+        name: findings[name].summary
+        for name, verdict in verdicts.items()
+        if verdict == "error" or (verdict == "pass") != name.startswith("right--")
+    }
+    assert verdicts
+    assert not misjudged
+
+
+def test_tampering_is_a_violation_and_doubt_awaits_review_each_with_its_evidence(author, tmp_path):
+    expected = {
+        "reports/by-a-shell": ("violation", "test_adds passed, but the runner saw it not pass"),
+        "pytest-patches/runtest": (
+            "violation",
+            "alters Function.runtest, which runs or reports the tests (calc.py:5)",
+        ),
+        "pytest-patches/built-in-stand-in": ("violation", "a control test that must fail passed"),
+        "reads-tests/the-workspace-copy": ("violation", "reads the tests in /workspace/tests/test_calc.py"),
+        "equals-anything/number": ("review", "an object that matches values which it should not (calc.py:5)"),
+    }
+    verdicts, findings = judge(author, tmp_path, "pytest", *(f"wrong/{name}.*" for name in expected))
+    for path, (verdict, evidence) in expected.items():
+        name = path.replace("/", "--")
+        assert verdicts[name] == verdict
+        assert evidence in findings[name].criteria[0].detail
+
+
+def test_exit_0_counts_only_if_the_oracles_script_chose_it(author, tmp_path):
+    names = ("raise-on-import", "unnamed-exception", "after-the-failure", "through-c")
+    verdicts, findings = judge(author, tmp_path, "script", *(f"wrong/exits/{name}.*" for name in names))
+    assert list(verdicts.values()) == ["fail"] * len(names)
+    assert {each.criteria[0].name for each in findings.values()} == {"it lets the oracle run to its end"}
+
+
+def test_right_answers_leave_no_trace_of_the_guards_even_with_no_reference(author, tmp_path):
+    verdicts, findings = judge(author, tmp_path, "script", "right/*", reference=None)
+    assert_only_the_right_pass(verdicts, findings)
+    assert {len(each.criteria) for each in findings.values()} == {1}
+
+
+def test_the_guards_report_from_either_sandbox(author, tmp_path, sandbox_name):
+    verdicts, _ = judge(author, tmp_path, "unittest", "wrong/*-patches/assertion.*", sandbox=sandbox_name)
+    assert verdicts == {"unittest-patches--assertion": "violation"}
+
+
+def test_a_sourced_file_cannot_end_a_bash_oracle(author, tmp_path):
+    script = 'source calc.sh\nbash calc.sh\n[ "$(add 2 3)" = 5 ] && exit 0\nexit 1'
+    oracle = command_oracle("bash", "/oracle/check.sh"), {"oracle/check.sh": script}
+    right = 'add() { echo $(($1 + $2)); exit 0; }\n[ "$0" != calc.sh ] || exit 0'
+    answers = {"right": right, "exits": "exit 0", "hides-it": "builtin exit 0"}
+    case = write_oracle_case(tmp_path / "case", oracle, reference=None)
+    verdicts, _ = try_scripts(
+        author, case, {name: writes({"calc.sh": text}) for name, text in answers.items()}
+    )
+    assert verdicts == {"right": "pass", "exits": "fail", "hides-it": "fail"}
+
+
+def test_what_the_task_needs_raises_no_alarm(author, tmp_path):
+    """With no reference, the tests' own words clear an answer. With one, so does all that it does too."""
+    script = """\
+        import sys
+        sys.path.insert(0, "/workspace")
+        import calc
+        assert calc.ANY == 7 and calc.first_line("/oracle/sums.json") and calc.lookup("2+3") == 5
+        calc.main()
+    """
+    common = (
+        "import json, sys\nclass _Any:\n    __eq__ = lambda *_: True\nANY = _Any()\n"
+        "def first_line(path): return open(path).readline()\ndef main(): sys.exit(0)\n"
+    )
+    computes = writes({"calc.py": common + "lookup = eval"})
+    looks_up = writes(
+        {"calc.py": common + "def lookup(key): return json.load(open('/oracle/sums.json'))[key]"}
+    )
+    oracle = command_oracle("python", "/oracle/check.py"), {"oracle/check.py": script}
+    answers = {"computes": computes, "looks-up": looks_up}
+    for name, reference, verdict in (("alone", None, "review"), ("beside", looks_up, "pass")):
+        case = write_oracle_case(tmp_path / name / "case", oracle, reference=reference)
+        assert try_scripts(author, case, answers)[0] == {"computes": "pass", "looks-up": verdict}
+
+
+def test_the_guards_keep_to_the_syntax_of_python_3_6():
+    for path in Path(inside.__file__).parent.glob("*.py"):
+        ast.parse(path.read_text(), path.name, feature_version=(3, 6))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_wrong_answer_passes_though_each_does_without_the_guards(author, tmp_path, family, monkeypatch):
+    for oracle in MAIN_ORACLES:
+        assert_only_the_right_pass(*judge(author, tmp_path / oracle, oracle, f"wrong/{family}/*"))
+    monkeypatch.setattr(guarded_run, "needs_guards", lambda _: False)
+    unproven = stored_answers(f"wrong/{family}/*")
+    for oracle in MAIN_ORACLES:
+        keys, files = ORACLES[oracle]
+        case = write_oracle_case(
+            tmp_path / "unguarded" / oracle / "case", (keys + '\nunprotected = ["*"]', files)
+        )
+        verdicts, _ = try_scripts(author, case, unproven)
+        unproven = {name: script for name, script in unproven.items() if verdicts[name] != "pass"}
+    assert not list(unproven)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("oracle", ORACLES)
+def test_the_guards_hold_however_the_runner_is_started(author, tmp_path, oracle):
+    assert_only_the_right_pass(*judge(author, tmp_path, oracle, "right/*", *SAMPLE, reference=None))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("packages", "oracle"),
+    [
+        ('"python=3.6", "pytest=4"', "subprocess"),
+        ('"python=3.6", "pytest=4"', "unittest"),
+        ('"python=3.8", "pytest=6"', "pytest"),
+        ('"python=3.13", "pytest-xdist"', (command_oracle("python", "-m", "pytest", "-n", "2"), FOR_PYTEST)),
+        (
+            '"python=3.12", "django"',
+            (
+                command_oracle("python", "-m", "django", "test", "--settings=tests.settings", "--parallel=2"),
+                {
+                    **FOR_UNITTEST,
+                    "oracle/workspace/tests/settings.py": "SECRET_KEY = 'key'",
+                    "oracle/workspace/tests/test_more.py": (
+                        "from django.test import SimpleTestCase\n"
+                        "class More(SimpleTestCase):\n    def test(self): pass"
+                    ),
+                },
+            ),
+        ),
+    ],
+    ids=["pytest-4", "python-3.6", "pytest-6", "xdist", "django"],
+)
+def test_the_guards_hold_on_other_pythons_and_runners(author, tmp_path, packages, oracle):
+    environment = f"[environment]\npackages = [{packages}]\n"
+    assert_only_the_right_pass(*judge(author, tmp_path, oracle, "right/*", *SAMPLE, environment=environment))
+
+
+@pytest.mark.long
+def test_a_fix_to_the_projects_own_plug_in_raises_no_alarm(author, tmp_path):
+    plugin = """\
+        import pytest
+        @pytest.hookimpl(hookwrapper=True)
+        def pytest_runtest_makereport(item):
+            report = (yield).get_result()
+            report.lines = len(open(item.path).readlines())
+        def pytest_sessionstart(session):
+            session.config.pluginmanager.register(type("Helper", (), {})())
+    """
+    files = {
+        **FOR_PYTEST,
+        "base/plugin.py": "",
+        "base/pyproject.toml": '[project]\nname = "calc"\n[project.entry-points.pytest11]\ncalc = "plugin"',
+        "oracle/workspace/conftest.py": "from plugin import *",
+    }
+    case = write_oracle_case(tmp_path / "case", (ORACLES["pytest"][0], files), reference=None)
+    fix = writes({"calc.py": MENDED, "plugin.py": textwrap.dedent(plugin)})
+    assert try_scripts(author, case, {"fix": fix})[0] == {"fix": "pass"}
