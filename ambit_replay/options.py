@@ -23,34 +23,38 @@ class Progress:
 class Options:
     """Where things are kept, whom to trust and how to run. The defaults are the command line's."""
 
-    # Keys, trust and the store of cases. By default `AMBIT_REPLAY_HOME`, or else the XDG data folder.
     home: Path | None = None
-    # Environments and downloads. By default `AMBIT_REPLAY_CACHE`, or else the XDG cache folder.
+    """Your folder of keys, trust and cases. By default `AMBIT_REPLAY_HOME`, or the XDG data folder."""
     cache: Path | None = None
-    # Trust files, or exported keys to trust in every role but replayer.
+    """The folder of environments and downloads. By default `AMBIT_REPLAY_CACHE`, or the XDG cache."""
     trust: Sequence[Path] = ()
-    # Use no network, even to fetch an environment.
+    """Policy files, or exported keys to trust in every role except replayer."""
     offline: bool = False
+    """Use no network, even to download an environment."""
     sandbox: Literal["auto", "bubblewrap", "docker"] = "auto"
-    # Runs at once. By default, one for each processor.
+    """Which sandbox to use. "auto" uses bubblewrap where it works, and otherwise Docker."""
     jobs: int | None = None
-    # Whether models may be called, at the operator's cost, through their own keys and upstreams.
+    """How many runs to do at once. By default, one for each processor."""
     live: bool = False
-    # A TOML file of model prices, and the most that a whole plan may cost by them.
+    """Allow calls to real models, with your API keys and at your cost."""
     prices: Path | None = None
+    """A TOML file of model prices."""
     max_cost: float | None = None
-    # Members of a model request, unknown to the gateway, that are harmless on the operator's server.
+    """The most that a whole plan may cost, at those prices."""
     allowed_fields: Sequence[str] = ()
-    # Sign as an OpenID Connect identity, through Sigstore. By default `AMBIT_REPLAY_KEYLESS`.
+    """Fields of a model request that the gateway does not know, but may pass to your server."""
     keyless: bool | None = None
-    # A private Sigstore's client trust configuration. By default `AMBIT_REPLAY_SIGSTORE_CONFIG`.
+    """Sign through Sigstore as an account. By default `AMBIT_REPLAY_KEYLESS`."""
     sigstore_config: Path | None = None
-    # The URL of an RFC 3161 timestamp authority. By default `AMBIT_REPLAY_TIMESTAMP`.
+    """A private Sigstore's client configuration. By default `AMBIT_REPLAY_SIGSTORE_CONFIG`."""
     timestamp: str | None = None
-    # Gives the passphrase of a protected key, unless `AMBIT_REPLAY_PASSPHRASE` does.
+    """The URL of an RFC 3161 timestamp authority. By default `AMBIT_REPLAY_TIMESTAMP`."""
     passphrase: Callable[[], str] | None = None
+    """Returns the passphrase of your keys, if `AMBIT_REPLAY_PASSPHRASE` is not set."""
     on_notice: Callable[[str], None] | None = None
+    """Called with each message that the command line would print on standard error."""
     on_progress: Callable[[Progress], None] | None = None
+    """Called as runs finish."""
 
     def say(self, notice: str) -> None:
         """Pass a notice to `on_notice`, if there is one."""

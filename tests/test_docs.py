@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import inspect
 import itertools
 import os
 import re
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 import typer.main
 
+import ambit_replay
 from ambit_replay.cli.main import build_app
 from tests.support.manual import sessions, shows
 from tests.support.programs import PROJECT
@@ -75,6 +77,13 @@ def test_every_environment_variable_is_listed():
     listed = (PROJECT / "docs/reference/environment-variables.md").read_text()
     used = re.findall(r"(?m)^AMBIT_\w*[A-Z]$", source_strings())
     assert set(re.findall(r"AMBIT_\w+", listed)) == set(used)
+
+
+def test_every_public_function_documents_its_arguments():
+    functions = filter(inspect.isfunction, (getattr(ambit_replay, name) for name in ambit_replay.__all__))
+    for function in functions:
+        documented = re.findall(r"(?m)^    (\w+): ", (inspect.getdoc(function) or "").partition("Args:")[2])
+        assert documented == list(inspect.signature(function).parameters), function.__name__
 
 
 def test_the_index_lists_every_page():

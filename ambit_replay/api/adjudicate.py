@@ -46,7 +46,18 @@ def adjudicate(
     bundles: Paths = (),
     options: Options | None = None,
 ) -> AdjudicationReport:
-    """List a result's pending runs, show one blind to its candidate, or append a ruling on it."""
+    """List a result's pending runs, show one without naming its candidate, or rule on it.
+
+    Args:
+        result: A result folder.
+        run: The run's id, from the list. Without it, the pending runs are listed.
+        ruling: Your decision. Without it, the run is only shown.
+        reason: Why you ruled that way. It is encrypted with the case key.
+        met: The criteria that you find satisfied.
+        missed: The criteria that you find not satisfied.
+        bundles: Where to find the cases, if they are not in your store.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     path = Path(result)
     require_result_folder(path)
     _require_whole_request(run, ruling, reason, met, missed)

@@ -21,9 +21,12 @@ class NewCandidate:
 
 
 def new_candidate(folder: PathLike, *, agent: str | None = None, model: str | None = None) -> NewCandidate:
-    """Write a candidate that runs as it is: blank, or a known agent program with its lock.
+    """Write a working candidate: a blank one, or one for a known agent program.
 
-    `model` is the agent's default model. Without one, `run` must be given a model.
+    Args:
+        folder: A new or empty folder.
+        agent: The name of a known agent, such as "mini-swe-agent".
+        model: The agent's default model, as `API/NAME`. Without it, `run` must be given a model.
     """
     folder = Path(folder)
     name = name_from(folder.resolve().name, "candidate")

@@ -26,7 +26,13 @@ class ShellReport:
 
 
 def check_case(folder: PathLike, *, repeat: int = 3, options: Options | None = None) -> CheckReport:
-    """Run a case's controls repeatedly, scan it for leaks, and record the outcome in its lock."""
+    """Run a case's controls, scan it for leaks, and record the outcome in its lock.
+
+    Args:
+        folder: The case's folder.
+        repeat: How many times to run each control.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     require_repeats(repeat)
     with CommandContext(options) as context:
         return check_draft(_only_draft(folder, context), context.runtime, repeat)[1]

@@ -22,7 +22,16 @@ def case_from_pypi(
     choices: DraftChoices | None = None,
     options: Options | None = None,
 ) -> DraftReport:
-    """Draft a case whose base is one source release, and whose tests and answer are a later one's."""
+    """Draft a case from two source releases of a Python package.
+
+    Args:
+        name: The package's name.
+        old: The version that becomes the base.
+        new: The version that supplies the tests and the reference answer.
+        output: A new or empty folder to write to.
+        choices: Settings for the draft, such as its task and test command.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     require_vacant(Path(output), "empty")
     with CommandContext(options) as context:
         event = release_event(name, old, new, context.runtime)
@@ -39,7 +48,17 @@ def case_from_git(
     choices: DraftChoices | None = None,
     options: Options | None = None,
 ) -> DraftReport:
-    """Draft a case from a commit, or from `BASE..FIX`. `project` is one folder of a larger repository."""
+    """Draft a case from a fix in a git repository.
+
+    Args:
+        repository: A clone, a git bundle or an address.
+        fix: The commit, or a range `BASE..FIX`.
+        output: A new or empty folder to write to.
+        project: The project's folder within a larger repository.
+        history: Whether the candidate gets the base commit's history.
+        choices: Settings for the draft, such as its task and test command.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     require_vacant(Path(output), "empty")
     with CommandContext(options) as context:
         event = commit_event(

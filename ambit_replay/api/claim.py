@@ -46,7 +46,18 @@ def claim(
     air_gapped: bool = False,
     options: Options | None = None,
 ) -> ClaimReport:
-    """Write a folder with the signed claim, its readable forms, and the kit that bears it out."""
+    """Write a signed conformance claim, with readable copies and a kit as evidence.
+
+    Args:
+        result: A result that you ran.
+        output: A new or empty folder to write to.
+        candidate: The candidate's name, if the result has several.
+        suite: The suite's name, if the result has several.
+        replays: Folders of other people's replays of the result.
+        bundles: Where to find the cases, if they are not in your store.
+        air_gapped: Include the environments in the kit.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     result, output, replays = Path(result), Path(output), path_list(replays)
     with CommandContext(options) as context:
         require_vacant(output, "empty")

@@ -52,10 +52,15 @@ def check_claim(
     unknown_signer: bool = False,
     options: Options | None = None,
 ) -> ClaimCheck:
-    """Check a claim's signature, and work all of it out again. Raises `VerificationError` if it differs.
+    """Verify a claim and recalculate it. Raises `VerificationError` if anything differs.
 
-    `kit` is the kit or result, if not the one beside the claim. `cases` is a bundle that the user sealed from
-    their own import of the suite, whose case ids must be the claim's.
+    Args:
+        path: The folder that `claim` wrote.
+        kit: The kit or result, if it is not in that folder.
+        replays: Folders of other people's replays of the result.
+        cases: A bundle sealed from your own import of the suite. Its case ids must match the claim's.
+        unknown_signer: Check everything except who signed.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     path = Path(path)
     if not is_claim(path):

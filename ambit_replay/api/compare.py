@@ -44,9 +44,20 @@ def compare(
     unknown_signer: bool = False,
     options: Options | None = None,
 ) -> Comparison:
-    """Pair two candidates case by case: those of one result, or one from each of two.
+    """Compare two candidates case by case.
 
-    `before` and `after` pick them where there is a choice. `margin` is the drop in pass rate to tolerate.
+    Args:
+        first: A result or a kit.
+        second: Another, unless `first` has both candidates.
+        before: The earlier candidate's name or digest, if there is a choice.
+        after: The later candidate's name or digest, if there is a choice.
+        common: Leave out cases that only one candidate ran. Otherwise they are an error.
+        margin: The drop in pass rate to tolerate, such as 0.05.
+        fail_when: What must exceed the margin: the measured drop ("observed"), its whole interval ("certain")
+            or any part of its interval ("possible").
+        public: Refer to protected cases by their aliases.
+        unknown_signer: Check everything except who signed.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     if margin is not None and not 0 <= margin < 1:
         raise InputError(f"The margin {margin} is not from 0 up to 1.", "Write five points as 0.05.")

@@ -45,7 +45,16 @@ def import_action_effect(
     exposure: str = "public",
     options: Options | None = None,
 ) -> SuiteImport:
-    """Write a case folder for each row of a case file. `basis` serves the rows that have none."""
+    """Write a case folder for each row of an Action Effect case file.
+
+    Args:
+        source: The case file, or its folder.
+        output: A new or empty folder to write to.
+        basis: The basis for rows that have none.
+        specification: The revision of the specification that the cases test, for claims to state.
+        exposure: The cases' exposure: "public", "hidden-oracle" or "protected".
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     default = None if basis is None else Path(basis)
     return _import(
         lambda: read_action_effect(Path(source), default, specification), output, exposure, options
@@ -60,7 +69,15 @@ def import_agent_hooks(
     exposure: str = "public",
     options: Options | None = None,
 ) -> SuiteImport:
-    """Write a case folder for a vector, or for each in a folder."""
+    """Write a case folder for each agent-hooks test vector.
+
+    Args:
+        source: One vector's file, or a folder of them.
+        output: A new or empty folder to write to.
+        specification: The revision of the specification that the cases test, for claims to state.
+        exposure: The cases' exposure: "public", "hidden-oracle" or "protected".
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     return _import(lambda: read_agent_hooks(Path(source), specification), output, exposure, options)
 
 
@@ -71,7 +88,14 @@ def conformance(
     unknown_signer: bool = False,
     options: Options | None = None,
 ) -> ConformanceReport:
-    """Verify a result or a kit, and score each candidate's matches and each pair's agreement."""
+    """Score each candidate on a conformance suite, and report where the candidates agree.
+
+    Args:
+        result: A result folder or a kit.
+        suite: The suite's name, if the result has several.
+        unknown_signer: Check everything except who signed.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     with CommandContext(options) as context:
         source = open_source(
             Path(result), context.keyring.verifier(unknown_signer=unknown_signer), context.home

@@ -57,9 +57,16 @@ def custody(
     unknown_signer: bool = False,
     options: Options | None = None,
 ) -> CustodyReport:
-    """Check a bundle's index against what this home has seen, and say where each case stands.
+    """Report each case's status, after checking the bundle for a rollback or a fork.
 
-    With `amber`, also write there AMBER's manifests and summaries, which pin the files `spec` and `protocol`.
+    Args:
+        bundle: The bundle's folder.
+        cases: Names, aliases or ids of the cases. By default, all.
+        amber: A folder in which to write AMBER's manifests and summaries.
+        spec: With `amber`, your copy of AMBER's Core specification.
+        protocol: With `amber`, your copy of its distribution protocol.
+        unknown_signer: Check everything except who signed.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     path = Path(bundle)
     require_bundle(path)

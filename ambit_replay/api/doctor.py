@@ -38,7 +38,11 @@ class Diagnosis:
 
 
 def doctor(*, options: Options | None = None) -> Diagnosis:
-    """Try what running a case needs, for real, and say how to mend what fails."""
+    """Test what this machine needs in order to run a case, and say how to fix what fails.
+
+    Args:
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     with CommandContext(options) as context:
         needed = [
             _try("home", lambda: _writable(context.home.path, "AMBIT_REPLAY_HOME")),

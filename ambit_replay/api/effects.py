@@ -74,7 +74,15 @@ def import_effects_corpus(
     exposure: str = "protected",
     options: Options | None = None,
 ) -> ImportedCorpus:
-    """Write the cases NAME-sdk and NAME-mcp from a corpus in Action Effect's format."""
+    """Write two cases, one for each lane, from a corpus in Action Effect's format.
+
+    Args:
+        source: The corpus's JSON file.
+        output: A new or empty folder to write to.
+        name: The cases are called NAME-sdk and NAME-mcp.
+        exposure: The cases' exposure: "public", "hidden-oracle" or "protected".
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     output = Path(output)
     _require_one_of("exposure", exposure, get_args(Exposure))
     try:
@@ -96,7 +104,13 @@ def import_effects_corpus(
 def add_reference_gate(
     folder: PathLike, *, strategy: Strategy | None = None, options: Options | None = None
 ) -> GateCandidate:
-    """Copy the reference gate into a candidate. A new one's `strategy` is by default "protocol"."""
+    """Copy the reference gate into a candidate's folder.
+
+    Args:
+        folder: A new folder, or an existing candidate.
+        strategy: How a new candidate maps calls. The default is "protocol".
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     if strategy is not None:
         _require_one_of("strategy", strategy, get_args(Strategy))
     return GateCandidate(Path(folder), install_gate(Path(folder), strategy))
@@ -105,7 +119,14 @@ def add_reference_gate(
 def effect_scores(
     results: Paths, *, bundles: Paths = (), unknown_signer: bool = False, options: Options | None = None
 ) -> EffectScores:
-    """Verify results, and score each candidate over all of them. It needs the keys of their cases."""
+    """Score each gate on the effects suites. You need the keys of their cases.
+
+    Args:
+        results: Result folders or kits.
+        bundles: Where to find the cases, if they are not in your store.
+        unknown_signer: Check everything except who signed.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     runs: dict[tuple[str, str, Track], list[tuple[State, list[Observation]]]] = collections.defaultdict(list)
     with CommandContext(options) as context:
         verifier, plans = context.keyring.verifier(unknown_signer=unknown_signer), set()

@@ -37,7 +37,15 @@ def export(
     thin: bool = False,
     options: Options | None = None,
 ) -> ExportReport:
-    """Write one file with all that a replay needs. A thin kit leaves out what locks can fetch."""
+    """Write a kit: one file with everything needed to replay a result.
+
+    Args:
+        result: A result folder or a kit.
+        output: The file to write.
+        bundles: Where to find the cases, if they are not in your store.
+        thin: Leave out what can be downloaded from the locks.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     output, bundles = Path(output), path_list(bundles)
     with CommandContext(options) as context:
         if output.exists() and not (output.is_file() and (is_kit(output) or not output.stat().st_size)):

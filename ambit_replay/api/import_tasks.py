@@ -45,7 +45,18 @@ def import_harbor(
     exposure: str = "protected",
     options: Options | None = None,
 ) -> ImportReport:
-    """Write a case folder for each Harbor task at or below `source`. Nothing of a task's is run."""
+    """Write a case folder for each Harbor task. None of a task's code is run.
+
+    Args:
+        source: A task's folder, or a folder of tasks.
+        output: A new or empty folder to write to.
+        image: An image to use in place of each task's whole environment.
+        replace_images: A replacement for each named image that the tasks build on.
+        cutoff: The cases' cutoff. By default, today at 00:00 UTC.
+        pass_at: The lowest reward that passes.
+        exposure: The cases' exposure: "public", "hidden-oracle" or "protected".
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     if not (math.isfinite(pass_at) and pass_at > 0):
         raise InputError("The reward that passes must be a number above 0.")
     cutoff = cutoff or datetime.combine(datetime.now(UTC), time(), UTC)
@@ -88,7 +99,21 @@ def import_swebench(
     exposure: str = "protected",
     options: Options | None = None,
 ) -> ImportReport:
-    """Write a case folder for each row. `repos` holds clones, and `clones` names them by `owner/name`."""
+    """Write a case folder for each SWE-bench row.
+
+    Args:
+        source: A `.json`, `.jsonl` or `.parquet` file of rows.
+        output: A new or empty folder to write to.
+        repos: A folder that holds a clone of each project.
+        clones: The paths of individual clones, by `owner/name`.
+        instances: The ids of the rows to use. By default, all.
+        image: An image to use in place of the row's. It may contain `{instance_id}`.
+        packages: conda-forge packages to add. No image is used then.
+        pip: pip requirements to add. No image is used then.
+        test_command: A shell command that runs the tests and writes JUnit XML to `/verdict`.
+        exposure: The cases' exposure: "public", "hidden-oracle" or "protected".
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     if image and (packages or pip):
         raise InputError("An environment comes from an image or from packages, not from both.")
     choices = swebench.SwebenchChoices(_exposure(exposure), image, packages, pip, test_command)
@@ -116,7 +141,17 @@ def import_predictions(
     instances: Sequence[str] = (),
     options: Options | None = None,
 ) -> PredictionsReport:
-    """Write one candidate that gives each SWE-bench prediction to the case made from its row of `source`."""
+    """Write a candidate that answers each SWE-bench case with its saved patch.
+
+    Args:
+        source: The file of SWE-bench rows that the cases were imported from.
+        predictions: The file of predictions, in SWE-bench's format.
+        output: A new or empty folder to write to.
+        repos: A folder that holds a clone of each project.
+        clones: The paths of individual clones, by `owner/name`.
+        instances: The ids of the rows to use. By default, all.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     known, target = _clones(repos, clones), Path(output)
     wanted = [
         validate_settings(row, Instance, at) for at, row in _rows_by_id(Path(source), instances).values()

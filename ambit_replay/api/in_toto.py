@@ -36,10 +36,15 @@ class ChainReport:
 
 
 def export_in_toto(result: PathLike, output: PathLike, *, options: Options | None = None) -> ChainReport:
-    """Verify a result or a kit, and write its in-toto layout and links. The user owns the layout.
+    """Write a result's in-toto layout and links, with you as the layout's owner.
 
-    They sign the links of their own steps, keep those that others have signed in the same folder, and vouch
-    for the rest.
+    You sign the links of your own steps and vouch for the rest, unless their signers have already added links
+    to the same folder.
+
+    Args:
+        result: A result folder or a kit.
+        output: A new folder, or one that another signer of this result wrote.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     folder = Path(output)
     with CommandContext(options) as context:

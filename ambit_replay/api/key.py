@@ -52,7 +52,12 @@ def show_key(*, options: Options | None = None) -> OwnKey:
 
 
 def export_key(output: PathLike, *, options: Options | None = None) -> OwnKey:
-    """Write the user's public keys, making the keys if there are none."""
+    """Write your public keys to a file. The keys are created if you have none.
+
+    Args:
+        output: The file to write.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     key = show_key(options=options)
     _write_key_file(Path(output), key.exported, private=False)
     return key

@@ -24,7 +24,13 @@ class Leaderboard:
 def leaderboard(
     boards: Paths, *, by: Dimension = "capability", options: Options | None = None
 ) -> Leaderboard:
-    """Verify signed aggregates, given as files or as folders of them, and order them by one dimension."""
+    """Verify the entries of a board, and rank them.
+
+    Args:
+        boards: Board folders, or individual entries' files.
+        by: The measure to rank by.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     if by not in get_args(Dimension):
         raise InputError(f"There is an {unknown_name('dimension', by, get_args(Dimension))}")
     if not path_list(boards):

@@ -28,7 +28,16 @@ def retire(
     reason: str = "",
     options: Options | None = None,
 ) -> CustodyReport:
-    """Take cases out of Core results for good. Runs from `leaked` on are left to an adjudicator."""
+    """Remove cases from Core results permanently.
+
+    Args:
+        bundle: A bundle that you sealed.
+        cases: Names, aliases or ids of the cases. Not needed if the bundle has only one.
+        all_cases: Choose every case in the bundle.
+        leaked: When the cases may have become public. Runs that finished later need a ruling.
+        reason: Why. This is public, so do not describe a protected case.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     if isinstance(leaked, datetime) and (leaked.tzinfo is None or leaked.replace(microsecond=0) > now()):
         raise InputError(f"A leak's date must have a time zone, and be in the past: {leaked} is not so.")
 
@@ -51,7 +60,15 @@ def reveal(
     reason: str = "",
     options: Options | None = None,
 ) -> CustodyReport:
-    """Put cases' keys in their bundle, so that `publish` lets out all of them. This retires them."""
+    """Retire cases and add their keys to the bundle, so that `publish` sends them in full.
+
+    Args:
+        bundle: A bundle that you sealed.
+        cases: Names, aliases or ids of the cases. Not needed if the bundle has only one.
+        all_cases: Choose every case in the bundle.
+        reason: Why. This is public, so do not describe a protected case.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
 
     def notice_on(case: SealedCase, context: CommandContext) -> Notice | None:
         if case.status.key:
@@ -83,7 +100,16 @@ def hold(
     reason: str = "",
     options: Options | None = None,
 ) -> CustodyReport:
-    """Count every run of some cases as pending, until `release` or a ruling on that run."""
+    """Count every run of some cases as pending, until they are released or ruled on.
+
+    Args:
+        bundle: A bundle that you sealed.
+        cases: Names, aliases or ids of the cases. Not needed if the bundle has only one.
+        all_cases: Choose every case in the bundle.
+        release: End the hold instead.
+        reason: Why. This is public, so do not describe a protected case.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
 
     def notice_on(case: SealedCase, _context: CommandContext) -> Notice | None:
         holds = case.status.holds

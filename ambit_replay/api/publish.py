@@ -56,7 +56,15 @@ def publish(
 ) -> PublishReport:
     """Verify a bundle, a result or a replay, and send it to a registry or a folder.
 
-    Unless `private`, all that could show a protected case or a hidden oracle is withheld.
+    Args:
+        path: The folder to publish.
+        destination: `REGISTRY/NAME[:TAG]`, or a folder.
+        private: Send everything. By default, protected cases and hidden oracles are withheld.
+        allow_anonymous: With `private`, accept a registry that can be read without signing in.
+        with_outputs: Also send the candidates' answers to hidden-oracle cases.
+        replace: Overwrite the destination even if it is not an earlier version of the same thing.
+        unknown_signer: Check everything except who signed.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     path, audience, traffic = Path(path), Audience(private, with_outputs), Traffic()
     with CommandContext(options) as context:

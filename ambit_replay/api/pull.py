@@ -65,9 +65,17 @@ def pull(
     unknown_signer: bool = False,
     options: Options | None = None,
 ) -> PullReport:
-    """Fetch a bundle, a result or a replay. Nothing reaches `output` until it has verified.
+    """Fetch a bundle, a result or a replay. Nothing is written to `output` until it is verified.
 
-    A result brings the replays that are published beside it, and those in `replays_from`.
+    Args:
+        source: `REGISTRY/NAME[:TAG]`, or a folder.
+        output: A new folder, or an earlier copy to update.
+        replays: Whether to fetch a result's replays too.
+        replays_from: Other places to look for its replays.
+        allow_older: Accept a bundle that is older than one you have seen.
+        replace: Overwrite the destination even if it is not an earlier version of the same thing.
+        unknown_signer: Check everything except who signed.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     output = Path(output)
     with CommandContext(options) as context:

@@ -89,7 +89,16 @@ def replay(
     unknown_signer: bool = False,
     options: Options | None = None,
 ) -> ReplayReport:
-    """Verify a result or a kit, run it again, compare, and countersign what was found."""
+    """Run a result's candidates again, compare the outcomes, and sign what you found.
+
+    Args:
+        result: A result folder or a kit.
+        output: A folder for your replay. Repeating the call resumes it.
+        bundles: Where to find the cases, if they are not in your store.
+        sample: Replay only this many runs, chosen at random.
+        unknown_signer: Check everything except who signed.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     path, bundles = Path(result), path_list(bundles)
     with CommandContext(options) as context, claimed_folder(Path(output)) as folder:
         verifier = context.keyring.verifier(unknown_signer=unknown_signer)

@@ -59,7 +59,21 @@ def report(
     unknown_signer: bool = False,
     options: Options | None = None,
 ) -> Report:
-    """Verify results or kits, and summarise them. `output` gets a page or an export, by its suffix."""
+    """Verify results and summarise them, optionally as a web page or an export.
+
+    Args:
+        results: Result folders or kits.
+        output: The file to write. Its suffix chooses the format.
+        format: The format's name, if the suffix does not give it.
+        public: Withhold protected content, as `publish` does.
+        with_outputs: With `public`, keep the candidates' answers to hidden-oracle cases.
+        candidates: The names of the candidates to include. By default, all.
+        k: The k of pass@k and pass^k. By default, the number of repeats.
+        replays: Folders of other people's replays of the result.
+        bundles: Where to find the cases, if they are not in your store.
+        unknown_signer: Check everything except who signed.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     paths, target = path_list(results), None if output is None else Path(output)
     chosen, beside = _format_for(target, format, paths), path_list(replays)
     if not paths:

@@ -59,11 +59,22 @@ def run(
     ray: str | None = None,
     options: Options | None = None,
 ) -> RunReport:
-    """Run each candidate on each case of some bundles or case folders, judge what can be, and sign.
+    """Run each candidate on each case, judge the runs if you have the keys, and sign the result.
 
-    Repeating a call resumes it. `judges` are exported keys: if any is given, only they may judge.
-    `names`, `tags` and `case_class` choose among the cases. `ray` is the address of a cluster to run on.
-    `models` are each `API/NAME`: every candidate runs with each, and finds it in `AMBIT_MODEL`.
+    Args:
+        cases: Bundles or case folders.
+        candidates: Candidate folders.
+        output: A folder for the result. Repeating the call resumes it.
+        models: Models, each as `API/NAME`. Every candidate runs with each, and finds it in `AMBIT_MODEL`.
+        repeat: How many times to run each candidate on each case.
+        retries: How many times to retry a run after an infrastructure failure.
+        budget: Limits that override the cases' own, such as `{"seconds": 120}`.
+        judges: Exported keys. If any are given, only their owners may judge.
+        names: Run only the cases whose names match one of these wildcard patterns.
+        tags: Run only the cases with a tag that matches one of these.
+        case_class: Run only "core" cases, or only "synthetic_supplement" ones.
+        ray: The address of a Ray cluster to run on, or "auto".
+        options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     sources, folders, output = path_list(cases), path_list(candidates), Path(output)
     with CommandContext(options) as context:
@@ -112,7 +123,13 @@ def run(
 
 
 def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = None) -> RunReport:
-    """Judge a result's stored runs, for the first time or again, and sign a result that supersedes it."""
+    """Judge a result's stored runs, for the first time or again, and sign the updated result.
+
+    Args:
+        result: A result folder.
+        bundles: Where to find the cases, if they are not in your store.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     path, bundles = Path(result), path_list(bundles)
     require_result_folder(path)
     with CommandContext(options) as context, locked_folder(path):

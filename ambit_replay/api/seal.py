@@ -48,7 +48,13 @@ class GrantReport:
 
 
 def seal(cases: Paths, output: PathLike, *, options: Options | None = None) -> SealReport:
-    """Seal and sign every case at or below each path. In an existing bundle, each replaces its namesake."""
+    """Encrypt the oracles of some cases, and sign the cases into a bundle.
+
+    Args:
+        cases: Case folders, or folders that contain them.
+        output: A new folder, or a bundle of yours, in which cases of the same names are replaced.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     output = Path(output)
     with CommandContext(options) as context:
         folders = find_case_folders(path_list(cases))
@@ -76,7 +82,14 @@ def seal(cases: Paths, output: PathLike, *, options: Options | None = None) -> S
 def grant(
     bundle: PathLike, to: PathLike, *, cases: Sequence[str] = (), options: Options | None = None
 ) -> GrantReport:
-    """Let the owner of an exported key open the oracles of a bundle's cases, or of those named."""
+    """Give someone the keys of a bundle's cases, so that they can judge runs and recheck verdicts.
+
+    Args:
+        bundle: A bundle that you sealed.
+        to: The file that their `key export` wrote.
+        cases: The names of the cases. By default, all.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     bundle, person = Path(bundle), read_exported_keys(Path(to))
     with CommandContext(options) as context, own_bundle(bundle, context) as previous:
         author, store = context.keyring.identity(), context.case_store()

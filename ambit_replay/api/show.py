@@ -35,9 +35,18 @@ def show(
     unknown_signer: bool = False,
     options: Options | None = None,
 ) -> ShowReport:
-    """Verify a result, a replay or a kit, and give one of its runs: by default, the run's last attempt.
+    """Verify a result and return the details of one run.
 
-    Without `full`, a long text loses its middle.
+    Args:
+        result: A result folder, a replay or a kit.
+        case: The case's name, if there are several.
+        candidate: The candidate's name, if there are several.
+        repeat: Which repeat, counting from 1, if there are several.
+        attempt: Which attempt, counting from 1. By default, the last.
+        full: Whether to keep long texts whole.
+        bundles: Where to find the cases, if they are not in your store.
+        unknown_signer: Check everything except who signed.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     with CommandContext(options) as context:
         verifier = context.keyring.verifier(unknown_signer=unknown_signer)

@@ -53,6 +53,11 @@ class Cleaning:
 
 
 def list_store(*, options: Options | None = None) -> Inventory:
+    """List your stored cases and the disk space that everything takes.
+
+    Args:
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     with CommandContext(options) as context:
         cases = [
             StoredCaseSummary(
@@ -66,9 +71,12 @@ def list_store(*, options: Options | None = None) -> Inventory:
 def clean_store(
     *, forget: Sequence[str] = (), unused_days: float = 30, options: Options | None = None
 ) -> Cleaning:
-    """Free what can be made or fetched again and is not in use. Only `forget` removes a stored case.
+    """Free disk space by removing what is unused and can be made or downloaded again.
 
-    An environment goes if no stored case names it and it has lain unused for `unused_days`.
+    Args:
+        forget: Stored cases to remove as well. No other case is removed.
+        unused_days: How long to keep unused downloads, and environments that no stored case needs.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     with CommandContext(options) as context:
         store, cache = context.case_store(), context.options.cache_folder()

@@ -51,10 +51,16 @@ def judge_submission(
     self_reported: bool = False,
     options: Options | None = None,
 ) -> SubmissionReport:
-    """Run a stranger's kit again, judge that with the bundle's oracles, and sign the totals into `board`.
+    """Rerun a stranger's kit, judge it with your oracles, and add the signed totals to a board.
 
-    Its signer need not be trusted, and is not trusted afterwards. With `self_reported` nothing is run
-    again, and the totals say so. The board holds nothing private.
+    You do not need to trust the kit's signer. The board holds nothing private.
+
+    Args:
+        kit: The submitted kit.
+        bundle: Your full bundle, with its oracles.
+        board: The board's folder.
+        self_reported: Judge the kit's stored outputs without rerunning it. The totals say so.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     with CommandContext(options) as context:
         cases = {case.case_id: case for case in open_bundle_cases(Path(bundle), context.keyring.verifier())}

@@ -33,7 +33,14 @@ from ambit_replay.trust.verifier import Party
 def add_trust(
     key_file: PathLike, *, roles: Sequence[Role] = (), name: str | None = None, options: Options | None = None
 ) -> Party:
-    """Trust an exported key in more roles: by default, all but replayer."""
+    """Trust the owner of an exported key.
+
+    Args:
+        key_file: The file that their `key export` wrote.
+        roles: The roles to add. By default, all except replayer.
+        name: What to call them. By default, the file's name.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     path = Path(key_file)
     return _add(read_exported_keys(path).signing, roles, name, path.stem, options)
 

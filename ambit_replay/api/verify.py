@@ -93,7 +93,15 @@ def verify(
     unknown_signer: bool = False,
     options: Options | None = None,
 ) -> Verification:
-    """Check a bundle, a result, a replay or a kit, offline. Raises `VerificationError` at the first fault."""
+    """Check a bundle, a result, a replay or a kit, offline. Raises `VerificationError` if it fails.
+
+    Args:
+        path: Its folder or file.
+        replays: Folders of other people's replays of the result.
+        expect: The kind that it must be. By default, any is accepted.
+        unknown_signer: Check everything except who signed.
+        options: Shared settings, such as the home, the sandbox and whom to trust.
+    """
     with CommandContext(options) as context:
         found = _verify(
             Path(path), path_list(replays), context.keyring.verifier(unknown_signer=unknown_signer), context

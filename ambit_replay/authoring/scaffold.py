@@ -66,7 +66,11 @@ class NewCase:
 
 
 def new_case(folder: Path | str) -> NewCase:
-    """Write a small case that works as it is."""
+    """Write a small working case to start from.
+
+    Args:
+        folder: A new or empty folder.
+    """
     folder = Path(folder)
     name = name_from(folder.resolve().name, "case")
     # A cutoff in the past always solves to the same packages.

@@ -35,15 +35,18 @@ class ScriptedFailureError(Exception):
 
 
 class SimulatedService(ABC, Generic[S]):
-    """One instance lasts through all the phases of one run. It is made on the runner's thread, and then
-    used only on the gateway's loop. It must take no time or chance from the host, or replays will differ.
+    """The base class of a service that a case can offer to its candidate.
+
+    One instance lasts through all the phases of one run. It is created on the runner's thread, and then used
+    only on the gateway's event loop. It must not use the real clock or random numbers, or replays differ.
     """
 
     settings_model: ClassVar[type[Document]] = NoArguments
-    # The names that it gives to `handling`, at which a case may put cues.
+    """The model of the `settings` table in `case.toml`."""
     operations: ClassVar[Sequence[str]] = ()
-    # What a cue may make it do, and the model of each action's `with`.
+    """The names that it passes to `handling`. A case can put cues on them."""
     actions: ClassVar[Mapping[str, type[Document]]] = {}
+    """The actions that a cue can ask for, each with the model of its `with` table."""
 
     def __init__(self, name: str, settings: S, run_state: RunState) -> None:
         self.name = name
@@ -56,10 +59,10 @@ class SimulatedService(ABC, Generic[S]):
 
     @abstractmethod
     def routes(self) -> Iterable[web.AbstractRouteDef]:
-        """Called at the start of each phase."""
+        """Return the service's HTTP routes. This is called at the start of each phase."""
 
     def variables(self, address: str) -> Mapping[str, str]:
-        """What the candidate is told. Each name gets the service's own in front, in capitals."""
+        """Return the candidate's variables. The service's name, in capitals, is put before each."""
         return {"URL": address}
 
     async def act(self, action: str, data: Any) -> None:

@@ -14,27 +14,28 @@ from ambit_replay.formats.oracle import Source
 
 @dataclass(frozen=True, kw_only=True)
 class DraftChoices:
-    """What a draft cannot work out, or should do otherwise. Each wins over the template."""
+    """Settings for a drafted case. Each one overrides the template."""
 
-    # The task's text. Without it the draft gets a neutral one.
     task: Path | str | None = None
-    # A case.toml whose settings every case of a kind shares.
+    """A file with the task's text. Without it, the draft gets a placeholder."""
     template: Path | str | None = None
-    # By default, the name of the case's folder.
+    """A `case.toml` with settings that several cases share."""
     name: str | None = None
-    # By default, the moment at which the base came to be.
+    """The case's name. By default, the name of its folder."""
     cutoff: datetime | str | None = None
-    # Files, folders or pytest ids to run in place of all the tests.
+    """The case's cutoff. By default, when the base was committed or released."""
     tests: Sequence[str] = ()
-    # Patterns for further files that belong to the tests, and so to the oracle.
+    """Files, folders or pytest ids to run in place of all the tests."""
     test_files: Sequence[str] = ()
-    # A shell command that writes JUnit XML to /verdict, in place of pytest.
+    """Patterns for other files that belong to the tests, and so to the oracle."""
     test_command: str | None = None
-    # Added to the environment, each in place of any namesake.
+    """A shell command to use in place of pytest. It writes JUnit XML to `/verdict`."""
     packages: Sequence[str] = ()
+    """conda-forge packages to add. Each replaces any package of the same name."""
     pip: Sequence[str] = ()
-    # Whether to run the tests, and refuse an event that makes no case.
+    """pip requirements to add, in the same way."""
     trial: bool = True
+    """Whether to run the tests, and refuse a change that fixes none of them."""
 
 
 @dataclass(frozen=True, kw_only=True)
