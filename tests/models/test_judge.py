@@ -146,8 +146,8 @@ def test_a_repeated_replay_says_how_its_judge_was_really_heard(
 
 
 def test_a_question_that_is_rejected_or_cannot_be_sent_stays_pending(author, case, writer, result):
-    with ModelServer([Fail(400, "No such model.", "model_not_found")]) as server:
-        assert "No such model." in run_live(author, server, case, writer, result, code=5).out
+    with ModelServer([Fail(400, "Too long.", "context_length_exceeded")]) as server:
+        assert "Too long." in run_live(author, server, case, writer, result, code=5).out
         said = author("judge", result, "--live", code=5, **server.variables | {"OPENAI_API_KEY": "a b"})
     assert "OPENAI_API_KEY holds a space" in said.out
 

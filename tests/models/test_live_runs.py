@@ -175,6 +175,6 @@ def test_the_operator_can_allow_a_field_of_their_own_server(author, case, result
 
 
 def test_a_failure_in_which_no_call_was_answered_says_so(author, case, caller, result):
-    with ModelServer([Fail(404, "No such model.", "model_not_found"), Say("goodbye")]) as server:
+    with ModelServer([Fail(400, "Too long.", "context_length_exceeded"), Say("goodbye")]) as server:
         runs = run_live(author, server, case, caller, result, "--repeat", 2, code=1).json["runs"]
     assert ["no model call was answered" in run["reason"] for run in runs] == [True, False]

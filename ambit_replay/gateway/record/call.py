@@ -26,8 +26,6 @@ class LiveCall:
         self.upstream = UpstreamCall()
         self.request: UpstreamRequest | None = None
         self.quote: Quote | None = None
-        # What probes and failed attempts used. None is an unknown amount.
-        self.overheads: list[Usage | None] = []
         self._after = after
 
     @property
@@ -75,7 +73,7 @@ class LiveCall:
             requested_model=request.model if request else None,
             answering_model=answering_model,
             usage=usage,
-            cost=quote.total([usage, *self.overheads], answering_model) if quote else None,
+            cost=quote.total([usage, *request.overheads], answering_model) if quote and request else None,
             charged_tokens=usage.input + usage.output if usage else size // _BYTES_PER_TOKEN,
             charged_cost=quote.at_most(usage, answering_model) if quote else None,
         )

@@ -14,7 +14,7 @@ from ambit_replay.formats.tape import Interruption, ModelApi, ModelBudget, RunEn
 from ambit_replay.formats.usage import Halt, UsageMeter
 from ambit_replay.gateway.dialects.requests import worst_usage
 from ambit_replay.gateway.http import Handlers, ResponseWriter, ended_response, receive
-from ambit_replay.gateway.prices import Prices
+from ambit_replay.gateway.prices import Prices, Quote
 from ambit_replay.gateway.record.call import LiveCall
 from ambit_replay.gateway.record.clock import RunClock
 from ambit_replay.gateway.record.cost_limit import CostLimit
@@ -154,13 +154,14 @@ class Recorder:
             run=self,
             proven=history.has_answered(route, model),
             wait=call.wait,
-            on_overhead=functools.partial(self._charge_overhead, call),
         )
         if model and (cause := self.meter.spent(self._budget, history.open_calls)):
             raise FaultError(cause, "")
         if halt := self._settings.halts.get(self._caller):
             raise FaultError(halt.cause, "Another run has met this fault.")
         self._price(call, models if route.is_billed else [], worst_usage(route, fields, len(body)))
+        if call.quote:
+            call.request.on_overhead = functools.partial(self._charge_overhead, call.quote)
         return call.request
 
     def _price(self, call: LiveCall, models: list[str], worst: Usage) -> None:
@@ -172,12 +173,10 @@ class Recorder:
             # Midway it is only refused, or a losing candidate could name any model to void its run.
             raise RefusalError(detail) if self._history.has_answers else FaultError("unknown_cost", detail)
 
-    def _charge_overhead(self, call: LiveCall, usage: Usage | None) -> None:
+    def _charge_overhead(self, quote: Quote, usage: Usage | None) -> None:
         """Count a probe or a failed attempt against the plan's maximum, but not against the run's budget."""
-        call.overheads.append(usage)
-        if call.quote:
-            self._settings.cost_limit.charge(call.quote.at_most(usage))
-            self._settings.cost_limit.check()
+        self._settings.cost_limit.charge(quote.at_most(usage))
+        self._settings.cost_limit.check()
 
     def _settle(self, call: LiveCall, reserved: bool) -> None:
         line = call.to_call(self._writer.calls + 1, self._on_tape(call.wait.began))

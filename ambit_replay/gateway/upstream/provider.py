@@ -34,16 +34,22 @@ class UpstreamRequest:
     # This model has already answered this run, at this kind of endpoint.
     proven: bool = False
     wait: Wait = field(default_factory=Wait)
-    # Hears of each probe and failed attempt that the provider may charge for. None is an unknown amount.
+    # Hears of each of `overheads`, and may raise `FaultError` to stop the retries.
     on_overhead: Callable[[Usage | None], None] = lambda _: None
 
     attempts: int = field(default=0, init=False)
+    # What each probe or failed attempt used, if the provider may charge for it. None is an unknown amount.
+    overheads: list[Usage | None] = field(default_factory=list, init=False)
     # It is with the provider, which may be charging for it.
     billable: bool = field(default=False, init=False)
     # What last held it up.
     trouble: Cause | None = field(default=None, init=False)
     # The gateway asked for the stream's usage, which the candidate did not.
     usage_added: bool = field(default=False, init=False)
+
+    def add_overhead(self, usage: Usage | None) -> None:
+        self.overheads.append(usage)
+        self.on_overhead(usage)
 
 
 class Provider:
@@ -136,7 +142,7 @@ class Provider:
         ):
             cause: Cause = "bad_key" if error.diagnosis.cause == "bad_key" else "outage"
             return replace(error, diagnosis=Diagnosis(cause))
-        request.on_overhead(PROBE_USAGE)
+        request.add_overhead(PROBE_USAGE)
         # The provider may have recovered just before the probe.
         again = await self._attempt(request, body)
         if isinstance(again, Answer) or again.status != error.status:
@@ -163,7 +169,7 @@ class Provider:
             # The failed attempt's own time is waiting too.
             request.trouble, request.wait.ended = result.diagnosis.cause, None
         if result.is_billable:
-            request.on_overhead(result.usage)
+            request.add_overhead(result.usage)
         return result
 
 
