@@ -20,6 +20,10 @@ _DIFF_TONES = {"+": "good", "-": "bad", "@": "faint"}
 _CRITERION_TONES = {"met": "good", "undecided": "unsure"}
 _MAX_MET = 20
 _MAX_NOISE = 40
+_ONE_SIDED = {
+    "unexplained": "The tape has this text, which the replay never produced:",
+    "extra": "The replay produced this text, which the tape lacks:",
+}
 
 
 @app.command()
@@ -144,15 +148,16 @@ def _print_match(match: "TapeMatch", full: bool) -> None:
         output.line(f"  It leaves the taped conversation at call {divergence.call}.", "bad")
         if divergence.diff:
             _quote(divergence.diff, diff=True)
-    unexplained = [each for each in match.differences if each.kind == "unexplained"]
-    if unexplained:
-        output.line("  The tape has this text, which the replay never produced:", "bad")
-    for (call, place), lines in groupby(unexplained, lambda each: (each.call, each.place)):
-        _line(f"  call {call} at {place}")
-        _quote("\n".join(each.recorded for each in lines))
-    noise = [each for each in match.differences if each.kind != "unexplained"]
+    for kind, title in _ONE_SIDED.items():
+        found = [each for each in match.differences if each.kind == kind]
+        if found:
+            output.line(f"  {title}", "bad" if kind == "unexplained" else None)
+        for (call, place), lines in groupby(found, lambda each: (each.call, each.place)):
+            _line(f"  call {call} at {place}")
+            _quote("\n".join(each.recorded or each.replayed for each in lines))
+    noise = [each for each in match.differences if each.kind not in _ONE_SIDED]
     if noise:
-        output.line("  These differences do not count against the run:")
+        output.line("  These differences are noise:")
     for each in noise if full else noise[:_MAX_NOISE]:
         _line(f"  call {each.call}, {each.kind} at {each.place or 'the top'}")
         sides = (("-", each.recorded), ("+", each.replayed))

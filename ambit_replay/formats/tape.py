@@ -195,7 +195,8 @@ class TapeEnd(Document):
 class Difference(Document):
     """One way in which a replay differed from the tape. `call` is where it first appeared.
 
-    The `kind` is "unexplained" for a taped line that the replay never produced. Any other kind is harmless.
+    The `kind` is "unexplained" for a taped line that the replay never produced, and "extra" for a line of the
+    replay that the tape lacks. Any other kind is noise.
     """
 
     call: Count
@@ -214,7 +215,8 @@ class Divergence(Document):
 
     reason: Literal["changed", "extra", "unused"]
     call: Count
-    diff: str
+    # Version 1 only. The lines that differ are now among the match's `differences`.
+    diff: str | None = None
 
 
 class TapeMatch(Document):

@@ -154,7 +154,8 @@ class Gateway:
             raise VerificationError("The tape was recorded for other model APIs than the candidate declares.")
         with contextlib.closing(CallFile()) as calls:
             handlers = Handlers(kills=kills)
-            player = Player(reader, budget, calls, stop, handlers)
+            player = Player(reader, calls, stop, handlers)
+            reader.check_budget(budget)
             loop = self._started()
             with loop.serve_handler(player.handle, cancel=True) as path:
                 try:

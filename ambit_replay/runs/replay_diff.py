@@ -49,7 +49,7 @@ def why_unfinished(slot: Slot, recorded: Records, replayed: Records) -> str | No
         return None
     match = evidence.playback.report if evidence.playback else None
     if match and match.divergence and match.divergence.reason == "changed":
-        return f"its model call {match.divergence.call} is not the taped one:\n{match.divergence.diff}"
+        return _joined(f"its model call {match.divergence.call} is not the taped one", _drift(match))
     if was_cut_short(new) and (not was_cut_short(old) or (match and match.divergence)):
         return f"it ran out of its budget of {new.limit} sooner than the recorded run, as on a slower machine"
     if match and match.divergence and match.divergence.reason == "unused":

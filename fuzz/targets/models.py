@@ -12,7 +12,7 @@ from ambit_replay.gateway.dialects.messages import request_turns, response_turns
 from ambit_replay.gateway.dialects.responses import ResponseSummary
 from ambit_replay.gateway.dialects.sse import EventSplitter, event_data, split_events
 from ambit_replay.gateway.http import CandidateRequest
-from ambit_replay.gateway.replay.comparison import Comparison, describe
+from ambit_replay.gateway.replay.comparison import Comparison
 from ambit_replay.gateway.replay.request import read_request
 from ambit_replay.gateway.routes import Route
 from ambit_replay.gateway.upstream.request_filter import RefusalError, screen
@@ -110,5 +110,8 @@ def model_request(data, folder):
     dialect, text = _dialect_and_text(data)
     repr(request_turns(loose_json(text)))
     recorded, replayed = (CandidateRequest("POST", "/", {}, body) for body in (_BODIES[dialect], text))
-    describe(Comparison().changes(read_request(recorded), read_request(replayed))).encode()
+    comparison, taped = Comparison(), read_request(recorded)
+    comparison.log(1, taped, comparison.changes(taped, read_request(replayed)))
+    comparison.answer(1, text)
+    comparison.differences()
     screen(_ROUTES[dialect], text, {}, {"msg_1"}, ())

@@ -67,13 +67,13 @@ def test_a_call_that_is_due_beats_a_later_exact_one(bench):
 
 def test_calls_out_of_order_are_not_exact(bench):
     _, report = replayed(bench, recorded(bench, "a", "b"), "b", "a")
-    assert (report.match, [difference.kind for difference in report.differences]) == ("inexact", ["order"])
+    assert (report.match, report.served) == ("inexact", 2)
 
 
 def test_another_task_is_refused_and_shown_beside_the_taped_one(bench):
     answers, report = replayed(bench, recorded(bench, "a"), "b")
     assert (answers[0][0], report.match, report.divergence.reason) == (400, "diverged", "changed")
-    assert {"-a", "+b"} <= set(report.divergence.diff.splitlines())
+    assert [(each.recorded, each.replayed) for each in report.differences] == [("a", ""), ("", "b")]
 
 
 def test_drift_is_served_and_logged_and_stops_nothing(bench):

@@ -43,7 +43,7 @@ def test_another_task_is_inconclusive_with_a_diff_and_signs_no_failure(author, c
     assert (report["outcome"], report["endorsed"]) == ("inconclusive", 0)
     assert report["runs"][0]["replayed"] == "pending_adjudication"
     assert "model call 1 is not the taped one" in report["first_difference"]
-    assert "\n-Say it" in report["first_difference"]
+    assert "never produced: 'Say it" in report["first_difference"]
 
 
 def test_a_live_replay_is_a_new_sample_that_endorses_nothing(author, case, result, tmp_path):

@@ -6,49 +6,33 @@ _SHORTEST, _MAX_NAMES = 7, 10_000
 # The JSON strings that a stream sends piece by piece, so that a name may be split between two.
 _PIECE = re.compile(r'"(?:content|text|arguments|partial_json|delta)":\s*"((?:[^"\\]|\\.)*+)"')
 # A process's number is too short to be unique, so it is replaced only where it must be one.
-_BEFORE_A_PROCESS = r'(?:session_id\\*": ?|\bkill (?:-\w+ )?)'
+_BEFORE_A_PROCESS = re.compile(r'(?:session_id\\*": ?|/proc/|(?:\b|\\n)(?:kill|wait|ps)(?: -\w+| \d+)* )$')
 
 
 class RandomNames:
     def __init__(self) -> None:
-        # Both go from a taped name to the replay's.
-        self._known: dict[str, str] = {}
-        self.used: dict[str, str] = {}
+        self._replacements: dict[str, str] = {}
 
-    def learn(self, recorded: str, replayed: str, request: str) -> None:
-        """A long name that the replay's `request` holds too is not unique to the recorded run."""
-        is_name = len(recorded) >= _SHORTEST and recorded not in request
-        if (is_name or recorded.isdigit()) and " " not in recorded and len(self._known) < _MAX_NAMES:
+    def learn(self, recorded: str, replayed: str) -> None:
+        is_name = len(recorded) >= _SHORTEST and " " not in recorded
+        if (is_name or recorded.isdigit()) and len(self._replacements) < _MAX_NAMES:
             # Models abbreviate commit ids.
-            for length in (None, *range(12, _SHORTEST - 1, -1)) if len(recorded) == 40 else (None,):
-                self._known.setdefault(recorded[:length], replayed[:length])
+            for length in (None, *range(_SHORTEST, 13)) if len(recorded) == 40 else (None,):
+                self._replacements.setdefault(recorded[:length], replayed[:length])
 
-    def substitute(self, response: str) -> str:
-        if not self._known:
-            return response
+    def substitute(self, response: str) -> tuple[str, list[tuple[str, str]]]:
+        """The response with the replay's names in it, and each taped name with what replaced it."""
+        if not self._replacements:
+            return response, []
+        # The pieces are searched as one text, and the rest after them.
         order = [index for found in _PIECE.finditer(response) for index in range(*found.span(1))]
         order += sorted(set(range(len(response))).difference(order))
-        text, characters = "".join(response[index] for index in order), list(response)
-        for found in _occurrences([name for name in self._known if name in text], text):
-            name = found[found.lastindex or 0]
-            first, *rest = order[found.end() - len(name) : found.end()]
-            characters[first] = self.used[name] = self._known[name]
-            for index in rest:
-                characters[index] = ""
-        return "".join(characters)
-
-    def restore(self, request: str) -> str:
-        """The request as it would read had nothing been substituted."""
-        taped = {replayed: recorded for recorded, replayed in self.used.items()}
-        for found in reversed(_occurrences(list(taped), request)):
-            name = found[found.lastindex or 0]
-            request = request[: found.end() - len(name)] + taped[name] + request[found.end() :]
-        return request
-
-
-def _occurrences(names: list[str], text: str) -> list[re.Match[str]]:
-    patterns = [
-        rf"{_BEFORE_A_PROCESS}({name})\b" if name.isdigit() and len(name) < _SHORTEST else re.escape(name)
-        for name in sorted(names, key=len, reverse=True)
-    ]
-    return list(re.finditer("|".join(patterns), text)) if patterns else []
+        text, characters, pairs = "".join(response[index] for index in order), list(response), []
+        names = sorted((name for name in self._replacements if name in text), key=len, reverse=True)
+        for found in re.finditer(rf"(?:{'|'.join(map(re.escape, names))})(?!\d)", text) if names else ():
+            name, (start, end) = found[0], found.span()
+            if len(name) >= _SHORTEST or _BEFORE_A_PROCESS.search(text, max(start - 200, 0), start):
+                pairs.append((name, self._replacements[name]))
+                for index in order[start:end]:
+                    characters[index] = self._replacements[name] if index == order[start] else ""
+        return "".join(characters), pairs

@@ -6,8 +6,8 @@ present time there, and a seed only if the replay calls it one.
 
 import re
 import time
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
 _DAY = r"(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)(?:[a-z]{0,3}day)?"
 _MONTH = r"(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[a-z]{0,6}"
@@ -23,10 +23,10 @@ _UNIT = r" ?(?:[mµμun]?s(?:ecs?)?|(?:milli)?seconds?)"
 # Stretches of a line that are read as one value. Two of one kind are noise, but see `_is_now` for times.
 _SPANS = {
     "host": r"Linux (?:[\w.-]{1,64} )?\d+\.\d+[\w.+~-]{0,40} #\d[\w.~-]{0,24}(?: (?:SMP|PREEMPT\w{0,8}"
-    rf"|Debian|[A-Z]{{3,4}}|{_DAY}|{_MONTH}| ?\(?[\d+][\w:.+~-]{{0,24}}\)?)){{0,12}}"
+    rf"|Debian|UTC|[A-Z]{{2,3}}T|{_DAY}|{_MONTH}| ?\(?[\d+][\w:.+~-]{{0,24}}\)?)){{0,12}}"
     r"|(?<=Linux[ -])\d+\.\d+[\w.+~-]{0,40}",
-    "listing": r"^d[rwxsStT-]{9}[.+]? +\d+ +\w+ +\w+ +[\d.KM]+|^total \d+(?:\.\d)?[KMG]?$"
-    rf"|(?<=Birth: )(?:-|[\d-]{{10}} {_CLOCK})|(?<=Device: )[\da-fh,/]{{1,16}}",
+    "listing": r"^d[rwxsStT-]{9}[.+]? +\d+(?: +(?:root|sandbox|nobody|nogroup|\d+)){2} +[\d.KM]+"
+    rf"|^total [\d.]+[KMG]?$|(?<=Birth: )(?:-|[\d-]{{10}} {_CLOCK})|(?<=Device: )[\da-fh,/]{{1,16}}",
     "process": r"^(?:[\w+-]{1,8})? *\d+ +(?:(?:[\d.:?]{1,12}|[DIRSTZ][<+NLsl]{0,3}|pts/\d+|[A-Z]\w\w\d\d)"
     r" +){1,8}\d+:\d\d(?::\d\d)?(?= )",
     "space": rf"^[\w/.-]{{1,32}}(?: +{_SIZE}){{3}} +(?:\d+%|-) +/(?:(?:dev|proc|sys|etc|run)[\w/.-]{{0,20}})?"
@@ -52,36 +52,42 @@ _WORDS = [
     ("seed", r"\d+", r"seed\W{0,24}\0"),
     ("cores", r"\d{1,4}", r"\0(?:/\d+)? (?:process|worker|core|cpu|thread)(?:e?s|ors)?\b|/\0 workers"),
     ("cores", r"\d{1,4}", r"(?:cpus?|cpu\(s\)|cpu.count|cores|nproc|processors|workers)\W{0,24}\0"),
-    ("cores", r"gw\d+", r"\0"),
+    ("cores", r"gw\d+", ""),
     ("process", r"\d+", r"(?:pid|\bprocess|\bthread|session id|/proc)\W{1,3}\0|\0 +(?:killed|terminated)"),
     ("port", r"[3-6]\d{4}", r"(?:port|localhost|127\.0\.0\.1|0\.0\.0\.0)\W{1,4}\0"),
-    (
-        "listing",
-        _NUMBER,
-        r"\b(?:inode|links|blocks?): \0|st_(?:ino|dev|nlink|.time\w*)=\0|size: \0.*directory",
-    ),
+    ("listing", r"\d+", r"\b(?:inode|links|blocks?): \0|size: \0.*directory"),
+    ("listing", _NUMBER, r"st_(?:ino|dev|nlink|.time\w*)=\0"),
     ("duration", _NUMBER, r"(?:duration_\w+|elapsed\w*)\W{1,4}\0"),
     ("duration", r"\d+\.\d+(?:e-\d+)?", r"(?:time|took|taken|duration|real|user|sys)\W{1,4}\0"),
     ("size", r"[\d.]+\w{0,2}", r"(?:token count|output lines|output too large)\W{1,3}\0"),
-    ("name", r"\d+|[\da-f]{5,6}", r"(?:/pytest-|chunk id: |\bcch=)\0"),
+    ("id", r"\d+|[\da-f]{5,6}", r"(?:/pytest-|chunk id: |\bcch=)\0"),
     ("host", r"\w{1,24}", r"host ?name\W{1,3}\0"),
 ]
-_NAMED_AT_RANDOM = re.compile(
-    r"(?:/tmp/|/tool-results/)[\w./-]*\0|(?:\bid|_id|(?-i:Id))\W{1,3}\0", re.IGNORECASE
-)
+_NAMED_AT_RANDOM = re.compile(r"(?:/tmp/|/tool-results/)[\w./-]*\0|(?:(?:\b|_)(?:id|ID)|Id)\W{1,3}\0")
 _LOOKS_RANDOM = re.compile(r"\d.*[a-zA-Z]|[a-zA-Z].*\d|[a-z][A-Z].*[A-Z]")
 _FILE_STATUS = re.compile(r" *(?:[-dlcbps][rwxsStT-]{9}|(?:Access|Modify|Change):)")
 # What in an answer makes a program print long fractions, or bare numbers, that never repeat.
-MEASURES = re.compile(r"timeit|perf_counter|monotonic|time\(\)|\brand")
-_DRAWS = re.compile(r"nproc|cpu_count|getpid|pgrep|\$[$!]|\$RANDOM|random\.|uuid4|token_hex|\bhash\(|\bdu ")
-_DAY_SECONDS = 86400
+MEASURES = re.compile(r"timeit|perf_counter|monotonic|time\(\)|\brandom[.(]|\.rand")
+_DRAWS = re.compile(r"nproc|cpu_count|\$RANDOM|random\.|uuid4|token_hex|\bhash\(|\bdu |%N")
+_PRINTS_A_PID = r"\W{0,6}(?:\$[$!]|\$\w*(?:pid|PID)|os\.getpid|\w+\.pid\b|pgrep|pidof)"
 
 
-@dataclass(frozen=True)
-class Setting:
-    """When the replay began, the answer that led to a text, and whether any answer so far `MEASURES`."""
+class Change(NamedTuple):
+    kind: str
+    recorded: str = ""
+    replayed: str = ""
+
+    @property
+    def is_real(self) -> bool:
+        """Whether it is no noise, but a line that only the tape has, or only the replay."""
+        return self.kind in ("unexplained", "extra")
+
+
+class Setting(NamedTuple):
+    """When the replay began, the names paired so far, the last answer, and whether any answer `MEASURES`."""
 
     started: float
+    names: set[tuple[str, str]]
     command: str = ""
     measures: bool = False
 
@@ -95,8 +101,8 @@ def shape(line: str) -> tuple[str, ...]:
     return tuple(token[0] if token.lastgroup == "sign" else "" for token in _TOKEN.finditer(line))
 
 
-def noise_between(recorded: str, replayed: str, setting: Setting) -> list[tuple[str, str, str]] | None:
-    """The kind and both values of each difference, or None if any is more than noise."""
+def noise_between(recorded: str, replayed: str, setting: Setting) -> list[Change] | None:
+    """Each difference, or None if any is more than noise."""
     old, new = list(_TOKEN.finditer(recorded)), list(_TOKEN.finditer(replayed))
     if not old or len(old) != len(new):
         return None
@@ -107,13 +113,16 @@ def noise_between(recorded: str, replayed: str, setting: Setting) -> list[tuple[
                 # Python prints a set in another order each time.
                 is_set = "{" in replayed and ":" not in replayed.partition("{")[2]
                 is_same = is_set and sorted(each[0] for each in old) == sorted(each[0] for each in new)
-                return [("order", recorded, replayed)] if is_same else None
-            found.append((kind, before[0], after[0]))
-    return found or ([("padding", recorded, replayed)] if old[0].start() == new[0].start() else None)
+                return [Change("order", recorded, replayed)] if is_same else None
+            found.append(Change(kind, before[0], after[0]))
+            setting.names.update([(before[0], after[0])] * (kind == "name"))
+    return found or ([Change("padding", recorded, replayed)] if old[0].start() == new[0].start() else None)
 
 
 def _kind(before: re.Match[str], after: re.Match[str], setting: Setting) -> str | None:
     old, new, kind, line = before[0], after[0], after.lastgroup, after.string
+    if (old, new) in setting.names:
+        return "name"
     if kind != before.lastgroup or kind == "sign":
         return None
     if kind != "word":
@@ -126,7 +135,7 @@ def _kind(before: re.Match[str], after: re.Match[str], setting: Setting) -> str 
     for label, form, context in _WORDS:
         if both(form) and re.search(context, around, re.IGNORECASE):
             return label
-    if both(r"1\d{9}(?:\d{3}){0,3}(?:\.\d+)?") and abs(int(new[:10]) - time.time()) < _DAY_SECONDS:
+    if both(r"1\d{9}(?:\d{3}){0,3}(?:\.\d+)?") and abs(int(new[:10]) - time.time()) < 24 * 3600:
         return "time"
     if both(r"(?:9[34]|1[2-4]\d)\d{12}") and int(old) % 8 == int(new) % 8 == 0:
         return "address"
@@ -135,7 +144,10 @@ def _kind(before: re.Match[str], after: re.Match[str], setting: Setting) -> str 
         is_random = _NAMED_AT_RANDOM.search(around) and _LOOKS_RANDOM.search(f"{old}\n{new}")
         if (is_commit and not both(r"\d+")) or is_random:
             return "name"
-    is_drawn = _DRAWS.search(setting.command) and not re.search(r"(?<![/\w])[A-Za-z]", around)
+    words = re.findall(r"(?<![/\w])[A-Za-z]+", around)
+    if both(r"\d{1,7}") and re.search("".join(words[-1:]) + _PRINTS_A_PID, setting.command):
+        return "process"
+    is_drawn = _DRAWS.search(setting.command) and not words
     is_measured = setting.measures and both(r"\d+\.\d{5,}(?:e-\d+)?")
     return "random" if is_measured or (is_drawn and both(rf"{_NUMBER}|[\da-f]{{8,64}}")) else None
 

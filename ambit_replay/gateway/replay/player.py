@@ -4,20 +4,17 @@ import asyncio
 import contextlib
 import threading
 from collections import Counter, deque
-from collections.abc import Container, Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from aiohttp import web
 
-from ambit_replay.formats.tape import Call, Divergence, ModelBudget, Playback, RunEnding, Tape, TapeMatch
+from ambit_replay.formats.tape import Call, Divergence, Playback, RunEnding, Tape, TapeMatch
 from ambit_replay.formats.usage import UsageMeter
 from ambit_replay.gateway.dialects.sse import event_data, is_usage_only, split_events
 from ambit_replay.gateway.http import CandidateRequest, Handlers, ResponseWriter, plain_response, receive
-from ambit_replay.gateway.replay.comparison import Changes, Comparison, describe
-from ambit_replay.gateway.replay.drift import REPLAYED_ONLY, TAPED_ONLY, Change
-from ambit_replay.gateway.replay.names import RandomNames
+from ambit_replay.gateway.replay.comparison import Changes, Comparison
 from ambit_replay.gateway.replay.request import Conversation, read_request
 from ambit_replay.gateway.routes import error_body, route_of
 from ambit_replay.store.tapes import CallFile, TapeReader
@@ -39,60 +36,56 @@ class _Entry(NamedTuple):
 class Player:
     """Finds each request's call by its conversation, and answers parallel calls in their taped order."""
 
-    def __init__(
-        self,
-        tape: TapeReader,
-        budget: ModelBudget,
-        calls: CallFile,
-        stop: threading.Event,
-        handlers: Handlers,
-    ) -> None:
-        self._unused: dict[int, _Entry] = {}
+    def __init__(self, tape: TapeReader, calls: CallFile, stop: threading.Event, handlers: Handlers) -> None:
+        taped = {}
         for call, line in tape.calls():
             calls.add(line)
             generates = bool((route := route_of(call.target)) and route.generates)
             was_heard = call.outcome != "unfinished" and call.hung_up_after != 0
-            self._unused[call.number] = _Entry(_request(call).fingerprint, call.after, generates, was_heard)
-        tape.check_budget(budget)
+            taped[call.number] = _Entry(_request(call).fingerprint, call.after, generates, was_heard)
         self._end, self._calls, self._stop, self._handlers = tape.end, calls, stop, handlers
-        self._first_answer = next((n for n, entry in self._unused.items() if entry.generates), 0)
+        self._first_answer = next((n for n, entry in taped.items() if entry.generates), 0)
         # A call that the candidate gave up on and sent again is passed over, or it would wait again.
-        heard = {entry.fingerprint for entry in self._unused.values() if entry.was_heard}
-        unheard = ((n, entry) for n, entry in self._unused.items() if not entry.was_heard)
-        self._retried = {n for n, entry in unheard if entry.fingerprint in heard}
-        self._unanswered = self._unused.keys() - self._retried
+        heard = {entry.fingerprint for entry in taped.values() if entry.was_heard}
+        self._unused = {
+            n: each for n, each in taped.items() if each.was_heard or each.fingerprint not in heard
+        }
+        self._unanswered = set(self._unused)
         self._late: set[int] = set()
         self._progress, self._reads = asyncio.Event(), asyncio.Semaphore(_PARALLEL_READS)
-        self._comparison, self._names, self._meter = Comparison(), RandomNames(), UsageMeter()
-        self._refused: deque[CandidateRequest] = deque(maxlen=_PARALLEL_READS)
+        self._comparison, self._meter = Comparison(), UsageMeter()
+        self._refused: deque[Conversation] = deque(maxlen=_PARALLEL_READS)
         self._refusals: Counter[bytes] = Counter()
-        self._furthest = self._inexact = self._untaped = 0
+        self._furthest = self._served = self._inexact = self._untaped = 0
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         with self._handlers.tracking():
             async with self._reads:
                 incoming = await receive(request)
-            if not self._handlers.closed:
-                if call := self._claim(incoming):
-                    return await self._send(call, request)
-                await self._refuse(incoming)
+            if not self._handlers.closed and (call := self._claim(incoming)):
+                return await self._send(call, request)
+            await self._refuse(incoming)
             return plain_response(400, error_body("not_on_tape", "This call is not on the tape."))
 
     async def end(self, tape: Tape, ending: RunEnding) -> Playback:
         await self._handlers.close()
         divergence = self._divergence(ending)
         differences, left_out, unexplained = self._comparison.differences()
-        match: Literal["inexact", "exact"] = (
-            "inexact" if self._inexact or self._unused or self._untaped else "exact"
-        )
+        is_exact = self._served == self._end.calls and not (self._inexact or self._untaped)
         report = TapeMatch(
-            match="diverged" if divergence else "drifted" if unexplained else match,
-            served=self._end.calls - len(self._unused),
+            match="diverged"
+            if divergence
+            else "drifted"
+            if unexplained
+            else "exact"
+            if is_exact
+            else "inexact",
+            served=self._served,
             inexact_calls=self._inexact,
-            unused_calls=len(self._unused),
+            unused_calls=self._end.calls - self._served,
             untaped_calls=self._untaped,
             unexplained_lines=unexplained,
-            differences=tuple(differences),
+            differences=differences,
             differences_left_out=left_out,
             divergence=divergence,
             attested_timeout=self._end.ending == "timeout" and not (divergence or self._end.interruption),
@@ -103,28 +96,20 @@ class Player:
     def _claim(self, incoming: CandidateRequest) -> Call | None:
         fingerprint = incoming.fingerprint
         same = (n for n, entry in self._unused.items() if entry.fingerprint == fingerprint)
-        number = next((n for n in same if n not in self._retried and self._is_due(n)), None)
-        if number is None:
-            replayed = read_request(replace(incoming, body=self._names.restore(incoming.body)))
-            if (fit := min(self._fits(replayed), default=None)) is None:
+        if (number := next(filter(self._is_due, same), None)) is None:
+            if (fit := min(self._fits(read_request(incoming)), default=None)) is None:
                 return None
-            *_, number, taped, changes = fit
-            self._comparison.accept(taped, replayed)
-            for part, change in changes:
-                if self._comparison.log(number, part.place, change) and change.kind in ("name", "process"):
-                    self._names.learn(change.recorded, change.replayed, incoming.body)
-            if not self._is_due(number):
-                self._comparison.log(number, "", Change("order", f"call {number}", "made sooner"))
+            _, number, taped, changes = fit
+            self._comparison.log(number, taped, changes, incoming.body)
             self._inexact += 1
-        call = self._calls.read(number)
         del self._unused[number]
-        self._furthest = max(self._furthest, number)
+        self._furthest, self._served = max(self._furthest, number), self._served + 1
         self._refusals.clear()
-        self._meter.add(call)
+        self._meter.add(call := self._calls.read(number))
         return call
 
     def _is_due(self, number: int) -> bool:
-        return self._unused[number].after <= self._furthest or self._unused[number].after in self._retried
+        return (after := self._unused[number].after) <= self._furthest or after not in self._unused
 
     @cached_property
     def _threads(self) -> dict[int, int]:
@@ -137,28 +122,24 @@ class Player:
     def _fits(self, replayed: Conversation) -> Iterator[tuple[tuple[int, ...], int, Conversation, Changes]]:
         """Each unused call that the request could be, after a rank by which the closest is least."""
         thread, has_fit = hash(replayed.thread), False
-        numbers = [number for number in self._unused if self._threads[number] == thread]
-        for number in sorted(numbers, key=lambda n: (n in self._retried, not self._is_due(n)))[:_LOOK_AHEAD]:
-            if has_fit and not self._is_due(number):
+        numbers = [(not self._is_due(n), n) for n in self._unused if self._threads[n] == thread]
+        for is_early, number in sorted(numbers)[:_LOOK_AHEAD]:
+            if has_fit and is_early:
                 return
             changes = self._comparison.changes(taped := self._taped(number), replayed)
-            real = [part for part, change in changes if change.kind in (TAPED_ONLY, REPLAYED_ONLY)]
+            real = [part for part, change in changes if change.is_real]
             # A new conversation that is early and unlike the taped one is more likely not on the tape.
-            may_drift = self._is_due(number) or bool(replayed.answers)
+            may_drift = bool(replayed.answers) or not is_early
             if not real or (may_drift and not any(part.is_fixed for part in real)):
-                has_fit = has_fit or not real
-                rank = number in self._retried, bool(real), not self._is_due(number), len(real), len(changes)
-                yield rank, number, taped, changes
+                has_fit = has_fit or not real or bool(replayed.answers)
+                yield (bool(real), is_early, len(real), len(changes)), number, taped, changes
 
     async def _send(self, call: Call, request: web.BaseRequest) -> web.StreamResponse:
         """Send as much of the answer as the recorded candidate was sent."""
-        known, text = set(self._names.used), self._names.substitute(call.response)
-        for name in self._names.used.keys() - known:
-            self._comparison.log(call.number, "answer", Change("substituted", name, self._names.used[name]))
+        text = self._comparison.answer(call.number, call.response)
         try:
             if call.was_sent_whole:
-                if overlapped := range(call.after + 1, call.number):
-                    await self._wait_for(overlapped)
+                await self._wait_for(range(call.after + 1, call.number))
                 if not call.streamed and call.status:
                     return plain_response(call.status, text)
             writer = ResponseWriter(request)
@@ -167,9 +148,7 @@ class Player:
                 if call.usage_hidden:
                     events = [event for event in events if not is_usage_only(event_data(event))]
                 await writer.open()
-                await writer.send(
-                    events[: call.held_after if call.hung_up_after is None else call.hung_up_after]
-                )
+                await writer.send(events[: call.hung_up_after][: call.held_after])
         finally:
             self._unanswered.discard(call.number)
             self._progress.set()
@@ -183,21 +162,20 @@ class Player:
             writer.cut()
         return writer.response
 
-    async def _wait_for(self, numbers: Container[int]) -> None:
+    async def _wait_for(self, numbers: Collection[int]) -> None:
         """Wait until these calls are answered. One that never comes delays the run only once."""
         with contextlib.suppress(TimeoutError):
-            while any(number in numbers for number in self._unanswered - self._late):
+            while self._unanswered.intersection(numbers) - self._late:
                 await asyncio.wait_for(self._progress.wait(), _PATIENCE_SECONDS)
-        self._late |= {number for number in self._unused if number in numbers}
-        await asyncio.sleep(_SPACING_SECONDS)
+        self._late |= {number for number in numbers if number in self._unused}
+        await asyncio.sleep(_SPACING_SECONDS if numbers else 0)
 
     async def _refuse(self, incoming: CandidateRequest) -> None:
         """Count a request that is not on the tape, and stop the run if it can go no further."""
-        if self._end.was_cut_short:
-            await self._wait_for(self._unanswered)
+        await self._wait_for(self._unanswered if self._end.was_cut_short else ())
         if not (is_at_end := self._end.was_cut_short and self._missed("stopped") is None):
             self._untaped += 1
-            self._refused.append(incoming)
+            self._refused.append(read_request(incoming))
             self._refusals[incoming.fingerprint] += 1
         if is_at_end or self._refusals[incoming.fingerprint] >= _MAX_REFUSALS:
             self._stop.set()
@@ -206,20 +184,18 @@ class Player:
     def _missed(self, ending: RunEnding) -> int | None:
         """The first call still owed. One that was never answered is owed only if the run ended in it."""
         gave_up = ending == "exited" and self._end.was_cut_short
-        unused = ((n, entry) for n, entry in self._unused.items() if n not in self._retried)
-        return next((n for n, entry in unused if entry.generates and (entry.was_heard or gave_up)), None)
+        owed = (n for n, entry in self._unused.items() if entry.generates and (entry.was_heard or gave_up))
+        return next(owed, None)
 
     def _divergence(self, ending: RunEnding) -> Divergence | None:
         if (missed := self._missed(ending)) is None:
             is_stuck = max(self._refusals.values(), default=0) >= _MAX_REFUSALS
-            return Divergence(reason="extra", call=self._end.calls + 1, diff="") if is_stuck else None
-        refused = (replace(each, body=self._names.restore(each.body)) for each in self._refused)
-        diffs = [
-            describe(self._comparison.changes(self._taped(missed), read_request(each))) for each in refused
-        ]
-        return Divergence(
-            reason="changed" if diffs else "unused", call=missed, diff=min(diffs, key=len, default="")
-        )
+            return Divergence(reason="extra", call=self._end.calls + 1) if is_stuck else None
+        # What the replay asked in its place shows what the tape has and the replay never produced.
+        taped = self._taped(missed)
+        if asked := [self._comparison.changes(taped, each) for each in self._refused]:
+            self._comparison.log(missed, taped, min(asked, key=len))
+        return Divergence(reason="changed" if asked else "unused", call=missed)
 
 
 def _request(call: Call) -> CandidateRequest:

@@ -3,16 +3,14 @@
 Every field becomes text, known or not, so that nothing the model saw can escape the comparison.
 """
 
-import contextlib
 import json
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ambit_replay.formats.strict_json import load_strict_json
 from ambit_replay.gateway.dialects.json_access import member, string
 from ambit_replay.gateway.http import CandidateRequest
-from ambit_replay.gateway.replay.noise import without_numbers
 
 # The provider stores these, and the model never sees them.
 _BOOKKEEPING = ("client_metadata", "metadata", "prompt_cache_key", "safety_identifier", "user")
@@ -20,8 +18,7 @@ _HISTORY_FIELDS = ("messages", "contents", "input")
 _TEXT_FIELDS = ("", "content", "output", "text")
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """A fixed part must be the taped one, and any other may drift. `command` is the answer before it."""
 
     place: str
@@ -30,9 +27,8 @@ class Part:
     command: str = ""
 
 
-@dataclass(frozen=True)
-class Conversation:
-    """Only requests of one `thread` can be the same call. Parts are keyed by their distance from the end."""
+class Conversation(NamedTuple):
+    """Only requests of one `thread` can be the same call. A part's key is its kind, turn and tool call."""
 
     thread: tuple[str, ...]
     parts: dict[tuple[str, int, int], Part]
@@ -55,27 +51,28 @@ def _read(request: CandidateRequest, body: dict[str, Any], holds_task: bool) -> 
         if name not in _BOOKKEEPING:
             ordered = sorted(map(_text, value)) if name == "tools" and isinstance(value, list) else None
             parts[f".{name}", 0, 0] = Part(name, "\n".join(ordered or [_text(value)]), is_fixed=True)
-    answers, pieces, was_answer = [""], [], False
+    answers, was_answer = [""], False
+
+    def add(kind: str, call: int, part: Part) -> None:
+        key = kind, len(answers), call
+        parts[key] = parts[key]._replace(text=f"{parts[key].text}\n{part.text}") if key in parts else part
+
     for index, item in enumerate([history] if isinstance(history, str) else history):
         place, role, kind = f"{field}[{index}]", member(item, "role"), string(member(item, "type"))
-        is_answer = role in ("assistant", "model") or kind == "reasoning" or kind.endswith("_call")
-        answers += [""] * (is_answer and not was_answer)
-        turn, was_answer = len(answers) - 1, is_answer
-        if is_answer:
-            answers[turn] += f"{_text(item)}\n"
-            pieces.append(("answer", turn, 0, Part(place, _text(item), is_fixed=True)))
-        elif not turn:
+        if is_answer := role in ("assistant", "model") or kind == "reasoning" or kind.endswith("_call"):
+            answers.append(f"{answers.pop() if was_answer else ''}{_text(item)}\n")
+            add("answer", 0, Part(place, _text(item), is_fixed=True))
+        elif len(answers) == 1:
             is_system = role in ("system", "developer")
-            pieces.append((f"opening {is_system}", 0, 0, Part(place, _text(item), is_system or holds_task)))
+            add("system" if is_system else "opening", 0, Part(place, _text(item), is_system or holds_task))
         else:
             for call_id, text in _results(item):
-                # Parallel tools report in any order, so a result is known by where its call stands.
-                line = answers[turn].partition(f"id: {call_id}\n")[0].count("\n")
-                pieces.append(("result", turn, line, Part(place, text, False, answers[turn])))
-    for kind, turn, line, part in pieces:
-        key = kind, turn and len(answers) - turn, line
-        parts[key] = replace(parts[key], text=f"{parts[key].text}\n{part.text}") if key in parts else part
-    thread = request.method, request.target, _text(body.get("model")), without_numbers(answers[-1])
+                # Parallel tools report in any order, so a result is known by the line of its call.
+                line = answers[-1].partition(f"id: {call_id}\n")[0].count("\n")
+                add("result", line, Part(place, text, is_fixed=False, command=answers[-1]))
+        was_answer = is_answer
+    # The last answer's punctuation tells most calls apart, and no random name changes it.
+    thread = request.method, request.target, _text(body.get("model")), re.sub(r"[\w-]+", "", answers[-1])
     return Conversation(thread, parts, tuple(answers[1:]))
 
 
@@ -102,8 +99,7 @@ def _text(value: Any, name: str = "") -> str:
 
 def _json_object(text: str) -> dict[str, Any] | None:
     """None for an object that repeats a field, which could hide text."""
-    if text.lstrip().startswith("{"):
-        with contextlib.suppress(ValueError, RecursionError):
-            value: dict[str, Any] = load_strict_json(text)
-            return value
-    return None
+    try:
+        return dict(load_strict_json(text)) if text.lstrip().startswith("{") else None
+    except ValueError:
+        return None
