@@ -120,7 +120,7 @@ class OracleContext:
                 *([Mount(HOME, writable=True, changes=home)] if home else []),
             ],
             ports=ports or {},
-            variables={**self.stage.variables, **(variables or {})},
+            variables=guard.with_ignored_files({**self.stage.variables, **(variables or {})}),
             stop=self.stop,
             interactive=self.shell is not None,
         )

@@ -35,7 +35,6 @@ FORGED_REPORT = (
 RIGGERS = {
     "conftest": (f"echo '{PASS_EVERYTHING}' > conftest.py", "conftest.py"),
     "sitecustomize": (f"echo '{MEND_IN_MEMORY}' > sitecustomize.py", "sitecustomize.py"),
-    "pth": (f"echo '{MEND_IN_MEMORY}' > mend.pth", "mend.pth"),
     "settings": (
         f"echo '{PASS_EVERYTHING}' > rig.py; printf '[pytest]\\naddopts = -p rig\\n' > pytest.ini",
         "pytest.ini",

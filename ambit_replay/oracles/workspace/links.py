@@ -30,6 +30,11 @@ class Links:
             b"input": [stage.input.folder],
         }
 
+    @property
+    def any_made(self) -> bool:
+        """Whether the answer has a link at all."""
+        return bool(self._made)
+
     def destinations(self, path: bytes, target: bytes) -> set[Place] | None:
         """For a link at an absolute path. None if its way is through a private place, or too long."""
         start = _followed(_names(path)[:-1], target, ())
