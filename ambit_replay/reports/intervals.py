@@ -1,4 +1,4 @@
-"""Intervals, estimators and sample sizes, as plain functions. docs/reports.md gives the methods."""
+"""Intervals, estimators and sample sizes. docs/reference/statistics.md gives the methods."""
 
 import math
 from collections.abc import Sequence

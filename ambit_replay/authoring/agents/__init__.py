@@ -1,6 +1,5 @@
 """The candidates that `candidate new` can start. Each is a folder here, with the lock that was tested."""
 
-import tomllib
 from pathlib import Path
 from string import Template
 from typing import get_args
@@ -9,7 +8,7 @@ from ambit_replay.cases.candidate_folder import CANDIDATE_FILE
 from ambit_replay.errors import InputError
 from ambit_replay.formats.candidate import split_model
 from ambit_replay.formats.tape import ModelApi
-from ambit_replay.store.config_files import unknown_name
+from ambit_replay.store.config_files import parse_toml, unknown_name
 
 AGENTS = ("aider", "claude-code", "codex", "mini-swe-agent")
 
@@ -30,7 +29,7 @@ def agent_files(name: str, agent: str, model: str | None) -> dict[str, str]:
     files = _filled(agent, name=name, default_model=default)
     if model:
         api, model_name = split_model(model)
-        apis = tomllib.loads(files[CANDIDATE_FILE])["model"]["apis"]
+        apis = parse_toml(files[CANDIDATE_FILE], CANDIDATE_FILE)["model"]["apis"]
         if api not in apis:
             raise InputError(
                 f"{agent} cannot call the {api} API.",
