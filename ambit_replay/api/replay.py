@@ -226,6 +226,7 @@ def _run_again(
             judge,
             context.runtime,
             tapes={} if live else _copied_tapes(recorded, plan_request.only or (), folder),
+            processors={slot: _processors_of(recorded, slot) for slot in plan_request.only or ()},
             earlier=lambda slot: None if live else findings_on(slot, recorded, keys.get(slot.case_id)),
         ).drive()
 
@@ -234,6 +235,11 @@ def _run_again(
             return compare_run(slot, recorded, replayed, keys.get(slot.case_id), rejudged)
 
         return list(map_each([slot for slot, _ in replayed.slots()], compare, context.runtime))
+
+
+def _processors_of(recorded: Records, slot: Slot) -> int | None:
+    evidence = recorded.evidence(recorded.attempts[slot][-1])
+    return evidence.processors if evidence else None
 
 
 def _copied_tapes(recorded: Records, slots: Sequence[Slot], folder: ResultFolder) -> dict[Slot, Tape]:

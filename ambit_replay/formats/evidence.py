@@ -1,12 +1,17 @@
 """All that a run produced. It can leak a case, so only its salted digest is signed."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from ambit_replay.formats.digests import Digest, Salt
 from ambit_replay.formats.document import Archive, Blob, Count, Document
 from ambit_replay.formats.sandbox import SealProbe
 from ambit_replay.formats.services import PhaseRecord, ServiceName
 from ambit_replay.formats.tape import Playback, Recording, Tape
+
+# The most that Linux supports.
+MAX_PROCESSORS = 8192
 
 
 class Captured(Document):
@@ -24,7 +29,7 @@ class Products(Document):
     # The changes made to the base, and the files left in /output.
     workspace: Archive
     output: Archive
-    # True if the files were too large to keep, so that both archives are empty.
+    # True if it left more files or longer paths than can be kept, so that both archives are empty.
     files_lost: bool | None = None
 
 
@@ -36,6 +41,8 @@ class Evidence(Document):
     case_environment: Digest
     candidate_environment: Digest | None = None
     probe: SealProbe | None = None
+    # How many processors the candidate was told that it had. A replay tells it the same.
+    processors: Annotated[int, Field(ge=1, le=MAX_PROCESSORS)] | None = None
     products: Products | None = None
     fault: str | None = None
     # The model calls: made live, or served from another run's tape.

@@ -36,6 +36,8 @@ class RunRequest:
     candidate: Candidate
     budget: Budget
     tape: Tape | None = None
+    # For a replay: how many processors the recorded run had.
+    processors: int | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class CandidateRunner:
         try:
             stage = stage_of(task.case, self._runtime)
             job = candidate_job(task.case, stage, task.candidate, task.budget, self._runtime)
+            job = dataclasses.replace(job, processors=task.processors)
         except MachineError as error:
             self._unavailable[roots] = fault = f"{error.message} {error.remedy}".strip()
             return RunOutput("not-started", blank.model_copy(update={"fault": fault}))
@@ -113,7 +116,7 @@ class CandidateRunner:
     ) -> RunOutput:
         calls: Recording | Playback | None = session.finish(outcome) if session else None
         ending, limit = _ending_of(outcome, calls)
-        found: dict[str, Any] = {"probe": outcome.probe}
+        found: dict[str, Any] = {"probe": outcome.probe, "processors": outcome.processors}
         if calls:
             found["recording" if isinstance(calls, Recording) else "playback"] = calls
         if blank.phases and limit == "seconds":
@@ -126,7 +129,7 @@ class CandidateRunner:
             stderr=self._keep(outcome.stderr),
             workspace=captured["/workspace"],
             output=captured["/output"],
-            files_lost=outcome.limit == "disk" or None,
+            files_lost=outcome.files_lost or None,
         )
         return RunOutput(ending, blank.model_copy(update=found), limit, outcome.milliseconds)
 

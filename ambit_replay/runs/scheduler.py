@@ -49,7 +49,11 @@ class ProgressCounter:
 
 @dataclass
 class Scheduler:
-    """For a replay, `tapes` answer the model calls and `earlier` gives the findings to be checked."""
+    """Runs and judges all that a plan still owes.
+
+    For a replay, `tapes` answer the model calls, `processors` are the recorded runs' counts, and `earlier`
+    gives the findings to be checked.
+    """
 
     plan_request: PlanRequest
     records: Records
@@ -57,6 +61,7 @@ class Scheduler:
     judge: PlanJudge
     runtime: Runtime
     tapes: Mapping[Slot, Tape] = field(default_factory=dict)
+    processors: Mapping[Slot, int | None] = field(default_factory=dict)
     earlier: Callable[[Slot], Findings | None] = lambda slot: None
     # A replay keeps none, since its runs count in no score.
     log: AttemptLog | None = None
@@ -91,7 +96,9 @@ class Scheduler:
     def _attempt_until_settled(self, slot: Slot) -> None:
         case, plan = self._cases[slot.case_id], self.records.plan
         budget = case.definition.budget.overridden(plan.predicate.budget)
-        task = RunRequest(case, self._candidates[slot.candidate], budget, self.tapes.get(slot))
+        task = RunRequest(
+            case, self._candidates[slot.candidate], budget, self.tapes.get(slot), self.processors.get(slot)
+        )
         while _is_owed(
             (run.predicate.ending for run in self.records.attempts.get(slot, ())), plan.predicate.retries
         ):

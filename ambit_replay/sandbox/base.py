@@ -96,6 +96,8 @@ class Job:
     ports: Mapping[int, Path] = field(default_factory=dict)
     # Setting this kills the job at once.
     stop: threading.Event | None = None
+    # How many processors the job is told that it has. None is as many as the sandbox has.
+    processors: int | None = None
     # `Limits.seconds` and `Outcome.milliseconds` are counted on this clock, which the caller may stop.
     clock: Callable[[], float] = time.monotonic
     # Only for building an environment: the job can reach what the host can, and there is no probe.
@@ -128,6 +130,7 @@ class Outcome:
     probe: SealProbe | None
     # Whether the job left more files, or longer paths, than can be captured. Nothing was captured then.
     files_lost: bool = False
+    processors: int | None = None
     # By `time.monotonic`, and before the job's files were captured, which can take long.
     ended_at: float = field(default_factory=time.monotonic, compare=False)
 

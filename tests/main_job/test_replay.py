@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 
@@ -186,3 +187,11 @@ def test_the_python_api_does_the_whole_job(author, tmp_path):
 
 def _with_the_tests_cutoff(toml):
     return re.sub(r"(?m)^cutoff = .*", f"cutoff = {CUTOFF}", toml)
+
+
+def test_a_replay_on_one_processor_sees_the_recorded_count_and_the_same_files(author, tmp_path):
+    script = f"{GREETS}; nproc | tee cores; chmod 600 cores; ln cores twin; mkfifo pipe; touch a b c"
+    result = run_public(author, tmp_path, {"counts": script})
+    one = [require_program("taskset"), "-c", str(min(os.sched_getaffinity(0)))]
+    found = author.in_new_process("replay", result, "-o", tmp_path / "replay", "--json", prefix=one).json
+    assert found["outcome"] == "identical", found

@@ -188,3 +188,10 @@ def test_jobs_leave_no_descriptor_thread_or_child_behind(bubblewrap, tools, tmp_
             bubblewrap.run(make_job(tools, ["true"], mounts=[mount]))
     wait_until(lambda: all(now <= then for now, then in zip(held()[0], before[0], strict=True)))
     assert held()[1] == []
+
+
+def test_df_shows_nothing_of_the_hosts_disk(bubblewrap, tools):
+    mounts = [Mount("/input", tools.bubblewrap()), Mount("/workspace", tools.python(), writable=True)]
+    job = make_job(tools, bash("df -m --output=size / /input /workspace /tmp"), mounts=mounts)
+    sizes = map(int, printed(bubblewrap.run(job)).split()[1:])
+    assert max(sizes) < 512

@@ -57,6 +57,32 @@ def test_memory_is_added_up_over_all_processes(sandbox, tools):
     assert_ended_by("memory", sandbox.run(make_job(tools, bash(script), limits={"memory": 100 * MIB})))
 
 
+@pytest.mark.parametrize(
+    "then",
+    ["os._exit(0)", "del held", "open('/tmp/done', 'w')", "os.system('echo >/tmp/done')"],
+    ids=["exits", "frees", "writes", "spawns"],
+)
+def test_a_short_peak_of_memory_always_kills_its_process_and_no_other(sandbox, tools, then):
+    burst = f"import os; held = b'x' * (34 << 20); {then}"
+    script = f'for _ in 1 2 3 4 5; do python -S -c "{burst}"; echo $?; done; ls /tmp'
+    outcome = sandbox.run(make_job(tools, bash(script), limits={"memory": 32 * MIB}))
+    assert_ended_by("memory", outcome)
+    assert outcome.stdout.kept == b"137\n" * 5
+
+
+def test_a_job_near_its_memory_limit_may_start_programs_and_map_large_files(sandbox, tools, tmp_path):
+    program = """
+        import mmap, subprocess
+        held = b"x" * (40 * 2**20)
+        with open("/input/large", "rb") as file:
+            mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ).find(b"x")
+        for _ in range(200):
+            subprocess.run(["true"], check=True)
+    """
+    mounts = [Mount("/input", make_tree(tmp_path, {"large": bytes(30 * MIB)}))]
+    printed(sandbox.run(make_job(tools, python(program), mounts=mounts, limits={"memory": 64 * MIB})))
+
+
 def test_memory_that_no_process_maps_counts_too(sandbox, tools):
     program = """
         import ctypes, os, time

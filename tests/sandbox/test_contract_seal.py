@@ -138,6 +138,24 @@ def test_a_job_that_lists_everything_finds_nothing_of_the_host(sandbox, tools, c
         assert secret not in seen
 
 
+PROCESSORS = """
+import os, subprocess
+print(
+    os.cpu_count(), os.sysconf("SC_NPROCESSORS_CONF"), subprocess.getoutput("nproc"),
+    sum(line.startswith("processor") for line in open("/proc/cpuinfo")), len(os.sched_getaffinity(0)),
+)
+"""
+
+
+@pytest.mark.parametrize("count", [None, 1, 300])
+def test_a_job_is_told_the_number_of_processors_that_was_asked_for(sandbox, tools, count):
+    outcome = sandbox.run(make_job(tools, python(PROCESSORS), processors=count))
+    *counts, affinity = map(int, printed(outcome).split())
+    assert counts == [outcome.processors] * 4 == [count or affinity] * 4
+    # Docker cannot widen an affinity.
+    assert affinity == outcome.processors or (sandbox.record.name, count) == ("docker", 300)
+
+
 def test_a_listener_on_the_hosts_loopback_is_reached_only_with_network(sandbox, tools):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         dial = bash(f"exec 3<>/dev/tcp/127.0.0.1/{listener.getsockname()[1]}")

@@ -32,6 +32,7 @@ class BubblewrapSandbox:
 
     def __init__(self, toolbox: Toolbox) -> None:
         self._as_host_root = host.is_host_root()
+        self._supervised = False
         self._launcher = Launcher()
         try:
             self._open(toolbox)
@@ -54,13 +55,14 @@ class BubblewrapSandbox:
     def record(self) -> SandboxRecord:
         sampled = f"sampled every {LOOK_SECONDS * 1000:.0f} ms to 1 s, and killed when over"
         cap = "not capped, as the runner is root" if self._as_host_root else "capped by RLIMIT_NPROC"
+        paused = ", and measured before a process ends or frees much" if self._supervised else ""
         return SandboxRecord(
             name="bubblewrap",
             version=self._program.version,
             emulated=False,
             enforcement={
                 "seconds": "killed at the deadline, counted from the command's start",
-                "memory": f"not capped: what all processes hold is {sampled}",
+                "memory": f"not capped: sampled{paused}; the largest process is killed when all are over",
                 "processes": f"{cap}; threads included, {sampled}",
                 "output": "counted as it is read; cut when over, or killed under on_limit = fail",
                 "disk": (
@@ -88,7 +90,10 @@ class BubblewrapSandbox:
         try:
             request = self._request(job, has_terminal=streams.has_terminal)
             with streams:
-                return Execution(job, self._launcher, relay, streams).run(request)
+                execution = Execution(job, self._launcher, relay, streams)
+                outcome = execution.run(request)
+                self._supervised = execution.supervised
+                return outcome
         except (LaunchError, OSError) as error:
             # A full disk ends the command. As a fault of the sandbox, it would use up the run's retries.
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -107,4 +112,6 @@ class BubblewrapSandbox:
             network=job.network,
             terminal=has_terminal,
             as_host_root=self._as_host_root,
+            memory=job.limits.memory,
+            processors=job.processors or len(os.sched_getaffinity(0)),
         )

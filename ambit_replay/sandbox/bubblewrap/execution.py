@@ -14,7 +14,7 @@ from ambit_replay.sandbox.bubblewrap.ports import Port
 from ambit_replay.sandbox.bubblewrap.relay import Relay, end_writing
 from ambit_replay.sandbox.bubblewrap.stdio import StandardStreams
 from ambit_replay.sandbox.bubblewrap.storage import JobStorage
-from ambit_replay.sandbox.bubblewrap.usage import passed_limit
+from ambit_replay.sandbox.bubblewrap.usage import has_more_processes
 
 LOOK_SECONDS = 0.02
 # A job with many processes is measured less often, so that measuring takes about a tenth of a core.
@@ -34,6 +34,7 @@ class Execution:
         self._limit: Limit | None = None
         self._stopped = False
         self._answered = False
+        self.supervised = False
 
     def run(self, request: Request) -> Outcome:
         job = self._job
@@ -49,7 +50,8 @@ class Execution:
                 raise LaunchError("the runner has too many open files")
             store_folder, proc, *others = descriptors
             seal = None if job.network else _check_seal(job, ready)
-            store = JobStorage(job, request["places"], store_folder, others[:overlay_count])
+            self.supervised = ready["supervised"]
+            store = JobStorage(job, request, store_folder, others[:overlay_count])
             for listener, path in zip(others[overlay_count:], job.ports.values(), strict=True):
                 cleanup.callback(Port(self._relay, listener, path).close)
 
@@ -57,6 +59,8 @@ class Execution:
             ended = self._start_and_watch(peer, proc, store)
             ended_at, seconds = time.monotonic(), job.clock() - started
             self._drain(ended_at + job.limits.seconds - seconds)
+            if ended is not None and ended["killed_for_memory"] and self._limit in (None, "seconds"):
+                self._limit = None if self._stopped else "memory"
             if ended is not None and ended["processes_left"] > job.limits.processes:
                 self._note("processes")
             self._note_output()
@@ -73,6 +77,7 @@ class Execution:
             stderr=self._streams.stderr.stream(),
             probe=seal,
             files_lost=collected.lost,
+            processors=request["processors"],
             ended_at=ended_at,
         )
 
@@ -126,7 +131,8 @@ class Execution:
                 self._note("disk" if store.is_over_limit() else None)
                 if now >= next_measure:
                     before = time.thread_time()
-                    self._note(passed_limit(proc, self._job.limits))
+                    is_over = has_more_processes(proc, self._job.limits.processes)
+                    self._note("processes" if is_over else None)
                     next_measure = now + min(_REST_PER_WORK * (time.thread_time() - before), 1)
             else:
                 self._relay.turn(min(next_look - now, left))

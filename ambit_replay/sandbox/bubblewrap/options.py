@@ -3,7 +3,7 @@
 import os
 
 from ambit_replay.sandbox.base import FIXED_VARIABLES, HOST_NAME, Job
-from ambit_replay.sandbox.bubblewrap.launcher.paths import ROOT
+from ambit_replay.sandbox.bubblewrap.launcher.paths import CPUINFO, ROOT
 
 # bubblewrap takes 9,000 arguments, its own options included. The limits on bytes are the kernel's.
 MOST_WORDS = 8900
@@ -44,7 +44,7 @@ def bubblewrap_options(job: Job, *, has_terminal: bool) -> list[str]:
     if not has_terminal:
         options.append("--new-session")
     # The launcher has mounted all else, and allows devices only in /dev.
-    options += ["--dev-bind", ROOT, "/", "--proc", "/proc"]
+    options += ["--dev-bind", ROOT, "/", "--proc", "/proc", "--ro-bind", CPUINFO, "/proc/cpuinfo"]
     options += ["--chdir", job.working_folder]
     for name, value in {**FIXED_VARIABLES, **job.variables}.items():
         options += ["--setenv", name, value]

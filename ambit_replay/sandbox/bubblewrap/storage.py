@@ -1,14 +1,17 @@
 """What a job writes. It all lies in one tmpfs, the store, which is watched and has a hard ceiling."""
 
+import functools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from ambit_replay.errors import InputError
 from ambit_replay.sandbox.base import HOME, MOUNT_POINTS, Job, Mount
-from ambit_replay.sandbox.bubblewrap.launcher.messages import Place, folder_name
+from ambit_replay.sandbox.bubblewrap.launcher.messages import Place, Request, folder_name
+from ambit_replay.sandbox.bubblewrap.launcher.paths import CPUINFO, SYS
 from ambit_replay.sandbox.capture import Collected, Written, collect_changes
 from ambit_replay.sandbox.overlay import apply_to_overlay, is_large
+from ambit_replay.sandbox.processors import cpuinfo, sys_entries
 from ambit_replay.store.trees.changes import restore_changes
 from ambit_replay.store.trees.entries import Tree, walk, write_entries
 
@@ -49,13 +52,19 @@ def _suits_overlay(tree: Tree) -> bool:
     return (status.st_uid, status.st_gid) == (os.geteuid(), os.getegid()) and is_large(tree)
 
 
+@functools.cache
+def _host_cpuinfo() -> str:
+    return Path("/proc/cpuinfo").read_text()
+
+
 class JobStorage:
     """A job's store, reached by descriptor: it has no path on the host, and is freed when that closes."""
 
-    def __init__(self, job: Job, places: Sequence[Place], store: int, overlays: Iterable[int]) -> None:
+    def __init__(self, job: Job, request: Request, store: int, overlays: Iterable[int]) -> None:
         """Fills the job's mounts. What that takes is not counted against the job."""
         self._store = store
-        self._mounts = list(zip(job.mounts, places, strict=False))
+        self._mounts = list(zip(job.mounts, request["places"], strict=False))
+        self._describe_processors(request["processors"])
         merged = iter(overlays)
         for index, (mount, place) in enumerate(self._mounts):
             if place["kind"] == "view":
@@ -92,6 +101,12 @@ class JobStorage:
         for receive, changes in zip(receivers, collected.changes, strict=True):
             receive(iter(changes))
         return collected
+
+    def _describe_processors(self, count: int) -> None:
+        store = Path(f"/proc/self/fd/{self._store}")
+        write_entries(sys_entries(count, _host_cpuinfo()), store / os.path.basename(SYS))
+        # It is mounted already, so it is written in place.
+        (store / os.path.basename(CPUINFO)).write_text(cpuinfo(count, _host_cpuinfo()))
 
     def _usage(self) -> tuple[int, int]:
         usage = os.fstatvfs(self._store)

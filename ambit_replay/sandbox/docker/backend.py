@@ -26,7 +26,7 @@ from ambit_replay.sandbox.docker.orphans import owner_lock, remove_orphans, remo
 from ambit_replay.sandbox.docker.port_forward import PortForwarder
 from ambit_replay.sandbox.docker.probe import refusal
 from ambit_replay.sandbox.docker.seccomp import PROFILE
-from ambit_replay.sandbox.docker.settings import enforcement, job_settings
+from ambit_replay.sandbox.docker.settings import confine_to_processors, enforcement, job_settings
 from ambit_replay.sandbox.docker.sweeper import Sweeper
 from ambit_replay.sandbox.docker.trial import overlays_work
 from ambit_replay.sandbox.docker.volumes.container import VolumeContainer
@@ -105,6 +105,11 @@ class DockerSandbox:
     ) -> Outcome:
         image = self._images.provide(job.root, self._platform)
         volume_container = self._live_volume_container()
+        if job.processors and job.processors > len(volume_container.processors):
+            # An affinity cannot name processors that are not there, but `nproc` and OpenMP believe this.
+            job = dataclasses.replace(
+                job, variables={"OMP_NUM_THREADS": str(job.processors), **job.variables}
+            )
         folders = JobFolders(self._engine, volume_container, job)
         leftovers.callback(folders.discard)
         given = folders.prepare(suits_overlay)
@@ -114,13 +119,15 @@ class DockerSandbox:
         else:
             with self._relay(job) as relay, contextlib.ExitStack() as before_relay:
                 settings = job_settings(job, image, folders.bindings, relay, self._seccomp(volume_container))
+                if self._engine.info.get("CPUSet"):
+                    confine_to_processors(settings, folders.processors, volume_container.processors)
                 # Podman cannot remove a relay while a container that joined it is left.
                 removal = before_relay if relay else leftovers
                 outcome = self._run_container(job, settings, folders, disk, removal)
         collected = folders.capture(disk.ceiling)
         if collected["over"] and outcome.ending != "stopped":
             outcome = dataclasses.replace(outcome, ending="limit", exit_code=None, limit="disk")
-        return dataclasses.replace(outcome, files_lost=collected["lost"])
+        return dataclasses.replace(outcome, files_lost=collected["lost"], processors=folders.processors)
 
     def _run_container(
         self,

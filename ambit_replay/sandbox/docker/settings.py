@@ -1,6 +1,7 @@
 """What the engine is asked for. Every container starts from the same sealed settings."""
 
-from collections.abc import Iterable
+import random
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from ambit_replay.formats.sandbox import Limit
@@ -24,7 +25,6 @@ _MASKED_PATHS = (
     "/proc/scsi",
     "/proc/timer_list",
     "/proc/timer_stats",
-    "/sys",
 )
 
 
@@ -64,7 +64,7 @@ def sealed_settings(image: str, command: Iterable[str]) -> Settings:
             "CapDrop": ["ALL"],
             "SecurityOpt": ["no-new-privileges"],
             "LogConfig": {"Type": "none"},
-            "MaskedPaths": _MASKED_PATHS,
+            "MaskedPaths": (*_MASKED_PATHS, "/sys"),
             "Init": False,
         },
     }
@@ -82,6 +82,8 @@ def job_settings(
         "MemorySwap": memory,
         "PidsLimit": max(allowed_processes(job.limits) + _SPARE_PROCESSES, _LEAST_PROCESSES),
         "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],
+        # A job's /sys is one of its bindings, but the engine still mounts the cgroups below it.
+        "MaskedPaths": (*_MASKED_PATHS, "/sys/fs/cgroup"),
         "Mounts": [binding.settings for binding in bindings],
     }
     if job.network:
@@ -92,6 +94,13 @@ def job_settings(
         settings |= {"NetworkDisabled": False, "Hostname": ""}
         settings["HostConfig"]["NetworkMode"] = f"container:{relay}"
     return settings
+
+
+def confine_to_processors(settings: Settings, count: int, available: Sequence[int]) -> None:
+    """Let a job run on only `count` of the engine's processors, where it has more."""
+    if count < len(available):
+        # At random, so that jobs at once do not all share the same ones.
+        settings["HostConfig"]["CpusetCpus"] = ",".join(map(str, sorted(random.sample(available, count))))
 
 
 def allowed_processes(limits: Limits) -> int:

@@ -7,15 +7,19 @@ import resource
 import select
 import socket
 
-from . import kernel, stage
+from . import kernel, seccomp, stage
+from .memory import MemoryWatch
 from .messages import Ended, Ready, Request, Start, receive, send
 from .paths import ROOT
+from .supervisor import Supervisor
 
 # bubblewrap gets the three standard streams, and then these.
 _OPTIONS, _STATUS, _RELEASE = 3, 4, 5
 RESERVED_DESCRIPTORS = 6
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _SETUP_SECONDS = 120
+# Under a smaller limit, a job can pass it by a good share and write its answer between two samples.
+_TIGHT_MEMORY_BYTES = 2**30
 _HAS_IPV6 = os.path.exists("/proc/net/ipv6_route")
 
 
@@ -51,20 +55,25 @@ class _Job:
             handed_over.callback(os.close, release_end)
             options = self._write_options()
             handed_over.callback(os.close, options)
-            monitor = self._watch(_spawn(self._request, [*streams, options, status_end, release_end]))
+            spawned, listener = _spawn(self._request, [*streams, options, status_end, release_end])
+            monitor = self._watch(spawned)
 
-        first_line = _read_line(status)
+        supervisor = Supervisor(listener and self._own(listener), self._request["processors"])
+        first_line = _read_line(status, supervisor)
         pid = _child_pid(first_line)
         init = self._watch(pid)
         # Its child is ours to reap only once bubblewrap has gone, so bubblewrap is ended first.
         self._cleanup.callback(_end, monitor)
-        processes = self._report_ready(pid, init, overlays)
+        _wait_for_new_root(pid, init, supervisor)
+        processes = self._report_ready(pid, overlays, supervised=listener is not None)
 
+        supervisor.wait(self._runner.fileno())
         start: Start = receive(self._runner)[0]
         stage.limit_store(start)
         _limit_processes(pid, start["processes"])
+        supervisor.memory = memory = MemoryWatch(processes, self._request["memory"])
         os.write(release, b"\0")
-        _wait_for_any(monitor, self._runner.fileno())
+        supervisor.wait(monitor, self._runner.fileno())
 
         left = sum(name.isdigit() and name != "1" for name in os.listdir(processes))
         # The kernel ends the first process of a namespace only after all the others.
@@ -72,11 +81,14 @@ class _Job:
         kernel.kill_process(monitor)
         ended = os.waitid(kernel.BY_DESCRIPTOR, monitor, os.WEXITED | os.WNOWAIT)
         assert ended is not None
-        _wait_for_any(init)
-        if ended.si_code != os.CLD_EXITED:
-            return Ended(exit_code=128 + ended.si_status, command_ran=True, processes_left=left)
-        ran = b'"exit-code"' in first_line + os.read(status, 4096)
-        return Ended(exit_code=ended.si_status, command_ran=ran, processes_left=left)
+        _wait_for_end(init)
+        has_exited = ended.si_code == os.CLD_EXITED
+        return Ended(
+            exit_code=ended.si_status if has_exited else 128 + ended.si_status,
+            command_ran=not has_exited or b'"exit-code"' in first_line + os.read(status, 4096),
+            processes_left=left,
+            killed_for_memory=memory.has_killed,
+        )
 
     def _own(self, descriptor: int) -> int:
         self._cleanup.callback(os.close, descriptor)
@@ -94,11 +106,10 @@ class _Job:
             file.write(os.fsencode("\0".join(options) + "\0"))
         return os.open("options", os.O_RDONLY)
 
-    def _report_ready(self, pid: int, init: int, overlays: list[str]) -> int:
+    def _report_ready(self, pid: int, overlays: list[str], *, supervised: bool) -> int:
         store = self._own(os.open(".", _FOLDER))
         merged = [self._own(os.open(path, _FOLDER)) for path in overlays]
         ours = self._own(os.open("/proc/thread-self/ns/mnt", os.O_RDONLY))
-        _wait_for_new_root(pid, init)
         kernel.join(self._own(os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)))
         stage.cover_proc(as_host_root=self._request["as_host_root"])
         processes = self._own(os.open("/proc", _FOLDER))
@@ -108,6 +119,7 @@ class _Job:
             routes=_read(f"/proc/{pid}/net/route"),
             ipv6_routes=_read(f"/proc/{pid}/net/ipv6_route") if _HAS_IPV6 else "",
             mounts=_read(f"/proc/{pid}/mountinfo"),
+            supervised=supervised,
         )
         send(self._runner, ready, [store, processes, *merged, *self._listen(pid)])
         return processes
@@ -122,39 +134,42 @@ class _Job:
         ]
 
 
-def _spawn(request: Request, descriptors: list[int]) -> int:
-    program = request["program"]
+def _spawn(request: Request, descriptors: list[int]) -> tuple[int, int | None]:
+    """Start bubblewrap. Returns its id, and the descriptor on which the job's paused calls arrive."""
     arguments = ["bwrap", "--args", str(_OPTIONS), "--", *request["command"]]
-    if not request["terminal"]:
-        moves = [(os.POSIX_SPAWN_DUP2, source, number) for number, source in enumerate(descriptors)]
-        return os.posix_spawn(program, arguments, {}, file_actions=moves)
-    # Only a fork can take a controlling terminal on every build of Python.
-    pid = os.fork()
-    if pid == 0:
-        try:
-            for number, source in enumerate(descriptors):
-                os.dup2(source, number)
-            os.login_tty(os.dup(0))
-            os.execve(program, arguments, {})
-        finally:
-            os._exit(1)
-    return pid
+    pausing = seccomp.build_pausing_filter(
+        os.uname().machine,
+        at_writes=request["memory"] < _TIGHT_MEMORY_BYTES,
+        at_affinity=os.sched_getaffinity(0) != set(range(request["processors"])),
+    )
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            if (pid := os.fork()) == 0:
+                try:
+                    listener = kernel.listen_to_system_calls(pausing)
+                    send(theirs, None, [] if listener is None else [listener])
+                    for number, source in enumerate(descriptors):
+                        os.dup2(source, number)
+                    if request["terminal"]:
+                        os.login_tty(os.dup(0))
+                    os.execve(request["program"], arguments, {})
+                finally:
+                    os._exit(1)
+        return pid, next(iter(receive(ours)[1]), None)
 
 
-def _wait_for_new_root(pid: int, init: int) -> None:
+def _wait_for_new_root(pid: int, init: int, supervisor: Supervisor) -> None:
     """Wait until bubblewrap has entered the job's root and dropped the old one, its last change of mounts."""
     root = os.stat(ROOT).st_dev
     table = os.open(f"/proc/{pid}/mountinfo", os.O_RDONLY)
     try:
-        changes = select.poll()
-        changes.register(table, select.POLLPRI)
-        changes.register(init, select.POLLIN)
         while True:
             if os.stat(f"/proc/{pid}/root").st_dev == root:
                 mounts = _read(f"/proc/{pid}/mountinfo").splitlines()
                 if [line.split(" ", 5)[4] for line in mounts].count("/") == 1:
                     return
-            events = dict(changes.poll(_SETUP_SECONDS * 1000))
+            events = supervisor.wait(init, urgent=table, seconds=_SETUP_SECONDS)
             if not events or init in events:
                 raise OSError(errno.ECHILD, "bubblewrap did not finish setting up")
     finally:
@@ -176,9 +191,9 @@ def _read(path: str) -> str:
         return file.read().decode(errors="replace")
 
 
-def _read_line(pipe: int) -> bytes:
+def _read_line(pipe: int, supervisor: Supervisor) -> bytes:
     text = b""
-    while b"\n" not in text and (part := os.read(pipe, 4096)):
+    while b"\n" not in text and supervisor.wait(pipe) and (part := os.read(pipe, 4096)):
         text += part
     return text
 
@@ -190,15 +205,14 @@ def _child_pid(status: bytes) -> int:
     return int(rest.split()[0].rstrip(b","))
 
 
-def _wait_for_any(*descriptors: int) -> None:
+def _wait_for_end(process: int) -> None:
     waiting = select.poll()
-    for descriptor in descriptors:
-        waiting.register(descriptor, select.POLLIN)
+    waiting.register(process, select.POLLIN)
     waiting.poll()
 
 
 def _end(process: int) -> None:
     kernel.kill_process(process)
-    _wait_for_any(process)
+    _wait_for_end(process)
     with contextlib.suppress(ChildProcessError):
         os.waitid(kernel.BY_DESCRIPTOR, process, os.WEXITED)

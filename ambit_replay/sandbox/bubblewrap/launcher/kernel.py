@@ -24,6 +24,8 @@ _SIGKILL = 9
 _SET_SECCOMP = 22
 _SECCOMP_FILTER = 2
 _INSTRUCTION_BYTES = 8
+_SECCOMP = {"x86_64": 317, "aarch64": 277}
+_SET_FILTER, _NEW_LISTENER, _WAIT_KILLABLY = 1, 0x8, 0x20
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mount.argtypes = (ctypes.c_char_p, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_ulong, ctypes.c_char_p)
@@ -79,3 +81,16 @@ def kill_process(process: int) -> None:
 def filter_system_calls(instructions: bytes) -> None:
     program = _FilterProgram(len(instructions) // _INSTRUCTION_BYTES, instructions)
     _checked(_libc.prctl(_SET_SECCOMP, _SECCOMP_FILTER, ctypes.byref(program)), "filter system calls")
+
+
+def listen_to_system_calls(instructions: bytes) -> int | None:
+    """Add a filter, and return the descriptor on which its paused calls arrive. None if that is refused."""
+    program = _FilterProgram(len(instructions) // _INSTRUCTION_BYTES, instructions)
+    # From Linux 5.19, a signal need not interrupt a call that is being answered.
+    for flags in (_NEW_LISTENER | _WAIT_KILLABLY, _NEW_LISTENER):
+        listener: int = _libc.syscall(
+            _SECCOMP[os.uname().machine], _SET_FILTER, flags, ctypes.addressof(program), 0
+        )
+        if listener >= 0:
+            return listener
+    return None

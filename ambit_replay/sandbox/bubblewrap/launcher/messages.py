@@ -39,6 +39,8 @@ class Request(TypedDict):
     network: bool
     terminal: bool
     as_host_root: bool
+    memory: int
+    processors: int
 
 
 class Ready(TypedDict):
@@ -48,6 +50,8 @@ class Ready(TypedDict):
     routes: str
     ipv6_routes: str
     mounts: str
+    # Whether the kernel lets the launcher pause the job at system calls.
+    supervised: bool
 
 
 class Start(TypedDict):
@@ -60,6 +64,7 @@ class Ended(TypedDict):
     exit_code: int
     command_ran: bool
     processes_left: int
+    killed_for_memory: bool
 
 
 def folder_name(index: int) -> str:

@@ -4,4 +4,6 @@
 STAGE = "/sys"
 STORE = f"{STAGE}/store"
 ROOT = f"{STAGE}/root"
+# The runner fills these, and the job sees them at /sys and /proc/cpuinfo.
+SYS, CPUINFO = f"{STORE}/sys", f"{STORE}/cpuinfo"
 EMPTY_FOLDER = f"{STAGE}/empty"

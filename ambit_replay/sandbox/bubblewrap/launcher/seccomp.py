@@ -1,6 +1,7 @@
-"""A filter for the few system calls that reach past namespaces. Every job inherits it from the launcher."""
+"""Filters that refuse the few system calls that reach past namespaces, and pause a job at some others."""
 
 import errno
+import os
 import socket
 import struct
 
@@ -29,15 +30,19 @@ _REFUSED = {
     "process_vm_readv": ((310, 270), 0, 1),
     "process_vm_writev": ((311, 271), 0, 1),
 }
+_EXIT_GROUP, _MUNMAP, _OPENAT = (231, 94), (11, 215), (257, 56)
+_GET_AFFINITY, _SET_AFFINITY = (204, 123), (203, 122)
+# Releasing less than this is too frequent to pause at.
+_LARGE_RELEASE_BYTES = 2**20
 
-_LOAD, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER_AT, _ARCHITECTURE_AT, _ARGUMENTS_AT = 0, 4, 16
-_ALLOW, _FAIL = 0x7FFF_0000, 0x0005_0000
+_ALLOW, _PAUSE, _FAIL = 0x7FFF_0000, 0x7FC0_0000, 0x0005_0000
 _FIRST_X32_NUMBER = 0x4000_0000
 
 
 def build_filter(machine: str) -> bytes:
-    """Classic BPF. 32-bit calls have other numbers, so they are all absent."""
+    """The filter that every job inherits. 32-bit calls have other numbers, so they are all absent."""
     column = MACHINES.index(machine)
     absent = _step(_RETURN, _FAIL | errno.ENOSYS)
     steps = [
@@ -59,6 +64,40 @@ def build_filter(machine: str) -> bytes:
             _step(_RETURN, _ALLOW),
         ]
     return b"".join([*steps, _step(_RETURN, _ALLOW)])
+
+
+def build_pausing_filter(machine: str, *, at_writes: bool, at_affinity: bool) -> bytes:
+    """One job's own filter. It pauses a process that is about to end or to release much memory.
+
+    `at_writes` adds opening a file for writing, and `at_affinity` asking which processors it may use.
+    """
+    column = MACHINES.index(machine)
+    pause, allow = _step(_RETURN, _PAUSE), _step(_RETURN, _ALLOW)
+    actions = {
+        _EXIT_GROUP: [pause],
+        _MUNMAP: [
+            _step(_LOAD, _ARGUMENTS_AT + 8 + 4),
+            _step(_IF_EQUAL, 0, skip_if_not=2),
+            _step(_LOAD, _ARGUMENTS_AT + 8),
+            _step(_IF_AT_LEAST, _LARGE_RELEASE_BYTES, skip_if_not=1),
+            pause,
+            allow,
+        ],
+    }
+    if at_writes:
+        is_write = _step(_IF_ANY_BIT, os.O_WRONLY | os.O_RDWR | os.O_CREAT, skip_if_not=1)
+        actions[_OPENAT] = [_step(_LOAD, _ARGUMENTS_AT + 16), is_write, pause, allow]
+    if at_affinity:
+        # The job's numbers for processors are not the host's, so choosing some succeeds and does nothing.
+        actions |= {_GET_AFFINITY: [pause], _SET_AFFINITY: [_step(_RETURN, _FAIL)]}
+    steps = [_step(_LOAD, _NUMBER_AT)]
+    for numbers, action in actions.items():
+        steps += [_step(_IF_EQUAL, numbers[column], skip_if_not=len(action)), *action]
+    return b"".join([*steps, allow])
+
+
+def affinity_call(machine: str) -> int:
+    return _GET_AFFINITY[MACHINES.index(machine)]
 
 
 def _step(operation: int, operand: int, *, skip_if_so: int = 0, skip_if_not: int = 0) -> bytes:

@@ -8,7 +8,7 @@ import os
 
 from . import kernel
 from .messages import Place, Request, Start, folder_name
-from .paths import EMPTY_FOLDER, ROOT, STAGE, STORE
+from .paths import CPUINFO, EMPTY_FOLDER, ROOT, STAGE, STORE, SYS
 
 _PLAIN = kernel.NO_SETUID | kernel.NO_DEVICES
 _DEVICES = ("full", "null", "random", "tty", "urandom", "zero")
@@ -26,7 +26,8 @@ _ROOMY = "size=1024g,nr_inodes=1g,huge=never"
 
 def prepare(mount_points: list[str], mtime: int) -> None:
     """Make what all jobs share."""
-    kernel.mount("tmpfs", STAGE, _PLAIN, "mode=755")
+    # `df` shows this size for every read-only tree. The default would follow the host's memory.
+    kernel.mount("tmpfs", STAGE, _PLAIN, "mode=755,size=1m,nr_inodes=1k")
     os.chdir(STAGE)
     for folder in (STORE, ROOT, EMPTY_FOLDER, "dev/pts", "dev/shm"):
         os.makedirs(folder)
@@ -34,6 +35,7 @@ def prepare(mount_points: list[str], mtime: int) -> None:
         os.makedirs(f"points{point}")
     for folder, _, _ in os.walk("points"):
         os.utime(folder, (mtime, mtime))
+    os.utime(EMPTY_FOLDER, (mtime, mtime))
     for name, target in _DEVICE_LINKS.items():
         os.symlink(target, f"dev/{name}")
     kernel.bind("dev", "dev")
@@ -66,6 +68,10 @@ def assemble(request: Request) -> list[str]:
     _mount_view(layers, ROOT)
     kernel.bind("../dev", f"{ROOT}/dev", kernel.RECURSIVE)
     kernel.mount("devpts", f"{ROOT}/dev/pts", kernel.NO_SETUID | kernel.NO_PROGRAMS, "ptmxmode=666,max=256")
+    os.mkdir(SYS)
+    os.mknod(CPUINFO, 0o644)
+    kernel.bind(SYS, f"{ROOT}/sys")
+    kernel.make_read_only(f"{ROOT}/sys")
     overlays = []
     for index, place in enumerate(request["places"]):
         source = _mount_place(index, place)
@@ -77,7 +83,7 @@ def assemble(request: Request) -> list[str]:
 def cover_proc(*, as_host_root: bool) -> None:
     """For a thread in the job's mount namespace. bubblewrap could, but rereads every mount for each step."""
     # Process 1 is bubblewrap itself, whose program and libraries have host paths.
-    kernel.mount("tmpfs", "/proc/1", _PLAIN | kernel.READ_ONLY, "mode=0")
+    kernel.mount("tmpfs", "/proc/1", _PLAIN | kernel.READ_ONLY, "mode=0,size=1m,nr_inodes=1k")
     # This lists the names of the user's keys, whatever the namespace.
     if os.path.exists("/proc/keys"):
         kernel.bind("/dev/null", "/proc/keys")
@@ -94,7 +100,8 @@ def limit_store(start: Start) -> None:
 def _mount_place(index: int, place: Place) -> str:
     target = ROOT + place["target"]
     if place["kind"] == "view":
-        _mount_view([_neutral_name(place["tree"], f"tree-{index}"), "../empty"], target)
+        # An overlay reports the size of its top layer's file system, which must not be the host's disk.
+        _mount_view(["../empty", _neutral_name(place["tree"], f"tree-{index}")], target)
         return target
     source = folder_name(index)
     os.mkdir(source)

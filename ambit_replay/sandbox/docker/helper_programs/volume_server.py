@@ -65,6 +65,9 @@ class _Verbs:
         finally:
             channel.close(cause)
 
+    def processors(self, channel: Channel) -> tuple[list[int], str]:
+        return sorted(os.sched_getaffinity(0)), Path("/proc/cpuinfo").read_text()
+
     def store(self, channel: Channel, folder: str) -> None:
         remove_tree(Path(folder))
         with self._as_job_user():

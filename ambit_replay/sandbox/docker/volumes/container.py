@@ -50,7 +50,10 @@ class VolumeContainer:
         self._stored: set[str] = set()
         self._storing: dict[str, threading.Lock] = {}
         try:
-            self.ask("prepare", copies={}, changed=[], measured=[])
+            # The numbers of the processors that the engine's containers may use, and their description.
+            self.processors: list[int]
+            self.cpuinfo: str
+            self.processors, self.cpuinfo = self.ask("processors")
             mounts = engine.inspect(self._helper.container)["Mounts"]
         except BaseException:
             self.close()

@@ -10,6 +10,7 @@ from ambit_replay.sandbox.docker.engine import Engine
 from ambit_replay.sandbox.docker.helper_programs.volume_server import Collection, Measurement
 from ambit_replay.sandbox.docker.settings import Binding
 from ambit_replay.sandbox.docker.volumes.container import DISK, MEMORY, VolumeContainer
+from ambit_replay.sandbox.processors import cpuinfo, sys_entries
 from ambit_replay.store.trees.entries import Entry, Tree, file_entry
 
 _SHARED_MEMORY = "/dev/shm"
@@ -46,6 +47,7 @@ class JobFolders:
         self._places: list[_Place] = []
         self._volumes: list[str] = []
         self.bindings: list[Binding] = []
+        self.processors = job.processors or len(volume_container.processors)
 
     def prepare(self, suits_overlay: Callable[[Tree], bool]) -> Measurement:
         """Returns what the writable folders hold before the job starts."""
@@ -68,7 +70,7 @@ class JobFolders:
             "prepare", copies=copies, changed=changed, measured=self._writable
         )
         laid = [self._lay(place, place.mount.changes()) for place in self._places if place.mount.changes]
-        self.bindings = [*map(self._bind, self._places), *self._network_files()]
+        self.bindings = [*map(self._bind, self._places), *self._network_files(), *self._processor_files()]
         return self.measure() if any(laid) else given
 
     @property
@@ -127,6 +129,17 @@ class JobFolders:
         volume = self._engine.create_volume("overlay", {"type": "overlay", "device": "overlay", "o": options})
         self._volumes.append(volume)
         return Binding(volume, mount.target, mount.writable, is_volume=True)
+
+    def _processor_files(self) -> list[Binding]:
+        volumes, count = self._volume_container, self.processors
+        sys = volumes.store(f"sys-{count}", lambda: sys_entries(count, volumes.cpuinfo))
+        proc = volumes.store(
+            f"proc-{count}", lambda: [file_entry(b"cpuinfo", cpuinfo(count, volumes.cpuinfo).encode())]
+        )
+        return [
+            Binding(volumes.engine_path(sys), "/sys"),
+            Binding(volumes.engine_path(f"{proc}/cpuinfo"), "/proc/cpuinfo"),
+        ]
 
     def _network_files(self) -> list[Binding]:
         if self._job.network:
