@@ -10,6 +10,7 @@ import tarfile
 import pytest
 import zstandard
 
+from ambit_replay.cases.padding import padded
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import open_source
 from ambit_replay.store.trees.archives import compress, decompress
@@ -180,10 +181,10 @@ def test_ambers_manifest_and_summary(author, bundle, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size", "padded"), [(0, 4096), (5000, 8192), (2**20, 2**20 + 2**17), (17 * 2**20, 18 * 2**20)]
+    ("size", "rounded"), [(0, 4096), (5000, 8192), (2**20, 2**20 + 2**17), (17 * 2**20, 18 * 2**20)]
 )
-def test_padding_rounds_a_size_up_and_unpacks_to_nothing(size, padded):
+def test_padding_rounds_a_size_up_and_unpacks_to_nothing(size, rounded):
     data = random.Random(0).randbytes(size)
     packed = b"".join(padded(compress([data[: size // 2], data[size // 2 :]])))
-    assert len(packed) == padded
+    assert len(packed) == rounded
     assert b"".join(decompress([packed], "It")) == data

@@ -100,7 +100,7 @@ def _forwarded(path):
 
 def locked_opa(environments, scratch):
     """The very OPA that the reference gate's lock names."""
-    lock = read_settings(PROJECT / "ambit_replay" / "effects" / "opa.lock", CandidateLock)
+    lock = read_settings(PROJECT / "ambit_replay" / "suites" / "effects" / "opa.lock", CandidateLock)
     return str(environments.provide(lock.environment, Blobs(scratch)).folder / "bin" / "opa")
 
 
