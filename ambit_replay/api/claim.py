@@ -77,6 +77,12 @@ def claim(
         )
         signed = sign(Claim(signed_at=now(), body=body), identity)
         publishable = all(map(is_public, records.cases.values()))
+        others = [each.name for each in records.plan.predicate.candidates if each.name != candidate]
+        if publishable and candidate and others:
+            context.say(
+                f"The claim's kit also holds the files of {', '.join(others)}, since a replay checks the "
+                "whole result. To keep them private, claim from a result with one candidate."
+            )
         with atomic_folder(output) as staged:
             (staged / CLAIM_FILE).write_bytes(signed.raw)
             for name, text in render_claim(signed.predicate).items():

@@ -1,5 +1,6 @@
 """Finds credentials in files' contents with Kingfisher, which is never allowed to try one out."""
 
+import contextlib
 import hashlib
 import json
 import logging
@@ -19,30 +20,40 @@ _RULES = Path(__file__).with_name("rules.yaml")
 _OUR_RULES = {"ambit.assigned": "a key, token or password", "ambit.case-lock": "a case's lock"}
 _OFFLINE = ("--no-update-check", "--quiet", "scan", "--no-validate", "--git-history=none")
 _FOUND_SOMETHING = 200
+_UNUSUAL_CHARACTER = re.compile(r"[^A-Za-z0-9_.-]")
 _WORD = re.compile(rb"[A-Za-z0-9+/_.-]{16,}")
 _CHANGE_OF_CLASS = re.compile(rb"[a-z](?=[A-Z0-9])|[A-Z](?=[0-9])|[0-9](?=[A-Za-z])")
 # A NUL byte marks archives, and text in UTF-16.
 _OTHER_SIGNS = re.compile(rb"\0|://[^\s/:]+:[^\s/@]+@|PRIVATE KEY")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Text:
-    """Something to scan: a file, or a setting's own bytes."""
+    """Something to scan: the path and size of a file, or a setting's own bytes."""
 
-    source: Path | bytes
+    source: str | bytes
+    size: int
 
     @property
     def name(self) -> str:
         """A name that keeps a file's type, which tells Kingfisher how to read it."""
-        return (
-            re.sub(r"[^\w.-]", "_", self.source.name, flags=re.A) if isinstance(self.source, Path) else "text"
-        )
+        if isinstance(self.source, bytes):
+            return "setting"
+        return _UNUSUAL_CHARACTER.sub("_", self.source.rpartition("/")[2][-200:])
 
     def read(self, limit: int = MAX_SCANNED_BYTES) -> bytes:
         if isinstance(self.source, bytes):
             return self.source
-        with self.source.open("rb") as file:
-            return file.read(min(limit, os.fstat(file.fileno()).st_size))
+        with open(self.source, "rb", buffering=0) as file:
+            return file.read(min(limit, self.size))
+
+    def put_at(self, path: str) -> None:
+        """Make it a file at `path`, by a hard link where one can be made, since a base may be large."""
+        if isinstance(self.source, str) and self.size <= MAX_SCANNED_BYTES:
+            with contextlib.suppress(OSError):
+                os.link(self.source, path)
+                return
+        Path(path).write_bytes(self.read())
 
 
 def looks_random(word: bytes) -> bool:
@@ -81,11 +92,10 @@ def _could_hold_one(content: bytes) -> bool:
 def _scan(program: str, texts: Sequence[Text], runtime: Runtime) -> dict[int, str]:
     logging.getLogger(__name__).info("Scanning %d files and settings for credentials", len(texts))
     with runtime.home.temporary_folder() as folder:
-        # Copies, so that it reads what will be packed and nothing else, and no file of theirs configures it.
+        # It gets only what will be packed, under names that its own filters of paths do not skip.
+        (folder / "texts").mkdir()
         for position, text in enumerate(texts):
-            copy = folder / "texts" / f"{position}-{text.name[-200:]}"
-            copy.parent.mkdir(exist_ok=True)
-            copy.write_bytes(text.read())
+            text.put_at(f"{folder}/texts/{position}-{text.name}")
         cache = runtime.options.cache_folder() / "scanner-rules"
         options = [f"--rules-path={_RULES}", f"--rule-cache-dir={cache.absolute()}", f"--jobs={runtime.jobs}"]
         done = subprocess.run(

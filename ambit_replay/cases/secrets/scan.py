@@ -31,7 +31,7 @@ _PLACEHOLDER = re.compile(
     r"(?i).{0,7}|[/$<].*"
     r"|(sk-)?(dummy|fake|test|unused|none|not?|placeholder|example|change-?me|x+)([-_ ][a-z]+)*"
 )
-_PRIVATE_KEY_FILE = re.compile(rb"\A\W*-----BEGIN [A-Z0-9 ]*PRIVATE KEY")
+_PRIVATE_KEY_FILE = re.compile(rb"\W*-----BEGIN [A-Z0-9 ]*PRIVATE KEY")
 # An identity, as it is kept without a passphrase and with one.
 _IDENTITY = re.compile(rb"KEY-----\s+AGE-SECRET-KEY-1|END AGE ENCRYPTED FILE-----\s+-----BEGIN PUBLIC KEY")
 _HEAD_BYTES = 8192
@@ -39,7 +39,7 @@ _FIXTURE_FOLDER = re.compile(r"(?i)_*(tests?|testing|test_?data|specs?|fixtures?
 IDENTITY = "an ambit-replay private key"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Owner:
     """The case or candidate that something is packed for. `allowed` is its `allow_secrets`."""
 
@@ -47,7 +47,7 @@ class Owner:
     allowed: Sequence[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Finding:
     """`name` is the path or the setting, as `allow_secrets` would list it."""
 
@@ -62,7 +62,7 @@ class Finding:
         return f"{place}: {self.what}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _Item:
     """Something to scan. A file has its `tree`, and its `path` there."""
 
@@ -101,7 +101,13 @@ class SecretScan:
             name = os.path.normpath(f"{prefix}/{path}")
             if is_listed(name, owner.allowed) or ("/.git/" in f"/{path}" and not path.endswith("/config")):
                 continue
-            item = _Item(Finding(owner, name, _by_name(path)), Text(folder / path), tree, path, with_history)
+            item = _Item(
+                Finding(owner, name, _by_name(path)),
+                Text(f"{folder}/{path}", entry.size),
+                tree,
+                path,
+                with_history,
+            )
             (self._encrypted if encrypted else self._items).append(item)
 
     def add_settings(self, owner: Owner, settings: Mapping[str, Any]) -> None:
@@ -117,12 +123,16 @@ class SecretScan:
 
     def findings(self) -> list[Finding]:
         """Scan all that was added. A file that is a project's own fixture is no finding."""
-        found = [replace(item.finding, what=IDENTITY) for item in self._encrypted if _is_identity(item)]
+        found = [
+            replace(item.finding, what=IDENTITY)
+            for item in self._encrypted
+            if _is_identity(item.text.read(_HEAD_BYTES))
+        ]
         by_content = find_credentials([item.text for item in self._items], self._runtime)
         for position, item in enumerate(self._items):
             head = item.text.read(_HEAD_BYTES)
-            what = "a private key" if _PRIVATE_KEY_FILE.search(head) else by_content.get(position)
-            if _IDENTITY.search(head):
+            what = "a private key" if _PRIVATE_KEY_FILE.match(head) else by_content.get(position)
+            if _is_identity(head):
                 found.append(replace(item.finding, what=IDENTITY))
             elif (what := what or item.finding.what) and not _is_fixture(item):
                 found.append(replace(item.finding, what=what))
@@ -131,7 +141,8 @@ class SecretScan:
 
     def _add_setting(self, owner: Owner, name: str, text: str, what: str = "") -> None:
         if not is_listed(name, owner.allowed):
-            self._items.append(_Item(Finding(owner, name, what, is_setting=True), Text(text.encode())))
+            data = text.encode()
+            self._items.append(_Item(Finding(owner, name, what, is_setting=True), Text(data, len(data))))
 
 
 def _by_name(path: str) -> str:
@@ -139,8 +150,8 @@ def _by_name(path: str) -> str:
     return "a file that is named as holding credentials" if is_credential else ""
 
 
-def _is_identity(item: _Item) -> bool:
-    return bool(_IDENTITY.search(item.text.read(_HEAD_BYTES)))
+def _is_identity(head: bytes) -> bool:
+    return b"-----END " in head and bool(_IDENTITY.search(head))
 
 
 def _is_fixture(item: _Item) -> bool:
