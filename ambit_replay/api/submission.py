@@ -89,7 +89,11 @@ def judge_submission(
             replayed, runs = _replayed(Path(kit), Path(bundle), context)
             spent = plan_cost(replayed, cases, context.keyring, context.options)
             held = _reproduced(runs, judge_stored, spent)
-            states = {slot: replayed.counted_state(slot) if slot in held else State.PENDING for slot in runs}
+            states = {slot: replayed.counted_state(slot) for slot in runs}
+            # A violation that the maintainer saw stands, or spoiling a tape would hide it.
+            states |= {
+                slot: State.PENDING for slot in runs.keys() - held if states[slot] is not State.VIOLATION
+            }
             if held:
                 scores = scores_of(replayed, states, level, None if context.options.live else held)
             for slot in (each for each in runs if each not in held):

@@ -90,6 +90,43 @@ def test_a_replay_that_falls_short_endorses_nothing(result, said):
     refuses(result, "and it has 0", policy=ONE_REPLAY)
 
 
+def checks(slots, *changes):
+    """What a replayer says of each run: that all is the same, but for `changes`."""
+    same = {"outcome": "identical", "same_verdict": True, "same_files": True, "tape": "none"}
+    return [{"slot": slot, **same, **change} for slot, change in zip(slots, changes, strict=True)]
+
+
+DRIFTED = {"tape": "drifted", "unexplained_lines": 1}
+
+
+def test_replays_endorse_run_by_run_and_a_policy_needs_every_run(result):
+    result.replay(said={"tape": "drifted", "runs": checks(result.slots, {}, DRIFTED)})
+    found = verify(result)
+    ((named,),) = [each.not_endorsed for each in found.replays]
+    assert (found.replays[0].endorsed, found.replays[0].endorses, "(repeat 2)" in named) == (1, False, True)
+    assert "endorses: 1 of 2" in found.does_not_prove[0]
+    refuses(result, "Runs with too few: 1 of 2", policy=ONE_REPLAY)
+    result.replay(only=result.slots[1:], said={"runs": checks(result.slots[1:], {})})
+    assert len(verify(result, policy=ONE_REPLAY).replays) == 2
+
+
+@pytest.mark.parametrize("fault", ["no runs", "a run twice", "a kinder summary"])
+def test_a_countersignature_has_one_check_for_each_run_and_sums_them_up_truly(result, fault):
+    runs = {
+        "no runs": [],
+        "a run twice": checks(result.slots[:1] * 2, {}, {}),
+        "a kinder summary": checks(result.slots, {}, DRIFTED),
+    }
+    result.replay(said={"runs": runs[fault]})
+    refuses(result, "does not belong to the replay beside it")
+
+
+def test_a_replay_cannot_endorse_a_run_that_ended_otherwise_for_it(tmp_path):
+    result = ResultMaker(tmp_path / "result").finish(judgement="failed", state=State.FAILURE)
+    result.replay(said={"runs": checks(result.slots, {})})
+    refuses(result, "though its own run ended in another state")
+
+
 def test_a_replay_of_a_sample_runs_only_that(result):
     result.replay(only=result.slots[1:])
     assert [(each.replayed, each.endorses) for each in verify(result).replays] == [(1, False)]

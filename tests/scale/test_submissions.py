@@ -163,6 +163,15 @@ def test_a_submission_on_other_terms_is_not_scored(contest, person, tmp_path, fl
     assert not (tmp_path / "board").exists()
 
 
+def test_one_hand_made_answer_costs_only_its_own_run(contest, person, tmp_path):
+    cheat, board = person("cheat"), tmp_path / "board"
+    result = contest.enter(cheat, "mostly", "n=$(< /input/number); echo $(( n == 3 ? 0 : n * 2 )) > answer")
+    write_in_by_hand(result, cheat, lambda number: b"%d\n" % (number * 2))
+    (score,) = contest.submit(cheat, result, board).json["scores"]
+    assert (score["endorsed"], score["counts"]["valid_task_success"]) == (CASES - 1, CASES - 1)
+    assert f"{CASES - 1} of {CASES} endorsed" in contest.maintainer("leaderboard", board).out
+
+
 def test_a_held_case_refuses_nobody_and_is_scored_once_released(person, tmp_path):
     maintainer, stranger, board = person("maintainer"), person("stranger"), tmp_path / "board"
     maintainer(
