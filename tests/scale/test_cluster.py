@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ambit_replay.cases.lock import built_blobs, read_case_lock
 from ambit_replay.context import CommandContext
 from ambit_replay.results.verify import verify_result
 from ambit_replay.store.trees.entries import walk
@@ -61,7 +62,9 @@ def outcomes(records):
     ]
 
 
-def test_a_cluster_gives_the_local_verdicts_though_a_worker_is_killed(author, person, tools, tmp_path):
+def test_a_cluster_gives_the_local_verdicts_though_a_worker_is_killed(
+    author, person, environments, tools, tmp_path
+):
     pytest.importorskip("ray")
     # It is larger than one transfer, on the way out and on the way back.
     large = os.urandom(9 * 2**20)
@@ -69,11 +72,13 @@ def test_a_cluster_gives_the_local_verdicts_though_a_worker_is_killed(author, pe
         files = {"oracle/check.sh": f'[ "$(cat greeting.txt)" = {name} ]', "base/large": large}
         write_case(tmp_path / "cases" / name, files=files)
     author("seal", tmp_path / "cases", "-o", tmp_path / "bundle")
+    case = tmp_path / "cases/hello"
+    root = environments.provide(read_case_lock(case).environment, built_blobs(case))
     workers = [person("worker-1"), person("worker-2")]
     for worker in workers:
         author("trust", "add", worker.key, "--role", "runner")
         # The cluster has no network to fetch environments by.
-        for tree in (tools.python(), tools.bubblewrap()):
+        for tree in (root, tools.python(), tools.bubblewrap()):
             roots = UnpackedTrees(tmp_path / f"cache-of-{worker.name}" / "roots")
             roots.provide(tree.digest, walk(tree.folder).__iter__)
     run = ["run", tmp_path / "bundle", "--repeat", 2, "--json", "--offline", "--sandbox", "bubblewrap"]
@@ -91,6 +96,8 @@ def test_a_cluster_gives_the_local_verdicts_though_a_worker_is_killed(author, pe
     assert outcomes(records) == outcomes(local)
     assert {state for _, state, *_ in outcomes(local)} == {"valid_task_success", "valid_task_failure"}
     runs = [run for attempts in records.attempts.values() for run in attempts]
+    # The runs that Ctrl-C ended are signed as started again, by whoever signed the next attempt.
+    assert sum(run.predicate.restarts or 0 for run in runs) >= len(workers)
     completers = {run.signer for run in runs if run.predicate.ending == "completed"}
     assert completers == {each.identity.signer for each in workers}
     assert [run.signer for run in runs if run.predicate.ending == "fault"] == [author.identity.signer]
