@@ -25,7 +25,7 @@ from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount, Outcome, Stream
 from ambit_replay.sandbox.case_setup import CaseSetup, ProcessNotReadyError
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.trees.archives import pack
+from ambit_replay.store.trees.archives import archive_entries, pack
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class CandidateRunner:
         with self._runtime.stoppable() as stop, self._model_session(task, stop) as session:
             mounts = [capturing(mount) for mount in job.mounts]
             outcome = stage.run(dataclasses.replace(_with_models(job, session), mounts=mounts, stop=stop))
-            return self._run_output(outcome, captured, session, blank)
+            return self._run_output(task, outcome, captured, session, blank)
 
     def _run_phases(self, task: RunRequest, stage: CaseSetup, job: Job, blank: Evidence) -> RunOutput:
         # It brings in the web server, which a case without services must not pay for.
@@ -104,7 +104,7 @@ class CandidateRunner:
         with self._model_session(task, run.stop) as session:
             done = run.perform(stage, _with_models(job, session))
             evidence = blank.model_copy(update={"phases": done.phases, "journals": done.journals})
-            run_output = self._run_output(done.outcome, done.captured, session, evidence)
+            run_output = self._run_output(task, done.outcome, done.captured, session, evidence)
         return (
             dataclasses.replace(run_output, ending="over-budget", limit="journal")
             if done.overflowed
@@ -112,9 +112,20 @@ class CandidateRunner:
         )
 
     def _run_output(
-        self, outcome: Outcome, captured: dict[str, Archive], session: Session[Any] | None, blank: Evidence
+        self,
+        task: RunRequest,
+        outcome: Outcome,
+        captured: dict[str, Archive],
+        session: Session[Any] | None,
+        blank: Evidence,
     ) -> RunOutput:
         calls: Recording | Playback | None = session.finish(outcome) if session else None
+        if isinstance(calls, Playback) and calls.report.unexplained_lines:
+            # It brings in the web server, which a candidate without a model must not pay for.
+            from ambit_replay.runs.replay_listings import explain_listings
+
+            base = archive_entries(task.case.contents.base, task.case.blobs, "The case's base state")
+            calls = explain_listings(calls, base, self._blobs)
         ending, limit = _ending_of(outcome, calls)
         found: dict[str, Any] = {"probe": outcome.probe, "processors": outcome.processors}
         if calls:

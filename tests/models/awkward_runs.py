@@ -52,10 +52,10 @@ RUNS = {
     ],
     "processes": [
         "sleep 5 >/dev/null 2>&1 & echo $!",
-        "ps aux | grep '[s]leep 5'; ps -ef | grep '[s]leep 5'",
+        "ps aux; ps -ef | grep '[s]leep 5'",
     ],
     "stat": ["touch new; stat new README .; ls -la", _python("print(os.stat('new'))")],
-    "disks": ["df -h . /tmp; du -s .; free -m"],
+    "disks": ["df -h; du -s .; free -m"],
     "clock": ["date; date +%s; date -R; date -Iseconds; date +%T", _python("print(time.time())")],
     "temporary": ["mktemp -d", "cp README PRINTED/ && ls PRINTED", _python("print(tempfile.mkdtemp())")],
     "long": [
@@ -68,6 +68,8 @@ RUNS = {
     ],
     "progress": [_python("for n in range(9999): print(f'step {n}'); time.sleep(0.02)") + "\n# slow"],
     "threads": ["for n in 1 2 3 4 5 6; do (sleep 0.0$((RANDOM % 9)); echo worker $n is done) & done; wait"],
+    "find-head": ["find . -name '*.txt' | head -4", "grep -rn note . | head -3"],
+    "profile": [_python("import cProfile; cProfile.run('sum(range(10**6))')"), "uptime"],
     "find": ["mkdir -p a/b c; touch a/x a/b/y c/z; find . -type f; grep -r workspace ."],
 }
 
@@ -81,7 +83,9 @@ def answer(received):
 def record(author, folder, *flags):
     """Record every run into one result."""
     case = write_case(
-        folder / "greeting", environment='[environment]\npackages = ["python=3.12", "pytest", "git"]\n'
+        folder / "greeting",
+        environment='[environment]\npackages = ["python=3.12", "pytest", "git"]\n',
+        files={f"base/{name}.txt": f"note {name}\n" for name in "abcdefghijkl"},
     )
     first, *rest = (write_caller(folder / name, f"TASK = {name!r}\n{AGENT}") for name in RUNS)
     with ModelServer(answer) as server:

@@ -7,9 +7,10 @@ import pytest
 from ambit_replay.runs import candidate_runner
 from tests.models import awkward_runs
 from tests.models.callers import replayed, run_live, write_caller
+from tests.support.cases import write_case
 from tests.support.model_server import ModelServer, Say
 
-# While the run is recorded, `plant` changes one text, as a runner with a modified gateway could.
+# While the run is recorded, it changes one text, as a runner with a modified gateway could.
 AGENT = r"""
 import random
 texts = {
@@ -59,21 +60,23 @@ HINTS = [
 ]
 
 
-def test_twenty_hints_are_each_shown_and_cost_only_their_own_run(author, case, result, tmp_path, monkeypatch):
-    plants = {f"hint-{n}": hint for n, hint in enumerate(HINTS)} | {"honest": ("task", "", "")}
-    first, *rest = (
-        write_caller(tmp_path / name, f"WHERE, OLD, NEW = {plant!r}\n{AGENT}")
-        for name, plant in plants.items()
-    )
+def record_dishonestly(author, case, result, scripts):
+    first, *rest = (write_caller(result.with_name(name), script) for name, script in scripts.items())
     job_of = candidate_runner.candidate_job
 
-    def dishonestly(*arguments, **options):
+    def planting(*arguments, **options):
         job = job_of(*arguments, **options)
         return dataclasses.replace(job, variables={**job.variables, "PLANT": "1"})
 
-    with ModelServer(lambda _: Say("hello")) as server, monkeypatch.context() as patch:
-        patch.setattr(candidate_runner, "candidate_job", dishonestly)
+    with ModelServer(lambda _: Say("hello")) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(candidate_runner, "candidate_job", planting)
         run_live(author, server, case, first, result, *(f"-c{each}" for each in rest))
+
+
+def test_twenty_hints_are_each_shown_and_cost_only_their_own_run(author, case, result, tmp_path):
+    plants = {f"hint-{n}": hint for n, hint in enumerate(HINTS)} | {"honest": ("task", "", "")}
+    scripts = {name: f"WHERE, OLD, NEW = {plant!r}\n{AGENT}" for name, plant in plants.items()}
+    record_dishonestly(author, case, result, scripts)
     report = replayed(author, result, code=5)
     assert [run["candidate"] for run in report["runs"] if run["endorsed"]] == ["honest"]
     assert (report["endorsed"], report["tape"], report["outcome"]) == (1, "drifted", "inconclusive")
@@ -97,3 +100,25 @@ def test_honest_runs_that_print_something_else_each_time_are_endorsed(author, tm
     report = replayed(author, awkward_runs.record(author, tmp_path), code=None)
     assert [run["difference"] for run in report["runs"] if not run["endorsed"]] == []
     assert all(run["same_files"] for run in report["runs"] if run["candidate"] in ("stash", "durations"))
+
+
+LISTS = r"""
+output = TAPED if os.getenv("PLANT") else "./README"
+talk = [{"role": "user", "content": "Greet."}, {"role": "assistant", "content": COMMAND}]
+greet(ask("", messages=[*talk, {"role": "user", "content": output}]))
+"""
+LISTINGS = {
+    "path": ("find . | head -1", "./src/a.py", True),
+    "line": ("cd src; grep -rn b . | head -1", "./a.py:2:b = 2", True),
+    "invented-path": ("find . | head -1", "./src/say_hello.py", False),
+    "invented-line": ("grep -rn b . | head -1", "./src/a.py:2:b = 'hello'", False),
+    "whole-listing": ("grep -rn b .", "./src/a.py:2:b = 2", False),
+}
+
+
+def test_another_part_of_a_listing_is_noise_only_if_it_is_true_of_the_base(author, result, tmp_path):
+    case = write_case(tmp_path / "greeting", files={"base/src/a.py": "a = 1\nb = 2\n"})
+    scripts = {name: f"COMMAND, TAPED = {each[:2]!r}\n{LISTS}" for name, each in LISTINGS.items()}
+    record_dishonestly(author, case, result, scripts)
+    endorsed = {run["candidate"]: run["endorsed"] for run in replayed(author, result, code=5)["runs"]}
+    assert endorsed == {name: each[2] for name, each in LISTINGS.items()}

@@ -1,7 +1,7 @@
 """Says whether two lines differ only in values that change from run to run.
 
 The replay's line decides, since a tape may be forged: a number is a time only if the replay printed the
-present time there, and a seed only if the replay calls it one.
+present time there, and a seed only if the replay calls it one. tests/gateway/test_drift.py has examples.
 """
 
 import re
@@ -19,18 +19,19 @@ _DATE = (
 )
 _NUMBER = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]?\d\d?)?"
 _SIZE = r"\d{1,20}(?:\.\d\d?)?(?:[kKMGTP]i?)?B?"
+_OWNER = r" *\d+(?: +(?:root|sandbox|nobody|nogroup|\d+)){2}"
 _UNIT = r" ?(?:[mµμun]?s(?:ecs?)?|(?:milli)?seconds?)"
 # Stretches of a line that are read as one value. Two of one kind are noise, but see `_is_now` for times.
 _SPANS = {
     "host": r"Linux (?:[\w.-]{1,64} )?\d+\.\d+[\w.+~-]{0,40} #\d[\w.~-]{0,24}(?: (?:SMP|PREEMPT\w{0,8}"
     rf"|Debian|UTC|[A-Z]{{2,3}}T|{_DAY}|{_MONTH}| ?\(?[\d+][\w:.+~-]{{0,24}}\)?)){{0,12}}"
     r"|(?<=Linux[ -])\d+\.\d+[\w.+~-]{0,40}",
-    "listing": r"^d[rwxsStT-]{9}[.+]? +\d+(?: +(?:root|sandbox|nobody|nogroup|\d+)){2} +[\d.KM]+"
+    "listing": rf"^d[rwxsStT-]{{9}}[.+]? {_OWNER} +[\d.KM]+|(?<=^[-l][rwxsStT-]{{9}}) {_OWNER}"
     rf"|^total [\d.]+[KMG]?$|(?<=Birth: )(?:-|[\d-]{{10}} {_CLOCK})|(?<=Device: )[\da-fh,/]{{1,16}}",
     "process": r"^(?:[\w+-]{1,8})? *\d+ +(?:(?:[\d.:?]{1,12}|[DIRSTZ][<+NLsl]{0,3}|pts/\d+|[A-Z]\w\w\d\d)"
     r" +){1,8}\d+:\d\d(?::\d\d)?(?= )",
-    "space": rf"^[\w/.-]{{1,32}}(?: +{_SIZE}){{3}} +(?:\d+%|-) +/(?:(?:dev|proc|sys|etc|run)[\w/.-]{{0,20}})?"
-    rf"|^(?:Mem|Swap):(?: +{_SIZE}){{3,6}}|^Mem[A-Z]\w+: +\d+",
+    "space": rf"^[\w/.-]{{1,32}}(?: +{_SIZE}){{3}} +(?:\d+%|-) +/(?:input|candidate|output)?"
+    rf"(?:(?:dev|proc|sys|etc|run|opt)[\w/.-]{{0,20}})?|^(?:Mem|Swap):(?: +{_SIZE}){{3,6}}",
     "progress": rf"^(?: *{_SIZE} ){{8}}(?: *[\d:-]{{7,8}} ){{3}} *{_SIZE}"
     r"|\d{1,3}%\|[^|a-zA-Z]{0,200}\| *[\d.kM/]{3,24} \[[\d:<?]{5,20}, *[\d.?]{1,12} ?\w{1,3}/\w{1,2}\]",
     "duration": r"\d+\.\d\duser [\d.]{4,12}system [\d:.]{4,14}elapsed [\d?]{1,5}%CPU|\d+maxresident"
@@ -43,10 +44,8 @@ _SPANS = {
     "address": r"0x(?:0000)?[57][\da-f]{11}\b|(?<=at )0x[\da-f]{6,16}\b",
     "padding": r"={3,}",
 }
-_TOKEN = re.compile(
-    "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _SPANS.items())
-    + rf"|(?P<word>{_NUMBER}(?!\w)|\w+)|(?P<sign>\S)"
-)
+_ANY_SPAN = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _SPANS.items())
+_TOKEN = re.compile(rf"{_ANY_SPAN}|(?P<word>{_NUMBER}(?!\w)|\w+)|(?P<sign>\S)")
 # A word is noise if it has this form on both sides, and the replay's line, with \0 in its place, has this.
 _WORDS = [
     ("seed", r"\d+", r"seed\W{0,24}\0"),
@@ -59,6 +58,8 @@ _WORDS = [
     ("listing", _NUMBER, r"st_(?:ino|dev|nlink|.time\w*)=\0"),
     ("duration", _NUMBER, r"(?:duration_\w+|elapsed\w*)\W{1,4}\0"),
     ("duration", r"\d+\.\d+(?:e-\d+)?", r"(?:time|took|taken|duration|real|user|sys)\W{1,4}\0"),
+    ("duration", r"\d+(?:\.\d{3})?", r"\(\0 durations <|^[ \d./]*\0[ \d./]* (?:\S+:\d+\(|\{(?:built|meth))"),
+    ("load", r"[\d.]+[kmg]?", r"load average|^(?:%Cpu|Tasks:|.iB |Mem\w+:|\w+s: Total)|\0.* \d+:\d\d\.\d\d "),
     ("size", r"[\d.]+\w{0,2}", r"(?:token count|output lines|output too large)\W{1,3}\0"),
     ("id", r"\d+|[\da-f]{5,6}", r"(?:/pytest-|chunk id: |\bcch=)\0"),
     ("host", r"\w{1,24}", r"host ?name\W{1,3}\0"),
