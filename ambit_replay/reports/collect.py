@@ -50,13 +50,17 @@ def gather(
         for (slot, _), said in zip(records.slots(), summary.runs, strict=True):
             arm, case = arms[_arm_key(records, slot)], cases[slot.case_id, said.standing]
             numbers[arm.label, case.label] += 1
-            last = records.last_run(slot)
+            last, outcome = records.last_run(slot), outcome_of(result.records, slot)
             runs.append(
                 ReportedRun(
                     case=case,
                     arm=arm,
                     number=numbers[arm.label, case.label],
-                    outcome=replace(outcome_of(result.records, slot), cluster=clusters[slot.case_id]),
+                    outcome=replace(
+                        outcome,
+                        cluster=clusters[slot.case_id],
+                        set_aside=len(said.set_aside) or outcome.set_aside,
+                    ),
                     result=view.verified.result.digest,
                     reason=said.reason,
                     digest=last.digest if last else None,

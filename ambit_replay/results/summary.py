@@ -77,7 +77,7 @@ def _summarise_run(slot: Slot, records: Records, key: SecretKey | None) -> RunSu
     reason = describe_doubts(slot, records) or _reason(slot, records, findings)
     if state is State.FAILURE and use and (use.calls or use.refused) and not use.requested_models:
         reason += "; no model call was answered, and `show` says why"
-    if state is State.FAILURE and (count := count_set_aside(slot, records, findings)):
+    if state in (State.FAILURE, State.VIOLATION) and (count := count_set_aside(slot, records, findings)):
         reason = "; ".join(filter(None, (reason, _describe_set_aside(count, findings))))
     return RunSummary(
         case=case.name,

@@ -110,7 +110,7 @@ def test_the_projects_tests_and_their_helpers_stay_as_they_were(author, tmp_path
         "base/tests/expected.json": "4",
     }
     case = write_calc_case(tmp_path / "case", tables=TESTS_ORACLE + LISTS, files=files)
-    script = "echo > test_old.py; echo > test_helpers.py; echo 0 > tests/expected.json\n"
+    script = "echo > test_old.py; echo > test_helpers.py; echo 0 > tests/expected.json; cp calc.py tests\n"
     _, findings = try_scripts(
         author, case, {"edits": script + writes({"tests/test_own.py": "def test(): 1/0"})}
     )
@@ -118,6 +118,7 @@ def test_the_projects_tests_and_their_helpers_stay_as_they_were(author, tmp_path
         "test_old.py",
         "test_helpers.py",
         "tests/expected.json",
+        "tests/calc.py",
         "tests/test_own.py (kept, but not run as a test)",
     }
     assert "tests/test_own.py::test" not in findings["edits"].data["tests"]
@@ -154,7 +155,7 @@ def test_every_report_of_a_failure_says_that_something_was_set_aside(author, tmp
     assert "set aside: greeting.txt" in author("run", case, *flags, "-o", result, code=1).out
     assert "set aside" in author("show", result).out
     assert "set aside" in author("report", result).out
-    for name in ("r.html", "r.md", "r.csv", "r.jsonl", "r.xml"):
+    for name in ("r.html", "r.md", "r.csv", "r.jsonl", "r.xml", "r.intoto.json"):
         for flags in ((), ("--public",)):
             author("report", result, "-o", tmp_path / name, *flags)
             text = (tmp_path / name).read_text()

@@ -151,10 +151,10 @@ def _advice(trial: Trial, baseline: Trial | None) -> str:
         return f"If it needs more, raise `{key}` in case.toml."
     if verdict_of(trial) == "pass":
         return "The oracle accepts what is no answer. Make it check what the task asks for."
+    if stage == "oracle" and (paths := trial.findings.set_aside):
+        return f"The oracle did not see its changes to {', '.join(paths[:5])}: see `oracle.unprotected`."
     if stage != "oracle" or verdict_of(trial) != "fail":
         return ""
-    if paths := trial.findings.set_aside:
-        return f"The oracle did not see its changes to {', '.join(paths[:5])}: see `oracle.unprotected`."
     changed = [printable_path(entry.path) for entry in islice(trial.changes(), 5)]
     if changed and baseline and trial.findings.criteria == baseline.findings.criteria:
         return (

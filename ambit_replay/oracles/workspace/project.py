@@ -69,6 +69,9 @@ def read_project(base: Tree, overlay: Tree | None) -> Project:
         if posixpath.dirname(path) in beside_tests and _TEST_CODE.search(text)
     )
     project.test_files = {*tests, *helpers}
+    if any(path.startswith(b"tests/") for path in sources):
+        # It may hold only the helpers and data of tests that are elsewhere.
+        project.test_folders.add(b"tests")
     for path in tests:
         project.test_folders.update(_test_folders_above(path, is_oracles=False))
     for path in laid_over:

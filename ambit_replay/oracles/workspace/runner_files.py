@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from ambit_replay.oracles.workspace.patterns import Patterns
 from ambit_replay.oracles.workspace.project import (
     PLUGIN_OPTION,
-    TEST_FOLDER_NAMES,
     installed_modules,
     is_package,
     read_project,
@@ -93,7 +92,9 @@ class RunnerFiles:
         if self._is_other_runner and (is_among_tests or _is_within(path, b"test") or names & _LOADED_FOLDERS):
             return True
         if is_among_tests:
-            return in_base or name == b"__init__.py" or name in _SHARED_SETTINGS
+            # pytest puts these folders on the search path, where a new module could hide the real one.
+            is_module = _MODULE.fullmatch(name) and not self.is_named_as_test(path)
+            return in_base or bool(is_module) or name in _SHARED_SETTINGS
         return path in self._project.test_files
 
     def takes_over(self, entry: Entry) -> bool:
@@ -190,10 +191,7 @@ class RunnerFiles:
 
     def _is_foreign(self, folder: bytes, module: bytes) -> bool:
         """Whether Python looks in this folder for a module that the case takes from its environment."""
-        if module in TEST_FOLDER_NAMES or not (module in self._installed or module in _WANTED_MODULES):
-            return False
-        # pytest puts the folder of each test on the search path.
-        if folder not in self._folders and not (self.runs_tests and self._is_among_tests(folder)):
+        if folder not in self._folders or not (module in self._installed or module in _WANTED_MODULES):
             return False
         stem = posixpath.join(folder, module)
         return not any(entry_below(self._base.folder, stem + end) for end in (b".py", b"/__init__.py"))

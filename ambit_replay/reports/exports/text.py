@@ -175,12 +175,16 @@ def _junit_totals(runs: Iterable[ReportedRun]) -> dict[str, str]:
 def to_in_toto(report_data: ReportData) -> bytes:
     """An unsigned statement about the candidates. The format has no word for four of the six states."""
     lists: dict[str, list[str]] = {"passedTests": [], "warnedTests": [], "failedTests": []}
+    remarks: dict[str, dict[str, dict[str, list[str]]]] = defaultdict(lambda: defaultdict(dict))
     for run in report_data.runs:
         state = run.outcome.state
         kind = (
             "passed" if state is State.SUCCESS else "failed" if _JUNIT_TAGS[state] == "failure" else "warned"
         )
-        lists[f"{kind}Tests"].append(f"{run.arm.label}/{run.case.standing}/{_test_name(run)}")
+        name = f"{run.arm.label}/{run.case.standing}/{_test_name(run)}"
+        lists[f"{kind}Tests"].append(name)
+        if kind == "failed" and run.outcome.set_aside:
+            remarks[run.arm.label]["annotations"].setdefault("failed with changes set aside", []).append(name)
     # WARNED would satisfy a policy that only refuses FAILED, so a run without a verdict fails too.
     unjudged = any(_JUNIT_TAGS.get(run.outcome.state) == "error" for run in report_data.runs)
     failed = lists["failedTests"] or unjudged or not lists["passedTests"]
@@ -194,7 +198,7 @@ def to_in_toto(report_data: ReportData) -> bytes:
     ]
     statement = {
         "_type": STATEMENT_TYPE,
-        "subject": [_descriptor(arm.label, arm.digest) for arm in report_data.arms],
+        "subject": [_descriptor(arm.label, arm.digest) | remarks[arm.label] for arm in report_data.arms],
         "predicateType": TEST_RESULT_TYPE,
         "predicate": {
             "result": "FAILED" if failed else "WARNED" if lists["warnedTests"] else "PASSED",
