@@ -139,8 +139,9 @@ def _areas(context: CommandContext) -> tuple[Area, ...]:
         "environments": context.runtime.environments.trees.folder,
         "downloads": cache / "downloads",
     }
-    areas = [Area(name, path, _size(path)) for name, path in folders.items()]
-    rest = sum(_size(path) for path in _children(cache) if path not in folders.values())
+    counted: set[tuple[int, int]] = set()
+    areas = [Area(name, path, sum(_file_sizes(path, counted))) for name, path in folders.items()]
+    rest = sum(sum(_file_sizes(path, counted)) for path in _children(cache) if path not in folders.values())
     return (*areas, Area("the rest of the cache", cache, rest))
 
 
@@ -148,13 +149,13 @@ def _children(folder: Path) -> list[Path]:
     return list(folder.iterdir()) if folder.is_dir() else []
 
 
-def _size(folder: Path) -> int:
-    return sum(_file_sizes(folder))
-
-
-def _file_sizes(folder: Path) -> Iterator[int]:
+def _file_sizes(folder: Path, counted: set[tuple[int, int]]) -> Iterator[int]:
+    """Yield the space that each file takes. Hard links of one file count once."""
     for parent, _, names in os.walk(folder):
         for name in names:
             # Another command may be at work here.
             with contextlib.suppress(FileNotFoundError):
-                yield os.lstat(os.path.join(parent, name)).st_blocks * 512
+                status = os.lstat(os.path.join(parent, name))
+                if (inode := (status.st_dev, status.st_ino)) not in counted:
+                    counted.add(inode)
+                    yield status.st_blocks * 512

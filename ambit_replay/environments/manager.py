@@ -19,6 +19,7 @@ from ambit_replay.sandbox.base import Sandbox
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import file_lock, read_piece, remove_tree, write_atomically
 from ambit_replay.store.trees.entries import Tree
+from ambit_replay.store.trees.shared_files import SharedFiles
 from ambit_replay.store.trees.unpacked import UnpackedTrees
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Environments:
         self.offline = offline
         self.say = say
         self.scratch = cache / "scratch"
-        self.trees = UnpackedTrees(cache / "roots")
+        self.trees = UnpackedTrees(cache / "roots", SharedFiles(cache / "files"))
         self._built = Blobs(cache / "built")
         # Answers that may differ tomorrow are shared only for the life of this object.
         self._recent: dict[str, tuple[EnvironmentLock, Blobs]] = {}

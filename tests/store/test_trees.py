@@ -25,6 +25,7 @@ from ambit_replay.store.trees.entries import (
     walk,
     write_entries,
 )
+from ambit_replay.store.trees.shared_files import SharedFiles
 from ambit_replay.store.trees.tar import tar_chunks
 from ambit_replay.store.trees.unpacked import UnpackedTrees
 from tests.support.programs import require_program
@@ -177,6 +178,41 @@ def test_a_damaged_unpacked_tree_is_unpacked_again(tmp_path):
     assert UnpackedTrees(tmp_path).find(digest) is None
     UnpackedTrees(tmp_path).provide(digest, lambda: [file_entry(b"file", b"right")])
     assert file.read_bytes() == b"right"
+
+
+def sharing(folder):
+    return UnpackedTrees(folder / "trees", SharedFiles(folder / "files"))
+
+
+def tree_with_a_common_file(folder, own):
+    files = [file_entry(b"common", b"right"), file_entry(b"own", own)]
+    return sharing(folder).provide(tree_digest(files), lambda: files)
+
+
+def test_trees_share_a_file_and_are_not_hashed_again_for_it(tmp_path, monkeypatch):
+    first, second = (tree_with_a_common_file(tmp_path, own) for own in (b"1", b"2"))
+    assert (first.folder / "common").samefile(second.folder / "common")
+    monkeypatch.setattr("ambit_replay.store.trees.unpacked.tree_digest", None)
+    assert sharing(tmp_path).find(first.digest) == first
+
+
+def test_damage_to_a_shared_file_is_noticed_in_every_tree_and_does_not_spread(tmp_path):
+    damaged = [tree_with_a_common_file(tmp_path, own) for own in (b"1", b"2")]
+    file = damaged[0].folder / "common"
+    times = file.stat()
+    file.write_bytes(b"wrong")
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    later = tree_with_a_common_file(tmp_path, b"3")
+    assert (later.folder / "common").read_bytes() == b"right"
+    assert [sharing(tmp_path).find(tree.digest) for tree in damaged] == [None, None]
+    assert (tree_with_a_common_file(tmp_path, b"1").folder / "common").samefile(later.folder / "common")
+
+
+def test_a_shared_file_goes_with_the_last_tree_that_has_it(tmp_path):
+    kept, _ = (tree_with_a_common_file(tmp_path, own) for own in (b"1", b"2"))
+    sharing(tmp_path).remove_unused([kept.digest], stale=float("inf"))
+    assert sorted(path.read_bytes() for path in (tmp_path / "files").iterdir()) == [b"1", b"right"]
+    assert sharing(tmp_path).find(kept.digest) == kept
 
 
 def test_a_folder_deeper_than_any_path_can_be_removed(tmp_path):

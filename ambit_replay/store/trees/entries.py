@@ -189,8 +189,17 @@ def read_chunks(location: bytes, size: int) -> Iterator[bytes]:
         os.close(descriptor)
 
 
-def write_entries(entries: Iterable[Entry], folder: Path, *, mtime: int = TREE_MTIME) -> None:
-    """Lay entries over `folder`, replacing what is in their way. Attributes and the umask are ignored."""
+def write_entries(
+    entries: Iterable[Entry],
+    folder: Path,
+    *,
+    mtime: int = TREE_MTIME,
+    after_file: Callable[[bytes], None] | None = None,
+) -> None:
+    """Lay entries over `folder`, replacing what is in their way. Attributes and the umask are ignored.
+
+    `after_file` is called with the location of each file that has content, once it is written.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     root = os.fsencode(folder) + b"/"
     real_folders = {b""}
@@ -207,6 +216,8 @@ def write_entries(entries: Iterable[Entry], folder: Path, *, mtime: int = TREE_M
         except FileExistsError:
             remove_tree(Path(os.fsdecode(location)))
             _create(entry, location, mtime)
+        if after_file and entry.kind.has_content and entry.size:
+            after_file(location)
     for path in real_folders:
         os.chmod(root + path, 0o755)
         os.utime(root + path, (mtime, mtime))

@@ -3,8 +3,10 @@
 import contextlib
 import hashlib
 import os
+from array import array
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import from_hex, to_hex
@@ -13,13 +15,29 @@ from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import atomic_folder, file_lock, remove_tree, write_atomically
 from ambit_replay.store.trees.archives import archive_entries, tree_digest
 from ambit_replay.store.trees.entries import Entry, Tree, TreeError, walk, write_entries
+from ambit_replay.store.trees.shared_files import SharedFiles
+
+
+class _Fingerprint(NamedTuple):
+    """Any write moves a file's ctime, which no user can set back. So an equal fingerprint spares a rehash."""
+
+    # A digest of all but the ctimes of regular files.
+    structure: bytes
+    # Those ctimes, by inode.
+    ctimes: dict[int, int]
+    # `structure`, followed by a digest that covers both.
+    stamp: bytes
 
 
 class UnpackedTrees:
-    """A folder of trees by digest. Threads and commands may share it."""
+    """A folder of trees by digest. Threads and commands may share it.
 
-    def __init__(self, folder: Path) -> None:
+    With `shared`, files that are the same in several trees take up space once.
+    """
+
+    def __init__(self, folder: Path, shared: SharedFiles | None = None) -> None:
         self.folder = folder
+        self._shared = shared
         self._checked: dict[str, Tree] = {}
 
     def find(self, digest: str) -> Tree | None:
@@ -52,52 +70,72 @@ class UnpackedTrees:
                 for path in (stamp, folder, folder.with_suffix(".lock")):
                     remove_tree(path)
                 removed.add(tree.digest)
+        if self._shared:
+            self._shared.remove_unused()
         return removed
 
     def _unpack(self, digest: str, entries: Iterable[Entry]) -> Tree:
         tree = Tree(digest, self.folder / to_hex(digest))
         remove_tree(tree.folder)
+        if self._shared:
+            self._shared.folder.mkdir(parents=True, exist_ok=True)
         with atomic_folder(tree.folder) as staged:
-            write_entries(entries, staged)
+            write_entries(entries, staged, after_file=self._shared.share if self._shared else None)
+            fingerprint = _fingerprint(staged)
             found = tree_digest(walk(staged))
             if found != digest:
                 raise VerificationError(f"The tree {digest} was expected, but {found} was unpacked.")
-        write_atomically(_stamp_path(tree), _fingerprint(tree.folder))
+        self._stamp(tree, fingerprint)
         self._checked[digest] = tree
         return tree
 
     def _is_intact(self, tree: Tree) -> bool:
         try:
             fingerprint, stamp = _fingerprint(tree.folder), _stamp_path(tree)
-            if stamp.is_file() and stamp.read_bytes() == fingerprint:
+            stamped = stamp.read_bytes() if stamp.is_file() else b""
+            if stamped == fingerprint.stamp:
                 # The stamp's time is when the tree was last used.
                 with contextlib.suppress(OSError):
                     os.utime(stamp)
                 return True
-            if tree_digest(walk(tree.folder)) != tree.digest:
+            was_only_linked = (
+                self._shared is not None
+                and stamped.startswith(fingerprint.structure)
+                and self._shared.are_checked(fingerprint.ctimes)
+            )
+            if not was_only_linked and tree_digest(walk(tree.folder)) != tree.digest:
                 return False
         except (OSError, TreeError):
             return False
         if os.access(self.folder, os.W_OK):
-            write_atomically(stamp, fingerprint)
+            self._stamp(tree, fingerprint)
         return True
+
+    def _stamp(self, tree: Tree, fingerprint: _Fingerprint) -> None:
+        write_atomically(_stamp_path(tree), fingerprint.stamp)
+        if self._shared:
+            self._shared.note_checked(fingerprint.ctimes)
 
 
 def _stamp_path(tree: Tree) -> Path:
     return tree.folder.with_suffix(".stamp")
 
 
-def _fingerprint(folder: Path) -> bytes:
-    """Any write moves a file's ctime, which no user can set back. So an equal fingerprint spares a rehash."""
-    hasher = hashlib.sha256()
+def _fingerprint(folder: Path) -> _Fingerprint:
+    hasher, ctimes = hashlib.sha256(), {}
     pending = [os.fsencode(folder)]
+    start = len(pending[0])
     while pending:
         with os.scandir(pending.pop()) as children:
             for child in children:
                 status = child.stat(follow_symlinks=False)
-                hasher.update(
-                    b"%s\0%d %d %d\0" % (child.path, status.st_ino, status.st_size, status.st_ctime_ns)
-                )
+                hasher.update(b"%s\0%d %d\0" % (child.path[start:], status.st_ino, status.st_size))
+                if child.is_file(follow_symlinks=False):
+                    ctimes[status.st_ino] = status.st_ctime_ns
+                    continue
+                hasher.update(b"%d\0" % status.st_ctime_ns)
                 if child.is_dir(follow_symlinks=False):
                     pending.append(child.path)
-    return hasher.hexdigest().encode()
+    structure = hasher.hexdigest().encode()
+    hasher.update(array("q", ctimes.values()))
+    return _Fingerprint(structure, ctimes, structure + hasher.hexdigest().encode())
