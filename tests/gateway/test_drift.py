@@ -83,7 +83,7 @@ NOISE = [
     ("nproc", "16", "2"),
     ("", "(15 durations < 0.005s hidden.)", "(9 durations < 0.005s hidden.)"),
     ("", "   7    0.043    0.000 a.py:1(f)", "   7    0.026    0.001 a.py:1(f)"),
-    ("", "up 9 min,  load average: 4.99, 2.51, 1.19", "up 12 min,  load average: 0.10, 0.20, 0.30"),
+    ("", "up 9 min,  load average: 4.99, 2.51, 1.19", "up 2 days, 3:12,  load average: 0.10, 0.20, 0.30"),
     ("", "-rw-r--r-- 1 sandbox sandbox 12 Jan  1  2000 x", "-rw-r--r--  1 root    root   12 Jan  1  2000 x"),
     ("sleep 9 & echo started $!", "started 47", "started 112"),
     ("", "..s.F\n.E..  [100%]", ".F...\ns..E  [100%]"),

@@ -39,6 +39,7 @@ _SPANS = {
     rf"|\d+ loops?, best of \d+: {_NUMBER}{_UNIT}|{_NUMBER} ?(?:it|[kKMG]i?B)/s"
     rf"|(?:\d{{1,4}}m ?)?\d{{1,9}}\.[\de-]{{1,24}}{_UNIT}\b(?: \(\d+:\d\d:\d\d\))?|\d{{1,9}} ?[mµμun]s\b"
     rf"|(?:(?<=\bin )|(?<=[Tt]ook )|(?<=ime: )|(?<=\())\d{{1,9}}{_UNIT}\b",
+    "load": r"\bup +(?:\d+ days?, +)?(?:\d+:\d\d|\d+ min)(?=,)",
     "time": rf"(?:{_DATE})(?:,?[T _]{_CLOCK})?|{_CLOCK}|{_DAY}\b",
     "name": r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b|tmp(?:[a-z\d_]{8}|\.[A-Za-z\d]{10})",
     "address": r"0x(?:0000)?[57][\da-f]{11}\b|(?<=at )0x[\da-f]{6,16}\b",
