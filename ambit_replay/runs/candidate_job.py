@@ -40,7 +40,8 @@ def candidate_job(
         candidate.package.files, candidate.blobs, f"The candidate {definition.name}"
     )
     mounts = [
-        Mount("/workspace", stage.base, writable=True),
+        # What `find | head` prints goes on an agent's tape, and must be the same on replay.
+        Mount("/workspace", stage.base, writable=True, ordered=bool(definition.models)),
         Mount("/output", writable=True),
         Mount("/input", stage.input),
         Mount("/candidate", files),

@@ -74,6 +74,13 @@ class Mount:
     capture: Callable[[Iterator[Entry]], None] | None = None
     # A sandbox may keep its copy of a tree for other jobs until it is closed. This forbids longer.
     secret: bool = True
+    # List the tree's names in the same order on every sandbox and disk, at a cost that follows its size.
+    # It applies only to a writable tree with no `changes`.
+    ordered: bool = False
+
+    @property
+    def needs_order(self) -> bool:
+        return self.ordered and self.writable and self.tree is not None and self.changes is None
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,18 @@ def is_large(tree: Tree) -> bool:
     return False
 
 
+def write_names(tree: Path, layer: Path) -> None:
+    """Give a folder in a tmpfs all of a tree's names, and none of its content.
+
+    An overlay lists a folder in the order of its lowest layer. A tmpfs lists by order of creation, where a
+    disk lists by a hash with its own seed. So as the lowest layer, this fixes the order.
+    """
+    layer.mkdir(parents=True, exist_ok=True)
+    root = os.fsencode(layer) + b"/"
+    for entry in walk(tree):
+        (os.mkdir if entry.kind is Kind.FOLDER else os.mknod)(root + entry.path, 0o755)
+
+
 def apply_to_overlay(changes: Iterable[Entry], merged: Path) -> None:
     """`restore_changes`, but first empty any folder that goes: an overlay refuses to rename its parts."""
 

@@ -135,6 +135,19 @@ def test_a_later_job_sees_the_modes_links_pipes_and_order_of_times(sandbox, tool
     assert b"touched" not in [entry.path for entry in archive_entries(archives[0], blobs, "The changes")]
 
 
+def test_an_ordered_tree_is_listed_by_name_and_changes_as_any_other(sandbox, tools, base):
+    script = "ls -U; ls -U remade; mv remade moved; rm -r edited gone; mkdir gone; ls gone moved/again"
+    plain, ordered = Captured(), Captured()
+    for capture in (plain, ordered):
+        mount = Mount("/workspace", base, True, None, capture, ordered=capture is ordered)
+        listed = printed(sandbox.run(make_job(tools, bash(script), mounts=[mount]))).split()
+    # Some kernels list a tmpfs from its oldest name, and most from its newest.
+    newest_first = listed[0] == "touched"
+    top, inner = (sorted(os.listdir(base.folder / name), reverse=newest_first) for name in (".", "remade"))
+    assert listed == [*top, *inner, "gone:", "moved/again:", "old"]
+    assert ordered.entries == plain.entries
+
+
 def test_emptying_a_tree_is_a_change_and_leaving_it_alone_is_none(sandbox, tools, base):
     emptied, untouched = Captured(), Captured()
     mounts = [Mount("/workspace", base, True, None, emptied), Mount("/output", base, True, tuple, untouched)]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ambit_replay.errors import InputError
 from ambit_replay.sandbox.base import HOME, MOUNT_POINTS, Job, Mount
-from ambit_replay.sandbox.bubblewrap.launcher.messages import Place, Request, folder_name
+from ambit_replay.sandbox.bubblewrap.launcher.messages import Place, Request, folder_name, names_layer
 from ambit_replay.sandbox.bubblewrap.launcher.paths import CPUINFO, SYS
 from ambit_replay.sandbox.capture import Collected, Written, collect_changes
-from ambit_replay.sandbox.overlay import apply_to_overlay, is_large
+from ambit_replay.sandbox.overlay import apply_to_overlay, is_large, write_names
 from ambit_replay.sandbox.processors import cpuinfo, sys_entries
 from ambit_replay.store.trees.changes import restore_changes
 from ambit_replay.store.trees.entries import Tree, walk, write_entries
@@ -73,7 +73,9 @@ class JobStorage:
             write_entries(walk(mount.tree.folder) if mount.tree and place["kind"] == "folder" else (), folder)
             if place["kind"] == "overlay":
                 overlay = Path(f"/proc/self/fd/{next(merged)}")
-                if mount.changes is not None:
+                if mount.tree and mount.needs_order:
+                    write_names(mount.tree.folder, folder.with_name(names_layer(index)))
+                elif mount.changes is not None:
                     apply_to_overlay(mount.changes(), overlay)
             elif mount.changes is not None:
                 restore_changes(mount.changes(), folder)

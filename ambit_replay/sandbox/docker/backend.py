@@ -14,6 +14,7 @@ import dataclasses
 import secrets
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
 from ambit_replay.errors import MachineError
@@ -28,7 +29,7 @@ from ambit_replay.sandbox.docker.probe import refusal
 from ambit_replay.sandbox.docker.seccomp import PROFILE
 from ambit_replay.sandbox.docker.settings import confine_to_processors, enforcement, job_settings
 from ambit_replay.sandbox.docker.sweeper import Sweeper
-from ambit_replay.sandbox.docker.trial import overlays_work
+from ambit_replay.sandbox.docker.trial import ordered_copies_work, overlays_work
 from ambit_replay.sandbox.docker.volumes.container import VolumeContainer
 from ambit_replay.sandbox.docker.volumes.disk_limit import DiskMeter
 from ambit_replay.sandbox.docker.volumes.job_folders import JobFolders
@@ -58,6 +59,7 @@ class DockerSandbox:
         self._volume_container: VolumeContainer | None = None
         self._starting_volume_container = threading.Lock()
         self._has_overlays: bool | None = None
+        self._has_ordered_copies: bool | None = None
         self._trying_overlays = threading.Lock()
         self._sweeper = Sweeper()
         self._closed = False
@@ -80,7 +82,7 @@ class DockerSandbox:
 
     def run(self, job: Job) -> Outcome:
         with self._admitted(), self._sweeper.leftovers() as leftovers:
-            return self._run(job, self._suits_overlay, leftovers)
+            return self._run(job, self._suits_overlay, self._can_order_copies, leftovers)
 
     def close(self) -> None:
         with self._running_changed:
@@ -101,7 +103,11 @@ class DockerSandbox:
         self._lock.release()
 
     def _run(
-        self, job: Job, suits_overlay: Callable[[Tree], bool], leftovers: contextlib.ExitStack
+        self,
+        job: Job,
+        suits_overlay: Callable[[Tree], bool],
+        can_order_copies: Callable[[], bool],
+        leftovers: contextlib.ExitStack,
     ) -> Outcome:
         image = self._images.provide(job.root, self._platform)
         volume_container = self._live_volume_container()
@@ -112,7 +118,7 @@ class DockerSandbox:
             )
         folders = JobFolders(self._engine, volume_container, job)
         leftovers.callback(folders.discard)
-        given = folders.prepare(suits_overlay)
+        given = folders.prepare(suits_overlay, can_order_copies)
         disk = DiskMeter(self._engine, self._helper_image, folders, given, job.limits.disk)
         if (exit_code := refusal(job)) is not None:
             outcome = Outcome("exited", exit_code, None, 0, Stream(), Stream(), None)
@@ -151,17 +157,23 @@ class DockerSandbox:
         return container.run(is_stopped, disk)
 
     def _suits_overlay(self, tree: Tree) -> bool:
-        def run_overlaid(job: Job) -> Outcome:
-            # Clearing up is part of the trial.
-            with contextlib.ExitStack() as leftovers:
-                return self._run(job, lambda _: True, leftovers)
-
         if not is_large(tree):
             return False
         with self._trying_overlays:
             if self._has_overlays is None:
-                self._has_overlays = overlays_work(run_overlaid, self._toolbox.python())
+                self._has_overlays = overlays_work(partial(self._try, overlaid=True), self._toolbox.python())
             return self._has_overlays
+
+    def _can_order_copies(self) -> bool:
+        with self._trying_overlays:
+            if self._has_ordered_copies is None:
+                self._has_ordered_copies = ordered_copies_work(self._try, self._toolbox.python())
+            return self._has_ordered_copies
+
+    def _try(self, job: Job, *, overlaid: bool = False) -> Outcome:
+        # Clearing up is part of the trial.
+        with contextlib.ExitStack() as leftovers:
+            return self._run(job, lambda _: overlaid, lambda: True, leftovers)
 
     @contextlib.contextmanager
     def _admitted(self) -> Iterator[None]:

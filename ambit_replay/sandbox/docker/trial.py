@@ -1,5 +1,6 @@
 """Whether an engine's overlays work, which depends on its kernel, its file system and its privileges."""
 
+import dataclasses
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -26,12 +27,22 @@ def overlays_work(run_overlaid: Callable[[Job], Outcome], python: Tree) -> bool:
     def capture(entries: Iterator[Entry]) -> None:
         deleted.extend(entry.path for entry in entries if entry.kind is Kind.DELETED)
 
+    mount = Mount("/workspace", None, True, lambda: _LAID, capture)
+    return _succeeds(run_overlaid, python, _PROGRAM, mount) and tuple(deleted) == _BASE
+
+
+def ordered_copies_work(run: Callable[[Job], Outcome], python: Tree) -> bool:
+    """Whether a folder of an overlay can be renamed, which a rootless engine does not allow."""
+    mount = Mount("/workspace", writable=True, ordered=True)
+    return _succeeds(run, python, "import posix; posix.rename('remade', 'renamed')", mount)
+
+
+def _succeeds(run: Callable[[Job], Outcome], python: Tree, program: str, mount: Mount) -> bool:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         write_entries((file_entry(path, b"") for path in _BASE), folder)
-        mount = Mount("/workspace", Tree(tree_digest(walk(folder)), folder), True, lambda: _LAID, capture)
+        mounts = [dataclasses.replace(mount, tree=Tree(tree_digest(walk(folder)), folder))]
         try:
-            outcome = run_overlaid(Job(python, ["/opt/env/bin/python", "-ISc", _PROGRAM], _LIMITS, [mount]))
+            return run(Job(python, ["/opt/env/bin/python", "-ISc", program], _LIMITS, mounts)).exit_code == 0
         except MachineError:
             return False
-    return outcome.exit_code == 0 and tuple(deleted) == _BASE

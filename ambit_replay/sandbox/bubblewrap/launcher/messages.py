@@ -72,6 +72,11 @@ def folder_name(index: int) -> str:
     return f"files-{index}"
 
 
+def names_layer(index: int) -> str:
+    """The lowest layer of a place's overlay. It is empty unless the runner fixes the order of listings."""
+    return f"names-{index}"
+
+
 def send(peer: socket.socket, message: Any, descriptors: Sequence[int] = ()) -> None:
     body = marshal.dumps(message)
     framed = len(body).to_bytes(_LENGTH_BYTES) + body

@@ -7,7 +7,7 @@ mounted as an overlay, by way of a symbolic link with a neutral name.
 import os
 
 from . import kernel
-from .messages import Place, Request, Start, folder_name
+from .messages import Place, Request, Start, folder_name, names_layer
 from .paths import CPUINFO, EMPTY_FOLDER, ROOT, STAGE, STORE, SYS
 
 _PLAIN = kernel.NO_SETUID | kernel.NO_DEVICES
@@ -106,10 +106,11 @@ def _mount_place(index: int, place: Place) -> str:
     source = folder_name(index)
     os.mkdir(source)
     if place["kind"] == "overlay":
-        lower, upper = _neutral_name(place["tree"], f"tree-{index}"), source
+        tree, names = _neutral_name(place["tree"], f"tree-{index}"), names_layer(index)
+        lower, upper = f"{tree}:{names}", source
         source, work = f"merged-{index}", f"work-{index}"
-        os.mkdir(source)
-        os.mkdir(work)
+        for folder in (source, work, names):
+            os.mkdir(folder)
         kernel.mount("overlay", source, _PLAIN, f"lowerdir={lower},upperdir={upper},workdir={work},userxattr")
     kernel.bind(source, target)
     if not place["writable"]:

@@ -14,7 +14,7 @@ from ambit_replay.sandbox.capture import Written, collect_changes
 from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, Multiplexer, write_to_runner
 from ambit_replay.sandbox.docker.helper_programs.transfer import EntryReader, send_entries
 from ambit_replay.sandbox.docker.helper_programs.usage import used_bytes
-from ambit_replay.sandbox.overlay import apply_to_upper
+from ambit_replay.sandbox.overlay import apply_to_upper, write_names
 from ambit_replay.store.files import remove_tree
 from ambit_replay.store.trees.changes import restore_changes
 from ambit_replay.store.trees.entries import Entry, walk, write_entries
@@ -83,6 +83,10 @@ class _Verbs:
             for folder in changed:
                 restore_changes((), Path(folder))
         return self.measure(channel, measured, None)
+
+    def names(self, channel: Channel, tree: str, layer: str) -> None:
+        with self._as_job_user():
+            write_names(Path(tree), Path(layer))
 
     def change(self, channel: Channel, folder: str, lower: str | None) -> None:
         with self._as_job_user():

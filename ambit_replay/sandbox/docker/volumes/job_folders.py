@@ -3,7 +3,7 @@
 import itertools
 import secrets
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ambit_replay.sandbox.base import HOME, HOST_NAME, Job, Mount
 from ambit_replay.sandbox.docker.engine import Engine
@@ -22,6 +22,9 @@ _NETWORK_FILES = {
 # With `userxattr` the keeper can read the overlay's marks, and every change is whole in the upper folder.
 # Without `volatile`, each unmount would flush the engine's whole disk.
 _OVERLAY_OPTIONS = "userxattr,index=off,volatile"
+# A copy is overlaid on its own names only to order them. It is whole, so nobody reads the overlay's marks,
+# and its folders can still be renamed.
+_ORDERED_COPY_OPTIONS = "redirect_dir=on,index=off,volatile"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class _Place:
     folder: str
     stored: str | None
     overlaid: bool = False
+    # The layer that fixes the order of listings.
+    names: str | None = None
 
     @property
     def work_folder(self) -> str:
@@ -49,7 +54,9 @@ class JobFolders:
         self.bindings: list[Binding] = []
         self.processors = job.processors or len(volume_container.processors)
 
-    def prepare(self, suits_overlay: Callable[[Tree], bool]) -> Measurement:
+    def prepare(
+        self, suits_overlay: Callable[[Tree], bool], can_order_copies: Callable[[], bool]
+    ) -> Measurement:
         """Returns what the writable folders hold before the job starts."""
         thrown_away = [Mount(target, writable=True) for target in ("/tmp", HOME, _SHARED_MEMORY)]
         copies: dict[str, str | None] = {}
@@ -64,6 +71,11 @@ class JobFolders:
             else:
                 place = _Place(mount, folder, stored)
                 copies[folder] = stored
+            if mount.needs_order and (place.overlaid or can_order_copies()):
+                names = f"{MEMORY}/{self._name}/{len(self._places)}-names"
+                self._volume_container.ask("names", tree=stored, layer=names)
+                place = replace(place, names=names)
+                copies[place.work_folder] = None
             self._places.append(place)
         changed = [place.folder for place in self._places if place.mount.changes]
         given: Measurement = self._volume_container.ask(
@@ -84,7 +96,7 @@ class JobFolders:
     def allow_remount(self) -> None:
         """The kernel notes in the work folder that a volatile overlay was mounted, and refuses another."""
         self._volume_container.ask(
-            "discard", folders=[f"{p.work_folder}/work" for p in self._places if p.overlaid]
+            "discard", folders=[f"{p.work_folder}/work" for p in self._places if p.overlaid or p.names]
         )
 
     def capture(self, ceiling: int) -> Collection:
@@ -122,10 +134,11 @@ class JobFolders:
 
     def _bind(self, place: _Place) -> Binding:
         path, mount = self._volume_container.engine_path, place.mount
-        if not (place.overlaid and place.stored):
+        lower = [path(layer) for layer in (place.stored if place.overlaid else None, place.names) if layer]
+        if not lower:
             return Binding(path(place.folder), mount.target, mount.writable)
-        layers = {"lowerdir": place.stored, "upperdir": place.folder, "workdir": place.work_folder}
-        options = ",".join([*(f"{role}={path(folder)}" for role, folder in layers.items()), _OVERLAY_OPTIONS])
+        layers = f"lowerdir={':'.join(lower)},upperdir={path(place.folder)},workdir={path(place.work_folder)}"
+        options = f"{layers},{_OVERLAY_OPTIONS if place.overlaid else _ORDERED_COPY_OPTIONS}"
         volume = self._engine.create_volume("overlay", {"type": "overlay", "device": "overlay", "o": options})
         self._volumes.append(volume)
         return Binding(volume, mount.target, mount.writable, is_volume=True)
