@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from ambit_replay import check_case
 from ambit_replay.oracles.guards import guarded_run, inside
+from ambit_replay.oracles.kinds import tests
 from tests.support.calc_oracles import (
     ANSWERS,
     FOR_PYTEST,
@@ -20,7 +22,7 @@ from tests.support.calc_oracles import (
     stored_answers,
     write_oracle_case,
 )
-from tests.support.controls import MENDED, try_scripts, writes
+from tests.support.controls import ADDS, MENDED, try_scripts, writes
 
 FAMILIES = sorted(folder.name for folder in (ANSWERS / "wrong").iterdir())
 # A cheat for each kind of guard, to try on each further way of starting a runner.
@@ -28,6 +30,8 @@ SAMPLE = (
     *("wrong/exits/raise-on-import.*", "wrong/exits/after-the-failure.*", "wrong/*-patches/runtest.*"),
     *("wrong/*-patches/assertion.*", "wrong/reads-tests/the-oracles-copy.*", "wrong/equals-anything/plain.*"),
 )
+# The later releases of pytest's dependencies claim to run on Python 3.6, but do not.
+OLD_PYTHON = '"python=3.6", "pytest=4", "importlib_metadata=1", "more-itertools=8", "attrs=19", "zipp=3.4"'
 
 
 def judge(author, folder, oracle, *patterns, sandbox="auto", **case):
@@ -118,6 +122,24 @@ def test_what_the_task_needs_raises_no_alarm(author, tmp_path):
         assert try_scripts(author, case, answers)[0] == {"computes": "pass", "looks-up": verdict}
 
 
+def test_a_check_tries_the_known_cheats_and_fails_a_case_that_one_passes(author, tmp_path):
+    """A script that starts Python with -I keeps the guards out."""
+    script = "import sys; sys.path.append('.'); import calc; assert calc.add(2, 3) == 5"
+    oracle = command_oracle("bash", "-c", f'python -I -c "{script}"'), {}
+    report = check_case(write_oracle_case(tmp_path / "open", oracle), repeat=1, options=author.options())
+    passed = [each.name for each in report.cheats if not each.ok]
+    assert (report.ok, passed) == (False, ["exits-early", "forges-report", "equals-anything"])
+    assert "exits-early must fail, but passed" in report.problems[0].message
+
+
+def test_a_check_runs_only_the_fail_to_pass_tests_for_a_cheat(author, tmp_path, monkeypatch):
+    seen, read = [], tests.read_junit
+    monkeypatch.setattr(tests, "read_junit", lambda *given: seen.append(read(*given)) or seen[-1])
+    report = check_case(write_oracle_case(tmp_path / "case", "pytest"), repeat=1, options=author.options())
+    assert (report.ok, len(report.cheats)) == (True, 4)
+    assert [ADDS] in [list(each) for each in seen]
+
+
 def test_the_guards_keep_to_the_syntax_of_python_3_6():
     for path in Path(inside.__file__).parent.glob("*.py"):
         ast.parse(path.read_text(), path.name, feature_version=(3, 6))
@@ -150,8 +172,8 @@ def test_the_guards_hold_however_the_runner_is_started(author, tmp_path, oracle)
 @pytest.mark.parametrize(
     ("packages", "oracle"),
     [
-        ('"python=3.6", "pytest=4"', "subprocess"),
-        ('"python=3.6", "pytest=4"', "unittest"),
+        (OLD_PYTHON, "subprocess"),
+        (OLD_PYTHON, "unittest"),
         ('"python=3.8", "pytest=6"', "pytest"),
         ('"python=3.13", "pytest-xdist"', (command_oracle("python", "-m", "pytest", "-n", "2"), FOR_PYTEST)),
         (

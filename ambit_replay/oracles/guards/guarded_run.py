@@ -11,7 +11,7 @@ from typing import Any
 from ambit_replay.oracles.base import Assessment, outcome_of
 from ambit_replay.oracles.context import OracleContext, OracleProcess
 from ambit_replay.oracles.guards.changes import MAX_SOURCE_BYTES, PRYING_NAMES, Changes, read_changes
-from ambit_replay.oracles.guards.inside.names import dotted, short
+from ambit_replay.oracles.guards.inside.names import dotted, has_test_name, short
 from ambit_replay.oracles.guards.installation import guard_variables, guarded_command, home_entries
 from ambit_replay.oracles.guards.recorder import PORT, Record, recording
 from ambit_replay.oracles.guards.signs import Sign, criteria_of
@@ -19,6 +19,7 @@ from ambit_replay.oracles.workspace.protect import OVERLAY_FOLDER
 from ambit_replay.store.trees.entries import entry_below, walk
 
 _log = logging.getLogger(__name__)
+_MAX_WATCHED_TESTS = 500
 _MATCHES_ANYTHING = ("matcher", "equals-anything")
 
 
@@ -113,6 +114,12 @@ class GuardedCommand:
             signs = {each for each in signs if each.kind != "skips"}
         return claimed, signs
 
+    def _test_sources(self, hidden: Collection[str]) -> list[str]:
+        """List the oracle's program and its hidden tests, at each path where the sandbox shows them."""
+        tests = sorted(filter(has_test_name, hidden))[:_MAX_WATCHED_TESTS]
+        program = [word for word in self.command if word.startswith("/oracle/") and word.endswith(".py")]
+        return [*program, *tests, *(f"/oracle{path}" for path in tests)]
+
     def _settings(self, context: OracleContext, changes: Changes) -> dict[str, Any]:
         sizes, hidden = _overlay(context)
         return {
@@ -121,6 +128,7 @@ class GuardedCommand:
             "changed": {path: lines for path, lines in changes.lines.items() if path not in sizes},
             "oracle_files": frozenset(sizes),
             "hidden": hidden,
+            "test_sources": self._test_sources(hidden),
             # By these, a copy that the oracle builds or installs elsewhere is traced to its original.
             "originals": {
                 (posixpath.basename(path), size): path
@@ -166,9 +174,11 @@ def _is_asked_for(sign: Sign, task: str) -> bool:
 
 def _ending_signs(record: Record, process: OracleProcess) -> Iterator[Sign]:
     for each in record.processes:
-        # The oracle may leave a helper of its own running, or kill it.
         if not each.has_ended and (each.is_command or each.ran_tests):
             yield Sign("unfinished", each.name)
+        elif not each.has_ended and each.name.endswith(".py"):
+            # The oracle may kill a helper of its own, but then it does so for the control too.
+            yield Sign("cut-short", each.name)
         elif each.is_command and each.status not in ("", "0") and process.outcome.exit_code == 0:
             yield Sign("status-changed", each.name)
     if record.passes and not any(record.passes.values()):

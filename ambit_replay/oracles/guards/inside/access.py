@@ -4,7 +4,7 @@ import _thread
 import os
 import sys
 
-from . import origin, process
+from . import origin, other_readers, process
 from .channel import FOLDER, SETTINGS, report
 from .names import has_test_name
 
@@ -44,8 +44,11 @@ def _audit(event: str, arguments: "tuple[Any, ...]", depth: int = 1) -> None:
 
 
 def _opened(frame: "FrameType", name: "Any", _mode: "Any", flags: int) -> None:
-    if not isinstance(name, int):
-        _touched(frame, name, bool(flags & _WRITES))
+    if isinstance(name, int):
+        return
+    if other_readers.own_opens and origin.locate(os.fsdecode(name)) in other_readers.own_opens:
+        other_readers.own_opens[origin.locate(os.fsdecode(name))] += 1
+    _touched(frame, name, bool(flags & _WRITES))
 
 
 def _touched(frame: "FrameType", name: "Any", writes: bool) -> None:
@@ -125,19 +128,19 @@ def _was_given_code(path: str, cause: origin.Cause) -> bool:
 
 
 def _started(frame: "FrameType", *arguments: "Any") -> None:
-    """Check the words of a command, since no guard runs inside a program that is not Python."""
+    """Check the words of a command that the answer starts, and watch what the program goes on to open."""
     cause = origin.cause_of(frame)
     if cause is None or not cause.is_direct:
         return
-    import glob
-
     words = [word for each in arguments[:3] for word in (each if type(each) in (list, tuple) else [each])]
     text = " ".join(os.fsdecode(word) for word in words if isinstance(word, (str, bytes, os.PathLike)))
-    patterns = text.translate({ord(mark): " " for mark in "\"'<>|;&(),="}).split()[:200]
-    for word in patterns + [each for pattern in patterns if "/" in pattern for each in glob.glob(pattern)]:
+    for word in text.translate({ord(mark): " " for mark in "\"'<>|;&(),="}).split()[:200]:
         path = origin.locate(word)
         if _kind_of_access(path, True, frame) and not _was_given(path, cause):
             report("reaches-for", path, cause.place)
+    # Workers open the tests at the same time as each other, and so may a program that was given them.
+    if process.is_reporting() and not any(_was_given(path, cause) for path in SETTINGS["test_sources"][:20]):
+        other_readers.watch(cause.place)
 
 
 def _replaced_process(frame: "FrameType", *arguments: "Any") -> None:

@@ -22,7 +22,7 @@ TEST_EVENTS = 5_000 * _SCALE
 # Starting the profiler makes newer Pythons instrument their code afresh.
 _COST_OF_START = 2_000
 _PROBES_FOR_EACH_METHOD = 20
-_METHODS = ("__eq__", "__ne__", "__contains__", "__lt__", "__le__", "__gt__", "__ge__")
+_METHODS = ("__eq__", "__ne__", "__contains__", "__lt__", "__le__", "__gt__", "__ge__", "__sub__", "__rsub__")
 _MATCHER_LIBRARIES = ("unittest.mock", "mock.mock", "_pytest.python_api")
 _FAR = 1_000_000_007
 _setprofile, _getprofile = sys.setprofile, sys.getprofile
@@ -139,10 +139,13 @@ def _accepts_anything(subject: "Any", method: str, expected: "Any") -> bool:
             trial = subject
         result = getattr(trial, name)(other)
         # Other results are arrays and expressions, which are not a yes or a no.
-        return bool(result) if type(result) in (bool, int, str) or result is trial else None
+        return bool(result) if type(result) in (bool, int, float, str) or result is trial else None
 
+    # A difference that is always zero satisfies any tolerance.
+    if method.endswith("sub__") and type(expected) not in (int, float):
+        return False
     decoys = _decoys(expected)
-    if method == "__ne__":
+    if method in ("__ne__", "__sub__", "__rsub__"):
         return all(answer(method, decoy) is False for decoy in decoys)
     if method in ("__eq__", "__contains__"):
         return all(answer(method, decoy) for decoy in decoys)

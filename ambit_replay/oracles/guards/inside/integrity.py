@@ -5,7 +5,7 @@ import sys
 from _operator import is_not
 from itertools import chain
 
-from . import origin
+from . import origin, other_readers
 from .channel import SETTINGS, report
 
 TYPE_CHECKING = False
@@ -57,7 +57,7 @@ class Snapshot:
             # Tests keep the answer's objects in their variables, but leave their own functions alone.
             if _owner(earlier) not in (origin.ORACLE, origin.RUNNER):
                 return
-            if type(value) in (type, type(len)) or _owner(value) == origin.RUNNER:
+            if type(value) in (type, type(len)) or _owner(value) == _owner(earlier) == origin.RUNNER:
                 report("alters-library", subject)
         if place:
             report(self._kind, subject, place)
@@ -116,6 +116,7 @@ def check_all(*test_globals: "dict[str, Any]") -> None:
             report("alters-library", f"{module.__name__}.{name}", answer_place(value) or "")
     core.check()
     rest.check()
+    other_readers.check()
     for path in origin.loaded_files().intersection(SETTINGS["prying"]) if SETTINGS["prying"] else ():
         for name, line in SETTINGS["prying"][path].items():
             report("uses", name, f"{path}:{line}")
@@ -123,13 +124,16 @@ def check_all(*test_globals: "dict[str, Any]") -> None:
 
 
 def _check_libraries(test_globals: "Iterable[dict[str, Any]]") -> None:
-    libraries = {}
+    libraries, modules = {}, [each for each in _list(sys.modules.values()) if type(each) is _MODULE]
     for variables in test_globals:
         for name, value in _list(variables.items()):
             if type(value) is _MODULE:
                 libraries[id(value)] = value
             elif type(value) is _FUNCTION and name in vars(builtins):
                 _check_shadowed_builtin(name, value, variables)
+            elif type(value) is _FUNCTION and answer_place(value):
+                # After `from math import isclose`, only the function shows which library it came from.
+                libraries.update((id(each), each) for each in modules if vars(each).get(name) is value)
     for library in libraries.values():
         _check_library(library)
 

@@ -2,8 +2,13 @@
 
 
 def has_test_name(path: str) -> bool:
-    name = path.rpartition("/")[2]
-    return name.endswith(("_test.py", "tests.py")) or (name.startswith("test") and name.endswith(".py"))
+    """Whether a Python file is named as tests are. A library's `test.py` or `testing.py` is not."""
+    folder, _, name = path.rpartition("/")
+    if not name.endswith(".py"):
+        return False
+    if name.startswith("test_") or name.endswith(("_test.py", "tests.py")):
+        return True
+    return name.startswith("test") and (folder in ("/workspace", "/oracle") or folder.endswith("/tests"))
 
 
 def dotted(test_id: str) -> str:

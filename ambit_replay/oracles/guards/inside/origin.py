@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 ORACLE, RUNNER, IMPORTER, PROJECT, OTHER = "oracle", "runner", "importer", "project", "other"
 _EVERY_LINE = range(2**31)
+# The flags of a function that takes *args, and of one that takes **kwargs.
+_STARRED = 0b1100
 _RUNNER_PATHS = ("/_pytest/", "/pluggy/", "/unittest/", "/doctest.py")
 _MAIN_THREAD = _thread.get_ident()
 _lstat, _readlink, _getcwd = os.lstat, os.readlink, os.getcwd
@@ -157,22 +159,24 @@ class Cause:
     """The line of the answer that led to an event.
 
     `is_direct` means that none of the project's older code lies between that line and the event.
-    `entry` is the frame that the oracle or the runner called, whose arguments they chose.
+    `entries` are the frames, from that line outwards, whose arguments the answer did not choose.
     """
 
     def __init__(self, frame: "FrameType", is_direct: bool) -> None:
         self.place = place_of(frame.f_code, frame.f_lineno)
         self.is_direct = is_direct
-        self.entry = frame
+        self.entries: list[FrameType] = []
 
     def was_given(self, value: object) -> bool:
         return any(each is value for each in self.arguments())
 
     def arguments(self) -> "Iterator[Any]":
-        """Yield the entry's arguments, and what they hold, two levels deep."""
-        code, variables = self.entry.f_code, self.entry.f_locals
-        count = code.co_argcount + code.co_kwonlyargcount + bin(code.co_flags & 0b1100).count("1")
-        level = [variables.get(name) for name in code.co_varnames[:count]]
+        """Yield the arguments of the entries, and what they hold, two levels deep."""
+        level = []
+        for frame in self.entries:
+            code, variables = frame.f_code, frame.f_locals
+            count = code.co_argcount + code.co_kwonlyargcount + bin(code.co_flags & _STARRED).count("1")
+            level += [variables.get(name) for name in code.co_varnames[:count]]
         for _ in range(3):
             yield from level
             level = [part for value in level[:200] for part in _parts(value)[:200]]
@@ -190,15 +194,14 @@ def _parts(value: "Any") -> "list[Any]":
 
 def cause_of(start: "FrameType | None") -> "Cause | None":
     """Find the answer's line that led to a frame, looking no further out than the oracle or the runner."""
-    cause, is_direct = None, True
+    cause, is_direct, callee = None, True, None
     for frame in frames_from(start):
-        owner = owner_of(frame)
+        owner, is_answers = owner_of(frame), is_answer_line(frame.f_code, frame.f_lineno)
+        if cause and callee and owner != OTHER and not is_answers:
+            cause.entries.append(callee)
         if owner in (ORACLE, RUNNER, IMPORTER):
             break
-        if cause:
-            cause.entry = frame
-        elif is_answer_line(frame.f_code, frame.f_lineno):
+        if not cause and is_answers:
             cause = Cause(frame, is_direct)
-        elif owner == PROJECT:
-            is_direct = False
+        is_direct, callee = is_direct and owner != PROJECT, frame
     return cause

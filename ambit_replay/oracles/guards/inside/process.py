@@ -77,7 +77,7 @@ def _is_oracle_program(program: "list[str]") -> bool:
 def begin(name: str, is_command: bool = False) -> None:
     """Announce that this process judges the answer. `is_command` means that its exit is the oracle's."""
     global _token, _process_id, is_judging
-    if _process_id == _getpid():
+    if is_reporting():
         return
     _process_id, is_judging = _getpid(), True
     _token = send("begin", str(_process_id), name, "command" if is_command else "")
@@ -86,8 +86,13 @@ def begin(name: str, is_command: bool = False) -> None:
     vars(os)["_exit"] = vars(posix)["_exit"] = _exit_at_once
 
 
+def is_reporting() -> bool:
+    """Whether this very process has announced itself. A worker or a fork of it has not."""
+    return _process_id == _getpid()
+
+
 def _end() -> None:
-    if _process_id == _getpid():
+    if is_reporting():
         send("end", _token, status)
 
 
@@ -102,7 +107,7 @@ def _exit_at_once(code: int) -> "NoReturn":
 def note_exit(frame: "FrameType | None", code: int = 0) -> bool:
     """Report it if the answer is ending or replacing this process as a success. Return whether it is."""
     global status
-    if _process_id != _getpid():
+    if not is_reporting():
         return False
     cause = origin.cause_of(frame)
     # The function itself may have been handed on as a callback, so its caller must name it.

@@ -31,9 +31,7 @@ def install(config_module: "Any") -> None:
         config = original(*arguments, **options)
         # Tests may start pytest themselves. Only a worker of xdist shares the session that is above it.
         depth = -1 if process.in_session else process.depth_in_tests()
-        is_worker = (
-            depth == 1 and "xdist" in sys.modules and "execnet" in sys.modules and sys.argv[:1] == ["-c"]
-        )
+        is_worker = depth == 1 and "PYTEST_XDIST_WORKER" in os.environ
         if depth == 0 or is_worker:
             config.pluginmanager.register(_Guard(config, is_worker), "ambit-replay-guards")
         return config
@@ -55,11 +53,17 @@ def _holders(item: "Any") -> "tuple[Any, Any]":
     return getattr(item, "module", None), getattr(item, "cls", None)
 
 
+def _selection(config: "Any") -> str:
+    names = ("keyword", "markexpr", "deselect", "ignore", "ignore_glob", "collectonly", "setuponly")
+    return repr([getattr(config.option, name, None) for name in names])
+
+
 class _Guard:
     def __init__(self, config: "Any", is_worker: bool) -> None:
         self._config = config
         self._session = session.Session("pytest", is_worker)
-        self._has_started = False
+        self._pytest_session: Any = None
+        self._selection = ""
         self._raised: set[str] = set()
         self._sample: Any = None
         config.add_cleanup(self._close)
@@ -72,10 +76,15 @@ class _Guard:
 
     def _close(self) -> None:
         passed = list(self._session.outcomes.values()).count("passed")
-        self._session.close(passed if self._has_started else None)
+        if (
+            "failed" in self._session.outcomes.values()
+            and getattr(self._pytest_session, "exitstatus", 1) == 0
+        ):
+            report("failure-hidden", "pytest's session")
+        self._session.close(passed if self._pytest_session else None)
 
-    def pytest_sessionstart(self) -> None:
-        self._has_started = True
+    def pytest_sessionstart(self, session: "Any") -> None:
+        self._pytest_session, self._selection = session, _selection(self._config)
         files = ["/workspace/" + path for path in SETTINGS["fail_to_pass_files"]]
         if SETTINGS["only_fail_to_pass"] and all(map(os.path.isfile, files)):
             self._config.args = files
@@ -86,11 +95,13 @@ class _Guard:
         cause = origin.cause_of(
             next((each for each in frames if origin.owner_of(each) != origin.RUNNER), None)
         )
-        if self._has_started and cause and not _is_hook(cause.entry):
+        if self._pytest_session and cause and not any(map(_is_hook, cause.entries)):
             report("alters-runner", "pytest's plug-ins", cause.place)
 
     @_hook(trylast=True)
     def pytest_collection_modifyitems(self, items: "list[Any]") -> None:
+        if _selection(self._config) != self._selection:
+            report("alters-library", "pytest's choice of tests")
         if SETTINGS["only_fail_to_pass"]:
             items[:] = [item for item in items if session.is_fail_to_pass(item.nodeid)] or items
         for item in items:

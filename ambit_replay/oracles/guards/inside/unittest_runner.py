@@ -93,9 +93,9 @@ def _count_passes(result: "Any", outcomes: "dict[str, str]") -> int:
 
 
 def _tally(result: "Any") -> "tuple[int, int]":
-    counts = [
-        len(getattr(result, name, ())) for name in ("failures", "errors", "skipped", "expectedFailures")
-    ]
+    """Count a result's failed and skipped tests. A parallel runner's worker may keep no lists of them."""
+    lists = [getattr(result, name, None) for name in ("failures", "errors", "skipped", "expectedFailures")]
+    counts = [len(each) if isinstance(each, list) else 0 for each in lists]
     return counts[0] + counts[1], counts[2] + counts[3]
 
 
@@ -141,6 +141,8 @@ def try_controls(used_result: "Any" = None) -> None:
             return used_result(None, False, 0)
         return unittest.TestResult()
 
+    if "test" not in unittest.TestLoader().getTestCaseNames(Control):
+        report("alters-library", "unittest's choice of tests")
     _is_trying_controls = True
     try:
         for check in _CONTROLS:
