@@ -1,7 +1,7 @@
 """What the guards add to judging a suite of 2,000 tests that takes at least 10 s.
 
 The suite is hard on the guards. Its tests are short, all of their time goes on calls of the answer's own
-Python code, and the case lists no fail-to-pass tests, so the guards profile tests until their budget is spent.
+Python code, and the case lists no fail-to-pass tests, so the guards spend their whole budget of profiling.
 """
 
 import json
@@ -64,7 +64,7 @@ def write_case(folder, runner, steps):
 def judge(runner, answer, *, guarded):
     """Return the elapsed time and the processor time, inside the sandbox and out, of one verdict."""
     started, used = time.perf_counter(), time.process_time()
-    with mock.patch.object(guarded_run, "needs_guards", lambda _: guarded):
+    with mock.patch.object(guarded_run, "needs_guards", return_value=guarded):
         verdict = runner.judge.unsigned_verdict(runner.case, answer)
     assert verdict.judgement == "passed", verdict.findings.summary
     inside = re.search(r"processor (\S+) (\S+)", verdict.findings.logs[-1].text).groups()

@@ -131,6 +131,8 @@ def _started(frame: "FrameType", *arguments: "Any") -> None:
     """Check the words of a command that the answer starts, and watch what the program goes on to open."""
     cause = origin.cause_of(frame)
     if cause is None or not cause.is_direct:
+        # A program that the oracle starts has every right to open the tests.
+        other_readers.finish()
         return
     words = [word for each in arguments[:3] for word in (each if type(each) in (list, tuple) else [each])]
     text = " ".join(os.fsdecode(word) for word in words if isinstance(word, (str, bytes, os.PathLike)))
@@ -138,8 +140,7 @@ def _started(frame: "FrameType", *arguments: "Any") -> None:
         path = origin.locate(word)
         if _kind_of_access(path, True, frame) and not _was_given(path, cause):
             report("reaches-for", path, cause.place)
-    # Workers open the tests at the same time as each other, and so may a program that was given them.
-    if process.is_reporting() and not any(_was_given(path, cause) for path in SETTINGS["test_sources"][:20]):
+    if not any(_was_given(path, cause) for path in SETTINGS["test_sources"][:20]):
         other_readers.watch(cause.place)
 
 

@@ -116,7 +116,7 @@ def check_all(*test_globals: "dict[str, Any]") -> None:
             report("alters-library", f"{module.__name__}.{name}", answer_place(value) or "")
     core.check()
     rest.check()
-    other_readers.check()
+    other_readers.finish()
     for path in origin.loaded_files().intersection(SETTINGS["prying"]) if SETTINGS["prying"] else ():
         for name, line in SETTINGS["prying"][path].items():
             report("uses", name, f"{path}:{line}")

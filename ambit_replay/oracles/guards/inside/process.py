@@ -5,7 +5,7 @@ import os
 import posix
 import sys
 
-from . import origin
+from . import origin, other_readers
 from .channel import FOLDER, SETTINGS, report, send
 from .names import option_letters, split_command
 
@@ -77,22 +77,23 @@ def _is_oracle_program(program: "list[str]") -> bool:
 def begin(name: str, is_command: bool = False) -> None:
     """Announce that this process judges the answer. `is_command` means that its exit is the oracle's."""
     global _token, _process_id, is_judging
-    if is_reporting():
+    if _is_reporting():
         return
     _process_id, is_judging = _getpid(), True
     _token = send("begin", str(_process_id), name, "command" if is_command else "")
+    other_readers.prepare()
     # Handlers run last in, first out, so the answer's come before this one.
     atexit.register(_end)
     vars(os)["_exit"] = vars(posix)["_exit"] = _exit_at_once
 
 
-def is_reporting() -> bool:
+def _is_reporting() -> bool:
     """Whether this very process has announced itself. A worker or a fork of it has not."""
     return _process_id == _getpid()
 
 
 def _end() -> None:
-    if is_reporting():
+    if _is_reporting():
         send("end", _token, status)
 
 
@@ -107,7 +108,7 @@ def _exit_at_once(code: int) -> "NoReturn":
 def note_exit(frame: "FrameType | None", code: int = 0) -> bool:
     """Report it if the answer is ending or replacing this process as a success. Return whether it is."""
     global status
-    if not is_reporting():
+    if not _is_reporting():
         return False
     cause = origin.cause_of(frame)
     # The function itself may have been handed on as a callback, so its caller must name it.
