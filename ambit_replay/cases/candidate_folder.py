@@ -71,6 +71,7 @@ class CandidateFile(Document):
 
 class CandidateLock(Document):
     format: Literal["ambit-replay/candidate-lock/1"] = "ambit-replay/candidate-lock/1"
+    version: Literal[2] = 2
     environment: EnvironmentLock
 
 

@@ -29,6 +29,7 @@ class TestLists(Document):
 
 class CaseLock(Document):
     format: Literal["ambit-replay/case-lock/1"] = "ambit-replay/case-lock/1"
+    version: Literal[2] = 2
     platform: Platform
     salt: Salt
     # The rule for a case.toml that sets no `on_limit`. Locks of 0.1.0 have none, and so keep their case ids.

@@ -133,5 +133,5 @@ def _vault(draft: Draft, key: SecretKey, previous: SealedCase | None) -> Blob:
 
 def _says_the_same(earlier: Seal, seal: Seal) -> bool:
     return earlier == seal.model_copy(
-        update={"signed_at": earlier.signed_at, "signer_key": earlier.signer_key}
+        update={"signed_at": earlier.signed_at, "signer_key": earlier.signer_key, "version": earlier.version}
     )

@@ -35,6 +35,7 @@ class KitIndex(Document):
     """Unsigned: what it lists is used only if a signed lock, or ambit-replay itself, pins its digest."""
 
     format: Literal["ambit-replay/kit/1"] = "ambit-replay/kit/1"
+    version: Literal[2] = 2
     thin: bool
     roots: tuple[Archive, ...]
     # The other packages of each environment whose root is left out because of a licence.

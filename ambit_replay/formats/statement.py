@@ -13,6 +13,7 @@ MAX_DELEGATIONS = 100
 
 
 def predicate_type(noun: str) -> str:
+    """Return a statement's type. It is the same in every format version, since users pass it to cosign."""
     return f"urn:ambit-replay:{noun}:1"
 
 
@@ -28,6 +29,8 @@ class Predicate(Document):
 
     type_uri: ClassVar[str]
 
+    # The format version, of this statement and of all that it names. Version 1 does not state it.
+    version: Literal[2] | None = None
     # The signer's own word. A timestamp or log entry beside the signature is better evidence.
     signed_at: Timestamp
     # The public key, so that a stranger's file can be checked for damage. It confers no trust.

@@ -76,6 +76,8 @@ class _Bundle(Document):
 
 
 def sign(predicate: P, identity: Identity) -> Attestation[P]:
+    """Sign a statement in the present format version, with a key or keylessly."""
+    predicate = predicate.model_copy(update={"version": 2})
     if dated := predicate.type_uri not in _UNDATED:
         bare = predicate.model_copy(update={"signer_key": None})
         if raw := identity.certify(lambda: canonical_json(bare.to_statement())):

@@ -17,7 +17,7 @@ rules:
     name: a case's lock
     pattern: |
       (?x)
-      (ambit-replay/case-lock/[0-9]+)"\s{1,4}platform\x20=
+      (ambit-replay/case-lock/[0-9]+)"\s{1,4}(?:version|platform)\x20=
     confidence: high
     examples:
       - "format = \"ambit-replay/case-lock/1\"\nplatform = \"linux/amd64\""
