@@ -1,18 +1,25 @@
 """A base state that `[base]` takes from outside the case's folder."""
 
+import hashlib
+import logging
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
 
-from ambit_replay.errors import InputError, MachineError
-from ambit_replay.formats.document import Document
+from ambit_replay.errors import InputError, MachineError, VerificationError
+from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Archive, Document, canonical_json
 from ambit_replay.formats.environment import SourceRelease
 from ambit_replay.runtime import Runtime
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.files import file_lock, read_piece, write_atomically
 from ambit_replay.store.trees.entries import Entry
+
+_log = logging.getLogger(__name__)
 
 
 def _one_release(text: str) -> str:
@@ -125,4 +132,40 @@ def _commit_entries(pin: BasePin, case_folder: Path, runtime: Runtime) -> Iterat
             history=pin.spec.history,
             shallow=pin.shallow or (),
             scratch=runtime.home.new_folder(),
+            memo=runtime.home.packed_bases / f"{_name(os.fsencode(repository.common_folder))}.history",
         )
+
+
+def packed_once(
+    pin: BasePin, prepared: Archive | None, pack: Callable[[Blobs], Archive], runtime: Runtime
+) -> tuple[Archive, Blobs]:
+    """Return a pinned base's archive and where its blob is. `pack` is called only if the home lacks it.
+
+    `prepared` is what the environment's `prepare` command changed in the base, if the archive includes that.
+    """
+    # Where the repository is has no bearing on what a commit holds.
+    pinned = pin.model_dump(mode="json", exclude={"spec": {"git", "commit"}})
+    name = _name(canonical_json([pinned, prepared and prepared.digest]))
+    runtime.home.create()
+    runtime.home.packed_bases.mkdir(exist_ok=True)
+    note, blobs = runtime.home.packed_bases / f"{name}.json", Blobs(runtime.home.packed_bases)
+    with file_lock(note.with_suffix(".lock")):
+        archive = _read_note(note)
+        if archive is None or not blobs.is_intact(archive.blob):
+            _log.info("Packing the base %s.", pin.commit or pin.spec.pypi)
+            archive = pack(blobs)
+            write_atomically(note, b"%s\n%s" % (archive.content_digest().encode(), archive.to_bytes()))
+    return archive, blobs
+
+
+def _read_note(note: Path) -> Archive | None:
+    try:
+        checksum, _, document = read_piece(note, "A packed base", MAX_DOCUMENT_BYTES).partition(b"\n")
+        archive = Archive.from_bytes(document, "A packed base")
+    except VerificationError:
+        return None
+    return archive if checksum == archive.content_digest().encode() else None
+
+
+def _name(key: bytes) -> str:
+    return hashlib.sha256(key).hexdigest()

@@ -2,11 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ambit_replay.cases.base import BasePin, base_entries, pin_base
+from ambit_replay.cases.base import BasePin, base_entries, packed_once, pin_base
 from ambit_replay.cases.candidate_folder import control_entries, pack_candidate, read_candidate_file
 from ambit_replay.cases.folder import CASE_FILE, REFERENCE, CaseFolder
 from ambit_replay.cases.lock import CaseLock, TestLists, built_blobs, read_case_lock
@@ -23,7 +22,7 @@ from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries, pack, tree_digest
 from ambit_replay.store.trees.changes import apply_changes
-from ambit_replay.store.trees.entries import Entry, Tree, walk, write_entries
+from ambit_replay.store.trees.entries import Tree, walk, write_entries
 
 
 @dataclass(frozen=True)
@@ -155,13 +154,7 @@ def draft_case(folder: CaseFolder, blobs: Blobs, runtime: Runtime) -> Draft:
     built = built_blobs(folder.path)
     for archive in environment.archives():
         blobs.copy_from(built, archive.blob, f"A built part of the environment of {folder.file.name}")
-    if environment.workspace is None:
-        base = pack(_base_entries(folder, pin, runtime), blobs)
-    else:
-        with runtime.home.temporary_folder() as prepared:
-            write_entries(_base_entries(folder, pin, runtime), prepared)
-            apply_changes(archive_entries(environment.workspace, built, "What `prepare` left"), prepared)
-            base = pack(walk(prepared), blobs)
+    base = _packed_base(folder, pin, environment.workspace, blobs, runtime)
     controls = folder.controls()
     for control in controls.values():
         # Its lock is one of its files, so it must be written before they are digested.
@@ -195,18 +188,39 @@ def _pinned_base(folder: CaseFolder, stored: CaseLock | None, runtime: Runtime) 
     )
 
 
-def _base_entries(folder: CaseFolder, pin: BasePin | None, runtime: Runtime) -> Iterator[Entry]:
-    return base_entries(pin, folder.path, runtime) if pin else folder.entries("base")
+def _packed_base(
+    folder: CaseFolder, pin: BasePin | None, prepared: Archive | None, blobs: Blobs, runtime: Runtime
+) -> Archive:
+    """Pack the base into `blobs`, with the changes that `prepare` made to it."""
+
+    def pack_into(target: Blobs) -> Archive:
+        if prepared is None:
+            return pack(base_entries(pin, folder.path, runtime) if pin else folder.entries("base"), target)
+        with runtime.home.temporary_folder() as changed:
+            write_entries(walk(_unprepared_base(folder, pin, runtime).folder), changed)
+            apply_changes(archive_entries(prepared, built_blobs(folder.path), "What `prepare` left"), changed)
+            return pack(walk(changed), target)
+
+    if pin is None:
+        return pack_into(blobs)
+    archive, kept = packed_once(pin, prepared, pack_into, runtime)
+    blobs.copy_from(kept, archive.blob, f"The base of {folder.file.name}")
+    return archive
+
+
+def _unprepared_base(folder: CaseFolder, pin: BasePin | None, runtime: Runtime) -> Tree:
+    runtime.home.create()
+    if pin is None:
+        return runtime.trees.provide(tree_digest(folder.entries("base")), lambda: folder.entries("base"))
+    archive, kept = packed_once(
+        pin, None, lambda target: pack(base_entries(pin, folder.path, runtime), target), runtime
+    )
+    return runtime.trees.provide_archive(archive, kept, f"The base of {folder.file.name}")
 
 
 def _locked_environment(
     folder: CaseFolder, stored: CaseLock | None, pin: BasePin | None, runtime: Runtime
 ) -> EnvironmentLock:
-    def base() -> Tree:
-        digest = tree_digest(_base_entries(folder, pin, runtime))
-        runtime.home.create()
-        return runtime.trees.provide(digest, lambda: _base_entries(folder, pin, runtime))
-
     file = folder.file
     request = LockRequest(
         spec=file.environment,
@@ -216,7 +230,7 @@ def _locked_environment(
         folder=folder.path,
         blobs=built_blobs(folder.path),
         sandbox=lambda: runtime.sandbox(file.platform),
-        base=base,
+        base=functools.cache(lambda: _unprepared_base(folder, pin, runtime)),
         has_history=bool(pin.commit and pin.spec.history) if pin else (folder.path / "base/.git").is_dir(),
     )
     if stored and runtime.environments.is_current(stored.environment, request):

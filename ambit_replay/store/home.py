@@ -17,6 +17,8 @@ class Home:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # Bases from repositories and releases, kept so that no later command packs them again.
+        self.packed_bases = path / "store" / "bases"
         self._lock = threading.Lock()
         self._resources = contextlib.ExitStack()
         self._scratch: Path | None = None

@@ -11,7 +11,7 @@ import zstandard
 
 from ambit_replay.authoring.leaks.files import FileReader
 from ambit_replay.cases.git.objects import parse_commit, parse_tree
-from ambit_replay.cases.git.pack import PackWriter
+from ambit_replay.cases.git.pack import PackWriter, pack_object
 from ambit_replay.distribution.kit import unpack_kit
 from ambit_replay.environments.conda.install import install_packages
 from ambit_replay.environments.downloads import Downloads
@@ -210,9 +210,9 @@ def git_pack(data, folder):
     data = data.replace(b"\\n", b"\n")
     old, new, file = data[: len(data) // 2], data[len(data) // 2 :], io.BytesIO()
     pack, ids = PackWriter(file, "sha1"), [hashlib.sha1(name).hexdigest() for name in (b"old", b"new")]
-    pack.add(ids[0], "blob", old)
+    pack.add(ids[0], pack_object("blob", old))
     start = pack.size
-    pack.add(ids[1], "blob", new, (ids[0], old))
+    pack.add(ids[1], pack_object("blob", new, old), ids[0])
     record = io.BytesIO(file.getvalue()[start:])
     is_delta = file.getvalue()[start] >> 4 & 7 == 6
     for _ in range(1 + is_delta):

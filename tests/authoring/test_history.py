@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from ambit_replay.cases.git.repository import GitRepository
 from ambit_replay.errors import InputError
 from ambit_replay.store.trees.archives import tree_digest
 from ambit_replay.store.trees.entries import walk
@@ -110,6 +111,51 @@ def test_the_bytes_of_a_base_never_change(project, tmp_path):
     git(project, "-c", "core.compression=1", "gc", "--quiet", "--aggressive")
     assert tree_digest(walk(export(project, "HEAD", tmp_path / "repacked"))) == loose
     assert loose == "sha256:d9b9f03a6a586b972e8ab3c4cb12e684423680cfa38250b08fb752298c2c4fb1"
+
+
+@pytest.fixture
+def objects_read(monkeypatch):
+    read, find = [], GitRepository.find
+    monkeypatch.setattr(GitRepository, "find", lambda self, name: read.append(name) or find(self, name))
+    return read
+
+
+def test_a_history_is_packed_once_for_every_command_and_for_its_neighbours(
+    author, project, tmp_path, objects_read
+):
+    oldest = git(project, "rev-parse", "HEAD~1:a.txt")
+    case = case_on(tmp_path / "case", "../project", "trunk")
+    settings, prepare = (case / "case.toml").read_text(), '[environment]\nprepare = ["touch", "built"]'
+    write_files(case, {"case.toml": settings.replace("[environment]", prepare)})
+    first = packed_base(author, case, tmp_path / "first")
+    again = packed_base(author, case, tmp_path / "again")
+    assert (first / "built").exists()
+    assert tree_digest(walk(again)) == tree_digest(walk(first))
+
+    commit(project, {"a.txt": "one\nmore\nand more\n"})
+    neighbour = packed_base(author, case_on(tmp_path / "next", "../project", "trunk"), tmp_path / "neighbour")
+
+    assert objects_read.count(oldest) == 1
+    assert tree_digest(walk(neighbour)) == tree_digest(walk(export(project, "HEAD", tmp_path / "afresh")))
+
+
+def test_what_is_remembered_of_other_commits_changes_no_byte(project, tmp_path):
+    lines = [f"the line numbered {number}\n" for number in range(200)]
+    for number in range(53):
+        commit(project, {"deep/long.txt": "".join(lines[number:])})
+    for number, revision in enumerate(["HEAD~1", "HEAD", "HEAD~3"]):
+        remembered = export(project, revision, tmp_path / f"remembered-{number}", memo=tmp_path / "memo")
+        afresh = export(project, revision, tmp_path / f"afresh-{number}")
+        assert tree_digest(walk(remembered)) == tree_digest(walk(afresh))
+
+
+def test_damage_to_a_packed_base_is_repaired(author, project, tmp_path):
+    case = case_on(tmp_path / "case", "../project", "trunk")
+    first = packed_base(author, case, tmp_path / "first")
+    kept = author.options().home_folder() / "store" / "bases"
+    for path in [*kept.glob("*.history"), *kept.glob("blobs/*/*")]:
+        path.write_bytes(path.read_bytes().replace(b"one\nmore", b"one\nless") + b"\0")
+    assert tree_digest(walk(packed_base(author, case, tmp_path / "again"))) == tree_digest(walk(first))
 
 
 @pytest.mark.parametrize("algorithm", ["sha1", "sha256"])

@@ -9,14 +9,11 @@ from pathlib import Path
 
 from ambit_replay.cases.git import objects
 from ambit_replay.cases.git.files import checked_out, require_within_limits
+from ambit_replay.cases.git.history import pack_history
 from ambit_replay.cases.git.pack import PackWriter
 from ambit_replay.cases.git.repository import GitRepository, bare_config
-from ambit_replay.errors import InputError
 from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry, Kind, file_entry, order_key
 
-MAX_PACK_BYTES = 8 * 2**30
-_LONGEST_CHAIN = 50
-_MAX_DELTA_BYTES = 16 * 2**20
 _ASSUME_UNCHANGED = 0x8000
 _FOLDERS = (b"", b"/objects", b"/objects/info", b"/objects/pack", b"/refs", b"/refs/heads", b"/refs/tags")
 # On a terminal git would ask for `less`, which few environments have.
@@ -37,14 +34,18 @@ def export_commit(
     history: bool = True,
     shallow: Collection[str] | None = None,
     scratch: Path | None = None,
+    memo: Path | None = None,
 ) -> Iterator[Entry]:
-    """The same from any clone and any git. History ends at `shallow`, by default where the clone's does."""
+    """Yield a commit's working tree, which is the same from any clone and any git.
+
+    History ends at `shallow`, by default where the clone's does. `memo` is as for `pack_history`.
+    """
     require_within_limits(repository, commit_id)
     files = (checked.entry for checked in checked_out(repository, commit_id))
     if not history:
         return files
     cut = repository.shallow_commits() if shallow is None else frozenset(shallow)
-    git_folder = _git_folder(repository, commit_id, cut, scratch)
+    git_folder = _git_folder(repository, commit_id, cut, scratch, memo)
     return heapq.merge(files, git_folder, key=lambda entry: order_key(entry.path))
 
 
@@ -55,11 +56,11 @@ def shallow_ends(repository: GitRepository, commit_id: str, cut: frozenset[str])
 
 
 def _git_folder(
-    repository: GitRepository, commit_id: str, cut: frozenset[str], scratch: Path | None
+    repository: GitRepository, commit_id: str, cut: frozenset[str], scratch: Path | None, memo: Path | None
 ) -> Iterator[Entry]:
     with tempfile.TemporaryFile(dir=scratch) as file:
         pack = PackWriter(file, repository.algorithm)
-        _pack_history(repository, commit_id, cut, pack)
+        pack_history(repository, commit_id, cut, pack, memo)
         name, pack_index = pack.finish()
         file.seek(0)
         contents = {
@@ -77,36 +78,6 @@ def _git_folder(
             Entry(f".git/objects/pack/{name}.pack".encode(), Kind.FILE, pack.size, chunks=chunks),
         ]
         yield from sorted(entries, key=lambda entry: order_key(entry.path))
-
-
-def _pack_history(repository: GitRepository, commit_id: str, cut: frozenset[str], pack: PackWriter) -> None:
-    # For each kind and path: the version that was packed last, and how many deltas it may rest on.
-    latest: dict[tuple[str, bytes], tuple[str, int]] = {}
-    for current, commit in repository.ancestry(commit_id, cut):
-        pack.add(current, "commit", repository.read(current, "commit"))
-        pending = [("tree", b"", commit.tree)]
-        while pending:
-            kind, path, object_id = pending.pop()
-            if object_id in pack:
-                continue
-            content = repository.read(object_id, kind)
-            like, chain = latest.get((kind, path), ("", _LONGEST_CHAIN))
-            if chain < _LONGEST_CHAIN and len(content) <= _MAX_DELTA_BYTES:
-                pack.add(object_id, kind, content, (like, repository.read(like, kind)))
-                latest[kind, path] = (object_id, chain + 1)
-            else:
-                pack.add(object_id, kind, content)
-                latest[kind, path] = (object_id, 0)
-            pending += [
-                ("tree" if item.mode == objects.FOLDER else "blob", path + b"/" + item.name, item.object_id)
-                for item in (repository.tree(object_id) if kind == "tree" else ())
-                if item.mode != objects.SUBMODULE and item.object_id not in pack
-            ]
-            if pack.size > MAX_PACK_BYTES:
-                raise InputError(
-                    f"The history of {repository.label} is past the limit of {MAX_PACK_BYTES} bytes.",
-                    "Use a shallow clone, or leave the history out.",
-                )
 
 
 def _index(repository: GitRepository, commit_id: str) -> bytes:

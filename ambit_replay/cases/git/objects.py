@@ -9,6 +9,7 @@ FOLDER, LINK, SUBMODULE, FILE, EXECUTABLE = 0o40000, 0o120000, 0o160000, 0o10064
 _ID = rb"(?:[0-9a-f]{40}|[0-9a-f]{64})"
 _HEADING = re.compile(rb"tree (%b)\n((?:parent %b\n)*)" % (_ID, _ID))
 _ITEMS = {size: re.compile(rb"([0-7]{1,7}) ([^\0]+)\0(.{%d})" % size, re.S) for size in (20, 32)}
+_WHOLE_ITEMS = {size: re.compile(rb"[0-7]{1,7} [^\0]+\0.{%d}" % size, re.S) for size in (20, 32)}
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,14 @@ def parse_tree(content: bytes, id_size: int) -> list[TreeItem]:
         items.append(TreeItem(_usual_mode(int(found[1], 8)), found[2], found[3].hex()))
         position = found.end()
     return items
+
+
+def items_missing_from(other: bytes, content: bytes, id_size: int) -> bytes:
+    """Return a tree's content without the items that another tree has too."""
+    items, others = _WHOLE_ITEMS[id_size].findall(content), set(_WHOLE_ITEMS[id_size].findall(other))
+    if sum(map(len, items)) != len(content):
+        raise ValueError("a tree holds only items")
+    return b"".join([item for item in items if item not in others])
 
 
 def _usual_mode(mode: int) -> int:

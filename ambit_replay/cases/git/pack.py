@@ -10,7 +10,7 @@ import struct
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 _KINDS = {"commit": 1, "tree": 2, "blob": 3}
 _OFFSET_DELTA = 6
@@ -18,6 +18,23 @@ _BLOCK_BYTES = 0xFFFF
 _LONGEST_INSERT = 0x7F
 _SHORTEST_COPY = 16
 _LARGE_OFFSET = 2**31
+
+
+class PackedObject(NamedTuple):
+    """An object's record in a pack, but for a delta's distance to its source, which goes between the two."""
+
+    heading: bytes
+    stream: bytes
+
+
+def pack_object(kind: str, content: bytes, source: bytes | None = None) -> PackedObject:
+    """Encode an object, as a delta of `source` if that is shorter."""
+    code = _KINDS[kind]
+    if source is not None and len(delta := _delta(source, content)) < len(content):
+        code, content = _OFFSET_DELTA, delta
+    rest = len(content) >> 4
+    first = bytes([bool(rest) << 7 | code << 4 | len(content) & 15])
+    return PackedObject(first + (_number(rest) if rest else b""), b"".join(_stored(content)))
 
 
 class PackWriter:
@@ -34,15 +51,11 @@ class PackWriter:
     def size(self) -> int:
         return self._size
 
-    def add(self, object_id: str, kind: str, content: bytes, like: tuple[str, bytes] | None = None) -> None:
-        """`like` is the id and content of an object, already added, that this one may resemble."""
-        code, distance = _KINDS[kind], b""
-        if like and len(delta := _delta(like[1], content)) < len(content):
-            code, content = _OFFSET_DELTA, delta
-            distance = _distance(self._size - self._placed[like[0]][0])
-        rest = len(content) >> 4
-        first = bytes([bool(rest) << 7 | code << 4 | len(content) & 15])
-        record = b"".join([first, _number(rest) if rest else b"", distance, *_stored(content)])
+    def add(self, object_id: str, packed: PackedObject, source_id: str = "") -> None:
+        """Append an object. The source of a delta must have been added already."""
+        is_delta = packed.heading[0] >> 4 & 7 == _OFFSET_DELTA
+        distance = _distance(self._size - self._placed[source_id][0]) if is_delta else b""
+        record = packed.heading + distance + packed.stream
         self._placed[object_id] = (self._size, zlib.crc32(record))
         self._size += self._file.write(record)
 

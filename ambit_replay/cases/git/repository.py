@@ -6,7 +6,8 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
@@ -65,10 +66,12 @@ class GitRepository:
         (empty / "refs").mkdir()
         (empty / "HEAD").write_text("ref: refs/heads/main\n")
         (empty / "config").write_text(bare_config(self.algorithm))
+        objects = str(self.common_folder / "objects")
+        self._empty, self._borrowing = empty, _variables(GIT_DIR=str(empty), GIT_OBJECT_DIRECTORY=objects)
         reader = subprocess.Popen(
             ["git", "cat-file", "--batch"],
             cwd=empty,
-            env=_variables(GIT_DIR=str(empty), GIT_OBJECT_DIRECTORY=str(self.common_folder / "objects")),
+            env=self._borrowing,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -120,7 +123,7 @@ class GitRepository:
         digest = hashlib.new(self.algorithm, b"%b %d\0" % (kind, size))
         digest.update(content)
         if digest.hexdigest() != object_id:
-            raise self._damaged(object_id)
+            raise self.damaged(object_id)
         return kind.decode(), content
 
     def read(self, object_id: str, kind: str) -> bytes:
@@ -132,33 +135,51 @@ class GitRepository:
                 "and a shallow one `git fetch --unshallow`.",
             )
         if found[0] != kind:
-            raise self._damaged(object_id)
+            raise self.damaged(object_id)
         return found[1]
 
     def commit(self, commit_id: str) -> Commit:
         try:
             return parse_commit(self.read(commit_id, "commit"))
         except ValueError:
-            raise self._damaged(commit_id) from None
+            raise self.damaged(commit_id) from None
 
     def tree(self, tree_id: str) -> list[TreeItem]:
         try:
             return parse_tree(self.read(tree_id, "tree"), len(tree_id) // 2)
         except ValueError:
-            raise self._damaged(tree_id) from None
+            raise self.damaged(tree_id) from None
 
-    def ancestry(self, commit_id: str, shallow: frozenset[str]) -> Iterator[tuple[str, Commit]]:
-        """A commit and all that it descends from, first parents first. No date has a say."""
+    def ancestry(
+        self, commit_id: str, shallow: frozenset[str], read: Callable[[str], Commit] | None = None
+    ) -> Iterator[tuple[str, Commit]]:
+        """Yield a commit and all that it descends from, first parents first, whatever their dates.
+
+        `read` is called once for each commit, in place of `commit`.
+        """
         pending, seen = [commit_id], {commit_id}
         while pending:
-            commit = self.commit(current := pending.pop())
+            commit = (read or self.commit)(current := pending.pop())
             yield current, commit
             for parent in () if current in shallow else reversed(commit.parents):
                 if parent not in seen:
                     seen.add(parent)
                     pending.append(parent)
 
-    def _damaged(self, object_id: str) -> InputError:
+    def commits_between(self, first: str | None, last: str, since: datetime | None = None) -> list[str]:
+        """List the commits that `last` reaches and `first` does not, newest first. Both are whole ids."""
+        if cut := self.shallow_commits():
+            (self._empty / "shallow").write_text("".join(f"{each}\n" for each in cut))
+        oldest = [f"--max-age={max(int(since.timestamp()), 0)}"] if since else []
+        ends = [last, f"^{first}"] if first else [last]
+        done = run_git(["-C", self._empty, "rev-list", "--date-order", *oldest, *ends], self._borrowing)
+        if done.returncode:
+            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise InputError(f"The history of {self.label} cannot be read ({cause}).", "Clone it afresh.")
+        return done.stdout.decode().split()
+
+    def damaged(self, object_id: str) -> InputError:
+        """Make the error for an object that is not what its id says."""
         return InputError(
             f"The object {object_id} in {self.label} is damaged.", "Clone the repository afresh."
         )
