@@ -22,7 +22,8 @@ from ambit_replay.store.blobs import Blobs
 from benchmarks.timing import ROUNDS, print_ratio
 from benchmarks.trivial import write_candidate
 
-FILES, TESTS_IN_A_FILE, SECONDS = 40, 50, 11
+# The work is timed on the host, whose Python may be slower than the case's, so this leaves a margin.
+FILES, TESTS_IN_A_FILE, SECONDS = 40, 50, 17
 CASE = """\
 name = "suite"
 class = "synthetic_supplement"
@@ -73,7 +74,7 @@ def judge(runner, answer, *, guarded):
 
 def main(folder):
     step = timeit.timeit("work(50_000)", ANSWER, timer=time.process_time, number=1) / 50_000
-    steps = int(SECONDS / step / FILES / TESTS_IN_A_FILE * 1.2)
+    steps = int(SECONDS / step / FILES / TESTS_IN_A_FILE)
     write_candidate(folder / "candidate", json.dumps(["bash", "-c", f"echo '{ANSWER}' > answer.py"]))
     with CommandContext(Options(home=folder / "home")) as context, open_gateway(context.runtime) as gateway:
         for name in RUNNERS:
