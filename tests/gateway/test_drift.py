@@ -240,6 +240,11 @@ def test_a_name_that_was_paired_once_is_known_wherever_it_stands():
     assert unexplained(*(as_chat("", said.format(name)) for name in ("ad4879b83aab", "a91c22f07e5d"))) == []
 
 
+@pytest.mark.parametrize("piece", [".", "1", " ", "s", "/tmp/"])
+def test_a_very_long_line_does_not_stall_the_comparison(piece):
+    assert unexplained(*(as_user_message("", f"{piece * 5000}{end}") for end in ("a b", "a c")))
+
+
 def test_a_request_too_deep_to_walk_is_still_compared():
     deep = '{"a":' * 900 + "%d" + "}" * 900
     assert unexplained(deep % 1, deep % 2)

@@ -24,7 +24,7 @@ _OPTIONAL = re.compile(
     r"|:0: UserWarning: The test results are likely unreliable\. The worst time \([\d.e+]+ .?sec\) was more "
     r"than four times slower than the best time \([\d.e+]+ .?sec\)\."
 )
-_TEST_MARKS = re.compile(r"(\S+\.py )?([.sFExXu]*\.[.sFEx]*+(?![a-z_/])|[sFEx]+(?= +\[|$))")
+_TEST_MARKS = re.compile(r"(\S+\.py )?([sFExXu]*+\.[.sFExXu]*+(?![a-z_/])|[sFEx]+(?= +\[|$))")
 _SLOWEST_TEST = re.compile(r"\d+\.\d\ds (?:call|setup|teardown) +([\w/.-]+)::(?:\w+::)?test[\w\[\].-]*")
 
 
