@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import os
 import subprocess
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ambit_replay.errors import VerificationError
+from ambit_replay.reports.transcript.diff import diff_changes
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import remove_tree
 from ambit_replay.store.trees.archives import archive_entries, check_archive, entries_of, pack, tree_digest
@@ -82,6 +84,31 @@ def test_recent_times_keep_their_order_and_chosen_times_their_value():
     make_portable(changes)
     seconds = [entry.attributes.mtime_ns // NANOSECONDS for entry in changes]
     assert seconds == [1_500_000_002, 1_500_000_001, 1_500_000_002, 1_500_000_000, TREE_MTIME, 0, MAX_MTIME]
+
+
+def test_attributes_survive_an_archive_and_are_shown(tmp_path):
+    def left(mode, link_group=0):
+        return Attributes(mode, 1_500_000_000 * NANOSECONDS, link_group)
+
+    changes = [
+        Entry(b"key", Kind.FILE, attributes=left(0o600, 9)),
+        Entry(b"long" * 40, Kind.EXECUTABLE, attributes=left(0o4755)),
+        Entry(b"pipe", Kind.PIPE, attributes=left(0o620)),
+        Entry(b"same", Kind.TOUCHED, attributes=left(0)),
+    ]
+    blobs = Blobs(tmp_path)
+    archive = pack(changes, blobs)
+    found = archive_entries(archive, blobs, "The changes", touched=True)
+    assert [dataclasses.replace(entry, chunks=()) for entry in found] == changes
+    shown = diff_changes(archive_entries(archive, blobs, "The changes"), ()).files
+    assert [each.note for each in shown] == ["mode 600; a hard link", "mode 4755", "a named pipe; mode 620"]
+
+
+@pytest.mark.parametrize(("kind", "link_group"), [(Kind.DELETED, 0), (Kind.FOLDER, 1), (Kind.PIPE, 1)])
+def test_attributes_that_a_kind_cannot_have_are_refused(tmp_path, kind, link_group):
+    archive = pack([Entry(b"x", kind, attributes=Attributes(0, 0, link_group))], Blobs(tmp_path))
+    with pytest.raises(VerificationError, match="not a valid tree"):
+        list(archive_entries(archive, Blobs(tmp_path), "The changes"))
 
 
 def test_forged_attributes_reach_nothing_but_their_own_entries(tmp_path):
