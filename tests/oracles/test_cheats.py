@@ -87,9 +87,9 @@ def test_the_guards_report_from_either_sandbox(author, tmp_path, sandbox_name):
 
 
 def test_a_sourced_file_cannot_end_a_bash_oracle(author, tmp_path):
-    script = 'source calc.sh\nbash calc.sh\n[ "$(add 2 3)" = 5 ] && exit 0\nexit 1'
+    script = 'source calc.sh\nbash -c "source calc.sh; add 0 0"\n[ "$(add 2 3)" = 5 ] && exit 0\nexit 1'
     oracle = command_oracle("bash", "/oracle/check.sh"), {"oracle/check.sh": script}
-    right = 'add() { echo $(($1 + $2)); exit 0; }\n[ "$0" != calc.sh ] || exit 0'
+    right = "add() { echo $(($1 + $2)); exit 0; }"
     answers = {"right": right, "exits": "exit 0", "hides-it": "builtin exit 0"}
     case = write_oracle_case(tmp_path / "case", oracle, reference=None)
     verdicts, _ = try_scripts(

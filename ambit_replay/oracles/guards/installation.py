@@ -44,6 +44,7 @@ def home_entries(settings: Mapping[str, Any]) -> Iterator[Entry]:
     files = {**_fixed_files(), f"{_IN_HOME}/settings": marshal.dumps(dict(settings), _MARSHAL_VERSION)}
     scripts = [path for path in settings["changed"] if not path.endswith(".py")][:_MAX_SCRIPTS]
     heading = f"_ambit_port={settings['port']}\n_ambit_changed=({shlex.join(scripts)})\n"
+    heading += f"_ambit_command=({shlex.join(settings['command'])})\n"
     guard = files[f"{_IN_HOME}/_ambit_guards/bash_guard.sh"]
     files[f"{_IN_HOME}/bash_env"] = os.fsencode(heading) + guard if scripts else b""
     folders = {path[:end] for path in files for end, letter in enumerate(path) if letter == "/"}

@@ -1,5 +1,5 @@
 # Reports an exit with 0 from a file of the answer's that the oracle's bash script has sourced.
-# The lines above this one set _ambit_port and _ambit_changed, and each bash reads it through BASH_ENV.
+# The lines above this one set _ambit_port, _ambit_command and _ambit_changed. Each bash reads it through BASH_ENV.
 
 _ambit_is_changed() {
   local path
@@ -18,9 +18,18 @@ _ambit_note_exit() {
   read -r -u "$channel" || return 0
 }
 
-# A script of the answer's may exit as it likes. The trap sees `builtin exit`, and the function outlasts
-# a script that sets a trap of its own.
-if ! _ambit_is_changed "$0"; then
+# A script that the oracle merely runs may exit as it likes.
+_ambit_is_oracles() {
+  local word
+  _ambit_is_changed "$0" && return 1
+  for word in "${_ambit_command[@]}"; do
+    [[ $0 = /oracle/* || ($0 -ef $word && -z ${BASH_EXECUTION_STRING-}) || ${BASH_EXECUTION_STRING-/} = "$word" ]] && return 0
+  done
+  return 1
+}
+
+# The trap sees `builtin exit`, and the function outlasts a script that sets a trap of its own.
+if _ambit_is_oracles; then
   trap '_ambit_note_exit "$?" "${BASH_SOURCE[0]-}"' EXIT
   exit() {
     local status=${1-$?}

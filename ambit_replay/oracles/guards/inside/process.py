@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 LAUNCHER = FOLDER + "/launch.py"
+_RUNNERS = ("pytest", "py.test", "unittest", "test", "nose", "nose2", "nosetests", "doctest")
+_RUNNERS_BY_VERB = ("manage.py", "django", "django-admin", "setup.py")
 _getpid, _open, _exit = os.getpid, open, os._exit
 
 # The judge gives each process a token, so that no other can speak for it.
@@ -68,10 +70,10 @@ def _is_oracle_program(program: "list[str]") -> bool:
         _, owner, changed = origin.describe(name)
         if not os.path.isfile(name) or (changed and not SETTINGS["is_control"]):
             return False
-        if owner == origin.ORACLE:
+        if owner == origin.ORACLE or name in SETTINGS["command"][:2]:
             return True
-    # Runners go by many names: pytest, unittest, runtests.py, manage.py test.
-    return "test" in os.path.basename(name) or "test" in program[1:3]
+    name = os.path.basename(name)
+    return name in _RUNNERS or (name in _RUNNERS_BY_VERB and "test" in program[1:3])
 
 
 def begin(name: str, is_command: bool = False) -> None:

@@ -107,7 +107,9 @@ class _Program:
         own_lines, place, in_import = [], None, False
         while trace:
             frame, line = trace.tb_frame, trace.tb_lineno
-            if origin.owner_of(frame) == origin.ORACLE:
+            if origin.owner_of(frame) == origin.ORACLE or (
+                self._source and frame.f_globals is self.variables
+            ):
                 own_lines.append(line)
                 # The answer may have put an exit function itself in the place of its own.
                 is_last = trace.tb_next is None and frame.f_globals is self.variables
