@@ -82,9 +82,16 @@ def test_a_copy_that_fails_ends_the_run(author, tmp_path):
 
 
 def test_phases_share_one_budget(author, tmp_path):
-    tables = "[budget]\noutput = 100\n" + phases("", "", "")
+    tables = '[budget]\noutput = 100\non_limit = "fail"\n' + phases("", "", "")
     run = run_one(author, tmp_path, tables, f"{GREETS}; printf %60s", code=1)
     assert ([phase.ending for phase in run.evidence.phases], len(run.stdout)) == (["exited", "limit"], 100)
+
+
+def test_output_that_is_cut_keeps_the_first_phases_start_and_the_last_ones_end(author, tmp_path):
+    tables = "[budget]\noutput = 300\n" + phases("", "", "")
+    run = run_one(author, tmp_path, tables, f"{GREETS}; printf 'start%400s' end")
+    assert [phase.ending for phase in run.evidence.phases] == ["exited"] * 3
+    assert (run.stdout[:5], len(run.stdout), run.stdout[-3:]) == (b"start", 300, b"end")
 
 
 def test_filling_the_journal_stops_the_candidate(author, tmp_path, monkeypatch):

@@ -158,7 +158,7 @@ HOSTILE = {
     "repeated": (our_tar(file_entry(b"a", b"1"), file_entry(b"a", b"2")), "repeated"),
     "long name": (our_tar(file_entry(b"a" * 256, b"")), "too long"),
     "hard link": (foreign_tar(tarfile.LNKTYPE), "hard link"),
-    "device": (foreign_tar(tarfile.BLKTYPE), "device|not canonical"),
+    "device": (foreign_tar(tarfile.BLKTYPE), "device"),
     "another dialect": (foreign_tar(tarfile.REGTYPE), "not canonical"),
     "cut short": (our_tar(file_entry(b"a", b"x" * 2000))[:1500], "cut short"),
     "trailing bytes": (our_tar() + b"x", "follow its end"),

@@ -136,7 +136,7 @@ def _kind_and_attributes(header: bytes) -> tuple[Kind | None, Attributes | None]
         return _PLAIN_KINDS.get((flag, header[100:108])), None
     mode, seconds, link_group = (int(field, 8) for field in fields.groups())
     kind = _KINDS.get(flag)
-    if kind is Kind.DELETED or (link_group and kind is not Kind.FILE):
+    if kind is Kind.DELETED or (kind is Kind.TOUCHED and mode) or (link_group and kind is not Kind.FILE):
         return None, None
     if kind is Kind.FILE and mode & stat.S_IXUSR:
         kind = Kind.EXECUTABLE
