@@ -124,7 +124,7 @@ def import_swebench(
             instance = validate_settings(row, Instance, name)
             with context.home.temporary_folder() as scratch:
                 return swebench.SwebenchCaseWriter(
-                    instance, choices, known.find(instance.repo), scratch, target
+                    instance, choices, known.find(instance.repo), scratch, target, context.runtime
                 ).write(name)
 
         rows = _rows_by_id(Path(source), instances)

@@ -88,7 +88,8 @@ def clean_store(
         for path in _children(store.blobs.folder):
             if from_hex(path.name) not in needed:
                 remove_tree(path)
-        for folder in (context.runtime.trees.folder, context.home.path / "scratch", cache / "scratch"):
+        scratch = (context.home.path / "scratch", cache / "scratch")
+        for folder in (context.runtime.trees.folder, context.home.packed_bases, *scratch):
             remove_tree(folder)
         roots = {case.require_task().definition.environment.root for case in cases}
         stale = time.time() - unused_days * _DAY_SECONDS
@@ -135,6 +136,7 @@ def _areas(context: CommandContext) -> tuple[Area, ...]:
     folders = {
         "cases": context.home.path / "store" / "blobs",
         "unpacked bases, inputs and candidates": context.runtime.trees.folder,
+        "packed bases": context.home.packed_bases,
         "temporary files": context.home.path / "scratch",
         "environments": context.runtime.environments.trees.folder,
         "downloads": cache / "downloads",

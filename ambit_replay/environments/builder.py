@@ -21,7 +21,7 @@ class Builder:
         self._downloads = Downloads(environments.cache, offline=environments.offline, say=environments.say)
 
     def lock(self, request: LockRequest) -> EnvironmentLock:
-        """The root is unpacked too: its digest is known only once it has been laid out."""
+        """Solve or build a lock. Its root is unpacked too, unless another lock had the same parts."""
         if request.spec.prepare:
             self._require_network("to run its prepare command")
             lock = prepare(request, self._environments)
@@ -29,7 +29,10 @@ class Builder:
             lock = self._imported(request)
         else:
             lock = self._solved(request)
-        return lock.model_copy(update={"root": self._unpack(lock, request.blobs, None).digest})
+        root = self._environments.once_for_parts(
+            "root", lock, lambda: self._unpack(lock, request.blobs, None).digest.encode()
+        )
+        return lock.model_copy(update={"root": root.decode()})
 
     def rebuild(self, lock: EnvironmentLock, blobs: Blobs) -> Tree:
         self._environments.say(f"Building the environment {short(lock.root)}")
@@ -40,7 +43,7 @@ class Builder:
             self._require_network("to be solved")
             self._environments.say(f"Solving the environment{as_of(request.solved_as_of)}")
         lock = conda_lock.solve(request, self._environments.cache)
-        if not request.spec.pip:
+        if not request.spec.uses_pip:
             return lock
         from ambit_replay.environments.build.pip_lock import add_pip
 

@@ -95,6 +95,21 @@ class Environments:
             self._compiled[name] = self._compile(self.cache / "compiled" / name, lock, blobs, sandbox, root)
         return self._compiled[name]
 
+    def once_for_parts(self, subject: str, lock: EnvironmentLock, work: Callable[[], bytes]) -> bytes:
+        """Return what `work` gives, or gave for an earlier lock with the same parts.
+
+        Neighbouring cutoffs are separate requests that mostly have one solution.
+        """
+        parts = lock.model_dump_json(exclude={"request", "root", "variables", "workspace"}, exclude_none=True)
+        question = digest_of(f"{subject} {parts}".encode())
+        path = self.cache / "solved" / f"{to_hex(question)}.{subject}"
+        with self._turn(question):
+            with contextlib.suppress(VerificationError):
+                return _read_checked(path)
+            answer = work()
+            _write_checked(path, answer)
+            return answer
+
     def free_unused(self, needed: Collection[str], stale: float) -> set[str]:
         """Remove the roots that are not needed and the downloads, if last used before `stale`.
 
@@ -156,12 +171,7 @@ class Environments:
         return lock if lock.request == question else None
 
     def _read_solved(self, question: str) -> EnvironmentLock:
-        piece = "A cached lock"
-        data = read_piece(self._solved_path(question), piece, MAX_DOCUMENT_BYTES)
-        checksum, _, document = data.partition(b"\n")
-        if checksum != digest_of(document).encode():
-            raise VerificationError(f"{piece} is damaged.")
-        return EnvironmentLock.from_bytes(document, piece)
+        return EnvironmentLock.from_bytes(_read_checked(self._solved_path(question)), "A cached lock")
 
     def _remember(self, lock: EnvironmentLock, request: LockRequest) -> None:
         spec, cutoff = request.spec, request.solved_as_of
@@ -169,8 +179,7 @@ class Environments:
             self._recent[lock.request] = (lock, request.blobs)
         else:
             _copy_parts(lock, request.blobs, self._built)
-            record = b"%s\n%s" % (lock.content_digest().encode(), lock.to_bytes())
-            write_atomically(self._solved_path(lock.request), record)
+            _write_checked(self._solved_path(lock.request), lock.to_bytes())
 
     @contextlib.contextmanager
     def _turn(self, digest: str) -> Iterator[None]:
@@ -192,6 +201,17 @@ class Environments:
                 f"An environment could not be made in {self.cache}: {error}.",
                 "Check its free space and permissions, or set AMBIT_REPLAY_CACHE to another folder.",
             ) from None
+
+
+def _write_checked(path: Path, content: bytes) -> None:
+    write_atomically(path, b"%s\n%s" % (digest_of(content).encode(), content))
+
+
+def _read_checked(path: Path) -> bytes:
+    checksum, _, content = read_piece(path, "A cached answer", MAX_DOCUMENT_BYTES).partition(b"\n")
+    if checksum != digest_of(content).encode():
+        raise VerificationError(f"The cached answer {path} is damaged.")
+    return content
 
 
 def _copy_parts(lock: EnvironmentLock, source: Blobs, target: Blobs) -> None:

@@ -88,3 +88,6 @@ class EnvironmentCache(Protocol):
 
     def provide(self, lock: EnvironmentLock, blobs: Blobs) -> Tree:
         """Return the lock's root."""
+
+    def once_for_parts(self, subject: str, lock: EnvironmentLock, work: Callable[[], bytes]) -> bytes:
+        """Return what `work` gives, or gave for an earlier lock with the same parts."""

@@ -54,6 +54,9 @@ class EnvironmentSpec(Document):
 
     packages: tuple[Annotated[str, AfterValidator(_conda_requirement)], ...] = ()
     pip: tuple[Annotated[str, AfterValidator(_pip_requirement)], ...] = ()
+    # The same two lists for compilers and test runners, which the cutoff does not bind.
+    tools: tuple[Annotated[str, AfterValidator(_conda_requirement)], ...] | None = None
+    pip_tools: tuple[Annotated[str, AfterValidator(_pip_requirement)], ...] | None = None
     image: str | None = None
     containerfile: str | None = None
     nix: str | None = None
@@ -61,14 +64,18 @@ class EnvironmentSpec(Document):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.packages or self.pip or self.prepare or self.brings_root)
+        return not (self.packages or self.tools or self.uses_pip or self.prepare or self.brings_root)
+
+    @property
+    def uses_pip(self) -> bool:
+        return bool(self.pip or self.pip_tools)
 
     @property
     def brings_root(self) -> bool:
         """Whether the root comes whole from elsewhere, and not from packages."""
         return bool(self.image or self.containerfile or self.nix)
 
-    @field_validator("packages", "pip", "prepare", mode="before")
+    @field_validator("packages", "pip", "tools", "pip_tools", "prepare", mode="before")
     @classmethod
     def _is_a_list(cls, value: object) -> object:
         if isinstance(value, str):
@@ -92,12 +99,11 @@ class EnvironmentSpec(Document):
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         sources = [key for key in ("image", "containerfile", "nix") if getattr(self, key)]
-        if self.packages or self.pip:
-            sources.append("packages" if self.packages else "pip")
+        sources += [key for key in ("packages", "pip", "tools", "pip_tools") if getattr(self, key)][:1]
         if len(sources) > 1:
             raise ValueError(
                 f"{sources[0]} and {sources[1]} cannot be combined: an environment comes from one of "
-                "packages (with pip), image, containerfile and nix"
+                "packages (with pip and tools), image, containerfile and nix"
             )
         return self
 
@@ -160,6 +166,8 @@ class EnvironmentLock(Document):
     packages: Annotated[tuple[CondaPackage, ...], Field(max_length=MAX_PACKAGES)] = ()
     # The shell and its tools, which have their own prefix and are the same at every cutoff.
     tools: Annotated[tuple[CondaPackage, ...], Field(max_length=MAX_PACKAGES)] | None = None
+    # What the spec's `tools` asked for, in a third prefix.
+    toolchain: Annotated[tuple[CondaPackage, ...], Field(max_length=MAX_PACKAGES)] | None = None
     wheels: Annotated[tuple[IndexFile, ...], Field(max_length=MAX_PACKAGES)] = ()
     # Source releases that had no wheel. They are a record only: what was built from them is in `built`.
     sources: Annotated[tuple[IndexFile, ...], Field(max_length=MAX_PACKAGES)] = ()
@@ -169,9 +177,14 @@ class EnvironmentLock(Document):
     # What `prepare` changed under /workspace. It belongs to the base, not to the root.
     workspace: Archive | None = None
 
+    def conda_packages(self) -> tuple[CondaPackage, ...]:
+        """The parts of the root that come from conda-forge."""
+        libc = [self.libc] if self.libc else []
+        return (*libc, *self.packages, *(self.tools or ()), *(self.toolchain or ()))
+
     def downloads(self) -> tuple[CondaPackage | IndexFile, ...]:
         """The parts of the root that are fetched by hash."""
-        return (*([self.libc] if self.libc else []), *self.packages, *(self.tools or ()), *self.wheels)
+        return (*self.conda_packages(), *self.wheels)
 
     def downloads_named(self, names: Iterable[str]) -> tuple[CondaPackage | IndexFile, ...]:
         """The downloads with these package names, in any letter case and with any of `-`, `_` and `.`."""

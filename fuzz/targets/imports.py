@@ -1,11 +1,16 @@
 """The tasks and suites of other tools, and the metadata of the projects that cases are drafted from."""
 
+import email
 import json
 from datetime import UTC, datetime
 
-from ambit_replay.authoring.history import needs
-from ambit_replay.authoring.history.metadata import read_metadata
-from ambit_replay.authoring.history.pytest_settings import read_pytest_settings
+from ambit_replay.authoring.history.projects.backend import Distribution
+from ambit_replay.authoring.history.projects.pytest_settings import read_pytest_settings
+from ambit_replay.authoring.history.projects.requirements import (
+    Requirements,
+    declared_names,
+    imported_modules,
+)
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.authoring.importers.harbor import case
 from ambit_replay.authoring.importers.harbor.task import HarborTask
@@ -150,10 +155,12 @@ filterwarnings = ["ignore::a.B"]
 def project_metadata(data, folder):
     label, content = label_and_content(data)
     project = Snapshot.of([file_entry((label or "other").encode(), content)], folder)
-    metadata, settings = read_metadata(project), read_pytest_settings(project)
-    needs.needed(
-        metadata, needs.choose_python(metadata, _CUTOFF), needs.imported_modules([project.text(label)])
-    )
+    distribution = Distribution(email.message_from_string(project.text("PKG-INFO")))
+    requirements, settings = Requirements("3.12"), read_pytest_settings(project)
+    requirements.add_to_run(project, distribution)
+    requirements.add_to_test(project, distribution)
+    declared_names(project)
+    imported_modules([project.text(label)], ())
     settings.override()
     settings.modules()
     if label in METADATA_FILES:

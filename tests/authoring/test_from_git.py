@@ -191,16 +191,6 @@ def test_a_template_a_task_and_a_choice_of_tests(draft, project, tmp_path):
     assert "neutral" not in said.err
 
 
-def test_a_version_module_that_the_build_would_write(draft, tmp_path):
-    files = {
-        "pyproject.toml": 'project.name = "sums"\ntool.setuptools_scm.version_file = "sums/_version.py"',
-        "sums/__init__.py": "from sums._version import __version__",
-    }
-    project = new_repository(tmp_path / "project", files)
-    commit(project, {"sums/new.py": "", "test_new.py": "def test(): import sums.new"}, date=LATER)
-    assert draft(project, "HEAD", "--json").json["fail_to_pass"] == ["test_new.py::test"]
-
-
 def test_the_base_of_a_merge_is_its_first_parent(draft, project, tmp_path):
     git(project, "switch", "--create", "release", "HEAD~1")
     base = commit(project, {"README": "meanwhile"})
@@ -215,7 +205,7 @@ def test_the_base_of_a_merge_is_its_first_parent(draft, project, tmp_path):
     [
         ({"README": "words"}, "The 5 that pass with it pass without it too"),
         ({"tests/test_more.py": "def test(): pass"}, "it changes nothing but tests"),
-        ({"README": "", "tests/conftest.py": "import absent"}, "No module named 'absent'"),
+        ({"README": "", "tests/conftest.py": "import _absent"}, "No module named '_absent'"),
     ],
 )
 def test_an_unusable_commit_is_refused_and_leaves_nothing(draft, project, tmp_path, change, reason):

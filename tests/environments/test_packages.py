@@ -77,6 +77,14 @@ def test_a_candidate_ignores_the_cutoff(channel, tool, empty):
     assert [package.version for package in empty.lock(tool).packages] == ["2"]
 
 
+def test_two_requests_with_one_solution_lay_out_one_root(channel, empty, tmp_path, monkeypatch):
+    channel.add("tool", "1", {"bin/tool": b"#!"})
+    first = empty.lock(ask(tmp_path, candidate=True, packages=["tool"]))
+    monkeypatch.setattr("ambit_replay.environments.builder.laid_out", None)
+    second = Environments(empty.cache).lock(ask(tmp_path, candidate=True, packages=["tool>=1"]))
+    assert (second.root, second.request != first.request) == (first.root, True)
+
+
 def test_the_root_is_the_same_in_another_cache_under_another_umask(tool, empty, tmp_path):
     lock = empty.lock(tool)
     before = os.umask(0o077)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from ambit_replay.environments.build import conda_lock
+from ambit_replay.environments.build.pip_lock import add_pip
 from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.pip.index import MIRROR_VARIABLE, wanted_file
@@ -121,3 +123,14 @@ def build_wheel(folder, *_, **__):
     another_case = dataclasses.replace(ask(tmp_path / "another"), spec=request.spec)
     assert not passing.is_current(lock, another_case)
     assert passing.is_current(passing.lock(another_case), another_case)
+
+
+def test_pip_tools_are_not_bound_by_the_cutoff_and_keep_what_pip_chose(tiny_python, index, empty, tmp_path):
+    for name in ("library", "helper"):
+        index.add_wheel(name, "1.0", {})
+        index.add_wheel(name, "2.0", {}, year=2026)
+    index.add_wheel("runner", "2.0", {}, year=2026, requires=["library", "helper"])
+    request = ask(tmp_path, pip=["library"], pip_tools=["runner"])
+    lock = add_pip(conda_lock.solve(request, empty.cache), request, empty)
+    versions = {wheel.name: wheel.version for wheel in lock.wheels}
+    assert versions == {"library": "1.0", "helper": "2.0", "runner": "2.0"}

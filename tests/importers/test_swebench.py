@@ -215,7 +215,7 @@ def test_a_package_takes_its_namesakes_place_and_the_images(convert, project, tm
     source = project.save(tmp_path / "rows.jsonl", {"image": "example:1"})
     (case,) = convert(source, "--package", "python=3.9", "--pip", "attrs<23")["cases"]
     environment = tomli.loads((Path(case["path"]) / "case.toml").read_text())["environment"]
-    assert environment == {"packages": ["python=3.9", "pytest"], "pip": ["attrs<23"]}
+    assert environment == {"packages": ["python=3.9"], "pip": ["attrs<23", "pytest"]}
 
 
 def test_every_way_of_saving_the_rows_gives_the_same_case(convert, project, tmp_path):

@@ -8,12 +8,10 @@ from typing import Any
 
 import tomli_w
 
-from ambit_replay.authoring.history import installation
 from ambit_replay.authoring.history.changes import WITHOUT_DELETED_TESTS
 from ambit_replay.authoring.history.event import DraftChoices, SourceEvent
-from ambit_replay.authoring.history.needs import package_name
-from ambit_replay.authoring.history.project_files import table
-from ambit_replay.authoring.history.python_project import Setup
+from ambit_replay.authoring.history.projects.settings_files import table
+from ambit_replay.authoring.history.projects.setup import Setup, package_name
 from ambit_replay.authoring.scaffold import name_from
 from ambit_replay.cases.folder import CaseFile
 from ambit_replay.errors import InputError
@@ -79,19 +77,20 @@ def case_settings(
             environment[key] = [*kept, *added]
     if choices.test_command:
         inside = ["env", f"--chdir={event.project}"] if event.project else []
-        oracle["command"] = [*inside, "bash", "-c", choices.test_command]
+        oracle["command"] = [*setup.wrapper, *inside, "bash", "-c", choices.test_command]
     elif choices.tests and setup.command:
         oracle["command"] = setup.command
     if not oracle["command"]:
         raise InputError(
-            f"{event.title} is not a change to a Python project, so how to run its tests is not known.",
+            f"{event.title} is not a change to a Python, Rust or Node project, "
+            "so how to run its tests is not known.",
             "Give --test-command, which must write JUnit XML to /verdict, and each --package that it needs. "
             "If the project is in a subfolder, give --project.",
         )
     if isinstance(oracle.setdefault("protected", []), list):
         oracle["protected"] = list(dict.fromkeys([*protected, *oracle["protected"]]))
-    if any(name.startswith("bin/") for name in setup.installed) and environment.keys() <= {"packages", "pip"}:
-        settings["variables"].setdefault("PATH", f"/input/{installation.INSTALLED}/bin:/opt/env/bin")
+    if setup.search_path and environment.keys().isdisjoint(("image", "containerfile", "nix")):
+        settings["variables"].setdefault("PATH", setup.search_path)
     validate_settings(settings, CaseFile, "The draft's case.toml")
     return settings
 

@@ -32,6 +32,7 @@ def commit_event(
     with open_repository(location, Path(), runtime, fix.split("..")) as repository:
         base_id, fix_id = _ends(repository, fix, runtime)
         base, later = repository.commit(base_id), repository.commit(fix_id)
+        described = repository.describe(base_id)
         before, after = (
             Snapshot.of(export_commit(repository, each, history=False), runtime.home.new_folder())
             for each in (base_id, fix_id)
@@ -62,6 +63,7 @@ def commit_event(
         began=base.committed,
         ended=later.committed,
         project=project,
+        described=described,
         secrets=(fix_id[:_SHORT_ID], *([subject] if len(subject) >= _TELLING_SUBJECT else [])),
     )
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from ambit_replay.authoring.check.task_coverage import NEUTRAL_TASK
 from ambit_replay.authoring.check.test_lists import test_statuses, with_test_lists
 from ambit_replay.authoring.check.trial_runs import ControlRunner
-from ambit_replay.authoring.history import installation
 from ambit_replay.authoring.history.case_file import case_settings, case_text, read_template
 from ambit_replay.authoring.history.changes import (
     WITHOUT_DELETED_TESTS,
@@ -21,7 +20,9 @@ from ambit_replay.authoring.history.changes import (
     write_reference,
 )
 from ambit_replay.authoring.history.event import DraftChoices, SourceEvent
-from ambit_replay.authoring.history.python_project import Setup, is_python, python_setup
+from ambit_replay.authoring.history.projects.detect import project_setup
+from ambit_replay.authoring.history.projects.missing import with_missing
+from ambit_replay.authoring.history.projects.setup import Setup
 from ambit_replay.cases.definition import Draft, draft_case
 from ambit_replay.cases.folder import CASE_FILE, REFERENCE, CaseFolder
 from ambit_replay.errors import InputError
@@ -32,6 +33,7 @@ from ambit_replay.store.config_files import read_text
 from ambit_replay.store.files import atomic_folder, remove_tree, require_vacant
 
 _LOG_LINES = 25
+_MAX_TRIES = 5
 
 
 @dataclass(frozen=True)
@@ -52,27 +54,37 @@ def draft_event(event: SourceEvent, folder: Path, choices: DraftChoices, runtime
     test_files = TestFiles(event, choices.test_files)
     changes = part_changes(event, test_files)
     _require_tests_and_a_fix(event, changes, test_files)
-    setup = Setup()
-    if is_python(event.after.below(event.project), test_files):
-        setup = python_setup(event, test_files, choices.tests, cutoff)
-    settings = case_settings(event, setup, test_files.protected(), template, choices, cutoff, folder)
-    if changes.deleted_tests:
-        settings["oracle"]["command"] = [*WITHOUT_DELETED_TESTS, *settings["oracle"]["command"]]
-    for notice in () if "environment" in template else setup.notices:
-        runtime.say(notice)
+    setup = project_setup(
+        event, test_files, choices.tests, cutoff, runtime, packages=choices.packages, pip=choices.pip
+    )
     if changes.elsewhere:
         runtime.say(
             f"What the fix changes outside {event.project} is left out, such as {changes.elsewhere[0]}."
         )
-    # The trial runs in the folder's real place, from which case.toml's paths start.
-    with _removed_on_failure(folder):
-        with atomic_folder(folder) as staged:
-            (staged / CASE_FILE).write_text(case_text(settings), "utf-8")
-            _write_input(task, setup, staged / "input")
-            write_oracle(event, changes, setup.oracle_files, staged / "oracle")
-            write_reference(event, changes, staged / "controls" / REFERENCE)
-        case = CaseFolder.read(folder)
-        lists = _tried(event, case, runtime).test_lists if choices.trial else None
+    said = 0
+    for additions_left in reversed(range(1 if "environment" in template else _MAX_TRIES)):
+        for notice in () if "environment" in template else setup.notices[said:]:
+            runtime.say(notice)
+        said = len(setup.notices)
+        settings = case_settings(event, setup, test_files.protected(), template, choices, cutoff, folder)
+        if changes.deleted_tests:
+            settings["oracle"]["command"] = [*WITHOUT_DELETED_TESTS, *settings["oracle"]["command"]]
+        try:
+            # The trial runs in the folder's real place, from which case.toml's paths start.
+            with _removed_on_failure(folder):
+                with atomic_folder(folder) as staged:
+                    (staged / CASE_FILE).write_text(case_text(settings), "utf-8")
+                    _write_input(task, setup, staged / "input")
+                    write_oracle(event, changes, setup.oracle_files, staged / "oracle")
+                    write_reference(event, changes, staged / "controls" / REFERENCE)
+                case = CaseFolder.read(folder)
+                lists = _tried(event, case, runtime).test_lists if choices.trial else None
+            break
+        except InputError as error:
+            fuller = with_missing(setup, error.message, runtime) if additions_left else None
+            if fuller is None:
+                raise
+            setup = fuller
     if choices.task is None:
         runtime.say(
             f"{folder / 'input' / 'task.md'} is a neutral task that no candidate could fairly be held to. "
@@ -115,11 +127,7 @@ def _require_tests_and_a_fix(event: SourceEvent, changes: Changes, test_files: T
 def _write_input(task: str, setup: Setup, folder: Path) -> None:
     folder.mkdir()
     (folder / "task.md").write_text(task, "utf-8")
-    for name, text in setup.installed.items():
-        path = folder / installation.INSTALLED / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, "utf-8")
-        path.chmod(0o755 if name.startswith("bin/") else 0o644)
+    setup.write_input(folder)
 
 
 @contextlib.contextmanager

@@ -51,6 +51,8 @@ class SourceEvent:
     ended: datetime
     # The project's folder in a repository of several.
     project: str = ""
+    # The nearest tag that the base reaches, as `git describe --long` gives it, or a bare version.
+    described: str = ""
     # Words that would give the fix away.
     secrets: tuple[str, ...] = ()
     # The two version numbers, of an event that is a release.

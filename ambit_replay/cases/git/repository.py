@@ -15,8 +15,8 @@ from ambit_replay.cases.git.objects import Commit, TreeItem, parse_commit, parse
 from ambit_replay.errors import InputError, MachineError
 
 MAX_OBJECT_BYTES = 2**30
-# Asking for a missing object or for the index is all that could make `rev-parse` start a program.
-_NAMING = ("-c", "core.fsmonitor=false", "-c", "safe.directory=*", "rev-parse")
+# Asking for a missing object or for the index is all that could make git start a program to name a commit.
+_NAMING = ("-c", "core.fsmonitor=false", "-c", "safe.directory=*")
 _ALONE = {
     "GIT_ALLOW_PROTOCOL": "",
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -90,12 +90,19 @@ class GitRepository:
         """The id of the commit that a branch, tag, id or expression such as `HEAD~2` names."""
         if not revision.isprintable() or revision.startswith(("-", "^")):
             return None
-        named = self._rev_parse("--verify", "--quiet", revision).stdout.decode().strip()
+        named = self._name("rev-parse", "--verify", "--quiet", revision).stdout.decode().strip()
         found = self.find(named) if re.fullmatch(r"[0-9a-f]+", named) else None
         while found and found[0] == "tag":
             named = found[1].split()[1].decode()
             found = self.find(named)
         return named if found and found[0] == "commit" else None
+
+    def describe(self, commit_id: str) -> str:
+        """Return TAG-DISTANCE-gID for the nearest tag with a version in it, or nothing if there is none."""
+        done = self._name(
+            "describe", "--tags", "--long", "--match=*[0-9].[0-9]*", "--match=v[0-9]*", commit_id
+        )
+        return done.stdout.decode(errors="replace").strip()
 
     def shallow_commits(self) -> frozenset[str]:
         """Where a shallow clone's history is cut off."""
@@ -184,7 +191,7 @@ class GitRepository:
             f"The object {object_id} in {self.label} is damaged.", "Clone the repository afresh."
         )
 
-    def _rev_parse(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    def _name(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:
         variables = _variables(GIT_CEILING_DIRECTORIES=str(self.path.parent))
         if (self.path / "HEAD").is_file() and (self.path / "objects").is_dir():
             # A submodule's own repository names a working tree, which may be gone.
@@ -192,7 +199,7 @@ class GitRepository:
         return run_git(["-C", self.path, *_NAMING, *arguments], variables)
 
     def _ask(self, option: str) -> str:
-        done = self._rev_parse(option)
+        done = self._name("rev-parse", option)
         if done.returncode:
             cause = done.stderr.decode(errors="replace").strip().partition("\n")[0].removeprefix("fatal: ")
             raise InputError(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ambit_replay.environments.assembly.base_system import add_libc, fit_for_sandbox, link_packages
-from ambit_replay.environments.assembly.shell_tools import add_shell_tools
+from ambit_replay.environments.assembly.shell_tools import add_shell_tools, add_toolchain
 from ambit_replay.environments.conda.install import install_packages
 from ambit_replay.environments.conda.solve import wanted_package
 from ambit_replay.environments.downloads import Downloads
@@ -30,8 +30,7 @@ def laid_out(
     lock: EnvironmentLock, blobs: Blobs, downloads: Downloads, scratch: Path
 ) -> Iterator[TreeBuilder]:
     prefix = PREFIXES[lock.placement]
-    packages = [*([lock.libc] if lock.libc else []), *lock.packages, *(lock.tools or ())]
-    downloads.fetch([*map(wanted_package, packages), *map(wanted_file, lock.wheels)])
+    downloads.fetch([*map(wanted_package, lock.conda_packages()), *map(wanted_file, lock.wheels)])
     with TreeBuilder(scratch) as draft:
         if lock.origin:
             draft.lay(archive_entries(lock.origin.files, blobs, "The environment's image"))
@@ -40,6 +39,8 @@ def laid_out(
             keep_bytecode_valid(draft, prefix)
         if lock.wheels:
             _install_wheels(draft, lock, downloads)
+        if lock.toolchain:
+            add_toolchain(draft, lock.toolchain, downloads)
         if lock.tools:
             add_shell_tools(draft, lock.tools, downloads)
         if lock.libc:

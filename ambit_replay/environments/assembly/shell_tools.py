@@ -1,6 +1,6 @@
-"""The programs that every `packages` root is given: a shell, and the tools that agents assume.
+"""The tools of a `packages` root: a shell, the programs that agents assume, and those that `tools` names.
 
-They have a prefix and libraries of their own, so they never constrain the case's packages, and the case's
+They have prefixes and libraries of their own, so they never constrain the case's packages, and the case's
 cutoff does not bind them. Every rule here is part of layout 2, and so of the digest of its roots.
 """
 
@@ -9,10 +9,13 @@ from collections.abc import Sequence
 
 from ambit_replay.environments.conda.install import install_package
 from ambit_replay.environments.downloads import Downloads
+from ambit_replay.environments.rootfs.python import find_python
 from ambit_replay.environments.rootfs.tree_builder import Link, TreeBuilder
 from ambit_replay.formats.environment import CondaPackage
 
 PREFIX = b"opt/tools"
+_TOOLCHAIN_PREFIX = b"opt/toolchain"
+_ALL_BUT_MANUALS = re.compile(rb"(?!share/(doc|info|man)/).+", re.DOTALL)
 # The files that are taken from each package. Manuals, headers and translations would triple the size.
 KEPT_FILES = {
     "bash": rb"bin/bash",
@@ -66,3 +69,14 @@ def add_shell_tools(draft: TreeBuilder, packages: Sequence[CondaPackage], downlo
     for path in (*programs, *_SHARED_WITH_CASE):
         if draft.get(PREFIX + b"/" + path) is not None and draft.get(b"opt/env/" + path) is None:
             draft.put(b"opt/env/" + path, Link(b"../../tools/" + path))
+
+
+def add_toolchain(draft: TreeBuilder, packages: Sequence[CondaPackage], downloads: Downloads) -> None:
+    """Install the spec's `tools`, and link each program into /opt/env unless the case has its own."""
+    python = find_python(packages, _TOOLCHAIN_PREFIX)
+    for package in packages:
+        file = downloads.path(package.sha256)
+        install_package(draft, package, file, _TOOLCHAIN_PREFIX, python, kept=_ALL_BUT_MANUALS)
+    for name in list(draft.listing(_TOOLCHAIN_PREFIX + b"/bin")):
+        if draft.get(b"opt/env/bin/" + name) is None:
+            draft.put(b"opt/env/bin/" + name, Link(b"../../toolchain/bin/" + name))

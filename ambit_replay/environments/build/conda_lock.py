@@ -38,14 +38,13 @@ def empty_lock(request: LockRequest, **parts: object) -> EnvironmentLock:
 def solve(request: LockRequest, cache: Path) -> EnvironmentLock:
     """Lock the conda packages that are asked for, and for a root the shell tools too."""
     spec, platform = request.spec, request.platform
-    requirements = [*spec.packages, *(["python"] if spec.pip else [])]
+    requirements = [*spec.packages, *(["python"] if spec.uses_pip else [])]
     # Wheels take the C++ library for granted. A root has it among its tools.
     if request.placement == "beside":
-        packages = solve_packages(
-            [*requirements, *(["libstdcxx-ng"] if spec.pip else [])], platform, None, cache
-        )
+        requirements += [*(spec.tools or ()), *(["libstdcxx-ng"] if spec.uses_pip else [])]
+        packages = solve_packages(requirements, platform, None, cache)
         return empty_lock(request, variables={"PATH": "/opt/candidate/bin"}, packages=packages)
-    is_wanted = {"git": request.needs_git, "libstdcxx": bool(spec.pip)}
+    is_wanted = {"git": request.needs_git, "libstdcxx": spec.uses_pip}
     return empty_lock(
         request,
         layout=2,
@@ -53,6 +52,7 @@ def solve(request: LockRequest, cache: Path) -> EnvironmentLock:
         libc=LIBC[platform],
         packages=solve_packages(requirements, platform, request.solved_as_of, cache),
         tools=[each for each in shell_tools(platform, cache) if is_wanted.get(each.name, True)],
+        toolchain=solve_packages(spec.tools or (), platform, None, cache) or None,
     )
 
 

@@ -28,17 +28,27 @@ _INSTALLED = re.compile(
 
 
 def add_pip(lock: EnvironmentLock, request: LockRequest, environments: EnvironmentCache) -> EnvironmentLock:
+    """Add the spec's `pip` requirements, and then its `pip_tools`, which keep the versions chosen so far."""
     python = find_python(lock.packages, PREFIXES[lock.placement])
     assert python, "Python is solved for whenever pip is used."
+    supplied = _supplied(lock, python, request, environments)
+    timeless = dataclasses.replace(request, cutoff=None)
+    for requirements, asked in ((request.spec.pip, request), (request.spec.pip_tools, timeless)):
+        if requirements:
+            supplied |= {each.name: each.version for each in (*lock.wheels, *lock.sources)}
+            problem = PipProblem(requirements, supplied, python, asked.platform, asked.solved_as_of)
+            lock = _with_solution(lock, problem, asked, environments)
+    return lock
+
+
+def _with_solution(
+    lock: EnvironmentLock, problem: PipProblem, request: LockRequest, environments: EnvironmentCache
+) -> EnvironmentLock:
     downloads = Downloads(environments.cache, say=environments.say)
-    packages_alone = lock.model_copy(update={"libc": None, "tools": None})
-    with laid_out(packages_alone, request.blobs, downloads, environments.scratch) as draft:
-        supplied = _supplied(draft, python)
-    problem = PipProblem(request.spec.pip, supplied, python, request.platform, request.solved_as_of)
     if (answer := solve_wheels(problem)) is not None:
         wheels, sources = problem.read_answer(answer)
         if not sources:
-            return lock.model_copy(update={"wheels": tuple(wheels)})
+            return lock.model_copy(update={"wheels": (*lock.wheels, *wheels)})
     environments.say("A pip requirement has no wheel, so it is built in the sandbox")
     with open_build_sandbox(request) as build_sandbox, TreeBuilder(environments.scratch) as built:
         uv = _SandboxedUv(problem, request, environments, build_sandbox)
@@ -54,13 +64,29 @@ def add_pip(lock: EnvironmentLock, request: LockRequest, environments: Environme
                 [*arguments, f"/input/{source.filename}"],
                 {source.filename: content},
             )
-            install_wheel(built, python, *_built_wheel(build_sandbox, source.filename))
+            install_wheel(built, problem.python, *_built_wheel(build_sandbox, source.filename))
         archives = (build_sandbox.keep(built.entries),) if sources else ()
-    return lock.model_copy(update={"wheels": tuple(wheels), "sources": tuple(sources), "built": archives})
+    return lock.model_copy(
+        update={
+            "wheels": (*lock.wheels, *wheels),
+            "sources": (*lock.sources, *sources),
+            "built": (*lock.built, *archives),
+        }
+    )
 
 
-def _supplied(draft: TreeBuilder, python: Python) -> dict[str, str]:
-    names = sorted(draft.listing(python.prefix + b"/" + python.site_packages))
+def _supplied(
+    lock: EnvironmentLock, python: Python, request: LockRequest, environments: EnvironmentCache
+) -> dict[str, str]:
+    """Return the versions of the Python packages that the conda packages install."""
+    alone = lock.model_copy(update={"libc": None, "tools": None, "toolchain": None})
+
+    def list_names() -> bytes:
+        downloads = Downloads(environments.cache, say=environments.say)
+        with laid_out(alone, request.blobs, downloads, environments.scratch) as draft:
+            return b"/".join(sorted(draft.listing(python.prefix + b"/" + python.site_packages)))
+
+    names = environments.once_for_parts("site-packages", alone, list_names).split(b"/")
     found = filter(None, (_INSTALLED.fullmatch(name.decode(errors="replace")) for name in names))
     return {canonicalize_name(match["name"]): match["version"] for match in found}
 
@@ -82,7 +108,9 @@ class _SandboxedUv:
         environments: EnvironmentCache,
         build_sandbox: BuildSandbox,
     ) -> None:
-        spec = EnvironmentSpec(packages=(*request.spec.packages, f"python=={problem.python.release}"))
+        spec = EnvironmentSpec(
+            packages=(*request.spec.packages, f"python=={problem.python.release}"), tools=request.spec.tools
+        )
         root = environments.lock(
             dataclasses.replace(request, spec=spec, cutoff=problem.cutoff, for_candidate=False)
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+import textwrap
 from collections.abc import Iterator
 
 from ambit_replay.environments.build.conda_lock import plain_request
@@ -12,6 +13,7 @@ from ambit_replay.store.trees.archives import EMPTY_TREE
 from ambit_replay.store.trees.entries import Entry
 
 PREPARED = "/opt/prepared"
+_MAX_SHOWN = 80
 
 
 def prepare(request: LockRequest, environments: EnvironmentCache) -> EnvironmentLock:
@@ -28,10 +30,11 @@ def prepare(request: LockRequest, environments: EnvironmentCache) -> Environment
         plain = environments.lock(plain_request(request))
         folder, root, existing = "/opt/candidate", environments.provide(plain, request.blobs), tree
         search_path = f"{variables['PATH']}:{plain.variables['PATH']}"
-    environments.say(f"Preparing the environment: {shlex.join(command)}")
+    shown = textwrap.shorten(shlex.join(command), _MAX_SHOWN, placeholder=" ...")
+    environments.say(f"Preparing the environment: {shown}")
     with open_build_sandbox(request) as build_sandbox:
         build_sandbox.run(
-            f"The prepare command, {shlex.join(command)},",
+            f"The prepare command, {shown},",
             command,
             root,
             {**variables, "PATH": search_path},

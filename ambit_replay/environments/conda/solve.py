@@ -24,7 +24,7 @@ SUBDIRS: dict[str, Literal["linux-64", "linux-aarch64"]] = {
     "linux/arm64": "linux-aarch64",
 }
 # Before this, conda-forge's packages leaned on libraries from another channel, or on builds since withdrawn.
-_SELF_CONTAINED_FROM = datetime(2020, 3, 1, tzinfo=UTC)
+SELF_CONTAINED_FROM = datetime(2020, 3, 1, tzinfo=UTC)
 _SETTLING_SECONDS = 0.1
 _SYSTEM = {"__unix": "0", "__linux": "4.18", "__glibc": GLIBC}
 
@@ -62,7 +62,7 @@ def solve_packages(
         raise InputError(
             f"The packages cannot be solved{as_of(cutoff)}:\n{str(error).strip()}",
             "Check each name on conda-forge, and that its version was out by the cutoff. "
-            "What is only on the Python index goes in pip.",
+            "What is only on the Python index goes in pip, and a tool that may be newer goes in tools.",
         ) from None
     except (exceptions.GatewayError, exceptions.FetchRepoDataError) as error:
         raise MachineError(
@@ -114,7 +114,7 @@ async def _solve(
     try:
         return await solve(cutoff)
     except rattler.exceptions.SolverError:
-        if cutoff is None or cutoff >= _SELF_CONTAINED_FROM:
+        if cutoff is None or cutoff >= SELF_CONTAINED_FROM:
             raise
         ceilings = []
         for requirement in requirements:
@@ -122,7 +122,7 @@ async def _solve(
             if not (ceiling := _ceiling([record for records in found for record in records], cutoff)):
                 raise
             ceilings.append(ceiling)
-    return await solve(_SELF_CONTAINED_FROM, ceilings)
+    return await solve(SELF_CONTAINED_FROM, ceilings)
 
 
 def _ceiling(records: "Sequence[RepoDataRecord]", cutoff: datetime) -> str | None:

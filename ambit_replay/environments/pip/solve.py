@@ -6,7 +6,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -26,6 +26,9 @@ from ambit_replay.store.config_files import parse_toml
 _MACHINES = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
 _GLIBC_MINOR = 28
 _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+# Earlier releases of these cannot build a source release through the standard hooks.
+_BUILD_TOOLS = ("pip", "setuptools", "wheel")
+_BUILD_TOOLS_FROM = datetime(2020, 3, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,12 @@ class PipProblem:
         return {"constraints.txt": "\n".join(pins).encode(), "pip.in": "\n".join(self.requirements).encode()}
 
     def index_options(self) -> list[str]:
-        return [
-            "--no-config",
-            "--color=never",
-            *([f"--exclude-newer={iso(self.cutoff)}"] if self.cutoff else []),
-        ]
+        options = ["--no-config", "--color=never"]
+        if self.cutoff:
+            options.append(f"--exclude-newer={iso(self.cutoff)}")
+        if self.cutoff and self.cutoff < _BUILD_TOOLS_FROM:
+            options += [f"--exclude-newer-package={name}={iso(_BUILD_TOOLS_FROM)}" for name in _BUILD_TOOLS]
+        return options
 
     def arguments(self, folder: str) -> list[str]:
         """For uv, given `files()` in `folder`."""
@@ -71,7 +75,8 @@ class PipProblem:
         for package in parse_toml(pylock.decode(), "The lock that uv wrote").get("packages", ()):
             if package["name"] in self.supplied:
                 continue
-            usable = [w for w in package.get("wheels", ()) if rank(w) < len(ranks) and self._was_out(w)]
+            offered = [w for w in package.get("wheels", ()) if self._was_out(package["name"], w)]
+            usable = [w for w in offered if rank(w) < len(ranks)]
             if usable:
                 wheels.append(_index_file(package, min(usable, key=lambda w: (rank(w), _filename(w)))))
             elif "sdist" in package:
@@ -80,8 +85,11 @@ class PipProblem:
                 raise InputError(f"{package['name']} {package.get('version')} has no file for this Python.")
         return wheels, sources
 
-    def _was_out(self, file: Any) -> bool:
-        return self.cutoff is None or file.get("upload-time", self.cutoff) <= self.cutoff
+    def _was_out(self, name: str, file: Any) -> bool:
+        if self.cutoff is None:
+            return True
+        latest = max(self.cutoff, _BUILD_TOOLS_FROM) if name in _BUILD_TOOLS else self.cutoff
+        return bool(file.get("upload-time", latest) <= latest)
 
     def _tags(self) -> list[tags.Tag]:
         names = [

@@ -12,9 +12,8 @@ from typing import Any
 
 from ambit_replay.authoring.history.changes import TestFiles
 from ambit_replay.authoring.history.event import SourceEvent
-from ambit_replay.authoring.history.installation import INSTALLED
-from ambit_replay.authoring.history.needs import package_name
-from ambit_replay.authoring.history.python_project import Setup, is_python, python_setup
+from ambit_replay.authoring.history.projects.detect import project_setup
+from ambit_replay.authoring.history.projects.setup import Setup
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.authoring.importers import peers
 from ambit_replay.authoring.importers.swebench import commands
@@ -22,8 +21,10 @@ from ambit_replay.authoring.importers.swebench.answers import write_reference
 from ambit_replay.authoring.importers.swebench.clones import Patcher
 from ambit_replay.authoring.importers.swebench.rows import Instance
 from ambit_replay.cases.base import BaseSpec
+from ambit_replay.cases.git.repository import GitRepository
 from ambit_replay.errors import InputError
 from ambit_replay.formats.oracle import Source
+from ambit_replay.runtime import Runtime
 
 _SECONDS = 1800
 # The image's own repository may hold the future. What was built beside the sources is kept.
@@ -49,13 +50,20 @@ class SwebenchChoices:
 
 class SwebenchCaseWriter:
     def __init__(
-        self, instance: Instance, choices: SwebenchChoices, clone: Path, scratch: Path, folder: Path
+        self,
+        instance: Instance,
+        choices: SwebenchChoices,
+        clone: Path,
+        scratch: Path,
+        folder: Path,
+        runtime: Runtime,
     ) -> None:
         self._instance = instance
         self._choices = choices
         self._clone = clone
         self._scratch = scratch
         self._folder = folder
+        self._runtime = runtime
         (scratch / "git").mkdir()
         self._patcher = Patcher(clone, instance.base_commit, scratch / "git")
         self._lost: list[str] = []
@@ -73,6 +81,7 @@ class SwebenchCaseWriter:
         patched = self._write_tests()
         event = self._event()
         setup = self._setup(event, patched)
+        oracle = self._oracle(patched, event.after)
         table = {
             "name": name,
             "class": "synthetic_supplement",
@@ -83,7 +92,7 @@ class SwebenchCaseWriter:
             "environment": setup.environment,
             "variables": setup.variables | commands.exported_variables(instance),
             "budget": {"seconds": _SECONDS},
-            "oracle": self._oracle(patched, event.after),
+            "oracle": oracle | {"command": [*setup.wrapper, *oracle["command"]]},
         }
         self._lost += commands.lost_setup(instance)
         if instance.eval_type not in ("", "pass_and_fail"):
@@ -112,6 +121,8 @@ class SwebenchCaseWriter:
         cutoff = max(instance.created_at or patcher.committed, patcher.committed)
         cutoff = cutoff.astimezone(UTC)
         is_dated = cutoff == instance.created_at
+        with GitRepository(self._clone) as repository:
+            described = repository.describe(patcher.commit)
         return SourceEvent(
             title=instance.instance_id,
             before=tree,
@@ -124,6 +135,7 @@ class SwebenchCaseWriter:
             ),
             began=cutoff,
             ended=cutoff,
+            described=described or instance.version,
         )
 
     def _setup(self, event: SourceEvent, patched: Sequence[str]) -> Setup:
@@ -137,19 +149,20 @@ class SwebenchCaseWriter:
             prepare = ["sh", "-c", _ADD_BUILT_FILES]
             environment: dict[str, Any] = {"containerfile": "environment/Containerfile", "prepare": prepare}
             return Setup(environment)
-        test_files, setup = TestFiles(event, ()), Setup()
-        if is_python(event.after, test_files):
-            selected = commands.named_files(instance, event.after.files) or patched
-            setup = python_setup(event, test_files, selected, event.began)
-        for key, added in (("packages", choices.packages), ("pip", choices.pip)):
-            if by_name := {package_name(each): each for each in (*setup.environment.get(key, ()), *added)}:
-                setup.environment[key] = list(by_name.values())
-        if any(path.startswith("bin/") for path in setup.installed):
-            setup.variables["PATH"] = f"/input/{INSTALLED}/bin:/opt/env/bin"
-        for path, text in setup.installed.items():
-            peers.write_file(
-                self._folder, f"input/{INSTALLED}/{path}", text, executable=path.startswith("bin/")
-            )
+        selected = commands.named_files(instance, event.after.files) or patched
+        setup = project_setup(
+            event,
+            TestFiles(event, ()),
+            selected,
+            event.began,
+            self._runtime,
+            packages=choices.packages,
+            pip=choices.pip,
+        )
+        if setup.search_path:
+            setup.variables["PATH"] = setup.search_path
+        setup.write_input(self._folder / "input")
+        self._lost += setup.notices
         self._lost.append("The environment is not SWE-bench's: it is made from the project's own metadata.")
         return setup
 

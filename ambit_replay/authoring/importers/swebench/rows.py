@@ -46,6 +46,7 @@ class Instance(BaseModel):
     created_at: datetime | None = None
     fail_to_pass: TestIds = Field(alias="FAIL_TO_PASS")
     pass_to_pass: TestIds = Field(alias="PASS_TO_PASS", default=())
+    version: Text = ""
     image: Text = ""
     eval_script: Text = ""
     eval_type: Text = ""

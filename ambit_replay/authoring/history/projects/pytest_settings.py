@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
-from ambit_replay.authoring.history.project_files import lines, read_ini, read_pyproject, table
+from ambit_replay.authoring.history.projects.settings_files import lines, read_ini, read_pyproject, table
 from ambit_replay.authoring.history.snapshot import Snapshot
 
 # Coverage, linters, reports and workers need plug-ins that decide nothing. A doctest is in a file that

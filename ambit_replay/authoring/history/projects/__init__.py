@@ -1,0 +1,1 @@
+"""Gives a project, as it was at one commit or release, an environment and a test command."""

@@ -1,0 +1,181 @@
+"""The setup of a Python project whose tests pytest can run."""
+
+import os
+import posixpath
+import re
+import shlex
+from datetime import UTC, datetime
+
+from ambit_replay.authoring.history.changes import PYTEST_MODULES, TestFiles
+from ambit_replay.authoring.history.projects.backend import (
+    PROJECT_FILES,
+    Distribution,
+    ask_backend,
+    module_names,
+)
+from ambit_replay.authoring.history.projects.installation import install
+from ambit_replay.authoring.history.projects.missing import package_of, was_released
+from ambit_replay.authoring.history.projects.pytest_settings import PytestSettings, read_pytest_settings
+from ambit_replay.authoring.history.projects.requirements import (
+    Requirements,
+    choose_python,
+    declared_names,
+    imported_modules,
+)
+from ambit_replay.authoring.history.projects.settings_files import lines, read_pyproject, table
+from ambit_replay.authoring.history.projects.setup import Setup, SetupRequest, package_name
+from ambit_replay.authoring.history.snapshot import Snapshot
+from ambit_replay.environments.conda.solve import SELF_CONTAINED_FROM
+from ambit_replay.oracles.workspace.patterns import Patterns
+from ambit_replay.runtime import Runtime
+
+_NOT_THE_SUITE = Patterns([".*", "/doc", "/docs", "/example", "/examples", "/bench*", "/scripts", "vendor"])
+# An earlier pytest lacks options that the oracle uses, or does not run on the oldest Python to be had.
+_OLDEST_PYTEST, _OLDEST_PYTEST_DATE = "pytest==3.1.0", datetime(2017, 5, 24, tzinfo=UTC)
+
+
+def python_setup(request: SetupRequest, runtime: Runtime) -> Setup:
+    """Return the setup, from what the base's build back end says and what the tests import."""
+    python, distribution = _ask_with_its_python(request, runtime)
+    setup = Setup(
+        {"packages": [f"python={python}"]},
+        own_modules=module_names(request.event.before) | module_names(request.event.after),
+        declared=declared_names(request.before) | declared_names(request.after),
+    )
+    if distribution.failure:
+        setup.notices.append(
+            "The project's build back end failed, so the case has no version, entry points or extension "
+            f"modules from it: {distribution.failure}"
+        )
+    requirements = Requirements(python)
+    requirements.add(request.pip)
+    requirements.add_to_run(request.before, distribution)
+    requirements.add_to_test(request.before, distribution)
+    projects = {request.event.project: distribution} | _take_siblings(request, requirements, python, runtime)
+    for each in projects.values():
+        requirements.add([*each.build_requirements, "pip"] if each.needs_build else [])
+    if not runtime.options.offline:
+        _add_imported(request, requirements, setup)
+    _add_to_environment(request, requirements, {each.name for each in projects.values()}, setup)
+    install(projects, request.event.before, setup)
+    _run_pytest(request, setup)
+    return setup
+
+
+def _ask_with_its_python(request: SetupRequest, runtime: Runtime) -> tuple[str, Distribution]:
+    """Choose a Python and ask the back end in it, again if the answer shows that it was the wrong one."""
+    event, cutoff = request.event, request.cutoff
+
+    def ask(python: str) -> Distribution:
+        return ask_backend(event, event.project, f"python={python}", cutoff, runtime)
+
+    for package in request.packages:
+        if chosen := re.match(r"python[ =]+(3\.\d+)", package):
+            return chosen[1], ask(chosen[1])
+    declared = table(read_pyproject(request.before), "project")
+    first = choose_python(
+        "".join(lines(declared.get("requires-python"))), lines(declared.get("classifiers")), cutoff
+    )
+    distribution = ask(first)
+    if not distribution.name:
+        return first, distribution
+    headers = distribution.headers
+    python = choose_python(headers.get("Requires-Python", ""), headers.get_all("Classifier", []), cutoff)
+    return python, distribution if python == first else ask(python)
+
+
+def _take_siblings(
+    request: SetupRequest, requirements: Requirements, python: str, runtime: Runtime
+) -> dict[str, Distribution]:
+    """Describe the required projects of the same repository, and add their own requirements."""
+    base, folders = request.event.before, {}
+    for path in sorted(base.files) if request.event.project else ():
+        folder, name = posixpath.split(path)
+        if name in PROJECT_FILES and folder != request.event.project:
+            declared = lines(table(read_pyproject(base.below(folder)), "project").get("name"))
+            folders[package_name("".join(declared) or posixpath.basename(folder))] = folder
+    taken = {}
+    while found := sorted(folders.keys() & requirements.by_name.keys()):
+        for name in found:
+            folder = folders.pop(name)
+            taken[folder] = ask_backend(request.event, folder, f"python={python}", request.cutoff, runtime)
+            requirements.add_to_run(base.below(folder), taken[folder])
+            del requirements.by_name[name]
+    return taken
+
+
+def _add_imported(request: SetupRequest, requirements: Requirements, setup: Setup) -> None:
+    """Add what the project lists anywhere and its tests or its fix import, which spares a failed run."""
+    before, after = request.before, request.after
+    chosen = Patterns("/" + each.partition("::")[0] for each in request.selected)
+    test_modules = Patterns(PYTEST_MODULES)
+
+    def will_run(path: str) -> bool:
+        if path not in request.test_files:
+            return before.files.get(path) != after.files[path] and not _NOT_THE_SUITE.match(os.fsencode(path))
+        if chosen and not chosen.match(os.fsencode(path)):
+            return posixpath.basename(path) == "conftest.py"
+        return test_modules.match(os.fsencode(path)) or posixpath.basename(path) == "conftest.py"
+
+    sources = (after.text(path) for path in after.files if path.endswith(".py") and will_run(path))
+    modules = imported_modules(sources, setup.own_modules) | read_pytest_settings(after).modules()
+    names = {package_of(module, setup.declared) for module in modules - setup.own_modules}
+    wanted = sorted(setup.declared.intersection(names) - {"pytest", *requirements.by_name})
+    added = [name for name in wanted if was_released(name, request.cutoff, as_wheel=True)]
+    requirements.add(added)
+    if later := sorted(set(added) - declared_names(before)):
+        setup.notices.append(
+            f"Only the fix declares {', '.join(later)}. The environment has that too, which may be a hint."
+        )
+
+
+def _add_to_environment(
+    request: SetupRequest, requirements: Requirements, own: set[str], setup: Setup
+) -> None:
+    requirements.add(["pytest"])
+    wanted = {name: each for name, each in requirements.by_name.items() if name not in own}
+    is_any_pytest = "pytest" in wanted and all(
+        each.operator in (">", ">=") for each in wanted["pytest"].specifier
+    )
+    if is_any_pytest and request.cutoff < _OLDEST_PYTEST_DATE:
+        del wanted["pytest"]
+        setup.add("pip_tools", [_OLDEST_PYTEST])
+    elif is_any_pytest and len(wanted) == 1 and request.cutoff >= SELF_CONTAINED_FROM:
+        # Otherwise one solver chooses them all, so that what pytest needs cannot pin what the project needs.
+        del wanted["pytest"]
+        setup.add("packages", ["pytest"])
+    setup.add("pip", sorted(map(str, wanted.values())))
+
+
+def _run_pytest(request: SetupRequest, setup: Setup) -> None:
+    project = request.event.project
+    settings, later = read_pytest_settings(request.before), read_pytest_settings(request.after)
+    if settings.needs_override:
+        setup.variables["PYTEST_ADDOPTS"] = shlex.join(settings.override())
+    command = request.in_project(["python", "-m", "pytest", *(["--rootdir=/workspace"] if project else [])])
+    if later.values and later.values != settings.values:
+        setup.oracle_files.append(posixpath.join(project, later.file))
+        command += ["-c", later.file, *later.override()]
+        settings = later
+    paths = request.selected or _suite(request.after, request.test_files, settings)
+    setup.command = [*setup.wrapper, *command, *paths]
+
+
+def _suite(project: Snapshot, test_files: TestFiles, settings: PytestSettings) -> list[str]:
+    """Return the fewest paths that hold all the tests."""
+    modules = Patterns(settings.words("python_files") or PYTEST_MODULES)
+    declared = Patterns("/" + posixpath.normpath(path) for path in settings.words("testpaths") if path != ".")
+    found = [
+        path
+        for path in project.files
+        if path.endswith(".py") and path in test_files and modules.match(os.fsencode(path))
+        if (declared.match(os.fsencode(path)) if declared else not _NOT_THE_SUITE.match(os.fsencode(path)))
+    ]
+    tops = {_top(path, test_files) for path in found}
+    return sorted(re.sub("^(?=[-@])", "./", top) for top in tops if top.isprintable())
+
+
+def _top(path: str, test_files: TestFiles) -> str:
+    while (parent := posixpath.dirname(path)) and parent in test_files:
+        path = parent
+    return path
