@@ -46,10 +46,9 @@ class Player:
         self._end, self._calls, self._stop, self._handlers = tape.end, calls, stop, handlers
         self._first_answer = next((n for n, entry in taped.items() if entry.generates), 0)
         # A call that the candidate gave up on and sent again is passed over, or it would wait again.
-        heard = {entry.fingerprint for entry in taped.values() if entry.was_heard}
-        self._unused = {
-            n: each for n, each in taped.items() if each.was_heard or each.fingerprint not in heard
-        }
+        heard = {entry.fingerprint: entry.after for entry in taped.values() if entry.was_heard}
+        retried = {n for n, e in taped.items() if not e.was_heard and heard.get(e.fingerprint, -1) >= e.after}
+        self._unused = {number: entry for number, entry in taped.items() if number not in retried}
         self._unanswered = set(self._unused)
         self._late: set[int] = set()
         self._progress, self._reads = asyncio.Event(), asyncio.Semaphore(_PARALLEL_READS)
