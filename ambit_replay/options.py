@@ -28,7 +28,7 @@ class Options:
     cache: Path | None = None
     """The folder of environments and downloads. By default `AMBIT_REPLAY_CACHE`, or the XDG cache."""
     trust: Sequence[Path] = ()
-    """Policy files, or exported keys to trust in every role except replayer."""
+    """Policy files, or exported keys to trust in every role except replayer and witness."""
     offline: bool = False
     """Use no network, even to download an environment."""
     sandbox: Literal["auto", "bubblewrap", "docker"] = "auto"

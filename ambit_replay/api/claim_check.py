@@ -21,6 +21,7 @@ from ambit_replay.formats.document import MAX_DOCUMENT_BYTES
 from ambit_replay.options import Options
 from ambit_replay.oracles.kinds.expect.values import differences, shown
 from ambit_replay.results.verify_replays import signers_of
+from ambit_replay.results.verify_witness import Witnessing, require_witness
 from ambit_replay.store.files import read_piece
 from ambit_replay.suites.claim import claim_body, claimed_replay, testing_of
 from ambit_replay.suites.claim_text import headline, render_claim
@@ -41,6 +42,7 @@ class ClaimCheck:
     signers: tuple[Party, ...]
     cases_compared: bool
     claim: ClaimBody
+    witness: Witnessing | None = None
 
 
 def check_claim(
@@ -80,6 +82,7 @@ def check_claim(
             raise VerificationError(f"{piece} is signed by {signed.signer}, who did not run its result.")
         _require_borne_out(body, source, context, piece)
         _require_faithful_files(folder, signed.predicate)
+        require_witness(source.verified.witness, verifier.policy)
         signers = verifier.parties()
         if cases is not None:
             _require_same_cases(body, Path(cases), context.keyring.verifier(), piece)
@@ -93,6 +96,7 @@ def check_claim(
             signers=signers,
             cases_compared=cases is not None,
             claim=body,
+            witness=source.verified.witness,
         )
 
 

@@ -10,6 +10,7 @@ from ambit_replay.formats.submission import Dimension
 from ambit_replay.options import Options
 from ambit_replay.reports.leaderboard import Entry, entries_by, read_aggregate
 from ambit_replay.results.folder import SUFFIX
+from ambit_replay.results.verify_witness import require_consistent_heads
 from ambit_replay.store.config_files import unknown_name
 
 
@@ -44,6 +45,9 @@ def leaderboard(
     with CommandContext(options) as context:
         verifier = context.keyring.verifier()
         aggregates = [read_aggregate(path, verifier) for path in paths]
+    require_consistent_heads(
+        (seen.signer, seen.head) for each in aggregates if (seen := each.predicate.witness)
+    )
     suites = {each.predicate.suite: path for each, path in zip(aggregates, paths, strict=True)}
     if len(suites) != 1:
         raise InputError(

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.cases.bundle import open_bundle
@@ -42,6 +43,9 @@ from ambit_replay.store.files import locked_folder
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.keys import read_exported_keys
 
+if TYPE_CHECKING:
+    from ambit_replay.runs.witness_client import WitnessClient
+
 
 def run(
     cases: Paths,
@@ -57,6 +61,7 @@ def run(
     tags: Sequence[str] = (),
     case_class: str | None = None,
     ray: str | None = None,
+    witness: str | None = None,
     options: Options | None = None,
 ) -> RunReport:
     """Run each candidate on each case, judge the runs if you have the keys, and sign the result.
@@ -74,6 +79,7 @@ def run(
         tags: Run only the cases with a tag that matches one of these.
         case_class: Run only "core" cases, or only "synthetic_supplement" ones.
         ray: The address of a Ray cluster to run on, or "auto".
+        witness: The URL of a witness. The candidates' model calls then go to its providers, at its cost.
         options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     sources, folders, output = path_list(cases), path_list(candidates), Path(output)
@@ -81,12 +87,16 @@ def run(
         overrides, models = _budget_overrides(budget or {}), _distinct_models(models)
         named_judges = [read_exported_keys(path).signing.fingerprint for path in path_list(judges)]
         with claimed_folder(output) as folder, contextlib.ExitStack() as resources:
+            client = resources.enter_context(_open_witness(witness, context)) if witness is not None else None
             files = list(map(CandidateFiles.read, folders))
             _refuse_folders_inside(files, [*sources, output, context.home.path])
             sealed = _cases_to_run(sources, Selection(names, tags, case_class), files, context)
             packed = _packed(folders, models, sealed, context)
             _refuse_oracle_copies(packed, sealed, context)
             plan_request = PlanRequest(sealed, packed, repeat, retries, overrides, judges=named_judges)
+            if client:
+                client.require_apis(packed)
+                plan_request = dataclasses.replace(plan_request, witness=client.signer)
             # A cluster's workers call models with their own keys, not with this machine's.
             preflight(plan_request, context.runtime, taped=ray is not None)
             nodes = resources.enter_context(open_nodes(ray, plan_request, context.runtime)) if ray else None
@@ -100,6 +110,8 @@ def run(
                 plan_request = _with_earlier_plans(plan_request, context)
             records = begin_plan(plan_request, folder, context.keyring.identity(), context.keyring.verifier())
             log = resources.enter_context(open_attempt_log(context.home, records))
+            if client:
+                client.register(records)
             by_id = {case.case_id: case for case in sealed}
             with open_plan_gateway(records, by_id, context.keyring, context.runtime) as gateway:
                 executor: Executor = (
@@ -115,8 +127,12 @@ def run(
                     else LocalExecutor(context.keyring.identity(), context.runtime, gateway, folder.blobs)
                 )
                 plan_judge = PlanJudge(records, by_id, context.keyring.identity(), context.runtime, gateway)
-                Scheduler(plan_request, records, executor, plan_judge, context.runtime, log=log).drive()
+                Scheduler(
+                    plan_request, records, executor, plan_judge, context.runtime, log=log, witness=client
+                ).drive()
                 say_if_halted(gateway, records, context.runtime)
+            if client:
+                client.close_plan(records)
             close_plan(records, context.keyring.identity())
             _say_if_model_ignored(records, context.runtime)
             return summarise_result(records, plan_judge.keys)
@@ -160,6 +176,13 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
             say_if_halted(gateway, records, context.runtime)
         close_plan(records, context.keyring.identity())
         return summarise_result(records, plan_judge.keys)
+
+
+def _open_witness(url: str, context: CommandContext) -> contextlib.AbstractContextManager["WitnessClient"]:
+    # It brings in the web client, which a plan without a witness must not pay for.
+    from ambit_replay.runs.witness_client import open_witness
+
+    return open_witness(url, context.keyring.identity(), context.keyring.policy().roots, context.runtime)
 
 
 def _with_planned_salts(

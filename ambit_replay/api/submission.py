@@ -16,12 +16,14 @@ from ambit_replay.formats.document import canonical_json, now
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.formats.submission import Aggregate, EvidenceLevel, Score
+from ambit_replay.formats.witness import WitnessSummary
 from ambit_replay.options import Options
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.reports.leaderboard import read_aggregate, scores_of
 from ambit_replay.results.folder import SUFFIX
 from ambit_replay.results.records import Records
 from ambit_replay.results.verify import verify_result
+from ambit_replay.results.verify_witness import require_witness
 from ambit_replay.runs.judge import Judge
 from ambit_replay.runs.model_access import open_gateway, plan_cost
 from ambit_replay.runs.thread_pool import map_each
@@ -41,6 +43,7 @@ class SubmissionReport:
     refusal: str | None
     submitter: str
     scores: tuple[Score, ...]
+    witness: WitnessSummary | None = None
 
 
 def judge_submission(
@@ -69,6 +72,10 @@ def judge_submission(
         source = open_source(Path(kit), context.keyring.verifier(unknown_signer=True), context.home)
         submitted, result = source.records, source.verified.result.digest
         _require_the_whole_suite(submitted, cases, Path(kit))
+        witness = source.verified.witness
+        require_witness(witness, context.keyring.policy())
+        if witness:
+            context.say(witness.describe())
         replay_level: EvidenceLevel = "run-afresh" if context.options.live else "replayed-from-tape"
         level: EvidenceLevel = "self-reported" if self_reported else replay_level
         path = Path(board) / f"{to_hex(result)}{SUFFIX}"
@@ -105,6 +112,7 @@ def judge_submission(
             result=result,
             scores=scores,
             refusal=None if scores else _NOT_REPRODUCED,
+            witness=witness.summary if witness and witness.counts else None,
         )
         write_atomically(path, sign(said, context.keyring.identity()).raw)
         return _report(path, said)
@@ -223,4 +231,6 @@ def _is_improvable(earlier: Aggregate, level: EvidenceLevel) -> bool:
 
 
 def _report(path: Path, said: Aggregate) -> SubmissionReport:
-    return SubmissionReport(path, said.refusal is None, said.refusal, said.submitter, said.scores)
+    return SubmissionReport(
+        path, said.refusal is None, said.refusal, said.submitter, said.scores, said.witness
+    )

@@ -37,7 +37,7 @@ def add_trust(
 
     Args:
         key_file: The file that their `key export` wrote.
-        roles: The roles to add. By default, all except replayer.
+        roles: The roles to add. By default, all except replayer and witness.
         name: What to call them. By default, the file's name.
         options: Shared settings, such as the home, the sandbox and whom to trust.
     """
@@ -53,7 +53,7 @@ def add_trusted_identity(
     name: str | None = None,
     options: Options | None = None,
 ) -> Party:
-    """Trust a keyless signer in more roles: by default, all but replayer."""
+    """Trust a keyless signer in more roles: by default, all but replayer and witness."""
     try:
         account = Account(identity, issuer)
     except ValueError as error:
@@ -131,6 +131,7 @@ class TrustSummary:
     roots: tuple[str, ...]
     independent_replays: int
     require_time: bool
+    require_witness: bool
 
 
 def list_trust(*, options: Options | None = None) -> TrustSummary:
@@ -148,6 +149,7 @@ def list_trust(*, options: Options | None = None) -> TrustSummary:
             roots=tuple(root.origin for root in policy.roots),
             independent_replays=policy.independent_replays,
             require_time=policy.require_time,
+            require_witness=policy.require_witness,
         )
 
 

@@ -25,6 +25,7 @@ from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.results.summary import count_states
 from ambit_replay.results.verify_replays import not_endorsed, require_replays
+from ambit_replay.results.verify_witness import Witnessing, require_witness
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.time_evidence import TimeEvidence, evidence_of_time
@@ -83,6 +84,9 @@ class Verification:
     earlier_plans: tuple[EarlierPlan, ...] = ()
     # How often a run was interrupted and started again.
     restarts: int = 0
+    # How many runs a trusted witness with no other role signed for, and what the plan's witness says.
+    witnessed: int = 0
+    witness: Witnessing | None = None
 
 
 def verify(
@@ -122,6 +126,7 @@ def _verify(path: Path, replays: Sequence[Path], verifier: Verifier, context: Co
     source = open_source(path, verifier, context.home, replays=replays, may_be_replay=True)
     if not source.verified.countersignature:
         require_replays(source.verified.replays, source.records, verifier.policy)
+        require_witness(source.verified.witness, verifier.policy)
     return _describe_result(path, source, verifier)
 
 
@@ -157,10 +162,8 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
     seals = {case.name: case.seal.predicate for case in records.cases.values()}
     named = _named_seals([(case.name, case.seal) for case in records.cases.values()])
     times = _times({"the plan": records.plan, "the result": verified.result, **named}, verifier)
-    limits = [
-        "that the runner showed every attempt: one who also wipes their home, or uses another, "
-        "can discard runs or whole plans unseen, and only a witness stops that"
-    ]
+    witness = verified.witness
+    limits = list(_limits_of_runs(records, witness))
     endorsed = {slot for each in verified.replays if each.independent for slot in each.endorsed}
     if not endorsed:
         limits.insert(
@@ -168,8 +171,6 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
         )
     elif rest := len(records.attempts) - len(endorsed):
         limits.insert(0, f"the runs that no independent replay endorses: {rest} of {len(records.attempts)}")
-    if any(candidate.models for candidate in records.plan.predicate.candidates):
-        limits.append("that the named model gave the taped responses")
     return Verification(
         path=path,
         kind="kit" if source.kit else "replay" if verified.countersignature else "result",
@@ -189,10 +190,29 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
         budget=records.plan.predicate.budget,
         earlier_plans=records.plan.predicate.earlier or (),
         restarts=sum(run.predicate.restarts or 0 for runs in records.attempts.values() for run in runs),
+        witnessed=witness.summary.runs if witness and witness.counts else 0,
+        witness=witness,
         replays=tuple(replays),
         times=times,
         overlaps=verifier.overlaps(),
     )
+
+
+def _limits_of_runs(records: Records, witness: Witnessing | None) -> Iterator[str]:
+    calls_models = any(candidate.models for candidate in records.plan.predicate.candidates)
+    if not (witness and witness.counts):
+        yield (
+            "that the runner showed every attempt: one who also wipes their home, or uses another, "
+            "can discard runs or whole plans unseen, and only a witness stops that"
+        )
+        if calls_models:
+            yield "that the named model gave the taped responses"
+        return
+    yield "that the witness is honest, or that the runner did not practise elsewhere or under another key"
+    if witness.summary.unexplained:
+        yield "why tries were discarded where the witness saw no fault: they may have been failures"
+    if calls_models and records.withheld.evidence:
+        yield "that the withheld tapes match their receipts: only a copy that has them shows that"
 
 
 def _named_seals(seals: Sequence[tuple[str, Attestation[Seal]]]) -> dict[str, Attestation[Predicate]]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ambit_replay.cli import output, shared
-from ambit_replay.cli.signers import print_signers
+from ambit_replay.cli.signers import print_signers, print_witness
 from ambit_replay.errors import InputError
 
 if TYPE_CHECKING:
@@ -96,6 +96,8 @@ def show_check(found: "ClaimCheck", *, as_json: bool) -> None:
     output.line(f"{body.implementation.name} on {body.suite.name}: {found.headline}.", "strong")
     for sentence in (*body.limitations, *body.disclosures):
         output.line(f"  - {sentence}")
+    if found.witness:
+        print_witness(found.witness)
     if found.testing != body.testing:
         output.line(
             f"It calls itself {body.testing}. By the replayers whom you trust, it is {found.testing}."

@@ -53,6 +53,7 @@ _COMMANDS = {
         "effects": _Entry("effects"),
         "submission": _Entry("submission", signs=True),
         "leaderboard": _Entry("submission"),
+        "witness": _Entry("witness", signs=True),
     },
     "Keys and this machine": {
         "key": _Entry("key", signs=True),

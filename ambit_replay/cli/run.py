@@ -74,6 +74,14 @@ def run(
             rich_help_panel=_PLAN,
         ),
     ] = None,
+    witness: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Register every attempt with this witness, and call models through it.",
+            rich_help_panel=_PLAN,
+        ),
+    ] = None,
     names: Annotated[
         list[str] | None,
         typer.Option(
@@ -139,6 +147,7 @@ def run(
             tags=tags or (),
             case_class=case_class,
             ray=ray,
+            witness=witness,
             options=options,
         )
     finish_with(report, allow_failures=allow_failures, as_json=as_json)

@@ -30,7 +30,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Trust = Annotated[
     list[Path] | None,
     typer.Option(
-        metavar="FILE", help="A trust file, a root, or an exported key to trust in every role but replayer."
+        metavar="FILE",
+        help="A trust file, a root, or an exported key to trust in every role but replayer and witness.",
     ),
 ]
 UnknownSigner = Annotated[

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from ambit_replay.cli import output
 
 if TYPE_CHECKING:
+    from ambit_replay.results.verify_witness import Witnessing
     from ambit_replay.trust.verifier import Party
 
 
@@ -16,6 +17,14 @@ _DEEDS = {
     "adjudicator": "ruled on runs",
     "replayer": "replayed the runs",
 }
+
+
+def print_witness(witness: "Witnessing") -> None:
+    summary = witness.summary
+    is_clean = witness.counts and summary.plans == 1 and not summary.unexplained
+    output.line(witness.describe(), "good" if is_clean else "unsure")
+    if summary.providers:
+        output.line(f"  It passed the calls to {', '.join(summary.providers)}.")
 
 
 def print_signers(signers: Sequence["Party"]) -> None:

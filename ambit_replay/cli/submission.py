@@ -11,6 +11,7 @@ from ambit_replay.cli import output, shared
 
 if TYPE_CHECKING:
     from ambit_replay.formats.submission import Dimension, Score
+    from ambit_replay.formats.witness import WitnessSummary
 
 app = typer.Typer()
 _UNITS = {"cost": "{:.4g}", "time": "{:.1f} s"}
@@ -53,7 +54,7 @@ def submission(
     else:
         if report.accepted:
             rows = [
-                (each.name, _describe(each, "capability"), _states(each), _evidence(each))
+                (each.name, _describe(each, "capability"), _states(each), _evidence(each, report.witness))
                 for each in report.scores
             ]
             output.table(("candidate", "capability", "runs", "evidence"), rows)
@@ -84,7 +85,7 @@ def leaderboard(
             entry.score.name,
             _describe(entry.score, board.by),
             _states(entry.score),
-            _evidence(entry.score),
+            _evidence(entry.score, entry.witness),
             entry.submissions,
             entry.submitter,
         )
@@ -116,11 +117,10 @@ def _describe(score: "Score", dimension: "Dimension") -> str:
     return f"{mean} ({low} to {high})"
 
 
-def _evidence(score: "Score") -> str:
+def _evidence(score: "Score", witness: "WitnessSummary | None") -> str:
     ran = sum(count for state, count in score.counts.items() if state != "unsupported")
-    return (
-        score.evidence if score.endorsed is None else f"{score.evidence}, {score.endorsed} of {ran} endorsed"
-    )
+    endorsed = "" if score.endorsed is None else f", {score.endorsed} of {ran} endorsed"
+    return score.evidence + endorsed + (f", witnessed ({witness.describe()})" if witness else "")
 
 
 def _states(score: "Score") -> str:

@@ -24,6 +24,7 @@ class RoleChoice(enum.StrEnum):
     JUDGE = "judge"
     ADJUDICATOR = "adjudicator"
     REPLAYER = "replayer"
+    WITNESS = "witness"
 
 
 @trust_app.command("add")
@@ -33,7 +34,8 @@ def add_trust(
         str | None, typer.Option(metavar="URL", help="The OpenID Connect issuer of a keyless identity.")
     ] = None,
     roles: Annotated[
-        list[RoleChoice] | None, typer.Option("--role", help="May repeat. [default: all but replayer]")
+        list[RoleChoice] | None,
+        typer.Option("--role", help="May repeat. [default: all but replayer and witness]"),
     ] = None,
     name: Annotated[str | None, typer.Option(help="What to call them. [default: the file's name]")] = None,
     as_json: shared.Json = False,
@@ -127,6 +129,8 @@ def list_trust(as_json: shared.Json = False) -> None:
         output.line(f"A result needs {output.count(policy.independent_replays, 'independent replay')}.")
     if policy.require_time:
         output.line("Seals and plans need evidence of time.")
+    if policy.require_witness:
+        output.line("A result needs a witness.")
     output.line(f"The policy's file is {policy.file}.")
 
 

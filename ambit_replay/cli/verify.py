@@ -9,7 +9,7 @@ import typer
 
 import ambit_replay
 from ambit_replay.cli import output, shared
-from ambit_replay.cli.signers import print_signers
+from ambit_replay.cli.signers import print_signers, print_witness
 
 if TYPE_CHECKING:
     from ambit_replay.api.verify import ReplaySummary, Verification
@@ -79,9 +79,15 @@ def _print_contents(found: "Verification") -> None:
     _print_list(f"{output.count(len(cases), 'case')}:", cases)
     if found.counts:
         counts = ", ".join(f"{number} {state}" for state, number in found.counts.items() if number)
-        caveat = ", but it is not a first try" if found.earlier_plans or found.restarts else ""
+        seen = found.witness.summary if found.witness else None
+        is_later = (
+            found.earlier_plans or found.restarts or (seen and (seen.plan_number > 1 or seen.unexplained))
+        )
+        caveat = ", but it is not a first try" if is_later else ""
         output.line(f"Every planned run is accounted for{caveat}: {counts}.")
         _print_earlier_tries(found)
+    if found.witness:
+        print_witness(found.witness)
     if found.budget:
         from ambit_replay.formats.budget import describe_budget
 

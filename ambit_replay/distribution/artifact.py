@@ -173,6 +173,7 @@ def _shelves(
         "runs": [run for attempts in records.attempts.values() for run in attempts],
         "verdicts": [verdict for chain in records.verdicts.values() for verdict in chain],
         "superseded": earlier,
+        "witness": [*sorted(records.receipts.values(), key=lambda each: each.digest), *records.closings],
     }
 
 

@@ -33,7 +33,7 @@ from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES
 # In a folder that is being filled, so that the same command can take it up again.
 _UNFINISHED = f"{PARTIAL_PREFIX}delivery"
 _TITLE = re.compile(
-    r"(plan|result|countersignature|(cases|runs|verdicts|superseded)/[0-9a-f]{64})\.sigstore\.json"
+    r"(plan|result|countersignature|(cases|runs|verdicts|superseded|witness)/[0-9a-f]{64})\.sigstore\.json"
     r"|withheld\.json"
 )
 

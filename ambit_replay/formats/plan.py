@@ -70,6 +70,8 @@ class Plan(Predicate):
     runners: tuple[str, ...] = ()
     # Who may judge. None named means each case's author and whoever holds a grant of its key.
     judges: tuple[str, ...] = ()
+    # The signer of the witness, whose receipts the result must then hold.
+    witness: str | None = None
     # For a replay: the result that it replays, and the runs of it that it chose.
     replays: Digest | None = None
     only: tuple[Slot, ...] | None = None

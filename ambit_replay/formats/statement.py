@@ -7,7 +7,7 @@ from pydantic import Field
 from ambit_replay.formats.digests import Digest, to_hex
 from ambit_replay.formats.document import Document, Timestamp
 
-Role = Literal["author", "runner", "judge", "adjudicator", "replayer"]
+Role = Literal["author", "runner", "judge", "adjudicator", "replayer", "witness"]
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 MAX_DELEGATIONS = 100
 

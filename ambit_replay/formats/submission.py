@@ -6,6 +6,7 @@ from ambit_replay.formats.digests import Digest
 from ambit_replay.formats.document import Count, Document, Name
 from ambit_replay.formats.statement import Predicate, predicate_type
 from ambit_replay.formats.states import State
+from ambit_replay.formats.witness import WitnessSummary
 
 # Who ran what was judged: the maintainer, the maintainer with the submitter's tapes, or the submitter.
 EvidenceLevel = Literal["run-afresh", "replayed-from-tape", "self-reported"]
@@ -43,6 +44,8 @@ class Aggregate(Predicate):
     result: Digest
     scores: tuple[Score, ...] = ()
     refusal: str | None = None
+    # Only a witness that the maintainer trusts, and that has no other role in the result.
+    witness: WitnessSummary | None = None
 
     def subjects(self) -> dict[str, str]:
         return {"result": self.result}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from aiohttp import web
 
     from ambit_replay.gateway.event_loop import EventLoop
+    from ambit_replay.gateway.record.forwarder import Forwarder
     from ambit_replay.gateway.upstream.provider import Provider
 
 
@@ -77,9 +78,9 @@ class Gateway:
     def spent(self) -> float:
         return self._cost_limit.spent
 
-    def check(self, apis: Sequence[ModelApi], budget: ModelBudget) -> None:
+    def check(self, apis: Sequence[ModelApi], budget: ModelBudget, *, witnessed: bool = False) -> None:
         """Raise `InputError` if such a run could not be recorded. It opens no connection."""
-        for api in apis:
+        for api in () if witnessed else apis:
             upstream_from(api, self._variables)
         if (
             apis
@@ -104,21 +105,30 @@ class Gateway:
         *,
         kills: bool = False,
         caller: str = "The caller",
+        witness: Callable[[str], Forwarder] | None = None,
     ) -> Iterator[Session[Recording]]:
         """Serve one run from the operator's upstreams. `stop` is set if the gateway ends the run.
 
         With `kills`, setting it kills the caller, so the call that ends the run is left unanswered.
         `caller` names the candidate or judge, whose later runs a lasting fault also stops.
+        `witness` is given the tape's salt, and then carries the calls in place of those upstreams.
         """
         from ambit_replay.gateway.http import Handlers
+        from ambit_replay.gateway.record.forwarder import DirectForwarder
         from ambit_replay.gateway.record.recorder import Recorder, RecordingSettings
 
-        self.check(apis, budget)
+        self.check(apis, budget, witnessed=witness is not None)
         loop = self._started()
         settings = RecordingSettings(self._cost_limit, self._prices, self._allowed_fields, self._halts)
         with contextlib.closing(TapeWriter(blobs, apis)) as writer:
-            providers = {api: self._provider(api) for api in apis}
-            recorder = Recorder(settings, caller, providers, budget, writer, stop, Handlers(kills=kills))
+            forwarder = (
+                witness(writer.salt)
+                if witness
+                else DirectForwarder({api: self._provider(api) for api in apis})
+            )
+            recorder = Recorder(
+                settings, caller, apis, forwarder, budget, writer, stop, Handlers(kills=kills)
+            )
 
             def finish(ending: RunEnding, ended_at: float) -> tuple[Recording, str]:
                 end = loop.run(recorder.end(ending, ended_at))

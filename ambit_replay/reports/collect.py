@@ -27,6 +27,7 @@ from ambit_replay.reports.transcript.run import RunDetail, detail_run
 from ambit_replay.results.records import Records
 from ambit_replay.results.summary import summarise_result
 from ambit_replay.results.verify_replays import not_endorsed
+from ambit_replay.results.verify_witness import require_one_log
 from ambit_replay.store.trees.archives import EMPTY_TREE, archive_entries
 
 LONGEST_TEXT = 20_000
@@ -37,6 +38,7 @@ def gather(
     given: Sequence[OpenResult], *, public: bool = False, outputs: bool = False, k: int | None = None
 ) -> ReportData:
     """With `public`, only figures come from the whole records. All text comes from the public's view."""
+    require_one_log([each.records for each in given])
     results, closed = latest_copies(given), closed_cases(given)
     views = [for_the_public(each, closed, outputs=outputs) for each in results] if public else results
     arms, cases = _arms([each.records for each in results]), _cases([each.records for each in views])
@@ -76,7 +78,10 @@ def gather(
         k=k,
         protected=0 if public else len(closed),
         withheld=len(closed) if public else 0,
-        notes=_notes(len(given) - len(results), results, list(arms.values()), shared_isolation),
+        notes=(
+            *_witness_notes(views),
+            *_notes(len(given) - len(results), results, list(arms.values()), shared_isolation),
+        ),
     )
 
 
@@ -215,6 +220,13 @@ def _signed_result(view: OpenResult) -> SignedResult:
         replays.append(ReplayNote(replay.countersignature.signer, *found, replay.independent, *endorsements))
     signed_at = result.predicate.signed_at.isoformat()
     return SignedResult(result.digest, view.records.plan.digest, signed_at, view.signers, tuple(replays))
+
+
+def _witness_notes(results: Sequence[OpenResult]) -> Iterator[str]:
+    if any(each.verified.witness for each in results):
+        for verified in (each.verified for each in results):
+            which = f"Result {short(verified.result.digest)}: " if len(results) > 1 else ""
+            yield which + (verified.witness.describe() if verified.witness else "It has no witness.")
 
 
 def _notes(copies: int, results: Sequence[OpenResult], arms: Sequence[Arm], shared: bool) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from statistics import NormalDist, fmean, stdev
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.states import State
 from ambit_replay.formats.submission import Aggregate, Dimension, EvidenceLevel, Measure, Score
+from ambit_replay.formats.witness import WitnessSummary
 from ambit_replay.reports.intervals import CONFIDENCE, pass_all_k, wilson_interval
 from ambit_replay.reports.statistics import (
     MIN_SAMPLES,
@@ -38,6 +39,7 @@ class Entry:
     submitter: str
     submissions: int
     maintainer: str
+    witness: WitnessSummary | None = None
 
 
 def scores_of(
@@ -144,6 +146,7 @@ def entries_by(dimension: Dimension, aggregates: Sequence[Attestation[Aggregate]
             submitter=signed.predicate.submitter,
             submissions=submissions[signed.predicate.submitter],
             maintainer=signed.signer,
+            witness=signed.predicate.witness,
         )
         for score, signed in ordered
     ]

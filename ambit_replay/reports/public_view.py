@@ -82,9 +82,10 @@ def for_the_public(result: OpenResult, closed: Mapping[str, bool], *, outputs: b
         case_id: replace(case, name=alias(case_id), tags=()) if closed.get(case_id) else case
         for case_id, case in records.cases.items()
     }
+    # A name is the reader's own word for a signer.
+    witness = result.verified.witness and replace(result.verified.witness, name=None)
     return OpenResult(
-        replace(result.verified, records=replace(records, withheld=withheld, cases=cases)),
-        # A name is the reader's own word for a signer.
+        replace(result.verified, records=replace(records, withheld=withheld, cases=cases), witness=witness),
         tuple(replace(party, name=None) for party in result.signers),
         {case_id: case for case_id, case in result.cases.items() if case_id not in unseen},
         result.keys,

@@ -17,8 +17,9 @@ from ambit_replay.trust.roots import Roots
 
 SUFFIX = ".sigstore.json"
 TopLevel = Literal["plan", "result", "countersignature"]
-# "cases" has seals, grants, indexes and notices, and "superseded" has earlier results.
-Subfolder = Literal["cases", "runs", "verdicts", "superseded"]
+# "cases" has seals, grants, indexes and notices, "superseded" has earlier results,
+# and "witness" has receipts and closings.
+Subfolder = Literal["cases", "runs", "verdicts", "superseded", "witness"]
 
 
 class ResultFolder:

@@ -13,6 +13,7 @@ from ambit_replay.formats.plan import Plan, PlannedCandidate, Slot
 from ambit_replay.formats.result import Result, ResultRow, Run, Verdict, Withheld
 from ambit_replay.formats.states import Judgement, OnLimit, State, derive_state, is_infrastructure_failure
 from ambit_replay.formats.status import Status
+from ambit_replay.formats.witness import Closing, Receipt
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.trust.attestation import Attestation
 
@@ -76,6 +77,9 @@ class Records:
     result: Attestation[Result] | None = None
     # The results that it has replaced, the newest first.
     superseded: list[Attestation[Result]] = field(default_factory=list)
+    # The witness's receipts by the digest of their run, and its closings, the newest last.
+    receipts: dict[str, Attestation[Receipt]] = field(default_factory=dict)
+    closings: list[Attestation[Closing]] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def slots(self) -> Iterator[tuple[Slot, bool]]:

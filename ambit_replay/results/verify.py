@@ -5,12 +5,14 @@
 1. The plan is signed by a trusted runner.
 2. Each case's seal is signed by a trusted author, and each grant and notice by that author.
 3. Each candidate is the one that the plan names.
-4. Each run belongs to the plan, is signed by a runner whom it names, and has all its evidence.
+4. Each run belongs to the plan, is signed by a runner whom it names, and has all its evidence. Each
+   receipt is the witness's, and agrees with its run and that run's tape.
 5. Each verdict is signed by someone entitled to judge that case, and its state follows from the run.
 6. Everything that the result, or any result that it supersedes, has named is still there.
 7. The result has one row for each planned run, with every attempt.
 8. Each row has the latest verdict, and the state that follows from it.
-9. Each replay passes steps 1 to 8 itself, and its countersignature is about this result.
+9. If the plan names a witness, every run has a receipt, and the witness counted no other attempt.
+10. Each replay passes steps 1 to 9 itself, and its countersignature is about this result.
 
 The first check that fails raises `VerificationError`.
 """
@@ -31,6 +33,7 @@ from ambit_replay.results.records import Records
 from ambit_replay.results.verify_cases import verify_cases
 from ambit_replay.results.verify_replays import Replay, read_countersignature, require_replay_of, weigh_replay
 from ambit_replay.results.verify_runs import admit, verify_runs, verify_verdicts
+from ambit_replay.results.verify_witness import Witnessing, verify_receipts, weigh_witness
 from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.roots import Roots
 from ambit_replay.trust.verifier import Verifier
@@ -50,6 +53,7 @@ class VerifiedResult:
     result: Attestation[Result]
     countersignature: Attestation[Countersignature] | None = None
     replays: tuple[Replay, ...] = ()
+    witness: Witnessing | None = None
 
 
 def verify_result(
@@ -85,7 +89,10 @@ def verify_result(
                 _UNFINISHED,
             )
 
-    # 9. The replays.
+    # 9. The witness.
+    witness = weigh_witness(records, verifier.policy)
+
+    # 10. The replays.
     if records.plan.predicate.replays:
         return VerifiedResult(records, result, read_countersignature(records, result, verifier))
     found = {}
@@ -96,7 +103,7 @@ def verify_result(
         found[replay.countersignature.digest] = weigh_replay(
             replay.countersignature, replay.records, records, verifier.policy
         )
-    return VerifiedResult(records, result, replays=tuple(found.values()))
+    return VerifiedResult(records, result, replays=tuple(found.values()), witness=witness)
 
 
 def verify_records(folder: ResultFolder, verifier: Verifier, *, may_be_replay: bool = False) -> Records:
@@ -116,8 +123,9 @@ def verify_records(folder: ResultFolder, verifier: Verifier, *, may_be_replay: b
     elif all(case.seal.predicate.exposure == "public" for case in records.cases.values()):
         raise VerificationError("The candidates are withheld, though every case is public.")
 
-    # 4. The runs.
+    # 4. The runs, and their receipts.
     verify_runs(records, verifier)
+    verify_receipts(records, verifier)
 
     # 5. The verdicts.
     verify_verdicts(records, verifier)

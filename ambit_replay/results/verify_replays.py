@@ -1,4 +1,4 @@
-"""Step 9 of verifying a result: the countersignatures of its replays, and whether each is independent."""
+"""Step 10 of verifying a result: the countersignatures of its replays, and whether each is independent."""
 
 from collections import defaultdict
 from collections.abc import Iterable

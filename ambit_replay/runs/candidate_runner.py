@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.verify import VerifiedCase
@@ -27,6 +28,9 @@ from ambit_replay.sandbox.case_setup import CaseSetup, ProcessNotReadyError
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries, pack
 
+if TYPE_CHECKING:
+    from ambit_replay.witness.protocol import Ticket
+
 
 @dataclass(frozen=True)
 class RunRequest:
@@ -38,6 +42,8 @@ class RunRequest:
     tape: Tape | None = None
     # For a replay: how many processors the recorded run had.
     processors: int | None = None
+    # For a witnessed run: what lets its calls go through the witness.
+    ticket: "Ticket | None" = None
 
 
 @dataclass(frozen=True)
@@ -153,9 +159,16 @@ class CandidateRunner:
             with self._gateway.replay(apis, budget, task.tape, self._blobs, stop, kills=True) as replayed:
                 yield replayed
         else:
-            require_live(task.candidate, self._runtime)
+            witness = None
+            if task.ticket:
+                # It brings in the web client, which a candidate without a model must not pay for.
+                from ambit_replay.witness.forwarder import WitnessForwarder
+
+                witness = functools.partial(WitnessForwarder, task.ticket)
+            else:
+                require_live(task.candidate, self._runtime)
             with self._gateway.record(
-                apis, budget, self._blobs, stop, kills=True, caller=_caller(task)
+                apis, budget, self._blobs, stop, kills=True, caller=_caller(task), witness=witness
             ) as recorded:
                 yield recorded
 

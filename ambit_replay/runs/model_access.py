@@ -36,7 +36,7 @@ def open_plan_gateway(
     records: Records, cases: Mapping[str, SealedCase], keyring: Keyring, runtime: Runtime
 ) -> Gateway:
     """Make the gateway for a plan's runs and verdicts, counting what earlier commands spent on them."""
-    if not runtime.options.live:
+    if not (runtime.options.live or records.plan.predicate.witness):
         return open_gateway(runtime)
     spent = plan_cost(records, cases, keyring, runtime.options)
     return open_gateway(runtime, spent, records.folder.path / ".spent")
@@ -81,15 +81,19 @@ def say_if_halted(gateway: Gateway, records: Records, runtime: Runtime) -> None:
 
 def preflight(plan_request: PlanRequest, runtime: Runtime, *, taped: bool = False) -> None:
     """Find out, before a plan is signed, that it has a sandbox and that its model calls can be made."""
-    gateway = open_gateway(runtime)
+    gateway, witnessed = open_gateway(runtime), plan_request.witness is not None
     budgets = {case.require_task().definition.budget for case in plan_request.cases}
     for candidate in () if taped else plan_request.candidates:
-        require_live(candidate, runtime)
+        if not witnessed:
+            require_live(candidate, runtime)
         for budget in budgets:
-            gateway.check(candidate.definition.models, budget.overridden(plan_request.budget).for_models)
+            limits = budget.overridden(plan_request.budget).for_models
+            gateway.check(candidate.definition.models, limits, witnessed=witnessed)
     for platform in {case.seal.predicate.platform for case in plan_request.cases}:
         runtime.sandbox(platform)
-    chosen = () if taped else (candidate.definition.model for candidate in plan_request.candidates)
+    chosen = (
+        () if taped or witnessed else (candidate.definition.model for candidate in plan_request.candidates)
+    )
     with gateway:
         for model in sorted(set(filter(None, chosen))):
             gateway.check_model(*split_model(model))

@@ -32,6 +32,7 @@ class PlanRequest:
     budget: BudgetOverrides = field(default_factory=dict)
     runners: Sequence[str] = ()
     judges: Sequence[str] = ()
+    witness: str | None = None
     replays: str | None = None
     only: Sequence[Slot] | None = None
     earlier: Sequence[EarlierPlan] = ()
@@ -56,6 +57,7 @@ class PlanRequest:
             budget=dict(self.budget),
             runners=tuple(self.runners),
             judges=tuple(self.judges),
+            witness=self.witness,
             replays=self.replays,
             only=None if self.only is None else tuple(self.only),
             earlier=tuple(self.earlier) or None,
@@ -143,6 +145,7 @@ def _difference(stored: Plan, wanted: Plan) -> str | None:
         "its retries": lambda plan: plan.retries,
         "its budget": lambda plan: plan.budget,
         "its judges": lambda plan: plan.judges,
+        "its witness": lambda plan: plan.witness,
         "what it replays": lambda plan: (plan.replays, plan.only),
     }
     return next((name for name, aspect in aspects.items() if aspect(stored) != aspect(wanted)), None)

@@ -1,10 +1,12 @@
 """Carrying out a plan: each run that is still owed, its retries, and its verdict."""
 
+import dataclasses
 import logging
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
@@ -19,6 +21,9 @@ from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runs.thread_pool import for_each
 from ambit_replay.runs.verdicts import PlanJudge
 from ambit_replay.runtime import Runtime
+
+if TYPE_CHECKING:
+    from ambit_replay.runs.witness_client import WitnessClient
 
 _log = logging.getLogger(__name__)
 
@@ -65,6 +70,7 @@ class Scheduler:
     earlier: Callable[[Slot], Findings | None] = lambda slot: None
     # A replay keeps none, since its runs count in no score.
     log: AttemptLog | None = None
+    witness: "WitnessClient | None" = None
 
     def __post_init__(self) -> None:
         self._cases = {case.case_id: case.require_task() for case in self.plan_request.cases}
@@ -104,11 +110,15 @@ class Scheduler:
         ):
             number = len(self.records.attempts.get(slot, ())) + 1
             _log.info("Running %s, attempt %d", self.records.describe(slot), number)
+            if self.witness:
+                task = dataclasses.replace(task, ticket=self.witness.start(plan.digest, slot, number))
             restarts = self.log.start(slot) if self.log else 0
             run = self.executor.attempt(AttemptRequest(plan.digest, slot, number, task, restarts))
             self.records.add_run(run)
             if self.log:
                 self.log.add_run(run)
+            if self.witness:
+                self.witness.add_receipt(run, self.records)
             if run.predicate.ending == "not-started":
                 # What stood in its way still does. Repeating the command tries again.
                 return

@@ -41,6 +41,7 @@ class TapeWriter:
 
     def __init__(self, blobs: Blobs, apis: Sequence[ModelApi]) -> None:
         self.calls = 0
+        self.salt = new_salt()
         self._size = 0
         self._blobs = blobs
         try:
@@ -51,7 +52,7 @@ class TapeWriter:
         settings = zstandard.ZstdCompressionParameters.from_level(_LEVEL, window_log=_WINDOW_LOG)
         self._compressor = zstandard.ZstdCompressor(compression_params=settings).compressobj()
         self._failure: OSError | None = None
-        self._write(TapeStart(salt=new_salt(), apis=tuple(apis)))
+        self._write(TapeStart(salt=self.salt, apis=tuple(apis)))
 
     @property
     def is_full(self) -> bool:

@@ -68,6 +68,12 @@ def claim_body(
         disclosures += _disclosures_of_host(implementation)
     if any(map(is_public, cases)):
         disclosures.append("Cases are public. No run could read their answers, but the implementer could.")
+    if witness := verified.witness:
+        disclosures.append(
+            f"The witness {witness.summary.signer} signed for its runs, and reports "
+            f"{witness.summary.describe()}. That counts only if you trust it as a witness, and it has no "
+            "other role in the result."
+        )
     profiles, optional_profiles = _profiles(scoring, scored.cases)
     return ClaimBody(
         result=verified.result.digest,

@@ -21,7 +21,8 @@ MEDIA_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 MAX_ATTESTATION_BYTES = 64 * 2**20
 # These come in thousands, so no service is asked about each. The result that names them dates them.
-_UNDATED = (predicate_type("run"), predicate_type("verdict"))
+# Nor does a witness, or a request to one, wait for a service.
+_UNDATED = tuple(map(predicate_type, ("run", "verdict", "receipt", "closing", "witness-request")))
 
 P = TypeVar("P", bound=Predicate)
 P_co = TypeVar("P_co", bound=Predicate, covariant=True)

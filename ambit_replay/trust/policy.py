@@ -20,8 +20,8 @@ from ambit_replay.trust.keys import Account, PublicKey, holds_public_key, parse_
 from ambit_replay.trust.roots import Root, holds_root, public_root, read_root
 
 ROLES: tuple[Role, ...] = get_args(Role)
-# Trusting someone to replay is what makes their replay independent, so it is never implied.
-DEFAULT_ROLES: tuple[Role, ...] = tuple(role for role in ROLES if role != "replayer")
+# Trusting someone to replay or to witness is what makes their word independent, so it is never implied.
+DEFAULT_ROLES: tuple[Role, ...] = tuple(role for role in ROLES if role not in ("replayer", "witness"))
 _FINGERPRINT = re.compile(r"sha256:[0-9a-f]{64}")
 
 
@@ -85,6 +85,8 @@ class TrustFile(Document):
     independent_replays: Count = 0
     # Whether each seal and plan needs a time from a pinned authority.
     require_time: bool = False
+    # Whether a result needs a trusted witness who has no other role in it.
+    require_witness: bool = False
     # Files, relative to this one, of Sigstore roots and of timestamp authorities' certificates.
     roots: tuple[str, ...] = ()
     public_sigstore: bool = True
@@ -109,7 +111,7 @@ def read_home_trust(home: Path) -> TrustFile:
 
 
 def read_trust(path: Path) -> TrustFile:
-    """A trust file, a root, or an exported key, which is trusted in every role but replayer."""
+    """A trust file, a root, or an exported key, which is trusted in every role but replayer and witness."""
     text = read_text(path)
     if not text.strip():
         raise InputError(f"{path} is empty.", "Name a trust file, an exported key or a root.")
@@ -148,6 +150,7 @@ class TrustPolicy:
         self.revocations = tuple(each for file in files for each in file.revoked)
         self.independent_replays = max((file.independent_replays for file in files), default=0)
         self.require_time = any(file.require_time for file in files)
+        self.require_witness = any(file.require_witness for file in files)
 
     @classmethod
     def load(

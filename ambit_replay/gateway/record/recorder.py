@@ -5,7 +5,7 @@ import functools
 import logging
 import threading
 import time
-from collections.abc import Container, Mapping, MutableMapping
+from collections.abc import Container, MutableMapping
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -18,11 +18,12 @@ from ambit_replay.gateway.prices import Prices, Quote
 from ambit_replay.gateway.record.call import LiveCall
 from ambit_replay.gateway.record.clock import RunClock
 from ambit_replay.gateway.record.cost_limit import CostLimit
+from ambit_replay.gateway.record.forwarder import Forwarder
 from ambit_replay.gateway.record.halts import halt_for
 from ambit_replay.gateway.record.history import RunHistory
 from ambit_replay.gateway.routes import Route, route_of
 from ambit_replay.gateway.upstream.faults import FaultError
-from ambit_replay.gateway.upstream.provider import Provider, UpstreamRequest
+from ambit_replay.gateway.upstream.provider import UpstreamRequest
 from ambit_replay.gateway.upstream.request_filter import RefusalError, models_named, screen
 from ambit_replay.store.tapes import TapeWriter
 
@@ -48,7 +49,8 @@ class Recorder:
         self,
         settings: RecordingSettings,
         caller: str,
-        providers: Mapping[ModelApi, Provider],
+        apis: Container[ModelApi],
+        forwarder: Forwarder,
         budget: ModelBudget,
         writer: TapeWriter,
         stop: threading.Event,
@@ -59,7 +61,8 @@ class Recorder:
         self.fault: FaultError | None = None
         self._settings = settings
         self._caller = caller
-        self._providers = providers
+        self._apis = apis
+        self._forwarder = forwarder
         self._budget = budget
         self._writer = writer
         self._stop = stop
@@ -99,6 +102,11 @@ class Recorder:
                 self._interrupt(self._history.unavailable)
             elif excuse := self._history.excuse(ending, ended_at):
                 self._interrupt(excuse)
+            try:
+                await self._forwarder.finish()
+            except FaultError as fault:
+                self.fault = None
+                self._interrupt(fault)
         await self.close()
         interruption = Interruption(cause=self.fault.cause) if self.fault else None
         return TapeEnd(
@@ -107,6 +115,7 @@ class Recorder:
 
     async def close(self) -> None:
         await self._handlers.close()
+        await self._forwarder.close()
 
     async def _conduct(self, call: LiveCall, route: Route | None) -> None:
         reserved = False
@@ -115,7 +124,7 @@ class Recorder:
             self._history.begin(call)
             await self._settings.cost_limit.reserve(call.worst_cost)
             reserved = True
-            await call.upstream.forward(self._providers[request.route.api], request, call.writer)
+            await self._forwarder.forward(call, request)
         except RefusalError as refusal:
             call.upstream.end_with("refused", refusal.status, "refused", str(refusal))
         except RecursionError:
@@ -138,7 +147,7 @@ class Recorder:
         incoming, history = call.incoming, self._history
         if route is None or route.method != incoming.method:
             raise RefusalError("The gateway serves no such endpoint, and no address but its own.", 404)
-        if route.api not in self._providers:
+        if route.api not in self._apis:
             raise RefusalError(f'The candidate does not declare "{route.api}" among its models.', 404)
         if incoming.problem:
             raise incoming.problem
@@ -188,7 +197,8 @@ class Recorder:
             self._interrupt(FaultError("unknown_cost", detail))
         if reserved:
             self._settings.cost_limit.settle(call.worst_cost, line.charged_cost or 0)
-        if cause := self.meter.exceeded(self._budget):
+        # What a call is charged when the run ends under it is a guess, and fails nobody.
+        if line.outcome != "unfinished" and (cause := self.meter.exceeded(self._budget)):
             self._interrupt(FaultError(cause, ""))
         elif self._writer.is_full:
             self._interrupt(FaultError("tape_size", ""))

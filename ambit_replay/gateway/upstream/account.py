@@ -69,7 +69,15 @@ def upstream_from(api: ModelApi, variables: Mapping[str, str]) -> Upstream:
             f"A live run that calls the {api} API needs a key, and {prefix}_API_KEY is not set.",
             f"Set it, or set {prefix}_BASE_URL to a server of your own that needs none.",
         )
-    return Upstream(base_url, key, headers, _proxy(base_url, variables))
+    return Upstream(base_url, key, headers, proxy_for(base_url, variables))
+
+
+def is_configured(api: ModelApi, variables: Mapping[str, str]) -> bool:
+    """Whether the variables give a key or an address for this API."""
+    conventions = _CONVENTIONS[api]
+    return any(
+        variables.get(name, "").strip() for name in (*conventions.url_variables, *conventions.key_headers)
+    )
 
 
 def is_loopback(host: str) -> bool:
@@ -83,7 +91,7 @@ def _base_url(api: ModelApi, variables: Mapping[str, str]) -> str:
     conventions = _CONVENTIONS[api]
     for name in conventions.url_variables:
         if url := variables.get(name, "").strip():
-            if not _is_plain_url(url):
+            if not is_plain_url(url):
                 # The value is not quoted, since it may hold a password.
                 raise InputError(
                     f"{name} must be an http or https URL with no user, password or query.",
@@ -94,7 +102,8 @@ def _base_url(api: ModelApi, variables: Mapping[str, str]) -> str:
     return conventions.default_url
 
 
-def _is_plain_url(url: str) -> bool:
+def is_plain_url(url: str) -> bool:
+    """Whether it is an http or https URL with no user, password or query."""
     try:
         parts = urlsplit(url)
         has_address = bool(parts.hostname) and parts.port != 0
@@ -110,7 +119,8 @@ def _header_value(variables: Mapping[str, str], name: str) -> str:
     return value
 
 
-def _proxy(base_url: str, variables: Mapping[str, str]) -> str | None:
+def proxy_for(base_url: str, variables: Mapping[str, str]) -> str | None:
+    """Find the proxy, if any, through which the variables say that a URL is reached."""
     parts = urlsplit(base_url)
     host = parts.hostname or ""
     lowered = {name.lower(): value for name, value in variables.items() if value}

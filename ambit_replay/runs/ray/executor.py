@@ -106,6 +106,7 @@ class ClusterExecutor:
             candidate,
             task.budget,
             attempt_request.restarts,
+            task.ticket,
         )
 
     def _collect_run(self, node: Node, raw: bytes, attempt_request: AttemptRequest) -> Attestation[Run]:

@@ -91,7 +91,7 @@ def _last_line(error: Exception) -> str:
 @contextlib.contextmanager
 def open_nodes(address: str, plan_request: PlanRequest, runtime: Runtime) -> Iterator[list[Node]]:
     """Workers that are ready to run. A node that cannot be one is named and left out."""
-    for candidate in plan_request.candidates:
+    for candidate in () if plan_request.witness else plan_request.candidates:
         require_live(candidate, runtime)
     terms = _terms(plan_request, runtime.options)
     with _connected(address) as ray:
@@ -155,6 +155,7 @@ def _terms(plan_request: PlanRequest, options: Options) -> WorkerSettings:
         prices=options.prices.read_bytes() if options.prices else None,
         models=tuple({api for candidate in plan_request.candidates for api in candidate.definition.models}),
         model_budgets=tuple(budget.overridden(plan_request.budget).for_models for budget in budgets),
+        witnessed=plan_request.witness is not None,
     )
 
 

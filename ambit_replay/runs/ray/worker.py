@@ -6,6 +6,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
+from typing import TYPE_CHECKING
 
 from ambit_replay.cases.candidates import open_candidate
 from ambit_replay.cases.verify import CaseReader
@@ -27,6 +28,9 @@ from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.entries import CHUNK_BYTES
 from ambit_replay.trust.attestation import Attestation
 
+if TYPE_CHECKING:
+    from ambit_replay.witness.protocol import Ticket
+
 TRANSFER_BYTES = 8 * CHUNK_BYTES
 
 
@@ -40,6 +44,7 @@ class WorkerSettings:
     prices: bytes | None
     models: tuple[ModelApi, ...]
     model_budgets: tuple[ModelBudget, ...]
+    witnessed: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,7 @@ class RemoteAttempt:
     candidate: PlannedCandidate
     budget: Budget
     restarts: int
+    ticket: "Ticket | None" = None
 
 
 @dataclass(frozen=True)
@@ -106,7 +112,7 @@ class Worker:
             context.runtime.options = dataclasses.replace(context.runtime.options, prices=prices)
         gateway = self._resources.enter_context(open_gateway(context.runtime))
         for budget in terms.model_budgets:
-            gateway.check(terms.models, budget)
+            gateway.check(terms.models, budget, witnessed=terms.witnessed)
         self._executor = LocalExecutor(context.keyring.identity(), context.runtime, gateway, self._blobs)
         self._reader = CaseReader(self._blobs, context.keyring.verifier(unknown_signer=True))
         return WorkerInfo(context.keyring.identity().signer, context.runtime.sandbox(terms.platform).record)
@@ -142,7 +148,7 @@ class Worker:
 
     def _attempt(self, order: RemoteAttempt) -> bytes | NotStarted:
         case, candidate = self._reader.read_task(order.seal), open_candidate(order.candidate, self._blobs)
-        task = RunRequest(case, candidate, order.budget)
+        task = RunRequest(case, candidate, order.budget, ticket=order.ticket)
         run = self._executor.attempt(
             AttemptRequest(order.plan, order.slot, order.attempt, task, order.restarts)
         )
