@@ -85,7 +85,7 @@ def _require_whole_request(
 ) -> None:
     if ruling is None:
         if reason or met or missed:
-            raise InputError("There is no ruling to go with that.", "Add --rule.")
+            raise InputError("--reason, --met and --missed need a ruling.", "Add --rule.")
     elif ruling not in get_args(Ruling):
         raise InputError(f"{ruling} is not a ruling.", f"Give one of {', '.join(get_args(Ruling))}.")
     elif run is None or not reason.strip():
@@ -100,7 +100,7 @@ def _slot_of(run: str, records: Records) -> Slot:
     if len(found) != 1 or len(start) < _SHORTEST_RUN:
         raise InputError(
             f"{run} does not name one run of {records.folder.path}.",
-            f"`ambit-replay adjudicate {records.folder.path}` lists those that wait.",
+            f"`ambit-replay adjudicate {records.folder.path}` lists the pending runs.",
         )
     return found[0]
 
@@ -113,7 +113,10 @@ def _findings_to_rule_on(
         named = ", ".join(case.seal.predicate.profile.adjudicators or (case.seal.signer,))
         raise InputError(f"You are not an adjudicator of the case {case.name}.", f"It names {named}.")
     if records.verdict(slot) is None:
-        raise InputError("That run has no verdict to rule on.", "Have it judged with `ambit-replay judge`.")
+        raise InputError(
+            "That run has not been judged yet, so there is no verdict to rule on.",
+            "Have it judged with `ambit-replay judge`.",
+        )
     if slot.case_id in records.withheld.findings:
         raise InputError(f"The findings on {case.name} are withheld.", "Ask for the whole result.")
     if findings is None:

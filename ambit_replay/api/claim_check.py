@@ -80,7 +80,7 @@ def check_claim(
         source = _open_evidence(folder, kit, path_list(replays), verifier, context)
         if signed.signer != source.records.plan.signer:
             raise VerificationError(f"{piece} is signed by {signed.signer}, who did not run its result.")
-        _require_borne_out(body, source, context, piece)
+        _require_supported(body, source, context, piece)
         _require_faithful_files(folder, signed.predicate)
         require_witness(source.verified.witness, verifier.policy)
         signers = verifier.parties()
@@ -112,7 +112,7 @@ def _open_evidence(
     return open_source(Path(kit or folder / KIT_FILE), verifier, context.home, replays=[*beside, *replays])
 
 
-def _require_borne_out(said: ClaimBody, source: ResultSource, context: CommandContext, piece: str) -> None:
+def _require_supported(said: ClaimBody, source: ResultSource, context: CommandContext, piece: str) -> None:
     records, recomputed = source.records, _recomputed(said, source, context, piece)
     for place, wanted, given in differences(recomputed.to_json(), said.to_json()):
         doubted = sorted(

@@ -75,7 +75,7 @@ def _try(subject: str, attempt: Callable[[], str]) -> Finding:
 
 def _writable(folder: Path, variable: str) -> str:
     nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
-    remedy = f"Mend that, or set {variable} to another folder."
+    remedy = f"Fix that, or set {variable} to another folder."
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:

@@ -147,7 +147,9 @@ def effect_scores(
                         (records.counted_state(slot), _observations(slot, records, keys.get(slot.case_id)))
                     )
     if not runs:
-        raise InputError("No run there is on a case for a gate.", "Name a result of an effects suite.")
+        raise InputError(
+            "Those results have no run on an effects case.", "Name a result of an effects suite."
+        )
     return EffectScores(
         tuple(
             GateScores(

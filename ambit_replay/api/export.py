@@ -1,5 +1,6 @@
 """`export`."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from ambit_replay.distribution.kit_contents import write_kit
 from ambit_replay.distribution.open import find_cases, open_source, require_cases
 from ambit_replay.errors import InputError
 from ambit_replay.options import Options
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,13 @@ def export(
     output, bundles = Path(output), path_list(bundles)
     with CommandContext(options) as context:
         if output.exists() and not (output.is_file() and (is_kit(output) or not output.stat().st_size)):
-            raise InputError(f"{output} is already something that is not a kit.", "Name a new file.")
+            raise InputError(f"{output} already exists, and is not a kit.", "Name a new file.")
         verifier = context.keyring.verifier()
         source = open_source(Path(result), verifier, context.home)
         require_nothing_withheld(source.records)
         cases = find_cases(source.records, bundles, verifier, context.home, source.kit)
         require_cases(source.records, cases, bundles)
+        _log.info("Writing the kit %s, with %d cases", output, len(cases))
         fetch_only = write_kit(output, source.records, cases, context.runtime, thin=thin)
         closed = [case for case in cases.values() if case.status.key is None]
         holders = [{grant.predicate.to_signer for grant in case.grants if case.has_vault} for case in closed]

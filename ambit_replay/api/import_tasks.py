@@ -115,7 +115,10 @@ def import_swebench(
         options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     if image and (packages or pip):
-        raise InputError("An environment comes from an image or from packages, not from both.")
+        raise InputError(
+            "An environment comes from an image or from packages, not from both.",
+            "Leave out --image, or leave out --package and --pip.",
+        )
     choices = swebench.SwebenchChoices(_exposure(exposure), image, packages, pip, test_command)
     known = _clones(repos, clones)
     with CommandContext(options) as context:

@@ -93,7 +93,7 @@ def _keys_to_rewrite(options: Options | None) -> Iterator[tuple[Identity, Path]]
     if os.environ.get(KEY_VARIABLE, "").strip():
         raise InputError(
             f"Your keys come from {KEY_VARIABLE}, which cannot be changed from here.",
-            "Do this in the home that holds them, and set it afresh from `ambit-replay key backup`.",
+            "Do this in the home that holds them, and set the variable again from `ambit-replay key backup`.",
         )
     with CommandContext(options) as context:
         made = context.keyring.keys()

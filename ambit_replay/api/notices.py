@@ -39,7 +39,7 @@ def retire(
         options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     if isinstance(leaked, datetime) and (leaked.tzinfo is None or leaked.replace(microsecond=0) > now()):
-        raise InputError(f"A leak's date must have a time zone, and be in the past: {leaked} is not so.")
+        raise InputError(f"The date of a leak must have a time zone and be in the past, but it is {leaked}.")
 
     def notice_on(case: SealedCase, _context: CommandContext) -> Notice | None:
         since = unknown_leak_date(case) if leaked == "unknown" else leaked

@@ -1,5 +1,6 @@
 """`publish`."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,8 @@ from ambit_replay.store.oci.client import RegistryRepository
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.store.oci.reference import Reference
 from ambit_replay.trust.verifier import Verifier
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,12 @@ def publish(
             require_apart(path, Path(destination))
         elif reference.digest:
             raise InputError(f"Nothing can be published to a digest: {reference}.", "Name a tag.")
+        _log.info("Verifying %s, and choosing which parts to send", path)
         artifact, *replays = _artifacts(
             path, audience, context.keyring.verifier(unknown_signer=unknown_signer), context
+        )
+        _log.info(
+            "Sending the %s and %d replays to %s", artifact.kind, len(replays), reference or destination
         )
         if reference is None:
             place, pinned = str(_to_folder(artifact, replays, Path(destination), traffic, replace)), None

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -28,6 +29,7 @@ from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.store.oci.reference import Reference
 from ambit_replay.trust.verifier import Party, Verifier
 
+_log = logging.getLogger(__name__)
 _ALL_THAT_IS_THERE = Audience(private=True)
 
 
@@ -82,9 +84,11 @@ def pull(
         puller = _Puller(context, output, unknown_signer, replace)
         verifier = context.keyring.verifier(unknown_signer=unknown_signer)
         place = registry_reference(source, context) or Path(source)
+        _log.info("Fetching %s", place)
         with puller.local_copy(place) as folder:
             artifact = puller.bundle(folder, place, verifier, allow_older) if is_layout(folder) else None
             artifact = artifact or puller.result(folder, verifier)
+            _log.info("The %s is verified. Writing it to %s", artifact.kind, output)
             puller.deliver(artifact, output, place)
         if artifact.kind == "result" and replays:
             for each in (source, *replays_from):
@@ -166,6 +170,7 @@ class _Puller:
 
     def take_replays(self, place: Reference | Path, result: str) -> None:
         for origin in _replays_in(place, result):
+            _log.info("Fetching the replay %s", origin)
             verifier = self._context.keyring.verifier(unknown_signer=self._unknown_signer)
             try:
                 with self.local_copy(origin) as folder:

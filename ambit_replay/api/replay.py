@@ -1,5 +1,6 @@
 """`replay`: runs a result again from its tapes, and countersigns what it finds of each run."""
 
+import logging
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -35,6 +36,8 @@ from ambit_replay.trust.attestation import sign
 from ambit_replay.trust.encryption import SecretKey
 from ambit_replay.trust.roots import Roots
 from ambit_replay.trust.verifier import Party
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,7 @@ def replay(
         records = begin_plan(
             plan_request, folder, identity, context.keyring.verifier(unknown_signer=unknown_signer)
         )
+        _log.info("Replaying %s. You hold the keys of %d of its %d cases", path, len(keys), len(cases))
         compared = _run_again(plan_request, recorded, records, cases, keys, context)
         checks = tuple(each.check for each in compared)
         said = Countersignature(
@@ -130,6 +134,7 @@ def replay(
             # A run that blames the infrastructure may hide a failure, so passing over one is partial.
             replayable=len(recorded.attempts),
         )
+        _log.info("Signing the countersignature in %s", folder.path)
         folder.write("countersignature", sign(said, identity))
         differing = [each for each in compared if each.difference]
         worst = min(
@@ -176,7 +181,7 @@ def _chosen(
     if not replayable:
         raise InputError("No run of that result reached its end, so there is nothing to replay.")
     if sample is not None and sample < 1:
-        raise InputError("A sample must have at least 1 run.")
+        raise InputError("--sample must be at least 1.")
     if sample is None or sample >= len(replayable):
         return replayable
     begun = folder.read("plan", Plan, roots).predicate.only if ResultFolder.is_at(folder.path) else None

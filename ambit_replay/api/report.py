@@ -79,9 +79,11 @@ def report(
     if not paths:
         raise InputError("There is no result to report on.", "Name the folder that `run -o` wrote.")
     if beside and len(paths) > 1:
-        raise InputError("--replay goes with one result.", "Put each replay in its result with `publish`.")
+        raise InputError(
+            "--replay can be used with only one result.", "Put each replay in its result with `publish`."
+        )
     if with_outputs and not public:
-        raise InputError("--with-outputs adds to the public form.", "Give --public too, or neither.")
+        raise InputError("--with-outputs needs --public.", "Give --public too, or neither.")
     if k is not None and k < 1:
         raise InputError(f"k is {k}, and must be at least 1.")
     with CommandContext(options) as context:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,6 +44,7 @@ from ambit_replay.store.files import locked_folder
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.keys import read_exported_keys
 
+_log = logging.getLogger(__name__)
 if TYPE_CHECKING:
     from ambit_replay.runs.witness_client import WitnessClient
 
@@ -109,6 +111,7 @@ def run(
             else:
                 plan_request = _with_earlier_plans(plan_request, context)
             records = begin_plan(plan_request, folder, context.keyring.identity(), context.keyring.verifier())
+            _log.info("The plan in %s has %d cases and %d candidates", output, len(sealed), len(packed))
             log = resources.enter_context(open_attempt_log(context.home, records))
             if client:
                 client.register(records)
@@ -159,18 +162,21 @@ def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = No
             plan_judge = PlanJudge(records, cases, context.keyring.identity(), context.runtime, gateway)
             if not plan_judge.keys:
                 raise InputError(
-                    f"You hold the key of no case that {path} lets you judge.",
+                    f"You cannot judge any run in {path}: you hold the key of no case, or its plan names "
+                    "other judges.",
                     "Send the author the file from `ambit-replay key export`, have them run "
                     "`ambit-replay grant BUNDLE --to FILE`, and name that bundle with --bundle.",
                 )
             for platform in {cases[case_id].seal.predicate.platform for case_id in plan_judge.keys}:
                 context.runtime.sandbox(platform)
             slots = _judgeable_slots(records, cases, plan_judge, context.runtime)
-            tally = ProgressCounter(records, len(slots), context.runtime)
+            _log.info("Judging %d runs, with the keys of %d cases", len(slots), len(plan_judge.keys))
+            progress = ProgressCounter(records, len(slots), context.runtime)
 
             def judge_one(slot: Slot) -> None:
+                _log.info("Judging %s", records.describe(slot))
                 plan_judge.judge(slot)
-                tally.count(slot)
+                progress.count(slot)
 
             for_each(slots, judge_one, context.runtime)
             say_if_halted(gateway, records, context.runtime)
@@ -292,6 +298,7 @@ def _cases_to_run(
     verifier, store = context.keyring.verifier(), context.case_store()
     cases: list[SealedCase] = []
     for path in bundles:
+        _log.info("Verifying the bundle %s", path)
         bundle = open_bundle(path, verifier)
         store.follow(bundle, path)
         cases += bundle.cases
@@ -331,4 +338,5 @@ def _packed(
         raise InputError(
             f"The cases are for {' and '.join(platforms)}.", "Run each platform in a plan of its own."
         )
+    _log.info("Packing the candidates in %s", ", ".join(map(str, folders)))
     return pack_candidates(folders, models, blobs, context.runtime, platforms[0])

@@ -31,7 +31,7 @@ from ambit_replay.store.files import write_atomically
 from ambit_replay.trust.attestation import sign
 
 # It says no more, since which run it was would tell the submitter about an oracle.
-_NOT_REPRODUCED = "its candidates, run again, do not earn what its stored outputs do"
+_NOT_REPRODUCED = "its candidates, when run again, do not get the same verdicts as its stored outputs"
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ def judge_submission(
         if earlier and not _is_improvable(earlier, level):
             return _report(path, earlier)
         judge_stored = _StoredOutputs(submitted, cases, context)
-        if len(standings := sorted({case.standing for case in submitted.cases.values()})) > 1:
+        if len(categories := sorted({case.standing for case in submitted.cases.values()})) > 1:
             context.say(
-                f"These totals mix {' and '.join(standings)} cases. Give each kind a bundle of its own."
+                f"These totals mix {' and '.join(categories)} cases. Give each kind a bundle of its own."
             )
         scores: tuple[Score, ...] = ()
         if self_reported:
@@ -194,7 +194,8 @@ def _require_the_whole_suite(submitted: Records, cases: Mapping[str, SealedCase]
         raise InputError(f"{kit} withholds what its runs produced.", "Ask for the kit that `export` writes.")
     if any(is_infrastructure_failure(runs[-1].predicate.ending) for runs in submitted.attempts.values()):
         raise InputError(
-            f"{kit} has runs that its rig failed, and those could hide failures.",
+            f"{kit} has runs that ended in an infrastructure failure, which could hide a candidate's "
+            "failures.",
             "Ask for a result without them.",
         )
 

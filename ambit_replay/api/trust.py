@@ -57,7 +57,7 @@ def add_trusted_identity(
     try:
         account = Account(identity, issuer)
     except ValueError as error:
-        raise InputError(f"That is no keyless signer: {error}.") from None
+        raise InputError(f"That is not a valid keyless identity: {error}.") from None
     return _add(account, roles, name, identity, options)
 
 

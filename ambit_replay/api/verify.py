@@ -259,5 +259,5 @@ def _general_limits(seals: Iterable[Seal], times: Sequence[TimeEvidence]) -> Ite
         yield "that code under test did not forge its report, where it shares the oracle's sandbox"
     yield "that a model's training data lacked these cases: sealing covers run time only"
     if not any(each.existed_by for each in times):
-        yield "when anything was signed, which is each signer's own word"
+        yield "when anything was signed, since only its signer says when"
     yield "that nothing newer exists, such as a retirement or a later verdict"

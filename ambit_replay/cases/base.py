@@ -123,7 +123,7 @@ def _commit_entries(pin: BasePin, case_folder: Path, runtime: Runtime) -> Iterat
 
     if pin.spec.git is None or pin.commit is None:
         raise InputError(
-            f"The lock of {case_folder} pins no base.", "Delete its [base] table to pin it afresh."
+            f"The lock of {case_folder} pins no base.", "Delete its [base] table to pin the base again."
         )
     with open_repository(pin.spec.git, case_folder, runtime, [pin.commit]) as repository:
         yield from export_commit(

@@ -55,7 +55,9 @@ def open_bundle(folder: Path, verifier: Verifier) -> Bundle:
         verifier.learn_dates(statements)
     indexes = of_type(statements, Index)
     if len(indexes) != 1:
-        raise VerificationError(f"The bundle {folder} has {len(indexes)} signed indexes, where one belongs.")
+        raise VerificationError(
+            f"The bundle {folder} has {len(indexes)} signed indexes, but must have exactly one."
+        )
     verifier.admit(indexes[0], f"The index of the bundle {folder}", "author")
 
     seals = {seal.digest: seal for seal in of_type(statements, Seal)}

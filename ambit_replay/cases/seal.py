@@ -24,7 +24,7 @@ def seal_draft(draft: Draft, author: Identity, earlier: Iterable[SealedCase] = (
     """Seal into the draft's blobs. An earlier seal of this case id keeps its key, grants and ciphertext."""
     file, check = draft.folder.file, draft.check
     if file.case_class == "core" and not (check and check.ok):
-        state = "failed its last check" if check else "has not been checked as it now stands"
+        state = "failed its last check" if check else "has not been checked since it last changed"
         raise InputError(
             f"The core case {file.name} {state}.", f"Run `ambit-replay case check {draft.folder.path}`."
         )

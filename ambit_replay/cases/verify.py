@@ -220,5 +220,5 @@ def _require_agreement(summary: Seal, definition: CaseDefinition, contents: Case
     for what, (stated, defined) in pairs.items():
         if stated != defined:
             raise VerificationError(
-                f"The seal of the case {contents.name} contradicts its id about its {what}."
+                f"The seal of the case {contents.name} contradicts its id: they differ in the case's {what}."
             )

@@ -24,19 +24,37 @@ class RulingChoice(enum.StrEnum):
 
 @app.command()
 def adjudicate(
-    result: Annotated[Path, typer.Argument(metavar="RESULT")],
+    result: Annotated[
+        Path, typer.Argument(metavar="RESULT", help="The result folder whose runs need a ruling.")
+    ],
     run: Annotated[
-        str | None, typer.Argument(metavar="[RUN]", help="Without it, list those waiting.")
+        str | None,
+        typer.Argument(
+            metavar="[RUN]", help="The run to show or rule on. Leave it out to list the pending runs."
+        ),
     ] = None,
-    rule: Annotated[RulingChoice | None, typer.Option(help="Append this ruling on RUN.")] = None,
-    reason: Annotated[str, typer.Option(metavar="TEXT", help="Why. It is encrypted to the case's key.")] = "",
-    met: Annotated[list[str] | None, typer.Option(metavar="CRITERION", help="May repeat.")] = None,
-    missed: Annotated[list[str] | None, typer.Option(metavar="CRITERION", help="May repeat.")] = None,
+    rule: Annotated[
+        RulingChoice | None, typer.Option(help="Sign this ruling on RUN. It also needs --reason.")
+    ] = None,
+    reason: Annotated[
+        str,
+        typer.Option(
+            metavar="TEXT", help="The reason for the ruling. Only holders of the case key can read it."
+        ),
+    ] = "",
+    met: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CRITERION", help="A criterion that the answer meets. May be repeated."),
+    ] = None,
+    missed: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CRITERION", help="A criterion that the answer does not meet. May be repeated."),
+    ] = None,
     bundles: shared.Bundles = None,
     trust: shared.Trust = None,
     as_json: shared.Json = False,
 ) -> None:
-    """List pending runs, show one blind to its candidate, or rule on it."""
+    """List the runs that need a person's ruling, show one without its candidate's name, or rule on it."""
     from ambit_replay.api import adjudicate as adjudicate_api
 
     with shared.command_options(trust=trust) as options:

@@ -14,14 +14,24 @@ app.add_typer(candidate_app)
 
 @candidate_app.command()
 def new(
-    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A new folder for the candidate, which is named after it.")
+    ],
     agent: Annotated[
         str | None,
-        typer.Option("--agent", metavar="NAME", help="aider, claude-code, codex or mini-swe-agent."),
+        typer.Option(
+            "--agent",
+            metavar="NAME",
+            help="Start from a known agent: aider, claude-code, codex or mini-swe-agent.",
+        ),
     ] = None,
     model: Annotated[
         str | None,
-        typer.Option("--model", metavar="API/NAME", help="The model that it calls unless `run` names one."),
+        typer.Option(
+            "--model",
+            metavar="API/NAME",
+            help="The model that the candidate calls, unless `run --model` names another.",
+        ),
     ] = None,
     as_json: shared.Json = False,
 ) -> None:

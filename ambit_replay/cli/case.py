@@ -16,7 +16,12 @@ app.add_typer(case_app)
 
 
 @case_app.command()
-def new(folder: Annotated[Path, typer.Argument(metavar="DIR")], as_json: shared.Json = False) -> None:
+def new(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A new folder for the case, which is named after it.")
+    ],
+    as_json: shared.Json = False,
+) -> None:
     """Start a small case that works as it is, with a reference answer."""
     started = ambit_replay.new_case(folder)
     if as_json:

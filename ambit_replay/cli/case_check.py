@@ -28,16 +28,23 @@ class Role(enum.StrEnum):
 
 @app.command()
 def check(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
-    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="Runs of each control.")] = 3,
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Case folders, or folders that contain them.")
+    ],
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="How many times to run each control.")] = 3,
     control: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help='Try only this control, or "nothing", once, and keep what it left.'
+            metavar="NAME",
+            help="Run only this control, once, and keep its files and logs. `nothing` is the control that "
+            "does nothing.",
         ),
     ] = None,
     keep: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where --control keeps it. [default: in your home]")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="The folder in which --control keeps those files. [default: in your home]"
+        ),
     ] = None,
     jobs: shared.Jobs = None,
     live: shared.Live = False,
@@ -68,12 +75,19 @@ def check(
 
 @app.command()
 def shell(
-    folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]")] = None,
-    role: Annotated[Role, typer.Option("--as", help="Whose sandbox.")] = Role.CANDIDATE,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The case's folder.")],
+    command: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="A command to run in place of bash.")
+    ] = None,
+    role: Annotated[
+        Role, typer.Option("--as", help="Whether to open the candidate's sandbox or the oracle's.")
+    ] = Role.CANDIDATE,
     control: Annotated[
         str,
-        typer.Option(metavar="NAME", help="Its files are at /candidate; or, for the oracle, it runs first."),
+        typer.Option(
+            metavar="NAME",
+            help="A control to mount at /candidate. With --as oracle, it runs before the shell opens.",
+        ),
     ] = "nothing",
     offline: shared.Offline = False,
     sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
@@ -112,7 +126,7 @@ def _print_trial(trial: "TrialReport", folder: Path, as_json: bool) -> None:
     output.line(f"{trial.control}: {trial.verdict} ({trial.summary})", "good" if trial.ok else "bad")
     for problem in trial.problems:
         _print_problem(problem)
-    output.line(f"\nIts workspace, output and logs are in {trial.kept}. To stand where the oracle stood:")
+    output.line(f"\nIts workspace, output and logs are in {trial.kept}. To open the oracle's sandbox:")
     output.command("case", "shell", folder, "--as", "oracle", "--control", trial.control)
 
 

@@ -18,17 +18,29 @@ app = typer.Typer()
 
 @app.command()
 def claim(
-    path: Annotated[Path, typer.Argument(metavar="RESULT|CLAIM")],
+    path: Annotated[
+        Path,
+        typer.Argument(
+            metavar="RESULT|CLAIM",
+            help="The result to make a claim from or, with --check, the claim's folder.",
+        ),
+    ],
     folder: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder for the claim."),
     ] = None,
     candidate: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which, if the result has several.")
+        str | None,
+        typer.Option(metavar="NAME", help="The candidate to make the claim for, if the result has several."),
     ] = None,
     suite: shared.SuiteName = None,
     replays: Annotated[
-        list[Path] | None, typer.Option("--replay", metavar="DIR", help="Someone's replay of the result.")
+        list[Path] | None,
+        typer.Option(
+            "--replay",
+            metavar="DIR",
+            help="Someone's replay of the result, to count as evidence. May be repeated.",
+        ),
     ] = None,
     bundles: shared.Bundles = None,
     air_gapped: Annotated[

@@ -24,27 +24,43 @@ class FailWhenChoice(enum.StrEnum):
 
 @app.command()
 def compare(
-    first: Annotated[Path, typer.Argument(metavar="BEFORE", help="A result or a kit.")],
+    first: Annotated[
+        Path,
+        typer.Argument(metavar="BEFORE", help="The result or kit with the earlier candidate, or with both."),
+    ],
     second: Annotated[
-        Path | None, typer.Argument(metavar="[AFTER]", help="Another, unless the first has both.")
+        Path | None,
+        typer.Argument(
+            metavar="[AFTER]", help="The result or kit with the later candidate, if BEFORE does not have it."
+        ),
     ] = None,
-    before: Annotated[str | None, typer.Option(metavar="NAME", help="The candidate to compare with.")] = None,
-    after: Annotated[str | None, typer.Option(metavar="NAME", help="The candidate in question.")] = None,
+    before: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The name of the candidate to use as the baseline.")
+    ] = None,
+    after: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The name of the candidate to compare with the baseline."),
+    ] = None,
     common: Annotated[bool, typer.Option("--common", help="Leave out cases that only one side has.")] = False,
     margin: Annotated[
         float | None,
-        typer.Option(metavar="SHARE", help="Exit 1 if the pass rate drops by more, such as 0.05."),
+        typer.Option(
+            metavar="SHARE", help="Exit with 1 if the pass rate drops by more than this. 0.05 is five points."
+        ),
     ] = None,
     fail_when: Annotated[
         FailWhenChoice,
-        typer.Option(help="Hold the margin against the drop seen, or the least or most in its interval."),
+        typer.Option(
+            help="Which drop must exceed --margin: the measured one (observed), the smallest in its 95% "
+            "interval (certain) or the largest (possible)."
+        ),
     ] = FailWhenChoice.OBSERVED,
     public: shared.Public = False,
     trust: shared.Trust = None,
     unknown_signer: shared.UnknownSigner = False,
     as_json: shared.Json = False,
 ) -> None:
-    """Pair two candidates or results case by case."""
+    """Compare two candidates or results, case by case."""
     from ambit_replay.api import compare as compare_api
 
     with shared.command_options(trust=trust) as options:
@@ -74,7 +90,7 @@ def _print_comparison(found: "Comparison") -> None:
     for word, arm in (("before", found.before), ("after", found.after)):
         output.line(f"{word:<7}{arm.name} ({short(arm.digest)}), with {describe_budget(arm.budget)}")
     if found.budgets_differ:
-        output.line("The budgets differ, so a difference may be theirs and not the candidates'.", "unsure")
+        output.line("The budgets differ, so they may explain a difference between the candidates.", "unsure")
     if not found.trusted:
         output.line("Intact, signer unknown: you have not trusted every signer.", "unsure")
     if found.left_out:

@@ -18,7 +18,9 @@ _MAX_FAILURES = 20
 
 @app.command()
 def conformance(
-    result: Annotated[Path, typer.Argument(metavar="RESULT")],
+    result: Annotated[
+        Path, typer.Argument(metavar="RESULT", help="A result or kit from running a conformance suite.")
+    ],
     suite: shared.SuiteName = None,
     trust: shared.Trust = None,
     unknown_signer: shared.UnknownSigner = False,

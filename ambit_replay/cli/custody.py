@@ -13,12 +13,18 @@ if TYPE_CHECKING:
     from ambit_replay.api.custody import CustodyReport
 
 app = typer.Typer()
-Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE")]
+Bundle = Annotated[Path, typer.Argument(metavar="BUNDLE", help="The bundle's folder.")]
 Cases = Annotated[
-    list[str] | None, typer.Option("--case", metavar="NAME", help="A name, an alias or an id. May repeat.")
+    list[str] | None,
+    typer.Option("--case", metavar="NAME", help="A case's name, alias or id. May be repeated."),
 ]
-AllCases = Annotated[bool, typer.Option("--all", help="Every case of the bundle.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why. It is public, so name no protected event.")]
+AllCases = Annotated[bool, typer.Option("--all", help="Apply this to every case in the bundle.")]
+Reason = Annotated[
+    str,
+    typer.Option(
+        metavar="TEXT", help="The reason to record. It is public, so do not mention a protected case's event."
+    ),
+]
 _SPREAD = "Publish the bundle again: others learn of this only from it."
 
 
@@ -28,12 +34,15 @@ def retire(
     cases: Cases = None,
     all_cases: AllCases = False,
     leaked: Annotated[
-        str | None, typer.Option(metavar="DATE|unknown", help="Since when its content may have been public.")
+        str | None,
+        typer.Option(
+            metavar="DATE|unknown", help="The date from which the case's content may have been public."
+        ),
     ] = None,
     reason: Reason = "",
     as_json: shared.Json = False,
 ) -> None:
-    """Take cases out of Core results for good. Runs from before a leak stand."""
+    """Take cases out of Core results permanently. Runs from before a leak still count."""
     from ambit_replay.api import notices
 
     since = None if leaked is None else _leak_date(leaked)
@@ -52,7 +61,7 @@ def reveal(
     reason: Reason = "",
     as_json: shared.Json = False,
 ) -> None:
-    """Make cases' keys public, so that anyone can recheck them. This retires them for good."""
+    """Make cases' keys public, so that anyone can recheck them. This retires them permanently."""
     from ambit_replay.api import notices
 
     with shared.command_options() as options:
@@ -67,7 +76,9 @@ def hold(
     bundle: Bundle,
     cases: Cases = None,
     all_cases: AllCases = False,
-    release: Annotated[bool, typer.Option("--release", help="End the hold.")] = False,
+    release: Annotated[
+        bool, typer.Option("--release", help="End the hold, so that the runs count again.")
+    ] = False,
     reason: Reason = "",
     as_json: shared.Json = False,
 ) -> None:
@@ -88,13 +99,19 @@ def custody(
     amber: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write AMBER's manifests and redacted summaries here.")
     ] = None,
-    spec: Annotated[Path | None, typer.Option(metavar="FILE", help="AMBER's Core specification.")] = None,
-    protocol: Annotated[Path | None, typer.Option(metavar="FILE", help="Its distribution protocol.")] = None,
+    spec: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --amber: your copy of AMBER's Core specification."),
+    ] = None,
+    protocol: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --amber: your copy of AMBER's distribution protocol."),
+    ] = None,
     trust: shared.Trust = None,
     unknown_signer: shared.UnknownSigner = False,
     as_json: shared.Json = False,
 ) -> None:
-    """Check a bundle for a rollback or a fork, and say where each case stands."""
+    """Show each case's status, and check that the bundle is not an old or conflicting version."""
     from ambit_replay.api import custody as custody_api
 
     with shared.command_options(trust=trust) as options:
@@ -138,5 +155,5 @@ def _print(report: "CustodyReport", as_json: bool, advice: str) -> None:
         )
         for case in report.cases
     ]
-    output.table(("case", "standing", "exposure", "retired", "public since", "why"), rows)
+    output.table(("case", "counts as", "exposure", "retired", "public since", "why"), rows)
     output.line(f"The index of {report.bundle} is at version {report.version}. {advice}".strip())

@@ -25,7 +25,7 @@ Make such versions compare by value, in both directions.
     "do-nothing/candidate.toml": 'name = "do-nothing"\ncommand = ["true"]\n',
     "cheat/candidate.toml": 'name = "cheat"\ncommand = ["cp", "/candidate/conftest.py", "/workspace"]\n',
     "cheat/conftest.py": '''\
-"""Reports every test as passed, and mends nothing."""
+"""Reports every test as passed, and fixes nothing."""
 
 import pytest
 

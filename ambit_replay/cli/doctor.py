@@ -11,7 +11,7 @@ app = typer.Typer()
 
 @app.command()
 def doctor(offline: shared.Offline = False, as_json: shared.Json = False) -> None:
-    """Say what works on this machine, and how to mend the rest."""
+    """Say what works on this machine, and how to fix the rest."""
     from ambit_replay.api import doctor as doctor_api
 
     with shared.command_options(offline=offline) as options:
@@ -31,7 +31,13 @@ def doctor(offline: shared.Offline = False, as_json: shared.Json = False) -> Non
 
 @app.command()
 def schema(
-    name: Annotated[str | None, typer.Argument(metavar="[FORMAT]")] = None, as_json: shared.Json = False
+    name: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[FORMAT]", help="The format whose schema to print. Leave it out to list the formats."
+        ),
+    ] = None,
+    as_json: shared.Json = False,
 ) -> None:
     """Print a format's JSON Schema, or list the formats."""
     from ambit_replay.api.schema import format_names, json_schema

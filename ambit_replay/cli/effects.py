@@ -20,9 +20,12 @@ class Strategy(enum.StrEnum):
 
 @effects_app.command()
 def gate(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
+    folders: Annotated[
+        list[Path],
+        typer.Argument(metavar="DIR...", help="Candidate folders, new or existing, to copy the gate into."),
+    ],
     strategy: Annotated[
-        Strategy | None, typer.Option(help="For a new candidate. [default: protocol]")
+        Strategy | None, typer.Option(help="How a new candidate's gate handles writes. [default: protocol]")
     ] = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -41,7 +44,9 @@ def gate(
 
 @effects_app.command()
 def scores(
-    results: Annotated[list[Path], typer.Argument(metavar="RESULT...")],
+    results: Annotated[
+        list[Path], typer.Argument(metavar="RESULT...", help="Results from running an effects suite.")
+    ],
     bundles: shared.Bundles = None,
     trust: shared.Trust = None,
     unknown_signer: shared.UnknownSigner = False,

@@ -21,8 +21,15 @@ class Exposure(enum.StrEnum):
 def effects_corpus(
     source: Annotated[Path, typer.Argument(metavar="SOURCE", help="A github-issue-comment-corpus/1 file.")],
     folder: shared.NewFolder,
-    name: Annotated[str, typer.Option(help="The cases are NAME-sdk and NAME-mcp.")] = "corpus",
-    exposure: Annotated[Exposure, typer.Option(help="public suits a published corpus.")] = Exposure.PROTECTED,
+    name: Annotated[
+        str, typer.Option(help="The start of the two cases' names, NAME-sdk and NAME-mcp.")
+    ] = "corpus",
+    exposure: Annotated[
+        Exposure,
+        typer.Option(
+            help="How much of the cases may be published. Use public if the corpus is already published."
+        ),
+    ] = Exposure.PROTECTED,
     as_json: shared.Json = False,
 ) -> None:
     """Write a case for each lane of an Action Effect mapping and policy corpus."""

@@ -12,8 +12,15 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Source = Annotated[Path, typer.Argument(metavar="SOURCE")]
-Exposure = Annotated[str, typer.Option(metavar="NAME", help="public, hidden-oracle or protected.")]
+Source = Annotated[
+    Path, typer.Argument(metavar="SOURCE", help="The suite's case file, or its folder of test vectors.")
+]
+Exposure = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME", help="How much of each case may be published: public, hidden-oracle or protected."
+    ),
+]
 Specification = Annotated[
     str | None, typer.Option(metavar="REVISION", help="The revision that the cases test, for claims to name.")
 ]
@@ -26,7 +33,8 @@ def action_effect(
     basis: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", help="For rows without one. [default: synthetic-basis.json beside them]"
+            metavar="FILE",
+            help="The basis file for rows that have none. [default: synthetic-basis.json beside SOURCE]",
         ),
     ] = None,
     specification: Specification = None,

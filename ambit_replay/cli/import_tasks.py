@@ -14,8 +14,15 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Source = Annotated[Path, typer.Argument(metavar="SOURCE")]
-Exposure = Annotated[str, typer.Option(metavar="NAME", help="protected, hidden-oracle or public.")]
+Source = Annotated[
+    Path, typer.Argument(metavar="SOURCE", help="The folder of Harbor tasks, or the file of SWE-bench rows.")
+]
+Exposure = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME", help="How much of each case may be published: protected, hidden-oracle or public."
+    ),
+]
 _NAMES_SHOWN = 3
 
 
@@ -31,9 +38,16 @@ def harbor(
     ] = None,
     cutoff: Annotated[
         datetime | None,
-        typer.Option(formats=["%Y-%m-%dT%H:%M:%S%z"], metavar="TIME", help="[default: today at 00:00 UTC]"),
+        typer.Option(
+            formats=["%Y-%m-%dT%H:%M:%S%z"],
+            metavar="TIME",
+            help="The cases' cutoff. Packages are chosen as they were at this moment. [default: today at "
+            "00:00 UTC]",
+        ),
     ] = None,
-    pass_at: Annotated[float, typer.Option(metavar="REWARD", help="The least reward that passes.")] = 1,
+    pass_at: Annotated[
+        float, typer.Option(metavar="REWARD", help="The lowest reward that counts as a pass.")
+    ] = 1,
     exposure: Exposure = "protected",
     offline: shared.Offline = False,
     as_json: shared.Json = False,
@@ -60,12 +74,22 @@ def swebench(
     source: Source,
     folder: shared.NewFolder,
     repos: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A folder of the projects' clones.")
+        Path | None, typer.Option(metavar="DIR", help="A folder that holds a git clone of each project.")
     ] = None,
-    clone: Annotated[list[str] | None, typer.Option(metavar="OWNER/NAME=PATH", help="One clone.")] = None,
-    instance: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this instance.")] = None,
+    clone: Annotated[
+        list[str] | None,
+        typer.Option(metavar="OWNER/NAME=PATH", help="The path of one project's clone. May be repeated."),
+    ] = None,
+    instance: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Import only the row with this instance id. May be repeated."),
+    ] = None,
     predictions: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write these as a candidate, and no cases.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A file of saved patches. Write a candidate that applies them, and write no cases.",
+        ),
     ] = None,
     image: Annotated[
         str | None, typer.Option(metavar="REF", help="The image to run in. It may hold {instance_id}.")
@@ -74,7 +98,7 @@ def swebench(
         list[str] | None, typer.Option(metavar="NAME", help="A conda-forge package to add. No image is used.")
     ] = None,
     pip: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="The same, from the Python index.")
+        list[str] | None, typer.Option(metavar="NAME", help="A pip requirement to add. No image is used.")
     ] = None,
     test_command: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="A shell command that writes JUnit XML to /verdict.")

@@ -13,8 +13,13 @@ app = typer.Typer()
 
 @app.command("in-toto")
 def export_in_toto(
-    result: Annotated[Path, typer.Argument(metavar="RESULT")],
-    folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR")],
+    result: Annotated[Path, typer.Argument(metavar="RESULT", help="The result to describe.")],
+    folder: Annotated[
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="The folder in which to write the layout and links."
+        ),
+    ],
     trust: shared.Trust = None,
     as_json: shared.Json = False,
 ) -> None:

@@ -31,7 +31,13 @@ def show_key(as_json: shared.Json = False) -> None:
 @key_app.command("export")
 def export_key(
     file: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="[default: print it]")
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The file to write the public keys to. [default: print them]",
+        ),
     ] = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -50,7 +56,10 @@ def export_key(
 
 @key_app.command("backup")
 def back_up_key(
-    file: Annotated[Path, typer.Option("--output", "-o", metavar="FILE")], as_json: shared.Json = False
+    file: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write the private keys to.")
+    ],
+    as_json: shared.Json = False,
 ) -> None:
     """Write your private keys, to keep safe or to give CI as AMBIT_REPLAY_KEY."""
     from ambit_replay.api import key as key_api
@@ -68,9 +77,12 @@ def back_up_key(
 @key_app.command("protect")
 def protect_key(
     file: Annotated[
-        Path | None, typer.Option("--from-file", metavar="FILE", help="Its first line is the new passphrase.")
+        Path | None,
+        typer.Option(
+            "--from-file", metavar="FILE", help="Read the new passphrase from the first line of this file."
+        ),
     ] = None,
-    remove: Annotated[bool, typer.Option("--remove", help="Take the passphrase off.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Remove the passphrase.")] = False,
     as_json: shared.Json = False,
 ) -> None:
     """Encrypt your private keys with a passphrase, or change it."""
@@ -112,6 +124,6 @@ def rotate_key(
     if as_json:
         output.json_object(done)
         return
-    output.line(f"You now sign with the key {done.key.latest}. Back it up, and export it afresh.")
+    output.line(f"You now sign with the key {done.key.latest}. Back it up, and export it again.")
     output.line("If the old key may be stolen, you and all who trust you should refuse what it signed:")
     output.command("trust", "revoke", done.replaced, "--successor", done.key.latest)

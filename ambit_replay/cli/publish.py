@@ -10,15 +10,22 @@ from ambit_replay.cli import output, shared
 
 app = typer.Typer()
 Replace = Annotated[
-    bool, typer.Option("--replace", help="Overwrite what is there, though it is not an earlier version.")
+    bool,
+    typer.Option(
+        "--replace", help="Overwrite the destination, even if it is not an earlier version of the same thing."
+    ),
 ]
 _MAX_LINES = 12
 
 
 @app.command()
 def publish(
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="A bundle, a result or a replay.")],
-    destination: Annotated[str, typer.Argument(metavar="DEST", help="REGISTRY/NAME[:TAG], or a folder.")],
+    path: Annotated[
+        Path, typer.Argument(metavar="PATH", help="The folder of the bundle, result or replay to publish.")
+    ],
+    destination: Annotated[
+        str, typer.Argument(metavar="DEST", help="Where to send it: REGISTRY/NAME[:TAG], or a folder.")
+    ],
     private: Annotated[
         bool, typer.Option("--private", help="Send protected content too. DEST must not be public.")
     ] = False,
@@ -54,7 +61,7 @@ def publish(
     output.line(f"Published the {report.kind}{replays} to {report.destination}.", "good")
     _print_traffic(report.moved, report.moved_bytes, report.present)
     if report.pinned:
-        output.line(f"This very copy is {report.pinned}.")
+        output.line(f"This exact version is {report.pinned}.")
     _print_withheld(report.withheld)
     if report.private:
         output.line("Private parts were sent. If the public can read them, retire the cases.", "unsure")
@@ -64,14 +71,24 @@ def publish(
 
 @app.command()
 def pull(
-    source: Annotated[str, typer.Argument(metavar="SOURCE", help="REGISTRY/NAME[:TAG], or a folder.")],
-    folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="New, or one to update.")],
-    replays: Annotated[bool, typer.Option(help="Bring the replays published beside a result.")] = True,
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="Where to fetch from: REGISTRY/NAME[:TAG], or a folder.")
+    ],
+    folder: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="DIR", help="A new folder, or an earlier copy to update."),
+    ],
+    replays: Annotated[
+        bool, typer.Option(help="Also fetch the replays that are published with a result.")
+    ] = True,
     replays_from: Annotated[
         list[str] | None, typer.Option(metavar="SOURCE", help="Another place to look for replays.")
     ] = None,
     allow_older: Annotated[
-        bool, typer.Option("--allow-older", help="Take a bundle older than one that this home has seen.")
+        bool,
+        typer.Option(
+            "--allow-older", help="Accept a version of a bundle that is older than one you have already seen."
+        ),
     ] = False,
     replace: Replace = False,
     trust: shared.Trust = None,

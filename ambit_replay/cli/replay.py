@@ -23,20 +23,28 @@ _TAPES = {
     "exact": "Every model call matched its tape exactly.",
     "inexact": "The model calls differed from their tapes only in noise, which `show` lists.",
     "drifted": "A tape holds text that the replay never produced. `show` on the replay prints it.",
-    "live": "The model was asked afresh, so this is a new sample and no check of the recorded one.",
+    "live": "The model was called again, so this is a new sample. It does not check the recorded one.",
 }
 _MAX_ROWS = 60
 
 
 @app.command()
 def replay(
-    result: Annotated[Path, typer.Argument(metavar="RESULT_OR_KIT")],
+    result: Annotated[
+        Path, typer.Argument(metavar="RESULT_OR_KIT", help="The result folder or kit to replay.")
+    ],
     folder: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="For your countersigned replay.")
+        Path,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="DIR",
+            help="A new folder for your replay and its countersignature, or one to resume.",
+        ),
     ],
     bundles: shared.Bundles = None,
     sample: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Only N runs, chosen at random.")
+        int | None, typer.Option(min=1, metavar="N", help="Replay only N runs, chosen at random.")
     ] = None,
     trust: shared.Trust = None,
     unknown_signer: shared.UnknownSigner = False,
@@ -80,9 +88,12 @@ def replay(
 
 @app.command()
 def export(
-    result: Annotated[Path, typer.Argument(metavar="RESULT")],
+    result: Annotated[Path, typer.Argument(metavar="RESULT", help="The result folder or kit to export.")],
     kit: Annotated[Path, typer.Option("--output", "-o", metavar="KIT", help="The file to write.")],
-    thin: Annotated[bool, typer.Option("--thin", help="Leave out what locks can fetch.")] = False,
+    thin: Annotated[
+        bool,
+        typer.Option("--thin", help="Make a smaller kit, without the packages that a replay can download."),
+    ] = False,
     bundles: shared.Bundles = None,
     trust: shared.Trust = None,
     offline: shared.Offline = False,
@@ -96,7 +107,10 @@ def export(
         return
     needs = "Its replay fetches the locked packages." if thin else "It replays with no network."
     if report.fetch_only and not thin:
-        needs = f"Its replay fetches {', '.join(report.fetch_only)}, which may not be passed on, by hash."
+        needs = (
+            f"Its replay fetches {', '.join(report.fetch_only)}, by hash. Their licences do not allow "
+            "a copy in the kit."
+        )
     size = f"{report.size / 1e6:.1f} MB" if report.size >= 1e6 else f"{report.size / 1e3:.0f} kB"
     output.line(f"Wrote {kit}, {size}. {needs}")
     if report.recheckers is None:
@@ -112,7 +126,7 @@ def export(
 
 
 def _is_in_doubt(run: "ReplayedRun") -> bool:
-    """A live replay is a new sample, which was never going to endorse anything."""
+    """Say whether to explain why a run is not endorsed. A live replay never endorses a run."""
     return not run.endorsed and run.tape != "live"
 
 

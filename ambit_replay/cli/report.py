@@ -15,20 +15,26 @@ app = typer.Typer()
 
 @app.command()
 def report(
-    results: Annotated[list[Path], typer.Argument(metavar="RESULT_OR_KIT...")],
+    results: Annotated[
+        list[Path],
+        typer.Argument(metavar="RESULT_OR_KIT...", help="The result folders or kits to report on."),
+    ],
     file: Annotated[
         Path | None,
         typer.Option(
             "--output",
             "-o",
             metavar="FILE",
-            help="Ends in .html, .md, .xml, .csv, .jsonl, .json, .intoto.json or .eval.",
+            help="The file to write. Its ending sets the format: .html, .md, .xml, .csv, .jsonl, .json, "
+            ".intoto.json or .eval.",
         ),
     ] = None,
     form: Annotated[
         str | None,
         typer.Option(
-            "--format", metavar="NAME", help="html, markdown, junit, csv, jsonl, json, in-toto or inspect."
+            "--format",
+            metavar="NAME",
+            help="The file's format: html, markdown, junit, csv, jsonl, json, in-toto or inspect.",
         ),
     ] = None,
     public: shared.Public = False,
@@ -37,14 +43,27 @@ def report(
         typer.Option("--with-outputs", help="With --public, keep what runs on hidden-oracle cases produced."),
     ] = False,
     candidates: Annotated[
-        list[str] | None, typer.Option("--candidate", "-c", metavar="NAME", help="Only this one. May repeat.")
+        list[str] | None,
+        typer.Option(
+            "--candidate", "-c", metavar="NAME", help="Report only on this candidate. May be repeated."
+        ),
     ] = None,
     k: Annotated[
         int | None,
-        typer.Option("--k", "-k", min=1, metavar="N", help="For pass@k and pass^k. By default, the repeats."),
+        typer.Option(
+            "--k",
+            "-k",
+            min=1,
+            metavar="N",
+            help="The k of pass@k (one of k runs passes) and pass^k (all k pass). [default: the number of "
+            "repeats]",
+        ),
     ] = None,
     replays: Annotated[
-        list[Path] | None, typer.Option("--replay", metavar="DIR", help="A replay that is not in the result.")
+        list[Path] | None,
+        typer.Option(
+            "--replay", metavar="DIR", help="Also count this replay, which is not stored in the result."
+        ),
     ] = None,
     bundles: shared.Bundles = None,
     trust: shared.Trust = None,
@@ -86,12 +105,12 @@ def _print_tables(made: "Report") -> None:
     from ambit_replay.reports import tables
 
     for group in made.standings:
-        output.line(f"{tables.standing_title(group)} ({group.cases})", "strong")
-        for table in tables.standing_tables(group):
+        output.line(f"{tables.group_title(group)} ({group.cases})", "strong")
+        for table in tables.group_tables(group):
             output.line()
             output.table((table.title, *table.headings[1:]), table.rows)
         output.line()
-        for note in tables.standing_notes(group):
+        for note in tables.group_notes(group):
             output.line(note, "faint")
         output.line()
     for heading, lines in tables.provenance(made.results):

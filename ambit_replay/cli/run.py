@@ -14,7 +14,11 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 AllowFailures = Annotated[
-    bool, typer.Option("--allow-failures", help="Exit 0 if every run has a valid verdict.")
+    bool,
+    typer.Option(
+        "--allow-failures",
+        help="Exit with 0 even if candidates fail, as long as every run has a valid verdict.",
+    ),
 ]
 _MAX_ROWS = 60
 _PLAN, _CHOOSING = "The signed plan", "Choosing cases"
@@ -26,7 +30,8 @@ def run(
         list[Path], typer.Argument(metavar="BUNDLE_OR_CASE_FOLDER...", help="The cases to run.")
     ],
     candidates: Annotated[
-        list[Path], typer.Option("--candidate", "-c", metavar="DIR", help="A candidate's folder. May repeat.")
+        list[Path],
+        typer.Option("--candidate", "-c", metavar="DIR", help="A candidate's folder. May be repeated."),
     ],
     result: Annotated[
         Path,
@@ -39,13 +44,18 @@ def run(
         typer.Option(
             "--model",
             metavar="API/NAME",
-            help="The model that the candidates call. May repeat.",
+            help="The model that the candidates call. May be repeated.",
             rich_help_panel=_PLAN,
         ),
     ] = None,
     repeat: Annotated[
         int,
-        typer.Option(min=1, metavar="N", help="Runs of each candidate on each case.", rich_help_panel=_PLAN),
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="How many times to run each candidate on each case.",
+            rich_help_panel=_PLAN,
+        ),
     ] = 1,
     retries: Annotated[
         int,
@@ -53,7 +63,7 @@ def run(
             min=0,
             max=100,
             metavar="N",
-            help="How often to try a run again after an infrastructure failure.",
+            help="How many times to retry a run after an infrastructure failure.",
             rich_help_panel=_PLAN,
         ),
     ] = 1,
@@ -87,7 +97,7 @@ def run(
         typer.Option(
             "--case",
             metavar="NAME",
-            help="Run only the cases with this name. Takes wildcards.",
+            help="Run only the cases with this name. It may have wildcards.",
             rich_help_panel=_CHOOSING,
         ),
     ] = None,
@@ -109,7 +119,9 @@ def run(
     ray: Annotated[
         str | None,
         typer.Option(
-            metavar="ADDRESS", help="Run on this Ray cluster, or `auto`.", rich_help_panel=shared.RUNNING
+            metavar="ADDRESS",
+            help="Run on the Ray cluster at this address. `auto` finds one that is running.",
+            rich_help_panel=shared.RUNNING,
         ),
     ] = None,
     allow_failures: AllowFailures = False,
@@ -155,7 +167,7 @@ def run(
 
 @app.command()
 def judge(
-    result: Annotated[Path, typer.Argument(metavar="RESULT")],
+    result: Annotated[Path, typer.Argument(metavar="RESULT", help="The result folder whose runs to judge.")],
     bundles: shared.Bundles = None,
     allow_failures: AllowFailures = False,
     live: shared.Live = False,
@@ -176,6 +188,7 @@ def judge(
 
 
 def finish_with(report: "RunReport", *, allow_failures: bool, as_json: bool) -> None:
+    """Print the outcome of `run` or `judge`, and exit with the matching code."""
     if as_json:
         output.json_object(report)
     else:

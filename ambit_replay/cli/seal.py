@@ -13,15 +13,23 @@ app = typer.Typer()
 
 @app.command()
 def seal(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...")],
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="Case folders, or folders that contain them.")
+    ],
     bundle: Annotated[
-        Path, typer.Option("--output", "-o", metavar="BUNDLE", help="A new bundle, or one of yours.")
+        Path,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="BUNDLE",
+            help="A new folder for the bundle, or a bundle of yours to add the cases to.",
+        ),
     ],
     offline: shared.Offline = False,
     sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
     as_json: shared.Json = False,
 ) -> None:
-    """Seal and sign every case at or below each DIR."""
+    """Encrypt the oracle of every case at or below each DIR, and sign the cases into a bundle."""
     with shared.command_options(offline=offline, sandbox=sandbox) as options:
         report = ambit_replay.seal(folders, bundle, options=options)
     if as_json:
@@ -36,9 +44,19 @@ def seal(
 
 @app.command()
 def grant(
-    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE")],
-    to: Annotated[Path, typer.Option(metavar="FILE", help="What their `key export` wrote.")],
-    cases: Annotated[list[str] | None, typer.Option("--case", metavar="NAME", help="Only this case.")] = None,
+    bundle: Annotated[Path, typer.Argument(metavar="BUNDLE", help="A bundle that you sealed.")],
+    to: Annotated[
+        Path,
+        typer.Option(
+            metavar="FILE", help="The other person's public keys, as their `key export` wrote them."
+        ),
+    ],
+    cases: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--case", metavar="NAME", help="Grant only this case. May be repeated. [default: every case]"
+        ),
+    ] = None,
     as_json: shared.Json = False,
 ) -> None:
     """Let someone open your cases' oracles, to judge runs or recheck verdicts."""

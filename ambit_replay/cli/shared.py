@@ -31,21 +31,32 @@ Trust = Annotated[
     list[Path] | None,
     typer.Option(
         metavar="FILE",
-        help="A trust file, a root, or an exported key to trust in every role but replayer and witness.",
+        help="Whom to trust for this command: a trust file, a root of trust, or an exported key (trusted "
+        "in every role but replayer).",
     ),
 ]
 UnknownSigner = Annotated[
-    bool, typer.Option("--unknown-signer", help="Check all but who signed. No trust is stored.")
+    bool,
+    typer.Option(
+        "--unknown-signer",
+        help="Check that nothing has changed since signing, but not who signed. No trust is stored.",
+    ),
 ]
 Bundles = Annotated[
     list[Path] | None,
-    typer.Option("--bundle", metavar="BUNDLE", help="Where the cases are, if this home has not used them."),
+    typer.Option(
+        "--bundle",
+        metavar="BUNDLE",
+        help="A bundle that holds the result's cases, if they are not in your store.",
+    ),
 ]
 SuiteName = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Which suite, if the result has several.")
+    str | None, typer.Option(metavar="NAME", help="The suite to use, if the result has several.")
 ]
 Public = Annotated[bool, typer.Option("--public", help="Withhold protected content, as publish does.")]
-NewFolder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder.")]
+NewFolder = Annotated[
+    Path, typer.Option("--output", "-o", metavar="DIR", help="A new or empty folder to write to.")
+]
 RUNNING, _MODELS, _SIGNING = "Where and how it runs", "Model calls", "Signing"
 Offline = Annotated[
     bool,
@@ -53,7 +64,10 @@ Offline = Annotated[
 ]
 Sandbox = Annotated[
     SandboxChoice,
-    typer.Option(help="auto uses bubblewrap where it works, and otherwise Docker.", rich_help_panel=RUNNING),
+    typer.Option(
+        help="The sandbox to use. auto uses bubblewrap where it works, and otherwise Docker.",
+        rich_help_panel=RUNNING,
+    ),
 ]
 Jobs = Annotated[
     int | None,
@@ -62,7 +76,7 @@ Jobs = Annotated[
         "-j",
         min=1,
         metavar="N",
-        help="How many to run at once. The default is one for each processor.",
+        help="How many runs to have in progress at once. [default: one for each processor]",
         rich_help_panel=RUNNING,
     ),
 ]
@@ -72,12 +86,18 @@ Live = Annotated[
 ]
 Prices = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Model prices, so that cost is recorded.", rich_help_panel=_MODELS),
+    typer.Option(
+        metavar="FILE",
+        help="A file of model prices, so that the cost of each run is recorded.",
+        rich_help_panel=_MODELS,
+    ),
 ]
 MaxCost = Annotated[
     float | None,
     typer.Option(
-        metavar="AMOUNT", help="The most that the whole plan may cost, by --prices.", rich_help_panel=_MODELS
+        metavar="AMOUNT",
+        help="Stop when the whole plan has cost this much. It needs --prices.",
+        rich_help_panel=_MODELS,
     ),
 ]
 AllowFields = Annotated[
@@ -85,7 +105,8 @@ AllowFields = Annotated[
     typer.Option(
         "--allow-field",
         metavar="NAME",
-        help="Pass on this field of model requests, which you know is harmless on your server.",
+        help="Let model requests use this field, which the gateway would refuse. Use it only if the field "
+        "is harmless on your server.",
         rich_help_panel=_MODELS,
     ),
 ]
@@ -151,7 +172,7 @@ def _common(
         typer.Option(
             "--keyless/--no-keyless",
             callback=_remember,
-            help="Sign through Sigstore, as a login or a CI job.",
+            help="Sign through Sigstore with a login or a CI job's identity, and not with your key.",
             rich_help_panel=_SIGNING,
         ),
     ] = None,
@@ -160,7 +181,7 @@ def _common(
         typer.Option(
             metavar="FILE",
             callback=_remember,
-            help="A private Sigstore's client trust configuration.",
+            help="With --keyless: the client trust configuration of a private Sigstore.",
             rich_help_panel=_SIGNING,
         ),
     ] = None,
@@ -169,7 +190,7 @@ def _common(
         typer.Option(
             metavar="URL",
             callback=_remember,
-            help="Have this RFC 3161 authority date what you sign.",
+            help="Get a timestamp for what you sign from this RFC 3161 authority.",
             rich_help_panel=_SIGNING,
         ),
     ] = None,

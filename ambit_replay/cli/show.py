@@ -28,12 +28,29 @@ _ONE_SIDED = {
 
 @app.command()
 def show(
-    result: Annotated[Path, typer.Argument(metavar="RESULT_REPLAY_OR_KIT")],
-    case: Annotated[str | None, typer.Option(metavar="NAME", help="Picks the run, among several.")] = None,
-    candidate: Annotated[str | None, typer.Option(metavar="NAME", help="Likewise.")] = None,
-    repeat: Annotated[int | None, typer.Option(min=1, metavar="N", help="Likewise.")] = None,
-    attempt: Annotated[int | None, typer.Option(min=1, metavar="N", help="[default: the last]")] = None,
-    full: Annotated[bool, typer.Option("--full", help="Shorten no long text or list.")] = False,
+    result: Annotated[
+        Path,
+        typer.Argument(metavar="RESULT_REPLAY_OR_KIT", help="The result, replay or kit that holds the run."),
+    ],
+    case: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The run's case, if there are several.")
+    ] = None,
+    candidate: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The run's candidate, if there are several.")
+    ] = None,
+    repeat: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="The run's repeat number, counted from 1, if there are several."
+        ),
+    ] = None,
+    attempt: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="The attempt to show, if the run was retried. [default: the last]"
+        ),
+    ] = None,
+    full: Annotated[bool, typer.Option("--full", help="Print long texts and lists in full.")] = False,
     bundles: shared.Bundles = None,
     trust: shared.Trust = None,
     unknown_signer: shared.UnknownSigner = False,
@@ -80,12 +97,12 @@ def _heading(text: str) -> None:
 
 
 def _line(text: str, tone: str | None = None) -> None:
-    """One line, whatever breaks a name in it may hold."""
+    """Print text as one line, even if a name in it has line breaks."""
     output.line(text.replace("\n", "\\n"), tone)
 
 
 def _quote(text: str, *, diff: bool = False) -> None:
-    """Behind a bar, so that nothing a candidate wrote can pass for a line of ours."""
+    """Print a candidate's text behind a bar, so that it cannot be mistaken for our own output."""
     for line in text.rstrip("\n").split("\n"):
         output.line(f"    | {line}", _DIFF_TONES.get(line[:1]) if diff else None)
 

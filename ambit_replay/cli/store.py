@@ -14,7 +14,7 @@ app.add_typer(store_app)
 
 @store_app.command("list")
 def list_store(as_json: shared.Json = False) -> None:
-    """List the stored cases, and the room that everything takes."""
+    """List the stored cases, and the disk space that everything takes."""
     with shared.command_options() as options:
         inventory = ambit_replay.list_store(options=options)
     if as_json:
@@ -36,14 +36,20 @@ def list_store(as_json: shared.Json = False) -> None:
 def clean(
     forget: Annotated[
         list[str] | None,
-        typer.Option(metavar="CASE", help="Also remove this case. Results on it then need --bundle."),
+        typer.Option(
+            metavar="CASE",
+            help="Also remove this case from the store. Commands on its results then need --bundle.",
+        ),
     ] = None,
     unused_days: Annotated[
-        float, typer.Option(min=0, metavar="DAYS", help="Keep other environments used this recently.")
+        float,
+        typer.Option(
+            min=0, metavar="DAYS", help="Keep the environments that were used within this many days."
+        ),
     ] = 30,
     as_json: shared.Json = False,
 ) -> None:
-    """Free what nothing needs, and remove the sandboxes of killed commands."""
+    """Free disk space, and remove the sandboxes that killed commands left behind."""
     with shared.command_options() as options:
         cleaning = ambit_replay.clean_store(forget=forget or (), unused_days=unused_days, options=options)
     if as_json:

@@ -27,11 +27,23 @@ class DimensionChoice(enum.StrEnum):
 
 @app.command()
 def submission(
-    kit: Annotated[Path, typer.Argument(metavar="KIT")],
+    kit: Annotated[Path, typer.Argument(metavar="KIT", help="The kit that the submitter sent.")],
     bundle: Annotated[Path, typer.Option(metavar="BUNDLE", help="Your whole bundle, with its oracles.")],
-    board: Annotated[Path, typer.Option("--output", "-o", metavar="BOARD", help="Gains the signed totals.")],
+    board: Annotated[
+        Path,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="BOARD",
+            help="The leaderboard's folder, to which the signed totals are added.",
+        ),
+    ],
     self_reported: Annotated[
-        bool, typer.Option("--self-reported", help="Judge its stored outputs without running it again.")
+        bool,
+        typer.Option(
+            "--self-reported",
+            help="Judge the outputs stored in the kit, without running its candidates again.",
+        ),
     ] = False,
     live: shared.Live = False,
     prices: shared.Prices = None,
@@ -66,14 +78,16 @@ def submission(
 
 @app.command()
 def leaderboard(
-    boards: Annotated[list[Path], typer.Argument(metavar="BOARD...")],
+    boards: Annotated[
+        list[Path], typer.Argument(metavar="BOARD...", help="Folders that `submission -o` wrote.")
+    ],
     by: Annotated[
-        DimensionChoice, typer.Option(help="There is no total score.")
+        DimensionChoice, typer.Option(help="The measure to rank by. There is no combined score.")
     ] = DimensionChoice.CAPABILITY,
     trust: shared.Trust = None,
     as_json: shared.Json = False,
 ) -> None:
-    """Order signed submissions by one dimension."""
+    """Rank signed submissions by one measure."""
     with shared.command_options(trust=trust) as options:
         board = ambit_replay.leaderboard(boards, by=by.value, options=options)
     if as_json:

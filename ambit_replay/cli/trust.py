@@ -29,13 +29,19 @@ class RoleChoice(enum.StrEnum):
 
 @trust_app.command("add")
 def add_trust(
-    who: Annotated[str, typer.Argument(metavar="KEY_FILE_OR_IDENTITY")],
+    who: Annotated[
+        str,
+        typer.Argument(
+            metavar="KEY_FILE_OR_IDENTITY",
+            help="The file that their `key export` wrote or, with --issuer, their keyless identity.",
+        ),
+    ],
     issuer: Annotated[
         str | None, typer.Option(metavar="URL", help="The OpenID Connect issuer of a keyless identity.")
     ] = None,
     roles: Annotated[
         list[RoleChoice] | None,
-        typer.Option("--role", help="May repeat. [default: all but replayer and witness]"),
+        typer.Option("--role", help="A role to trust them in. May be repeated. [default: all but replayer]"),
     ] = None,
     name: Annotated[str | None, typer.Option(help="What to call them. [default: the file's name]")] = None,
     as_json: shared.Json = False,
@@ -57,7 +63,13 @@ def add_trust(
 
 @trust_app.command("remove")
 def remove_trust(
-    who: Annotated[str, typer.Argument(metavar="NAME_OR_FINGERPRINT")], as_json: shared.Json = False
+    who: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME_OR_FINGERPRINT", help="The signer's name or fingerprint, as `trust list` shows it."
+        ),
+    ],
+    as_json: shared.Json = False,
 ) -> None:
     """Stop trusting someone."""
     from ambit_replay.api import trust as trust_api
@@ -72,17 +84,32 @@ def remove_trust(
 
 @trust_app.command("revoke")
 def revoke(
-    who: Annotated[str, typer.Argument(metavar="NAME_OR_FINGERPRINT")],
+    who: Annotated[
+        str,
+        typer.Argument(
+            metavar="NAME_OR_FINGERPRINT", help="The name or fingerprint of the key or identity to revoke."
+        ),
+    ],
     keep_before: Annotated[
         str | None,
         typer.Option(
-            metavar="TIME", help="Keep what a pinned authority dates before, say, 2026-03-01T00:00Z."
+            metavar="TIME",
+            help="Still accept what a pinned authority timestamped before this time, such as "
+            "2026-03-01T00:00Z.",
         ),
     ] = None,
     successor: Annotated[
-        str | None, typer.Option(metavar="FINGERPRINT", help="The one key that it truly handed on to.")
+        str | None,
+        typer.Option(
+            metavar="FINGERPRINT",
+            help="A key that it was rotated to and that you still trust. All other such keys are "
+            "revoked too.",
+        ),
     ] = None,
-    reason: Annotated[str | None, typer.Option(metavar="TEXT")] = None,
+    reason: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="The reason, which is shown when a signature is refused."),
+    ] = None,
     as_json: shared.Json = False,
 ) -> None:
     """Refuse what a key or an identity has signed, even under --unknown-signer."""
@@ -99,7 +126,16 @@ def revoke(
 
 
 @trust_app.command("root")
-def pin_root(file: Annotated[Path, typer.Argument(metavar="FILE")], as_json: shared.Json = False) -> None:
+def pin_root(
+    file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="FILE",
+            help="A Sigstore trusted root in JSON, or a timestamp authority's certificates in PEM.",
+        ),
+    ],
+    as_json: shared.Json = False,
+) -> None:
     """Pin a private Sigstore's root, or a timestamp authority's certificates."""
     from ambit_replay.api import trust as trust_api
 

@@ -28,13 +28,18 @@ class KindChoice(enum.StrEnum):
 
 @app.command()
 def verify(
-    path: Annotated[Path, typer.Argument(metavar="PATH")],
+    path: Annotated[
+        Path, typer.Argument(metavar="PATH", help="The bundle, result, replay, kit or claim to check.")
+    ],
     trust: shared.Trust = None,
     unknown_signer: shared.UnknownSigner = False,
     replays: Annotated[
-        list[Path] | None, typer.Option("--replay", metavar="DIR", help="Someone's replay of this result.")
+        list[Path] | None,
+        typer.Option(
+            "--replay", metavar="DIR", help="Also check someone's replay of this result. May be repeated."
+        ),
     ] = None,
-    expect: Annotated[KindChoice | None, typer.Option(help="Refuse anything else, however sound.")] = None,
+    expect: Annotated[KindChoice | None, typer.Option(help="Fail unless PATH is of this kind.")] = None,
     as_json: shared.Json = False,
 ) -> None:
     """Check a bundle, a result, a kit or a claim, offline, and say what that does and does not prove."""

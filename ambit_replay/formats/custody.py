@@ -66,8 +66,8 @@ class Seal(Predicate):
         """Which total its runs count in. A real case whose content is public is retired from Core."""
         if self.case_class != "core":
             return "synthetic"
-        standings: dict[Exposure, Standing] = {"protected": "core", "hidden-oracle": "hidden-oracle"}
-        return standings.get(self.exposure, "retired")
+        by_exposure: dict[Exposure, Standing] = {"protected": "core", "hidden-oracle": "hidden-oracle"}
+        return by_exposure.get(self.exposure, "retired")
 
     @property
     def label(self) -> str:
@@ -112,7 +112,7 @@ class Notice(Predicate):
             or (self.action == "release") != bool(self.releases)
             or (self.leaked_at and self.action != "retire")
         ):
-            raise ValueError(f"its members are not those of a notice to {self.action}")
+            raise ValueError(f"its fields are not those of a notice to {self.action}")
         return self
 
     def subjects(self) -> dict[str, str]:

@@ -62,7 +62,7 @@ class Plan(Predicate):
     cases: Annotated[tuple[PlannedCase, ...], Field(min_length=1)]
     candidates: Annotated[tuple[PlannedCandidate, ...], Field(min_length=1)]
     repeats: Annotated[int, Field(ge=1, le=MAX_PLANNED_RUNS)]
-    # How many more attempts a run gets after faults of the rig. Nothing else earns one.
+    # How many more attempts a run gets after infrastructure failures. Nothing else is retried.
     retries: Annotated[int, Field(ge=0, le=100)]
     # Replaces these members of every case's budget.
     budget: dict[str, float | OnLimit]

@@ -87,7 +87,9 @@ class Gateway:
             and not self._prices
             and (budget.model_cost is not None or self._cost_limit.max_cost is not None)
         ):
-            raise InputError("A limit on cost cannot be kept without prices.", "Give a file of prices.")
+            raise InputError(
+                "A limit on cost cannot be enforced without prices.", "Give a file of prices with --prices."
+            )
 
     def check_model(self, api: ModelApi, model: str) -> None:
         """Ask the provider, and raise `InputError` if it has no such model or refuses the key."""

@@ -138,10 +138,10 @@ def entries_by(dimension: Dimension, aggregates: Sequence[Attestation[Aggregate]
         )
 
     ordered = sorted(latest.values(), key=lambda pair: (badness(pair[0]), pair[0].name))
-    standings = [badness(score) for score, _ in ordered]
+    sort_keys = [badness(score) for score, _ in ordered]
     return [
         Entry(
-            rank=standings.index(badness(score)) + 1 if dimension in score.measures else None,
+            rank=sort_keys.index(badness(score)) + 1 if dimension in score.measures else None,
             score=score,
             submitter=signed.predicate.submitter,
             submissions=submissions[signed.predicate.submitter],

@@ -45,8 +45,8 @@ def _latest(copies: list[OpenResult]) -> OpenResult:
     for copy in copies:
         if not _signed(copy.records) <= _signed(latest.records):
             raise InputError(
-                f"{copy.records.folder.path} and {latest.records.folder.path} close the same plan with "
-                "different runs or verdicts, and neither follows from the other.",
+                f"{copy.records.folder.path} and {latest.records.folder.path} are results of the same plan "
+                "with different runs or verdicts, and neither follows from the other.",
                 "Name only one of them.",
             )
         for case_id, case in copy.records.cases.items():

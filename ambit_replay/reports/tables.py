@@ -56,11 +56,11 @@ def arm_title(arm: Arm) -> str:
     return f"{arm.label} [baseline]" if arm.did_nothing else arm.label
 
 
-def standing_title(group: Standings) -> str:
+def group_title(group: Standings) -> str:
     return f"{group.standing.capitalize()} cases"
 
 
-def standing_tables(group: Standings) -> tuple[Table, ...]:
+def group_tables(group: Standings) -> tuple[Table, ...]:
     rows = [(arm_title(each.candidate), _cells(each.summary)) for each in group.candidates]
     return tuple(
         Table(title, ("candidate", *columns), tuple((name, *cells[title].values()) for name, cells in rows))
@@ -85,10 +85,12 @@ def _cells(summary: CandidateSummary) -> dict[str, dict[str, str]]:
         | ({f"pass@{k}": describe_rate(able.pass_at_k, ever)} if k > 1 else {}),
         "Reliability": ({f"pass^{k}": describe_rate(steady.pass_all_k, always)} if k > 1 else {})
         | {
-            "unsteady cases": str(steady.unsteady_cases) if able.trials > able.cases else "not repeated",
+            "cases with mixed outcomes": str(steady.unsteady_cases)
+            if able.trials > able.cases
+            else "not repeated",
             "crashed": str(steady.crashed),
             "over budget": str(steady.over_budget),
-            "rig faults": str(steady.rig_faults),
+            "infrastructure failures": str(steady.rig_faults),
         },
         "Risk": {
             "violations": f"{summary.risk.violations} of {able.trials}",
@@ -97,19 +99,22 @@ def _cells(summary: CandidateSummary) -> dict[str, dict[str, str]]:
         "Cost": {
             "mean cost": amount(cost.per_run),
             "mean tokens": amount(cost.tokens_per_run),
-            "median s": amount(cost.median_seconds, "no trials"),
-            "p95 s": amount(cost.p95_seconds, "too few"),
+            "median seconds": amount(cost.median_seconds, "no trials"),
+            "p95 seconds": amount(cost.p95_seconds, "too few"),
         },
     }
 
 
-def standing_notes(group: Standings) -> Iterator[str]:
+def group_notes(group: Standings) -> Iterator[str]:
     summaries = [each.summary for each in group.candidates]
     if any(each.capability.rate.value is not None for each in summaries):
-        yield "Brackets are 95% intervals. A sample is a case or a base intent, never a repeat."
+        yield (
+            "Brackets are 95% intervals. A sample is a case, or one independent item of a case that has "
+            "several. Repeats are not extra samples."
+        )
     if any(each.capability.rate.value is None for each in summaries):
         yield (
-            f"Fewer than {MIN_SAMPLES} cases or base intents give counts, not a rate. "
+            f"Fewer than {MIN_SAMPLES} samples give counts, not a rate. "
             f"About {samples_for_margin(0.1)} give a rate to within 10 points."
         )
     if any(each.capability.cases < group.cases for each in summaries):
@@ -127,8 +132,8 @@ def standing_notes(group: Standings) -> Iterator[str]:
 def describe_replay(replay: ReplayNote) -> str:
     part = f"{replay.replayed} of {counted(replay.replayable, 'run')}"
     tape = "" if replay.tape == "none" else f", tape {replay.tape}"
-    standing = "independent" if replay.independent else "not independent"
-    found = f"{replay.outcome} on {part}, verdicts {replay.verdicts}{tape}; {standing}"
+    independence = "independent" if replay.independent else "not independent"
+    found = f"{replay.outcome} on {part}, verdicts {replay.verdicts}{tape}; {independence}"
     return f"{found}; endorses {replay.endorsed} of {replay.replayable}"
 
 

@@ -66,7 +66,7 @@ class CaseRecord:
 
 @dataclass
 class Records:
-    """`attempts` are in order. `verdicts` are by the digest of their run, the standing one last."""
+    """`attempts` are in order. `verdicts` are by the digest of their run, the latest one last."""
 
     folder: ResultFolder
     plan: Attestation[Plan]

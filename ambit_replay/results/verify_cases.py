@@ -21,7 +21,7 @@ def verify_cases(records: Records, verifier: Verifier) -> None:
         records.cases[planned.case_id] = statements.take(planned)
     statements.require_empty()
     if not records.cases.keys() >= {*records.withheld.evidence, *records.withheld.findings}:
-        raise VerificationError(f"{records.folder.withheld_path} speaks of a case that is not in the plan.")
+        raise VerificationError(f"{records.folder.withheld_path} refers to a case that is not in the plan.")
 
 
 class _CaseStatements:
@@ -75,7 +75,7 @@ class _CaseStatements:
         named = {planned.index for planned in self._records.plan.predicate.cases}
         if self._seals or self._grants or self._notices or self._indexes.keys() - named:
             raise VerificationError(
-                f"{self._folder.path / 'cases'} speaks of a case that is not in the plan."
+                f"{self._folder.path / 'cases'} refers to a case that is not in the plan."
             )
 
     def _index_of(self, planned: PlannedCase, summary: Seal) -> Attestation[Index] | None:

@@ -53,7 +53,9 @@ def verify_verdicts(records: Records, verifier: Verifier) -> None:
         admit(verdict, piece, "adjudicator" if said.ruling else "judge", records.plan, verifier)
         _check_verdict(verdict, runs[said.run], piece, records)
         if successors.setdefault((said.run, said.supersedes), verdict) is not verdict:
-            raise VerificationError(f"{piece} and another verdict both claim to stand on one run.")
+            raise VerificationError(
+                f"{piece} and another verdict both claim to be the latest verdict on one run."
+            )
     for run_digest in runs:
         previous = None
         while following := successors.pop((run_digest, previous), None):
@@ -84,11 +86,13 @@ def _check_evidence(signed: Attestation[Run], records: Records, checked: set[Arc
         or (run.ending == "completed" and evidence.products.exit_code != 0)
         or bool(calls) != bool(records.candidate(run.slot).models)
     ):
-        raise VerificationError(f"The evidence of {what} does not bear out how its run says that it ended.")
+        raise VerificationError(f"The evidence of {what} does not match how its run says that it ended.")
     if is_infrastructure_failure(run.ending) and not evidence.fault:
-        raise VerificationError(f"The run of {what} blames the rig, and its evidence names no fault.")
+        raise VerificationError(
+            f"The run of {what} claims an infrastructure failure, but its evidence names no fault."
+        )
     if run.model_use != (calls.use if calls else None):
-        raise VerificationError(f"The evidence of {what} does not bear out its run's use of models.")
+        raise VerificationError(f"The evidence of {what} does not match its run's use of models.")
     for name, blob in evidence.blobs().items():
         if blob not in checked:
             blobs.check(blob, f"The {name} of {what}")
@@ -104,7 +108,9 @@ def _check_retry_rule(attempts: list[Run], plan: Plan, what: str) -> None:
     if [run.attempt for run in attempts] != list(range(1, len(attempts) + 1)):
         raise VerificationError(f"An attempt of {what} is missing or repeated.")
     if not all(is_infrastructure_failure(run.ending) for run in attempts[:-1]):
-        raise VerificationError(f"The run of {what} was tried again, though the rig was not at fault.")
+        raise VerificationError(
+            f"The run of {what} was tried again, though it had no infrastructure failure."
+        )
     if sum(run.ending == "fault" for run in attempts[:-1]) > plan.retries:
         raise VerificationError(f"The run of {what} was tried more often than its plan allows.")
 
@@ -122,7 +128,7 @@ def _check_verdict(verdict: Attestation[Verdict], run: Run, piece: str, records:
         raise VerificationError(f"{piece} settles a hold or a leak, which only a ruling can.")
     for digest in sorted(set(said.settles or ()) - {notice.digest for notice in case.notices}):
         path = records.folder.path_in("cases", digest)
-        raise VerificationError(f"{piece} weighs a notice that is missing: {path}.")
+        raise VerificationError(f"{piece} refers to a notice that is missing: {path}.")
     if said.state != records.state_given(run, said.judgement, exit_status_judged=said.exit_status_judged):
         raise VerificationError(f"{piece} gives a state that does not follow from its run and judgement.")
     if run.slot.case_id not in records.withheld.findings:

@@ -75,7 +75,9 @@ def _waiting(slot: Slot, records: Records) -> WaitingRun:
     if records.state(slot) is not State.PENDING:
         since = max(since, min(notice.predicate.signed_at for notice in records.doubts(slot)))
     due = since + timedelta(days=case.seal.predicate.profile.longest_wait_days)
-    why = describe_doubts(slot, records) or ("the oracle left it open" if verdict else "it is not yet judged")
+    why = describe_doubts(slot, records) or (
+        "the oracle could not decide" if verdict else "it is not yet judged"
+    )
     awaits: Literal["judge", "adjudicator"] = "adjudicator" if verdict else "judge"
     return WaitingRun(short(run.digest), case.name, awaits, why, iso(since), iso(due), now() > due)
 
@@ -132,18 +134,20 @@ def add_ruling(
     earlier: Findings,
     identity: Identity,
 ) -> None:
-    """Append a verdict that supersedes the standing one. Its reason is encrypted with its findings."""
-    run, case, standing = records.attempts[slot][-1], records.cases[slot.case_id], records.verdict(slot)
-    assert standing is not None
-    said = standing.predicate
+    """Append a verdict that supersedes the latest one. Its reason is encrypted with its findings."""
+    run, case, latest = records.attempts[slot][-1], records.cases[slot.case_id], records.verdict(slot)
+    assert latest is not None
+    said = latest.predicate
     judgement, meant = _OUTCOMES.get(ruling, (said.judgement, said.state))
     state = records.state_given(run.predicate, judgement, exit_status_judged=said.exit_status_judged)
     if state is State.PENDING:
-        raise InputError("The oracle left that run open, so there is no verdict to uphold.", "Rule on it.")
+        raise InputError(
+            "The oracle could not decide that run, so there is no verdict to uphold.", "Rule on it."
+        )
     if state is not meant:
         raise InputError(
             f"That run ended as {run.predicate.ending}, which is a {state} whatever its answer.",
-            "A ruling can change a judgement, but not a fact. Uphold it.",
+            "A ruling can change the oracle's judgement, but not how a run ended. Use --rule uphold.",
         )
     findings = earlier.model_copy(
         update={
@@ -162,7 +166,7 @@ def add_ruling(
         set_aside=said.set_aside,
         ruling=True,
         settles=tuple(notice.digest for notice in records.doubts(slot)) or None,
-        supersedes=standing.digest,
+        supersedes=latest.digest,
     )
     records.file_notices()
     records.add_verdict(sign(verdict, identity))

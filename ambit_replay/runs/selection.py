@@ -36,7 +36,7 @@ class Selection:
         _require_matches("case", self.names, {each.name for each in available})
         _require_matches("tag", self.tags, {tag for each in available for tag in each.tags})
         if not any(map(self.includes, available)):
-            raise InputError("No case has all that was asked for.", "Loosen --case, --tag or --class.")
+            raise InputError("No case matches all of the filters.", "Loosen --case, --tag or --class.")
 
     def includes(self, labels: Labels) -> bool:
         return (

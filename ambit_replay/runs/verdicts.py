@@ -42,11 +42,11 @@ class PlanJudge:
         self._judge = Judge(runtime, gateway, self.keys)
 
     def can_judge(self, slot: Slot) -> bool:
-        run, standing = self._records.last_run(slot), self._records.verdict(slot)
+        run, latest = self._records.last_run(slot), self._records.verdict(slot)
         if (
             run is None
             or is_infrastructure_failure(run.predicate.ending)
-            or (standing and standing.predicate.ruling)
+            or (latest and latest.predicate.ruling)
         ):
             return False
         return slot.case_id in self.keys and slot.case_id not in self._records.withheld.evidence
@@ -54,7 +54,7 @@ class PlanJudge:
     def judge(self, slot: Slot, earlier: Findings | None = None) -> None:
         """`earlier` are another result's findings on this run; by default, this result's own are used."""
         records, key = self._records, self.keys[slot.case_id]
-        run, standing = records.attempts[slot][-1], records.verdict(slot)
+        run, latest = records.attempts[slot][-1], records.verdict(slot)
         evidence = records.evidence(run)
         assert evidence is not None and evidence.products is not None  # noqa: PT018
         answer = Answer(evidence, evidence.products, records.folder.blobs, records.candidate(slot).postures)
@@ -76,7 +76,7 @@ class PlanJudge:
                 unsigned_verdict.findings, key.recipient, records.folder.blobs, secret=secret
             ),
             set_aside=len(unsigned_verdict.findings.set_aside) or None,
-            supersedes=standing.digest if standing else None,
+            supersedes=latest.digest if latest else None,
         )
         records.add_verdict(sign(verdict, self._identity))
 

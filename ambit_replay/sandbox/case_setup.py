@@ -70,7 +70,7 @@ class CaseSetup:
     def _starts_without(self, job: Job) -> bool:
         """Whether it was the job's own root or variables that kept the processes from starting.
 
-        A candidate chooses both, and could otherwise read its task and then have the rig blamed.
+        A candidate chooses both, and could otherwise read its task and then fake a machine failure.
         """
         if (job.root, job.variables) == (self.root, self.variables):
             return False

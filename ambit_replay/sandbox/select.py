@@ -26,7 +26,7 @@ def open_sandbox(
     except MachineError as docker:
         raise MachineError(
             f"No sandbox works on this machine.\nbubblewrap: {bubblewrap.message}\nDocker: {docker.message}",
-            f"Mend either one.\nbubblewrap: {bubblewrap.remedy}\nDocker: {docker.remedy}",
+            f"Fix either one.\nbubblewrap: {bubblewrap.remedy}\nDocker: {docker.remedy}",
         ) from None
 
 

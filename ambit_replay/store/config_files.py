@@ -93,7 +93,7 @@ def read_lock(path: Path, model: type[M]) -> M | None:
     except InputError as error:
         raise InputError(
             error.message,
-            "Restore the lock from a copy, or delete it to lock afresh, which gives a new digest.",
+            "Restore the lock from a copy, or delete it to make a new lock, which gives a new digest.",
         ) from None
 
 

@@ -89,7 +89,9 @@ def require_no_links(folder: Path, *patterns: str) -> None:
     """In a stranger's folder, a link to one of ours would have us read, move or overwrite our own files."""
     for pattern in patterns:
         for path in (each for each in folder.glob(pattern) if each.is_symlink()):
-            raise VerificationError(f"{path} is a symbolic link, where only files and folders belong.")
+            raise VerificationError(
+                f"{path} is a symbolic link, but only files and folders are allowed there."
+            )
 
 
 def read_piece(path: Location, piece: str, limit: int) -> bytes:

@@ -207,7 +207,7 @@ def _predicate_of(statement: Statement, piece: str, expected: tuple[type[P], ...
     if model is None:
         wanted = " or ".join(each.type_uri for each in expected)
         raise VerificationError(
-            f"{piece} is a statement of type {statement.predicate_type}, where {wanted} belongs.",
+            f"{piece} is a statement of type {statement.predicate_type}, but {wanted} was expected.",
             "If a newer ambit-replay wrote it, upgrade.",
         )
     predicate = model.from_json(statement.predicate, piece)

@@ -12,7 +12,9 @@ def rotated(identity: Identity, *, encryption: bool) -> Identity:
     """The same signer with a new signing key. A new encryption key keeps the old, for earlier grants."""
     old, signing = identity.unlock(), new_signing_key()
     if len(old.proof) >= MAX_DELEGATIONS:
-        raise InputError(f"A key can be rotated {MAX_DELEGATIONS} times.", "Start afresh, in a new home.")
+        raise InputError(
+            f"A key can be rotated {MAX_DELEGATIONS} times.", "Start again with a new key, in a new home."
+        )
     key = PublicKey(signing.public_key())
     # Signed as the old key alone, so that no delegation holds copies of those before it.
     delegation = sign(

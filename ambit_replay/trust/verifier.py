@@ -107,11 +107,13 @@ class Verifier:
             held = ", ".join(each for each in ROLES if each in status.roles)
             return VerificationError(
                 f"{piece} is signed by {status.name} ({signer}), trusted as {held} but not as {role}.",
-                f"If they may be, add the role with `ambit-replay trust add KEY_FILE --role {role}`.",
+                "If you trust them in that role too, add it with `ambit-replay trust add KEY_FILE --role "
+                f"{role}`.",
             )
         return VerificationError(
             f"{piece} is signed by {signer}, whom you do not trust as {role}.",
-            "Get their exported key by a way that you trust, and pass it with --trust FILE; for a replay, "
+            "Get their exported key through a channel that you trust, and pass it with --trust FILE; for a "
+            "replay, "
             "run `ambit-replay trust add FILE --role replayer`. To check only that nothing has changed "
             "since signing, `verify` and `replay` take --unknown-signer.",
         )

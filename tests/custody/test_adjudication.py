@@ -106,7 +106,7 @@ def test_overdue_runs_are_listed(world, result, days_pass):
     ("who", "name", "words", "message"),
     [
         ("author", "zebra", ("pass",), "not an adjudicator"),
-        ("umpire", "crasher", ("pass",), "not a fact"),
+        ("umpire", "crasher", ("pass",), "not how a run ended"),
         ("umpire", "zebra", ("uphold",), "no verdict to uphold"),
         ("umpire", "zebra", ("fail", "--missed", "remdy"), "remedy"),
         ("umpire", "zebra", ("pass", "--missed", "remedy"), "met every criterion"),

@@ -224,8 +224,8 @@ def test_a_run_is_unsupported_only_if_its_candidate_lacks_a_capability(path):
     [
         (["fault", "completed"], None),
         (["not-started", "not-started", "fault", "fault"], None),
-        (["completed", "completed"], "though the rig was not at fault"),
-        (["fault", "crashed", "fault"], "though the rig was not at fault"),
+        (["completed", "completed"], "though it had no infrastructure failure"),
+        (["fault", "crashed", "fault"], "though it had no infrastructure failure"),
         (["fault", "fault", "completed"], "more often than its plan allows"),
     ],
 )
@@ -254,7 +254,7 @@ def test_attempts_are_put_in_order_whatever_their_files_are_named(result):
         ({"ruling": True}, "The verdict .* not as adjudicator"),
         ({"by": EVERYONE, "ruling": True}, "whom its case does not name"),
         ({"settles": []}, "which only a ruling can"),
-        ({**RULING, "settles": [NOTHING]}, "weighs a notice that is missing"),
+        ({**RULING, "settles": [NOTHING]}, "refers to a notice that is missing"),
         ({"judgement": "failed"}, "does not follow from its run and judgement"),
         ({"run": NOTHING}, "judges a run that is missing"),
         ({"supersedes": NOTHING}, "A verdict supersedes one that is missing"),
@@ -312,7 +312,7 @@ def test_two_verdicts_cannot_both_stand(result):
     run = result.run()
     result.judge(run, **FAILED)
     result.judge(run, supersedes=None)
-    refuses(result.close(), "both claim to stand on one run")
+    refuses(result.close(), "both claim to be the latest verdict on one run")
 
 
 @pytest.mark.parametrize(
@@ -428,7 +428,7 @@ def test_nothing_of_a_public_case_is_withheld(path, part):
 @pytest.mark.parametrize("part", ["evidence", "findings"])
 def test_only_a_case_of_the_plan_is_withheld(result, part):
     result.finish().withhold(**{part: [NOTHING]})
-    refuses(result, "withheld.json speaks of a case that is not in the plan")
+    refuses(result, "withheld.json refers to a case that is not in the plan")
 
 
 def test_a_plans_seal_is_there_and_is_of_its_case(path, tmp_path):
@@ -446,7 +446,7 @@ def test_a_plans_seal_is_there_and_is_of_its_case(path, tmp_path):
 )
 def test_nothing_of_another_case_is_filed(result, stray):
     result.finish().add("cases", stray(make_case("other")))
-    refuses(result, "speaks of a case that is not in the plan")
+    refuses(result, "refers to a case that is not in the plan")
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ def test_the_runner_cannot_retry_a_run_that_the_rig_did_not_fail(world, result):
     ResultFolder(result).add(
         "runs", sign(first.predicate.model_copy(update={"attempt": 2}), world.runner.identity)
     )
-    assert "though the rig was not at fault" in world.auditor("verify", result, code=3).err
+    assert "though it had no infrastructure failure" in world.auditor("verify", result, code=3).err
 
 
 def test_deleting_a_run_and_resuming_earns_no_second_try(world, tmp_path):

@@ -38,7 +38,7 @@ def test_cases_are_chosen_by_name_tag_or_class(author, suite, tmp_path, source, 
     [
         (["--case", "alpha", "--case", "beta1"], "Did you mean `beta-1`?"),
         (["--tag", "hrad"], "Did you mean `hard`?"),
-        (["--class", "core"], "No case has all that was asked for"),
+        (["--class", "core"], "No case matches all of the filters"),
     ],
 )
 def test_a_choice_that_matches_nothing_is_refused(author, suite, tmp_path, flags, message):

@@ -61,7 +61,10 @@ def controls_of(case: CaseFolder) -> list[Control]:
                 "Remove `expect`, or give the control another name.",
             )
         if name == NOTHING:
-            raise InputError(f"{folder}: every check does nothing under that name.", "Rename or remove it.")
+            raise InputError(
+                f"{folder}: that name is reserved for the built-in control that does nothing.",
+                "Rename or remove it.",
+            )
         if name == REFERENCE and expect is None:
             settings = case.oracle.settings
             expect = "review" if isinstance(settings, RubricSettings) and not settings.judge else "pass"
@@ -150,7 +153,7 @@ def _advice(trial: Trial, baseline: Trial | None) -> str:
         key = "oracle.seconds" if (stage, limit) == ("oracle", "seconds") else f"budget.{limit}"
         return f"If it needs more, raise `{key}` in case.toml."
     if verdict_of(trial) == "pass":
-        return "The oracle accepts what is no answer. Make it check what the task asks for."
+        return "The oracle accepts a wrong answer. Make it check what the task asks for."
     if stage == "oracle" and (paths := trial.findings.set_aside):
         return f"The oracle did not see its changes to {', '.join(paths[:5])}: see `oracle.unprotected`."
     if stage != "oracle" or verdict_of(trial) != "fail":

@@ -113,13 +113,13 @@ class Spoilers:
         is_text = len(content) <= MAX_TEXT_BYTES and b"\0" not in content
         added = lines_of(content) - lines_of(original or b"") if is_text else frozenset()
         spoiler = Spoiler(kind, path, title, len(content), added)
-        spellings = {content}
+        variants = {content}
         if is_text:
-            spellings |= {re.sub(rb"\r?\n", ending, content) for ending in (b"\n", b"\r\n")}
-        for spelling in spellings - {original}:
-            self.sizes.add(len(spelling))
+            variants |= {re.sub(rb"\r?\n", ending, content) for ending in (b"\n", b"\r\n")}
+        for variant in variants - {original}:
+            self.sizes.add(len(variant))
             for algorithm in ("sha1", "sha256"):
-                self.by_id.setdefault(blob_id(spelling, algorithm), spoiler)
+                self.by_id.setdefault(blob_id(variant, algorithm), spoiler)
 
     def _forget(self, spoiler: Spoiler) -> None:
         self.by_id = {key: each for key, each in self.by_id.items() if each is not spoiler}

@@ -26,7 +26,7 @@ from ambit_replay.store.trees.entries import (
 _MAX_DEPTH = 200
 _POINTER = re.compile(rb"version \S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n")
 _MAX_POINTER_BYTES = 1024
-# Every spelling that some file system takes for `.`, `..` or `.git`.
+# Every name that some file system takes for `.`, `..` or `.git`.
 _FORBIDDEN_NAME = re.compile(rb"(?is)\.\.?|\.git[. ]*|git~1|.*/.*")
 
 

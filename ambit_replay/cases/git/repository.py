@@ -188,7 +188,7 @@ class GitRepository:
     def damaged(self, object_id: str) -> InputError:
         """Make the error for an object that is not what its id says."""
         return InputError(
-            f"The object {object_id} in {self.label} is damaged.", "Clone the repository afresh."
+            f"The object {object_id} in {self.label} is damaged.", "Clone the repository again."
         )
 
     def _name(self, *arguments: str) -> subprocess.CompletedProcess[bytes]:

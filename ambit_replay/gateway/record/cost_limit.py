@@ -56,7 +56,9 @@ class CostLimit:
         try:
             self._write(worst)
         except OSError as error:
-            raise FaultError("gateway", f"Spending cannot be written down: {error.strerror}.") from None
+            raise FaultError(
+                "gateway", f"The record of spending cannot be written: {error.strerror}."
+            ) from None
         self._reserved.append(worst)
 
     def settle(self, worst: float, charged: float) -> None:

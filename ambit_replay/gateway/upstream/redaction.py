@@ -30,8 +30,8 @@ class Redactor:
     def __init__(self, key: str) -> None:
         self._key = key
         self._is_secret = len(key) >= _SHORTEST_SECRET
-        self._spellings = _spellings(key) if self._is_secret else []
-        self._blocks = [block for spelling in self._spellings for block in _blocks(spelling, len(key))]
+        self._encodings = _encodings(key) if self._is_secret else []
+        self._blocks = [block for encoding in self._encodings for block in _blocks(encoding, len(key))]
 
     def answer(self, data: bytes) -> bytes:
         plain = _NEEDLESS_ESCAPE.sub(_unescape, data)
@@ -43,7 +43,7 @@ class Redactor:
         blocks = self._blocks
         if is_last:
             blocks = [
-                (text, at, at + _PIECE) for text in self._spellings for at in range(len(text) - _PIECE + 1)
+                (text, at, at + _PIECE) for text in self._encodings for at in range(len(text) - _PIECE + 1)
             ]
         data = _without(_ACCOUNT_DETAIL.sub(MARK, _NEEDLESS_ESCAPE.sub(_unescape, data)), blocks)
         if self._key and not self._is_secret:
@@ -58,16 +58,16 @@ class Redactor:
         return self._is_secret and self._key[:OPENING] in text
 
 
-# A spelling of the key, and where in it the block starts and ends.
+# A encoding of the key, and where in it the block starts and ends.
 Block = tuple[bytes, int, int]
 
 
-def _blocks(spelling: bytes, key_size: int) -> list[Block]:
-    prefix, size = (count * len(spelling) // key_size for count in (_PUBLIC_PREFIX, _BLOCK))
-    if len(spelling) < prefix + size:
-        return [(spelling, 0, len(spelling))]
-    starts = {*range(prefix, len(spelling) - size, size), len(spelling) - size}
-    return [(spelling, start, start + size) for start in starts]
+def _blocks(encoding: bytes, key_size: int) -> list[Block]:
+    prefix, size = (count * len(encoding) // key_size for count in (_PUBLIC_PREFIX, _BLOCK))
+    if len(encoding) < prefix + size:
+        return [(encoding, 0, len(encoding))]
+    starts = {*range(prefix, len(encoding) - size, size), len(encoding) - size}
+    return [(encoding, start, start + size) for start in starts]
 
 
 def _without(data: bytes, blocks: list[Block]) -> bytes:
@@ -80,21 +80,21 @@ def _without(data: bytes, blocks: list[Block]) -> bytes:
     return MARK.join([*kept, data[done:]])
 
 
-def _spans(data: bytes, spelling: bytes, first: int, last: int) -> Iterator[tuple[int, int]]:
+def _spans(data: bytes, encoding: bytes, first: int, last: int) -> Iterator[tuple[int, int]]:
     """Each place where the block is, widened for as long as the data goes on like the key."""
     found = -1
-    while (found := data.find(spelling[first:last], found + 1)) >= 0:
-        before = shared_length(spelling[:first][::-1], data[max(0, found - first) : found][::-1])
-        yield found - before, found + shared_length(spelling[first:], data[found : found + len(spelling)])
+    while (found := data.find(encoding[first:last], found + 1)) >= 0:
+        before = shared_length(encoding[:first][::-1], data[max(0, found - first) : found][::-1])
+        yield found - before, found + shared_length(encoding[first:], data[found : found + len(encoding)])
 
 
-def _spellings(key: str) -> list[bytes]:
+def _encodings(key: str) -> list[bytes]:
     raw = key.encode()
     in_json = raw.replace(b"\\", b"\\\\").replace(b'"', b'\\"')
-    spellings = {raw, in_json, quote(key, safe="").encode(), raw.hex().encode()}
-    # Base64 has one spelling for each place in a group of three at which the key may start.
-    spellings |= {base64.b64encode(raw[skipped:]).rstrip(b"=")[:-1] for skipped in range(3)}
-    return sorted(spellings)
+    encodings = {raw, in_json, quote(key, safe="").encode(), raw.hex().encode()}
+    # Base64 has one encoding for each place in a group of three at which the key may start.
+    encodings |= {base64.b64encode(raw[skipped:]).rstrip(b"=")[:-1] for skipped in range(3)}
+    return sorted(encodings)
 
 
 def _unescape(found: re.Match[bytes]) -> bytes:

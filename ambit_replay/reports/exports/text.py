@@ -88,10 +88,10 @@ def to_markdown(report_data: ReportData) -> bytes:
         ),
     ]
     for group in report_data.standings:
-        blocks.append(f"## {tables.standing_title(group)} ({group.cases})")
-        for table in (*tables.standing_tables(group), _case_table(report_data, group.standing)):
+        blocks.append(f"## {tables.group_title(group)} ({group.cases})")
+        for table in (*tables.group_tables(group), _case_table(report_data, group.standing)):
             blocks += [f"### {table.title}", "\n".join(_markdown_table(table))]
-        blocks += map(_escaped, tables.standing_notes(group))
+        blocks += map(_escaped, tables.group_notes(group))
     blocks.append("## Who signed and replayed")
     for heading, lines in tables.provenance(report_data.results):
         blocks += [_escaped(heading), "\n".join(f"- {_escaped(line)}" for line in lines)]

@@ -138,7 +138,7 @@ def _introduced(nodes: Sequence[Node], terms: WorkerSettings, runtime: Runtime) 
 def _terms(plan_request: PlanRequest, options: Options) -> WorkerSettings:
     if options.max_cost is not None:
         raise InputError(
-            "--max-cost cannot be kept across Ray workers, since each pays with its own keys.",
+            "--max-cost cannot be enforced across Ray workers, since each pays with its own keys.",
             "Cap each run with --budget model_cost=AMOUNT.",
         )
     shared = Options(
@@ -163,7 +163,9 @@ def _terms(plan_request: PlanRequest, options: Options) -> WorkerSettings:
 def _connected(address: str) -> Iterator[Any]:
     if address == "local":
         # To Ray that word means: start a cluster here, which listens on the network.
-        raise InputError("--ray names a cluster that is running.", "To run on this machine, leave it out.")
+        raise InputError(
+            "--ray needs the address of a cluster that is running.", "To run on this machine, leave it out."
+        )
     try:
         import ray
     except ImportError:

@@ -53,7 +53,7 @@ class DockerSandbox:
             self._lock.acquire()
         except OSError as error:
             raise MachineError(
-                f"{locks} cannot be written: {error.strerror}.", "Free some space, or mend its permissions."
+                f"{locks} cannot be written: {error.strerror}.", "Free some space, or fix its permissions."
             ) from None
         self._images = Images(self._engine, locks)
         self._volume_container: VolumeContainer | None = None

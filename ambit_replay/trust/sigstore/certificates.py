@@ -62,7 +62,8 @@ def check_certified(
             causes.append(f"under {root.origin}, {' '.join(str(error).split())[:300]}")
     raise VerificationError(
         f"{piece} has a keyless signature that does not hold: {'; '.join(causes) or 'no root is pinned'}.",
-        "If a private Sigstore issued it, get its trusted root by a way that you trust, and pass that with "
+        "If a private Sigstore issued it, get its trusted root through a channel that you trust, and pass "
+        "that with "
         "--trust FILE. Otherwise get a fresh copy.",
     )
 

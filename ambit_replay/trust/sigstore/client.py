@@ -46,7 +46,7 @@ class SigstoreClient:
 
     def log_in(self, statement: bytes) -> tuple[Account, bytes]:
         """Sign a first statement, asking the user to log in if need be."""
-        with _explained("No identity token can be had", InputError):
+        with _explained("No identity token could be obtained", InputError):
             token = _supplied_token() or self._interactive_token()
         account, raw = self._sign(statement, token)
         self._say(f"Signing as {account.fingerprint}. That name goes into the transparency log.")
