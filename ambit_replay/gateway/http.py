@@ -12,8 +12,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ambit_replay.gateway.dialects.json_access import encodable
-from ambit_replay.gateway.routes import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, error_body
-from ambit_replay.gateway.upstream.request_filter import RefusalError
+from ambit_replay.gateway.routes import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, RefusalError, error_body
 
 # Every other header is dropped: it could choose an account, and it varies from machine to machine.
 _KEPT_HEADERS = ("anthropic-beta", "anthropic-version")

@@ -19,6 +19,14 @@ Dialect = Literal["chat", "responses", "messages", "gemini"]
 Purpose = Literal["generate", "embed", "count", "list"]
 
 
+class RefusalError(Exception):
+    """A request that is not sent on. The candidate is told why, and the fault is its own."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 @dataclass(frozen=True)
 class Route:
     """One endpoint. `upstream_path` follows the base URL, which by custom ends in /v1 only for OpenAI."""

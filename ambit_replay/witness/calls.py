@@ -16,12 +16,12 @@ from ambit_replay.gateway.http import CandidateRequest, ResponseWriter
 from ambit_replay.gateway.prices import Prices
 from ambit_replay.gateway.record.call import LiveCall
 from ambit_replay.gateway.record.cost_limit import CostLimit
-from ambit_replay.gateway.routes import Route, route_of
+from ambit_replay.gateway.routes import RefusalError, Route, route_of
 from ambit_replay.gateway.upstream.account import Upstream
 from ambit_replay.gateway.upstream.faults import FaultError
 from ambit_replay.gateway.upstream.pacing import Wait
 from ambit_replay.gateway.upstream.provider import Provider, UpstreamRequest
-from ambit_replay.gateway.upstream.request_filter import RefusalError, models_named, screen
+from ambit_replay.gateway.upstream.request_filter import models_named, screen
 from ambit_replay.gateway.upstream.retries import RetryPolicy
 from ambit_replay.store.tapes import MAX_TAPE_CALLS
 from ambit_replay.witness.protocol import UPDATE_SECONDS, CallEnd, CallHead, Fault, Update, frame

@@ -14,8 +14,8 @@ from ambit_replay.gateway.dialects.sse import EventSplitter, event_data, split_e
 from ambit_replay.gateway.http import CandidateRequest
 from ambit_replay.gateway.replay.comparison import Comparison
 from ambit_replay.gateway.replay.request import read_request
-from ambit_replay.gateway.routes import Route
-from ambit_replay.gateway.upstream.request_filter import RefusalError, screen
+from ambit_replay.gateway.routes import RefusalError, Route
+from ambit_replay.gateway.upstream.request_filter import screen
 from ambit_replay.store.blobs import Blobs
 from fuzz.mutation import label_and_content, labelled
 from fuzz.samples import unpacked_blobs

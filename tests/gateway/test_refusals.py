@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from ambit_replay.gateway.routes import MAX_REQUEST_BYTES, route_of
-from ambit_replay.gateway.upstream.request_filter import RefusalError, screen
+from ambit_replay.gateway.routes import MAX_REQUEST_BYTES, RefusalError, route_of
+from ambit_replay.gateway.upstream.request_filter import screen
 from tests.gateway.bench import CHAT, GEMINI, MESSAGES, RESPONSES, begin, request, say
 from tests.support.model_server import KEY, ModelServer, Say
 

@@ -21,10 +21,10 @@ from ambit_replay.gateway.record.cost_limit import CostLimit
 from ambit_replay.gateway.record.forwarder import Forwarder
 from ambit_replay.gateway.record.halts import halt_for
 from ambit_replay.gateway.record.history import RunHistory
-from ambit_replay.gateway.routes import Route, route_of
+from ambit_replay.gateway.routes import RefusalError, Route, route_of
 from ambit_replay.gateway.upstream.faults import FaultError
 from ambit_replay.gateway.upstream.provider import UpstreamRequest
-from ambit_replay.gateway.upstream.request_filter import RefusalError, models_named, screen
+from ambit_replay.gateway.upstream.request_filter import models_named, screen
 from ambit_replay.store.tapes import TapeWriter
 
 # Each holds a request and a response in memory.

@@ -12,7 +12,7 @@ from ambit_replay.formats.document import parse_json
 from ambit_replay.formats.tape import MODEL_NAME_PATTERN
 from ambit_replay.gateway.dialects.gemini import camel_case
 from ambit_replay.gateway.dialects.json_access import member, objects, string
-from ambit_replay.gateway.routes import Dialect, Route
+from ambit_replay.gateway.routes import Dialect, RefusalError, Route
 
 _MAX_DEPTH = 100
 _COMMON_FIELDS = "metadata model service_tier stream temperature tool_choice tools top_k top_p"
@@ -52,14 +52,6 @@ _REMOTE_BETA = re.compile(r"mcp-|code-execution|files-api|skills-|web-fetch|web-
 _STORED_REFERENCES = ("file_id", "file_ids", "container_id", "vector_store_ids")
 # A URL in a tool call's arguments, or in what a client's own browser reports, is only text.
 _INERT_FIELDS = ("input", "arguments", "action", "annotations", "citations", "tabs", "state_changes")
-
-
-class RefusalError(Exception):
-    """A request that is not sent on. The candidate is told why, and the fault is its own."""
-
-    def __init__(self, message: str, status: int = 400) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 def screen(
