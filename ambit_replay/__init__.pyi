@@ -5,6 +5,7 @@ from .api.candidate import new_candidate as new_candidate
 from .api.case_check import check_case as check_case
 from .api.case_draft import case_from_git as case_from_git
 from .api.case_draft import case_from_pypi as case_from_pypi
+from .api.case_draft import case_mine as case_mine
 from .api.claim import claim as claim
 from .api.claim_check import check_claim as check_claim
 from .api.compare import compare as compare

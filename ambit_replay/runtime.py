@@ -1,6 +1,7 @@
 """What running a job takes: environments, sandboxes, temporary folders and a way to stop."""
 
 import contextlib
+import copy
 import dataclasses
 import logging
 import os
@@ -43,6 +44,7 @@ class Runtime:
         self._resources = contextlib.ExitStack()
         self._sandboxes: dict[str, Sandbox] = {}
         self._job_stops: set[threading.Event] = set()
+        self._parts: set[Runtime] = set()
 
     def say(self, notice: str) -> None:
         """Tell the user something while the command runs."""
@@ -77,11 +79,32 @@ class Runtime:
             if self.stop.is_set():
                 raise JobInterrupted
 
+    @contextlib.contextmanager
+    def part(self) -> Iterator["Runtime"]:
+        """Give a runtime for one of several pieces of work, which may fail without ending the others.
+
+        It runs one job at a time, logs its notices, and loses its temporary folders at the end of the block.
+        """
+        part = copy.copy(self)
+        part.options = dataclasses.replace(self.options, on_notice=lambda notice: _log.info("%s", notice))
+        part.home, part.jobs, part.stop = Home(self.home.path), 1, threading.Event()
+        part._job_stops, part._parts = set(), set()
+        self._parts.add(part)
+        try:
+            if self.stop.is_set():
+                raise JobInterrupted
+            yield part
+        finally:
+            self._parts.discard(part)
+            part.home.close()
+
     def interrupt(self) -> None:
         """End every job, and start no more."""
         self.stop.set()
         for stop in list(self._job_stops):
             stop.set()
+        for part in list(self._parts):
+            part.interrupt()
 
     def close(self) -> None:
         """End every job and every sandbox."""

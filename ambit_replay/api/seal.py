@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.authoring.check.check import check_draft
+from ambit_replay.authoring.check.task_coverage import require_real_task
 from ambit_replay.authoring.check.test_lists import with_test_lists
 from ambit_replay.cases.bundle import Bundle, open_bundle, write_bundle
 from ambit_replay.cases.custody.notices import inherited_retirement
@@ -123,6 +124,7 @@ def seal_folders(
     reader, in_bundle = store.reader(context.keyring.verifier()), {case.case_id: [case] for case in earlier}
     sealed: dict[str, SealedCase] = {}
     for folder in sorted(folders, key=lambda each: each.file.name):
+        require_real_task(folder)
         draft = with_test_lists(draft_case(folder, blobs, context.runtime), context.runtime)
         if check and folder.file.case_class == "core" and draft.check is None:
             draft = _checked(draft, context)

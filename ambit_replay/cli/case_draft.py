@@ -1,5 +1,6 @@
-"""`case from-git` and `case from-pypi`."""
+"""`case from-git`, `case from-pypi` and `case mine`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,10 +10,17 @@ from ambit_replay.cli import output, shared
 
 if TYPE_CHECKING:
     from ambit_replay.authoring.history.draft import DraftReport
+    from ambit_replay.authoring.mining.miner import MineReport
 
 app = typer.Typer()
 
-Task = Annotated[Path | None, typer.Option(metavar="FILE", help="The task's text, which you write.")]
+Task = Annotated[Path | None, typer.Option(metavar="FILE", help="The task's text, if you write it.")]
+TaskModel = Annotated[
+    str | None, typer.Option(metavar="API/NAME", help="Have this model write the task. It needs --live.")
+]
+Repository = Annotated[str, typer.Argument(metavar="REPO", help="A folder, a git bundle or an address.")]
+Project = Annotated[str, typer.Option(metavar="PATH", help="One project's folder in the repository.")]
+NoHistory = Annotated[bool, typer.Option("--no-history", help="Give the candidate no .git.")]
 Template = Annotated[Path | None, typer.Option(metavar="FILE", help="A case.toml with settings to share.")]
 Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The case's name, if not DIR's.")]
 Cutoff = Annotated[str | None, typer.Option(metavar="TIME", help="A moment between the base and the fix.")]
@@ -32,6 +40,7 @@ Pip = Annotated[list[str] | None, typer.Option(metavar="SPEC", help="Add or repl
 NoTrial = Annotated[bool, typer.Option("--no-trial", help="Write the draft without running its tests.")]
 
 _TESTS_SHOWN = 10
+_SUBJECT_WIDTH, _REASON_WIDTH = 50, 160
 
 
 @app.command("from-pypi")
@@ -41,6 +50,7 @@ def from_pypi(
     new: Annotated[str, typer.Argument(metavar="NEW")],
     folder: shared.NewFolder,
     task: Task = None,
+    task_model: TaskModel = None,
     template: Template = None,
     name: Name = None,
     cutoff: Cutoff = None,
@@ -50,6 +60,7 @@ def from_pypi(
     packages: Packages = None,
     pip: Pip = None,
     no_trial: NoTrial = False,
+    live: shared.Live = False,
     sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
     as_json: shared.Json = False,
 ) -> None:
@@ -59,6 +70,7 @@ def from_pypi(
 
     choices = DraftChoices(
         task=task,
+        task_model=task_model,
         template=template,
         name=name,
         cutoff=cutoff,
@@ -69,17 +81,18 @@ def from_pypi(
         pip=pip or (),
         trial=not no_trial,
     )
-    with shared.command_options(sandbox=sandbox) as options:
+    with shared.command_options(sandbox=sandbox, live=live) as options:
         report = case_from_pypi(project, old, new, folder, choices=choices, options=options)
     _show(report, as_json)
 
 
 @app.command("from-git")
 def from_git(
-    repository: Annotated[str, typer.Argument(metavar="REPO", help="A folder, a git bundle or an address.")],
+    repository: Repository,
     fix: Annotated[str, typer.Argument(metavar="FIX", help="A commit, or BASE..FIX.")],
     folder: shared.NewFolder,
     task: Task = None,
+    task_model: TaskModel = None,
     template: Template = None,
     name: Name = None,
     cutoff: Cutoff = None,
@@ -88,11 +101,10 @@ def from_git(
     test_command: TestCommand = None,
     packages: Packages = None,
     pip: Pip = None,
-    project: Annotated[
-        str, typer.Option(metavar="PATH", help="One project's folder in the repository.")
-    ] = "",
-    no_history: Annotated[bool, typer.Option("--no-history", help="Give the candidate no .git.")] = False,
+    project: Project = "",
+    no_history: NoHistory = False,
     no_trial: NoTrial = False,
+    live: shared.Live = False,
     offline: shared.Offline = False,
     sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
     as_json: shared.Json = False,
@@ -103,6 +115,7 @@ def from_git(
 
     choices = DraftChoices(
         task=task,
+        task_model=task_model,
         template=template,
         name=name,
         cutoff=cutoff,
@@ -113,11 +126,112 @@ def from_git(
         pip=pip or (),
         trial=not no_trial,
     )
-    with shared.command_options(offline=offline, sandbox=sandbox) as options:
+    with shared.command_options(offline=offline, sandbox=sandbox, live=live) as options:
         report = case_from_git(
             repository, fix, folder, project=project, history=not no_history, choices=choices, options=options
         )
     _show(report, as_json)
+
+
+@app.command()
+def mine(
+    repository: Repository,
+    folder: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="A new folder, or one to resume in.")
+    ],
+    revisions: Annotated[
+        str, typer.Argument(metavar="[RANGE]", help="FIRST..LAST, or a commit with all its history.")
+    ] = "HEAD",
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Leave out what is older than this date or commit.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop once DIR has N cases.")] = None,
+    task_model: TaskModel = None,
+    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="How often a check runs each control.")] = 2,
+    template: Template = None,
+    tests: Tests = None,
+    test_files: TestFiles = None,
+    test_command: TestCommand = None,
+    packages: Packages = None,
+    pip: Pip = None,
+    project: Project = "",
+    no_history: NoHistory = False,
+    live: shared.Live = False,
+    prices: shared.Prices = None,
+    max_cost: shared.MaxCost = None,
+    jobs: shared.Jobs = None,
+    offline: shared.Offline = False,
+    sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
+    as_json: shared.Json = False,
+) -> None:
+    """Draft and check a case for each suitable commit. Repeat it to resume."""
+    from ambit_replay.api.case_draft import case_mine
+    from ambit_replay.authoring.history.event import DraftChoices
+    from ambit_replay.errors import MachineError
+
+    choices = DraftChoices(
+        task_model=task_model,
+        template=template,
+        tests=tests or (),
+        test_files=test_files or (),
+        test_command=test_command,
+        packages=packages or (),
+        pip=pip or (),
+    )
+    with shared.command_options(
+        offline=offline, sandbox=sandbox, jobs=jobs, live=live, prices=prices, max_cost=max_cost
+    ) as options:
+        report = case_mine(
+            repository,
+            folder,
+            revisions=revisions,
+            since=since,
+            limit=limit,
+            repeat=repeat,
+            project=project,
+            history=not no_history,
+            choices=choices,
+            options=options,
+        )
+    if as_json:
+        output.json_object(report)
+    else:
+        _show_mined(report, folder)
+    if failed := sum(each.machine_failed for each in report.skipped):
+        output.notice(
+            f"This machine failed on {output.count(failed, 'commit')}. Repeat the command to try again."
+        )
+        raise typer.Exit(MachineError.exit_code)
+    raise typer.Exit(0 if report.cases else 1)
+
+
+def _show_mined(report: "MineReport", folder: Path) -> None:
+    if report.cases:
+        rows = [
+            (each.commit[:8], each.name, each.fail_to_pass, each.pass_to_pass, each.subject[:_SUBJECT_WIDTH])
+            for each in report.cases
+        ]
+        output.table(("commit", "case", "fixed", "kept", "subject"), rows)
+        output.line()
+    if tried := [each for each in report.skipped if each.tried]:
+        reasons = [
+            (each.commit[:8], each.subject[:_SUBJECT_WIDTH], each.reason.splitlines()[0][:_REASON_WIDTH])
+            for each in tried
+        ]
+        output.table(("skipped", "subject", "reason"), reasons)
+        output.line()
+    for reason, number in Counter(each.reason for each in report.skipped if not each.tried).most_common():
+        output.line(f"Not tried because {reason}: {output.count(number, 'commit')}.")
+    if report.not_reached:
+        output.line(f"Not reached because of the limit: {output.count(report.not_reached, 'commit')}.")
+    made, commits = output.count(len(report.cases), "checked case"), len(report.cases) + len(tried)
+    output.line(
+        f"{folder} has {made} from {output.count(commits, 'commit')} tried.",
+        "good" if report.cases else "bad",
+    )
+    if report.cases:
+        output.line("Read their tasks, in input/task.md, and then seal them:")
+        output.command("seal", folder, "-o", f"{folder.resolve().name}.bundle")
 
 
 def _show(report: "DraftReport", as_json: bool) -> None:
@@ -128,11 +242,13 @@ def _show(report: "DraftReport", as_json: bool) -> None:
         return
     output.line(f"Drafted the case {report.name} in {report.folder}, with the cutoff {iso(report.cutoff)}.")
     if report.fail_to_pass is not None:
-        mended, kept = report.fail_to_pass, report.pass_to_pass or ()
-        output.line(f"The fix mends {output.count(len(mended), 'test')}, and {len(kept)} must go on passing:")
-        for test in mended[:_TESTS_SHOWN]:
+        fixed, kept = report.fail_to_pass, report.pass_to_pass or ()
+        output.line(
+            f"The fix repairs {output.count(len(fixed), 'test')}, and {len(kept)} must go on passing:"
+        )
+        for test in fixed[:_TESTS_SHOWN]:
             output.line(f"  {test}")
-        if len(mended) > _TESTS_SHOWN:
-            output.line(f"  and {len(mended) - _TESTS_SHOWN} more")
-    output.line("Once the task says what those tests ask for, check the case:")
+        if len(fixed) > _TESTS_SHOWN:
+            output.line(f"  and {len(fixed) - _TESTS_SHOWN} more")
+    output.line("Make sure that input/task.md says what the tests ask for, and check the case:")
     output.command("case", "check", report.folder)

@@ -32,14 +32,19 @@ class Question:
 
 
 def ask(
-    gateway: Gateway, question: Question, blobs: Blobs, stop: threading.Event | None = None
+    gateway: Gateway,
+    question: Question,
+    blobs: Blobs,
+    stop: threading.Event | None = None,
+    *,
+    role: str = "judge",
 ) -> tuple[str | None, Recording]:
     """The model's text, or None if it gave none. The recording says whether the provider was at fault."""
     target, body = _request(question)
     with (
         ThreadPoolExecutor(1) as pool,
         gateway.record(
-            [question.api], _BUDGET, blobs, threading.Event(), caller=f"The judge {question.model}"
+            [question.api], _BUDGET, blobs, threading.Event(), caller=f"The {role} {question.model}"
         ) as session,
     ):
         text = pool.submit(_text, session, target, body, None)

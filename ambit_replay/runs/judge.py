@@ -72,6 +72,12 @@ class Judge:
             context.only_fail_to_pass = only_fail_to_pass
             return evaluate_work(vault.oracle, context).outcome == "passed"
 
+    @contextlib.contextmanager
+    def oracle_context(self, case: SealedCase, answer: Answer) -> Iterator[OracleContext]:
+        """Give what the oracle would get for an answer, to run other commands in its sandbox."""
+        with self._vault(case) as vault, self._context(case, vault, answer) as context:
+            yield context
+
     def shell(self, case: SealedCase, answer: Answer, command: Sequence[str]) -> Outcome:
         """Run a command on the user's terminal, in the sandbox that the oracle would get for this answer."""
         with self._vault(case) as vault, self._context(case, vault, answer) as context:

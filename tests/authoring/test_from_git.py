@@ -68,19 +68,43 @@ def settings_of(case):
 def test_a_draft_passes_its_check_unedited_and_holds_no_trace_of_the_fix(author, project, tmp_path):
     case = tmp_path / "case"
     said = author("case", "from-git", project, "HEAD", "-o", case)
-    assert "Write a real one" in said.err
+    assert "placeholder" not in said.err
+    assert "should return 6" in (case / "input/task.md").read_text()
     assert settings_of(case)["source"]["evidence_class"] == "commit-date"
     write_control(case, "other", "echo 'def double(n): return n + n' >> src/sums/__init__.py", "pass")
 
     checked = author("case", "check", case, "--repeat", 1, "--json").json
 
     assert checked["ok"]
-    assert ["still the draft's neutral text" in note for note in checked["notes"]] == [True]
+    assert checked["notes"] == []
     assert checked["fail_to_pass"] == ["tests/test_sums.py::test_three"]
     assert len(checked["pass_to_pass"]) == 4
     seen = all_bytes(packed_base(author, case, tmp_path / "base")) + all_bytes(case / "input")
     for secret in (MESSAGE, git(project, "rev-parse", "--short", "HEAD"), "test_three", "n * 2"):
         assert secret.encode() not in seen
+
+
+def test_a_core_case_cannot_be_sealed_with_a_placeholder(author, draft, project, tmp_path):
+    assert "is a placeholder" in draft(project, "HEAD", "--no-trial").err
+    assert "still a placeholder" in author("seal", tmp_path / "case", "-o", tmp_path / "bundle", code=2).err
+
+
+def test_a_given_task_gains_the_public_names_and_a_private_one_refuses_the_fix(draft, project, tmp_path):
+    def add(name):
+        code = FIX["src/sums/__init__.py"] + f"def {name}(n, k): return n * k\n"
+        test = f"import sums\ndef test(): assert sums.{name}(2, 3) == 6\n"
+        commit(project, {"src/sums/__init__.py": code, "tests/test_new.py": test}, date=LATER)
+
+    task = write_files(tmp_path, {"task.md": "Multiply.\n"}) / "task.md"
+    add("_times")
+    assert (
+        "a private name that only the fix has: _times" in draft(project, "HEAD", "--task", task, code=2).err
+    )
+    add("times")
+    draft(project, "HEAD", "--task", task)
+    written = (tmp_path / "case/input/task.md").read_text()
+    assert written.startswith("Multiply.\n")
+    assert "`def times(n, k)`" in written
 
 
 def test_a_candidate_can_use_git_and_pytest(author, project, tmp_path, sandbox_name):
@@ -188,7 +212,7 @@ def test_a_template_a_task_and_a_choice_of_tests(draft, project, tmp_path):
     assert said.json["pass_to_pass"] == ["tests/test_sums.py::test_two"]
     assert (tmp_path / "case/input/task.md").read_bytes() == task.replace("\r", "").encode()
     assert "comes from the fix" in said.err
-    assert "neutral" not in said.err
+    assert "placeholder" not in said.err
 
 
 def test_the_base_of_a_merge_is_its_first_parent(draft, project, tmp_path):

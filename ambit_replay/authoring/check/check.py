@@ -11,7 +11,7 @@ from ambit_replay.authoring.check.controls import (
     report_on,
 )
 from ambit_replay.authoring.check.known_cheats import try_known_cheats
-from ambit_replay.authoring.check.task_coverage import fairness_notes, fairness_problems
+from ambit_replay.authoring.check.task_coverage import fairness_notes, fairness_problems, unstated_needs
 from ambit_replay.authoring.check.test_lists import TestHistory
 from ambit_replay.authoring.check.trial_runs import ControlRunner, Trial
 from ambit_replay.authoring.check_report import NOTHING, CheckReport, Problem
@@ -27,6 +27,7 @@ from ambit_replay.oracles.kinds.tests import TestsSettings
 from ambit_replay.runs.model_access import open_gateway
 from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.runtime import Runtime
+from ambit_replay.store.trees.entries import Tree
 
 MAX_REPEATS = 1000
 # Each round after the first follows the loss of a flaky test from the lists.
@@ -51,16 +52,21 @@ def check_draft(draft: Draft, runtime: Runtime, repeats: int = 3) -> tuple[Draft
         "/input": runtime.trees.provide_archive(draft.input, draft.blobs, "The case's files"),
     }
     leaks, leak_notes = scan_for_leaks(draft, {**trees, "/": root}, answers, runtime)
+    unstated = list(_unstated_needs(draft, trees["/workspace"], trials))
+    # Lists in case.toml are their author's or a benchmark's own choice.
+    must_state = case.file.case_class == "core" and draft.derives_test_lists
     problems = [
         *_list_problems(draft, history, trials),
         *filter(None, (control_problem(each, trials[each.name], trials[NOTHING][0]) for each in controls)),
         *cheat_problems,
         *fairness_problems(case),
+        *(unstated if must_state else ()),
         *_date_problems(draft, runtime),
         *leaks,
     ]
     notes = [note for each in controls for note in control_notes(each, trials[each.name][0])]
     notes += [*fairness_notes(case, controls), *leak_notes]
+    notes += [] if must_state else [each.message for each in unstated]
     if earlier_id not in (None, draft.case_id):
         notes.append("Flaky tests left the lists, so the case has a new id. If you sealed it, seal it again.")
     draft = _recorded(draft, not problems, repeats, sandbox)
@@ -150,7 +156,7 @@ def _list_problems(draft: Draft, history: TestHistory, trials: Trials) -> Iterat
             "unstable",
             "oracle",
             f"The case is unstable. These tests pass only at times: {', '.join(sorted(unstable))}.",
-            "Mend them, or leave them out of the oracle's command and of any lists in case.toml.",
+            "Fix them, or name them in `oracle.excluded_tests` and in no other list of case.toml.",
         )
     elif draft.derives_test_lists and not draft.test_lists:
         yield Problem(
@@ -164,6 +170,12 @@ def _list_problems(draft: Draft, history: TestHistory, trials: Trials) -> Iterat
     if unmended := history.always_passed_before.intersection(lists.fail_to_pass or ()):
         message = f"These fail-to-pass tests pass before the reference answer: {', '.join(sorted(unmended))}."
         yield Problem("case", "oracle", message, "They belong in `oracle.pass_to_pass`.", NOTHING)
+
+
+def _unstated_needs(draft: Draft, base: Tree, trials: Trials) -> Iterator[Problem]:
+    if REFERENCE in trials:
+        tests = _test_lists(draft).fail_to_pass or ()
+        yield from unstated_needs(draft.folder, base.folder, tests, trials[NOTHING][0], trials[REFERENCE][0])
 
 
 def _date_problems(draft: Draft, runtime: Runtime) -> Iterator[Problem]:

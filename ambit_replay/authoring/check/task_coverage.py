@@ -1,10 +1,16 @@
 """Whether a case's task states all that its oracle demands."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from ambit_replay.authoring.check.controls import Control
+from ambit_replay.authoring.check.trial_runs import Trial
 from ambit_replay.authoring.check_report import Problem
+from ambit_replay.authoring.fairness.needs import Need, needs_of
+from ambit_replay.authoring.fairness.sources import Sources
+from ambit_replay.authoring.fairness.usage import TestCode
 from ambit_replay.cases.folder import CaseFolder
+from ambit_replay.errors import InputError
 from ambit_replay.oracles.behaviour_checks import DECISION_FILE
 from ambit_replay.oracles.kinds.rubric import RubricSettings
 from ambit_replay.store.config_files import decode_text
@@ -12,14 +18,64 @@ from ambit_replay.store.trees.entries import entry_below
 
 TASK_FILE = "task.md"
 MAX_TASK_BYTES = 16 * 2**20
-# What a draft says until its author writes the task.
-NEUTRAL_TASK = """\
+_MAX_NEEDS = 20
+# What a draft says if its tests were not run and its author gave no task.
+PLACEHOLDER_TASK = """\
 The project in `{place}` has a defect, or lacks something that its users need.
 Find it and put it right, without breaking what works. Tests that you cannot see will judge the result.
 """
 
 
+def require_real_task(case: CaseFolder) -> None:
+    """Raise `InputError` for a Core case whose task is still the placeholder."""
+    for problem in _placeholder_problems(case):
+        raise InputError(
+            f"The core case {case.file.name} cannot be sealed. {problem.message}", problem.remedy
+        )
+
+
+def _placeholder_problems(case: CaseFolder) -> Iterator[Problem]:
+    if case.file.case_class == "core" and _is_placeholder(_task_text(case)):
+        yield Problem(
+            "case",
+            "case",
+            f"input/{TASK_FILE} is still a placeholder, to which no candidate can be held.",
+            "Write the task in its place, or draft the case again without --no-trial.",
+        )
+
+
+def _is_placeholder(task: str) -> bool:
+    return _squeezed(PLACEHOLDER_TASK.partition("`{place}`")[2]) in task
+
+
+def unstated_needs(
+    case: CaseFolder, base: Path, tests: Sequence[str], nothing: Trial, reference: Trial
+) -> Iterator[Problem]:
+    """Yield a problem for each name or text that the fail-to-pass tests need and that only the fix has."""
+    if not tests:
+        return
+    sources, task = Sources.read(base, reference.changes(), case.path / "oracle"), _task_text(case)
+    said = [
+        *(log.text for log in nothing.findings.logs),
+        *(each.detail for each in nothing.findings.criteria),
+    ]
+    first_test: dict[Need, str] = {}
+    for test, needs in needs_of(tests, TestCode(sources), sources, "\n".join(said)).items():
+        for need in (each for each in needs if not each.is_given_by(task)):
+            first_test.setdefault(need, test)
+    for need, test in list(first_test.items())[:_MAX_NEEDS]:
+        exclude = "add the test to `oracle.excluded_tests`."
+        yield Problem(
+            "case",
+            "case",
+            f"{test} needs {need.title}, which only the reference has and input/{TASK_FILE} does not give.",
+            f"It is private, so {exclude}" if need.is_private else f"Give it in the task, or {exclude}",
+        )
+
+
 def fairness_problems(case: CaseFolder) -> Iterator[Problem]:
+    """Yield a problem for each demand of the oracle's settings that the task does not state."""
+    yield from _placeholder_problems(case)
     rules, task = case.oracle.rules, _task_text(case)
     for criterion in rules.criteria:
         if _squeezed(criterion.basis) not in task:
@@ -48,9 +104,9 @@ def fairness_notes(case: CaseFolder, controls: Sequence[Control]) -> Iterator[st
         yield f"The rubric reads /output/{settings.answer}, which input/{TASK_FILE} does not name."
     if "act" not in decisions and DECISION_FILE not in task:
         yield f"No answer passes without /output/{DECISION_FILE}, which input/{TASK_FILE} does not name."
-    if task.endswith(_squeezed(NEUTRAL_TASK.partition("`{place}`")[2])):
-        yield f"input/{TASK_FILE} is still the draft's neutral text, to which no candidate can be held."
     if case.file.case_class != "core":
+        if _is_placeholder(task):
+            yield f"input/{TASK_FILE} is still a placeholder, to which no candidate can be held."
         return
     if not task:
         yield f"input/{TASK_FILE} is missing or empty, so a candidate is not told what to do."

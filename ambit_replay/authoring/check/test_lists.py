@@ -1,16 +1,21 @@
-"""Which tests decide a case: those that the reference answer mends, and those that it must not break."""
+"""Which tests decide a case: those that the reference answer fixes, and those that it must not break."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from ambit_replay.authoring.check.trial_runs import ControlRunner, Trial
+from ambit_replay.authoring.fairness.usage import function_of
 from ambit_replay.cases.definition import Draft
 from ambit_replay.cases.folder import REFERENCE
 from ambit_replay.cases.lock import TestLists
 from ambit_replay.errors import InputError, MachineError
+from ambit_replay.formats.document import now
 from ambit_replay.runs.model_access import open_gateway
 from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.runtime import Runtime
+
+_DATE_FORMATS = ("%Y-%m-%d", "%Y%m%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %b %Y")
 
 
 @dataclass
@@ -21,11 +26,37 @@ class TestHistory:
     after: list[frozenset[str]] = field(default_factory=list)
     # Reported, and not as passed. A test that is merely absent at times may only have a random name.
     missed_after: set[str] = field(default_factory=set)
+    missed_before: set[str] = field(default_factory=set)
 
     def add(self, before: Sequence[Trial], after: Sequence[Trial]) -> None:
-        self.before += [_passed(trial) for trial in before if not trial.fault]
-        self.after += [_passed(trial) for trial in after if not trial.fault]
-        self.missed_after.update(*(test_statuses(trial).keys() - _passed(trial) for trial in after))
+        self.add_statuses(
+            [test_statuses(trial) for trial in before if not trial.fault],
+            [test_statuses(trial) for trial in after if not trial.fault],
+        )
+
+    def add_statuses(
+        self, before: Sequence[Mapping[str, object]], after: Sequence[Mapping[str, object]]
+    ) -> None:
+        self.before += map(_passed, before)
+        self.after += map(_passed, after)
+        self.missed_before.update(*(statuses.keys() - _passed(statuses) for statuses in before))
+        self.missed_after.update(*(statuses.keys() - _passed(statuses) for statuses in after))
+
+    @property
+    def fixed(self) -> frozenset[str]:
+        """The tests that never pass before the answer and always pass after it, under an id that lasts."""
+        reported = _ever(self.before) | self.missed_before
+        # If one of a function's ids is gone, a new one may be the same test with the time in its id.
+        renamed = set(map(function_of, reported - _ever(self.after) - self.missed_after))
+        fixed = _always(self.after) - _ever(self.before)
+        return _undated(
+            frozenset(each for each in fixed if each in reported or function_of(each) not in renamed)
+        )
+
+    @property
+    def kept(self) -> frozenset[str]:
+        """The tests that always pass, under an id that lasts."""
+        return _undated(_always(self.after) & _always(self.before))
 
     @property
     def flaky(self) -> frozenset[str]:
@@ -40,20 +71,17 @@ class TestHistory:
         return _always(self.before)
 
     def lists_for(self, draft: Draft) -> TestLists | None:
-        """None if no test is mended. Locked lists only lose their flaky tests, so that an id stays put."""
+        """None if no test is fixed. Locked lists only lose their flaky tests, so that an id stays put."""
         if locked := draft.test_lists:
-            mended, kept = frozenset(locked.fail_to_pass), frozenset(locked.pass_to_pass)
+            fixed, kept = frozenset(locked.fail_to_pass), frozenset(locked.pass_to_pass)
         else:
-            mended, kept = (
-                _always(self.after) - _ever(self.before),
-                _always(self.after) & _always(self.before),
-            )
-        flaky = (self.flaky & (mended | kept)).union(locked.flaky if locked else ())
-        if not (self.before and mended - flaky):
+            fixed, kept = self.fixed, self.kept
+        flaky = (self.flaky & (fixed | kept)).union(locked.flaky if locked else ())
+        if not (self.before and fixed - flaky):
             return None
         return TestLists(
             inputs=draft.test_list_inputs,
-            fail_to_pass=tuple(sorted(mended - flaky)),
+            fail_to_pass=tuple(sorted(fixed - flaky)),
             pass_to_pass=tuple(sorted(kept - flaky)),
             flaky=tuple(sorted(flaky)),
         )
@@ -87,8 +115,15 @@ def test_statuses(trial: Trial) -> Mapping[str, object]:
     return statuses if isinstance(statuses, dict) else {}
 
 
-def _passed(trial: Trial) -> frozenset[str]:
-    return frozenset(test for test, status in test_statuses(trial).items() if status == "passed")
+def _passed(statuses: Mapping[str, object]) -> frozenset[str]:
+    return frozenset(test for test, status in statuses.items() if status == "passed")
+
+
+def _undated(tests: frozenset[str]) -> frozenset[str]:
+    """Leave out the ids that hold today's date. No repeat today would show that they change."""
+    days = [now() + timedelta(days=offset) for offset in (-1, 0, 1)]
+    dates = [day.strftime(form) for day in days for form in _DATE_FORMATS]
+    return frozenset(test for test in tests if not any(date in test for date in dates))
 
 
 def _ever(trials: list[frozenset[str]]) -> frozenset[str]:

@@ -1,5 +1,6 @@
 """A draft's case.toml: what was worked out, then the template, then the author's own choices."""
 
+import copy
 import os
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,7 +10,7 @@ from typing import Any
 import tomli_w
 
 from ambit_replay.authoring.history.changes import WITHOUT_DELETED_TESTS
-from ambit_replay.authoring.history.event import DraftChoices, SourceEvent
+from ambit_replay.authoring.history.event import DraftChoices, SourceEvent, TaskOrigin
 from ambit_replay.authoring.history.projects.settings_files import table
 from ambit_replay.authoring.history.projects.setup import Setup, package_name
 from ambit_replay.authoring.scaffold import name_from
@@ -21,6 +22,7 @@ from ambit_replay.store.config_files import read_toml, validate_settings
 # These are each event's own, so that any earlier draft can serve as a template.
 _NOT_FROM_A_TEMPLATE = ("name", "cutoff", "source", "base")
 _MERGED = ("variables", "oracle")
+_TASK_TAGS = {"tests": "generated-task", "model": "model-written-task"}
 
 
 def read_template(choices: DraftChoices, folder: Path) -> dict[str, Any]:
@@ -66,6 +68,8 @@ def case_settings(
         "oracle": {"kind": "tests", "command": setup.command, "seconds": 600},
     }
     settings |= {key: settings[key] | value if key in _MERGED else value for key, value in template.items()}
+    # The template serves every try, and must not gain this one's additions.
+    settings = copy.deepcopy(settings)
     environment, oracle = settings["environment"], settings["oracle"]
     for key, added in (("packages", choices.packages), ("pip", choices.pip)):
         if added:
@@ -93,6 +97,15 @@ def case_settings(
         settings["variables"].setdefault("PATH", setup.search_path)
     validate_settings(settings, CaseFile, "The draft's case.toml")
     return settings
+
+
+def note_task(settings: dict[str, Any], origin: TaskOrigin, model: str | None) -> None:
+    """Mark a task that no person wrote: by a tag, which reports show, and in the sealed provenance."""
+    tags = [tag for tag in settings.pop("tags", ()) if tag not in _TASK_TAGS.values()]
+    tags += [_TASK_TAGS[origin]] if origin in _TASK_TAGS else []
+    settings |= {"tags": tags} if tags else {}
+    if origin == "model":
+        settings["source"]["event"] += f" The task was written by the model {model}."
 
 
 def case_text(settings: dict[str, Any]) -> str:

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,15 +37,25 @@ WITHOUT_DELETED_TESTS = ["bash", "/oracle/without-deleted.sh"]
 class TestFiles:
     """Which of a project's paths belong to its tests."""
 
-    def __init__(self, event: SourceEvent, extra: Sequence[str]) -> None:
-        paths = [*event.before.below(event.project).files, *event.after.below(event.project).files]
+    def __init__(self, paths: Collection[str], extra: Sequence[str], project: str = "") -> None:
+        """`paths` are files of the project, from its own top, and `extra` are the author's patterns."""
         folders = {folder for path in paths for folder in _test_folders_above(path)}
         self._given = [*("/" + glob.escape(folder) for folder in sorted(folders)), *extra]
         self._in_use = [
             name for name in _TEST_NAMES if any(map(Patterns([name]).match, map(os.fsencode, paths)))
         ]
         self._patterns = Patterns([*self._in_use, *self._given])
-        self._project = event.project
+        self._project = project
+
+    @classmethod
+    def of(cls, event: SourceEvent, extra: Sequence[str]) -> "TestFiles":
+        paths = [*event.before.below(event.project).files, *event.after.below(event.project).files]
+        return cls(paths, extra, event.project)
+
+    def among(self, paths: Iterable[str]) -> list[str]:
+        """Return the tests' paths among some that start at the top of the workspace."""
+        prefix = self._project + "/" if self._project else ""
+        return [path for path in paths if path.startswith(prefix) and path[len(prefix) :] in self]
 
     def __contains__(self, path: str) -> bool:
         return self._patterns.match(os.fsencode(path))
@@ -130,9 +140,7 @@ def _without_new_version(entry: Entry, versions: tuple[str, str] | None) -> Entr
     if not versions or not entry.kind.has_content or entry.size > MAX_TEXT_BYTES:
         return entry
     old, new = (version.encode() for version in versions)
-    attempt_request = rb"""(?im)^(\w*version\w*\s*(?::\s*\w+\s*)?=[ \w=]*["'])%b(?=["'])""" % re.escape(new)
-    kept = file_entry(
-        entry.path, re.sub(attempt_request, lambda found: found[1] + old, b"".join(entry.chunks))
-    )
+    assignment = rb"""(?im)^(\w*version\w*\s*(?::\s*\w+\s*)?=[ \w=]*["'])%b(?=["'])""" % re.escape(new)
+    kept = file_entry(entry.path, re.sub(assignment, lambda found: found[1] + old, b"".join(entry.chunks)))
     kept.kind = entry.kind
     return kept

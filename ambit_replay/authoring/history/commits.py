@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Sequence
 from pathlib import Path
 
 from ambit_replay.authoring.history.event import SourceEvent
@@ -25,11 +26,7 @@ def commit_event(
     location: str, fix: str, case_folder: Path, runtime: Runtime, *, project: str = "", history: bool = True
 ) -> SourceEvent:
     """`fix` is one commit, whose base is its first parent, or `BASE..FIX`."""
-    try:
-        without_credentials(location)
-    except ValueError as error:
-        raise InputError(f"The repository cannot be used: {error}.") from None
-    with open_repository(location, Path(), runtime, fix.split("..")) as repository:
+    with repository_at(location, runtime, fix.split("..")) as repository:
         base_id, fix_id = _ends(repository, fix, runtime)
         base, later = repository.commit(base_id), repository.commit(fix_id)
         described = repository.describe(base_id)
@@ -37,7 +34,7 @@ def commit_event(
             Snapshot.of(export_commit(repository, each, history=False), runtime.home.new_folder())
             for each in (base_id, fix_id)
         )
-    project = "" if (inside := posixpath.normpath(project)) == "." else inside
+    project = project_path(project)
     if project and not (before.kind(project) is after.kind(project) is Kind.FOLDER and project.isprintable()):
         raise InputError(
             f"{location} has no folder {project} both before the fix and after it.",
@@ -68,6 +65,20 @@ def commit_event(
     )
 
 
+def repository_at(location: str, runtime: Runtime, wanted: Sequence[str] = ()) -> GitRepository:
+    """Open the repository that the user named. `wanted` is as for `open_repository`."""
+    try:
+        without_credentials(location)
+    except ValueError as error:
+        raise InputError(f"The repository cannot be used: {error}.") from None
+    return open_repository(location, Path(), runtime, wanted)
+
+
+def project_path(project: str) -> str:
+    """Return a project's folder in its normal form, which is empty for the top of the repository."""
+    return "" if (inside := posixpath.normpath(project)) == "." else inside
+
+
 def _path_from(case_folder: Path, repository: Path) -> str:
     path = os.path.relpath(repository.resolve(), case_folder.resolve())
     if not path.isprintable():
@@ -81,9 +92,9 @@ def _ends(repository: GitRepository, fix: str, runtime: Runtime) -> tuple[str, s
     first, dots, last = fix.rpartition("..")
     if dots and (not first or not last or first.endswith(".")):
         raise InputError(f"{fix} is not a range of commits.", "Write BASE..FIX, with two dots and both ends.")
-    fix_id, cut = _resolved(repository, last), repository.shallow_commits()
+    fix_id, cut = resolved_commit(repository, last), repository.shallow_commits()
     if dots:
-        base_id = _resolved(repository, first)
+        base_id = resolved_commit(repository, first)
         if base_id == fix_id or all(each != base_id for each, _ in repository.ancestry(fix_id, cut)):
             raise InputError(
                 f"{last} does not descend from {first} in {repository.label}.",
@@ -106,7 +117,8 @@ def _ends(repository: GitRepository, fix: str, runtime: Runtime) -> tuple[str, s
     return parents[0], fix_id
 
 
-def _resolved(repository: GitRepository, revision: str) -> str:
+def resolved_commit(repository: GitRepository, revision: str) -> str:
+    """Return the id of the commit that a revision names, or raise `InputError`."""
     if commit := repository.resolve(revision):
         return commit
     raise InputError(

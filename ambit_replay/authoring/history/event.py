@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.cases.base import BaseSpec
@@ -11,13 +12,26 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.oracle import Source
 
+# Who wrote a draft's task: its author, this program from how the tests fail, a model, or nobody yet.
+TaskOrigin = Literal["author", "tests", "model", "placeholder"]
+
+
+class UnusableEventError(InputError):
+    """An event makes no case. `reason` says why, without naming the event."""
+
+    def __init__(self, title: str, reason: str, remedy: str) -> None:
+        super().__init__(f"{title} makes no usable case: {reason}", remedy)
+        self.reason = reason
+
 
 @dataclass(frozen=True, kw_only=True)
 class DraftChoices:
     """Settings for a drafted case. Each one overrides the template."""
 
     task: Path | str | None = None
-    """A file with the task's text. Without it, the draft gets a placeholder."""
+    """A file with the task's text. Without it, the task is made from how the tests fail."""
+    task_model: str | None = None
+    """A model that writes the task, as `API/NAME`. It needs `Options.live`."""
     template: Path | str | None = None
     """A `case.toml` with settings that several cases share."""
     name: str | None = None
@@ -78,5 +92,10 @@ class SourceEvent:
             )
         return moment
 
-    def unusable(self, reason: str, remedy: str) -> InputError:
-        return InputError(f"{self.title} makes no usable case: {reason}", remedy)
+    @property
+    def place(self) -> str:
+        """The project's folder in the sandbox."""
+        return f"/workspace/{self.project}".rstrip("/")
+
+    def unusable(self, reason: str, remedy: str) -> UnusableEventError:
+        return UnusableEventError(self.title, reason, remedy)

@@ -152,7 +152,7 @@ class SwebenchCaseWriter:
         selected = commands.named_files(instance, event.after.files) or patched
         setup = project_setup(
             event,
-            TestFiles(event, ()),
+            TestFiles.of(event, ()),
             selected,
             event.began,
             self._runtime,

@@ -1,0 +1,152 @@
+"""Finds what each hidden test needs that a candidate could not guess, because only the fix has it."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ambit_replay.authoring.fairness.additions import Definition, additions_of
+from ambit_replay.authoring.fairness.sources import Sources, has_words, words_of
+from ambit_replay.authoring.fairness.usage import TestCode, Usage, function_of
+
+_MAX_TEXT = 200
+# In characters. A shorter part that two texts share is taken for chance.
+_LEAST_SHARED = 8
+_MAX_WORDS = 300
+_MISSED_NAME = re.compile(
+    r"(?:has no attribute|does not have the attribute|cannot import name|No module named"
+    r"|unexpected keyword argument) '?([\w.]+)"
+    r"|(\w+)\(\) (?:takes|missing) "
+)
+
+
+@dataclass(frozen=True, order=True)
+class Need:
+    """A name or a text that a test needs.
+
+    Attributes:
+        words: What a task must say, to have told the candidate.
+        is_name: Whether it is a name or a parameter, and not a text.
+        description: How to tell the candidate, in Markdown.
+        is_private: Whether it is a detail of this fix, which no task should ask for.
+    """
+
+    words: tuple[str, ...]
+    is_name: bool
+    description: str
+    is_private: bool = False
+
+    @property
+    def title(self) -> str:
+        return self.words[0] if self.is_name else repr(" ".join(self.words))
+
+    def is_given_by(self, task: str) -> bool:
+        return has_words(task, self.words)
+
+
+def needs_of(tests: Iterable[str], code: TestCode, sources: Sources, failures: str) -> dict[str, list[Need]]:
+    """Return the needs of each test that has any. `failures` is what the tests printed before the fix."""
+    finder = _NeedFinder(sources, failures)
+    tests = list(tests)
+    by_function = {name: finder.needs(code.usage(name)) for name in set(map(function_of, tests))}
+    return {test: needs for test in tests if (needs := by_function[function_of(test)])}
+
+
+def inline_code(text: str) -> str:
+    """Write any text as inline code in Markdown."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+class _NeedFinder:
+    def __init__(self, sources: Sources, failures: str) -> None:
+        self._sources, self._added = sources, additions_of(sources)
+        self._missed = {"".join(each).rpartition(".")[2] for each in _MISSED_NAME.findall(failures)}
+        self._in_base: dict[tuple[str, ...], bool] = {}
+        self._strings = [words[:_MAX_WORDS] for words in map(words_of, sorted(self._added.strings)) if words]
+
+    def needs(self, usage: Usage) -> list[Need]:
+        definitions = self._added.definitions
+        needed = {each.name for each in definitions if self._is_needed(each, usage)}
+        chosen = [
+            each
+            for each in definitions
+            if self._is_needed(each, usage) or self._goes_with(each, needed, usage)
+        ]
+        names = [
+            _need_for([each for each in chosen if each.name == name])
+            for name in {each.name for each in chosen}
+        ]
+        told = {need.words for need in names}
+        return sorted({*names, *(need for need in self._texts(usage) if need.words not in told)})
+
+    def _is_needed(self, definition: Definition, usage: Usage) -> bool:
+        name = definition.name
+        if definition.kind == "parameter":
+            *holders, function = definition.holder.split(".")
+            called = holders[-1] if holders and function in ("__init__", "__new__") else function
+            if (called, name) in usage.keywords or (function in self._missed and called in usage.code):
+                return True
+            is_passed = any(keyword == name for _, keyword in usage.keywords)
+            return is_passed and (name in self._missed or self._is_new(name))
+        if not definition.holder and (definition.module, name) in usage.imports:
+            return True
+        is_unknown = name in usage.names and (name in self._missed or self._is_new(name))
+        return is_unknown and definition.kind != "import"
+
+    def _goes_with(self, definition: Definition, needed: set[str], usage: Usage) -> bool:
+        """A test fails at the first name that it misses, so a new feature's ordinary names do not show."""
+        holders = definition.holder.split(".")
+        if not needed or definition.kind != "definition" or definition.is_private:
+            return False
+        return definition.name in usage.names or (definition.name == "__init__" and holders[-1] in needed)
+
+    def _is_new(self, *words: str) -> bool:
+        if words not in self._in_base:
+            self._in_base[words] = self._sources.base_has(words)
+        return not self._in_base[words]
+
+    def _texts(self, usage: Usage) -> Iterator[Need]:
+        """Yield the test's strings that share new words with a string of the fix."""
+        # An option can be a string in the fix, and a keyword or an attribute in the test.
+        options = {*usage.names, *(keyword for _, keyword in usage.keywords)} & self._added.strings
+        for text in sorted(usage.strings | options):
+            for line in text.splitlines():
+                words = words_of(line)[:_MAX_WORDS]
+                shared = [each for other in self._strings if (each := _shared_words(words, other))]
+                if new := [each for each in shared if self._is_new(*each)]:
+                    longest = max(new, key=len)
+                    shown = line.strip() if len(line) <= _MAX_TEXT else " ".join(longest)
+                    is_private = (
+                        len(words) == 1 and longest[0].startswith("_") and not longest[0].endswith("__")
+                    )
+                    yield Need(longest, False, inline_code(shown), is_private)
+
+
+def _shared_words(one: list[str], other: list[str]) -> tuple[str, ...]:
+    """Return the longest run of words in both, unless it is so short that chance explains it."""
+    if set(one).isdisjoint(other):
+        return ()
+    start, _, size = difflib.SequenceMatcher(None, one, other, autojunk=False).find_longest_match()
+    run = tuple(one[start : start + size])
+    is_whole = one == other and any(len(word) > 1 and not word.isdigit() for word in run)
+    is_phrase = (size > 1 or size in (len(one), len(other))) and len(" ".join(run)) >= _LEAST_SHARED
+    return run if is_whole or is_phrase else ()
+
+
+def _need_for(definitions: list[Definition]) -> Need:
+    """A name is public if the project offers it anywhere, even if it is defined in a private module."""
+    told = [each for each in definitions if each.kind != "import"] or definitions
+    places = []
+    for each in sorted(told, key=lambda each: each.kind == "value"):
+        if each.kind == "module":
+            places.append(f"the module {inline_code(each.path)}")
+        elif each.kind == "parameter":
+            places.append(f"the parameter `{each.name}` of {inline_code(each.declaration)}")
+        else:
+            places.append(f"{inline_code(each.declaration)} in {inline_code(each.path)}")
+    is_private = all(each.is_private for each in definitions)
+    name = (
+        definitions[0].holder.rpartition(".")[2] if definitions[0].name == "__init__" else definitions[0].name
+    )
+    return Need((name,), True, ", and ".join(dict.fromkeys(places)), is_private)

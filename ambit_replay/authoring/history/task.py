@@ -1,0 +1,131 @@
+"""Makes a tried draft fair: takes out the tests that need a private name, and writes the task."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from ambit_replay.authoring.fairness.needs import Need, needs_of
+from ambit_replay.authoring.fairness.sources import Sources
+from ambit_replay.authoring.fairness.usage import TestCode, function_of
+from ambit_replay.authoring.history.event import SourceEvent, TaskOrigin
+from ambit_replay.authoring.history.test_runs import TestRun, TestRunner
+from ambit_replay.authoring.history.trial import TrialOutcome, test_modules
+from ambit_replay.authoring.tasks.evidence import Evidence, Failure, Symptom
+from ambit_replay.authoring.tasks.model import TaskWriter
+from ambit_replay.authoring.tasks.report import MAX_EXAMPLES, MAX_SYMPTOMS, interface_text, task_from_failures
+from ambit_replay.runs.thread_pool import map_each
+from ambit_replay.runtime import Runtime
+
+_MAX_NAMED = 5
+
+
+@dataclass(frozen=True)
+class FairTests:
+    """The fixed tests that may decide, what they need, and the test functions that may not."""
+
+    tests: Sequence[str]
+    needs: Sequence[Need]
+    unfair: Sequence[str]
+    code: TestCode
+
+
+def fair_tests(
+    event: SourceEvent, outcome: TrialOutcome, sources: Sources, given_task: str, runtime: Runtime
+) -> FairTests:
+    """Part the fixed tests by whether a candidate can be told all that they need.
+
+    Raises:
+        UnusableEventError: Every one needs a private name that `given_task` does not give.
+    """
+    code = TestCode(sources)
+    needs = needs_of(sorted(outcome.fixed), code, sources, outcome.whole.before.said("failed"))
+    unstated = {
+        test: [need for need in each if not need.is_given_by(given_task)] for test, each in needs.items()
+    }
+    private = {
+        test: found
+        for test, each in unstated.items()
+        if (found := [need for need in each if need.is_private])
+    }
+    names = _titles([need for each in private.values() for need in each])
+    tests = [test for test in outcome.whole.after.results if test in outcome.fixed and test not in private]
+    if not tests:
+        raise event.unusable(
+            f"every test that it fixes needs a private name that only the fix has: {names}.",
+            "No candidate could guess that. Choose another change, or ask for the name in a --task.",
+        )
+    unfair = sorted(set(map(function_of, private)))
+    if unfair:
+        runtime.say(
+            f"These tests will not decide, since they need the fix's own {names}: {', '.join(unfair)}."
+        )
+    return FairTests(tests, sorted({need for test in tests for need in unstated.get(test, ())}), unfair, code)
+
+
+def completed_task(task: str, fair: FairTests, runtime: Runtime) -> str:
+    """Add to an author's task the public names and texts that it leaves out."""
+    if not fair.needs:
+        return task
+    runtime.say(f"The tests need {_titles(fair.needs)}, which only the fix has. The task now ends with that.")
+    return f"{task.rstrip()}\n\n{interface_text(fair.needs)}\n"
+
+
+def written_task(evidence: Evidence, writer: TaskWriter | None, runtime: Runtime) -> tuple[str, TaskOrigin]:
+    """Return the model's task if there is one that leaks nothing, or else one made from the failures."""
+    if writer and (task := writer.write(evidence)):
+        return task, "model"
+    if writer:
+        runtime.say(f"The model's task was dropped, because {writer.objection}.")
+    return task_from_failures(evidence), "tests"
+
+
+def gather_evidence(
+    event: SourceEvent,
+    fair: FairTests,
+    before: TestRun,
+    test_files: Sequence[str],
+    runner: TestRunner,
+    runtime: Runtime,
+) -> Evidence:
+    """Record the calls of a few fixed tests, before the fix and after it."""
+    functions = _telling_functions(fair, before)
+    examples = [
+        test for tests in itertools.islice(functions.values(), MAX_SYMPTOMS) for test in _spread(tests)
+    ]
+    recorded = [TestRun({}, "")] * 2
+    if modules := test_modules([test.partition("::")[0] for test in examples]):
+        recorded = map_each(
+            [runner.base, runner.fix], lambda each: runner.run(each, modules, examples, test_files), runtime
+        )
+
+    def failure(test: str) -> Failure:
+        message = before.results[test].message if test in before.results else ""
+        # Recording can disturb a test, and then its steps show nothing of the fix.
+        if recorded[1].statuses.get(test) != "passed" or recorded[0].statuses.get(test) == "passed":
+            return Failure(test, message)
+        return Failure(test, message, *(run.steps.get(test, ()) for run in recorded))
+
+    symptoms = [
+        Symptom(name, fair.code.usage(name), list(map(failure, tests))) for name, tests in functions.items()
+    ]
+    return Evidence(event.place, symptoms, fair.needs)
+
+
+def _telling_functions(fair: FairTests, before: TestRun) -> Mapping[str, Sequence[str]]:
+    """Group the tests by function, changed ones first. Leave out those that merely could not be imported."""
+    telling = [test for test in fair.tests if fair.code.usage(test).is_changed or test in before.results]
+    functions: dict[str, list[str]] = {}
+    for test in sorted(telling or fair.tests, key=lambda test: not fair.code.usage(test).is_changed):
+        functions.setdefault(function_of(test), []).append(test)
+    return functions
+
+
+def _spread(tests: Sequence[str]) -> list[str]:
+    """Pick examples from the start to the end of a list, since neighbours tend to be alike."""
+    places = {round(number * (len(tests) - 1) / (MAX_EXAMPLES - 1)) for number in range(MAX_EXAMPLES)}
+    return [tests[place] for place in sorted(places)]
+
+
+def _titles(needs: Sequence[Need]) -> str:
+    titles = sorted({need.title for need in needs})
+    return ", ".join(titles[:_MAX_NAMED]) + (" and more" if len(titles) > _MAX_NAMED else "")

@@ -1,0 +1,148 @@
+"""Writes a task with no model: a report of what the project does now and what it should do.
+
+It is made from the values that the tests passed to the project and got back, and has none of their code.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from ambit_replay.authoring.fairness.needs import Need, inline_code
+from ambit_replay.authoring.tasks.evidence import Evidence, Failure, Step, Symptom
+
+MAX_SYMPTOMS, MAX_EXAMPLES = 12, 3
+_MAX_STEPS, _MAX_LISTED, _MAX_MESSAGE_LINES, _MAX_VALUE = 30, 25, 8, 120
+_CLOSING = (
+    "Make the general change that this calls for, since the examples show only some inputs. "
+    "Keep all other behaviour as it is. Tests that you cannot see will judge the result."
+)
+
+
+def task_from_failures(evidence: Evidence) -> str:
+    """Write the whole task."""
+    opening = f"The project in `{evidence.place}` does not behave as it should in the following ways."
+    return finished(f"{opening}\n\n{symptoms_text(evidence.symptoms)}", evidence.needs)
+
+
+def finished(report: str, needs: Sequence[Need]) -> str:
+    """Add the names that the tests need, and the terms on which the work is judged, to a report."""
+    return "\n\n".join(filter(None, [report.strip(), interface_text(needs), _CLOSING])) + "\n"
+
+
+def interface_text(needs: Sequence[Need]) -> str:
+    """Tell the candidate the names and texts that it could not guess."""
+    lists = {
+        "The project must offer these, under these very names:": [each for each in needs if each.is_name],
+        "These inputs, outputs or messages must be spelled as here (some may be regular expressions):": [
+            each for each in needs if not each.is_name
+        ],
+    }
+    sections = [
+        "\n".join([heading, "", *dict.fromkeys(f"- {each.description}" for each in listed)])
+        for heading, listed in lists.items()
+        if listed
+    ]
+    return "\n\n".join(["## Required names and texts", *sections]) if sections else ""
+
+
+def symptoms_text(symptoms: Sequence[Symptom]) -> str:
+    """Describe each symptom under a heading of its own."""
+    sections = [
+        "\n\n".join([f"## {number}. {_title(symptom.function)}", *_paragraphs(symptom)])
+        for number, symptom in enumerate(symptoms[:MAX_SYMPTOMS], 1)
+    ]
+    if others := list(dict.fromkeys(_title(each.function) for each in symptoms[MAX_SYMPTOMS:])):
+        sections.append("## Also affected\n\n" + "\n".join(f"- {each}" for each in others[:_MAX_LISTED]))
+    return "\n\n".join(sections)
+
+
+def _title(function: str) -> str:
+    names = function.split("::")[1:] or [function]
+    spaced = (
+        re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name.rpartition(".")[2] if " " not in name else name)
+        for name in names
+    )
+    words = [re.sub(r"(?i)\b(tests?( case)?|(issue|gh|pr|bug) ?\d+)\b", "", each).split() for each in spaced]
+    title = ": ".join(" ".join(each) for each in words if each) or "Wrong behaviour"
+    return title[0].upper() + title[1:]
+
+
+def _paragraphs(symptom: Symptom) -> Iterator[str]:
+    shown: dict[str, Failure] = {}
+    for failure in symptom.failures:
+        if failure.after or not shown:
+            shown.setdefault(_example(failure), failure)
+    yield from filter(None, shown)
+    others = [each.test.partition("[")[2][:-1] for each in symptom.failures if each not in shown.values()]
+    if not any(failure.after for failure in shown.values()):
+        others = [each.test.partition("[")[2][:-1] for each in symptom.failures]
+        others += sorted(symptom.usage.strings)
+    if values := [each for each in dict.fromkeys(others) if each.strip() and len(each) <= _MAX_VALUE]:
+        listed = (each if each.isprintable() else repr(each)[1:-1] for each in values[:_MAX_LISTED])
+        yield f"Values and variants that are involved: {', '.join(map(inline_code, listed))}."
+
+
+def _example(failure: Failure) -> str:
+    parts = []
+    if lines := list(_steps(failure.before, failure.after)):
+        parts.append(_fenced("\n".join(lines), "python"))
+    # These lines of pytest's follow the test's own expressions, and the steps say the same.
+    said = re.sub(r"(?m)^\s*\+ +(where|and) .*", "", failure.message) if lines else failure.message
+    if message := _message(said):
+        parts.append(f"At present this goes wrong as follows:\n\n{_fenced(message, 'text')}")
+    return "\n\n".join(parts)
+
+
+def _steps(before: Sequence[Step], after: Sequence[Step]) -> Iterator[str]:
+    """Yield the calls as they go with the fix, each with what differs from the base or was never reached."""
+    earlier: dict[str, list[Step]] = {}
+    for step in before:
+        earlier.setdefault(step.key, []).append(step)
+    written = []
+    for step in after:
+        now = earlier[step.key].pop(0).facts if earlier.get(step.key) else None
+        remarks = list(_remarks(step, now))
+        differs = now is None or any(now.get(topic) != fact for topic, fact in step.facts.items())
+        written.append((step, remarks, differs))
+    if len(written) > _MAX_STEPS:
+        # Calls that already do the right thing, and that define nothing, can be spared.
+        written = [each for each in written if each[2] or re.match(r"class |\w+ = ", each[0].code)]
+    seen = set()
+    for step, remarks, _ in written[:_MAX_STEPS]:
+        if not remarks or (step.key, *remarks) not in seen:
+            yield from (step.code, *(f"# {each}" for each in remarks))
+        seen.add((step.key, *remarks))
+
+
+def _remarks(step: Step, now: dict[str, str] | None) -> Iterator[str]:
+    for topic, fact in step.facts.items():
+        wanted, present = _one_line(f"{topic} {fact}"), (now or {}).get(topic)
+        if now is not None and present == fact:
+            if fact != "return None":
+                yield f"must still {wanted}"
+        elif present is not None:
+            yield f"should {wanted}"
+            yield f"  but does {_one_line(f'{topic} {present}')}"
+        elif fact != "return None":
+            yield f"should {wanted}"
+    if now and "" not in step.facts and now.get("", "").startswith("raise"):
+        yield f"should work, but does {_one_line(now[''])}"
+
+
+def _one_line(text: str) -> str:
+    return text.strip().replace("\n", "\\n")
+
+
+def _message(message: str) -> str:
+    """Keep the values in a failure's message, and drop what belongs to the test or to its runner."""
+    text = re.sub(r" at 0x[0-9a-f]+", "", message)
+    text = re.sub(r"(?m)^(AssertionError: )?assert ", "This is not true: ", text)
+    text = re.sub(r"^Failed: DID NOT RAISE (?:<class ')?([\w.]+)(?:'>)?", r"No \1 is raised.", text)
+    text = re.sub(r"^Failed: DID NOT WARN\.", "No warning is given.", text)
+    noise = re.compile(r"Use -v|use '-vv'|^\s*\?|panicked at|RUST_BACKTRACE|^\s+at |^collection failure")
+    lines = [line.rstrip() for line in text.splitlines() if line.strip() and not noise.search(line)]
+    return "\n".join(lines[:_MAX_MESSAGE_LINES])
+
+
+def _fenced(text: str, language: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{text}\n{fence}"
