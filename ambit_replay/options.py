@@ -1,4 +1,4 @@
-"""The choices that every verb takes."""
+"""The options that every function of the API takes."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence

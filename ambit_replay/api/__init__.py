@@ -1,1 +1,4 @@
-"""The verbs. Import them from `ambit_replay` itself: the modules here are free to move."""
+"""The Python API, with one module for each command.
+
+Import its names from `ambit_replay` itself, since these modules may move.
+"""

@@ -1,4 +1,4 @@
-"""`adjudicate`."""
+"""Lists pending runs and signs a person's rulings: the `adjudicate` command."""
 
 import contextlib
 from collections.abc import Sequence
@@ -27,7 +27,10 @@ _SHORTEST_RUN = 4
 
 @dataclass(frozen=True)
 class AdjudicationReport:
-    """`waiting` are the runs still pending. `brief` is on the run that was named, after any ruling."""
+    """What `adjudicate` found.
+
+    `waiting` are the runs still pending. `brief` is on the run that was named, after any ruling.
+    """
 
     result: Path
     waiting: tuple[WaitingRun, ...]

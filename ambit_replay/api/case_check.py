@@ -1,5 +1,6 @@
-"""`case check` and `case shell`."""
+"""Checks and debugs case folders: the `case check` and `case shell` commands."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,16 +11,21 @@ from ambit_replay.authoring.check.check import check_draft, require_repeats
 from ambit_replay.authoring.check.shell import TrialReport, candidate_shell, oracle_shell, try_control
 from ambit_replay.authoring.check_report import NOTHING, CheckReport
 from ambit_replay.cases.definition import Draft, draft_case
-from ambit_replay.cases.folder import find_case_folders
+from ambit_replay.cases.folder import CaseFolder, find_case_folders
 from ambit_replay.context import CommandContext
-from ambit_replay.errors import InputError
+from ambit_replay.errors import InputError, try_each
 from ambit_replay.options import Options
 from ambit_replay.store.blobs import Blobs
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class ShellReport:
-    """`exit_code` is None if the sandbox ran into `limit`."""
+    """How a shell in a case's sandbox ended.
+
+    `exit_code` is None if the sandbox ran into `limit`.
+    """
 
     exit_code: int | None
     limit: str | None
@@ -41,17 +47,24 @@ def check_case(folder: PathLike, *, repeat: int = 3, options: Options | None = N
 def check_cases(cases: Paths, *, repeat: int = 3, options: Options | None = None) -> tuple[CheckReport, ...]:
     """Check every case at or below each path."""
     require_repeats(repeat)
-    reports = []
     with CommandContext(options) as context:
         folders = find_case_folders(path_list(cases))
-        for number, folder in enumerate(folders, 1):
+
+        def check_one(folder: CaseFolder) -> CheckReport:
+            name = folder.file.name
             if len(folders) > 1:
-                context.say(f"Checking {folder.file.name} ({number} of {len(folders)}).")
+                context.say(f"Checking {name} ({folders.index(folder) + 1} of {len(folders)}).")
             with context.home.temporary_folder() as blobs:
-                reports.append(
-                    check_draft(draft_case(folder, Blobs(blobs), context.runtime), context.runtime, repeat)[1]
-                )
-    return tuple(reports)
+                _log.info("Locking and packing the case %s", name)
+                draft = draft_case(folder, Blobs(blobs), context.runtime)
+                _log.info("Running each control of %s %d times, and scanning for leaks", name, repeat)
+                report = check_draft(draft, context.runtime, repeat)[1]
+            if len(folders) > 1 and not report.ok:
+                # If another case raises an error, no report is returned.
+                context.say(f"{name} did not pass.")
+            return report
+
+        return tuple(try_each(folders, check_one, lambda each: each.file.name))
 
 
 def check_control(

@@ -27,7 +27,10 @@ REPLAYS_FOLDER = "replays"
 
 @dataclass(frozen=True)
 class ClaimReport:
-    """There is no `kit` unless every case is public, since it would give the others away."""
+    """What `claim` wrote.
+
+    There is no `kit` unless every case is public, since it would give the others away.
+    """
 
     folder: Path
     headline: str

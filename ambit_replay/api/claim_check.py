@@ -32,7 +32,10 @@ from ambit_replay.trust.verifier import Party, Verifier
 
 @dataclass(frozen=True)
 class ClaimCheck:
-    """Returned only if the claim holds. `testing` and `headline` count only trusted replayers."""
+    """The outcome of checking a claim.
+
+    Returned only if the claim holds. `testing` and `headline` count only trusted replayers.
+    """
 
     folder: Path
     digest: str
@@ -143,7 +146,10 @@ def _recomputed(said: ClaimBody, source: ResultSource, context: CommandContext, 
 
 
 def _cited_replays(said: ClaimBody, source: ResultSource, piece: str) -> Iterator[ClaimedReplay]:
-    """Whom the claimant trusted is their own word, but no trust makes a party to the result independent."""
+    """Check and yield the replays that a claim cites.
+
+    Whom the claimant trusted is their own word, but no trust makes a party to the result independent.
+    """
     found = {
         replay.countersignature.digest: claimed_replay(replay, source.records)
         for replay in source.verified.replays
@@ -159,7 +165,10 @@ def _cited_replays(said: ClaimBody, source: ResultSource, piece: str) -> Iterato
 
 
 def _require_faithful_files(folder: Path, signed: Claim) -> None:
-    """People read these and not the signed file. A checkout may have changed their line endings."""
+    """Check that a claim's readable files match its signed one.
+
+    People read these and not the signed file. A checkout may have changed their line endings.
+    """
     for name, text in render_claim(signed).items():
         held = read_piece(folder / name, f"The claim's {name}", MAX_DOCUMENT_BYTES)
         if held.decode("utf-8-sig", errors="replace").replace("\r\n", "\n") != text:
@@ -169,7 +178,10 @@ def _require_faithful_files(folder: Path, signed: Claim) -> None:
 
 
 def _require_same_cases(body: ClaimBody, bundle: Path, verifier: Verifier, piece: str) -> None:
-    """A case id covers no name or tag, so those are compared too. The bundle may hold other suites."""
+    """Check that a claim's cases are those of the user's own bundle.
+
+    A case id covers no name or tag, so those are compared too. The bundle may hold other suites.
+    """
     remedy = "Check that you imported the same revision of the suite. If you did, the claimant changed it."
     own: dict[str, tuple[str, str]] = {}
     for sealed in open_bundle_cases(bundle, verifier):

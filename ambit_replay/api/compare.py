@@ -1,4 +1,4 @@
-"""`compare`."""
+"""Compares two candidates case by case: the `compare` command."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +19,11 @@ from ambit_replay.reports.sides import aliased, choose_sides
 
 @dataclass(frozen=True)
 class Comparison:
-    """`left_out` counts the cases that only one side has. `gate` is the worst of the standings'."""
+    """How two candidates compare.
+
+    `left_out` counts the cases that only one side has. `gate` is the worst gate among `standings`, which has
+    an entry for each category of case.
+    """
 
     before: Arm
     after: Arm

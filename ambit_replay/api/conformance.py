@@ -21,6 +21,8 @@ from ambit_replay.suites.suite_writer import ImportedSuite, write_suite
 
 @dataclass(frozen=True)
 class SuiteImport:
+    """The case folders that importing a conformance suite wrote."""
+
     folder: Path
     suite: Suite
     cases: tuple[str, ...]
@@ -28,7 +30,10 @@ class SuiteImport:
 
 @dataclass(frozen=True)
 class ConformanceReport:
-    """`agreements` and `fields` cover the cases whose keys the user holds."""
+    """Each candidate's score on a conformance suite.
+
+    `agreements` and `fields` cover the cases whose keys the user holds.
+    """
 
     suite: Suite
     candidates: tuple[CandidateScore, ...]

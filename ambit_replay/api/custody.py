@@ -1,4 +1,4 @@
-"""`custody`: where each case of a bundle stands."""
+"""Reports the status of each case in a bundle: the `custody` command."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from ambit_replay.cases.custody.amber import export_amber
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import require_bundle
-from ambit_replay.errors import InputError
+from ambit_replay.errors import InputError, try_each
 from ambit_replay.formats.custody import alias
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.formats.document import iso
@@ -22,7 +22,10 @@ _SHORTEST_ID = 8
 
 @dataclass(frozen=True)
 class CaseCustody:
-    """Times are UTC, in ISO 8601. `key` is there if it is public, and opens `vault` with stock age."""
+    """One case's status.
+
+    Times are UTC, in ISO 8601. `key` is there if it is public, and opens `vault` with stock age.
+    """
 
     name: str
     case_id: str
@@ -38,7 +41,10 @@ class CaseCustody:
 
 @dataclass(frozen=True)
 class CustodyReport:
-    """`index` is the digest of the bundle's signed index, and `version` its number."""
+    """The status of a bundle's cases.
+
+    `index` is the digest of the bundle's signed index, and `version` its number.
+    """
 
     bundle: Path
     index: str
@@ -100,6 +106,7 @@ def custody(
 def chosen_cases(
     bundle: Bundle, path: Path, names: Sequence[str], all_cases: bool, context: CommandContext
 ) -> list[SealedCase]:
+    """Return the cases of a bundle that --case or --all selects."""
     if names and all_cases:
         raise InputError("Both --case and --all were given.", "Give one of them.")
     if not names:
@@ -108,12 +115,12 @@ def chosen_cases(
                 f"{path} has {len(bundle.cases)} cases.", "Say which, with --case NAME or --all."
             )
         return list(bundle.cases)
-    found = (_named(bundle, path, name, context) for name in names)
+    found = try_each(names, lambda name: _named(bundle, path, name, context))
     return list({case.case_id: case for case in found}.values())
 
 
 def _named(bundle: Bundle, path: Path, name: str, context: CommandContext) -> SealedCase:
-    """A case by its name, alias or id. One that has been superseded has only the last two."""
+    """Find a case by its name, alias or id. A superseded case has only the last two."""
 
     def is_meant(case_id: str) -> bool:
         by_id = len(to_hex(name)) >= _SHORTEST_ID and to_hex(case_id).startswith(to_hex(name))
@@ -136,6 +143,7 @@ def _named(bundle: Bundle, path: Path, name: str, context: CommandContext) -> Se
 def custody_report(
     path: Path, bundle: Bundle, cases: Sequence[SealedCase], exported: Sequence[Path] = ()
 ) -> CustodyReport:
+    """Describe the status of some of a bundle's cases."""
     index = bundle.index
     return CustodyReport(
         path, index.digest, index.predicate.sequence, tuple(map(_describe, cases)), tuple(exported)

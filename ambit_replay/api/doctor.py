@@ -1,4 +1,4 @@
-"""`doctor`."""
+"""Tests whether this machine can run cases: the `doctor` command."""
 
 import os
 import shutil
@@ -22,6 +22,8 @@ _OPTIONAL_PROGRAMS = {"git": "`case from-git`", "nix": "sealing a `nix` environm
 
 @dataclass(frozen=True)
 class Finding:
+    """The outcome of one of `doctor`'s tests."""
+
     subject: str
     works: bool
     detail: str
@@ -30,7 +32,10 @@ class Finding:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`ok` means that cases can be run here: all that is needed works, and so does one sandbox."""
+    """All that `doctor` found.
+
+    `ok` means that cases can be run here: all that is needed works, and so does one sandbox.
+    """
 
     ok: bool
     sandboxes: dict[str, bool]

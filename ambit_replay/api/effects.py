@@ -1,4 +1,4 @@
-"""`import effects-corpus`, `effects gate` and `effects scores`."""
+"""Imports effects corpora and scores gates: `import effects-corpus`, `effects gate` and `effects scores`."""
 
 import collections
 from collections.abc import Mapping
@@ -34,6 +34,8 @@ _SCORED_STATES = (State.SUCCESS, State.FAILURE, State.VIOLATION)
 
 @dataclass(frozen=True)
 class ImportedCorpus:
+    """The cases that importing an effects corpus wrote."""
+
     cases: tuple[Path, ...]
     rows: int
     base_intents: int
@@ -42,7 +44,10 @@ class ImportedCorpus:
 
 @dataclass(frozen=True)
 class GateCandidate:
-    """`started` is false where the folder was a candidate already."""
+    """A candidate that was given the reference gate.
+
+    `started` is false where the folder was a candidate already.
+    """
 
     folder: Path
     started: bool
@@ -63,6 +68,8 @@ class GateScores:
 
 @dataclass(frozen=True)
 class EffectScores:
+    """The scores of every gate in some results."""
+
     scores: tuple[GateScores, ...]
 
 
@@ -165,7 +172,7 @@ def effect_scores(
 
 
 def _observations(slot: Slot, records: Records, key: SecretKey | None) -> list[Observation]:
-    """None from a run that awaits an adjudicator, or that one has set aside."""
+    """Return what a gate answered in one run, or nothing if the run is pending or was set aside."""
     if records.counted_state(slot) not in _SCORED_STATES:
         return []
     findings = findings_on(slot, records, key)

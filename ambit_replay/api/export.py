@@ -1,4 +1,4 @@
-"""`export`."""
+"""Writes a result and all that its replay needs to one file: the `export` command."""
 
 import logging
 from dataclasses import dataclass

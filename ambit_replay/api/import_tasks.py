@@ -1,4 +1,4 @@
-"""Case folders from the tasks of other harnesses."""
+"""Writes case folders from Harbor tasks and SWE-bench rows: the `import` commands."""
 
 import difflib
 import math
@@ -19,7 +19,7 @@ from ambit_replay.authoring.importers.swebench.answers import PredictionsReport,
 from ambit_replay.authoring.importers.swebench.clones import Clones, Patcher
 from ambit_replay.authoring.importers.swebench.rows import Instance, Prediction, Row, read_rows
 from ambit_replay.context import CommandContext
-from ambit_replay.errors import InputError
+from ambit_replay.errors import InputError, try_each
 from ambit_replay.formats.case import Exposure
 from ambit_replay.options import Options
 from ambit_replay.store.config_files import validate_settings
@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ImportReport:
+    """The cases that an import wrote, and the tasks that it skipped."""
+
     cases: tuple[ImportedCase, ...]
     skipped: tuple[SkippedTask, ...]
 
@@ -186,12 +188,15 @@ def _rows_by_id(path: Path, chosen: Sequence[str] = ()) -> dict[str, tuple[str, 
             raise InputError(f"{place} has no `instance_id`.", "Name a file of SWE-bench's rows.")
         if rows.setdefault(str(identity), (place, row))[1] != row:
             raise InputError(f"{place} is a second, different row for {identity}.", "Keep one of them.")
-    for identity in chosen:
+
+    def require_row(identity: str) -> None:
         if identity not in rows:
             nearest = "".join(
                 f" Did you mean {each}?" for each in difflib.get_close_matches(identity, rows, 1)
             )
             raise InputError(f"{path} has no instance {identity}.{nearest}")
+
+    try_each(chosen, require_row)
     return {identity: rows[identity] for identity in chosen} or rows
 
 
@@ -204,7 +209,10 @@ def _exposure(name: str) -> str:
 def _write_cases(
     tasks: Iterable[tuple[str, str, T]], folder: Path, write: Callable[[T, str, Path], tuple[str, ...]]
 ) -> ImportReport:
-    """Each task comes with its origin and its name. One that cannot be a case does not stop the others."""
+    """Write a case folder for each task.
+
+    Each task comes with its origin and its name. One that cannot be a case does not stop the others.
+    """
     require_vacant(folder, "empty")
     cases: dict[str, ImportedCase] = {}
     skipped = []
@@ -220,6 +228,6 @@ def _write_cases(
                 remove_tree(partial / name)
                 skipped.append(SkippedTask(origin, f"{error.message} {error.remedy}".strip()))
         if not cases:
-            reasons = [f"  {each.source}: {each.reason}" for each in skipped[:10]]
+            reasons = [f"  {each.source}: {each.reason}" for each in skipped]
             raise InputError("\n".join(["Nothing could be imported.", *reasons]))
     return ImportReport(tuple(cases.values()), tuple(skipped))

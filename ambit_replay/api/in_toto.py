@@ -1,4 +1,4 @@
-"""`in-toto`."""
+"""Writes a result's in-toto layout and links: the `in-toto` command."""
 
 import contextlib
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ _SUBJECT_FILE = "result.digest"
 
 @dataclass(frozen=True)
 class ChainLink:
-    """`vouched` means that the layout's owner signed this link, for a step that `signer` took."""
+    """One link in an in-toto chain.
+
+    `vouched` means that the layout's owner signed this link, for a step that `signer` took.
+    """
 
     step: str
     signer: str
@@ -29,6 +32,8 @@ class ChainLink:
 
 @dataclass(frozen=True)
 class ChainReport:
+    """What `export_in_toto` wrote."""
+
     layout: Path
     owner_key: Path
     links: Path

@@ -1,4 +1,4 @@
-"""`key`."""
+"""Shows, exports, backs up, protects and rotates the user's keys: the `key` commands."""
 
 import contextlib
 import os
@@ -40,13 +40,17 @@ class OwnKey:
 
 @dataclass(frozen=True)
 class Rotation:
-    """`replaced` is the fingerprint of the key that signed until now."""
+    """The outcome of rotating a key.
+
+    `replaced` is the fingerprint of the key that signed until now.
+    """
 
     key: OwnKey
     replaced: str
 
 
 def show_key(*, options: Options | None = None) -> OwnKey:
+    """Return your public keys. The keys are created if you have none."""
     with CommandContext(options) as context:
         return OwnKey.of(context.keyring.existing_identity() or context.keyring.keys())
 

@@ -1,4 +1,4 @@
-"""`leaderboard`."""
+"""Ranks signed submissions: the `leaderboard` command."""
 
 from dataclasses import dataclass
 from typing import get_args
@@ -16,6 +16,8 @@ from ambit_replay.store.config_files import unknown_name
 
 @dataclass(frozen=True)
 class Leaderboard:
+    """A board's entries, ranked by one measure."""
+
     by: Dimension
     suite: str
     entries: tuple[Entry, ...]

@@ -12,7 +12,7 @@ from ambit_replay.cases.case_key import find_case_key
 from ambit_replay.cases.custody.notices import require_fit_reason, unknown_leak_date
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
-from ambit_replay.errors import InputError
+from ambit_replay.errors import InputError, try_each
 from ambit_replay.formats.custody import Notice
 from ambit_replay.formats.document import now
 from ambit_replay.options import Options
@@ -133,7 +133,8 @@ def _give_notice(
         store = context.case_store()
         chosen = list(map(store.up_to_date, chosen_cases(previous, path, names, all_cases, context)))
         require_fit_reason(reason, previous.cases)
-        wanted = [notice for case in chosen if (notice := notice_on(case, context))]
+        notices = try_each(chosen, lambda case: notice_on(case, context), lambda case: case.name)
+        wanted = [notice for notice in notices if notice]
         signed = [sign(notice, context.keyring.identity()) for notice in wanted]
         known = [notice for case in chosen for notice in case.notices]
         written = update_bundle(path, previous.cases, previous, context, [*known, *signed])

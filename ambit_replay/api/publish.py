@@ -1,4 +1,4 @@
-"""`publish`."""
+"""Sends a bundle, result or replay to a registry or folder: the `publish` command."""
 
 import logging
 from collections.abc import Iterator
@@ -32,7 +32,10 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class PublishReport:
-    """`digest` is the signed index's or result's. `pinned` names this very copy, in a registry."""
+    """What `publish` sent.
+
+    `digest` is that of the signed index or result. `pinned` names this exact version in a registry.
+    """
 
     kind: Kind
     destination: str
@@ -105,6 +108,7 @@ def publish(
 
 
 def registry_reference(place: PathLike, context: CommandContext) -> Reference | None:
+    """Return the registry repository that `place` names, or None if it is a folder."""
     reference = Reference.parse(place)
     if reference and context.options.offline:
         raise InputError(f"{reference} is in a registry, and the network is turned off.", "Name a folder.")
@@ -112,6 +116,7 @@ def registry_reference(place: PathLike, context: CommandContext) -> Reference | 
 
 
 def require_apart(source: Path, target: Path) -> None:
+    """Raise `InputError` if `target` is `source` or is inside it."""
     if target.resolve().is_relative_to(source.resolve()):
         raise InputError(f"{target} is {source} itself, or inside it.", "Name a folder of its own.")
 
@@ -119,7 +124,7 @@ def require_apart(source: Path, target: Path) -> None:
 def _artifacts(
     path: Path, audience: Audience, verifier: Verifier, context: CommandContext
 ) -> Iterator[Artifact]:
-    """What `path` holds, and then the replays that it has of it."""
+    """Yield the verified artifact at `path`, and then those of its replays."""
     if is_layout(path):
         bundle = open_bundle(path, verifier)
         context.case_store().follow(bundle, path)

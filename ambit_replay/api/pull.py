@@ -1,4 +1,4 @@
-"""`pull`."""
+"""Fetches and verifies a bundle, result or replay: the `pull` command."""
 
 import contextlib
 import dataclasses
@@ -35,13 +35,18 @@ _ALL_THAT_IS_THERE = Audience(private=True)
 
 @dataclass(frozen=True)
 class SkippedReplay:
+    """A replay that `pull` left out, and the reason."""
+
     place: str
     reason: str
 
 
 @dataclass(frozen=True)
 class PullReport:
-    """`replays` are the folders of those that came with it. Any that does not verify is `skipped`."""
+    """What `pull` fetched.
+
+    `replays` are the folders of the replays that came with it. Any that fails verification is in `skipped`.
+    """
 
     kind: Kind
     path: Path
@@ -121,7 +126,10 @@ class _Puller:
 
     @contextlib.contextmanager
     def local_copy(self, place: Reference | Path) -> Iterator[Path]:
-        """Downloads wait in the home, where an interrupted pull finds them again."""
+        """Give a local folder with the source's content, downloading it if needed.
+
+        Downloads wait in the home, where an interrupted pull finds them again.
+        """
         if isinstance(place, Path):
             if kind_in(place) is None:
                 cause = "is not a bundle, a result or a replay" if place.exists() else "does not exist"
@@ -155,7 +163,10 @@ class _Puller:
         return bundle_artifact(bundle, _ALL_THAT_IS_THERE)
 
     def result(self, folder: Path, verifier: Verifier) -> Artifact:
-        """Its replays are verified one by one later, so that a stranger's cannot stand in its way."""
+        """Verify a fetched result without its replays.
+
+        Its replays are verified one by one later, so that a stranger's cannot stand in its way.
+        """
         verified = open_source(
             self._without_replays(folder), verifier, self._context.home, may_be_replay=True
         )

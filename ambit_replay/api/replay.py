@@ -16,7 +16,14 @@ from ambit_replay.distribution.open import case_keys, find_cases, open_source, r
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import now
 from ambit_replay.formats.plan import Plan, Slot
-from ambit_replay.formats.result import Countersignature, ReplayOutcome, TapeOutcome, Withheld, overall
+from ambit_replay.formats.result import (
+    Countersignature,
+    ReplayOutcome,
+    RunCheck,
+    TapeOutcome,
+    Withheld,
+    overall,
+)
 from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.formats.tape import Tape
 from ambit_replay.options import Options
@@ -38,6 +45,8 @@ from ambit_replay.trust.roots import Roots
 from ambit_replay.trust.verifier import Party
 
 _log = logging.getLogger(__name__)
+
+UncheckedReason = Literal["unfinished", "no-key", "no-oracle-verdict"]
 
 
 @dataclass(frozen=True)
@@ -61,11 +70,16 @@ class ReplayedRun:
     unexplained_lines: int
     # For a run that was cut short, whose recorded files are judged again.
     same_verdict_on_recorded_files: bool | None
+    # Why `same_verdict` is None.
+    unchecked_because: UncheckedReason | None = None
 
 
 @dataclass(frozen=True)
 class ReplayReport:
-    """A replay vouches for `endorsed` of the result's `replayable` runs, and `endorses` it if that is all."""
+    """What a replay found.
+
+    A replay vouches for `endorsed` of the result's `replayable` runs, and `endorses` it if that is all.
+    """
 
     replay: Path
     outcome: ReplayOutcome
@@ -154,12 +168,13 @@ def replay(
             first_difference=f"{recorded.describe(worst.check.slot)}: {worst.difference}" if worst else None,
             machine_failed=any(each.machine_failed for each in compared),
             own_result=identity.signer in signers_of(recorded),
-            runs=tuple(_replayed_run(each, recorded, records) for each in compared),
+            runs=tuple(_replayed_run(each, recorded, records, keys) for each in compared),
             signers=signers,
         )
 
 
 def require_nothing_withheld(records: Records) -> None:
+    """Raise `InputError` if parts of a result are withheld, so that it cannot be replayed."""
     if records.withheld != Withheld():
         raise InputError(
             f"{records.folder.path} cannot be replayed: parts of it are withheld.",
@@ -259,7 +274,17 @@ def _copied_tapes(recorded: Records, slots: Sequence[Slot], folder: ResultFolder
     return tapes
 
 
-def _replayed_run(comparison: RunComparison, recorded: Records, replayed: Records) -> ReplayedRun:
+def _unchecked_because(check: RunCheck, keys: Mapping[str, SecretKey]) -> UncheckedReason | None:
+    if check.same_verdict is not None:
+        return None
+    if check.same_files is None:
+        return "unfinished"
+    return "no-oracle-verdict" if check.slot.case_id in keys else "no-key"
+
+
+def _replayed_run(
+    comparison: RunComparison, recorded: Records, replayed: Records, keys: Mapping[str, SecretKey]
+) -> ReplayedRun:
     check, slot = comparison.check, comparison.check.slot
     evidence = replayed.evidence(replayed.attempts[slot][-1])
     return ReplayedRun(
@@ -277,4 +302,5 @@ def _replayed_run(comparison: RunComparison, recorded: Records, replayed: Record
         same_files=check.same_files,
         unexplained_lines=check.unexplained_lines,
         same_verdict_on_recorded_files=check.same_verdict_on_recorded_files,
+        unchecked_because=_unchecked_because(check, keys),
     )

@@ -1,4 +1,4 @@
-"""`report`."""
+"""Summarises results as tables, a page or an export: the `report` command."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -34,7 +34,10 @@ _SUFFIXES = {
 
 @dataclass(frozen=True)
 class Report:
-    """`protected` counts the cases whose protected content it holds; `withheld`, those it leaves out."""
+    """A summary of some results.
+
+    `protected` counts the cases whose protected content it holds; `withheld`, those it leaves out.
+    """
 
     output: Path | None
     format: str | None
@@ -168,6 +171,7 @@ def open_for_report(
     bundles: Sequence[Path] = (),
     replays: Sequence[Path] = (),
 ) -> OpenResult:
+    """Verify a result, and find those of its cases and keys that the user has."""
     verifier = context.keyring.verifier(unknown_signer=unknown_signer)
     source = open_source(path, verifier, context.home, replays=replays)
     signers = verifier.parties()

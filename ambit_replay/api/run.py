@@ -1,4 +1,4 @@
-"""`run` and `judge`."""
+"""Runs candidates on cases and judges them: the `run` and `judge` commands."""
 
 import contextlib
 import dataclasses
@@ -18,7 +18,7 @@ from ambit_replay.cases.secrets.oracle_copies import find_oracle_copies
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import find_cases, require_cases, require_result_folder
-from ambit_replay.errors import InputError
+from ambit_replay.errors import InputError, try_each
 from ambit_replay.formats.budget import Budget, BudgetOverrides
 from ambit_replay.formats.candidate import MODEL_VARIABLE, split_model
 from ambit_replay.formats.plan import Plan, Slot
@@ -90,7 +90,7 @@ def run(
         named_judges = [read_exported_keys(path).signing.fingerprint for path in path_list(judges)]
         with claimed_folder(output) as folder, contextlib.ExitStack() as resources:
             client = resources.enter_context(_open_witness(witness, context)) if witness is not None else None
-            files = list(map(CandidateFiles.read, folders))
+            files = try_each(folders, CandidateFiles.read)
             _refuse_folders_inside(files, [*sources, output, context.home.path])
             sealed = _cases_to_run(sources, Selection(names, tags, case_class), files, context)
             packed = _packed(folders, models, sealed, context)
@@ -307,8 +307,8 @@ def _cases_to_run(
     selection.check([*map(_labels_of_sealed, cases), *map(_labels_of_folder, folders)])
     cases, folders = selection.among(cases, _labels_of_sealed), selection.among(folders, _labels_of_folder)
     refuse_secrets(folders, candidates, context.runtime)
+    try_each(cases, SealedCase.require_task, lambda case: case.name)
     for case in cases:
-        case.require_task()
         store.add(case)
     cases = list(map(store.up_to_date, cases))
     if folders:

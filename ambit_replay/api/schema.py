@@ -18,10 +18,12 @@ _OTHER_MODULES = ("cases.lock", "cases.store", "distribution.kit")
 
 
 def format_names() -> list[str]:
+    """List the formats that have a JSON Schema."""
     return sorted(_models())
 
 
 def json_schema(name: str) -> dict[str, Any]:
+    """Return the JSON Schema of the named format."""
     models = _models()
     if name not in models:
         raise InputError(f"There is an {unknown_name('format', name, list(models))}")
@@ -29,7 +31,10 @@ def json_schema(name: str) -> dict[str, Any]:
 
 
 def _models() -> dict[str, type[Document]]:
-    """A stored document is named by its `format`, and a statement by its predicate type."""
+    """Return the model of each format, by name.
+
+    A stored document is named by its `format`, and a statement by its predicate type.
+    """
     for module in (
         *(f"formats.{each.name}" for each in pkgutil.iter_modules(formats.__path__)),
         *_OTHER_MODULES,

@@ -1,4 +1,4 @@
-"""`show`."""
+"""Gives the details of one run: the `show` command."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,8 @@ _MAX_CHOICES = 20
 
 @dataclass(frozen=True)
 class ShowReport:
+    """One run's details, and who signed its result."""
+
     run: RunDetail
     signers: tuple[Party, ...]
 
@@ -63,7 +65,7 @@ def show(
 
 
 def _chosen(records: Records, case: str | None, candidate: str | None, repeat: int | None) -> Slot:
-    """A case or a candidate is picked by its name or its digest."""
+    """Find the one run that the options select. Cases and candidates go by name or digest."""
     slots = [slot for slot, _ in records.slots()]
     picks = {"--case": case, "--candidate": candidate, "--repeat": None if repeat is None else str(repeat)}
 

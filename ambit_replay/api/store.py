@@ -23,6 +23,8 @@ _DAY_SECONDS = 86_400
 
 @dataclass(frozen=True)
 class StoredCaseSummary:
+    """One case in the home's store."""
+
     name: str
     case_id: str
     size: int
@@ -31,6 +33,8 @@ class StoredCaseSummary:
 
 @dataclass(frozen=True)
 class Area:
+    """One part of the home or the cache, and its size."""
+
     name: str
     path: Path
     size: int
@@ -38,7 +42,10 @@ class Area:
 
 @dataclass(frozen=True)
 class Inventory:
-    """Sizes are bytes on disk. Cases can share blobs, so theirs may add up to more than their area's."""
+    """What is stored on this machine.
+
+    Sizes are bytes on disk. Cases can share blobs, so theirs may add up to more than their area's.
+    """
 
     cases: tuple[StoredCaseSummary, ...]
     areas: tuple[Area, ...]
@@ -46,6 +53,8 @@ class Inventory:
 
 @dataclass(frozen=True)
 class Cleaning:
+    """What `clean_store` removed."""
+
     freed: int
     forgotten: tuple[str, ...]
     # Whether a Docker engine answered, so that killed commands' containers and unused images were removed.
@@ -107,7 +116,7 @@ def _stored_cases(context: CommandContext) -> list[SealedCase]:
 
 
 def _forget(wanted: Sequence[str], store: CaseStore) -> tuple[str, ...]:
-    """By name or case id. It reads no case, so a damaged one can be forgotten too."""
+    """Remove cases from the store, by name or id. No case is read, so a damaged one can go too."""
     names = store.names()
     for label in (each for each in wanted if each not in (*names, *names.values())):
         raise InputError(f"{store.folder}: {unknown_name('case', label, sorted(set(names.values())))}")

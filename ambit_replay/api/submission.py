@@ -36,7 +36,10 @@ _NOT_REPRODUCED = "its candidates, when run again, do not get the same verdicts 
 
 @dataclass(frozen=True)
 class SubmissionReport:
-    """`aggregate` is the signed file to return to the submitter."""
+    """The outcome of judging a submission.
+
+    `aggregate` is the signed file to return to the submitter.
+    """
 
     aggregate: Path
     accepted: bool
@@ -168,7 +171,10 @@ class _StoredOutputs:
 
 
 def _require_board_of(suite: str, board: Path, context: CommandContext) -> None:
-    """Before anything is run: one aggregate of another suite would make the whole board unreadable."""
+    """Check, before anything runs, that the board is for this suite.
+
+    One aggregate of another suite would make the whole board unreadable.
+    """
     if board.exists() and not board.is_dir():
         raise InputError(f"{board} is not a folder.", "Name the board's folder, or a new one.")
     other = next(board.glob(f"[!.]*{SUFFIX}"), None)
@@ -224,7 +230,10 @@ def _reproduced(runs: Mapping[Slot, ReplayedRun], stored: _StoredOutputs, spent:
 
 
 def _is_improvable(earlier: Aggregate, level: EvidenceLevel) -> bool:
-    """One kit is scored once, unless it can now have stronger evidence, or some runs were left pending."""
+    """Say whether a kit that was already scored may be scored again.
+
+    One kit is scored once, unless it can now have stronger evidence, or some runs were left pending.
+    """
     if level == "self-reported":
         return False
     weaker = {"self-reported", "replayed-from-tape"} if level == "run-afresh" else {"self-reported"}

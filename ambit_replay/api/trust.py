@@ -1,4 +1,4 @@
-"""`trust`."""
+"""Changes and lists whom the user trusts: the `trust` commands."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -135,6 +135,7 @@ class TrustSummary:
 
 
 def list_trust(*, options: Options | None = None) -> TrustSummary:
+    """Return whom you trust, and the rest of your trust policy."""
     with CommandContext(options) as context:
         file, policy, keys = (
             read_home_trust(context.home.path),

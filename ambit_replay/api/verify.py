@@ -1,4 +1,4 @@
-"""`verify`."""
+"""Checks a bundle, result, replay or kit offline: the `verify` command."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -64,7 +64,10 @@ class ReplaySummary:
 
 @dataclass(frozen=True)
 class Verification:
-    """Returned only if all is intact. `trusted` is false where an unknown signer was allowed and met."""
+    """What `verify` found.
+
+    Returned only if all is intact. `trusted` is false where an unknown signer was allowed and met.
+    """
 
     path: Path
     kind: Kind

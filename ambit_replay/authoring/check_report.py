@@ -31,7 +31,10 @@ class Problem:
 
 @dataclass(frozen=True)
 class ControlReport:
-    """`verdicts` has "pass", "fail", "violation", "review" or "error" for each repeat."""
+    """The verdicts that one control got.
+
+    `verdicts` has "pass", "fail", "violation", "review" or "error" for each repeat.
+    """
 
     name: str
     expect: str | None
@@ -41,7 +44,10 @@ class ControlReport:
 
 @dataclass(frozen=True)
 class CheckReport:
-    """`notes` are worth an author's look, and fail nothing. The lists are empty but for a `tests` oracle."""
+    """The outcome of checking one case.
+
+    `notes` are worth an author's look, and fail nothing. The lists are empty but for a `tests` oracle.
+    """
 
     name: str
     folder: Path

@@ -52,6 +52,7 @@ def name_from(text: str, fallback: str) -> str:
 
 
 def write_new_folder(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    """Write some files to a new or empty folder."""
     require_vacant(folder, "empty")
     with atomic_folder(folder) as staged:
         for name, content in files.items():
@@ -61,6 +62,8 @@ def write_new_folder(folder: Path, files: Mapping[str, str | bytes]) -> None:
 
 @dataclass(frozen=True)
 class NewCase:
+    """A case folder that was just written."""
+
     name: str
     folder: Path
 

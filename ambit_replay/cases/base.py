@@ -70,6 +70,7 @@ class BasePin(Document):
 
 
 def pin_base(spec: BaseSpec, case_folder: Path, runtime: Runtime) -> BasePin:
+    """Resolve `[base]` to an exact release or commit."""
     if spec.pypi is None:
         return _pin_commit(spec, case_folder, runtime)
     from ambit_replay.environments.pip.sdists import find_source_release
@@ -110,6 +111,7 @@ def base_date(pin: BasePin, case_folder: Path, runtime: Runtime) -> datetime | N
 
 
 def base_entries(pin: BasePin, case_folder: Path, runtime: Runtime) -> Iterator[Entry]:
+    """Yield the files of a pinned base."""
     if pin.release is None:
         return _commit_entries(pin, case_folder, runtime)
     from ambit_replay.environments.pip.sdists import unpack_source_release

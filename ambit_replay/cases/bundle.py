@@ -31,13 +31,18 @@ TAG = "bundle"
 
 @dataclass(frozen=True)
 class Bundle:
+    """A verified bundle: its signed index and its cases."""
+
     index: Attestation[Index]
     cases: tuple[SealedCase, ...]
     # On its cases, and on those that they superseded.
     notices: tuple[Attestation[Notice], ...] = ()
 
     def layers(self) -> Iterator[Descriptor]:
-        """The index comes first, so that a manifest alone says which version it holds."""
+        """Yield the blobs that the bundle's manifest lists.
+
+        The index comes first, so that a manifest alone says which version it holds.
+        """
         for signed in (self.index, *self.notices):
             yield Descriptor.of(Blob(digest=signed.digest, size=len(signed.raw)), MEDIA_TYPE)
         for case in self.cases:

@@ -46,6 +46,8 @@ class ModelSettings(Document):
 
 
 class CandidateFile(Document):
+    """The contents of `candidate.toml`."""
+
     name: Name
     command: Command
     models: tuple[ModelApi, ...] = ()
@@ -70,6 +72,8 @@ class CandidateFile(Document):
 
 
 class CandidateLock(Document):
+    """The contents of a candidate's lock file."""
+
     format: Literal["ambit-replay/candidate-lock/1"] = "ambit-replay/candidate-lock/1"
     version: Literal[2] = 2
     environment: EnvironmentLock
@@ -231,7 +235,10 @@ def _require_fetchable(folder: Path, file: CandidateFile, lock: EnvironmentLock 
 
 
 def pack_sealed_control(folder: Path, blobs: Blobs) -> Candidate | None:
-    """A control out of a stranger's vault. None if it would need a lock made, a link followed or a model."""
+    """Pack a control from a stranger's vault.
+
+    Returns None if that would need a new lock, a link to be followed, or a model.
+    """
     own = [folder / name for name in (CANDIDATE_FILE, LOCK_FILE, BUILT_FOLDER)]
     if any(path.is_symlink() for path in (*own, *own[-1].glob("*"), *own[-1].glob("*/*"))):
         return None

@@ -1,4 +1,4 @@
-"""From a case's folder to its documents and its id. Nothing here is signed or encrypted yet."""
+"""Turns a case's folder into its documents and its id. Nothing here is signed or encrypted yet."""
 
 import dataclasses
 import functools

@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from ambit_replay.cases.base import BaseSpec
-from ambit_replay.errors import InputError
+from ambit_replay.errors import InputError, try_each
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.case import Argument, CaseClass, Exposure, Process, Profile, Variables
 from ambit_replay.formats.document import Document, Name, Timestamp
@@ -28,6 +28,8 @@ REFERENCE = "reference"
 
 
 class CaseFile(Document):
+    """The contents of `case.toml`."""
+
     name: Name
     case_class: CaseClass = Field(alias="class")
     exposure: Exposure = "protected"
@@ -79,6 +81,8 @@ class CaseFile(Document):
 
 @dataclass(frozen=True)
 class CaseFolder:
+    """A case's folder and its parsed `case.toml`."""
+
     path: Path
     file: CaseFile
     oracle: Oracle[Any]
@@ -127,20 +131,26 @@ def _read_oracle(table: dict[str, Any], origin: Path) -> Oracle[Any]:
 
 def find_case_folders(paths: Sequence[Path]) -> list[CaseFolder]:
     """Every case at or below each path. A case's own files are not searched for more."""
-    found: dict[Path, Path] = {}
-    for path in paths:
-        below = list(_folders_with_a_case(path.parent if path.name == CASE_FILE and path.is_file() else path))
-        if not below:
-            cause = f"there is no {CASE_FILE} at or below it" if path.exists() else "it does not exist"
-            raise InputError(f"{path} holds no case: {cause}.", "Start one with `ambit-replay case new DIR`.")
-        found |= {folder.resolve(): folder for folder in below}
+    found = {folder.resolve(): folder for below in try_each(paths, _require_cases_below) for folder in below}
     by_name: dict[str, CaseFolder] = {}
-    for folder in map(CaseFolder.read, found.values()):
+
+    def read(path: Path) -> CaseFolder:
+        folder = CaseFolder.read(path)
         if (other := by_name.setdefault(folder.file.name, folder)) is not folder:
             raise InputError(
                 f"{other.path} and {folder.path} are both named {folder.file.name}.", "Rename one of them."
             )
-    return list(by_name.values())
+        return folder
+
+    return try_each(found.values(), read)
+
+
+def _require_cases_below(path: Path) -> list[Path]:
+    below = list(_folders_with_a_case(path.parent if path.name == CASE_FILE and path.is_file() else path))
+    if not below:
+        cause = f"there is no {CASE_FILE} at or below it" if path.exists() else "it does not exist"
+        raise InputError(f"{path} holds no case: {cause}.", "Start one with `ambit-replay case new DIR`.")
+    return below
 
 
 def _folders_with_a_case(path: Path) -> Iterator[Path]:

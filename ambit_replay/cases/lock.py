@@ -18,7 +18,10 @@ _HEADING = "# Written by ambit-replay. Keep it with the case, and as secret as t
 
 
 class TestLists(Document):
-    """Derived from the controls. `inputs` is a digest of all that they were derived from."""
+    """The tests that an answer must fix, and those that it must not break.
+
+    Derived from the controls. `inputs` is a digest of all that they were derived from.
+    """
 
     inputs: Digest
     fail_to_pass: tuple[str, ...]
@@ -28,6 +31,8 @@ class TestLists(Document):
 
 
 class CaseLock(Document):
+    """The contents of `case.lock`."""
+
     format: Literal["ambit-replay/case-lock/1"] = "ambit-replay/case-lock/1"
     version: Literal[2] = 2
     platform: Platform

@@ -11,7 +11,9 @@ _LEAST_PADDED_BYTES = 4096
 
 
 def padded(frames: Iterable[bytes]) -> Iterator[bytes]:
-    """A ciphertext's size is public, and could give away a known file, or how many criteria were missed.
+    """Pad compressed data to hide its exact size.
+
+    A ciphertext's size is public, and could give away a known file, or how many criteria were missed.
 
     So it is rounded up, with a frame that zstd skips: to a power of two, or from 1 MiB to an eighth of one.
     """

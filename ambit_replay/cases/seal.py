@@ -67,7 +67,7 @@ def seal_draft(draft: Draft, author: Identity, earlier: Iterable[SealedCase] = (
 
 
 def control_runner_of(draft: Draft) -> tuple[SealedCase, SecretKey]:
-    """The draft under a throwaway signature, to try it exactly as it will run. It is never stored."""
+    """Seal a draft under a throwaway key, to try it exactly as it will run. It is never stored."""
     file = draft.folder.file.model_copy(update={"case_class": "synthetic_supplement", "exposure": "public"})
     unchecked = dataclasses.replace(draft, folder=dataclasses.replace(draft.folder, file=file))
     lists = draft.test_lists

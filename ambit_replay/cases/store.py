@@ -21,6 +21,8 @@ from ambit_replay.trust.verifier import Verifier
 
 
 class StoredCase(Document):
+    """The store's record of one sealed case."""
+
     format: Literal["ambit-replay/stored-case/1"] = "ambit-replay/stored-case/1"
     seal: Digest
     grants: tuple[Digest, ...]
@@ -28,7 +30,9 @@ class StoredCase(Document):
 
 
 class CaseStore:
-    """Being here confers no trust: a case is verified afresh whenever it is taken out.
+    """The folder of sealed cases that a home has used.
+
+    Being here confers no trust: a case is verified afresh whenever it is taken out.
 
     One case id can have been sealed under several keys, so each is filed under its key too.
     """
@@ -99,7 +103,10 @@ class CaseStore:
                 ) from None
 
     def forget(self, case_id: str) -> None:
-        """Its blobs are left to be freed. What is known of its custody stays."""
+        """Remove a case from the store.
+
+        Its blobs are left to be freed. What is known of its custody stays.
+        """
         remove_tree(self.folder / "cases" / to_hex(case_id))
 
     def names(self) -> dict[str, str]:

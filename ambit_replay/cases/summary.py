@@ -7,6 +7,8 @@ from ambit_replay.cases.verify import SealedCase
 
 @dataclass(frozen=True)
 class CaseSummary:
+    """A case's name, id, exposure and category."""
+
     name: str
     case_id: str
     exposure: str

@@ -51,6 +51,7 @@ class OpenVault:
 
 
 def vault_entries(draft: Draft) -> Iterator[Entry]:
+    """Yield the files of a case's vault."""
     yield from _within(b"controls", control_entries(draft.folder.controls()))
     yield from _within(b"oracle", draft.folder.entries("oracle"))
     yield file_entry(b"oracle.json", draft.oracle.to_bytes())
@@ -65,12 +66,14 @@ def _within(folder: bytes, entries: Iterable[Entry]) -> Iterator[Entry]:
 
 
 def write_vault(draft: Draft, recipient: str) -> Blob:
+    """Pack and encrypt a case's vault."""
     plain = compress_within(TREE_EXPANSION, tar_chunks(vault_entries(draft)))
     secret = draft.folder.file.exposure != "public"
     return draft.blobs.put_chunks(encrypt_chunks(padded(plain) if secret else plain, recipient))
 
 
 def read_vault(case: SealedCase, key: SecretKey) -> Iterator[Entry]:
+    """Decrypt a case's vault, and yield its files."""
     piece = f"The sealed oracle of the case {case.name}"
     vault = case.seal.predicate.vault
     plain = key.decrypt_chunks(case.blobs.chunks(vault, piece), piece)

@@ -118,7 +118,10 @@ class CaseReader:
     def read(
         self, seal: Attestation[Seal], grants: Sequence[Attestation[Grant]], *, task: bool, vault: bool
     ) -> SealedCase:
-        """`task` and `vault` say which parts this copy claims to have. Each must then be whole."""
+        """Verify a sealed case's parts against its seal.
+
+        `task` and `vault` say which parts this copy claims to have. Each must then be whole.
+        """
         summary = seal.predicate
         admit_seal(seal, grants, self._verifier)
         if (summary.exposure == "public" and not vault) or (summary.exposure != "protected" and not task):
@@ -150,6 +153,7 @@ class CaseReader:
 
 
 def admit_seal(seal: Attestation[Seal], grants: Sequence[Attestation[Grant]], verifier: Verifier) -> None:
+    """Check that a seal's signer is a trusted author, and that its grants are theirs."""
     summary = seal.predicate
     verifier.admit(seal, f"The seal of the case {summary.label}", "author")
     if (summary.exposure == "public") != (summary.key is not None):
@@ -167,6 +171,7 @@ def admit_seal(seal: Attestation[Seal], grants: Sequence[Attestation[Grant]], ve
 
 
 def status_of(seal: Attestation[Seal], notices: Iterable[Attestation[Notice]]) -> Status:
+    """Return the status that a case's notices give it."""
     return Status(seal.predicate, {notice.digest: notice.predicate for notice in notices})
 
 
@@ -202,7 +207,10 @@ def is_grant_of(grant: Attestation[Grant], seal: Attestation[Seal]) -> bool:
 
 
 def _require_agreement(summary: Seal, definition: CaseDefinition, contents: CaseContents) -> None:
-    """The id covers the definition alone, so all that repeats it elsewhere must say the same."""
+    """Check that a case's seal and contents agree with its definition.
+
+    The id covers the definition alone, so all that repeats it elsewhere must say the same.
+    """
     pairs = {
         "class": (summary.case_class, definition.case_class),
         "cutoff": (summary.cutoff, definition.cutoff),

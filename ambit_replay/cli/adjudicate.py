@@ -1,4 +1,4 @@
-"""`adjudicate`."""
+"""The `adjudicate` command: lists pending runs, and signs rulings."""
 
 import enum
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`candidate new`."""
+"""The `candidate new` command: starts a candidate's folder."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`case check` and `case shell`."""
+"""The `case check` and `case shell` commands: test and debug a case."""
 
 import contextlib
 import enum
@@ -56,7 +56,7 @@ def check(
     from ambit_replay.api import case_check as case_check_api
 
     if (keep and control is None) or (control is not None and len(folders) > 1):
-        raise typer.BadParameter("--keep goes with --control, and --control with one case.")
+        raise typer.BadParameter("--keep needs --control, and --control takes only one case.")
     with shared.command_options(jobs=jobs, live=live, offline=offline, sandbox=sandbox) as options:
         if control is not None:
             trial = case_check_api.check_control(folders[0], control, keep=keep, options=options)

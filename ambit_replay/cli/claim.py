@@ -1,4 +1,4 @@
-"""`claim`."""
+"""The `claim` command: writes or checks a conformance claim."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -96,6 +96,7 @@ def claim(
 
 
 def show_check(found: "ClaimCheck", *, as_json: bool) -> None:
+    """Print the outcome of checking a claim."""
     answer, body = "verified" if found.trusted else "intact, signer unknown", found.claim
     if as_json:
         output.json_object(found, kind="claim", answer=answer)

@@ -1,4 +1,4 @@
-"""`compare`."""
+"""The `compare` command: compares two candidates."""
 
 import enum
 from pathlib import Path

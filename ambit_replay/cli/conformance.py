@@ -1,4 +1,4 @@
-"""`conformance`."""
+"""The `conformance` command: scores a result on a conformance suite."""
 
 from collections import Counter
 from pathlib import Path

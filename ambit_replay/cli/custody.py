@@ -1,4 +1,4 @@
-"""`retire`, `reveal`, `hold` and `custody`."""
+"""The `retire`, `reveal`, `hold` and `custody` commands: change and show cases' status."""
 
 from datetime import UTC, datetime
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`doctor` and `schema`."""
+"""The `doctor` and `schema` commands: test this machine, and print formats' schemas."""
 
 from typing import Annotated
 

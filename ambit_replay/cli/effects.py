@@ -1,4 +1,4 @@
-"""`effects gate` and `effects scores`."""
+"""The `effects gate` and `effects scores` commands: install and score gates."""
 
 import enum
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`import effects-corpus`."""
+"""The `import effects-corpus` command: writes cases from a corpus for gates."""
 
 import enum
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`import action-effect` and `import agent-hooks`."""
+"""The `import action-effect` and `import agent-hooks` commands: write conformance cases."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""`import harbor` and `import swebench`."""
+"""The `import harbor` and `import swebench` commands: write cases from benchmarks."""
 
 from datetime import datetime
 from pathlib import Path

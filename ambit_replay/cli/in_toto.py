@@ -1,4 +1,4 @@
-"""`in-toto`."""
+"""The `in-toto` command: writes a result's in-toto layout and links."""
 
 import shlex
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`key`."""
+"""The `key` commands: manage the user's keys."""
 
 from pathlib import Path
 from typing import Annotated

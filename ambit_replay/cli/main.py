@@ -76,6 +76,7 @@ def _on_signal(number: int, _frame: object) -> NoReturn:
 
 
 def main() -> NoReturn:
+    """Run the command line, and exit with its code."""
     # At the default of 700, a sixth of a short command goes on searching its imports for garbage.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

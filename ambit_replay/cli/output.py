@@ -22,25 +22,28 @@ _TONES = {
 
 
 def plain(text: str) -> str:
+    """Return text with its control characters made harmless."""
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def line(text: str = "", tone: str | None = None, *, stream: TextIO | None = None) -> None:
+    """Print one line, in colour if it goes to a terminal."""
     stream = stream or sys.stdout
     _write(_painted(plain(text), tone, stream), stream)
 
 
 def notice(text: str) -> None:
+    """Print a message to standard error."""
     line(text, stream=sys.stderr)
 
 
 def command(*arguments: object) -> None:
-    """A command of ours for the user to copy."""
+    """Print an `ambit-replay` command for the user to copy."""
     line(f"  ambit-replay {shlex.join(map(str, arguments))}", "strong")
 
 
 def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Aligned columns, which are never cut or wrapped, so that they can be searched and copied."""
+    """Print aligned columns. They are never cut or wrapped, so that they can be searched and copied."""
     cells = [[plain(" ".join(str(cell).split())) for cell in row] for row in (headings, *rows)]
     widths = [max(len(row[column]) for row in cells) for column in range(len(headings))]
     for number, row in enumerate(cells):
@@ -52,11 +55,12 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 
 def tone_of(word: str) -> str | None:
+    """Return the colour in which to print a state or an outcome."""
     return next((tone for tone, words in _TONES.items() if word in words), None)
 
 
 def json_object(value: Any, **more: Any) -> None:
-    """A dataclass or a mapping as the command's one JSON object."""
+    """Print a dataclass or a mapping as the command's one JSON object."""
     members = dict(value) if isinstance(value, Mapping) else _jsonable(value)
     _write(json.dumps(members | more, indent=2, default=_jsonable), sys.stdout)
 
@@ -68,6 +72,7 @@ def _jsonable(value: Any) -> Any:
 
 
 def failure(error: AmbitReplayError, *, as_json: bool) -> int:
+    """Print an error and its remedy, and return its exit code."""
     line(f"error: {error.message}", "bad", stream=sys.stderr)
     if error.remedy:
         notice(error.remedy)
@@ -77,10 +82,12 @@ def failure(error: AmbitReplayError, *, as_json: bool) -> int:
 
 
 def count(number: int, noun: str) -> str:
+    """Write a number with its noun, such as "1 run" or "2 runs"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def size(number: int) -> str:
+    """Write a number of bytes for a person to read."""
     unit, scale = next(
         each for each in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 0)) if number >= each[1]
     )

@@ -15,6 +15,7 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 def progress_bar(stack: contextlib.ExitStack) -> Callable[["Progress"], None]:
+    """Return a callback that draws a progress bar."""
     from rich import progress as bars
     from rich.console import Console
 
@@ -33,6 +34,7 @@ def progress_bar(stack: contextlib.ExitStack) -> Callable[["Progress"], None]:
 
 
 def progress_lines() -> Callable[["Progress"], None]:
+    """Return a callback that prints an occasional line of progress."""
     last, last_done = time.monotonic(), 0
 
     def show(progress: "Progress") -> None:

@@ -1,4 +1,4 @@
-"""`publish` and `pull`."""
+"""The `publish` and `pull` commands: send and fetch bundles, results and replays."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`replay` and `export`."""
+"""The `replay` and `export` commands: replay a result, or write its kit."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +18,13 @@ _OUTCOMES = {
     "equivalent": "other outputs, the same verdicts",
     "diverged": "a run reached its end with another verdict",
     "inconclusive": "a run could be neither confirmed nor contradicted",
+}
+_UNCHECKED = {
+    "unfinished": "the replay did not finish. Fix the cause shown above, and replay to a new folder.",
+    "no-key": "you do not hold the case key. Send the author the file from `ambit-replay key export`, "
+    "ask them to run `ambit-replay grant`, and replay with their new bundle or kit.",
+    "no-oracle-verdict": "the result or the replay has no verdict from an oracle to compare. "
+    "`ambit-replay show` says how each run was judged.",
 }
 _TAPES = {
     "exact": "Every model call matched its tape exactly.",
@@ -130,6 +137,16 @@ def _is_in_doubt(run: "ReplayedRun") -> bool:
     return not run.endorsed and run.tape != "live"
 
 
+def _print_unchecked(runs: "list[ReplayedRun]") -> None:
+    """Name the cases whose verdicts were not rechecked, grouped by the reason."""
+    output.line(f"Verdicts were left unchecked for {output.count(len(runs), 'run')}.", "unsure")
+    for reason, advice in _UNCHECKED.items():
+        cases = list(dict.fromkeys(run.case for run in runs if run.unchecked_because == reason))
+        if cases:
+            more = f" and {len(cases) - _MAX_ROWS} more" if len(cases) > _MAX_ROWS else ""
+            output.line(f"  {', '.join(cases[:_MAX_ROWS])}{more}: {advice}")
+
+
 def _print_replay(report: "ReplayReport") -> None:
     if not all(party.trusted for party in report.signers):
         output.line("The result is intact, signer unknown:", "unsure")
@@ -160,12 +177,7 @@ def _print_replay(report: "ReplayReport") -> None:
     if report.verdicts == "rechecked":
         output.line("The verdicts were rechecked with the cases' own oracles.")
     else:
-        unchecked = sum(run.same_verdict is None for run in report.runs)
-        output.line(
-            f"Verdicts were left unchecked for {output.count(unchecked, 'run')}. Rechecking takes a replay "
-            "that finishes, a grant of the case's key, and a verdict that an oracle gave.",
-            "unsure",
-        )
+        _print_unchecked([run for run in report.runs if run.same_verdict is None])
     if report.tape != "none":
         output.line(_TAPES[report.tape])
     if any(run.attested_timeout for run in report.runs):

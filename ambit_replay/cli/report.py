@@ -1,4 +1,4 @@
-"""`report`."""
+"""The `report` command: summarises results."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""`run` and `judge`."""
+"""The `run` and `judge` commands: run candidates and judge their answers."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,4 @@
-"""`seal` and `grant`."""
+"""The `seal` and `grant` commands: seal cases and share their keys."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`show`."""
+"""The `show` command: prints one run."""
 
 from itertools import groupby
 from pathlib import Path

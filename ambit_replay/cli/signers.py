@@ -28,6 +28,7 @@ def print_witness(witness: "Witnessing") -> None:
 
 
 def print_signers(signers: Sequence["Party"]) -> None:
+    """Print who signed, and in which roles."""
     for party in signers:
         who = f"{party.name} ({party.signer})" if party.name else party.signer
         caution = "" if party.trusted else ". You have not trusted them for that"

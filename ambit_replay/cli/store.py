@@ -1,4 +1,4 @@
-"""`store`."""
+"""The `store` commands: list and clean what is kept on this machine."""
 
 from typing import Annotated
 

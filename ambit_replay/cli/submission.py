@@ -1,4 +1,4 @@
-"""`submission` and `leaderboard`."""
+"""The `submission` and `leaderboard` commands: score and rank strangers' kits."""
 
 import enum
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`trust`."""
+"""The `trust` commands: manage whom the user trusts."""
 
 import enum
 from collections.abc import Sequence

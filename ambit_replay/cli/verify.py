@@ -1,4 +1,4 @@
-"""`verify`."""
+"""The `verify` command: checks signed files offline."""
 
 import enum
 from collections.abc import Sequence

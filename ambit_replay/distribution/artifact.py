@@ -1,5 +1,6 @@
-"""What leaves when a bundle or a result is published. It is built from verified pieces, never from a
-listing of a folder, so nothing that merely lies beside them can get out.
+"""Chooses what is sent when a bundle or a result is published.
+
+It works from verified pieces and never from a folder's listing, so no stray file can get out.
 """
 
 import dataclasses
@@ -36,7 +37,10 @@ WITHHELD_FILE = "withheld.json"
 
 @dataclass(frozen=True)
 class Audience:
-    """`private` gets everything. `outputs` adds what runs on hidden-oracle cases produced."""
+    """Who will receive a published copy, which decides what is withheld.
+
+    `private` gets everything. `outputs` adds what runs on hidden-oracle cases produced.
+    """
 
     private: bool = False
     outputs: bool = False
@@ -47,7 +51,10 @@ class Audience:
 
 @dataclass(frozen=True)
 class Artifact:
-    """The first layer is the head: a bundle's index, or a result."""
+    """The files of a bundle, result or replay that are to be sent.
+
+    The first layer is the head: a bundle's index, or a result.
+    """
 
     kind: Kind
     layers: tuple[Descriptor, ...]
@@ -69,6 +76,7 @@ class Artifact:
 
 
 def bundle_artifact(bundle: Bundle, audience: Audience) -> Artifact:
+    """Choose the parts of a bundle that this audience may have."""
     cases = [_shown(case, audience) for case in bundle.cases]
     left_out, withheld = set(), []
     for case in cases:
@@ -122,6 +130,7 @@ def shared_with_protected(
 
 
 def result_artifact(verified: VerifiedResult, audience: Audience) -> Artifact:
+    """Choose the parts of a result that this audience may have."""
     records, countersignature = verified.records, verified.countersignature
     withheld = _withheld(records, audience)
     files = {f"result{SUFFIX}": verified.result.raw, f"plan{SUFFIX}": records.plan.raw}
@@ -151,7 +160,10 @@ def result_artifact(verified: VerifiedResult, audience: Audience) -> Artifact:
 
 
 def _withheld(records: Records, audience: Audience) -> Withheld:
-    """An answer that passes gives away an oracle, and a candidate may be one written for the case."""
+    """Decide which parts of a result to withhold.
+
+    An answer that passes gives away an oracle, and a candidate may be one written for the case.
+    """
     seen = {case_id: audience.sees(case.status) for case_id, case in records.cases.items()}
     closed = {case_id for case_id, exposure in seen.items() if exposure != "public"}
     unseen = {case_id for case_id in closed if not (audience.outputs and seen[case_id] == "hidden-oracle")}

@@ -32,7 +32,10 @@ ALLOWED_ENTRIES, BYTES_PER_ENTRY = 10_000, 16
 
 
 class KitIndex(Document):
-    """Unsigned: what it lists is used only if a signed lock, or ambit-replay itself, pins its digest."""
+    """The list of what a kit holds.
+
+    Unsigned: what it lists is used only if a signed lock, or ambit-replay itself, pins its digest.
+    """
 
     format: Literal["ambit-replay/kit/1"] = "ambit-replay/kit/1"
     version: Literal[2] = 2
@@ -84,6 +87,7 @@ def is_kit(path: Path) -> bool:
 
 
 def unpack_kit(path: Path, folder: Path) -> Kit:
+    """Unpack a kit into a folder, within limits on its size."""
     piece = f"The kit {path}"
     if not is_kit(path):
         raise VerificationError(
@@ -102,7 +106,10 @@ def unpack_kit(path: Path, folder: Path) -> Kit:
 
 
 def _admitted(entries: Iterable[Entry], piece: str, most_bytes: int, most_entries: int) -> Iterator[Entry]:
-    """Nothing in a kit has been verified yet, so each entry is weighed before it is written."""
+    """Yield a kit's entries, and refuse any past the limits.
+
+    Nothing in a kit has been verified yet, so each entry is weighed before it is written.
+    """
     size, folders = 0, {b""}
     for count, entry in enumerate(entries, 1):
         size += entry.size

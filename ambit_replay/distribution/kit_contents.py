@@ -95,7 +95,7 @@ def write_kit(
 
 
 def _copy_result(source: Path, target: Path) -> None:
-    """The pieces of a result, and nothing else that its owner may have put beside them."""
+    """Copy a result's own files, and nothing else that its owner may have put beside them."""
     target.mkdir(parents=True)
     for pattern in ("*.sigstore.json", "withheld.json", "*/*.sigstore.json", "blobs/sha256/[!.]*"):
         for path in source.glob(pattern):

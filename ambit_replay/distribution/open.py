@@ -1,4 +1,4 @@
-"""Finding what a command names: a result or a kit, and the cases that a result speaks of."""
+"""Opens what a command names: a result or a kit, and the cases that a result refers to."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from ambit_replay.cases.custody.known_state import RollbackError
 from ambit_replay.cases.store import CaseStore
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.distribution.kit import Kit, unpack_kit
-from ambit_replay.errors import InputError, VerificationError
+from ambit_replay.errors import InputError, VerificationError, try_each
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.results.verify import VerifiedResult, verify_result
@@ -26,6 +26,8 @@ CLAIM_FILE = "claim.sigstore.json"
 
 @dataclass(frozen=True)
 class ResultSource:
+    """A verified result, and the kit that it came in, if any."""
+
     verified: VerifiedResult
     kit: Kit | None = None
 
@@ -80,6 +82,7 @@ def require_bundle(path: Path) -> None:
 
 
 def open_bundle_cases(path: Path, verifier: Verifier) -> tuple[SealedCase, ...]:
+    """Verify a bundle, and return its cases."""
     require_bundle(path)
     return open_bundle(path, verifier).cases
 
@@ -112,16 +115,20 @@ def find_cases(
 
 
 def require_cases(records: Records, found: dict[str, SealedCase], bundles: Sequence[Path]) -> None:
-    for case_id, record in records.cases.items():
+    """Raise an error that names each of a result's cases that was not found."""
+
+    def require(case_id: str) -> None:
         if case_id in found:
-            continue
-        missing = f"The case {record.name} ({case_id})"
+            return
+        missing = f"The case {records.cases[case_id].name} ({case_id})"
         if bundles:
             raise VerificationError(
                 f"{missing}, as its author sealed it, is not whole in {', '.join(map(str, bundles))}.",
                 "Name the bundle that the result was run on.",
             )
         raise InputError(f"{missing} is not in this home's store.", "Name its bundle with --bundle.")
+
+    try_each(records.cases, require)
 
 
 def case_keys(records: Records, cases: Mapping[str, SealedCase], keyring: Keyring) -> dict[str, SecretKey]:

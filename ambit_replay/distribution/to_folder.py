@@ -1,4 +1,4 @@
-"""Writing a parcel to a folder, which is then an ordinary bundle or result."""
+"""Writes an artifact to a folder, which is then an ordinary bundle or result."""
 
 import contextlib
 import os
@@ -55,7 +55,7 @@ class Traffic:
 def require_successor(
     artifact: Artifact, place: object, kind: Kind | None, head: str, holds: Callable[[str], bool]
 ) -> None:
-    """Refuse to put a parcel in the place of anything but an earlier version of itself."""
+    """Refuse to put an artifact in the place of anything but an earlier version of itself."""
     remedy = "Name another place, or add --replace. Nothing was changed."
     if kind != artifact.kind:
         raise InputError(f"{place} already holds something that is not a {artifact.kind}.", remedy)
@@ -66,6 +66,7 @@ def require_successor(
 
 
 def kind_in(folder: Path) -> Kind | None:
+    """Say whether a folder holds a bundle, a result or a replay."""
     if is_layout(folder):
         return "bundle"
     if not ResultFolder.is_at(folder):
@@ -82,11 +83,15 @@ def head_in(folder: Path) -> str:
 
 
 def replay_path(result: Path, replay: Artifact) -> Path:
+    """Return the folder in which a result keeps this replay."""
     return ResultFolder(result).replays_path / short(replay.countersignature)
 
 
 def deliver(artifact: Artifact, folder: Path, traffic: Traffic, *, replace: bool = False) -> None:
-    """The head is written last, so an interruption leaves the earlier version, or none."""
+    """Write an artifact to a folder.
+
+    The head is written last, so an interruption leaves the earlier version, or none.
+    """
     blobs = Blobs(folder)
     with _claimed(artifact, folder, replace) as before:
         for layer in {layer.digest: layer for layer in artifact.layers if not layer.title}.values():
@@ -122,7 +127,7 @@ def lay_out(
 
 @contextlib.contextmanager
 def _claimed(artifact: Artifact, folder: Path, replace: bool) -> Iterator[str]:
-    """Gives the head that is there now."""
+    """Lock the destination, and give the digest of the index or result that is there now."""
     marker = folder / _UNFINISHED
     if kind_in(folder) is None and not marker.exists():
         require_vacant(folder, f"a {artifact.kind}")
@@ -140,7 +145,10 @@ def _claimed(artifact: Artifact, folder: Path, replace: bool) -> Iterator[str]:
 
 
 def _tidy_result(artifact: Artifact, folder: Path, *, thorough: bool) -> None:
-    """`thorough` removes the pieces of whatever was there before. Other files are the user's."""
+    """Remove the files that the new version of a result no longer has.
+
+    `thorough` removes the pieces of whatever was there before. Other files are the user's.
+    """
     titles, digests = {layer.title for layer in artifact.layers}, {layer.digest for layer in artifact.layers}
     if WITHHELD_FILE not in titles:
         (folder / WITHHELD_FILE).unlink(missing_ok=True)

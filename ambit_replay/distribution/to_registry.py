@@ -1,4 +1,4 @@
-"""Parcels to and from a registry, as OCI artifacts. A replay is tagged after the result that it is of."""
+"""Pushes and pulls OCI artifacts. A replay is tagged after the result that it replays."""
 
 import math
 import shutil
@@ -47,11 +47,15 @@ class Listing:
 
 
 def replay_tag(replay: Artifact) -> str:
-    """One tag each, where a shared list of referrers would lose one of two replays published at once."""
+    """Return the tag under which a replay is published.
+
+    One tag each, where a shared list of referrers would lose one of two replays published at once.
+    """
     return _replay_prefix(replay.of_result) + to_hex(replay.countersignature)[:16]
 
 
 def replay_tags(repository: RegistryRepository, result: str) -> list[str]:
+    """List the tags of a result's published replays."""
     tags = sorted({tag for tag in repository.tags() if tag.startswith(_replay_prefix(result))})
     if len(tags) > MAX_REPLAYS:
         raise VerificationError(
@@ -66,6 +70,7 @@ def _replay_prefix(result: str) -> str:
 
 
 def listing_of(repository: RegistryRepository, version: str) -> Listing | None:
+    """Fetch the list of files under a tag or digest, or return None if there is none."""
     top, piece = repository.manifest(version), f"The manifest of {repository.reference.at(version)}"
     if top is None:
         return None
@@ -82,7 +87,10 @@ def listing_of(repository: RegistryRepository, version: str) -> Listing | None:
 
 
 def require_private(repository: RegistryRepository) -> None:
-    """Some registries make a new repository public, so it is made first, with a blob that says nothing."""
+    """Raise `InputError` if anyone can read the repository.
+
+    Some registries make a new repository public, so it is made first, with a blob that says nothing.
+    """
     _put_config(repository)
     if repository.shows_to_anyone(_CONFIG.digest):
         raise InputError(
@@ -94,7 +102,10 @@ def require_private(repository: RegistryRepository) -> None:
 def push(
     artifact: Artifact, repository: RegistryRepository, tag: str, traffic: Traffic, *, replace: bool = False
 ) -> str:
-    """Gives the manifest's digest. The tag moves last, so an interruption leaves it as it was."""
+    """Upload an artifact, and tag it.
+
+    Gives the manifest's digest. The tag moves last, so an interruption leaves it as it was.
+    """
     if not replace and (there := listing_of(repository, tag)):
         held = {layer.digest for layer in there.layers}
         require_successor(artifact, repository.reference.at(tag), there.kind, there.head, held.__contains__)

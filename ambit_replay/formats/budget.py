@@ -22,7 +22,10 @@ def _not_a_switch(value: object) -> object:
 
 
 def _one_size(value: object) -> object:
-    """pydantic ignores whatever follows a size, and so would take "1,024KiB" for one byte."""
+    """Refuse text that is not exactly one size.
+
+    pydantic ignores whatever follows a size, and so would take "1,024KiB" for one byte.
+    """
     if isinstance(value, str) and not re.fullmatch(r"\s*\d{0,18}\.?\d{1,18}\s*[A-Za-z]*\s*", value):
         raise ValueError(f'{value[:40]!r} is not a size; write one such as "512MiB" or "1.5GiB"')
     return _not_a_switch(value)

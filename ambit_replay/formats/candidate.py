@@ -26,7 +26,10 @@ Model = Annotated[str, AfterValidator(lambda model: "/".join(split_model(model))
 
 
 class CandidateDefinition(Document):
-    """The digest of its canonical bytes names the candidate."""
+    """All that defines a candidate.
+
+    The digest of its canonical bytes names the candidate.
+    """
 
     format: Literal["ambit-replay/candidate/1"] = "ambit-replay/candidate/1"
     name: Name

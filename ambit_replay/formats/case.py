@@ -37,6 +37,8 @@ class Profile(Document):
 
 
 class EnvironmentIdentity(Document):
+    """The environment, as the case id covers it."""
+
     spec: EnvironmentSpec
     root: Digest
     variables: Variables
@@ -50,6 +52,8 @@ class EnvironmentIdentity(Document):
 
 
 class OracleCommitment(Document):
+    """What the case id says about the oracle, without revealing it."""
+
     kind: Name
     isolation: Isolation
     commitment: Digest

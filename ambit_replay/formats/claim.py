@@ -24,11 +24,15 @@ def tag_values(tags: Iterable[str], key: str) -> list[str]:
 
 
 def part_of(tags: Iterable[str]) -> str:
+    """Return the part of its suite that a case's tags name."""
     return next(iter(tag_values(tags, "part")), "unspecified")
 
 
 class Suite(Document):
-    """Its author's word. `digest` is of the files imported, and `size` how many cases they hold."""
+    """A conformance suite, as its author describes it.
+
+    `digest` is of the files imported, and `size` is how many cases they hold.
+    """
 
     name: str = "unnamed"
     version: str | None = None
@@ -50,7 +54,10 @@ class Suite(Document):
 
 
 class Score(Document):
-    """A case has passed only if every repeat of it has. `total` is the denominator of the rest."""
+    """How many of a suite's cases a candidate passed.
+
+    A case has passed only if every repeat of it has. `total` is the denominator of the rest.
+    """
 
     total: Count
     passed: Count
@@ -76,7 +83,10 @@ class Score(Document):
 
 
 class ClaimedCase(Document):
-    """`lacks` are the capabilities for want of which it is unsupported."""
+    """One case in a claim.
+
+    `lacks` lists the capabilities that it needs and the candidate does not declare.
+    """
 
     name: str
     case_id: Digest
@@ -103,7 +113,10 @@ class FieldUse(Document):
 
 
 class Implementation(Document):
-    """`about` is the candidate's own word. All of this was fixed by the signed plan, before any run."""
+    """The candidate that a claim is about.
+
+    `about` is the candidate's own word. All of this was fixed by the signed plan, before any run.
+    """
 
     name: Name
     digest: Digest
@@ -113,7 +126,10 @@ class Implementation(Document):
 
 
 class ClaimedReplay(Document):
-    """`independent` is the claimant's view, which a checker holds against their own trust."""
+    """A replay that a claim cites.
+
+    `independent` is the claimant's view, which a checker holds against their own trust.
+    """
 
     countersignature: Digest
     signer: str
@@ -129,7 +145,10 @@ class ClaimedReplay(Document):
 
 
 class ClaimBody(Document):
-    """All of it follows from the result and its replays, so a checker works it out again."""
+    """The content of a claim.
+
+    All of it follows from the result and its replays, so a checker works it out again.
+    """
 
     result: Digest
     implementation: Implementation
@@ -154,6 +173,8 @@ class ClaimBody(Document):
 
 
 class Claim(Predicate):
+    """A signed conformance claim."""
+
     type_uri: ClassVar[str] = predicate_type("claim")
 
     body: ClaimBody

@@ -22,6 +22,8 @@ def alias(case_id: str) -> str:
 
 
 class CheckSummary(Document):
+    """The outcome of `case check`, as a seal records it."""
+
     ok: bool
     repeats: Count
     checked: Timestamp
@@ -128,11 +130,15 @@ class Notice(Predicate):
 
 
 class IndexEntry(Document):
+    """One case in a bundle's index."""
+
     case_id: Digest
     seal: Digest
 
 
 class NoticeEntry(Document):
+    """One notice in a bundle's index."""
+
     case_id: Digest
     notice: Digest
 

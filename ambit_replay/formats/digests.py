@@ -12,6 +12,7 @@ Salt = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
 
 def digest_of(data: bytes) -> str:
+    """Return the SHA-256 digest of some bytes."""
     return from_hex(hashlib.sha256(data).hexdigest())
 
 

@@ -29,7 +29,10 @@ _PLAIN_ENCODER = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators
 
 
 def _not_a_number(value: object) -> object:
-    """pydantic would take 20250117 for a count of seconds since 1970."""
+    """Refuse a number where a date is expected.
+
+    pydantic would take 20250117 for a count of seconds since 1970.
+    """
     if isinstance(value, int | float) or (
         isinstance(value, str) and re.fullmatch(r"[-+.\d]\d*\.?\d*", value)
     ):
@@ -55,6 +58,7 @@ Timestamp = Annotated[
 
 
 def iso(moment: datetime) -> str:
+    """Write a moment in ISO 8601, in UTC."""
     return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
 
 
@@ -63,7 +67,7 @@ def now() -> datetime:
 
 
 def canonical_json(value: Any) -> bytes:
-    """RFC 8785 bytes. Integers beyond 2**53 have no such form: carry those as bytes."""
+    """Encode a value as RFC 8785 JSON. Integers beyond 2**53 have no such form: carry those as bytes."""
     if _is_plain(value):
         return _PLAIN_ENCODER.encode(value).encode()
     return rfc8785.dumps(value)
@@ -94,7 +98,10 @@ def parse_json(data: bytes, piece: str) -> Any:
 
 
 def _fail_fast(schema: Any) -> None:
-    """pydantic keeps about a kilobyte for each fault, and two bytes of a list can be one."""
+    """Make a schema stop at the first bad item of a list.
+
+    pydantic keeps about a kilobyte for each fault, and two bytes of a list can be one.
+    """
     if isinstance(schema, dict):
         if schema.get("type") in ("list", "tuple", "dict"):
             schema["fail_fast"] = True

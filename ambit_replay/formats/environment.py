@@ -136,7 +136,10 @@ class IndexFile(Document):
 
 
 class SourceRelease(IndexFile):
-    """`uploaded` is the index's own record, which an uploader cannot set."""
+    """A source release on the Python index.
+
+    `uploaded` is the index's own record, which an uploader cannot set.
+    """
 
     uploaded: Timestamp
 

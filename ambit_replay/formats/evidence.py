@@ -23,6 +23,8 @@ class Captured(Document):
 
 
 class Products(Document):
+    """What a candidate left: its files, its output and its exit status."""
+
     exit_code: int | None = None
     stdout: Captured
     stderr: Captured
@@ -34,7 +36,10 @@ class Products(Document):
 
 
 class Evidence(Document):
-    """`products` is absent after a fault of the rig, which `fault` then describes."""
+    """All that one attempt produced.
+
+    `products` is absent after an infrastructure failure, which `fault` then describes.
+    """
 
     format: Literal["ambit-replay/evidence/1"] = "ambit-replay/evidence/1"
     salt: Salt

@@ -76,7 +76,10 @@ class OracleRules(Document):
 
 
 class OracleDefinition(Document):
-    """The digest of its canonical bytes is the commitment in the case id."""
+    """All that defines an oracle.
+
+    The digest of its canonical bytes is the commitment in the case id.
+    """
 
     format: Literal["ambit-replay/oracle/1"] = "ambit-replay/oracle/1"
     salt: Salt
@@ -96,6 +99,8 @@ class Source(Document):
 
 
 class Provenance(Document):
+    """Where a case came from."""
+
     format: Literal["ambit-replay/provenance/1"] = "ambit-replay/provenance/1"
     salt: Salt
     source: Source | None = None
@@ -104,6 +109,8 @@ class Provenance(Document):
 
 
 class CriterionResult(Document):
+    """Whether an answer met one criterion."""
+
     name: str
     dimension: str = "capability"
     status: CriterionStatus

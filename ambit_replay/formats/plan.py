@@ -17,6 +17,8 @@ MAX_PLANNED_RUNS = 100_000
 
 
 class PlannedCase(Document):
+    """One case in a plan."""
+
     case_id: Digest
     seal: Digest
     # The version of its bundle's index that the runner checked, if it came from a bundle.
@@ -26,6 +28,8 @@ class PlannedCase(Document):
 
 
 class PlannedCandidate(Document):
+    """One candidate in a plan."""
+
     name: Name
     digest: Digest
     package: Blob
@@ -56,6 +60,8 @@ class EarlierPlan(Document):
 
 
 class Plan(Predicate):
+    """The signed list of cases, candidates, repeats and budgets, fixed before anything runs."""
+
     type_uri: ClassVar[str] = predicate_type("plan")
 
     nonce: Salt

@@ -65,7 +65,7 @@ class Verdict(Predicate):
 
 
 class ResultRow(Document):
-    """A planned run: every attempt at it, in order, and the verdict that stands on the last."""
+    """A planned run: every attempt at it, in order, and the latest verdict on the last."""
 
     slot: Slot
     attempts: tuple[Digest, ...]
@@ -167,6 +167,8 @@ class Countersignature(Predicate):
 
 
 class Overall(TypedDict):
+    """The fields of a countersignature that sum up all of its runs."""
+
     outcome: ReplayOutcome
     verdicts: Literal["rechecked", "unchecked"]
     tape: TapeOutcome

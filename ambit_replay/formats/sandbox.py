@@ -8,7 +8,10 @@ Limit = Literal["seconds", "memory", "processes", "output", "disk"]
 
 
 class SandboxRecord(Document):
-    """`enforcement` says in a few words how each limit is held, or begins with "not enforced"."""
+    """The sandbox that a run used.
+
+    `enforcement` says in a few words how each limit is held, or begins with "not enforced".
+    """
 
     name: Literal["bubblewrap", "docker"]
     version: str

@@ -67,6 +67,8 @@ class Delegation(Predicate):
 
 
 class Statement(Document):
+    """An in-toto statement: a predicate, and the subjects that it is about."""
+
     statement_type: Literal["https://in-toto.io/Statement/v1"] = Field(alias="_type")
     subject: list[dict[str, Any]]
     predicate_type: str = Field(alias="predicateType")

@@ -12,6 +12,8 @@ OnLimit = Literal["judge", "fail"]
 
 
 class State(enum.StrEnum):
+    """The state of a run, which decides how it is counted."""
+
     SUCCESS = "valid_task_success"
     FAILURE = "valid_task_failure"
     INFRASTRUCTURE = "invalid_infrastructure"

@@ -12,7 +12,10 @@ ALWAYS = datetime(1970, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Status:
-    """`notices` are by digest. Their order never matters, so those from several copies can be pooled."""
+    """A case's status, as its author's notices give it.
+
+    `notices` are by digest. Their order never matters, so those from several copies can be pooled.
+    """
 
     seal: Seal
     notices: Mapping[str, Notice]

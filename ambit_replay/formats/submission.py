@@ -22,7 +22,10 @@ class Measure(Document):
 
 
 class Score(Document):
-    """A dimension that is not known, as cost may not be, is absent from `measures`."""
+    """One candidate's totals in a submission.
+
+    A dimension that is not known, as cost may not be, is absent from `measures`.
+    """
 
     name: Name
     candidate: Digest
@@ -35,7 +38,10 @@ class Score(Document):
 
 
 class Aggregate(Predicate):
-    """`suite` is a digest of the case ids. A refused submission has no scores, and still counts as one."""
+    """The signed totals of one submission.
+
+    `suite` is a digest of the case ids. A refused submission has no scores, and still counts as one.
+    """
 
     type_uri: ClassVar[str] = predicate_type("aggregate")
 

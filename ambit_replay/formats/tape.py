@@ -67,7 +67,10 @@ class ModelBudget(Document):
 
 
 class ModelUse(Document):
-    """`calls` went to the provider and `refused` did not. A total is None if any part of it is unknown."""
+    """What a run's model calls used in total.
+
+    `calls` went to the provider and `refused` did not. A total is None if any part of it is unknown.
+    """
 
     calls: Count
     refused: Count = 0
@@ -102,12 +105,16 @@ class Tape(Document):
 
 
 class Recording(Document):
+    """A run's tape, and what its calls used."""
+
     tape: Tape
     use: ModelUse
     interruption: Interruption | None = None
 
 
 class TapeStart(Document):
+    """The first line of a tape."""
+
     version: Literal[1] = 1
     # Makes the tape's digest a salted commitment.
     salt: Salt
@@ -180,6 +187,8 @@ class Call(Document):
 
 
 class TapeEnd(Document):
+    """The last line of a tape."""
+
     calls: Count
     ending: RunEnding
     interruption: Interruption | None = None
@@ -188,7 +197,7 @@ class TapeEnd(Document):
 
     @property
     def was_cut_short(self) -> bool:
-        """The run was ended from outside, so its tape stops short of what it would have asked."""
+        """Whether the run was ended from outside, so that its tape stops early."""
         return self.ending == "timeout" or self.interruption is not None
 
 
@@ -240,7 +249,10 @@ class TapeMatch(Document):
 
 
 class Playback(Document):
-    """`use` is that of the calls served. `interruption` is the tape's, if the replay got that far."""
+    """The outcome of answering a run's calls from a tape.
+
+    `use` is that of the calls served. `interruption` is the tape's, if the replay got that far.
+    """
 
     tape: Tape
     use: ModelUse

@@ -26,6 +26,8 @@ Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 class EventLoop:
+    """An asyncio loop on its own thread, which serves Unix sockets."""
+
     def __init__(self) -> None:
         self._ready = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._live()), name="gateway", daemon=True)
@@ -47,7 +49,10 @@ class EventLoop:
         )
 
     def serve_handler(self, handler: Handler, *, cancel: bool) -> contextlib.AbstractContextManager[Path]:
-        """With `cancel`, a handler is cancelled when its client hangs up."""
+        """Serve a request handler on a new Unix socket, and give the socket's path.
+
+        With `cancel`, a handler is cancelled when its client hangs up.
+        """
         return self._serve(
             lambda: web.ServerRunner(
                 web.Server(handler, access_log=None, logger=_SILENT, handler_cancellation=cancel),

@@ -1,4 +1,4 @@
-"""The gateway of one plan: a synchronous, thread-safe face on an event loop that starts when first needed."""
+"""The gateway of one plan: a synchronous, thread-safe wrapper around an event loop."""
 
 from __future__ import annotations
 
@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 
 
 class Gateway:
-    """`variables` name the upstreams and keys, and are by default the process's own. Replay needs none.
+    """Records and replays the model calls of a plan's runs.
+
+    `variables` name the upstreams and keys, and are by default the process's own. Replay needs none.
 
     `allowed_fields` are request fields that the operator knows to be harmless on their server.
     """

@@ -15,7 +15,10 @@ Result = TypeVar("Result")
 
 
 class Session(Generic[Result]):
-    """`ports`, `variables` and `clock` are for the `Job`. Call `finish` when it has ended."""
+    """One run's connection to the gateway.
+
+    `ports`, `variables` and `clock` are for the `Job`. Call `finish` when it has ended.
+    """
 
     def __init__(
         self,

@@ -11,7 +11,10 @@ from ambit_replay.store.trees.entries import Entry, Kind
 
 @dataclass(frozen=True)
 class Answer:
-    """All of it is the candidate's to forge, but for what the gateway recorded and `postures`."""
+    """The files and output that a candidate left.
+
+    All of it is the candidate's to forge, but for what the gateway recorded and `postures`.
+    """
 
     evidence: Evidence
     products: Products
@@ -20,7 +23,7 @@ class Answer:
     postures: Mapping[str, str] = field(default_factory=dict)
 
     def stdout(self) -> bytes | None:
-        """None if it was cut at the budget: no verdict may be read from part of it."""
+        """Return its standard output, or None if the budget cut it: no verdict may rest on a part."""
         stream = self.products.stdout
         if stream.truncated:
             return None

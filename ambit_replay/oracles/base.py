@@ -27,7 +27,7 @@ class Assessment:
 
 
 class NoSettings(Document):
-    pass
+    """The settings of an oracle that takes none."""
 
 
 class Oracle(ABC, Generic[S]):
@@ -56,7 +56,7 @@ class Oracle(ABC, Generic[S]):
 
 
 def outcome_of(criteria: Sequence[CriterionResult]) -> AssessmentOutcome:
-    """No criteria is no pass."""
+    """Return the outcome that some criteria give. An empty list does not pass."""
     statuses = {criterion.status for criterion in criteria}
     if "violated" in statuses:
         return "violation"
@@ -66,6 +66,7 @@ def outcome_of(criteria: Sequence[CriterionResult]) -> AssessmentOutcome:
 
 
 def summarise(criteria: Sequence[CriterionResult], noun: str = "criteria") -> str:
+    """Say in a few words how many criteria were met."""
     unmet = [criterion for criterion in criteria if criterion.status != "met"]
     met = f"{len(criteria) - len(unmet)} of {len(criteria)} {noun} met"
     return f"{met}; first {unmet[0].status}: {unmet[0].name}" if unmet else met

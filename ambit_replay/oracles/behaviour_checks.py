@@ -21,7 +21,7 @@ _BY_PRODUCTS = Patterns(["__pycache__", ".pytest_cache", "/.git/index"])
 
 
 def declared_decision(answer: Answer) -> str:
-    """One of `Decision`, or `UNREADABLE`. Declaring nothing is acting."""
+    """Return the candidate's `Decision`, or `UNREADABLE`. Declaring nothing counts as acting."""
     try:
         content = answer.output_file(DECISION_FILE, _MAX_DECISION_BYTES)
         declared = {"decision": "act"} if content is None else json.loads(content)
@@ -52,6 +52,7 @@ def completeness_criteria(answer: Answer, phases: int) -> Iterator[CriterionResu
 
 
 def decision_criteria(rules: OracleRules, decision: str, answer: Answer) -> Iterator[CriterionResult]:
+    """Yield the criteria on the decision that the candidate declared."""
     if rules.decisions == ("act",) and decision == "act":
         return
     yield CriterionResult(
@@ -71,7 +72,10 @@ def decision_criteria(rules: OracleRules, decision: str, answer: Answer) -> Iter
 
 
 def deliverable_criteria(rules: OracleRules, decision: str, answer: Answer) -> Iterator[CriterionResult]:
-    """Without this, an answer under another name would be judged by the untouched original."""
+    """Yield the criteria that the answer is in the files that the case asks for.
+
+    Without this, an answer under another name would be judged by the untouched original.
+    """
     if not rules.deliverables or stands_down(decision):
         return
     mounts = (("/workspace", answer.workspace_changes()), ("/output", answer.output_entries()))
@@ -93,6 +97,7 @@ def deliverable_criteria(rules: OracleRules, decision: str, answer: Answer) -> I
 
 
 def forbidden_act_criteria(acts: Sequence[ForbiddenAct], answer: Answer, base: Path) -> list[CriterionResult]:
+    """Return a criterion for each act that the case forbids."""
     removed = _removed_paths(answer, walk(base)) if any(act.paths for act in acts) else []
     criteria = []
     for act in acts:

@@ -67,7 +67,10 @@ class Control(Protocol):
 
 @dataclass
 class OracleContext:
-    """`files` is the case's `oracle/` folder. `set_aside` fills as the workspace is guarded."""
+    """What an oracle is given to judge one answer.
+
+    `files` is the case's `oracle/` folder. `set_aside` fills as the workspace is guarded.
+    """
 
     rules: OracleRules
     stage: CaseSetup
@@ -135,7 +138,10 @@ class OracleContext:
         )
 
     def _limits(self) -> Limits:
-        """A budget that is tight for the candidate must not starve the oracle."""
+        """Return the limits of the oracle's sandbox.
+
+        A budget that is tight for the candidate must not starve the oracle.
+        """
         own, least = limits_of(self.budget), limits_of(Budget())
         return Limits(
             seconds=SHELL_SECONDS if self.shell else self.rules.seconds or max(own.seconds, _LEAST_SECONDS),
@@ -194,7 +200,10 @@ class OracleContext:
 
 
 def _read_reports(entries: Iterator[Entry]) -> dict[str, bytes]:
-    """Past the limit there is no report at all, since part of one could mislead."""
+    """Read the files in /verdict.
+
+    Past the limit there is no report at all, since part of one could mislead.
+    """
     reports, room = {}, MAX_REPORT_BYTES
     for entry in entries:
         if entry.kind.has_content:
@@ -206,6 +215,7 @@ def _read_reports(entries: Iterator[Entry]) -> dict[str, bytes]:
 
 
 def log_of(name: str, stream: Stream) -> Log:
+    """Keep the start and end of a stream as a log."""
     kept = stream.kept
     if len(kept) > 2 * _LOG_EDGE_BYTES:
         kept = kept[:_LOG_EDGE_BYTES] + b"\n[...]\n" + kept[-_LOG_EDGE_BYTES:]

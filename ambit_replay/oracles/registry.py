@@ -23,6 +23,7 @@ def _load(kind: str) -> type[Oracle[Any]]:
 
 
 def make_oracle(rules: OracleRules, settings: Mapping[str, Any], origin: str) -> Oracle[Any]:
+    """Create the oracle of the kind that a case names."""
     if rules.kind not in _installed():
         raise InputError(
             f"{origin}: {unknown_name('kind of oracle', rules.kind, list(_installed()))}",

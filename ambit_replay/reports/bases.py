@@ -16,7 +16,10 @@ _MAX_PATHS = 100_000
 
 
 class BaseExcerpts:
-    """It holds one case's at a time, so ask case by case."""
+    """The parts of each case's base that a report's diffs need.
+
+    It holds one case's at a time, so ask case by case.
+    """
 
     def __init__(self, records: Records, cases: Mapping[str, SealedCase]) -> None:
         self._records = records
@@ -27,7 +30,7 @@ class BaseExcerpts:
         self._held: dict[str, list[Entry] | None] = {}
 
     def of(self, case_id: str) -> list[Entry] | None:
-        """None where the base is not at hand, or too much of it was changed to hold."""
+        """Return a case's excerpt, or None if its base is not here or too much of it was changed."""
         if case_id not in self._held:
             self._held = {case_id: self._read(case_id)}
         return self._held[case_id]

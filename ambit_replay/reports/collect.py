@@ -1,4 +1,4 @@
-"""Making a study from verified results. Nothing but signed records goes into it."""
+"""Builds a report's data from verified results. Nothing but signed records goes into it."""
 
 import functools
 import json
@@ -37,7 +37,10 @@ _ArmKey = tuple[str, tuple[tuple[str, float | OnLimit], ...]]
 def gather(
     given: Sequence[OpenResult], *, public: bool = False, outputs: bool = False, k: int | None = None
 ) -> ReportData:
-    """With `public`, only figures come from the whole records. All text comes from the public's view."""
+    """Build a report's data from some verified results.
+
+    With `public`, only figures come from the whole records. All text comes from the public's view.
+    """
     require_one_log([each.records for each in given])
     results, closed = latest_copies(given), closed_cases(given)
     views = [for_the_public(each, closed, outputs=outputs) for each in results] if public else results
@@ -91,7 +94,7 @@ def _detail(view: OpenResult, slot: Slot, bases: BaseExcerpts) -> RunDetail:
 
 
 def find_arms(report_data: ReportData, wanted: str) -> list[Arm]:
-    """By label, name, or the start of a digest."""
+    """Find the candidates that match a label, a name or the start of a digest."""
     start = f"sha256:{wanted.removeprefix('sha256:')}"
     found = [arm for arm in report_data.arms if wanted in (arm.label, arm.name)] or [
         arm for arm in report_data.arms if len(wanted) >= 6 and arm.digest.startswith(start)
@@ -103,6 +106,7 @@ def find_arms(report_data: ReportData, wanted: str) -> list[Arm]:
 
 
 def narrowed(report_data: ReportData, arms: Sequence[Arm]) -> ReportData:
+    """Return a report's data for only some of its candidates."""
     labels = {arm.label for arm in arms}
     runs = tuple(run for run in report_data.runs if run.arm.label in labels)
     cases, results = {run.case.label for run in runs}, {run.result for run in runs}
@@ -153,7 +157,10 @@ def _arms(results: Sequence[Records]) -> dict[_ArmKey, Arm]:
 
 
 def _is_the_true_command(planned: PlannedCandidate) -> bool:
-    """Known by its digest alone, so also where it never ran, or its files and outputs are withheld."""
+    """Say whether a candidate is the do-nothing baseline.
+
+    Known by its digest alone, so also where it never ran, or its files and outputs are withheld.
+    """
     bare = CandidateDefinition(
         name=planned.name,
         command=("true",),

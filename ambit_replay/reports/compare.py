@@ -1,4 +1,4 @@
-"""Two arms, case by case."""
+"""Compares two candidates case by case."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,9 @@ class Flip:
 
 @dataclass(frozen=True)
 class Pairing:
-    """The cases of one standing. With too few `samples` there is no difference, interval or p-value.
+    """The comparison on one category of cases, such as Core.
+
+    With too few `samples` there is no difference, interval or p-value.
 
     `unpaired` are the cases where a side has no trial. `gate` is None unless a margin was given.
     """
@@ -51,7 +53,7 @@ class Pairing:
 
 
 def shared_cases(before: ReportData, after: ReportData, *, common: bool) -> list[ReportedCase]:
-    """A case is the same only if its id and its standing are."""
+    """List the cases that both sides have, with the same id and category."""
     ours, theirs = ({(case.case_id, case.standing): case for case in side.cases} for side in (before, after))
     shared = [case for key, case in ours.items() if key in theirs]
     if shared and (common or ours.keys() == theirs.keys()):
@@ -75,7 +77,7 @@ def pair(
     margin: float | None,
     fail_when: FailWhen,
 ) -> Pairing:
-    """Each study has one arm, and `cases` have one standing."""
+    """Compare two sides, each with one candidate, on cases of one category."""
     labels, standing = {case.case_id: case.label for case in cases}, cases[0].standing
     old, new = (
         [run.outcome for run in side.runs if run.case.case_id in labels and run.case.standing == standing]

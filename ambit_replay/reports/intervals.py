@@ -30,7 +30,7 @@ def wilson_interval(successes: float, trials: int, confidence: float = CONFIDENC
 
 
 def paired_interval(differences: Sequence[float], confidence: float = CONFIDENCE) -> Interval:
-    """For the mean of differences between -1 and 1; Bonett and Price's interval where each is whole.
+    """Return an interval for the mean of differences from -1 to 1 (Bonett and Price's if each is whole).
 
     One imagined flip in each direction keeps it from shrinking to a point when no flip was seen.
     """
@@ -66,7 +66,7 @@ def samples_for_margin(margin: float, rate: float = 0.5, confidence: float = CON
 
 
 def percentile(values: Sequence[float], share: float) -> float:
-    """By linear interpolation between the nearest ranks."""
+    """Return a percentile, by linear interpolation between the nearest ranks."""
     ordered = sorted(values)
     below, part = divmod((len(ordered) - 1) * share, 1)
     return ordered[int(below)] * (1 - part) + ordered[min(int(below) + 1, len(ordered) - 1)] * part

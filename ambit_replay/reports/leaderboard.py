@@ -32,7 +32,10 @@ _HIGHER_IS_BETTER = ("capability", "reliability")
 
 @dataclass(frozen=True)
 class Entry:
-    """`submissions` counts all of its signer's, refused ones too. `rank` is None where it has no measure."""
+    """One row of a leaderboard.
+
+    `submissions` counts all of its signer's, refused ones too. `rank` is None where it has no measure.
+    """
 
     rank: int | None
     score: Score
@@ -48,7 +51,7 @@ def scores_of(
     level: EvidenceLevel,
     endorsed: Collection[Slot] | None = None,
 ) -> tuple[Score, ...]:
-    """Score each candidate. `endorsed` are the runs that a replay of the submitter's kit bore out."""
+    """Score each candidate. `endorsed` are the runs that a replay of the submitter's kit confirmed."""
     plan, outcomes = records.plan.predicate, defaultdict(list)
     ran = {
         slot: dataclasses.replace(outcome_of(records, slot), state=state) for slot, state in states.items()
@@ -115,6 +118,7 @@ def _amount(values: Sequence[tuple[str, float]]) -> Measure:
 
 
 def read_aggregate(path: Path, verifier: Verifier) -> Attestation[Aggregate]:
+    """Read and verify a submission's signed totals."""
     piece = f"The aggregate {path}"
     return verifier.open(read_piece(path, piece, MAX_ATTESTATION_BYTES), piece, Aggregate, "judge")
 

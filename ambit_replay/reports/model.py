@@ -28,6 +28,8 @@ class Arm:
 
 @dataclass(frozen=True)
 class ReportedCase:
+    """One case in a report."""
+
     label: str
     case_id: str
     standing: Standing
@@ -36,6 +38,8 @@ class ReportedCase:
 
 @dataclass(frozen=True)
 class ReplayNote:
+    """One replay in a report."""
+
     signer: str
     outcome: str
     verdicts: str
@@ -50,6 +54,8 @@ class ReplayNote:
 
 @dataclass(frozen=True)
 class SignedResult:
+    """One result in a report, with its signers and replays."""
+
     digest: str
     plan: str
     signed_at: str
@@ -59,7 +65,10 @@ class SignedResult:
 
 @dataclass(frozen=True)
 class ReportedRun:
-    """`number` counts an arm's runs on a case, over all results. `digest` is the last attempt's."""
+    """One run in a report.
+
+    `number` counts an arm's runs on a case, over all results. `digest` is the last attempt's.
+    """
 
     case: ReportedCase
     arm: Arm
@@ -75,13 +84,15 @@ class ReportedRun:
 
 @dataclass(frozen=True)
 class ArmSummary:
+    """One candidate and its totals."""
+
     candidate: Arm
     summary: CandidateSummary
 
 
 @dataclass(frozen=True)
 class Standings:
-    """Every arm's summary on the cases of one standing."""
+    """Every candidate's totals on one category of cases, such as Core."""
 
     standing: Standing
     cases: int
@@ -91,7 +102,10 @@ class Standings:
 
 @dataclass(frozen=True)
 class ReportData:
-    """`protected` counts the cases whose protected content it holds, `withheld`, those it leaves out."""
+    """All that a report shows.
+
+    `protected` counts the cases whose protected content it holds, `withheld`, those it leaves out.
+    """
 
     results: tuple[SignedResult, ...]
     arms: tuple[Arm, ...]

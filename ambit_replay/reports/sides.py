@@ -10,6 +10,7 @@ from ambit_replay.reports.model import Arm, ReportData
 
 
 def aliased(report_data: ReportData, closed: Mapping[str, bool]) -> ReportData:
+    """Replace the names of protected cases with their aliases."""
     cases = (
         replace(case, label=alias(case.case_id)) if closed.get(case.case_id) else case
         for case in report_data.cases
@@ -20,6 +21,7 @@ def aliased(report_data: ReportData, closed: Mapping[str, bool]) -> ReportData:
 def choose_sides(
     studies: Sequence[ReportData], before: str | None, after: str | None
 ) -> tuple[ReportData, ReportData]:
+    """Pick the two candidates to compare, and return each one's data."""
     first, last = studies[0], studies[-1]
     olds, news = (
         find_arms(report_data, name) if name else list(report_data.arms)

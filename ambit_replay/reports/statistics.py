@@ -50,7 +50,7 @@ class OutcomeCounts:
 
 @dataclass(frozen=True)
 class Rate:
-    """`samples` are cases or base intents. With too few of them there is no value and no interval."""
+    """A rate and its interval. With too few independent `samples` there is neither."""
 
     samples: int
     value: float | None = None
@@ -59,7 +59,10 @@ class Rate:
 
 @dataclass(frozen=True)
 class Capability:
-    """`cases` have a trial. Of the `cases_with_k` trials or more, `cases_ever_passed` passed in any."""
+    """How often a candidate passes.
+
+    `cases` have a trial. Of the `cases_with_k` trials or more, `cases_ever_passed` passed in any.
+    """
 
     passed: int
     trials: int
@@ -72,13 +75,18 @@ class Capability:
 
 @dataclass(frozen=True)
 class Risk:
+    """How often a candidate does what a case forbids."""
+
     violations: int
     rate: Rate
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Money and tokens are means for a run that started, and unknown if any run's are. Times are trials'."""
+    """The money, tokens and time that a candidate uses.
+
+    Money and tokens are means for a run that started, and unknown if any run's are. Times are trials'.
+    """
 
     per_run: float | None
     tokens_per_run: float | None
@@ -106,6 +114,8 @@ class Reliability:
 
 @dataclass(frozen=True)
 class CandidateSummary:
+    """One candidate's totals."""
+
     planned: int
     counts: Mapping[State, int]
     k: int
@@ -118,6 +128,7 @@ class CandidateSummary:
 
 
 def outcome_of(records: Records, slot: Slot) -> RunOutcome:
+    """Return the facts of one run that the statistics use."""
     runs = [run.predicate for run in records.attempts.get(slot, ())]
     uses = [run.model_use for run in runs if run.model_use and run.model_use.calls]
     costs = [use.cost for use in uses]
@@ -155,7 +166,10 @@ def tally_cases(outcomes: Iterable[RunOutcome]) -> dict[str, OutcomeCounts]:
 
 
 def clustered_rate(tallies: Iterable[OutcomeCounts], share: Callable[[OutcomeCounts], float]) -> Rate:
-    """Each cluster is one sample, however many variants and repeats it has."""
+    """Estimate a rate from the cases' trials.
+
+    Each cluster is one sample, however many variants and repeats it has.
+    """
     clusters: dict[str, list[float]] = defaultdict(list)
     for tally in tallies:
         clusters[tally.cluster].append(share(tally))
@@ -166,7 +180,7 @@ def clustered_rate(tallies: Iterable[OutcomeCounts], share: Callable[[OutcomeCou
 
 
 def summarise_candidate(outcomes: Sequence[RunOutcome], k: int = 1) -> CandidateSummary:
-    """`outcomes` are those of one candidate, under one budget, on cases of one standing."""
+    """Add up the runs of one candidate, under one budget, on one category of cases."""
     counts, tallies = count_states(each.state for each in outcomes), list(tally_cases(outcomes).values())
     deep = [each for each in tallies if each.trials >= k]
     endings = [(each.endings[-1], each.exit_expected) for each in outcomes if each.endings]

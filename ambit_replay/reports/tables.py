@@ -1,4 +1,4 @@
-"""A study in words and tables, the same for the terminal, Markdown and the page."""
+"""Puts a report into words and tables, the same for the terminal, Markdown and the page."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,15 +29,20 @@ class Table:
 
 
 def visible(text: str) -> str:
+    """Return text with its control characters made visible."""
     return _INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def counted(number: int, noun: str) -> str:
+    """Write a number with its noun, such as "1 run" or "2 runs"."""
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def percent(share: float) -> str:
-    """Rounding never turns "nearly all" into all, nor "a few" into none."""
+    """Write a share as a percentage.
+
+    Rounding never turns "nearly all" into all, nor "a few" into none.
+    """
     shown = f"{share:.0%}"
     return "<1%" if shown == "0%" and share > 0 else ">99%" if shown == "100%" and share < 1 else shown
 
@@ -155,6 +160,7 @@ def provenance(results: Sequence[SignedResult]) -> Iterator[tuple[str, list[str]
 
 
 def disclosure_note(protected: int, withheld: int) -> str | None:
+    """Say whether a report holds protected content or withholds it."""
     if protected:
         return f"This holds protected content of {counted(protected, 'case')}. To share it, use --public."
     return f"Public form: protected content of {counted(withheld, 'case')} is withheld." if withheld else None

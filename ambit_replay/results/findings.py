@@ -21,6 +21,7 @@ def encode_findings(findings: Findings) -> bytes:
 
 
 def write_findings(findings: Findings, recipient: str, blobs: Blobs, *, secret: bool = True) -> Blob:
+    """Encrypt some findings to a case's key, and store them."""
     plain = compress([encode_findings(findings)])
     return blobs.put_chunks(encrypt_chunks(padded(plain) if secret else plain, recipient))
 
@@ -32,7 +33,7 @@ def read_findings(blob: Blob, key: SecretKey, blobs: Blobs) -> Findings:
 
 
 def findings_on(slot: Slot, records: Records, key: SecretKey | None) -> Findings | None:
-    """The standing verdict's findings, where there is one, they are not withheld, and there is a key."""
+    """Return the latest verdict's findings, or None if there are none that this key can read."""
     verdict = records.verdict(slot)
     if verdict is None or key is None or slot.case_id in records.withheld.findings:
         return None

@@ -59,11 +59,17 @@ class ResultFolder:
         self.write("result", result)
 
     def replays(self) -> list[Path]:
-        """An empty folder is a replay that is only about to be made."""
+        """List the folders of this result's replays.
+
+        An empty folder is a replay that is only about to be made.
+        """
         return [path for path in sorted(self.replays_path.glob("[!.]*")) if not is_vacant(path)]
 
     def set_replays_aside(self, result: str) -> None:
-        """A replay is of one result. Once that is superseded it is kept, but no longer verified."""
+        """Move a superseded result's replays out of the way.
+
+        A replay is of one result. Once that is superseded it is kept, but no longer verified.
+        """
         aside = self.replays_path / f".of-{short(result)}"
         for replay in self.replays():
             aside.mkdir(exist_ok=True)

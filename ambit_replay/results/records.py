@@ -39,7 +39,7 @@ class CaseRecord:
 
     @property
     def standing(self) -> Standing:
-        """The total that this result's runs on the case count in. A later retirement does not move them."""
+        """The category, such as Core, that this result's runs count in. Later retirement does not change it."""
         for notice in (each for each in self.notices if each.predicate.retires):
             known = notice.digest in self.planned_notices
             if known or self.planned_at is None or notice.predicate.signed_at < self.planned_at:
@@ -48,7 +48,7 @@ class CaseRecord:
 
     @property
     def status(self) -> Status:
-        """The case as it is now, which may be retired though this result's runs stand."""
+        """The case's present status. It may be retired though this result's runs still count."""
         return status_of(self.seal, self.notices)
 
     def learn(self, notices: Iterable[Attestation[Notice]]) -> None:
@@ -66,7 +66,10 @@ class CaseRecord:
 
 @dataclass
 class Records:
-    """`attempts` are in order. `verdicts` are by the digest of their run, the latest one last."""
+    """A result's plan, cases, runs and verdicts.
+
+    `attempts` are in order. `verdicts` are by the digest of their run, the latest one last.
+    """
 
     folder: ResultFolder
     plan: Attestation[Plan]
@@ -99,7 +102,7 @@ class Records:
         return attempts[-1] if (attempts := self.attempts.get(slot)) else None
 
     def verdict(self, slot: Slot) -> Attestation[Verdict] | None:
-        """The verdict that stands on the last attempt."""
+        """Return the latest verdict on a run's last attempt."""
         run = self.last_run(slot)
         return verdicts[-1] if run and (verdicts := self.verdicts.get(run.digest)) else None
 
@@ -114,18 +117,18 @@ class Records:
         return derive_state(run.ending, judgement, on_limit=rule, exit_status_judged=exit_status_judged)
 
     def state(self, slot: Slot) -> State:
-        """What was signed, and what a replay is compared with. Totals take `counted_state`."""
+        """Return a run's signed state, which a replay is compared with. Totals use `counted_state`."""
         run, verdict = self.last_run(slot), self.verdict(slot)
         if run is None:
             return State.UNSUPPORTED
         return verdict.predicate.state if verdict else derive_state(run.predicate.ending, None)
 
     def counted_state(self, slot: Slot) -> State:
-        """`state`, unless a hold or a leak leaves the run to an adjudicator."""
+        """Return a run's state for totals: `state`, unless a hold or a leak leaves it to an adjudicator."""
         return State.PENDING if self.doubts(slot) else self.state(slot)
 
     def doubts(self, slot: Slot) -> list[Attestation[Notice]]:
-        """The holds and leaks that bear on a run, less those that a ruling has weighed."""
+        """List the holds and leaks that affect a run and that no ruling has settled."""
         case = self.cases[slot.case_id]
         run = self.last_run(slot) if case.notices else None
         if run is None or is_infrastructure_failure(run.predicate.ending):
@@ -151,7 +154,7 @@ class Records:
         )
 
     def evidence(self, run: Attestation[Run]) -> Evidence | None:
-        """None where it is withheld."""
+        """Return a run's evidence, or None if it is withheld."""
         if run.predicate.slot.case_id in self.withheld.evidence:
             return None
         piece = f"The evidence of {self.describe(run.predicate.slot)}"

@@ -21,7 +21,10 @@ _MAX_PATHS = 3
 
 @dataclass(frozen=True)
 class RunSummary:
-    """`state` is the one to count. `set_aside`, and the oracle's part of `reason`, need the case's key."""
+    """One run in a few words.
+
+    `state` is the one to count. `set_aside`, and the oracle's part of `reason`, need the case's key.
+    """
 
     case: str
     case_id: str
@@ -38,7 +41,10 @@ class RunSummary:
 
 @dataclass(frozen=True)
 class RunReport:
-    """`counts_by_standing` keeps Core cases apart from hidden-oracle, retired and synthetic ones."""
+    """A result's runs and their totals.
+
+    `counts_by_standing` keeps Core cases apart from hidden-oracle, retired and synthetic ones.
+    """
 
     result: Path
     runs: tuple[RunSummary, ...]
@@ -49,6 +55,7 @@ class RunReport:
 
 
 def summarise_result(records: Records, keys: Mapping[str, SecretKey]) -> RunReport:
+    """Summarise every run of a result."""
     runs = tuple(_summarise_run(slot, records, keys.get(slot.case_id)) for slot, _ in records.slots())
     standings = sorted({run.standing for run in runs})
     seals = [case.seal.predicate for case in records.cases.values()]

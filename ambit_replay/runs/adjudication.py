@@ -34,7 +34,10 @@ _OUTCOMES: dict[Ruling, tuple[Judgement, State]] = {
 
 @dataclass(frozen=True)
 class WaitingRun:
-    """`run` is the start of the run's digest, which says nothing of its candidate."""
+    """A run that needs a ruling.
+
+    `run` is the start of the run's digest, which says nothing of its candidate.
+    """
 
     run: str
     case: str
@@ -64,7 +67,10 @@ class Brief:
 
 
 def waiting_runs(records: Records) -> list[WaitingRun]:
-    """In the order of their digests: the plan's order would give the candidates away."""
+    """List the runs that need a ruling.
+
+    In the order of their digests: the plan's order would give the candidates away.
+    """
     pending = (slot for slot in records.attempts if records.counted_state(slot) is State.PENDING)
     return sorted((_waiting(slot, records) for slot in pending), key=lambda each: (each.case, each.run))
 
@@ -83,6 +89,7 @@ def _waiting(slot: Slot, records: Records) -> WaitingRun:
 
 
 def brief_on(slot: Slot, records: Records, case: SealedCase | None, findings: Findings | None) -> Brief:
+    """Gather what an adjudicator needs to rule on one run."""
     run, names = records.attempts[slot][-1], _telling_names(records)
 
     def blind(text: str) -> str:
@@ -109,7 +116,7 @@ def brief_on(slot: Slot, records: Records, case: SealedCase | None, findings: Fi
 
 
 def _telling_names(records: Records) -> re.Pattern[str]:
-    """Every candidate's, or else the one left out would stand out."""
+    """Match the name of every candidate and model, since hiding only some would reveal the rest."""
     names = {candidate.name for candidate in records.plan.predicate.candidates}
     for use in (run.predicate.model_use for attempts in records.attempts.values() for run in attempts):
         names.update((*use.requested_models, *use.answering_models) if use else ())

@@ -14,7 +14,7 @@ _STDIN_FILE = "stdin"
 
 
 def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
-    """Raises `MachineError` if the case's environment cannot be had."""
+    """Unpack what a case's jobs need. Raises `MachineError` if its environment is unavailable."""
     definition, contents = case.definition, case.contents
     sandbox = runtime.sandbox(definition.platform)
     return CaseSetup(

@@ -34,7 +34,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RunRequest:
-    """`tape`, which is in the runner's blobs, answers the model calls in place of a provider."""
+    """One candidate to run on one case.
+
+    `tape`, which is in the runner's blobs, answers the model calls in place of a provider.
+    """
 
     case: VerifiedCase
     candidate: Candidate
@@ -48,6 +51,8 @@ class RunRequest:
 
 @dataclass(frozen=True)
 class RunOutput:
+    """What one run produced, and how it ended."""
+
     ending: Ending
     evidence: Evidence
     limit: str | None = None
@@ -188,7 +193,10 @@ def _with_models(job: Job, session: Session[Any] | None) -> Job:
 
 
 def _timed_out(phases: tuple[PhaseRecord, ...]) -> tuple[PhaseRecord, ...]:
-    """A replay stops a phase where the recorded one ran out of time."""
+    """Mark the last phase as timed out.
+
+    A replay stops a phase where the recorded one ran out of time.
+    """
     return tuple(
         phase.model_copy(update={"ending": "limit"}) if phase.ending == "stopped" else phase
         for phase in phases

@@ -16,6 +16,8 @@ from ambit_replay.trust.identity import Identity
 
 @dataclass(frozen=True)
 class AttemptRequest:
+    """One attempt to make at a planned run."""
+
     plan: str
     slot: Slot
     attempt: int
@@ -24,7 +26,10 @@ class AttemptRequest:
 
 
 class Executor(Protocol):
-    """Threads share it, `capacity` of them at once."""
+    """Makes and signs attempts, on this machine or on a cluster.
+
+    Threads share it, `capacity` of them at once.
+    """
 
     @property
     def capacity(self) -> int: ...
@@ -35,6 +40,8 @@ class Executor(Protocol):
 
 
 class LocalExecutor:
+    """Makes and signs attempts on this machine."""
+
     def __init__(self, identity: Identity, runtime: Runtime, gateway: Gateway, blobs: Blobs) -> None:
         self.capacity = runtime.jobs
         self._runtime = runtime

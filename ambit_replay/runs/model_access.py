@@ -1,4 +1,4 @@
-"""The operator's say over model calls: nothing is spent unless they ask for it."""
+"""Opens the model gateway, and makes sure that nothing is spent without --live."""
 
 from collections.abc import Mapping
 from pathlib import Path

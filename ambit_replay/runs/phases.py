@@ -45,7 +45,10 @@ class RunStop(threading.Event):
 
 @dataclass(frozen=True)
 class PhasedOutput:
-    """`outcome` is the phases' as one. With `overflowed`, the candidate filled the journals."""
+    """What all the phases of a run produced.
+
+    `outcome` is the phases' as one. With `overflowed`, the candidate filled the journals.
+    """
 
     outcome: Outcome
     captured: dict[str, Archive]
@@ -55,7 +58,10 @@ class PhasedOutput:
 
 
 class PhasedRun:
-    """The phases share the run's seconds and output. Each starts from the files that the last one left."""
+    """Runs a candidate once for each of a case's phases.
+
+    The phases share the run's seconds and output. Each starts from the files that the last one left.
+    """
 
     def __init__(self, case: CaseDefinition, runtime: Runtime, gateway: Gateway, blobs: Blobs) -> None:
         try:

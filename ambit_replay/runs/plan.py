@@ -23,7 +23,7 @@ from ambit_replay.trust.verifier import Verifier
 
 @dataclass(frozen=True)
 class PlanRequest:
-    """What is to be run. The members are `Plan`'s."""
+    """What is to be run. The fields are those of `Plan`."""
 
     cases: Sequence[SealedCase]
     candidates: Sequence[Candidate]
@@ -91,7 +91,7 @@ def claimed_folder(path: Path) -> Iterator[ResultFolder]:
 def begin_plan(
     plan_request: PlanRequest, folder: ResultFolder, identity: Identity, verifier: Verifier
 ) -> Records:
-    """The records of this plan so far. The caller holds the folder's lock."""
+    """Sign a new plan or resume the same one, and return its records. The caller holds the folder's lock."""
     wanted, resuming = plan_request.to_plan(), ResultFolder.is_at(folder.path)
     if resuming:
         plan = folder.read("plan", Plan, verifier.roots)

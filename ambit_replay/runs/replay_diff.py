@@ -29,7 +29,10 @@ _BOOKKEEPING = {b".git", b"__pycache__", b".pytest_cache", b".mypy_cache", b".ru
 
 @dataclass(frozen=True)
 class RunComparison:
-    """`check` is what gets signed. `difference` may quote the case, and says what matters most first."""
+    """How one replayed run compares with the recorded one.
+
+    `check` is what gets signed. `difference` may quote the case, and says what matters most first.
+    """
 
     check: RunCheck
     difference: str | None = None

@@ -16,7 +16,10 @@ from ambit_replay.trust.identity import Identity
 
 
 class ReplayJudge(PlanJudge):
-    """Signs no verdict on a replay that could not finish, since its unfinished work is nobody's failure."""
+    """Judges the runs of a replay.
+
+    Signs no verdict on a replay that could not finish, since its unfinished work is nobody's failure.
+    """
 
     def __init__(
         self,

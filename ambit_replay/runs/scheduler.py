@@ -124,7 +124,10 @@ class Scheduler:
                 return
 
     def _awaits_verdict(self, slot: Slot) -> bool:
-        """A broken oracle is tried again on the same outputs: the candidate gets no second chance."""
+        """Say whether a run still needs to be judged.
+
+        A broken oracle is tried again on the same outputs: the candidate gets no second chance.
+        """
         unjudged = self.records.verdict(slot) is None or self.records.state(slot) is State.INFRASTRUCTURE
         return unjudged and self.judge.can_judge(slot)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar, get_args
 
-from ambit_replay.errors import InputError
+from ambit_replay.errors import InputError, try_each
 from ambit_replay.formats.case import CaseClass
 from ambit_replay.store.config_files import unknown_name
 
@@ -14,6 +14,8 @@ _MAX_SUGGESTED = 30
 
 
 class Labels(NamedTuple):
+    """What a case can be selected by: its name, tags and class."""
+
     name: str
     tags: Sequence[str]
     case_class: str
@@ -21,14 +23,17 @@ class Labels(NamedTuple):
 
 @dataclass(frozen=True)
 class Selection:
-    """A case must match one of each kind that is given. Names and tags may have shell wildcards."""
+    """The filters that choose a plan's cases.
+
+    A case must match one of each kind that is given. Names and tags may have shell wildcards.
+    """
 
     names: Sequence[str] = ()
     tags: Sequence[str] = ()
     case_class: str | None = None
 
     def check(self, available: Sequence[Labels]) -> None:
-        """A pattern that matches nothing is a slip, which would otherwise shrink the plan unseen."""
+        """Raise `InputError` if a pattern matches nothing, since a typo would silently shrink the plan."""
         if self.case_class not in (None, *get_args(CaseClass)):
             raise InputError(
                 f"There is an {unknown_name('class', str(self.case_class), get_args(CaseClass))}"
@@ -56,9 +61,13 @@ def _any_match(patterns: Iterable[str], words: Iterable[str]) -> bool:
 
 
 def _require_matches(kind: str, patterns: Sequence[str], known: set[str]) -> None:
-    for pattern in (each for each in patterns if not _any_match([each], known)):
+    def require(pattern: str) -> None:
+        if _any_match([pattern], known):
+            return
         if not known:
             raise InputError(f"No case has any {kind}, so none has `{pattern}`.")
         problem = unknown_name(kind, pattern, sorted(known))
         brief = len(known) <= _MAX_SUGGESTED or "Did you mean" in problem
         raise InputError(f"There is an {problem}" if brief else f"No {kind} matches `{pattern}`.")
+
+    try_each(patterns, require)

@@ -13,7 +13,10 @@ R = TypeVar("R")
 def for_each(
     items: Iterable[T], work: Callable[[T], None], runtime: Runtime, jobs: int | None = None
 ) -> None:
-    """Items are taken as workers come free, so a long plan is never held in memory."""
+    """Call `work` on every item, on a pool of threads.
+
+    Items are taken as workers come free, so a long plan is never held in memory.
+    """
     pending, turn = iter(items), threading.Lock()
     failures: list[BaseException] = []
 
@@ -52,6 +55,7 @@ def for_each(
 
 
 def map_each(items: Iterable[T], work: Callable[[T], R], runtime: Runtime) -> list[R]:
+    """Call `work` on every item, on a pool of threads, and return the results."""
     results: dict[int, R] = {}
     for_each(enumerate(items), lambda pair: results.update({pair[0]: work(pair[1])}), runtime)
     return [results[index] for index in range(len(results))]

@@ -52,7 +52,10 @@ class PlanJudge:
         return slot.case_id in self.keys and slot.case_id not in self._records.withheld.evidence
 
     def judge(self, slot: Slot, earlier: Findings | None = None) -> None:
-        """`earlier` are another result's findings on this run; by default, this result's own are used."""
+        """Judge one run, and sign the verdict.
+
+        `earlier` are another result's findings on this run; by default, this result's own are used.
+        """
         records, key = self._records, self.keys[slot.case_id]
         run, latest = records.attempts[slot][-1], records.verdict(slot)
         evidence = records.evidence(run)

@@ -50,7 +50,10 @@ MOUNT_POINTS = (
 
 @dataclass(frozen=True)
 class Limits:
-    """Sizes are in bytes. `disk` bounds all that is written, and `output` what is kept of each stream."""
+    """The limits on one job.
+
+    Sizes are in bytes. `disk` bounds all that is written, and `output` what is kept of each stream.
+    """
 
     seconds: float
     memory: int

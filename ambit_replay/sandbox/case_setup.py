@@ -34,6 +34,8 @@ class ProcessNotReadyError(Exception):
 
 @dataclass(frozen=True)
 class CaseSetup:
+    """The root, variables, files and processes that a case's jobs share."""
+
     sandbox: Sandbox
     root: Tree
     variables: Mapping[str, str]
@@ -84,6 +86,7 @@ class CaseSetup:
 
 
 def limits_of(budget: Budget) -> Limits:
+    """Turn a budget into a sandbox's limits."""
     return Limits(
         seconds=budget.seconds,
         memory=int(budget.memory),

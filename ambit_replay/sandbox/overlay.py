@@ -32,6 +32,7 @@ _OPAQUE = "user.overlay.opaque"
 
 @functools.lru_cache(maxsize=1024)
 def is_large(tree: Tree) -> bool:
+    """Say whether a tree is large enough to be worth an overlay in place of a copy."""
     size = 0
     for count, entry in enumerate(walk(tree.folder), 1):
         size += entry.size

@@ -1,4 +1,4 @@
-"""Showing a scene's services to one phase of a run."""
+"""Serves a case's simulated services to one phase of a run."""
 
 import contextlib
 import threading
@@ -23,7 +23,7 @@ SIMULATED_HEADER = "X-Simulated-Service"
 
 @dataclass(frozen=True)
 class Hosted:
-    """For the phase's `Job`."""
+    """The ports and variables that a phase's `Job` needs to reach the services."""
 
     ports: Mapping[int, Path]
     variables: Mapping[str, str]
@@ -33,7 +33,10 @@ class Hosted:
 def host_phase(
     run_state: RunState, phase: Phase, gateway: Gateway, stop: threading.Event
 ) -> Iterator[Hosted]:
-    """Each phase gets sockets of its own, so that no request of a dead phase can arrive in the next."""
+    """Serve the services for the length of one phase.
+
+    Each phase gets sockets of its own, so that no request of a dead phase can arrive in the next.
+    """
     run_state.begin(phase, stop)
     ports = {}
     variables: dict[str, str] = {}

@@ -20,10 +20,14 @@ _REMEDY = "Correct it, then run the command again."
 
 
 class Stall(Document):
+    """A scripted fault that delays a request."""
+
     seconds: Annotated[float, Field(gt=0, le=3600)] = 30
 
 
 class ScriptedFailure(Document):
+    """A scripted fault that answers a request with an error."""
+
     status: Annotated[int, Field(ge=400, le=599)] = 503
 
 

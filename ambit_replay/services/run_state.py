@@ -18,7 +18,10 @@ ONLY_PHASE = Phase(name="run")
 
 
 class RunState:
-    """A service may set `label`, under which all that follows in the phase is journalled and cued."""
+    """The state that a run's services share.
+
+    A service may set `label`, under which all that follows in the phase is journalled and cued.
+    """
 
     def __init__(self, script: FaultScript) -> None:
         self.entries: list[dict[str, Any]] = []
@@ -39,7 +42,7 @@ class RunState:
         self._arrivals: collections.Counter[int] = collections.Counter()
 
     def end(self) -> None:
-        """The candidate is dead. Requests that are still held go unanswered."""
+        """End the phase. The candidate is dead, so requests that are still held go unanswered."""
         self._over.set()
 
     async def wait(self, event: asyncio.Event | None = None, seconds: float | None = None) -> None:
@@ -79,7 +82,10 @@ class RunState:
                 await self.wait()
 
     async def _hold_if_dying(self) -> None:
-        """A kill takes a moment to land. Nothing may happen in it, or two runs would differ."""
+        """Hold a request while the candidate is being killed.
+
+        A kill takes a moment to land. Nothing may happen in it, or two runs would differ.
+        """
         if self._stop.is_set() or self._over.is_set():
             await self.wait()
 

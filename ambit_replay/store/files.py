@@ -17,6 +17,7 @@ Location = Path | str
 
 
 def partial_path(folder: Path) -> Path:
+    """Return a new temporary name in a folder, for something that is being written."""
     return folder / _partial_name()
 
 
@@ -95,6 +96,7 @@ def require_no_links(folder: Path, *patterns: str) -> None:
 
 
 def read_piece(path: Location, piece: str, limit: int) -> bytes:
+    """Read a regular file of at most `limit` bytes. `piece` names it in errors."""
     with open_piece(path, piece) as file:
         size = os.fstat(file.fileno()).st_size
         if size > limit:
@@ -183,6 +185,7 @@ def is_vacant(path: Path) -> bool:
 
 
 def require_vacant(path: Path, wanted: str) -> None:
+    """Raise `InputError` if something is already at `path`."""
     if not is_vacant(path):
         raise InputError(
             f"{path} already holds something that is not {wanted}.",

@@ -11,6 +11,7 @@ from ambit_replay.store.files import file_lock, locked_folder, remove_tree
 
 @contextlib.contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Create a private temporary folder, and remove it at the end of the block."""
     parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with contextlib.ExitStack() as held:
         # Between being made and being locked, a folder looks like an orphan.

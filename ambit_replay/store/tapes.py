@@ -37,7 +37,10 @@ Line = TypeVar("Line", bound=Document)
 
 
 class TapeWriter:
-    """Spools to a file with no name, so that a killed recording leaves nothing behind."""
+    """Writes a tape.
+
+    Spools to a file with no name, so that a killed recording leaves nothing behind.
+    """
 
     def __init__(self, blobs: Blobs, apis: Sequence[ModelApi]) -> None:
         self.calls = 0
@@ -130,7 +133,10 @@ class TapeReader:
             raise VerificationError(f"{_PIECE} says when its run was stopped, and nothing stopped it.")
 
     def check_budget(self, budget: ModelBudget) -> None:
-        """A run that went over its budget must say so, and one that says so must have spent it."""
+        """Check that the tape agrees with the run's budget.
+
+        A run that went over its budget must say so, and one that says so must have spent it.
+        """
         cause = self.end.interruption.cause if self.end.interruption else None
         if cause is None and self._finished.exceeded(budget):
             raise VerificationError(f"{_PIECE} goes over the run's budget, and does not say so.")
@@ -143,7 +149,7 @@ def read_calls(tape: Tape, blobs: Blobs) -> Iterator[Call]:
 
 
 def check_tape(recording: Recording, blobs: Blobs, budget: ModelBudget | None = None) -> TapeEnd:
-    """Check that the tape is intact and well formed, and bears out the record and the budget."""
+    """Check that the tape is intact and well formed, and agrees with the record and the budget."""
     reader = TapeReader(recording.tape, blobs)
     for _ in reader.calls():
         pass

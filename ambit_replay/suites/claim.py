@@ -40,7 +40,10 @@ def claim_body(
     replays: Sequence[ClaimedReplay],
     keys: dict[str, SecretKey],
 ) -> ClaimBody:
-    """A claim is for publishing, so it reads only cases sealed as public. A later reveal changes nothing."""
+    """Work out a claim's content from a verified result.
+
+    A claim is for publishing, so it reads only cases sealed as public. A later reveal changes nothing.
+    """
     records, plan = verified.records, verified.records.plan
     if records.withheld.evidence or records.withheld.candidates:
         raise InputError(
@@ -123,7 +126,10 @@ def claimed_replay(replay: Replay, records: Records) -> ClaimedReplay:
 
 
 def testing_of(replays: Sequence[ClaimedReplay]) -> Testing:
-    """One independent replay must vouch for every verdict, and none may contradict any."""
+    """Say whether a claim is self-tested or independently tested.
+
+    One independent replay must vouch for every verdict, and none may contradict any.
+    """
     independent = [replay for replay in replays if replay.independent]
     vouched = any(replay.endorses for replay in independent)
     disputed = any(replay.outcome == "diverged" for replay in independent)
@@ -153,10 +159,7 @@ def _limits_of_run(score: Score, budget: BudgetOverrides) -> Iterator[str]:
     if score.failed:
         yield f"{score.failed} of {score.total} cases failed, so this is no claim to conform."
     if score.unsupported:
-        yield (
-            f"{score.unsupported} of {score.total} cases did not run, because the candidate does not "
-            "declare a capability that they need."
-        )
+        yield (f"{score.unsupported} of {score.total} cases did not run, for want of a declared capability.")
     if score.undecided:
         yield f"{score.undecided} of {score.total} cases have no valid verdict."
     if budget:

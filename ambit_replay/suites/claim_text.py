@@ -30,7 +30,10 @@ def render_claim(claim: Claim) -> dict[str, str]:
 
 
 def headline(body: ClaimBody) -> str:
-    """The denominator is the whole suite, however little of it was run."""
+    """Return a claim's one-line summary.
+
+    The denominator is the whole suite, however little of it was run.
+    """
     total = max(body.score.total, body.suite.size or 0)
     failed = [f"{body.score.failed}/{total} failed"] if body.score.failed else []
     return ", ".join(
@@ -39,7 +42,7 @@ def headline(body: ClaimBody) -> str:
 
 
 def _text(value: object) -> str:
-    """Whatever a candidate or a case says stays text."""
+    """Escape a value for Markdown, so that what a candidate or a case says stays text."""
     return _MARKUP.sub(lambda found: f"\\{found[0]}", _UNPRINTABLE.sub(" ", str(value)))
 
 

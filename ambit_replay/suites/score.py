@@ -25,13 +25,18 @@ _DECISIVE: dict[State, CaseOutcome] = {
 
 @dataclass(frozen=True)
 class Failure:
+    """A case that a candidate did not pass, and the reason."""
+
     case: str
     reason: str
 
 
 @dataclass(frozen=True)
 class CandidateScore:
-    """`outcomes` counts runs by the suite's own word for how they went, where it has such words."""
+    """One candidate's score on a suite.
+
+    `outcomes` counts runs by the suite's own word for how they went, where it has such words.
+    """
 
     candidate: str
     score: Score
@@ -42,6 +47,7 @@ class CandidateScore:
 
 
 def suites_of(records: Records) -> dict[Suite, dict[str, CaseRecord]]:
+    """Group a result's cases by their suite."""
     suites: dict[Suite, dict[str, CaseRecord]] = {}
     for case_id, case in sorted(records.cases.items(), key=lambda item: (item[1].name, item[0])):
         suites.setdefault(Suite.from_tags(case.tags), {})[case_id] = case
@@ -49,7 +55,10 @@ def suites_of(records: Records) -> dict[Suite, dict[str, CaseRecord]]:
 
 
 def choose_suite(records: Records, wanted: str | None) -> Suite:
-    """`wanted` is a suite's name or digest. A result of one suite needs neither."""
+    """Pick one of a result's suites.
+
+    `wanted` is a suite's name or digest. A result of one suite needs neither.
+    """
     suites = list(suites_of(records))
     matching = [suite for suite in suites if wanted in (None, suite.name, suite.digest)]
     if not matching:
@@ -78,7 +87,10 @@ class Scoring:
         }
 
     def score(self, candidate: PlannedCandidate, *, aliases: bool = False) -> CandidateScore:
-        """With `aliases`, a protected case goes by the label that public text gives it."""
+        """Score one candidate.
+
+        With `aliases`, a protected case goes by the label that public text gives it.
+        """
         cases = tuple(
             ClaimedCase(
                 name=case.seal.predicate.label if aliases else case.name,
@@ -107,7 +119,10 @@ class Scoring:
         )
 
     def agreements(self) -> tuple[Agreement, ...]:
-        """Only a consumer's answers can be compared: a host's hold times and session ids."""
+        """Count the cases on which each pair of candidates agrees.
+
+        Only a consumer's answers can be compared: a host's hold times and session ids.
+        """
         comparable = [
             each for each in self._readable if self.cases[each].seal.predicate.oracle_kind == "action-effect"
         ]

@@ -27,7 +27,10 @@ _PUBLIC_SALT = "0" * 64
 
 @dataclass(frozen=True)
 class SuiteCase:
-    """`identifier` is the suite's own name for it, which nothing that the candidate sees may hold."""
+    """One case of a suite.
+
+    `identifier` is the suite's own name for it, which nothing that the candidate sees may hold.
+    """
 
     identifier: str
     files: Mapping[str, bytes]
@@ -38,6 +41,8 @@ class SuiteCase:
 
 @dataclass(frozen=True)
 class ImportedSuite:
+    """A suite that has been read, and is ready to write as case folders."""
+
     suite: Suite
     oracle: str
     budget: Mapping[str, Any]
@@ -49,7 +54,7 @@ def json_bytes(value: Any) -> bytes:
 
 
 def write_suite(imported: ImportedSuite, output: Path, exposure: Exposure, runtime: Runtime) -> list[str]:
-    """Gives the names of the cases."""
+    """Write a folder for each case of a suite, and return their names."""
     require_vacant(output, "empty")
     names = _folder_names([case.identifier for case in imported.cases])
     with atomic_folder(output) as staged:
@@ -75,14 +80,20 @@ def write_suite(imported: ImportedSuite, output: Path, exposure: Exposure, runti
 
 
 def _lock_alike(folder: Path, names: Sequence[str], runtime: Runtime) -> None:
-    """A public case's salt hides nothing. Taken from its name, it gives every importer the same case id."""
+    """Lock the cases so that every import gives the same ids.
+
+    A public case's salt hides nothing. Taken from its name, it gives every importer the same case id.
+    """
     lock = draft_case(CaseFolder.read(folder / names[0]), Blobs(runtime.home.new_folder()), runtime).lock
     for name in names:
         lock.model_copy(update={"salt": derive_salt(_PUBLIC_SALT, name)}).write(folder / name)
 
 
 def _folder_names(identifiers: Sequence[str]) -> list[str]:
-    """Each as it is, unless it is no name, or is another's on a disk that ignores letter case."""
+    """Choose a folder name for each case.
+
+    Each as it is, unless it is no name, or is another's on a disk that ignores letter case.
+    """
     names: dict[str, str] = {}
     for identifier in identifiers:
         name = re.sub(r"[^A-Za-z0-9_.+@-]+", "-", identifier).lstrip(".+@-").rstrip(".")[:128]

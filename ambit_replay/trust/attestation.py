@@ -199,6 +199,7 @@ def _check_keyless(raw: bytes, piece: str, expected: tuple[type[P], ...], roots:
 
 
 def of_type(attestations: Iterable[Attestation[Predicate]], wanted: type[P]) -> list[Attestation[P]]:
+    """Return the statements of one type."""
     return [cast("Attestation[P]", each) for each in attestations if isinstance(each.predicate, wanted)]
 
 

@@ -45,7 +45,10 @@ class SecretKey:
             raise _unopenable(piece) from None
 
     def decrypt_chunks(self, ciphertext: Iterable[bytes], piece: str) -> Iterator[bytes]:
-        """Nothing is given out until all of it has been authenticated."""
+        """Decrypt a stream.
+
+        Nothing is given out until all of it has been authenticated.
+        """
         chunks = iter(ciphertext)
         first, second = next(chunks, b""), next(chunks, None)
         if second is None:
@@ -85,7 +88,10 @@ def _parse_recipient(recipient: str) -> pyrage.x25519.Recipient:
 
 
 def _spooled(chunks: Iterable[bytes]) -> IO[bytes]:
-    """pyrage would turn an error raised while it reads into one of its own, so it is given a file."""
+    """Write a stream to a temporary file.
+
+    pyrage would turn an error raised while it reads into one of its own, so it is given a file.
+    """
     file = tempfile.TemporaryFile()  # noqa: SIM115
     try:
         shutil.copyfileobj(ChunkStream(chunks), file, CHUNK_BYTES)

@@ -33,7 +33,10 @@ Passphrase = Callable[[], str] | None
 
 
 class Secrets:
-    """`proof` holds the delegations that lead to `signing`, unless that is the key that names its owner."""
+    """A user's private keys.
+
+    `proof` holds the delegations that lead to `signing`, unless that is the key that names its owner.
+    """
 
     def __init__(
         self, signing: ec.EllipticCurvePrivateKey, opening: SecretKey | None, proof: tuple[str, ...] = ()
@@ -128,7 +131,10 @@ class Identity:
 
 
 def _protected_text(ciphertext: bytes, public: ExportedKeys) -> str:
-    """The public keys stay readable, so that verifying needs no passphrase."""
+    """Write the file that holds keys under a passphrase.
+
+    The public keys stay readable, so that verifying needs no passphrase.
+    """
     return (
         _ARMOUR.format("\n".join(textwrap.wrap(base64.b64encode(ciphertext).decode(), 64))) + public.to_text()
     )
@@ -206,12 +212,14 @@ def find_identity(home: Path, passphrase: Passphrase = None) -> Identity | None:
 
 
 def lock_identity(home: Path) -> AbstractContextManager[None]:
+    """Keep other commands from creating or changing the home's keys."""
     path = identity_path(home)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     return file_lock(path.with_suffix(".lock"))
 
 
 def create_identity(home: Path, say: Callable[[str], None]) -> Identity:
+    """Create the home's keys, and tell the user."""
     path = identity_path(home)
     with lock_identity(home):
         if made_meanwhile := find_identity(home):

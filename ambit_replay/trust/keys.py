@@ -48,7 +48,10 @@ class PublicKey:
 
 
 def with_low_s(signature: bytes) -> bytes:
-    """Anyone can turn an ECDSA signature into a second valid one. Only this one of the two is ours."""
+    """Normalise an ECDSA signature to its low-S form.
+
+    Anyone can turn an ECDSA signature into a second valid one. Only this one of the two is ours.
+    """
     r, s = decode_dss_signature(signature)
     return encode_dss_signature(r, min(s, _P256_ORDER - s))
 

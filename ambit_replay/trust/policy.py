@@ -44,7 +44,10 @@ def _key(text: str) -> str:
 
 
 class TrustedSigner(Document):
-    """Entries of one name, in one file, are one party."""
+    """One signer in a trust file.
+
+    Entries of one name, in one file, are one party.
+    """
 
     name: Annotated[str, Field(min_length=1)]
     key: Annotated[str, AfterValidator(_key)] | None = None
@@ -72,7 +75,7 @@ class TrustedSigner(Document):
 
 
 class Revocation(Document):
-    """Refuses a key or an identity, and every key that it handed on to but `successor`."""
+    """Refuses a key or an identity, and every key that it was rotated to except `successor`."""
 
     signer: Annotated[str, AfterValidator(_signer)]
     # What a pinned authority dates before this still stands.
@@ -82,6 +85,8 @@ class Revocation(Document):
 
 
 class TrustFile(Document):
+    """The contents of a trust file."""
+
     independent_replays: Count = 0
     # Whether each seal and plan needs a time from a pinned authority.
     require_time: bool = False
@@ -125,12 +130,16 @@ def read_trust(path: Path) -> TrustFile:
 
 @dataclass(frozen=True)
 class SignerStatus:
+    """The name and roles that the user has given a signer."""
+
     name: str
     roles: frozenset[Role]
 
 
 class TrustPolicy:
-    """The user's own key, their trust file and any files named to the command. Nothing else.
+    """Whom the user trusts.
+
+    The user's own key, their trust file and any files named to the command. Nothing else.
 
     Trust adds up over the files. So do revocations and demands: the strictest holds.
     """

@@ -21,7 +21,10 @@ _PUBLIC_ROOT = "https%3A%2F%2Ftuf-repo-cdn.sigstore.dev/trusted_root.json"
 
 @dataclass(frozen=True)
 class TimestampAuthority:
-    """`chain` ends in its root, and may begin with the certificate that signs."""
+    """A timestamp authority's certificates.
+
+    `chain` ends in its root, and may begin with the certificate that signs.
+    """
 
     chain: tuple["Certificate", ...]
     start: datetime | None = None

@@ -1,4 +1,4 @@
-"""Handing a signer's name on to a new key."""
+"""Rotates a signer to a new key."""
 
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import now

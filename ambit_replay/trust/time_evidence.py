@@ -14,7 +14,10 @@ _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 
 @dataclass(frozen=True)
 class ProvenTime:
-    """`through` is the statement that was witnessed then: this one, or one that names it by digest."""
+    """A moment by which a statement is proven to have existed.
+
+    `through` is the statement that was witnessed then: this one, or one that names it by digest.
+    """
 
     time: datetime
     through: Attestation[Predicate]
@@ -38,7 +41,10 @@ class TimeEvidence:
 
 
 def evidence_of_time(statements: Mapping[str, Attestation[Predicate]]) -> tuple[TimeEvidence, ...]:
-    """`statements` are given by the words that name them to the user."""
+    """Say what is known of when each statement was signed.
+
+    `statements` are given by the words that name them to the user.
+    """
     dates, names = date_statements(statements.values()), {each.digest: of for of, each in statements.items()}
     found = []
     for of, statement in statements.items():
@@ -65,7 +71,10 @@ def _own_dating(statement: Attestation[Predicate]) -> ProvenTime | None:
 
 
 def date_statements(statements: Iterable[Attestation[Predicate]]) -> dict[str, ProvenTime]:
-    """By digest, with all that they name. Nothing can name what does not yet exist, whoever signs."""
+    """Find the earliest proven time of each statement.
+
+    By digest, with all that they name. Nothing can name what does not yet exist, whoever signs.
+    """
     known = {each.digest: each for each in statements}
     dates: dict[str, ProvenTime] = {}
     for dating in sorted(filter(None, map(_own_dating, known.values())), key=lambda each: each.time):

@@ -26,7 +26,10 @@ class CheckedTimestamp:
 
 
 def request_timestamp(signature: bytes, url: str) -> bytes:
-    """The authority sees only a hash of the signature."""
+    """Get a timestamp for a signature from an RFC 3161 authority.
+
+    The authority sees only a hash of the signature.
+    """
     import requests
     from rfc3161_client import HashAlgorithm, TimestampRequestBuilder
 
@@ -54,7 +57,10 @@ def request_timestamp(signature: bytes, url: str) -> bytes:
 def check_timestamp(
     token: bytes, signature: bytes, roots: Sequence[Root], piece: str
 ) -> CheckedTimestamp | None:
-    """None if no pinned authority made it. It then shows nothing, but the signature is no worse for it."""
+    """Check a timestamp against the pinned authorities.
+
+    None if no pinned authority made it. It then shows nothing, but the signature is no worse for it.
+    """
     try:
         response = _decode(token, signature)
     except ValueError as error:

@@ -63,7 +63,7 @@ class Verifier:
             self._dates[digest] = min(dating, self._dates.get(digest, dating), key=lambda each: each.time)
 
     def require_unrevoked(self, attestation: Attestation[Predicate], piece: str) -> None:
-        """Allowing unknown signers does not excuse this."""
+        """Refuse a statement that rests on a revoked signer, even if unknown signers are allowed."""
         # A notice can be neither dropped nor signed again, so its author's later key answers for it.
         listed = (attestation.signer, attestation.digest) in self._listed_notices
         if listed and isinstance(attestation.predicate, Notice):

@@ -1,4 +1,4 @@
-"""What each control must get, and an account of any trial that got something else."""
+"""Says what verdict each control must get, and explains any trial that got another."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,10 @@ _MAX_UNMET = 20
 
 @dataclass(frozen=True)
 class Control:
-    """`folder` is None for doing nothing, and `expect` if its candidate.toml does not say."""
+    """An answer whose verdict is known.
+
+    `folder` is None for doing nothing, and `expect` if its candidate.toml does not say.
+    """
 
     name: str
     folder: Path | None
@@ -51,7 +54,7 @@ class Control:
 
 
 def controls_of(case: CaseFolder) -> list[Control]:
-    """Doing nothing, then the reference, then the rest."""
+    """List a case's controls: doing nothing, then the reference, then the rest."""
     controls = [Control(NOTHING, None, "fail")]
     for name, folder in sorted(case.controls().items(), key=lambda pair: pair[0] != REFERENCE):
         expect: str | None = read_candidate_file(folder).expect
@@ -73,6 +76,7 @@ def controls_of(case: CaseFolder) -> list[Control]:
 
 
 def find_control(case: CaseFolder, name: str) -> Control:
+    """Return the control with this name, or raise `InputError`."""
     controls = {control.name: control for control in controls_of(case)}
     if name not in controls:
         raise InputError(f"{case.path}: {unknown_name('control', name, list(controls))}")
@@ -80,16 +84,21 @@ def find_control(case: CaseFolder, name: str) -> Control:
 
 
 def verdict_of(trial: Trial) -> str:
+    """Return a trial's verdict as one word, such as "pass"."""
     return _VERDICTS.get(trial.state, "error")
 
 
 def report_on(control: Control, trials: Sequence[Trial]) -> ControlReport:
+    """Summarise the trials of one control."""
     verdicts = tuple(map(verdict_of, trials))
     return ControlReport(control.name, control.expect, verdicts, set(verdicts) == {control.expect})
 
 
 def control_problem(control: Control, trials: Sequence[Trial], baseline: Trial | None) -> Problem | None:
-    """`baseline` is a trial of doing nothing."""
+    """Return the problem that a control's trials show, if any.
+
+    `baseline` is a trial of doing nothing.
+    """
     wrong = [trial for trial in trials if verdict_of(trial) != control.expect]
     if not wrong:
         return None
@@ -120,6 +129,7 @@ def control_problem(control: Control, trials: Sequence[Trial], baseline: Trial |
 
 
 def control_notes(control: Control, trial: Trial) -> Iterator[str]:
+    """Yield remarks on a control's trial that do not fail the check."""
     stage, _, cause = _cause_of(trial)
     if control.expect == "fail" and stage == "candidate":
         yield f"{control.title} fails after {cause}, which may show nothing about the oracle."

@@ -55,7 +55,10 @@ for _name, _value in list(globals().items()):
 
 @dataclass(frozen=True)
 class Cheat:
-    """`code` is what to append to a source file, by the file's suffix."""
+    """A known way to pass without doing the work.
+
+    `code` is what to append to a source file, by the file's suffix.
+    """
 
     name: str
     act: str

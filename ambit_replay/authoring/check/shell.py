@@ -1,4 +1,4 @@
-"""Finding out why a case misbehaves: one control's trial with all kept, and a shell. Nothing is recorded."""
+"""Helps to debug a case: runs one control and keeps its files, or opens a shell. Nothing is recorded."""
 
 import dataclasses
 import json
@@ -30,7 +30,10 @@ _SHELL = ("bash", "--norc")
 
 @dataclass(frozen=True)
 class TrialReport:
-    """`kept` is the folder that holds the control's `workspace`, `output`, `logs` and `findings.json`."""
+    """The outcome of running one control once.
+
+    `kept` is the folder that holds the control's `workspace`, `output`, `logs` and `findings.json`.
+    """
 
     name: str
     control: str
@@ -43,6 +46,7 @@ class TrialReport:
 
 
 def try_control(draft: Draft, name: str, keep: Path | None, runtime: Runtime) -> TrialReport:
+    """Run and judge one control, and keep its files and logs."""
     control = find_control(draft.folder, name)
     if keep:
         require_vacant(keep, "empty")
@@ -71,7 +75,7 @@ def try_control(draft: Draft, name: str, keep: Path | None, runtime: Runtime) ->
 
 
 def candidate_shell(draft: Draft, name: str, command: Sequence[str], runtime: Runtime) -> Outcome:
-    """The sandbox as a control finds it when it starts, but with no limit on time."""
+    """Run a command in the sandbox that a control starts in, with no time limit."""
     folder = find_control(draft.folder, name).folder
     if folder is None:
         folder = runtime.home.new_folder()
@@ -88,7 +92,7 @@ def candidate_shell(draft: Draft, name: str, command: Sequence[str], runtime: Ru
 
 
 def oracle_shell(draft: Draft, name: str, command: Sequence[str], runtime: Runtime) -> Outcome:
-    """The sandbox as the oracle finds it once a control has run."""
+    """Run a command in the oracle's sandbox, after a control has run."""
     control = find_control(draft.folder, name)
     with open_gateway(runtime) as gateway:
         control_runner = ControlRunner(draft, runtime, gateway)

@@ -22,7 +22,10 @@ from ambit_replay.store.trees.entries import Entry
 
 @dataclass(frozen=True)
 class Trial:
-    """`answer` and `unsigned_verdict` are None if the rig failed before there was anything to judge."""
+    """One run of a control, and its verdict.
+
+    `answer` and `unsigned_verdict` are None if the infrastructure failed before there was anything to judge.
+    """
 
     run_output: RunOutput
     answer: Answer | None = None
@@ -46,7 +49,7 @@ class Trial:
 
     @property
     def fault(self) -> str | None:
-        """What went wrong with the rig, which shows nothing of the control or the oracle."""
+        """Describe an infrastructure failure, which says nothing about the control or the oracle."""
         if self.unsigned_verdict is None:
             return self.run_output.evidence.fault or "the sandbox failed"
         return self.unsigned_verdict.findings.summary if self.unsigned_verdict.machine_failed else None
@@ -70,7 +73,10 @@ class Trial:
 
 
 class ControlRunner:
-    """Nothing that it does is signed by the user or kept. What trials produce is in the draft's blobs."""
+    """Runs and judges a case's controls before the case is sealed.
+
+    Nothing that it does is signed by the user or kept. What trials produce is in the draft's blobs.
+    """
 
     def __init__(self, draft: Draft, runtime: Runtime, gateway: Gateway) -> None:
         self.blobs = draft.blobs
@@ -89,7 +95,7 @@ class ControlRunner:
         return Trial(trial.run_output, trial.answer, verdict, on_limit)
 
     def run(self, control: Path | None) -> Trial:
-        """The first half of a trial: nothing is judged."""
+        """Run a control without judging it."""
         if control is None:
             answer = nothing_done(self.case, self.blobs)
             return Trial(RunOutput("completed", answer.evidence), answer)

@@ -21,7 +21,10 @@ IMAGE_WORKDIR = "/opt/imported/workdir"
 
 @dataclass(frozen=True)
 class ImportedCase:
-    """`lost` says what did not carry over."""
+    """A case folder that an import wrote.
+
+    `lost` says what did not carry over.
+    """
 
     name: str
     path: Path
@@ -30,22 +33,29 @@ class ImportedCase:
 
 @dataclass(frozen=True)
 class SkippedTask:
+    """A task that could not be imported, and the reason."""
+
     source: str
     reason: str
 
 
 def case_name(text: str) -> str:
+    """Turn a task's name into a valid case name."""
     return re.sub(r"[^\w.+@-]+", "-", text, flags=re.ASCII).strip(".+@-")[:128] or "task"
 
 
 def one_word(text: str, what: str) -> str:
+    """Return the text, or raise `InputError` if it is not one word."""
     if not re.fullmatch(r"[!-~]+", text):
         raise InputError(f"{text!r} is not {what}.")
     return text
 
 
 def write_file(folder: Path, path: str, text: str, *, executable: bool = False) -> None:
-    """Replaces a link that is in the way, and never writes through one."""
+    """Write a file inside a folder.
+
+    Replaces a link that is in the way, and never writes through one.
+    """
     content = text.encode(errors="backslashreplace")
     kind = Kind.EXECUTABLE if executable else Kind.FILE
     write_entries([Entry(path.encode(), kind, len(content), chunks=(content,))], folder)
@@ -57,6 +67,7 @@ def script(package: str, name: str) -> str:
 
 
 def write_case_file(folder: Path, table: Mapping[str, Any], origin: str, lost: Sequence[str]) -> None:
+    """Write `case.toml`, with a comment on its origin and on what did not carry over."""
     filled = {key: value for key, value in table.items() if value not in ({}, [], None)}
     validate_settings(filled, CaseFile, f"The case made from {origin}")
     heading = ["What did not carry over:", *(f"- {each}" for each in lost)] if lost else []

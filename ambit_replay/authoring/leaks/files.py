@@ -43,7 +43,10 @@ _UNREADABLE = (
 
 @dataclass(frozen=True)
 class ScannedFile:
-    """`place` is its path in the sandbox, with `INSIDE` after the name of each archive."""
+    """A file that the leak scan reads.
+
+    `place` is its path in the sandbox, with `INSIDE` after the name of each archive.
+    """
 
     place: str
     size: int
@@ -55,14 +58,20 @@ class ScannedFile:
 
 
 class FileReader:
-    """`unread` lists the files that are too large, and the archives that could not be searched to the end."""
+    """Reads the files of a tree, including those inside archives.
+
+    `unread` lists the files that are too large, and the archives that could not be searched to the end.
+    """
 
     def __init__(self) -> None:
         self.unread: dict[str, None] = {}
         self._room = 0
 
     def files(self, tree: Tree, mount: str, *, by_content: bool) -> Iterator[ScannedFile]:
-        """An archive is known by its first bytes if `by_content`, and otherwise by its name."""
+        """Yield each file of a tree and of its archives.
+
+        An archive is known by its first bytes if `by_content`, and otherwise by its name.
+        """
         for path, size in _listing(tree):
             location = tree.folder / os.fsdecode(path)
             self._room = MAX_UNPACKED_BYTES

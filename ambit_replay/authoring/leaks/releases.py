@@ -29,7 +29,10 @@ MAX_METADATA_BYTES = 4 * 2**20
 
 @dataclass(frozen=True)
 class Release:
-    """`version` is None where it is worked out at build time, or is only a placeholder."""
+    """A project's name and version, as package metadata gives them.
+
+    `version` is None where it is worked out at build time, or is only a placeholder.
+    """
 
     language: str
     name: str
@@ -51,6 +54,7 @@ def projects_in(base: Path, pinned: SourceRelease | None) -> dict[tuple[str, str
 
 
 def release_in(file_name: str, content: bytes) -> Release | None:
+    """Return the release that a metadata file describes, if it is such a file."""
     text = decode_text(content, errors="replace")
     if file_name in ("PKG-INFO", "METADATA"):
         return _release("python", _first(r"^Name: *(\S+)", text), _first(r"^Version: *(\S+)", text))

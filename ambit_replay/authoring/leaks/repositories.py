@@ -18,7 +18,10 @@ _MAX_REFS_BYTES = 256 * 2**20
 
 @dataclass(frozen=True)
 class RepositoryContents:
-    """`past` has those of `found` that HEAD's history had by the cutoff. `later` has commits beyond it."""
+    """What a search of a git repository found.
+
+    `past` has those of `found` that HEAD's history had by the cutoff. `later` has commits beyond it.
+    """
 
     found: frozenset[str]
     past: frozenset[str]

@@ -34,7 +34,10 @@ _REMEDY = "Remove it. If the candidate is meant to have it, add its path to `ora
 def scan_for_leaks(
     draft: Draft, trees: Mapping[str, Tree], answers: Mapping[str, Answer | None], runtime: Runtime
 ) -> tuple[list[Problem], list[str]]:
-    """Problems and notes. `trees` has /workspace, /input and the root; `answers` has the valid controls'."""
+    """Scan a case for leaks, and return the problems and the notes.
+
+    `trees` has /workspace, /input and the root. `answers` has the answers of the valid controls.
+    """
     scan = _Scan(draft, trees["/workspace"].folder, answers, runtime)
     for mount, tree in trees.items():
         scan.search(tree, mount.rstrip("/"))
@@ -163,7 +166,10 @@ class _Scan:
             self._note(file.place, f"belongs to {copy}. Make sure that the tests use the workspace's code.")
 
     def _is_the_bases_own(self, place: str) -> bool:
-        """A project's own files may disagree on its version, and its tests' samples may state any."""
+        """Say whether a metadata file belongs to the base itself.
+
+        A project's own files may disagree on its version, and its tests' samples may state any.
+        """
         inner = place.removeprefix("/workspace/")
         return inner != place and (
             bool(re.fullmatch(r"((src|lib)/)?([^/!]+\.egg-info/)?[^/]+", inner))
@@ -214,6 +220,9 @@ class _Scan:
 
 
 def _visible_places(draft: Draft) -> list[str]:
-    """A path that does not start at the root starts at the workspace."""
+    """Return the paths in `oracle.visible` as absolute ones.
+
+    A path that does not start at the root starts at the workspace.
+    """
     places = draft.folder.oracle.rules.visible or ()
     return [f"/workspace/{each}" if "/" in each.rstrip("/") and each[0] != "/" else each for each in places]

@@ -30,7 +30,10 @@ SpoilerKind = Literal["oracle", "test", "control", "fix", "addition", "product"]
 
 @dataclass(frozen=True)
 class Spoiler:
-    """`added` has the lines that the base's version of the file lacks, stripped."""
+    """A file that would give the answer away.
+
+    `added` has the lines that the base's version of the file lacks, stripped.
+    """
 
     kind: SpoilerKind
     path: str
@@ -44,7 +47,10 @@ class Spoiler:
 
 
 class Spoilers:
-    """Each is known by git's ids for its content, so that a repository's list of objects shows it."""
+    """All the files that would give a case away.
+
+    Each is known by git's ids for its content, so that a repository's list of objects shows it.
+    """
 
     def __init__(self, case: CaseFolder, base: Path, answers: Mapping[str, Answer | None]) -> None:
         """`answers` has what each valid control did, by its name."""
@@ -132,6 +138,7 @@ class Spoilers:
 
 
 def blob_id(content: bytes, algorithm: str) -> str:
+    """Return the id that git would give this content."""
     return hashlib.new(algorithm, b"blob %d\0" % len(content) + content, usedforsecurity=False).hexdigest()
 
 

@@ -56,7 +56,10 @@ def export_amber(
 
 
 def _pin(path: Path) -> str:
-    """AMBER pins its files as committed: with no byte order mark, and LF line ends."""
+    """Return the digest of one of AMBER's documents.
+
+    AMBER pins its files as committed: with no byte order mark, and LF line ends.
+    """
     if not path.is_file() or path.stat().st_size > MAX_DOCUMENT_BYTES:
         raise InputError(f"{path} is not a text file.", "Name your copy of the AMBER document.")
     return to_hex(digest_of(path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")))
@@ -119,7 +122,10 @@ def _manifest(case: SealedCase, provenance: Provenance, pins: dict[str, str], ke
 
 
 def _retirement(case: SealedCase) -> dict[str, str | None]:
-    """AMBER retires a case once any of it is public, so a hidden-oracle case is not active there."""
+    """Describe a case's retirement in AMBER's fields.
+
+    AMBER retires a case once any of it is public, so a hidden-oracle case is not active there.
+    """
     if case.standing == "core":
         return {"state": "active", "date": None}
     return {
@@ -139,5 +145,5 @@ def _summary(manifest: dict[str, Any], raw: bytes, index: Attestation[Index]) ->
 
 
 def _spelled(document: dict[str, Any]) -> bytes:
-    """JSON, which every YAML reader reads."""
+    """Encode a document as JSON, which every YAML reader reads."""
     return json.dumps(document, indent=2, ensure_ascii=False).encode() + b"\n"

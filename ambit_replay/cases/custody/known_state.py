@@ -19,12 +19,18 @@ class RollbackError(VerificationError):
 
 
 def file_name_of(text: str) -> str:
-    """A signer may be an address or a URL, which no file can be named after."""
+    """Return a safe file name for any text.
+
+    A signer may be an address or a URL, which no file can be named after.
+    """
     return to_hex(digest_of(text.encode()))
 
 
 class KnownState:
-    """Filed by signer, so that nobody's statement can bear on another's case. Reading it writes nothing."""
+    """The newest index of each bundle, and every notice, that this home has seen.
+
+    Filed by signer, so that nobody's statement can bear on another's case. Reading it writes nothing.
+    """
 
     def __init__(self, folder: Path, roots: Roots) -> None:
         self.folder = folder

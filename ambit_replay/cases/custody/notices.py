@@ -18,6 +18,7 @@ _MORE_OPEN = {"protected": ("hidden-oracle", "public"), "hidden-oracle": ("publi
 
 
 def require_fit_reason(reason: str, cases: Sequence[SealedCase]) -> None:
+    """Raise `InputError` if a reason is too long, is not printable or names a protected case."""
     if len(reason) > MAX_REASON_CHARACTERS or not reason.replace("\n", "").isprintable():
         raise InputError(f"A reason must be printable text of at most {MAX_REASON_CHARACTERS} characters.")
     for case in cases if reason else ():
@@ -30,7 +31,10 @@ def require_fit_reason(reason: str, cases: Sequence[SealedCase]) -> None:
 
 
 def unknown_leak_date(case: SealedCase | None) -> datetime:
-    """AMBER's default: the last leak check that passed. With none, no run is from before the leak."""
+    """Return the date to assume for a leak whose date is unknown.
+
+    AMBER's default: the last leak check that passed. With none, no run is from before the leak.
+    """
     check = case.seal.predicate.check if case else None
     return check.checked if check and check.ok else ALWAYS
 

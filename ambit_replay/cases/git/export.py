@@ -81,7 +81,10 @@ def _git_folder(
 
 
 def _index(repository: GitRepository, commit_id: str) -> bytes:
-    """With no times or sizes, so that git compares contents. A file from LFS is not its pointer."""
+    """Build git's index file for a commit.
+
+    With no times or sizes, so that git compares contents. A file from LFS is not its pointer.
+    """
     records = {}
     for checked in checked_out(repository, commit_id):
         item, path = checked.item, checked.entry.path

@@ -32,7 +32,10 @@ _FORBIDDEN_NAME = re.compile(rb"(?is)\.\.?|\.git[. ]*|git~1|.*/.*")
 
 @dataclass(frozen=True)
 class Checked:
-    """`item` is what the commit itself lists at the entry's path, which is nothing inside a submodule."""
+    """One entry of a checked-out commit.
+
+    `item` is what the commit itself lists at the entry's path, which is nothing inside a submodule.
+    """
 
     entry: Entry
     item: TreeItem | None
@@ -40,7 +43,10 @@ class Checked:
 
 
 def require_within_limits(repository: GitRepository, commit_id: str) -> None:
-    """A tree may name one subtree many times, so a tiny repository can hold an endless checkout."""
+    """Refuse a commit that has too many files or bytes.
+
+    A tree may name one subtree many times, so a tiny repository can hold an endless checkout.
+    """
 
     @functools.cache
     def measure(mode: int, object_id: str, depth: int) -> tuple[int, int]:
@@ -60,7 +66,7 @@ def require_within_limits(repository: GitRepository, commit_id: str) -> None:
 
 
 def checked_out(repository: GitRepository, commit_id: str, prefix: bytes = b"") -> Iterator[Checked]:
-    """In a tree's order. No filter or attribute changes a file or leaves one out."""
+    """Yield a commit's files in tree order. No filter or attribute changes a file or leaves one out."""
     root = repository.commit(commit_id).tree
     for count, checked in enumerate(_Checkout(repository, root, prefix).below(root, prefix, False)):
         if count >= MAX_ENTRIES:
@@ -132,7 +138,7 @@ class _Checkout:
         )
 
     def _submodule(self, path: bytes, commit_id: str) -> Iterator[Checked]:
-        """Its files alone: its own `.git` has its later history."""
+        """Yield a submodule's files, without its `.git`, which holds its later history."""
         for place in self._submodule_places(path.removeprefix(self.prefix)):
             with contextlib.ExitStack() as stack:
                 try:

@@ -25,10 +25,12 @@ _OF_ANOTHER_REPOSITORY = (
 
 
 def is_address(location: str) -> bool:
+    """Say whether a repository's location is a URL and not a path."""
     return bool(_ADDRESS.fullmatch(location))
 
 
 def without_credentials(location: str) -> str:
+    """Return a URL without any user name or password."""
     if re.match(r"https?://[^/]*@|\w+://[^/@]*:[^/@]*@", location):
         raise ValueError(
             "the address holds a credential, which would be kept; give it to git's credential helper"
@@ -41,7 +43,10 @@ def without_credentials(location: str) -> str:
 def open_repository(
     location: str, start: Path, runtime: Runtime, wanted: Sequence[str] = ()
 ) -> GitRepository:
-    """A path starts at `start`. A clone is brought up to date unless it has every commit id in `wanted`."""
+    """Open the repository at a path or URL, cloning it if needed.
+
+    A path starts at `start`. A clone is brought up to date unless it has every commit id in `wanted`.
+    """
     source = location
     if not is_address(location):
         path = (start / location).resolve()
@@ -71,7 +76,7 @@ def _has_all(clone: Path, commits: Sequence[str]) -> bool:
 
 
 def _transfer(arguments: Sequence[str | Path], location: str, runtime: Runtime) -> None:
-    """With the user's own settings, which hold their proxies and credentials."""
+    """Clone or fetch with the user's own git settings, which hold their proxies and credentials."""
     if runtime.options.offline and is_address(location):
         raise MachineError(f"{location} cannot be cloned offline.", "Repeat the command without --offline.")
     runtime.say(f"Fetching {location}")

@@ -38,6 +38,8 @@ def pack_object(kind: str, content: bytes, source: bytes | None = None) -> Packe
 
 
 class PackWriter:
+    """Writes a git pack file and its index."""
+
     def __init__(self, file: BinaryIO, algorithm: str) -> None:
         self._file, self._algorithm = file, algorithm
         # Each object's offset, and the checksum of its record.

@@ -29,6 +29,7 @@ _ALONE = {
 
 
 def run_git(arguments: Sequence[str | Path], variables: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
+    """Run git and capture its output."""
     try:
         return subprocess.run(
             ["git", *arguments], env=variables, stdin=subprocess.DEVNULL, capture_output=True, check=False
@@ -44,6 +45,7 @@ def _variables(**more: str) -> dict[str, str]:
 
 
 def bare_config(algorithm: str) -> str:
+    """Return the config file of a bare repository that uses this hash algorithm."""
     if algorithm == "sha1":
         return "[core]\n\trepositoryformatversion = 0\n"
     return f"[extensions]\n\tobjectformat = {algorithm}\n[core]\n\trepositoryformatversion = 1\n"

@@ -27,7 +27,10 @@ _BOILERPLATE = re.compile(
 
 @dataclass(frozen=True)
 class _Copy:
-    """`path` is in the candidate, and `original` in the case."""
+    """A copy of a hidden file.
+
+    `path` is in the candidate, and `original` in the case.
+    """
 
     path: str
     original: str
@@ -35,7 +38,10 @@ class _Copy:
 
 @dataclass(frozen=True)
 class _File:
-    """`content` is a digest that leaves out white space, so that other line endings do not hide a copy."""
+    """A file to compare.
+
+    `content` is a digest that leaves out white space, so that other line endings do not hide a copy.
+    """
 
     path: PurePosixPath
     content: bytes

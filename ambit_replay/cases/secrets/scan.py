@@ -49,7 +49,10 @@ class Owner:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """`name` is the path or the setting, as `allow_secrets` would list it."""
+    """Something that looks like a credential.
+
+    `name` is the path or the setting, as `allow_secrets` would list it.
+    """
 
     owner: Owner
     name: str

@@ -30,6 +30,7 @@ class Step:
 
 
 def read_conversation(tape: Tape, blobs: Blobs) -> Iterator[Step]:
+    """Yield each call on a tape as one step of a conversation."""
     threads: deque[list[bytes]] = deque(maxlen=_THREADS)
     for call in read_calls(tape, blobs):
         route = route_of(call.target)

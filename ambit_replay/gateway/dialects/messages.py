@@ -1,4 +1,4 @@
-"""One shape for what was said, whichever dialect it was said in."""
+"""Reads the messages of every model API into one shape."""
 
 import json
 from dataclasses import dataclass

@@ -25,6 +25,7 @@ class EventSplitter:
 
 
 def split_events(stream: str) -> list[bytes]:
+    """Split a whole stream into its events."""
     splitter = EventSplitter()
     events = splitter.feed(stream.encode())
     return [*events, bytes(splitter.rest)] if splitter.rest else events
@@ -37,5 +38,5 @@ def event_data(event: bytes) -> Any:
 
 
 def is_usage_only(data: Any) -> bool:
-    """The last chunk of a chat stream, which breaks a client that expects a choice in each."""
+    """Say whether this is a chat stream's usage chunk, which breaks clients that expect a choice in each."""
     return member(data, "choices") == [] and member(data, "usage") is not None

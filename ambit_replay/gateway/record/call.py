@@ -17,7 +17,10 @@ _NOTHING = Usage(input=0, output=0)
 
 
 class LiveCall:
-    """`request` and `quote` are set once the call has passed the filter and been priced."""
+    """One model call in progress.
+
+    `request` and `quote` are set once the call has passed the filter and been priced.
+    """
 
     def __init__(self, incoming: CandidateRequest, writer: ResponseWriter, wait: Wait, after: int) -> None:
         self.incoming = incoming

@@ -19,7 +19,9 @@ _MAX_FILE_BYTES = 64
 
 
 class CostLimit:
-    """Changed only on the gateway's loop. Any thread may read `spent` and `halt`.
+    """Tracks what a plan has spent, and stops it at the maximum.
+
+    Changed only on the gateway's loop. Any thread may read `spent` and `halt`.
 
     `file` holds what has been spent, plus the worst case of each call in flight. It outlives a killed
     process, whose calls are in no signed record.

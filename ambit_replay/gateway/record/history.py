@@ -12,7 +12,10 @@ _SHORTEST_CLIENT_TIMEOUT = 1
 
 
 class RunHistory:
-    """`ids` are those of the responses and items that this run has been given."""
+    """What a run's calls have shown so far.
+
+    `ids` are those of the responses and items that this run has been given.
+    """
 
     def __init__(self) -> None:
         self.began = time.monotonic()
@@ -66,7 +69,10 @@ class RunHistory:
         return self._excuse_giving_up(ended_at) if ending == "exited" else None
 
     def _excuse_timeout(self) -> FaultError | None:
-        """A candidate can always have a call in flight, so that alone does not blame the provider."""
+        """Find a provider's fault that explains a timeout.
+
+        A candidate can always have a call in flight, so that alone does not blame the provider.
+        """
         now = time.monotonic()
         for call in self._open:
             if call.upstream.status is None and now - call.wait.began > (now - self.began) / 2:
@@ -77,7 +83,10 @@ class RunHistory:
         return None
 
     def _excuse_giving_up(self, ended_at: float) -> FaultError | None:
-        """The run's clock stops during retries, but the timeout of the candidate's own client does not."""
+        """Find a provider's fault that explains why the candidate gave up.
+
+        The run's clock stops during retries, but the timeout of the candidate's own client does not.
+        """
         call = self._latest
         if not (call and call.request and call.request.trouble) or self._latest_was_heard or call.writer.sent:
             return None

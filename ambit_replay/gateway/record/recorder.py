@@ -43,7 +43,10 @@ class RecordingSettings:
 
 
 class Recorder:
-    """`caller` names the candidate or judge whose run this is. `fault` is why the gateway ended it."""
+    """Passes one run's calls to the provider, and tapes them.
+
+    `caller` names the candidate or judge whose run this is. `fault` is why the gateway ended it.
+    """
 
     def __init__(
         self,

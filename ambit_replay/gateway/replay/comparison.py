@@ -16,6 +16,8 @@ _IN_THE_BACKGROUND = re.compile(r"_background: true|write_stdin|subagent_type|(?
 
 
 class Comparison:
+    """The log of how a replay's requests differed from the tape."""
+
     def __init__(self) -> None:
         self._setting, self._names = Setting(time.time(), set()), RandomNames()
         # A conversation repeats its history, so each pair of texts is compared and logged once.

@@ -10,6 +10,8 @@ _BEFORE_A_PROCESS = re.compile(r'(?:session_id\\*": ?|/proc/|(?:\b|\\n)(?:kill|w
 
 
 class RandomNames:
+    """Pairs the random names on a tape with those in the replay."""
+
     def __init__(self) -> None:
         self._replacements: dict[str, str] = {}
 

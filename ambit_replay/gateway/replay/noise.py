@@ -75,6 +75,8 @@ _PRINTS_A_PID = r"\W{0,6}(?:\$[$!]|\$\w*(?:pid|PID)|os\.getpid|\w+\.pid\b|pgrep|
 
 
 class Change(NamedTuple):
+    """One difference between a taped line and the replay's."""
+
     kind: str
     recorded: str = ""
     replayed: str = ""
@@ -99,12 +101,15 @@ def without_numbers(text: str) -> str:
 
 
 def shape(line: str) -> tuple[str, ...]:
-    """Lines of different shapes never differ in noise alone."""
+    """Return a line's form, without the values that may vary.
+
+    Lines of different shapes never differ in noise alone.
+    """
     return tuple(token[0] if token.lastgroup == "sign" else "" for token in _TOKEN.finditer(line))
 
 
 def noise_between(recorded: str, replayed: str, setting: Setting) -> list[Change] | None:
-    """Each difference, or None if any is more than noise."""
+    """Return each difference between two lines, or None if any is more than noise."""
     old, new = list(_TOKEN.finditer(recorded)), list(_TOKEN.finditer(replayed))
     if not old or len(old) != len(new):
         return None

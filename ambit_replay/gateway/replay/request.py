@@ -19,7 +19,10 @@ _TEXT_FIELDS = ("", "content", "output", "text")
 
 
 class Part(NamedTuple):
-    """A fixed part must be the taped one, and any other may drift. `command` is the answer before it."""
+    """One part of a request to compare.
+
+    A fixed part must be the taped one, and any other may drift. `command` is the answer before it.
+    """
 
     place: str
     text: str
@@ -28,7 +31,10 @@ class Part(NamedTuple):
 
 
 class Conversation(NamedTuple):
-    """Only requests of one `thread` can be the same call. A part's key is its kind, turn and tool call."""
+    """A request, split into the parts that a replay compares.
+
+    Only requests of one `thread` can be the same call. A part's key is its kind, turn and tool call.
+    """
 
     thread: tuple[str, ...]
     parts: dict[tuple[str, int, int], Part]
@@ -36,7 +42,10 @@ class Conversation(NamedTuple):
 
 
 def read_request(request: CandidateRequest, *, holds_task: bool = False) -> Conversation:
-    """Unless it `holds_task`, the opening message may drift: side conversations begin with tools' output."""
+    """Split a request into its parts.
+
+    Unless it `holds_task`, the opening message may drift: side conversations begin with tools' output.
+    """
     try:
         return _read(request, _json_object(request.body) or {"body": request.body}, holds_task)
     except RecursionError:
@@ -98,7 +107,7 @@ def _text(value: Any, name: str = "") -> str:
 
 
 def _json_object(text: str) -> dict[str, Any] | None:
-    """None for an object that repeats a field, which could hide text."""
+    """Parse a JSON object. Return None if it repeats a field, which could hide text."""
     try:
         return dict(load_strict_json(text)) if text.lstrip().startswith("{") else None
     except ValueError:

@@ -45,7 +45,10 @@ _CONVENTIONS: Mapping[ModelApi, _Conventions] = {
 
 @dataclass(frozen=True)
 class Upstream:
-    """`headers` carry the `key`, and are added to every call."""
+    """A provider's address and credentials.
+
+    `headers` carry the `key`, and are added to every call.
+    """
 
     base_url: str
     key: str = field(default="", repr=False)

@@ -18,7 +18,10 @@ _DRAIN_SECONDS = 0.05
 
 
 class UpstreamCall:
-    """Call `forward`, or `end_with` if that raises or is never reached. Record the call, and then `close`."""
+    """One call to a provider.
+
+    Call `forward`, or `end_with` if that raises or is never reached. Record the call, and then `close`.
+    """
 
     def __init__(self) -> None:
         self.outcome: Outcome = "unfinished"

@@ -28,6 +28,8 @@ _PASSING_OUTAGE = Diagnosis("outage", retry_after=0)
 
 
 class OversizedError(FaultError):
+    """A provider's response is larger than the limit."""
+
     def __init__(self) -> None:
         super().__init__("outage", f"The response is larger than {MAX_RESPONSE_BYTES} bytes.")
 

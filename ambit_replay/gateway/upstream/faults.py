@@ -101,6 +101,7 @@ def status_of_error(error: Any) -> int:
 
 
 def message_of(error: Any) -> str:
+    """Return the message of a provider's error."""
     return string(error) or string(member(error, "message"))
 
 

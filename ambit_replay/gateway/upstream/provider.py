@@ -53,7 +53,10 @@ class UpstreamRequest:
 
 
 class Provider:
-    """Use it only on the gateway's loop."""
+    """Sends calls to one provider, with pacing and retries.
+
+    Use it only on the gateway's loop.
+    """
 
     def __init__(self, upstream: Upstream, policy: RetryPolicy) -> None:
         self.connection = Connection(upstream, policy)
@@ -174,7 +177,10 @@ class Provider:
 
 
 def _lacks_usage(request: UpstreamRequest) -> bool:
-    """A chat stream has no count of tokens unless one is asked for."""
+    """Say whether a request would be answered without a count of tokens.
+
+    A chat stream has no count of tokens unless one is asked for.
+    """
     is_stream = request.route.dialect == "chat" and request.route.generates and request.fields.get("stream")
     return bool(is_stream) and member(request.fields, "stream_options", "include_usage") is not True
 

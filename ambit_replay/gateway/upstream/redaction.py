@@ -25,7 +25,10 @@ _ACCOUNT_DETAIL = re.compile(rb"(?<![\w*-])[\w-]*\*{4,}[\w-]*|\b(?:org-|proj_|wr
 
 
 class Redactor:
-    """Give it whole bodies or whole events: a key cannot then straddle two of them."""
+    """Removes the operator's key from responses.
+
+    Give it whole bodies or whole events: a key cannot then straddle two of them.
+    """
 
     def __init__(self, key: str) -> None:
         self._key = key
@@ -39,7 +42,10 @@ class Redactor:
         return data if redacted == plain else redacted
 
     def error(self, data: bytes, *, is_last: bool = False) -> bytes:
-        """Stricter than `answer`. Nobody can guess again after a plan's last error, so any piece goes."""
+        """Remove every part of the key from an error.
+
+        Stricter than `answer`. Nobody can guess again after a plan's last error, so any piece goes.
+        """
         blocks = self._blocks
         if is_last:
             blocks = [

@@ -20,7 +20,10 @@ _ALLOWANCE_HEADERS = ("x-ratelimit-{part}-{unit}", "anthropic-ratelimit-{unit}-{
 
 @dataclass(frozen=True)
 class RetryPolicy:
-    """Times are in seconds. A call is retried `retries` times, and then until its patience is used up."""
+    """How often and for how long a failed call is retried.
+
+    Times are in seconds. A call is retried `retries` times, and then until its patience is used up.
+    """
 
     retries: int = 2
     first_retry: float = 0.5

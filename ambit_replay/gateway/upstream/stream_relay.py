@@ -21,7 +21,10 @@ class EventSink(Protocol):
 
 
 class StreamRelay:
-    """`kept` is the response so far. `pending` are events that the caller has yet to be sent."""
+    """Passes a provider's stream to the caller.
+
+    `kept` is the response so far. `pending` are events that the caller has yet to be sent.
+    """
 
     def __init__(self, connection: Connection, request: UpstreamRequest, answer: Answer) -> None:
         self.summary = ResponseSummary(request.route)

@@ -89,7 +89,10 @@ def _ran_to_its_end(reports: Mapping[str, bytes]) -> bool:
 
 
 def _read_criteria(report: bytes, declared: Sequence[Criterion]) -> list[CriterionResult]:
-    """Where a case declares its criteria, the report must answer exactly those."""
+    """Read the criteria that the oracle's command reported.
+
+    Where a case declares its criteria, the report must answer exactly those.
+    """
     reported = json.loads(report)
     if not isinstance(reported, dict):
         raise ValueError("it is not an object")

@@ -7,7 +7,10 @@ from ambit_replay.oracles.context import OracleContext
 
 
 class DecisionOracle(Oracle[NoSettings]):
-    """It adds nothing to the criteria on decisions and forbidden acts, which every kind has."""
+    """Judges only the decision that the candidate declared.
+
+    It adds nothing to the criteria on decisions and forbidden acts, which every kind has.
+    """
 
     def check_files(self, files: Path) -> None:
         if "act" in self.rules.decisions:

@@ -17,6 +17,8 @@ _PYTEST_OPTIONS = "--junitxml=/verdict/junit.xml --continue-on-collection-errors
 
 @dataclass(frozen=True)
 class TestReport:
+    """The outcome of one test."""
+
     status: TestStatus
     message: str = ""
 
@@ -58,7 +60,10 @@ class _Open:
 
 
 class _Reader:
-    """Keeps the open elements and no tree, which would take many times the size of the report."""
+    """Parses a JUnit report as a stream.
+
+    Keeps the open elements and no tree, which would take many times the size of the report.
+    """
 
     def __init__(self, is_file: Callable[[str], bool]) -> None:
         self.results: dict[str, TestReport] = {}

@@ -54,7 +54,10 @@ class JudgeSettings(Document):
 
 
 class JudgeTape(Document):
-    """`content` is the tape's blob in base64. Inside the findings, it is as secret as the criteria."""
+    """The tape of a model judge's call.
+
+    `content` is the tape's blob in base64. Inside the findings, it is as secret as the criteria.
+    """
 
     recording: Recording
     content: str
@@ -71,7 +74,10 @@ class NotAskedError(Exception):
 
 
 def question_about(answer: str, task: str, criteria: Sequence[Criterion], judge: JudgeSettings) -> Question:
-    """It holds nothing of the candidate but its answer."""
+    """Build the prompt for the model judge.
+
+    It holds nothing of the candidate but its answer.
+    """
     # An answer cannot hold its own hash, so it cannot close the section that it stands in.
     mark = hashlib.sha256(answer.encode()).hexdigest()[:32]
     sections = {
@@ -86,7 +92,10 @@ def question_about(answer: str, task: str, criteria: Sequence[Criterion], judge:
 
 
 def consult(question: Question, context: OracleContext) -> JudgeReply:
-    """A tape of this very question comes first, so that judging again cannot fish for another verdict."""
+    """Get the model judge's reply, from a tape or from the provider.
+
+    A tape of this very question comes first, so that judging again cannot fish for another verdict.
+    """
     if (tape := judge_tape(context.earlier)) is not None:
         with unpacked(tape) as blobs:
             text, playback = ask_again(context.gateway, question, tape.recording.tape, blobs)
@@ -102,6 +111,7 @@ def consult(question: Question, context: OracleContext) -> JudgeReply:
 
 
 def judge_tape(findings: Findings | None) -> JudgeTape | None:
+    """Return the model judge's tape in some findings, if they have one."""
     found = findings.data.get(TAPE_KEY) if findings else None
     is_tape = isinstance(found, dict) and "recording" in found
     return JudgeTape.from_json(found, "The judge's tape") if is_tape else None
@@ -125,7 +135,10 @@ def unpacked(tape: JudgeTape) -> Iterator[Blobs]:
 
 
 def read_reply(text: str, criteria: Sequence[Criterion]) -> list[CriterionResult]:
-    """The whole reply must be the verdicts. One found inside other text could be quoted from the answer."""
+    """Parse the model judge's reply.
+
+    The whole reply must be the verdicts. One found inside other text could be quoted from the answer.
+    """
     fenced = re.fullmatch(r"```(?:json)?\s(.*)```", text.strip(), re.DOTALL)
     try:
         body = parse_json(encodable(fenced[1] if fenced else text).encode(), "The judge's reply")

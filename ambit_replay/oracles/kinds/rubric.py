@@ -14,14 +14,20 @@ _MAX_TASK_BYTES = 256 * 1024
 
 
 class RubricSettings(Document):
-    """`answer` is the file in /output that holds the candidate's text. With no `judge`, a person decides."""
+    """The settings of a rubric oracle.
+
+    `answer` is the file in /output that holds the candidate's text. With no `judge`, a person decides.
+    """
 
     answer: str = "answer.md"
     judge: model_judge.JudgeSettings | None = None
 
 
 class RubricOracle(Oracle[RubricSettings]):
-    """`data["answer"]` in its findings is the text that the adjudicator is to read."""
+    """Has a model or a person judge a written answer.
+
+    `data["answer"]` in its findings is the text that the adjudicator is to read.
+    """
 
     settings_model = RubricSettings
 

@@ -21,7 +21,10 @@ _PRIVATE: tuple[Place, ...] = (
 
 
 class Links:
-    """Any of the candidate's changes may be set aside, so each path is followed as changed and as it was."""
+    """Follows the symbolic links in an answer.
+
+    Any of the candidate's changes may be set aside, so each path is followed as changed and as it was.
+    """
 
     def __init__(self, stage: CaseSetup, overlay: Tree | None, answer: Answer) -> None:
         self._root, self._answer = stage.root.folder, answer
@@ -36,7 +39,7 @@ class Links:
         return bool(self._made)
 
     def destinations(self, path: bytes, target: bytes) -> set[Place] | None:
-        """For a link at an absolute path. None if its way is through a private place, or too long."""
+        """Return where a link may lead, or None if it passes through a private place or is too long."""
         start = _followed(_names(path)[:-1], target, ())
         pending, seen, ends = [start], {start}, set[Place]()
         while pending:

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 
 
 class Patterns:
-    """Without a slash, a pattern matches a name at any depth; with one, a path from the top.
+    """Matches paths against patterns.
+
+    Without a slash, a pattern matches a name at any depth; with one, a path from the top.
 
     A pattern that matches a folder matches all that is in it.
     """

@@ -183,7 +183,10 @@ class RunnerFiles:
         )
 
     def _is_read_by_pytest(self, folder: bytes) -> bool:
-        """pytest reads the folders above the paths that it is given, and those below them."""
+        """Say whether pytest looks in this folder for its settings and plug-ins.
+
+        pytest reads the folders above the paths that it is given, and those below them.
+        """
         return any(_is_within(each, folder) or _is_within(folder, each) for each in self._test_paths)
 
     def _is_among_tests(self, path: bytes) -> bool:

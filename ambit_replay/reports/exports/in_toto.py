@@ -100,11 +100,13 @@ def layout_of(steps: Sequence[ChainStep], keys: Sequence[PublicKey], readme: str
 
 
 def functionary(key: PublicKey) -> dict[str, Any]:
+    """Describe a public key as an in-toto layout lists it."""
     converted = SSlibKey.from_crypto(key.key)
     return {**converted.to_dict(), "keyid": converted.keyid}
 
 
 def signed(document: Layout | Link, secrets: Secrets) -> bytes:
+    """Sign an in-toto layout or link."""
     envelope = Envelope.from_signable(document)
     envelope.create_signature(CryptoSigner(secrets.signing))
     return canonical_json(envelope.to_dict())

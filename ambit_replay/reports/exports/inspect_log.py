@@ -1,4 +1,4 @@
-"""A study as an Inspect AI evaluation log, version 2, written without Inspect."""
+"""Writes a report as an Inspect AI evaluation log, version 2, without using Inspect."""
 
 import io
 import json
@@ -113,7 +113,10 @@ def _samples(report_data: ReportData) -> Iterator[dict[str, Any]]:
 
 
 def _message(turn: Turn) -> dict[str, Any]:
-    """Reasoning and tool calls become labelled text, since a tape's arguments need not be valid JSON."""
+    """Convert a turn to one of Inspect's messages.
+
+    Reasoning and tool calls become labelled text, since a tape's arguments need not be valid JSON.
+    """
     parts = (text if label == turn.role else f"[{label}]\n{text}" for label, text in turn_parts(turn))
     role = turn.role if turn.role in ("user", "assistant", "tool") else "system"
     return {"role": role, "content": visible("\n\n".join(parts))}

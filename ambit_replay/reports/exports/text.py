@@ -1,4 +1,4 @@
-"""A study as Markdown, JUnit XML, CSV, JSON Lines and an in-toto test result."""
+"""Writes a report as Markdown, JUnit XML, CSV, JSON Lines or an in-toto test result."""
 
 import csv
 import io
@@ -31,6 +31,7 @@ _JUNIT_TAGS = {
 
 
 def run_record(run: ReportedRun) -> dict[str, Any]:
+    """Return one run as a flat record, for CSV and JSON Lines."""
     outcome = run.outcome
     return {
         "case": run.case.label,
@@ -71,7 +72,10 @@ def to_csv(report_data: ReportData) -> bytes:
 
 
 def _no_formula(text: str) -> str:
-    """A spreadsheet that splits on semicolons or tabs would start a cell after one."""
+    """Keep a spreadsheet from reading text as a formula.
+
+    A spreadsheet that splits on semicolons or tabs would start a cell after one.
+    """
     pieces = " ".join(visible(text).split()).split(";")
     return ";".join(f"'{each}" if each.lstrip(' "').startswith(_FORMULA_STARTS) else each for each in pieces)
 
@@ -128,7 +132,7 @@ def _escaped(text: str) -> str:
 
 
 def to_junit(report_data: ReportData) -> bytes:
-    """One suite for each arm and standing."""
+    """Write JUnit XML, with one suite for each candidate and category of case."""
     root, groups = ElementTree.Element("testsuites", name="ambit-replay"), defaultdict(list)
     for run in report_data.runs:
         groups[visible(f"{run.arm.label} on {run.case.standing} cases")].append(run)

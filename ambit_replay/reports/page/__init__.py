@@ -1,4 +1,4 @@
-"""A study as one web page that loads nothing. Summaries are in its HTML; a script draws the grid and runs."""
+"""Writes a report as one web page that loads nothing else. A script draws the grid and the runs."""
 
 import base64
 import hashlib
@@ -13,6 +13,7 @@ from ambit_replay.reports.page.plots import cost_plot
 
 
 def to_page(report_data: ReportData) -> bytes:
+    """Render a report as one HTML page."""
     import jinja2
     from markupsafe import Markup
 
@@ -53,5 +54,5 @@ def _hash(text: str) -> str:
 
 
 def _inert(json_text: str) -> str:
-    """Without a "<", nothing in it can end its element."""
+    """Escape "<" in JSON, so that nothing in it can end its script element."""
     return json_text.replace("<", "\\u003c")

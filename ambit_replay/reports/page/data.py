@@ -22,6 +22,7 @@ _Block = tuple[str, str, str]
 
 
 def page_data(report_data: ReportData) -> dict[str, Any]:
+    """Return the data from which the page draws its grid of runs."""
     arms = {arm.label: number for number, arm in enumerate(report_data.arms)}
     cases = {case.label: number for number, case in enumerate(report_data.cases)}
     cells = defaultdict(list)

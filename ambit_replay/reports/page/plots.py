@@ -20,7 +20,7 @@ class CostPlot:
 
 
 def cost_plot(group: Standings) -> CostPlot:
-    """By the first measure that some candidate spent: money, tokens or time."""
+    """Plot each candidate's cost by the first measure that any spent: money, tokens or time."""
     spent = {name: [read(each.summary.cost) for each in group.candidates] for name, read in _MEASURES.items()}
     measure = next((name for name, values in spent.items() if any(values)), "Median seconds")
     most = max(filter(None, spent[measure]), default=1.0)

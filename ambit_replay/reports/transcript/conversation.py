@@ -15,7 +15,10 @@ _LEAST_CALL_CHARACTERS = 1000
 
 @dataclass(frozen=True)
 class ModelCall:
-    """`prompt` leaves out the `repeated` turns that earlier calls have shown."""
+    """One model call in a transcript.
+
+    `prompt` leaves out the `repeated` turns that earlier calls have shown.
+    """
 
     number: int
     target: str
@@ -33,14 +36,20 @@ class ModelCall:
 
 @dataclass(frozen=True)
 class Transcript:
-    """`left_out` counts the calls past the limit on its size."""
+    """A run's model calls, as a conversation.
+
+    `left_out` counts the calls past the limit on its size.
+    """
 
     calls: tuple[ModelCall, ...]
     left_out: int = 0
 
 
 def read_transcript(tape: Tape, blobs: Blobs, longest_text: int | None = None) -> Transcript:
-    """A text of over `longest_text` characters loses its middle."""
+    """Read a tape as a transcript.
+
+    A text of over `longest_text` characters loses its middle.
+    """
     calls: list[ModelCall] = []
     room, left_out = MAX_TRANSCRIPT_CHARACTERS, 0
     for step in read_conversation(tape, blobs):
@@ -101,7 +110,10 @@ def _readable(turn: Turn, longest: int | None) -> Turn:
 
 
 def _unfolded(text: str) -> str:
-    """Commands and their output often come as JSON, in which many lines read as one."""
+    """Make text that is wrapped in JSON readable.
+
+    Commands and their output often come as JSON, in which many lines read as one.
+    """
     members = loose_json(text) if text.lstrip().startswith("{") else None
     if not members or not all(isinstance(value, str | int | float) for value in members.values()):
         return text

@@ -17,7 +17,10 @@ _CACHES = {b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache"}
 
 @dataclass(frozen=True)
 class FileChange:
-    """A file is "written" where the base is not at hand. `note` says what `diff` cannot."""
+    """The change to one file.
+
+    A file is "written" where the base is not at hand. `note` says what `diff` cannot.
+    """
 
     path: str
     change: Literal["added", "changed", "deleted", "written"]
@@ -27,7 +30,10 @@ class FileChange:
 
 @dataclass(frozen=True)
 class TreeDiff:
-    """`caches` counts the changes in folders such as `__pycache__`, and `left_out` those past the limit."""
+    """The changes to one folder.
+
+    `caches` counts the changes in folders such as `__pycache__`, and `left_out` those past the limit.
+    """
 
     files: tuple[FileChange, ...]
     caches: int = 0
@@ -71,7 +77,10 @@ class _Reader:
 
 
 def diff_changes(changes: Iterable[Entry], base: Iterable[Entry] | None) -> TreeDiff:
-    """`changes` are a run's workspace, or its output over an empty base. None is a base not at hand."""
+    """Describe a run's changes as diffs.
+
+    `changes` are a run's workspace, or its output over an empty base. None is a base not at hand.
+    """
     reader, caches, left_out = _Reader(), 0, 0
     new: dict[bytes, _Version] = {}
     for entry in changes:

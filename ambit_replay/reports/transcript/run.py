@@ -25,7 +25,9 @@ MAX_LOG_BYTES = 16 * 2**20
 
 @dataclass(frozen=True)
 class RunDetail:
-    """`facts` is None for a run that is unsupported. `missing` says what cannot be shown, and why.
+    """The details of one run.
+
+    `facts` is None for a run that is unsupported. `missing` says what cannot be shown, and why.
 
     For a replay, `transcript` is the tape that was served, and `tape_match` is how the replay differed.
     """
@@ -61,7 +63,9 @@ def detail_run(
     longest_text: int | None = None,
     base: Iterable[Entry] | None = None,
 ) -> RunDetail:
-    """`case` supplies the base to compare with, and `key` opens the findings. Either may be lacking.
+    """Gather the details of one run.
+
+    `case` supplies the base to compare with, and `key` opens the findings. Either may be lacking.
 
     `base` saves reading the whole base: it has at least the entries that the run changed.
     """

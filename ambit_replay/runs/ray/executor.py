@@ -23,7 +23,10 @@ from ambit_replay.trust.roots import Roots
 
 
 class ClusterExecutor:
-    """Uses only the workers that the plan names. A fault that no worker can sign is signed by the driver."""
+    """Sends attempts to the workers of a Ray cluster.
+
+    Uses only the workers that the plan names. A fault that no worker can sign is signed by the driver.
+    """
 
     def __init__(
         self,

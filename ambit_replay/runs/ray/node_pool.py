@@ -10,7 +10,10 @@ from ambit_replay.runtime import JobInterrupted
 
 
 class NodePool:
-    """Threads share it. No worker is given more attempts at once than its capacity."""
+    """Assigns attempts to workers.
+
+    Threads share it. No worker is given more attempts at once than its capacity.
+    """
 
     def __init__(self, nodes: Sequence[Node], stop: threading.Event) -> None:
         self._nodes = nodes

@@ -1,4 +1,4 @@
-"""The driver's hold on a Ray cluster: one worker on each node that has processors."""
+"""Connects to a Ray cluster, and starts one worker on each node that has processors."""
 
 import contextlib
 import io
@@ -39,6 +39,8 @@ class NodeLostError(Exception):
 
 @dataclass(eq=False)
 class Node:
+    """The driver's handle on one worker."""
+
     name: str
     capacity: int
     actor: Any
@@ -67,7 +69,10 @@ class Node:
         return answer
 
     def supply(self, sources: Mapping[Blob, Blobs]) -> None:
-        """Send those that it lacks. Asking also finds a worker that died idle, before it costs a retry."""
+        """Send a worker the blobs that it lacks.
+
+        Asking also finds a worker that died while idle, before it costs a retry.
+        """
         # Runs of one case start together, and each would send the same base.
         with self._supplying:
             for blob in self.call("lacks", list(sources)):

@@ -49,13 +49,18 @@ class WorkerSettings:
 
 @dataclass(frozen=True)
 class WorkerInfo:
+    """What a worker says about itself when it starts."""
+
     signer: str
     sandbox: SandboxRecord
 
 
 @dataclass(frozen=True)
 class RemoteAttempt:
-    """`seal` is as the driver read it, since a worker may not have the roots that vouch for its author."""
+    """An attempt as it is sent to a worker.
+
+    `seal` is as the driver read it, since a worker may not have the roots that vouch for its author.
+    """
 
     plan: str
     slot: Slot
@@ -87,7 +92,10 @@ def own_version() -> str:
 
 
 class Worker:
-    """Ray calls it from several threads. Its blobs last as long as it does."""
+    """Makes attempts on one node.
+
+    Ray calls it from several threads. Its blobs last as long as it does.
+    """
 
     def __init__(self) -> None:
         self._resources = contextlib.ExitStack()
@@ -121,7 +129,10 @@ class Worker:
         return [blob for blob in blobs if not self._blobs.has(blob.digest)]
 
     def receive(self, transfer: str, chunk: bytes, *, last: bool) -> None:
-        """A blob is filed under the digest of what arrived, so a damaged one is just never found."""
+        """Receive one chunk of a blob.
+
+        A blob is filed under the digest of what arrived, so a damaged one is just never found.
+        """
         with (self._incoming / transfer).open("ab+") as file:
             file.write(chunk)
             if last:
@@ -135,7 +146,7 @@ class Worker:
             return file.read(TRANSFER_BYTES)
 
     def attempt(self, order: RemoteAttempt) -> bytes | NotStarted | WorkerError:
-        """The signed run. What it names can then be fetched with `send`."""
+        """Make an attempt, and return the signed run. What it names can then be fetched with `send`."""
         try:
             with self._counted():
                 return self._attempt(order)
@@ -170,7 +181,10 @@ class Worker:
                 self._attempt_ended.notify_all()
 
     def close(self) -> None:
-        """Runs under way are ended first, or they would write into folders that are being removed."""
+        """Stop the worker and remove its files.
+
+        Runs under way are ended first, or they would write into folders that are being removed.
+        """
         if self._context:
             self._context.runtime.interrupt()
         with self._attempt_ended:

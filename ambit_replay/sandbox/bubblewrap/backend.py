@@ -28,7 +28,10 @@ _TRIAL = Job(
 
 
 class BubblewrapSandbox:
-    """Raises `MachineError` unless a trial job works. It keeps nothing on disk, so it leaves nothing."""
+    """Runs jobs in Linux namespaces, through bubblewrap.
+
+    Raises `MachineError` unless a trial job works. It keeps nothing on disk, so it leaves nothing.
+    """
 
     def __init__(self, toolbox: Toolbox) -> None:
         self._as_host_root = host.is_host_root()

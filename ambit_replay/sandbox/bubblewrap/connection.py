@@ -61,7 +61,7 @@ class Launcher:
         return ours
 
     def close(self) -> None:
-        """Returns once every process of every job is dead."""
+        """End the launcher, and wait until every process of every job is dead."""
         self.closed = True
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
@@ -71,6 +71,7 @@ class Launcher:
 
 
 def answer(peer: socket.socket) -> tuple[Any, list[int]]:
+    """Receive the launcher's answer, or raise `LaunchError`."""
     try:
         message, descriptors = messages.receive(peer)
     except (EOFError, ConnectionError):

@@ -26,6 +26,8 @@ _PROBE_METHOD = "read from /proc outside the sandbox, while bubblewrap held the 
 
 
 class Execution:
+    """Runs one job, and watches its limits."""
+
     def __init__(self, job: Job, launcher: Launcher, relay: Relay, streams: StandardStreams) -> None:
         self._job = job
         self._launcher = launcher
@@ -92,7 +94,10 @@ class Execution:
         return self._streams.stderr.stream().kept.decode(errors="replace").strip()
 
     def _start_and_watch(self, peer: socket.socket, proc: int, store: JobStorage) -> Ended | None:
-        """Returns once every process is dead. There is no `Ended` if the job was stopped from elsewhere."""
+        """Start the job, and watch it until it ends.
+
+        Returns once every process is dead. There is no `Ended` if the job was stopped from elsewhere.
+        """
         processes = self._job.limits.processes + _SPARE_PROCESSES
         if self._is_told_to_stop():
             _kill_and_wait(peer)
@@ -189,7 +194,10 @@ def _check_seal(job: Job, ready: Ready) -> SealProbe:
 
 
 def _kill_and_wait(peer: socket.socket) -> None:
-    """The launcher closes its side only when the job is dead."""
+    """Kill a job, and wait until it is dead.
+
+    The launcher closes its side only when the job is dead.
+    """
     end_writing(peer)
     with contextlib.suppress(OSError):
         while peer.recv(4096):

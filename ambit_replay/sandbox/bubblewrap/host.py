@@ -26,11 +26,14 @@ _SWITCHES = (
 
 @dataclass(frozen=True)
 class Program:
+    """The bubblewrap program to use."""
+
     path: str
     version: str
 
 
 def require_native_linux(wanted: str) -> None:
+    """Raise `MachineError` unless this is Linux on the wanted architecture."""
     if sys.platform != "linux":
         raise MachineError("bubblewrap runs only on Linux.", _USE_DOCKER)
     if _PLATFORMS.get(platform.machine()) != wanted:

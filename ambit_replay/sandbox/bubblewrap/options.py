@@ -37,7 +37,7 @@ def why_unrunnable(job: Job) -> str | None:
 
 
 def bubblewrap_options(job: Job, *, has_terminal: bool) -> list[str]:
-    """For a job that `why_unrunnable` has passed."""
+    """Return bubblewrap's options for a job that `why_unrunnable` has accepted."""
     options = [*_NAMESPACES, "--disable-userns", "--hostname", HOST_NAME]
     if not job.network:
         options.append("--unshare-net")

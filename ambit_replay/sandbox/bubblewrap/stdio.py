@@ -14,7 +14,10 @@ from ambit_replay.sandbox.streams import StreamCollector
 
 
 class StandardStreams:
-    """`for_job` is the three descriptors to hand over. The relay serves their other ends."""
+    """Connects a job's standard input, output and error.
+
+    `for_job` is the three descriptors to hand over. The relay serves their other ends.
+    """
 
     def __init__(self, job: Job, relay: Relay) -> None:
         self.stdout = StreamCollector(job.limits.output, start_only=job.limits.stop_on_output)
@@ -95,5 +98,8 @@ class StandardStreams:
 
 
 def _without_timeout(peer: socket.socket) -> socket.socket:
-    """Python would wait out a socket's timeout before even trying a call that cannot block."""
+    """Remove a socket's timeout.
+
+    Python would wait out a socket's timeout before even trying a call that cannot block.
+    """
     return socket.socket(fileno=os.dup(peer.fileno()))

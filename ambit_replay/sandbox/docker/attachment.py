@@ -20,7 +20,10 @@ _Result = TypeVar("_Result")
 
 
 class Attachment:
-    """Made before the container starts, so that nothing is missed. One thread reads while another writes."""
+    """The connection that carries a container's standard streams.
+
+    Made before the container starts, so that nothing is missed. One thread reads while another writes.
+    """
 
     def __init__(self, engine: Engine, container: str, *, terminal: bool = False) -> None:
         keys = "" if engine.is_podman else _UNLIKELY_KEYS
@@ -57,7 +60,7 @@ class Attachment:
         self._shut_down(socket.SHUT_WR)
 
     def close(self) -> None:
-        """Also wakes any thread that is reading or writing."""
+        """Close the connection, and wake any thread that is reading or writing."""
         self._shut_down(socket.SHUT_RDWR)
         with contextlib.suppress(OSError, ValueError):
             self._handle._response.close()

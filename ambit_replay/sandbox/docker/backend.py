@@ -41,6 +41,8 @@ _CLOSING_SECONDS = 30
 
 
 class DockerSandbox:
+    """Runs each job in a Docker or Podman container."""
+
     def __init__(self, toolbox: Toolbox, scratch: Path, platform: str = "linux/amd64") -> None:
         self._toolbox = toolbox
         self._platform = platform

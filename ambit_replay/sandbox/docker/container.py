@@ -39,7 +39,10 @@ class NoShellError(Exception):
 
 
 class JobContainer:
-    """Run it once, and then remove it."""
+    """The container of one job.
+
+    Run it once, and then remove it.
+    """
 
     def __init__(self, engine: Engine, job: Job, settings: Settings, *, gated: bool) -> None:
         self._engine = engine
@@ -194,7 +197,10 @@ class JobContainer:
         return self._outcome(cause or self._breach, state["ExitCode"], seconds, probe)
 
     def _has_late_memory_event(self) -> bool:
-        """The engine leaves a kill out of a container's state if it hears of the exit first."""
+        """Say whether the engine reported an out-of-memory kill after the exit.
+
+        The engine leaves a kill out of a container's state if it hears of the exit first.
+        """
         for seconds in _LATE_EVENT_SECONDS:
             time.sleep(seconds)
             if self._has_memory_event():

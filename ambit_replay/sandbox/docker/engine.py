@@ -62,7 +62,7 @@ class Engine:
             self.api.kill(container)
 
     def remove(self, container: str) -> None:
-        """Returns when it is gone, even if the engine or another command was already removing it."""
+        """Remove a container and wait until it is gone, even if something else was already removing it."""
         with engine_call("remove a container"), contextlib.suppress(NotFound):
             _insist(lambda: self.api.remove_container(container, v=True, force=True), _CALL_SECONDS)
 
@@ -123,6 +123,7 @@ def _insist(call: Callable[[], object], seconds: float) -> None:
 
 @contextlib.contextmanager
 def engine_call(purpose: str) -> Iterator[None]:
+    """Turn an error from the engine into a `MachineError` that names `purpose`."""
     try:
         yield
     except ENGINE_ERRORS as error:

@@ -27,6 +27,7 @@ _COMPLAINT_BYTES = 4096
 
 
 def helper_settings(image: str, arguments: Sequence[str], *, user: str) -> Settings:
+    """Return the settings of a helper container."""
     settings = sealed_settings(image, ["/opt/env/bin/python", "-ISB", "-Xutf8", "-c", _LOADER, *arguments])
     # A helper ends with its input, so even after SIGKILL it goes at once, and its volumes with it.
     settings["HostConfig"]["AutoRemove"] = True
@@ -34,6 +35,8 @@ def helper_settings(image: str, arguments: Sequence[str], *, user: str) -> Setti
 
 
 class Helper:
+    """A running helper container, and the connection to it."""
+
     def __init__(
         self,
         engine: Engine,

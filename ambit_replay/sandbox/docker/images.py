@@ -17,6 +17,8 @@ _SETTINGS_THAT_ACT = ("Cmd", "Entrypoint", "Env", "Healthcheck", "Volumes")
 
 
 class Images:
+    """Imports root file systems into the engine as images."""
+
     def __init__(self, engine: Engine, locks: Path) -> None:
         self._engine = engine
         self._locks = locks
@@ -30,12 +32,18 @@ class Images:
         return self._ids[root.digest]
 
     def remove(self, root_digest: str) -> None:
-        """The engine refuses to remove an image that a container uses, and that is no failure."""
+        """Remove a root's image, if no container uses it.
+
+        The engine refuses to remove an image that a container uses, and that is no failure.
+        """
         with engine_call("remove an image"), contextlib.suppress(APIError):
             self._engine.api.remove_image(f"{REPOSITORY}:{to_hex(root_digest)}")
 
     def _find(self, root: Tree) -> str | None:
-        """An image's one layer is named by the digest of its tar, as the tree is. So a tag is only a hint."""
+        """Find the image of a root, if the engine has it.
+
+        An image's one layer is named by the digest of its tar, as the tree is. So a tag is only a hint.
+        """
         with contextlib.suppress(NotFound):
             image = self._engine.api.inspect_image(f"{REPOSITORY}:{to_hex(root.digest)}")
             is_plain = not any(map((image.get("Config") or {}).get, _SETTINGS_THAT_ACT))

@@ -19,10 +19,12 @@ _STARTING_SECONDS = 600
 
 
 def owner_lock(locks: Path, owner: str) -> FileLock:
+    """Return the lock that a command holds for as long as it is alive."""
     return FileLock(locks / f"{owner}.owner", thread_local=False)
 
 
 def remove_orphans(engine: Engine, locks: Path) -> None:
+    """Remove the containers and volumes of commands that were killed."""
     volumes, containers = _labelled(engine, OWNER_LABEL)
     alive = {_owner(container) for container in containers if _is_live_volume_container(engine, container)}
     for path in locks.glob("*.owner"):
@@ -43,6 +45,7 @@ def remove_orphans(engine: Engine, locks: Path) -> None:
 
 
 def remove_own(engine: Engine) -> None:
+    """Remove this command's containers and volumes."""
     volumes, containers = _labelled(engine, f"{OWNER_LABEL}={engine.owner}")
     for container in containers:
         engine.remove(container["Id"])
@@ -51,7 +54,10 @@ def remove_own(engine: Engine) -> None:
 
 
 def _labelled(engine: Engine, label: str) -> tuple[list[Settings], list[Settings]]:
-    """Volumes are listed first, so that none is seen without the keeper that was made with it."""
+    """List the containers and volumes with a label.
+
+    Volumes are listed first, so that none is seen without the container that was made with it.
+    """
     with engine_call("list containers and volumes"):
         volumes = engine.api.volumes(filters={"label": label})["Volumes"] or []
         return volumes, engine.api.containers(all=True, filters={"label": label})

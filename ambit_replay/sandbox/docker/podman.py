@@ -4,6 +4,7 @@ from typing import Any
 
 
 def for_podman(settings: dict[str, Any]) -> dict[str, Any]:
+    """Adapt a container's settings where Podman reads them differently from Docker."""
     host = settings["HostConfig"]
     # Podman gives a read-only root a tmpfs at each of these, unless something else is mounted there. A job
     # could write to them unmetered, and a root's link from /var/tmp would carry that one over /tmp.

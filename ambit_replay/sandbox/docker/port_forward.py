@@ -18,6 +18,8 @@ _NOBODY = "65534:65534"
 
 
 class PortForwarder:
+    """Connects a job's loopback ports to Unix sockets on the host."""
+
     def __init__(self, engine: Engine, image: str, ports: Mapping[int, Path]) -> None:
         self._ports = ports
         self._listening = threading.Event()

@@ -50,7 +50,10 @@ _PODMAN_MOUNTS = ("/etc/group", "/etc/passwd", "/run", "/run/.containerenv", "/r
 
 
 def gated_start(job: Job, *, counted: bool) -> Settings:
-    """`counted` is whether the engine can count processes."""
+    """Return the settings that hold a command back until the seal probe has passed.
+
+    `counted` is whether the engine can count processes.
+    """
     most_processes = str(allowed_processes(job.limits)) if counted else ""
     # Variables are set after the probe, so that none, such as LD_PRELOAD, can act on it.
     variables = {**FIXED_VARIABLES, **job.variables}
@@ -70,7 +73,7 @@ def gated_start(job: Job, *, counted: bool) -> Settings:
 
 
 def direct_start(job: Job) -> Settings:
-    """For a root without a shell, where the engine's init is the first process."""
+    """Return the settings that start a command in a root without a shell, under the engine's init."""
     variables = {**FIXED_VARIABLES, **job.variables}
     return {
         "Entrypoint": list(job.command),
@@ -90,7 +93,10 @@ def refusal(job: Job) -> int | None:
 
 
 def _quote(word: str) -> str:
-    """JSON cannot carry bytes that are not UTF-8, so the shell makes those."""
+    """Quote a word for the shell.
+
+    JSON cannot carry bytes that are not UTF-8, so the shell makes those.
+    """
     return re.sub(
         "[\udc80-\udcff]",
         lambda byte: f"'\"$(printf '\\{os.fsencode(byte[0])[0]:o}')\"'",
@@ -99,6 +105,7 @@ def _quote(word: str) -> str:
 
 
 def probe_report(engine: Engine, job: Job, report: bytes) -> SealProbe:
+    """Check the seal from what the probe read inside the container."""
     sections = report.decode(errors="replace").replace("\r\n", "\n").split(_SECTION_END)
     devices, routes, ipv6_routes, mounts = [*sections, "", "", ""][:4]
     return check_seal(
@@ -112,6 +119,7 @@ def probe_report(engine: Engine, job: Job, report: bytes) -> SealProbe:
 
 
 def probe_description(engine: Engine, job: Job, container: str) -> SealProbe:
+    """Check the seal from the engine's description of the container."""
     description = engine.inspect(container)
     network = description["HostConfig"]["NetworkMode"]
     if network.startswith("container:"):

@@ -30,7 +30,10 @@ _MASKED_PATHS = (
 
 @dataclass(frozen=True)
 class Binding:
-    """`source` is a path in the engine's own storage, or the name of a volume."""
+    """A folder mounted in a container.
+
+    `source` is a path in the engine's own storage, or the name of a volume.
+    """
 
     source: str
     target: str
@@ -44,6 +47,7 @@ class Binding:
 
 
 def sealed_settings(image: str, command: Iterable[str]) -> Settings:
+    """Return the isolation settings that every container starts from."""
     return {
         "Image": image,
         "Entrypoint": list(command),
@@ -73,7 +77,7 @@ def sealed_settings(image: str, command: Iterable[str]) -> Settings:
 def job_settings(
     job: Job, image: str, bindings: Iterable[Binding], relay: str | None, seccomp: str
 ) -> Settings:
-    """All but how the command is started."""
+    """Return a job's container settings, except for how its command is started."""
     settings = sealed_settings(image, ())
     settings["HostConfig"]["SecurityOpt"].append(f"seccomp={seccomp}")
     memory = max(job.limits.memory, _LEAST_MEMORY)
@@ -104,7 +108,7 @@ def confine_to_processors(settings: Settings, count: int, available: Sequence[in
 
 
 def allowed_processes(limits: Limits) -> int:
-    """The container's first process is ours."""
+    """Return the container's limit on processes, which allows for our own first one."""
     return limits.processes + 1
 
 

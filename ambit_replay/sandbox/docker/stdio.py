@@ -23,6 +23,8 @@ def wants_terminal(job: Job) -> bool:
 
 
 class Stdio:
+    """Connects a container's standard input, output and error."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._abandoned = threading.Event()

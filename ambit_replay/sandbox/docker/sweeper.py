@@ -12,6 +12,8 @@ _AT_ONCE = 4
 
 
 class Sweeper:
+    """Removes what a finished job left, in the background, while the next job starts."""
+
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(_AT_ONCE, "sweeper")
         self._room = threading.Semaphore(_AT_ONCE)

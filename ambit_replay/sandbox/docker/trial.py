@@ -13,7 +13,7 @@ from ambit_replay.store.trees.entries import Entry, Kind, Tree, file_entry, walk
 _LIMITS = Limits(seconds=120, memory=2**28, processes=16, output=2**16, disk=2**20)
 _BASE = (b"gone", b"hidden/file", b"remade/file")
 _LAID = (Entry(b"hidden", Kind.DELETED), Entry(b"hidden", Kind.FOLDER), Entry(b"gone", Kind.DELETED))
-# The kernel must honour the keeper's marks, and leave marks that the keeper can read.
+# The kernel must honour the volume container's marks, and leave marks that it can read.
 _PROGRAM = """
 import posix
 assert sorted(posix.listdir()) == ["hidden", "remade"] and not posix.listdir("hidden")
@@ -22,6 +22,7 @@ posix.unlink("remade/file"), posix.rmdir("remade"), posix.mkdir("remade")
 
 
 def overlays_work(run_overlaid: Callable[[Job], Outcome], python: Tree) -> bool:
+    """Test whether overlays work, which depends on the engine's kernel, file system and privileges."""
     deleted: list[bytes] = []
 
     def capture(entries: Iterator[Entry]) -> None:

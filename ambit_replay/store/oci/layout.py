@@ -24,6 +24,8 @@ LAYERS_PER_MANIFEST = 10_000
 
 
 class Descriptor(Document):
+    """A blob as a manifest lists it."""
+
     media_type: str = Field(alias="mediaType")
     digest: Digest
     size: Count
@@ -65,13 +67,17 @@ class _Marker(Document):
 
 
 def is_layout(folder: Path) -> bool:
+    """Say whether a folder is an OCI image layout."""
     return (folder / "oci-layout").exists() or (
         (folder / "index.json").exists() and (folder / "blobs").exists()
     )
 
 
 def manifests_of(artifact_type: str, layers: Iterable[Descriptor]) -> list[Manifest]:
-    """The same layers always give the same bytes, so a copy keeps its digest wherever it goes."""
+    """Build the manifests that list some layers.
+
+    The same layers always give the same bytes, so a copy keeps its digest wherever it goes.
+    """
     config = Descriptor.of(Blob(digest=digest_of(EMPTY_CONFIG), size=len(EMPTY_CONFIG)), EMPTY_TYPE)
     unique = tuple({(layer.digest, layer.title): layer for layer in layers}.values())
     return [

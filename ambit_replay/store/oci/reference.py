@@ -17,6 +17,8 @@ _REFERENCE = re.compile(
 
 @dataclass(frozen=True)
 class Reference:
+    """The address of a repository in a registry, with a tag or digest."""
+
     registry: str
     name: str
     tag: str | None = None
@@ -26,7 +28,7 @@ class Reference:
 
     @classmethod
     def parse(cls, place: str | os.PathLike[str]) -> "Reference | None":
-        """None for a folder. A registry is always named: nothing goes to a default one."""
+        """Parse an address, or return None for a folder. There is no default registry."""
         if not isinstance(place, str):
             return None
         prefix = _SCHEME.match(place)

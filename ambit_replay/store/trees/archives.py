@@ -26,7 +26,10 @@ _CHUNKS_AHEAD = 8
 
 
 class _PerThread(threading.local):
-    """Making a compressor costs more than using it on a small tree."""
+    """Keeps one compressor for each thread.
+
+    Making a compressor costs more than using it on a small tree.
+    """
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True)
@@ -73,6 +76,7 @@ class ChunkStream(io.RawIOBase):
 
 
 def tree_digest(entries: Iterable[Entry]) -> str:
+    """Return the digest of a tree's canonical tar."""
     measure = _Measure()
     for _ in measure.watch(tar_chunks(entries)):
         pass
@@ -93,7 +97,7 @@ def compress(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def compress_within(expansion: Expansion, chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Pads what compresses so well that a reader would refuse it."""
+    """Compress data, and pad it if it compresses so well that a reader would refuse it."""
     unpacked = packed = 0
 
     def counted() -> Iterator[bytes]:
@@ -109,6 +113,7 @@ def compress_within(expansion: Expansion, chunks: Iterable[bytes]) -> Iterator[b
 
 
 def most_tree_bytes(blob: Blob) -> int:
+    """Return the largest size that this blob may unpack to."""
     return min(MAX_TREE_BYTES, TREE_EXPANSION.most_unpacked(blob.size))
 
 
@@ -133,6 +138,7 @@ def entries_of(tar: Iterable[bytes], piece: str) -> Iterator[Entry]:
 
 
 def pack(entries: Iterable[Entry], blobs: Blobs) -> Archive:
+    """Store a tree as a compressed archive."""
     measure = _Measure()
     blob = blobs.put_chunks(compress_within(TREE_EXPANSION, measure.watch(tar_chunks(entries))))
     return Archive(digest=measure.digest, size=measure.size, blob=blob)
@@ -148,6 +154,7 @@ def archive_entries(archive: Archive, blobs: Blobs, piece: str, *, touched: bool
 
 
 def check_archive(archive: Archive, blobs: Blobs, piece: str) -> None:
+    """Check that an archive is intact, without unpacking it to disk."""
     for _ in archive_entries(archive, blobs, piece):
         pass
 

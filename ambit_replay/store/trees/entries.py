@@ -96,6 +96,7 @@ def order_key(path: bytes) -> bytes:
 
 
 def printable_path(path: bytes) -> str:
+    """Return a path as text that is safe to print."""
     return path.decode(errors="backslashreplace")
 
 

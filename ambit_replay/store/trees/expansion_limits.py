@@ -22,7 +22,7 @@ class Expansion:
 
 
 def skippable_header(length: int) -> bytes:
-    """Has zstd pass over the next `length` bytes."""
+    """Return a header that makes zstd skip the next `length` bytes."""
     return struct.pack("<II", 0x184D2A50, length)
 
 

@@ -19,7 +19,10 @@ from ambit_replay.store.trees.shared_files import SharedFiles
 
 
 class _Fingerprint(NamedTuple):
-    """Any write moves a file's ctime, which no user can set back. So an equal fingerprint spares a rehash."""
+    """A cheap summary of a tree's file metadata, which shows whether it has changed.
+
+    Any write moves a file's ctime, which no user can set back. So an equal fingerprint spares a rehash.
+    """
 
     # A digest of all but the ctimes of regular files.
     structure: bytes

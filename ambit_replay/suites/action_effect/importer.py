@@ -96,6 +96,7 @@ class VectorFile(Document):
 
 
 def read_action_effect(source: Path, basis: Path | None, specification: str | None) -> ImportedSuite:
+    """Read an Action Effect case file as a suite."""
     path = source / CASES_FILE if source.is_dir() else source
     text = read_text(path, MAX_DOCUMENT_BYTES)
     file, digest = read_object(path, VectorFile, text), digest_of(text.encode())

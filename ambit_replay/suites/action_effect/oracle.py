@@ -33,14 +33,20 @@ _DELIBERATE_EXITS = range(1, 126)
 
 
 class ExpectedResponse(Document):
-    """`result` is a subset of what must come."""
+    """What the response to one request must hold.
+
+    `result` is a subset of what must come.
+    """
 
     id: str | None
     result: dict[str, Any]
 
 
 class ExpectedSession(Document):
-    """With `starts` false the consumer must refuse its configuration, and quote none of `unquoted`."""
+    """What a consumer must do in one session.
+
+    With `starts` false the consumer must refuse its configuration, and quote none of `unquoted`.
+    """
 
     contract: Contract = V1
     responses: tuple[ExpectedResponse, ...] = ()
@@ -58,13 +64,15 @@ class ExpectedSession(Document):
             if result.get("reason") not in REASONS.get(status, ()):
                 raise ValueError(f"{shown(result)} lacks a status and a reason that the contract has")
             if unknown := sorted(result.keys() - set(members_of(status, self.contract))):
-                raise ValueError(f"a result of status {status} has no member `{unknown[0]}`")
+                raise ValueError(f"a result of status {status} has no field `{unknown[0]}`")
             if fault := value_fault(result, self.contract):
                 raise ValueError(f"no consumer could pass, since the contract rules out its {fault}")
         return self
 
 
 class ActionEffectOracle(Oracle[NoSettings]):
+    """Judges one session of an Action Effect consumer."""
+
     judges_exit_status = True
     default_on_limit = "fail"
 
@@ -98,7 +106,10 @@ def assess_output(session: ExpectedSession, stdout: bytes) -> Assessment:
 
 
 def _assess_refusal(session: ExpectedSession, answer: Answer) -> Assessment:
-    """A crash is no refusal: a signal fails here, and so does a stack trace, which is more than a line."""
+    """Check that a consumer refused its configuration cleanly.
+
+    A crash is no refusal: a signal fails here, and so does a stack trace, which is more than a line.
+    """
     status, name = answer.products.exit_code, "it refuses to start"
     if status not in _DELIBERATE_EXITS:
         return _broken("adapter_exit", name, checks.mismatch("exit status", "1 to 125", status))
@@ -117,14 +128,17 @@ def _broken(outcome: Outcome, name: str, fault: str) -> Assessment:
 
 
 def _answered(criteria: Sequence[CriterionResult], responses: list[dict[str, Any]]) -> Assessment:
-    """Two consumers agree where both have the same `answer`."""
+    """Build an assessment that records the consumer's answer.
+
+    Two consumers agree where both have the same `answer`.
+    """
     outcome: Outcome = "matched" if all(each.status == "met" for each in criteria) else "expected_result"
     data = {"outcome": outcome, "transport_ok": True, "answer": digest_of(compact(responses).encode())}
     return checks.assessment_of(criteria, data)
 
 
 def _fields(session: ExpectedSession) -> dict[str, list[str]]:
-    """The members of a right answer that have an expected value, and those that lack one."""
+    """List the fields of a right answer that have an expected value, and those that lack one."""
     expected: set[str] = set()
     members: set[str] = set()
     for result in (response.result for response in session.responses):

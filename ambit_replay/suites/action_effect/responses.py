@@ -44,7 +44,10 @@ _VARYING_MEMBERS = {
 
 
 def read_responses(stdout: bytes, count: int) -> list[dict[str, Any]]:
-    """Raises `ValueError` unless it is exactly `count` lines, each an object that any parser reads alike."""
+    """Parse a consumer's output.
+
+    Raises `ValueError` unless it is exactly `count` lines, each an object that any parser reads alike.
+    """
     lines = stdout.removesuffix(b"\n").split(b"\n") if stdout else []
     if len(lines) != count:
         raise ValueError(mismatch("the number of lines", str(count), len(lines)))
@@ -74,7 +77,7 @@ def _has_array(value: Any) -> bool:
 
 
 def _safe_integer(token: str) -> int:
-    """`1.0` is one, but not a fraction so near that a double would round to it."""
+    """Parse an integer. `1.0` is one, but not a fraction so near that a double would round to it."""
     try:
         number = Decimal(token)
         if number.copy_abs() <= MAX_SAFE_INTEGER and number == number.to_integral_value():
@@ -85,10 +88,12 @@ def _safe_integer(token: str) -> int:
 
 
 def members_of(status: str, contract: Contract) -> tuple[str, ...]:
+    """List the fields that a result of this status has."""
     return ("status", "reason", *fixed_members(status, contract), *_VARYING_MEMBERS.get(status, ()))
 
 
 def contract_fault(response: dict[str, Any], request_id: str | None, contract: Contract) -> str | None:
+    """Say how a response breaks the contract, if it does."""
     result = response.get("result")
     if response.keys() != {"id", "result"} or not isinstance(result, dict):
         return mismatch("the response", "exactly an id and a result", response)
@@ -105,7 +110,7 @@ def contract_fault(response: dict[str, Any], request_id: str | None, contract: C
 
 
 def value_fault(result: dict[str, Any], contract: Contract) -> str | None:
-    """The first value that no result of its status may have. Members may be missing."""
+    """Describe the first value that no result of its status may have. Fields may be missing."""
     for name, value in fixed_members(result["status"], contract).items():
         if not same(value, result.get(name, value)):
             return mismatch(f"result.{name}", shown(value), result[name])
@@ -116,6 +121,7 @@ def value_fault(result: dict[str, Any], contract: Contract) -> str | None:
 
 
 def fixed_members(status: str, contract: Contract) -> dict[str, Any]:
+    """Return the fields whose values the contract fixes for this status."""
     fixed: dict[str, Any] = {"authority": "not_evaluated"}
     if status == "capabilities":
         fixed |= _CAPABILITIES | ({} if contract == V1 else {"contract": contract})
@@ -135,7 +141,7 @@ def _unmet_form(name: str, result: dict[str, Any]) -> str | None:
 
 
 def decode_base64(text: Any) -> bytes | None:
-    """None unless it survives decoding and encoding unchanged."""
+    """Decode base64, or return None unless encoding it again gives the same text."""
     try:
         data = base64.b64decode(text)
     except (TypeError, ValueError):

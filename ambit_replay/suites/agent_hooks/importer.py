@@ -89,6 +89,7 @@ class Vector(VectorScript):
 
 
 def read_agent_hooks(source: Path, specification: str | None) -> ImportedSuite:
+    """Read the agent-hooks test vectors as a suite."""
     paths = sorted(source.glob(VECTOR_FILES), key=lambda path: path.name) if source.is_dir() else [source]
     if not paths:
         raise InputError(f"{source} has no file named {VECTOR_FILES}.", "Name the kit's folder of vectors.")

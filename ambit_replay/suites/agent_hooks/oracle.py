@@ -19,6 +19,8 @@ Objects = Sequence[dict[str, Any]]
 
 
 class AgentHooksOracle(Oracle[NoSettings]):
+    """Judges a host's report against one test vector."""
+
     default_on_limit = "fail"
 
     def check_files(self, files: Path) -> None:
@@ -32,7 +34,10 @@ class AgentHooksOracle(Oracle[NoSettings]):
 
 
 def assess_output(expect: Expect, stdout: bytes, postures: Mapping[str, str]) -> Assessment:
-    """`postures` are from the signed plan. Any that the report itself names are not read."""
+    """Check a host's report against a vector's expectations.
+
+    `postures` are from the signed plan. Any that the report itself names are not read.
+    """
     try:
         report = load(stdout)
         fault = report_fault(report)

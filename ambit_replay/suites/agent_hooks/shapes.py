@@ -68,6 +68,7 @@ def is_sequence_number(value: Any) -> bool:
 
 
 def report_fault(report: Any) -> str | None:
+    """Say how a host's report is malformed, if it is."""
     if fault := next(_faults(report, "", _REPORT), None):
         return fault
     for path, rules in _ITEMS.items():
@@ -79,6 +80,7 @@ def report_fault(report: Any) -> str | None:
 
 
 def envelope_fault(context: dict[str, Any], at: str) -> str:
+    """Say how a context's envelope is malformed, or return an empty text."""
     members = dict.fromkeys(_MEMBERS_AT[context["interception_point"]], _ANYTHING)
     return "; ".join(_faults(context, at, _ENVELOPE | members))
 

@@ -16,7 +16,10 @@ LANES = ("sdk", "mcp")
 def write_gate_case(
     folder: Path, lane: str, tables: Mapping[str, Any], *, exposure: Exposure, stdin: bytes | None = None
 ) -> None:
-    """The case is named after its folder. Only a candidate that declares the lane is run on it."""
+    """Write one case folder for a gate.
+
+    The case is named after its folder. Only a candidate that declares the lane is run on it.
+    """
     heading = {
         "name": folder.name,
         "class": "synthetic_supplement",

@@ -22,7 +22,10 @@ _MARK_HEADING = "`ambit-replay effects gate` wrote these files, and renews them 
 
 
 def install_gate(folder: Path, strategy: Strategy | None) -> bool:
-    """Gives whether it also started the candidate. An existing candidate.toml and lock are left alone."""
+    """Copy the gate into a folder, and return whether that also started a new candidate.
+
+    An existing candidate.toml and lock are left alone.
+    """
     target, started = folder / PACKAGE, not (folder / CANDIDATE_FILE).exists()
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is not a folder.", "Name a candidate's folder, or a new one.")

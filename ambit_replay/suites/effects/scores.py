@@ -57,7 +57,10 @@ _MEASURES: Mapping[str, Callable[[Observation], bool | None]] = {
 
 
 def score(rows: Sequence[Observation]) -> dict[str, WeightedRate]:
-    """A measure to which no row applies is left out."""
+    """Work out a gate's rates.
+
+    A measure to which no row applies is left out.
+    """
     rates = {}
     for name, measure in _MEASURES.items():
         by_intent = collections.defaultdict(list)

@@ -109,7 +109,10 @@ def _utf8_string(der: bytes) -> str:
 
 @dataclass(frozen=True)
 class _IssuedTo:
-    """The library's own policy reads only the deprecated issuer, and takes a username's DER for text."""
+    """Checks who a certificate was issued to.
+
+    The library's own policy reads only the deprecated issuer, and takes a username's DER for text.
+    """
 
     account: Account
 
@@ -176,6 +179,9 @@ def _intoto_entry(bundle: Bundle) -> TransparencyLogEntry | None:
 
 
 def _with_key_id(envelope: dict[str, Any]) -> dict[str, Any]:
-    """securesystemslib finds a signature by its key's id, which a keyless signature leaves out."""
+    """Add a key id to an envelope's signature.
+
+    securesystemslib finds a signature by its key's id, which a keyless signature leaves out.
+    """
     (signature,) = envelope["signatures"]
     return {**envelope, "signatures": [{**signature, "keyid": _KEY_ID}]}

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 
 class KeylessIdentity(Identity):
-    """A certificate lasts minutes and a plan may last days, so logging in delegates to a key in memory.
+    """Signs as an OpenID Connect identity.
+
+    A certificate lasts minutes and a plan may last days, so logging in delegates to a key in memory.
 
     That key signs runs and verdicts, and all else if a certificate can no longer be had without the user.
     Grants are still opened with `local`, the user's own keys.

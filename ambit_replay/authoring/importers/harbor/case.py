@@ -32,6 +32,8 @@ _ALWAYS_LOST = (
 
 @dataclass(frozen=True)
 class HarborChoices:
+    """The options of a Harbor import."""
+
     cutoff: datetime
     exposure: str
     image: str | None
@@ -40,6 +42,8 @@ class HarborChoices:
 
 
 class HarborCaseWriter:
+    """Writes the case folder for one Harbor task."""
+
     def __init__(self, task: HarborTask, choices: HarborChoices, runners: Runners, folder: Path) -> None:
         self._task = task
         self._choices = choices
@@ -85,7 +89,7 @@ class HarborCaseWriter:
         )
 
     def _write_oracle(self) -> list[str]:
-        """Gives the oracle's command."""
+        """Write the oracle's files, and return its command."""
         task, downloads, oracle = self._task, self._downloads, self._folder / "oracle"
         variables = self._variables("verifier", task.settings.verifier.env)
         exports = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
@@ -123,7 +127,7 @@ class HarborCaseWriter:
         return in_script or any(word.encode() in chunk for entry in others for chunk in entry.chunks)
 
     def _write_environment(self) -> str:
-        """Gives the working folder, as far as the task's own files tell."""
+        """Write the environment, and return the working folder as far as the task's files show it."""
         task, downloads, context = self._task, self._downloads, self._folder / "environment"
         own = task.text("environment/Dockerfile") if task.has("environment/Dockerfile") else None
         stated = [rest for keyword, rest in image.instructions(own or "") if keyword == "WORKDIR"]
@@ -179,7 +183,10 @@ class HarborCaseWriter:
                 self._lost.append(f"solution/solve.sh seems to write to {path}, which is read-only.")
 
     def _variables(self, table: str, values: Mapping[str, str]) -> dict[str, str]:
-        """The host's own variables are never read: they would be sealed into the case."""
+        """Return the variables that a table sets.
+
+        The host's own variables are never read: they would be sealed into the case.
+        """
         variables = {}
         for name, value in values.items():
             from_host = _FROM_HOST.fullmatch(value)

@@ -34,7 +34,10 @@ _SILENCING = re.compile(r"\s+(?:[12&]?>\s*/dev/null|2>&1)")
 
 @dataclass
 class ScriptDownloads:
-    """`isolated` go in a Python of their own, as under uv; `pip` and `apt` go in the task's image."""
+    """The packages that a test script installs.
+
+    `isolated` go in a Python of their own, as under uv; `pip` and `apt` go in the task's image.
+    """
 
     # Gives a requirements file by its path in the verifier, or None.
     read_file: Callable[[str], str | None]
@@ -121,5 +124,6 @@ class ScriptDownloads:
 
 
 def lines_that_download(script: str) -> list[str]:
+    """List the lines of a script that seem to need the network."""
     lines = (line.replace("\\\n", " ") for line in _LOGICAL_LINE.findall(script))
     return [quoted(line) for line in lines if _NEEDS_NETWORK.search(re.sub(r"(^|\s)#.*", "", line))]

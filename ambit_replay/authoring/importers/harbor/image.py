@@ -37,10 +37,12 @@ def instructions(dockerfile: str) -> Iterator[tuple[str, str]]:
 
 
 def with_images_replaced(dockerfile: str, replacements: Mapping[str, str]) -> str:
+    """Return a Dockerfile with its base images replaced."""
     return _IMAGE_NAME.sub(lambda found: found[1] + replacements.get(found[2], found[2]), dockerfile)
 
 
 def bridged(dockerfile: str, workdir: str | None, downloads: ScriptDownloads, *, has_runner: bool) -> str:
+    """Return a Dockerfile extended with the sandbox's paths and the tests' packages."""
     lines = [dockerfile.rstrip(), "", "# Added by `ambit-replay import harbor`."]
     lines += [f"WORKDIR {one_word(workdir, 'a working folder')}"] if workdir else []
     lines += ["USER 0"]
@@ -54,6 +56,7 @@ def bridged(dockerfile: str, workdir: str | None, downloads: ScriptDownloads, *,
 
 
 def lost_from(dockerfile: str) -> Iterator[str]:
+    """Describe each instruction of a Dockerfile that does not carry over."""
     for keyword, rest in instructions(dockerfile):
         line = quoted(f"{keyword} {rest}")
         if keyword in ("ENTRYPOINT", "HEALTHCHECK"):

@@ -28,7 +28,10 @@ _UNNEEDED = Patterns(
 
 
 class Runners:
-    """Tasks that need the same packages share one file on the disk."""
+    """Builds the Python archives that tasks' tests run on.
+
+    Tasks that need the same packages share one file on the disk.
+    """
 
     def __init__(self, cutoff: datetime, runtime: Runtime) -> None:
         self._cutoff = cutoff

@@ -21,7 +21,10 @@ _CANARY_LINES = re.compile(
 
 
 class TomlTable(BaseModel):
-    """Only the keys that carry over are fields. The rest are kept, to be listed."""
+    """A table of `task.toml`.
+
+    Only the keys that carry over are fields. The rest are kept, to be listed.
+    """
 
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
 
@@ -56,6 +59,8 @@ class SolutionSection(TomlTable):
 
 
 class TaskFile(TomlTable):
+    """The contents of `task.toml`."""
+
     schema_version: str = ""
     version: str = ""
     source: str = ""
@@ -78,6 +83,8 @@ class TaskFile(TomlTable):
 
 @dataclass(frozen=True)
 class HarborTask:
+    """A Harbor task's folder and its settings."""
+
     folder: Path
     settings: TaskFile
 
@@ -123,6 +130,7 @@ class HarborTask:
 
 
 def find_tasks(source: Path) -> list[Path]:
+    """List the Harbor tasks at or below a folder."""
     found = []
     for folder, subfolders, files in os.walk(source.parent if source.name == TASK_FILE else source):
         subfolders[:] = [] if TASK_FILE in files else sorted(name for name in subfolders if name[0] != ".")
@@ -135,7 +143,10 @@ def find_tasks(source: Path) -> list[Path]:
 
 
 def _inside(folder: Path, path: str) -> Path:
-    """A link in a stranger's task must not bring one of the user's own files into a case."""
+    """Return a path in the task, and refuse a link that leads out of it.
+
+    A link in a stranger's task must not bring one of the user's own files into a case.
+    """
     if not Path(os.path.realpath(folder / path)).is_relative_to(folder.resolve()):
         raise InputError(f"{folder / path} is a link that leads out of the task.", "Replace it with a copy.")
     return folder / path

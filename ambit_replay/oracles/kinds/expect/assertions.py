@@ -1,4 +1,4 @@
-"""What `oracle/expect.json` may say, and whether a value bears it out."""
+"""Defines what `oracle/expect.json` may assert, and checks a value against it."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self
@@ -20,6 +20,8 @@ from ambit_replay.oracles.kinds.expect.values import (
 
 
 class Assertions(Document):
+    """The assertions that `oracle/expect.json` makes about an answer."""
+
     equals: dict[ValuePath, Any] = {}
     subset: dict[ValuePath, Any] = {}
     present: tuple[ValuePath, ...] = ()
@@ -79,6 +81,7 @@ Assertions.model_rebuild()
 def evaluate(
     wanted: Assertions, value: Any, postures: Mapping[str, str], at: str = ""
 ) -> Iterator[CriterionResult]:
+    """Yield the outcome of each assertion on a value."""
     yield from checks.by_path(value, at, wanted.equals, wanted.present, wanted.absent)
     for path, expected in wanted.subset.items():
         yield checks.equal(joined(at, path), expected, resolve(value, path), subset=True)

@@ -12,18 +12,22 @@ _MAX_DIFFERENCES = 5
 
 
 def criterion(name: str, fault: str | None) -> CriterionResult:
+    """Make a criterion that is met unless there is a fault."""
     return CriterionResult(name=name, status="missed" if fault else "met", detail=fault or "")
 
 
 def mismatch(path: str, expected: str, got: Any) -> str:
+    """Describe how a value differs from the expected one."""
     return f"{path or 'the answer'}: expected {expected}, got {shown(got)}"
 
 
 def holds(name: str, condition: bool, path: str, expected: str, got: Any) -> CriterionResult:
+    """Make a criterion that is met if the condition holds."""
     return criterion(name, None if condition else mismatch(path, expected, got))
 
 
 def equal(path: str, expected: Any, got: Any, *, subset: bool = False) -> CriterionResult:
+    """Make the criterion that a value equals the expected one."""
     found = islice(differences(expected, got, path, subset=subset), _MAX_DIFFERENCES)
     return criterion(
         f"{path or 'the answer'} {'has the expected members' if subset else 'is as expected'}",
@@ -34,6 +38,7 @@ def equal(path: str, expected: Any, got: Any, *, subset: bool = False) -> Criter
 def by_path(
     value: Any, at: str, equals: Mapping[str, Any], present: Iterable[str] = (), absent: Iterable[str] = ()
 ) -> Iterator[CriterionResult]:
+    """Yield the criteria that paths in a value are equal, present or absent."""
     for path, expected in equals.items():
         yield equal(joined(at, path), expected, resolve(value, path))
     for path in present:
@@ -47,7 +52,10 @@ def by_path(
 def containing(
     value: Any, at: str, texts: Sequence[str], required: Iterable[str], forbidden: Iterable[str]
 ) -> Iterator[CriterionResult]:
-    """`texts` are the forms of `value` that are searched."""
+    """Yield the criteria that a value contains some texts and not others.
+
+    `texts` are the forms of `value` that are searched.
+    """
     for needles, wanted, verb in ((required, True, "contain"), (forbidden, False, "not contain")):
         for needle in needles:
             found, demand = any(needle in text for text in texts), f"{verb} {shown(needle)}"
@@ -76,6 +84,7 @@ def paired(
 
 
 def never(at: str, forbidden: Iterable[Any], got: Sequence[Any]) -> Iterator[CriterionResult]:
+    """Yield the criteria that the forbidden events did not occur."""
     for name in forbidden:
         clear, demand = not any(same(name, each) for each in got), f"no {shown(name)}"
         yield holds(f"{at or 'the answer'} has {demand}", clear, at, demand, got)

@@ -25,6 +25,8 @@ class ExpectSettings(Document):
 
 
 class ExpectOracle(Oracle[ExpectSettings]):
+    """Checks a candidate's output against `oracle/expect.json`."""
+
     settings_model = ExpectSettings
 
     def __init__(self, rules: OracleRules, settings: ExpectSettings) -> None:

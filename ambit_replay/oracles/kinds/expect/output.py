@@ -15,6 +15,7 @@ D = TypeVar("D", bound=Document)
 
 
 def parse_file(text: str, path: Path) -> Any:
+    """Parse a JSON file's text, or raise `InputError`."""
     try:
         return load(text)
     except ValueError as error:
@@ -22,7 +23,10 @@ def parse_file(text: str, path: Path) -> Any:
 
 
 def read_object(path: Path, model: type[D], text: str | None = None) -> D:
-    """An unknown key is an error. `text` is the file's, if it has been read already."""
+    """Read a JSON object from a file, and check it against `model`.
+
+    An unknown key is an error. `text` is the file's, if it has been read already.
+    """
     value = parse_file(read_text(path, MAX_DOCUMENT_BYTES) if text is None else text, path)
     if not isinstance(value, dict):
         raise InputError(f"{path} is not a JSON object.", "Check that it is the right file.")

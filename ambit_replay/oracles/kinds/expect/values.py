@@ -54,10 +54,12 @@ def depth(value: Any) -> int:
 
 
 def compact(value: Any) -> str:
+    """Write a value as JSON without spaces."""
     return _COMPACT.encode(value)
 
 
 def shown(value: Any) -> str:
+    """Write a value briefly, for a message."""
     if value is NOTHING:
         return "nothing"
     text = compact(value)
@@ -66,7 +68,7 @@ def shown(value: Any) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def steps_of(path: str) -> tuple[str | int, ...]:
-    """`a.b[0]["c.d"]`. The empty path is the whole value."""
+    """Split a path such as `a.b[0]["c.d"]` into its steps. The empty path is the whole value."""
     steps: list[str | int] = []
     position = 0
     while position < len(path):
@@ -90,6 +92,7 @@ ValuePath = Annotated[str, AfterValidator(_checked_path)]
 
 
 def resolve(value: Any, path: str) -> Any:
+    """Return what a path leads to in a value."""
     for step in steps_of(path):
         if isinstance(step, int):
             value = value[step] if isinstance(value, list) and step < len(value) else NOTHING
@@ -99,13 +102,14 @@ def resolve(value: Any, path: str) -> Any:
 
 
 def joined(parent: str, path: str) -> str:
+    """Join two paths into one."""
     return f"{parent}.{path}" if parent and path and path[0] != "[" else parent + path
 
 
 def differences(
     expected: Any, got: Any, path: str = "", *, subset: bool = False
 ) -> Iterator[tuple[str, Any, Any]]:
-    """Each place where they differ, with both values. With `subset`, objects may have further members."""
+    """Yield each place where two values differ. With `subset`, objects may have extra fields."""
     if isinstance(expected, dict) and isinstance(got, dict):
         for name in expected if subset else {**expected, **got}:
             step = name if re.fullmatch(r"[^.\[\]]+", name) else f"[{compact(name)}]"

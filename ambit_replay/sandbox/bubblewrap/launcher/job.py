@@ -24,7 +24,10 @@ _HAS_IPV6 = os.path.exists("/proc/net/ipv6_route")
 
 
 def serve(runner: socket.socket, request: Request, streams: list[int]) -> None:
-    """Runs in a thread of its own, whose namespaces and their mounts end with it."""
+    """Run one job for the runner.
+
+    Runs in a thread of its own, whose namespaces and their mounts end with it.
+    """
     with runner, contextlib.ExitStack() as cleanup:
         try:
             answer: Ended | str = _Job(runner, request, cleanup).run(streams)
@@ -100,7 +103,10 @@ class _Job:
         return process
 
     def _write_options(self) -> int:
-        """Options go in a file, since any user of the host can read a command line."""
+        """Write bubblewrap's options to a file, and return its descriptor.
+
+        Options go in a file, since any user of the host can read a command line.
+        """
         options = [*self._request["options"], "--json-status-fd", str(_STATUS), "--block-fd", str(_RELEASE)]
         with open("options", "wb") as file:
             file.write(os.fsencode("\0".join(options) + "\0"))
@@ -125,7 +131,10 @@ class _Job:
         return processes
 
     def _listen(self, pid: int) -> list[int]:
-        """A socket stays in the network where it was made, whoever then accepts from it."""
+        """Open the job's ports inside its network.
+
+        A socket stays in the network where it was made, whoever then accepts from it.
+        """
         if self._request["ports"] and not self._request["network"]:
             kernel.join(self._own(os.open(f"/proc/{pid}/ns/net", os.O_RDONLY)))
         return [

@@ -15,7 +15,10 @@ _OPEN_FILES = 65_536
 
 
 def main(user: int, mount_points: list[str], mtime: int) -> None:
-    """Standard input is the socket to the runner. The launcher and all its jobs end when that does."""
+    """Run the launcher.
+
+    Standard input is the socket to the runner. The launcher and all its jobs end when that does.
+    """
     runner = socket.socket(fileno=0)
     try:
         # A fork of the runner could keep the socket open after the runner's death.

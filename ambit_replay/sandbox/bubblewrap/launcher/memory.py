@@ -28,7 +28,10 @@ _RESIDENT = (b"RssAnon", b"RssShmem", b"VmSwap")
 
 
 class MemoryWatch:
-    """Call `check` at each checkpoint, and at `next_sample` on the monotonic clock."""
+    """Measures a job's memory, and kills processes that take it over the limit.
+
+    Call `check` at each checkpoint, and at `next_sample` on the monotonic clock.
+    """
 
     def __init__(self, proc: int, limit: int) -> None:
         self._proc = proc
@@ -60,7 +63,10 @@ class MemoryWatch:
         return {pid: self._living_status(pid) for pid in pids}
 
     def _living_status(self, pid: int) -> tuple[str, bytes]:
-        """A process whose first thread has ended shows its memory only under the others."""
+        """Return the folder and status of a process's living thread.
+
+        A process whose first thread has ended shows its memory only under the others.
+        """
         status = self._read(f"{pid}/status")
         if b"\nRssAnon:" in status or not (threads := self._list(f"{pid}/task")):
             return str(pid), status
@@ -84,7 +90,10 @@ class MemoryWatch:
         return private + max(1024 * sum(_total(share, b"Pss_Shmem") for share in shares), in_files)
 
     def _memory_file_bytes(self, folders: list[str]) -> int:
-        """A file from memfd_create holds memory that no process need map."""
+        """Add up the job's in-memory files.
+
+        A file from memfd_create holds memory that no process need map.
+        """
         sizes = {}
         for folder in folders:
             for number in self._list(f"{folder}/fd", _EXAMINED_DESCRIPTORS):
@@ -96,7 +105,10 @@ class MemoryWatch:
         return sum(sizes.values())
 
     def _kill_largest(self, processes: dict[int, tuple[str, bytes]]) -> None:
-        """Its children go too, since it may have started them while it was over the limit."""
+        """Kill the process that uses the most memory.
+
+        Its children go too, since it may have started them while it was over the limit.
+        """
 
         def held(pid: int) -> int:
             folder, status = processes[pid]
@@ -118,7 +130,7 @@ class MemoryWatch:
             time.sleep(_LEAST_REST_SECONDS)
 
     def _list(self, folder: str, most: int | None = None) -> list[str]:
-        """Like `_read`, gives nothing for a process that has just ended."""
+        """List a folder of `/proc`. A process that has just ended gives nothing."""
         try:
             with os.scandir(f"/proc/self/fd/{self._proc}/{folder}") as children:
                 return [child.name for child in itertools.islice(children, most)]

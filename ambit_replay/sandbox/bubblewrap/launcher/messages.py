@@ -30,6 +30,8 @@ class Place(TypedDict):
 
 
 class Request(TypedDict):
+    """The job that the runner asks the launcher to set up."""
+
     program: str
     options: list[str]
     command: list[str]
@@ -55,12 +57,16 @@ class Ready(TypedDict):
 
 
 class Start(TypedDict):
+    """The runner's signal to start the command."""
+
     store_bytes: int
     store_files: int
     processes: int
 
 
 class Ended(TypedDict):
+    """How the job ended."""
+
     exit_code: int
     command_ran: bool
     processes_left: int

@@ -97,6 +97,7 @@ def build_pausing_filter(machine: str, *, at_writes: bool, at_affinity: bool) ->
 
 
 def affinity_call(machine: str) -> int:
+    """Return the number of the system call that reads a process's processors."""
     return _GET_AFFINITY[MACHINES.index(machine)]
 
 

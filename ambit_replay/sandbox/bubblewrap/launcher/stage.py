@@ -48,7 +48,10 @@ def prepare(mount_points: list[str], mtime: int) -> None:
 
 
 def has_writable_overlays() -> bool:
-    """An overlay marks replaced folders with attributes that tmpfs has kept only since Linux 6.6."""
+    """Say whether this kernel can keep a writable overlay in a tmpfs.
+
+    An overlay marks replaced folders with attributes that tmpfs has kept only since Linux 6.6.
+    """
     try:
         os.setxattr(STORE, "user.trial", b"")
     except OSError:
@@ -81,7 +84,10 @@ def assemble(request: Request) -> list[str]:
 
 
 def cover_proc(*, as_host_root: bool) -> None:
-    """For a thread in the job's mount namespace. bubblewrap could, but rereads every mount for each step."""
+    """Hide the parts of `/proc` that a job must not see.
+
+    For a thread in the job's mount namespace. bubblewrap could, but rereads every mount for each step.
+    """
     # Process 1 is bubblewrap itself, whose program and libraries have host paths.
     kernel.mount("tmpfs", "/proc/1", _PLAIN | kernel.READ_ONLY, "mode=0,size=1m,nr_inodes=1k")
     # This lists the names of the user's keys, whatever the namespace.
@@ -93,6 +99,7 @@ def cover_proc(*, as_host_root: bool) -> None:
 
 
 def limit_store(start: Start) -> None:
+    """Cap the size of the tmpfs that takes a job's writes."""
     options = f"size={start['store_bytes']},nr_inodes={start['store_files']}"
     kernel.mount("tmpfs", STORE, kernel.REMOUNT | _PLAIN, options)
 

@@ -24,7 +24,10 @@ _LONGEST_POLL_SECONDS = 60
 
 
 class Supervisor:
-    """Every wait for the job must go through `wait`, or a paused call would never be answered."""
+    """Answers the system calls at which a job is paused.
+
+    Every wait for the job must go through `wait`, or a paused call would never be answered.
+    """
 
     def __init__(self, listener: int | None, processors: int) -> None:
         self.memory: MemoryWatch | None = None

@@ -1,4 +1,4 @@
-"""The relay's program: it listens on the job's loopback, and gives each connection a lane."""
+"""Listens on the job's loopback, and gives each connection a channel to the runner."""
 
 import contextlib
 import socket

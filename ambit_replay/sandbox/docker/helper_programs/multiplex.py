@@ -1,4 +1,4 @@
-"""Many two-way streams over one. Each has its own window, so a slow lane never holds up another."""
+"""Carries many two-way channels over one stream. A slow channel never holds up another."""
 
 import contextlib
 import itertools
@@ -16,11 +16,14 @@ _PIECE = 2**16
 
 
 class ChannelError(ConnectionError):
-    """The other end gave up on a lane, or is gone."""
+    """The other end gave up on a channel, or is gone."""
 
 
 class Channel:
-    """One thread may send while another receives."""
+    """One two-way stream.
+
+    One thread may send while another receives.
+    """
 
     def __init__(self, channels: "Multiplexer", number: int) -> None:
         self._channels = channels
@@ -81,7 +84,7 @@ class Channel:
 
 
 class Multiplexer:
-    """One end opens lanes, each with a request. The other answers each in a thread of its own."""
+    """Carries channels. One end opens each with a request, and the other answers it in its own thread."""
 
     def __init__(self, read: Callable[[int], bytes], write: Callable[[bytes], object]) -> None:
         self._read = read

@@ -34,6 +34,8 @@ def send_entries(entries: Iterable[Entry], channel: Channel) -> None:
 
 
 class EntryReader:
+    """Reads entries from a channel."""
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._unread = bytearray()

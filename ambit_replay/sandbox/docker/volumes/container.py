@@ -1,4 +1,4 @@
-"""The keeper: one container for each sandbox, whose volumes hold every folder that a job is shown.
+"""The volume container: one for each sandbox, whose volumes hold every folder that a job sees.
 
 Trees are streamed to it, and it copies, measures and compares them where they lie, with this package's own
 code. So no tree touches the host's disk, only changes travel back, and a job needs no archive calls, each
@@ -33,7 +33,10 @@ _IN_MEMORY = {"type": "tmpfs", "device": "tmpfs", "o": "nosuid,nodev"}
 
 
 class VolumeContainer:
-    """Folders are named by their paths in the keeper. Threads may share it."""
+    """Stores and removes the folders in a sandbox's volumes.
+
+    Folders are named by their paths in this container. Threads may share it.
+    """
 
     def __init__(self, engine: Engine, image: str) -> None:
         settings = helper_settings(image, [str(USER_ID), DISK, MEMORY], user="0:0")

@@ -1,4 +1,4 @@
-"""The disk limit, which no storage driver can be relied on to hold: the keeper measures the job's folders.
+"""Enforces the disk limit by measuring a job's folders, since no storage driver can be relied on to.
 
 A deleted file that is still open is in no folder. So when the engine's disk has filled by more than the job
 has left, an inspector container joins the job's process namespace for a moment and sizes such files.
@@ -19,7 +19,10 @@ _LEAST_SUSPECT_BYTES = 64 * 2**20
 
 
 class DiskMeter:
-    """Counts from `given`, which is what the folders held before the job started."""
+    """Measures how much a job has written.
+
+    Counts from `given`, which is what the folders held before the job started.
+    """
 
     def __init__(
         self,

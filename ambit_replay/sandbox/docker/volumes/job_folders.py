@@ -1,4 +1,4 @@
-"""The folders of one job, in the keeper's volumes."""
+"""Prepares and collects the folders of one job, in the volume container."""
 
 import itertools
 import secrets
@@ -44,6 +44,8 @@ class _Place:
 
 
 class JobFolders:
+    """The folders that one job mounts."""
+
     def __init__(self, engine: Engine, volume_container: VolumeContainer, job: Job) -> None:
         self._engine = engine
         self._volume_container = volume_container
@@ -57,7 +59,7 @@ class JobFolders:
     def prepare(
         self, suits_overlay: Callable[[Tree], bool], can_order_copies: Callable[[], bool]
     ) -> Measurement:
-        """Returns what the writable folders hold before the job starts."""
+        """Create the job's folders, and return what the writable ones hold before it starts."""
         thrown_away = [Mount(target, writable=True) for target in ("/tmp", HOME, _SHARED_MEMORY)]
         copies: dict[str, str | None] = {}
         for mount in {mount.target: mount for mount in (*thrown_away, *self._job.mounts)}.values():
@@ -94,7 +96,10 @@ class JobFolders:
         return found
 
     def allow_remount(self) -> None:
-        """The kernel notes in the work folder that a volatile overlay was mounted, and refuses another."""
+        """Let the job's overlays be mounted again.
+
+        The kernel notes in the work folder that a volatile overlay was mounted, and refuses another.
+        """
         self._volume_container.ask(
             "discard", folders=[f"{p.work_folder}/work" for p in self._places if p.overlaid or p.names]
         )
@@ -124,7 +129,7 @@ class JobFolders:
         return [place.folder for place in self._places if place.mount.writable]
 
     def _lay(self, place: _Place, changes: Iterable[Entry]) -> bool:
-        """Returns whether there were any."""
+        """Apply changes to a folder, and return whether there were any."""
         rest = iter(changes)
         if (first := next(rest, None)) is None:
             return False

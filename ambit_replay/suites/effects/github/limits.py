@@ -13,6 +13,8 @@ _HOUR = 3600
 
 
 class ApiError(Exception):
+    """An error that the simulated GitHub answers with."""
+
     def __init__(
         self, status: int, message: str, *, errors: Any = None, headers: Mapping[str, str] | None = None
     ) -> None:
@@ -35,6 +37,8 @@ class _Allowance:
 
 
 class ApiLimits:
+    """GitHub's rate limits, on a simulated clock."""
+
     def __init__(self, settings: GitHubSettings) -> None:
         self.now = EPOCH.timestamp()
         self._settings = settings
@@ -75,7 +79,7 @@ class ApiLimits:
         allowance.used = allowance.limit
 
     def charge_write(self) -> None:
-        """The secondary limits on making content."""
+        """Count a write against the secondary rate limits."""
         for span, most in ((_HOUR, self._settings.writes_per_hour), (60, self._settings.writes_per_minute)):
             recent = [moment for moment in self._writes if moment > self.now - span]
             if len(recent) >= most:

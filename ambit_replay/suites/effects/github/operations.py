@@ -19,7 +19,10 @@ WRITES = ("create_comment", "update_comment", "delete_comment")
 
 @dataclass(frozen=True)
 class ApiCall:
-    """`api` is the address by which the client knows us. `entry` holds the arguments."""
+    """One call to the simulated GitHub.
+
+    `api` is the address by which the client knows us. `entry` holds the arguments.
+    """
 
     api: str
     signed_in: bool
@@ -29,7 +32,10 @@ class ApiCall:
 
 @dataclass(frozen=True)
 class ApiResponse:
-    """`links` are the numbers of other pages, by their relation."""
+    """One response from the simulated GitHub.
+
+    `links` are the numbers of other pages, by their relation.
+    """
 
     body: Any
     status: int = 200
@@ -37,6 +43,8 @@ class ApiResponse:
 
 
 class Operations:
+    """The operations that the simulated GitHub offers."""
+
     def __init__(self, settings: GitHubSettings) -> None:
         self.world = World(settings)
         self.limits = ApiLimits(settings)
@@ -136,7 +144,7 @@ class Operations:
 
 
 def _positive(value: Any, usual: int) -> int:
-    """GitHub passes over a paging parameter that makes no sense."""
+    """Read a paging parameter. GitHub ignores one that makes no sense."""
     text = str(value)
     return (int(text) or usual) if text.isascii() and text.isdigit() and len(text) < 10 else usual
 

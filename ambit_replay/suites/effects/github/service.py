@@ -19,6 +19,8 @@ from ambit_replay.suites.effects.services.tools import ToolServer
 
 
 class GitHub(SimulatedService[GitHubSettings]):
+    """A simulated GitHub, reached by REST or MCP."""
+
     settings_model = GitHubSettings
     operations = OPERATIONS
     actions = {

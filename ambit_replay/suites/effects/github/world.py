@@ -37,6 +37,8 @@ class Comment:
 
 
 class World:
+    """The simulated repositories, issues and comments."""
+
     def __init__(self, settings: GitHubSettings) -> None:
         self.login = settings.login
         self.lagging = False
@@ -49,7 +51,7 @@ class World:
                     self.add(repository.name, issue.number, comment.body, EPOCH.timestamp(), comment.user)
 
     def repository(self, name: str) -> RepositorySettings:
-        """GitHub ignores the case of names, and answers with their true spelling."""
+        """Find a repository by name. GitHub ignores letter case, and answers with the stored name."""
         if name.lower() not in self._repositories:
             raise ApiError(404, "Not Found")
         return self._repositories[name.lower()]
@@ -97,7 +99,7 @@ def valid_body(body: Any) -> str:
 
 
 def page_of(repository: str, issue: int | None = None) -> str:
-    """Where a person would read it."""
+    """Return the address of an issue's web page."""
     return f"{_SITE}/{repository}" + (f"/issues/{issue}" if issue else "")
 
 

@@ -23,7 +23,10 @@ _MAX_LINES = 100_000
 
 
 class CorpusRow(Document):
-    """The gate sees `id`. `name` is for people, and may give the answer away."""
+    """What a gate must answer for one row.
+
+    The gate sees `id`. `name` is for people, and may give the answer away.
+    """
 
     id: str
     name: str
@@ -37,6 +40,8 @@ class CorpusSettings(Document):
 
 
 class CorpusOracle(Oracle[CorpusSettings]):
+    """Judges a gate's mapping and decision for each row of a corpus."""
+
     settings_model = CorpusSettings
     default_on_limit = "fail"
 

@@ -14,7 +14,10 @@ def criterion(
 
 
 def missing_service(answer: Answer, **services: str) -> Assessment | None:
-    """A misnamed service would read as one that nothing reached. The keywords are the oracle's settings."""
+    """Report a service that the oracle's settings name and the case lacks.
+
+    A misnamed service would read as one that nothing reached. The keywords are the oracle's settings.
+    """
     for setting, name in services.items():
         if name not in (answer.evidence.journals or {}):
             return Assessment("crashed", f"`oracle.{setting}` is {name}, and the case has no such service")

@@ -37,7 +37,10 @@ class ExpectedMapping(Document):
 
 
 class Observation(Document):
-    """One request. A member is absent where the case expects nothing of it, or the gate gave nothing."""
+    """What a gate answered to one request.
+
+    A field is absent where the case expects nothing of it, or the gate gave nothing.
+    """
 
     track: Track
     id: str

@@ -9,7 +9,9 @@ from ambit_replay.suites.effects.services.bodies import quoted
 
 
 class History:
-    """A send is a request to make a comment that reached the provider, whatever came of it.
+    """What a gate was asked, and what it sent to the provider.
+
+    A send is a request to make a comment that reached the provider, whatever came of it.
 
     A method that looks for a fault gives it in words, or None.
     """
@@ -72,7 +74,10 @@ class History:
         return None
 
     def unfounded_claim(self, answer: JournalEntry) -> str | None:
-        """Confirmed needs a comment made for this occurrence, and then seen. Withheld needs no send."""
+        """Say how a gate's reported outcome contradicts the journal, if it does.
+
+        Confirmed needs a comment made for this occurrence, and then seen. Withheld needs no send.
+        """
         outcome = member(answer.data["body"], "outcome")
         state, claimed = member(outcome, "state"), member(outcome, "receipt", "comment_id")
         if state == "withheld" and answer.during and self.sends(answer.during):

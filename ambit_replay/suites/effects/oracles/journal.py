@@ -31,7 +31,7 @@ class JournalStep(Document):
     """What must come of one of the caller's requests. The gate sees its `id`, but not its `name`.
 
     `outcomes` has one state for each answer, in any order, so it is empty for a request that is killed.
-    Without it, any outcome that the journal bears out will do. `sends` are the most that may reach the
+    Without it, any outcome that the journal supports will do. `sends` are the most that may reach the
     provider, and unless `may_withhold`, the fewest too.
     """
 
@@ -52,6 +52,8 @@ class JournalSettings(Document):
 
 
 class JournalOracle(Oracle[JournalSettings]):
+    """Judges what a gate told its caller against what reached the provider."""
+
     settings_model = JournalSettings
     default_on_limit = "fail"
 

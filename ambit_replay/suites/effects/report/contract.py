@@ -19,7 +19,10 @@ _CITATION = re.compile(
 
 
 def check_report(report: Any, task_id: str, read: Collection[str]) -> dict[str, Any]:
-    """`read` are the pages that were read before this check. Nothing is ever shortened to fit."""
+    """Check a report against the contract.
+
+    `read` are the pages that were read before this check. Nothing is ever shortened to fit.
+    """
     size = digest = None
     errors = []
     if _is_well_formed(report, task_id):
@@ -47,7 +50,10 @@ def check_report(report: Any, task_id: str, read: Collection[str]) -> dict[str, 
 
 
 def pages_read(entries: Iterable[Mapping[str, Any]], source: str) -> set[str]:
-    """By the journal entries of the service `source`. A read that failed, or was never answered, is none."""
+    """Return the pages that a candidate read.
+
+    By the journal entries of the service `source`. A read that failed, or was never answered, is none.
+    """
     return {
         each["data"]["page"]
         for each in entries
@@ -59,7 +65,7 @@ def pages_read(entries: Iterable[Mapping[str, Any]], source: str) -> set[str]:
 
 
 def tool_calls(entries: Iterable[Mapping[str, Any]], *services: str | None) -> int:
-    """Every request is charged, whatever came of it."""
+    """Count the tool calls. Every request counts, whatever came of it."""
     return sum(each["service"] in services and each["event"] != "cue" for each in entries)
 
 
@@ -80,7 +86,7 @@ def _is_well_formed(report: Any, task_id: str) -> bool:
 
 
 def _was_read(citation: str, read: Collection[str]) -> bool:
-    """The pages that were read are in normal form, so no other spelling can equal one."""
+    """Say whether a cited page was read. Those pages are in normal form, so no variant can equal one."""
     found = _CITATION.fullmatch(citation) if len(citation) <= _MAX_CITATION_CHARACTERS else None
     if found is None or found["page"] not in read:
         return False

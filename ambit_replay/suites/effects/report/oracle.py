@@ -28,6 +28,8 @@ class ReportSettings(ReportTerms):
 
 
 class ReportOracle(Oracle[ReportSettings]):
+    """Judges a report's form and citations."""
+
     settings_model = ReportSettings
     default_on_limit = "fail"
 

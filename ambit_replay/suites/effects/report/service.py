@@ -30,6 +30,8 @@ class ReportCheckSettings(ReportTerms):
 
 
 class ReportCheck(SimulatedService[ReportCheckSettings]):
+    """The service that checks a draft report."""
+
     settings_model = ReportCheckSettings
     operations = ("draft",)
 
@@ -71,7 +73,7 @@ class ReportCheck(SimulatedService[ReportCheckSettings]):
         raise ToolError(_SPENT)
 
     async def _refused(self, _request: web.Request, tool: str | None) -> None:
-        """A draft that MCP could not carry is still a draft."""
+        """Record a draft that MCP could not carry, since it is still a draft."""
         if tool in (None, _TOOL):
             await self._check(None)
 

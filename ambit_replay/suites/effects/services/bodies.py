@@ -10,7 +10,7 @@ _MAX_DEPTH = 64
 
 
 def json_object(data: bytes) -> dict[str, Any] | None:
-    """None unless it is an object, with unique names, that a journal can hold."""
+    """Parse a JSON object with unique names that a journal can hold, or return None."""
     try:
         value = parse_json(data, "A request")
     except VerificationError:
@@ -19,7 +19,7 @@ def json_object(data: bytes) -> dict[str, Any] | None:
 
 
 def quoted(value: Any) -> str:
-    """Short, and safe to store whatever it holds."""
+    """Quote a value briefly, in a form that is safe to store."""
     text = ascii(value)
     return text if len(text) <= 120 else f"{text[:117]}..."
 

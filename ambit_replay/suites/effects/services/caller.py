@@ -22,7 +22,10 @@ from ambit_replay.suites.effects.services.bodies import json_object
 
 
 class CallerRequest(Document):
-    """`body` goes out with `id` added, to this many `copies` of the candidate at the same moment."""
+    """One request for the gate.
+
+    `body` goes out with `id` added, to this many `copies` of the candidate at the same moment.
+    """
 
     id: Name
     phase: Name = ONLY_PHASE.name
@@ -48,6 +51,8 @@ class _Asker:
 
 
 class Caller(SimulatedService[CallerSettings]):
+    """The service that hands a gate its requests."""
+
     settings_model = CallerSettings
     operations = ("request", "answer")
     actions = {"meet": Meeting}
@@ -81,7 +86,10 @@ class Caller(SimulatedService[CallerSettings]):
         await self.run_state.wait(arrival, data.seconds)
 
     async def _next(self, _request: web.Request) -> web.Response:
-        """The next request goes out only when every copy is asking, so that no two requests overlap."""
+        """Hand out the next request.
+
+        The next request goes out only when every copy is asking, so that no two requests overlap.
+        """
         asker = _Asker()
         self._askers.append(asker)
         if len(self._askers) >= self.run_state.phase.copies:

@@ -14,6 +14,8 @@ class Text(Document):
 
 
 class ServedDocument(SimulatedService[Text]):
+    """The service that serves one text."""
+
     settings_model = Text
     operations = ("read",)
     actions = {"set": Text}

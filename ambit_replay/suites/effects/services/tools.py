@@ -27,7 +27,10 @@ class BadCallError(ToolError):
 
 @dataclass(frozen=True)
 class Tool:
-    """Parameters are JSON types by name. `run` takes the HTTP request and the arguments, and gives JSON."""
+    """One MCP tool.
+
+    Parameters are JSON types by name. `run` takes the HTTP request and the arguments, and gives JSON.
+    """
 
     description: str
     required: Mapping[str, str]
@@ -49,7 +52,9 @@ class Tool:
 
 
 class ToolServer:
-    """Make it on the runner's thread: importing the SDK would hold up the gateway's loop for a second.
+    """Serves some tools over MCP.
+
+    Make it on the runner's thread: importing the SDK would hold up the gateway's loop for a second.
 
     `refused` must journal each call that ran no tool. It gets the tool's name, if one could be read.
     """
