@@ -39,7 +39,7 @@ class CaseRecord:
 
     @property
     def standing(self) -> Standing:
-        """The category, such as Core, that this result's runs count in. Later retirement does not change it."""
+        """The category, such as Core, that this result's runs count in. Retiring it later changes nothing."""
         for notice in (each for each in self.notices if each.predicate.retires):
             known = notice.digest in self.planned_notices
             if known or self.planned_at is None or notice.predicate.signed_at < self.planned_at:

@@ -159,7 +159,7 @@ def _limits_of_run(score: Score, budget: BudgetOverrides) -> Iterator[str]:
     if score.failed:
         yield f"{score.failed} of {score.total} cases failed, so this is no claim to conform."
     if score.unsupported:
-        yield (f"{score.unsupported} of {score.total} cases did not run, for want of a declared capability.")
+        yield f"{score.unsupported} of {score.total} cases did not run, for want of a declared capability."
     if score.undecided:
         yield f"{score.undecided} of {score.total} cases have no valid verdict."
     if budget:
