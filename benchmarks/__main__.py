@@ -8,7 +8,17 @@ from pathlib import Path
 
 from benchmarks.timing import PROCESSORS
 
-NAMES = ("startup", "sealed_run", "peers", "large_base", "long_plan", "effects", "gateway", "guards")
+NAMES = (
+    "startup",
+    "sealed_run",
+    "peers",
+    "large_base",
+    "long_plan",
+    "effects",
+    "gateway",
+    "witness",
+    "guards",
+)
 
 for unknown in set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"There is no benchmark {unknown}. Choose among {', '.join(NAMES)}.")

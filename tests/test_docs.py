@@ -4,19 +4,15 @@ import ast
 import functools
 import inspect
 import itertools
-import os
 import re
 import shlex
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import typer.main
 
 import ambit_replay
 from ambit_replay.cli.main import build_app
-from tests.support.manual import sessions, shows
+from tests.support.manual import follow_guide, sessions, shows
 from tests.support.programs import PROJECT
 
 PAGES = [
@@ -34,22 +30,7 @@ def text_of(page):
     "page", [page for page in PAGES if sessions(page.read_text())], ids=lambda page: page.name
 )
 def test_a_guide_works_and_prints_what_it_shows(page, author, tmp_path):
-    for name in ("attestations", "bundles", "examples"):
-        (tmp_path / name).symlink_to(PROJECT / name)
-    search_path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    steps = sessions(page.read_text())
-    assert any(expected for _, expected in steps)
-    for command, expected in steps:
-        done = subprocess.run(
-            ["bash", "-ec", command],
-            cwd=tmp_path,
-            env={**os.environ, "PATH": search_path, "AMBIT_REPLAY_HOME": str(author.home)},
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
-        assert shows(expected, done.stdout), f"{command} printed:\n{done.stdout}\nand not:\n{expected}"
+    follow_guide(sessions(page.read_text()), author, tmp_path)
 
 
 def test_only_dots_stand_for_other_output():

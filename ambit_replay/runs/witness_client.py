@@ -22,7 +22,7 @@ from ambit_replay.witness.connection import WitnessConnection
 
 _log = logging.getLogger(__name__)
 # Nothing is lost by giving up early on a witness that has not been used yet.
-_FIRST_PATIENCE = 2
+_FIRST_PATIENCE = 5
 
 
 class WitnessClient:
