@@ -41,6 +41,8 @@ from .api.store import list_store as list_store
 from .api.submission import judge_submission as judge_submission
 from .api.trust import add_trust as add_trust
 from .api.verify import verify as verify
+from .api.witness import check_witness as check_witness
+from .api.witness import serve_witness as serve_witness
 from .authoring.history.event import DraftChoices as DraftChoices
 from .authoring.scaffold import new_case as new_case
 from .errors import AmbitReplayError as AmbitReplayError

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+import ambit_replay
 from ambit_replay.cli import output, shared
 
 app = typer.Typer()
@@ -35,13 +36,11 @@ def serve(
     as_json: shared.Json = False,
 ) -> None:
     """Pass trusted runners' model calls to your own providers, log them, and sign receipts."""
-    from ambit_replay.api.witness import serve_witness
-
     with (
         shared.command_options(
             trust=trust, prices=prices, max_cost=max_cost, allowed_fields=allowed_fields or ()
         ) as options,
-        serve_witness(
+        ambit_replay.serve_witness(
             port, host=host, certificate=certificate, private_key=private_key, options=options
         ) as running,
     ):
@@ -64,10 +63,8 @@ def check(
     as_json: shared.Json = False,
 ) -> None:
     """Check that a witness told one history to several results."""
-    from ambit_replay.api.witness import check_witness
-
     with shared.command_options(trust=trust) as options:
-        found = check_witness(results, url=url, options=options)
+        found = ambit_replay.check_witness(results, url=url, options=options)
     if as_json:
         output.json_object(found)
     elif found.against_log:

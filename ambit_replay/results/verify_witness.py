@@ -156,18 +156,13 @@ def forked_log(witness: str, proof: str) -> VerificationError:
 
 
 def _leaves_out(one: Records, other: Records) -> bool:
-    """Whether a closing fails to name a plan that its runner had by then registered on the same cases."""
+    """Whether a closing fails to name a plan that its runner had already closed on the same cases."""
     if not (one.closings and other.closings) or one.plan.signer != other.plan.signer:
         return False
-    closing, registered = one.closings[-1].predicate, other.closings[0].predicate.registered
+    closing, earlier = one.closings[-1].predicate, other.closings[-1].predicate
     named = (closing.registered, *(each.registered for each in closing.other_plans))
-    # A plan that was extended may have come to share a case only later.
-    since = other.closings[-1].predicate.head if len(other.closings) > 1 else registered
-    return (
-        since.size <= closing.head.size
-        and registered not in named
-        and not one.cases.keys().isdisjoint(other.cases)
-    )
+    is_due = earlier.head.size < closing.head.size and not one.cases.keys().isdisjoint(other.cases)
+    return is_due and earlier.registered not in named
 
 
 def _check_receipt(receipt: Receipt, signed: Attestation[Run], records: Records) -> None:

@@ -26,7 +26,7 @@ from ambit_replay.witness import protocol
 from ambit_replay.witness.calls import Calls, CallSettings
 from ambit_replay.witness.log import Log
 from ambit_replay.witness.registry import Registry
-from ambit_replay.witness.starts import Start, Starts
+from ambit_replay.witness.starts import Starts
 
 _HEAD_SECONDS = 10
 _BODY_SECONDS = 120
@@ -87,7 +87,7 @@ class Witness:
                 case "POST", protocol.CALL_PATH:
                     return await self._call(request)
                 case "POST", protocol.STOP_PATH:
-                    head, _ = await self._read_signed(request, protocol.StopHead)
+                    head = await self._read_signed(request, protocol.StopHead)
                     return _reply(protocol.Stopped(calls=len((await self._starts.stop(head.start)).digests)))
                 case "POST", protocol.RUNNER_PATH:
                     return _reply(await self._serve_runner(request))
@@ -145,7 +145,8 @@ class Witness:
                 return self._registry.close(runner, body.decode(), policy.party_of(runner))
 
     async def _call(self, request: web.BaseRequest) -> web.StreamResponse:
-        head, start = await self._read_signed(request, protocol.CallHead)
+        head = await self._read_signed(request, protocol.CallHead)
+        start = self._starts.find(head.start)
         if not self._policy.trusts(start.runner, "runner"):
             raise VerificationError("It no longer trusts you as a runner.")
         body = await _read_body(request, MAX_REQUEST_BYTES, head.body)
@@ -154,16 +155,14 @@ class Witness:
             self._cost_limits[party] = CostLimit(self._calls.settings.max_cost, self._log.spent_by(party))
         return await self._calls.serve(request, start, head, body, self._cost_limits[party])
 
-    async def _read_signed(
-        self, request: web.BaseRequest, kind: type[SignedHead]
-    ) -> tuple[SignedHead, Start]:
+    async def _read_signed(self, request: web.BaseRequest, kind: type[SignedHead]) -> SignedHead:
         """Read a head that the key of its start has signed."""
         data = await _read(request, protocol.MAX_HEAD_BYTES, _HEAD_SECONDS)
         head = kind.model_validate_json(data)
-        start = self._starts.find(head.start)
-        if not start.key.has_signed(data, bytes.fromhex(request.headers.get(protocol.SIGNATURE_HEADER, ""))):
+        signature = bytes.fromhex(request.headers.get(protocol.SIGNATURE_HEADER, ""))
+        if not self._starts.key_of(head.start).has_signed(data, signature):
             raise VerificationError("The request is not signed with its attempt's key.")
-        return head, start
+        return head
 
 
 async def _read(request: web.BaseRequest, limit: int, seconds: float) -> bytes:

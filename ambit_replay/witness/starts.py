@@ -9,7 +9,7 @@ from ambit_replay.formats.digests import Digest
 from ambit_replay.formats.document import Document
 from ambit_replay.formats.tape import Call, Cause, ModelApi
 from ambit_replay.formats.usage import UsageMeter
-from ambit_replay.trust.keys import decode_public_key
+from ambit_replay.trust.keys import PublicKey, decode_public_key
 from ambit_replay.witness.log import Entry, Log
 from ambit_replay.witness.protocol import StartRequest
 
@@ -40,7 +40,6 @@ class Start:
     def __init__(self, entry: Entry, log: Log) -> None:
         self.head, self.runner = entry.head, entry.runner
         self.said = StartEntry.model_validate_json(entry.body)
-        self.key = decode_public_key(self.said.key)
         self.open: dict[int, asyncio.Task[None]] = {}
         self.ended: set[int] = set()
         self.digests: list[str] = []
@@ -91,7 +90,7 @@ class Start:
 
     def _count(self, call: int, ended: EndedCall) -> None:
         self.ended.add(call)
-        if ended.line.outcome == "rejected":
+        if ended.line.outcome == "rejected" and not ended.line.streamed:
             self._sent.discard(call)
         self.fault = self.fault or ended.fault
         self.issued.update(ended.ids)
@@ -116,13 +115,16 @@ class Starts:
         self._log = log
         self._running: dict[int, Start] = {}
 
+    def key_of(self, position: int) -> PublicKey:
+        """Find a start's key without reading its calls, which a stranger must not be able to ask for."""
+        start = self._running.get(position)
+        said = start.said if start else StartEntry.model_validate_json(self._entry(position).body)
+        return decode_public_key(said.key)
+
     def find(self, position: int) -> Start:
         if start := self._running.get(position):
             return start
-        entry = self._log.entry(position)
-        if entry is None or entry.kind != "start":
-            raise VerificationError("The witness knows of no such attempt.")
-        start = Start(entry, self._log)
+        start = Start(self._entry(position), self._log)
         if not start.is_stopped:
             self._running[position] = start
         return start
@@ -132,3 +134,9 @@ class Starts:
         await start.stop(self.process)
         self._running.pop(position, None)
         return start
+
+    def _entry(self, position: int) -> Entry:
+        entry = self._log.entry(position)
+        if entry is None or entry.kind != "start":
+            raise VerificationError("The witness knows of no such attempt.")
+        return entry
