@@ -14,7 +14,7 @@ from ambit_replay.reports.collect import gather
 from ambit_replay.reports.compare import FailWhen, Gate, Pairing, pair, shared_cases
 from ambit_replay.reports.model import Arm
 from ambit_replay.reports.public_view import closed_cases
-from ambit_replay.reports.sides import aliased, choose_sides
+from ambit_replay.reports.compare import aliased, choose_sides
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from ambit_replay.sandbox.bubblewrap.ports import Port
 from ambit_replay.sandbox.bubblewrap.relay import Relay, end_writing
 from ambit_replay.sandbox.bubblewrap.stdio import StandardStreams
 from ambit_replay.sandbox.bubblewrap.storage import JobStorage
-from ambit_replay.sandbox.bubblewrap.usage import has_more_processes
 
 LOOK_SECONDS = 0.02
 # A job with many processes is measured less often, so that measuring takes about a tenth of a core.
@@ -202,3 +201,17 @@ def _kill_and_wait(peer: socket.socket) -> None:
     with contextlib.suppress(OSError):
         while peer.recv(4096):
             pass
+
+
+def has_more_processes(proc: int, limit: int) -> bool:
+    """Whether the job is past its limit just now. Threads count as processes, as they do in a cgroup."""
+    pids = [name for name in _list(proc, ".") if name.isdigit() and name != "1"]
+    return len(pids) > limit or sum(len(_list(proc, f"{pid}/task")) for pid in pids) > limit
+
+
+def _list(proc: int, folder: str) -> list[str]:
+    try:
+        return os.listdir(f"/proc/self/fd/{proc}/{folder}")
+    except OSError:
+        # The process has just ended.
+        return []

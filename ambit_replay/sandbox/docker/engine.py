@@ -14,7 +14,6 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.utils import version_lt
 
 from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.docker.podman import for_podman
 
 OWNER_LABEL = "ambit-replay.owner"
 ROLE_LABEL = "ambit-replay.role"
@@ -157,3 +156,24 @@ def _unreachable(error: Exception) -> MachineError:
         f"{engine} cannot be reached: {text}",
         "See that `docker info` works, and check DOCKER_HOST and the current Docker context.",
     )
+
+
+def for_podman(settings: dict[str, Any]) -> dict[str, Any]:
+    """Adapt a container's settings where Podman reads them differently from Docker."""
+    host = settings["HostConfig"]
+    # Podman gives a read-only root a tmpfs at each of these, unless something else is mounted there. A job
+    # could write to them unmetered, and a root's link from /var/tmp would carry that one over /tmp.
+    var_tmp = [each | {"Target": "/var/tmp"} for each in host.get("Mounts", ()) if each["Target"] == "/tmp"]
+    run = {"/run": "mode=755,notmpcopyup"}
+    return settings | {
+        # It would add `container`, `TERM` and the variables of its own configuration.
+        "UnsetEnvAll": True,
+        "Env": [*(["TERM=xterm"] if settings.get("Tty") else []), *settings.get("Env", ())],
+        "HostConfig": host
+        | {
+            "Mounts": [*host.get("Mounts", ()), *var_tmp],
+            "Tmpfs": host.get("Tmpfs", {}) | run,
+            # It ignores `MaskedPaths`.
+            "SecurityOpt": [*host["SecurityOpt"], "mask=" + ":".join(host["MaskedPaths"])],
+        },
+    }

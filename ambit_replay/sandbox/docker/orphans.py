@@ -1,10 +1,13 @@
-"""Removing what killed commands left on an engine, and nothing of a command that is alive.
+"""Removes what jobs and killed commands left on an engine, and nothing of a command that is alive.
 
-A keeper ends when its connection does, so a running keeper shows that its command is alive, on whatever
-machine. On this machine each command also holds a lock, which tells of its death without any delay.
+A volume container ends when its connection does, so a running one shows that its command is alive, on any
+machine. On this machine each command also holds a lock, which shows its death without any delay.
 """
 
 import contextlib
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from pathlib import Path
 
@@ -16,6 +19,9 @@ from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine, 
 KEEPER_ROLE = "keeper"
 # How long a keeper may be between its creation and its start.
 _STARTING_SECONDS = 600
+
+# Past this, jobs clear up for themselves, so that what they left cannot pile up.
+_AT_ONCE = 4
 
 
 def owner_lock(locks: Path, owner: str) -> FileLock:
@@ -74,3 +80,36 @@ def _is_live_volume_container(engine: Engine, container: Settings) -> bool:
         return True
     age = datetime.fromisoformat(engine.info["SystemTime"]).timestamp() - container["Created"]
     return container["State"] not in ("exited", "dead", "removing") and age < _STARTING_SECONDS
+
+
+class Sweeper:
+    """Removes what a finished job left, in the background, while the next job starts."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(_AT_ONCE, "sweeper")
+        self._room = threading.Semaphore(_AT_ONCE)
+
+    @contextlib.contextmanager
+    def leftovers(self) -> Iterator[contextlib.ExitStack]:
+        """A stack that unwinds in the background, or at once if the block fails: a job may then be alive."""
+        with contextlib.ExitStack() as stack:
+            yield stack
+            if not self._room.acquire(blocking=False):
+                return
+            later = stack.pop_all()
+        try:
+            self._pool.submit(self._sweep, later)
+        except RuntimeError:
+            # The sandbox has closed meanwhile.
+            self._sweep(later)
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    def _sweep(self, stack: contextlib.ExitStack) -> None:
+        try:
+            # Closing the sandbox removes whatever this could not.
+            with contextlib.suppress(MachineError):
+                stack.close()
+        finally:
+            self._room.release()
