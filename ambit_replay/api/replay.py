@@ -34,8 +34,8 @@ from ambit_replay.results.verify_replays import signers_of
 from ambit_replay.runs.executor import LocalExecutor
 from ambit_replay.runs.model_access import open_plan_gateway, preflight
 from ambit_replay.runs.plan import PlanRequest, begin_plan, claimed_folder
-from ambit_replay.runs.replay_diff import RunComparison, compare_run
-from ambit_replay.runs.replay_judge import ReplayJudge
+from ambit_replay.runs.replay.compare import RunComparison, compare_run
+from ambit_replay.runs.replay.judge import ReplayJudge
 from ambit_replay.runs.scheduler import Scheduler
 from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.runs.verdicts import close_plan

@@ -9,7 +9,7 @@ from ambit_replay.oracles.answer import Answer
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.records import Records
 from ambit_replay.runs.judge import UnsignedVerdict
-from ambit_replay.runs.replay_diff import was_cut_short, why_unfinished
+from ambit_replay.runs.replay.compare import was_cut_short, why_unfinished
 from ambit_replay.runs.verdicts import PlanJudge
 from ambit_replay.runtime import Runtime
 from ambit_replay.trust.identity import Identity

@@ -1,0 +1,1 @@
+"""Judges replayed runs, and compares them with the recorded ones."""
