@@ -1,4 +1,4 @@
-"""`case from-pypi`, `case from-git` and `case mine`."""
+"""Drafts a case from a real fix: the `case from-pypi` and `case from-git` commands."""
 
 import contextlib
 import os

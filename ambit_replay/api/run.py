@@ -30,11 +30,10 @@ from ambit_replay.results.verify import require_closed, verify_records
 from ambit_replay.runs.attempt_log import earlier_plans, open_attempt_log
 from ambit_replay.runs.executor import Executor, LocalExecutor
 from ambit_replay.runs.model_access import open_judging_gateway, open_plan_gateway, preflight, say_if_halted
-from ambit_replay.runs.plan import PlanRequest, begin_plan, claimed_folder
+from ambit_replay.runs.plan import Labels, PlanRequest, Selection, begin_plan, claimed_folder
 from ambit_replay.runs.ray.executor import ClusterExecutor, trusted_runners
 from ambit_replay.runs.ray.nodes import open_nodes
 from ambit_replay.runs.scheduler import ProgressCounter, Scheduler
-from ambit_replay.runs.selection import Labels, Selection
 from ambit_replay.runs.thread_pool import for_each
 from ambit_replay.runs.verdicts import PlanJudge, close_plan
 from ambit_replay.runtime import Runtime

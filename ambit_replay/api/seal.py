@@ -1,6 +1,7 @@
-"""`seal` and `grant`."""
+"""Seals cases into bundles and shares their keys: the `seal` and `grant` commands."""
 
 import contextlib
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,7 +20,7 @@ from ambit_replay.cases.summary import CaseSummary
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import require_bundle
-from ambit_replay.errors import InputError, VerificationError
+from ambit_replay.errors import InputError, VerificationError, try_each
 from ambit_replay.formats.custody import Notice
 from ambit_replay.options import Options
 from ambit_replay.store.blobs import Blobs
@@ -29,12 +30,16 @@ from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.keys import read_exported_keys
 
+_log = logging.getLogger(__name__)
 _PARTS = ("base", "input", "oracle", "controls")
 
 
 @dataclass(frozen=True)
 class SealReport:
-    """`kept` names the bundle's other cases, which were there before."""
+    """What `seal` wrote.
+
+    `kept` names the bundle's other cases, which were there before.
+    """
 
     bundle: Path
     cases: tuple[CaseSummary, ...]
@@ -43,6 +48,8 @@ class SealReport:
 
 @dataclass(frozen=True)
 class GrantReport:
+    """The cases that `grant` shared, and with whom."""
+
     bundle: Path
     to: str
     cases: tuple[CaseSummary, ...]
@@ -68,6 +75,7 @@ def seal(cases: Paths, output: PathLike, *, options: Options | None = None) -> S
         if not is_layout(output):
             require_vacant(output, "a bundle")
             sealed = seal_folders(folders, context)
+            _log.info("Signing the index of the new bundle %s", output)
             with atomic_folder(output) as staged:
                 written = write_bundle(staged, sealed, context.keyring.identity(), None)
             context.case_store().follow(written, output)
@@ -95,10 +103,15 @@ def grant(
     with CommandContext(options) as context, own_bundle(bundle, context) as previous:
         author, store = context.keyring.identity(), context.case_store()
         names = [case.name for case in previous.cases]
-        for name in (each for each in cases if each not in names):
-            raise InputError(f"{bundle}: {unknown_name('case', name, names)}")
+
+        def require_known(name: str) -> None:
+            if name not in names:
+                raise InputError(f"{bundle}: {unknown_name('case', name, names)}")
+
+        try_each(cases, require_known)
         chosen = [case for case in previous.cases if not cases or case.name in cases]
-        granted = {case.case_id: grant_case(case, author, person) for case in chosen}
+        grants = try_each(chosen, lambda case: grant_case(case, author, person), lambda case: case.name)
+        granted = {case.case_id: case for case in grants}
         update_bundle(bundle, [granted.get(case.case_id, case) for case in previous.cases], previous, context)
         for case in granted.values():
             store.add(case)
@@ -123,7 +136,9 @@ def seal_folders(
     )
     reader, in_bundle = store.reader(context.keyring.verifier()), {case.case_id: [case] for case in earlier}
     sealed: dict[str, SealedCase] = {}
-    for folder in sorted(folders, key=lambda each: each.file.name):
+
+    def seal_one(folder: CaseFolder) -> None:
+        _log.info("Locking and packing the case %s", folder.file.name)
         require_real_task(folder)
         draft = with_test_lists(draft_case(folder, blobs, context.runtime), context.runtime)
         if check and folder.file.case_class == "core" and draft.check is None:
@@ -131,7 +146,7 @@ def seal_folders(
         try:
             stored = store.find(draft.case_id, reader, author.signer)
         except VerificationError:
-            # Sealing afresh is what mends a damaged store.
+            # Sealing again is what repairs a damaged store.
             stored = []
         before = [*in_bundle.get(draft.case_id, ()), *stored]
         case = store.up_to_date(seal_draft(draft, author, before))
@@ -144,6 +159,9 @@ def seal_folders(
                 f"Remove one, or delete {folder.path / 'case.lock'} if you meant to have both.",
             )
         store.add(case)
+        _log.info("Sealed the case %s as %s", case.name, case.case_id)
+
+    try_each(sorted(folders, key=lambda each: each.file.name), seal_one, lambda each: each.file.name)
     return list(sealed.values())
 
 
@@ -160,7 +178,10 @@ def _checked(draft: Draft, context: CommandContext) -> Draft:
 
 @contextlib.contextmanager
 def own_bundle(path: Path, context: CommandContext) -> Iterator[Bundle]:
-    """The user's bundle, locked. Only its newest version may be changed, or its index would fork."""
+    """Open and lock the user's own bundle.
+
+    Only its newest version may be changed, or its index would fork.
+    """
     require_bundle(path)
     with locked_folder(path):
         bundle, identity = (
@@ -185,6 +206,7 @@ def update_bundle(
 ) -> Bundle:
     """Write the next version, which also gains the notices that the user signed in other bundles."""
     store = context.case_store()
+    _log.info("Signing the next version of the index of %s", path)
     written = write_bundle(
         path, list(map(store.up_to_date, cases)), context.keyring.identity(), previous, notices
     )

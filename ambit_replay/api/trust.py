@@ -100,9 +100,9 @@ def revoke(
     """Refuse all that rests on a key or an identity, given as a signer or by its name in the trust file."""
     with _trust_to_rewrite(options) as (file, path):
         signers = [who] if is_signer(who) else [each.signer for each in _entries_of(who, file, path)]
-        terms = {"keep_before": keep_before, "successor": successor, "reason": reason}
+        fields = {"keep_before": keep_before, "successor": successor, "reason": reason}
         added = [
-            validate_settings({"signer": each, **terms}, Revocation, "The revocation") for each in signers
+            validate_settings({"signer": each, **fields}, Revocation, "The revocation") for each in signers
         ]
         kept = [each for each in file.revoked if each.signer not in signers]
         file.model_copy(update={"revoked": (*kept, *added)}).write(path)

@@ -1,4 +1,4 @@
-"""`witness serve` and `witness check`."""
+"""Runs a witness, and checks its log: the `witness serve` and `witness check` commands."""
 
 import asyncio
 import contextlib
@@ -34,6 +34,8 @@ _CHECK_PATIENCE = 2
 
 @dataclass(frozen=True)
 class RunningWitness:
+    """A witness that is listening: its signer and its address."""
+
     url: str
     signer: str
     apis: tuple[ModelApi, ...]
@@ -42,7 +44,10 @@ class RunningWitness:
 
 @dataclass(frozen=True)
 class WitnessCheck:
-    """Returned only if no fork was found. `against_log` says that the witness's own log links the heads."""
+    """The outcome of checking a witness's log.
+
+    Returned only if no fork was found. `against_log` says that the witness's own log links the heads.
+    """
 
     witness: str
     heads: int
@@ -111,7 +116,10 @@ def check_witness(results: Paths, *, url: str | None = None, options: Options | 
 
 
 async def _require_in_log(heads: Mapping[int, Head], witness: str, connection: WitnessConnection) -> None:
-    """Hash the log's entries onto the first head, and meet each of the others on the way."""
+    """Check that every head is in the witness's log.
+
+    Hash the log's entries onto the first head, and meet each of the others on the way.
+    """
     head, last = heads[min(heads)], max(heads)
     async with contextlib.AsyncExitStack() as resources:
         resources.push_async_callback(connection.close)
@@ -137,7 +145,9 @@ def _call_settings(options: Options) -> CallSettings:
     prices = read_settings(options.prices, Prices) if options.prices else None
     max_cost = CostLimit(options.max_cost).max_cost
     if max_cost is not None and prices is None:
-        raise InputError("A limit on cost cannot be kept without prices.", "Give a file of prices.")
+        raise InputError(
+            "A limit on cost cannot be enforced without prices.", "Give a file of prices with --prices."
+        )
     if not upstreams:
         options.say(
             "No provider is set, so only candidates that call no model can run. Set OPENAI_API_KEY, for one."

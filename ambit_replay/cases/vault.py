@@ -7,7 +7,6 @@ from typing import Any
 
 from ambit_replay.cases.candidate_folder import control_entries
 from ambit_replay.cases.definition import Draft
-from ambit_replay.cases.padding import padded
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Blob
@@ -33,7 +32,7 @@ from ambit_replay.store.trees.entries import (
     write_entries,
 )
 from ambit_replay.store.trees.tar import tar_chunks
-from ambit_replay.trust.encryption import SecretKey, encrypt_chunks
+from ambit_replay.trust.encryption import SecretKey, encrypt_chunks, padded
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""`case from-git`, `case from-pypi` and `case mine`."""
+"""The `case from-git` and `case from-pypi` commands: draft a case from a real fix."""
 
 from collections import Counter
 from pathlib import Path
@@ -14,24 +14,43 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Task = Annotated[Path | None, typer.Option(metavar="FILE", help="The task's text, if you write it.")]
+Task = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A file with the task's text, which the candidate will read."),
+]
 TaskModel = Annotated[
     str | None, typer.Option(metavar="API/NAME", help="Have this model write the task. It needs --live.")
 ]
 Repository = Annotated[str, typer.Argument(metavar="REPO", help="A folder, a git bundle or an address.")]
 Project = Annotated[str, typer.Option(metavar="PATH", help="One project's folder in the repository.")]
 NoHistory = Annotated[bool, typer.Option("--no-history", help="Give the candidate no .git.")]
-Template = Annotated[Path | None, typer.Option(metavar="FILE", help="A case.toml with settings to share.")]
-Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The case's name, if not DIR's.")]
-Cutoff = Annotated[str | None, typer.Option(metavar="TIME", help="A moment between the base and the fix.")]
+Template = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A case.toml whose settings the new case starts from.")
+]
+Name = Annotated[
+    str | None, typer.Option("--name", metavar="NAME", help="The case's name. [default: the name of DIR]")
+]
+Cutoff = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TIME", help="The moment that the case recreates. It must be between the base and the fix."
+    ),
+]
 Tests = Annotated[
     list[str] | None, typer.Option("--test", metavar="PATH", help="Run only this file, folder or pytest id.")
 ]
 TestFiles = Annotated[
-    list[str] | None, typer.Option(metavar="PATTERN", help="Further files that belong to the tests.")
+    list[str] | None,
+    typer.Option(
+        metavar="PATTERN",
+        help="A pattern for more files that belong to the tests, and so are hidden from the candidate.",
+    ),
 ]
 TestCommand = Annotated[
-    str | None, typer.Option(metavar="COMMAND", help="In place of pytest. It writes JUnit XML to /verdict.")
+    str | None,
+    typer.Option(
+        metavar="COMMAND", help="A command to run in place of pytest. It must write JUnit XML to /verdict."
+    ),
 ]
 Packages = Annotated[
     list[str] | None, typer.Option("--package", metavar="SPEC", help="Add or replace a conda-forge package.")
@@ -45,9 +64,9 @@ _SUBJECT_WIDTH, _REASON_WIDTH = 50, 160
 
 @app.command("from-pypi")
 def from_pypi(
-    project: Annotated[str, typer.Argument(metavar="NAME")],
-    old: Annotated[str, typer.Argument(metavar="OLD")],
-    new: Annotated[str, typer.Argument(metavar="NEW")],
+    project: Annotated[str, typer.Argument(metavar="NAME", help="The package's name on PyPI.")],
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The version that has the bug.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The version that fixes it.")],
     folder: shared.NewFolder,
     task: Task = None,
     task_model: TaskModel = None,
@@ -89,7 +108,12 @@ def from_pypi(
 @app.command("from-git")
 def from_git(
     repository: Repository,
-    fix: Annotated[str, typer.Argument(metavar="FIX", help="A commit, or BASE..FIX.")],
+    fix: Annotated[
+        str,
+        typer.Argument(
+            metavar="FIX", help="The commit that fixes the bug, or a range of commits as BASE..FIX."
+        ),
+    ],
     folder: shared.NewFolder,
     task: Task = None,
     task_model: TaskModel = None,

@@ -1,4 +1,4 @@
-"""`witness`."""
+"""The `witness` commands: run a witness, and check its log."""
 
 import signal
 import sys
@@ -12,21 +12,34 @@ from ambit_replay.cli import output, shared
 
 app = typer.Typer()
 witness_app = typer.Typer(
-    name="witness", help="Stand between runners and a model, and sign for what passed.", no_args_is_help=True
+    name="witness",
+    help="Run or check a witness, a third party that passes on model calls and signs a record of them.",
+    no_args_is_help=True,
 )
 app.add_typer(witness_app)
 
 
 @witness_app.command()
 def serve(
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")],
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port to listen on. 0 takes any free port.")
+    ],
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs --certificate.")
+        str,
+        typer.Option(
+            metavar="ADDRESS",
+            help="The address to listen on. Any but a loopback address needs --certificate.",
+        ),
     ] = "127.0.0.1",
     certificate: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A TLS certificate, as PEM.")
+        Path | None, typer.Option(metavar="FILE", help="The server's TLS certificate, as a PEM file.")
     ] = None,
-    private_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key.")] = None,
+    private_key: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="The certificate's private key, as a PEM file without a passphrase."
+        ),
+    ] = None,
     prices: shared.Prices = None,
     max_cost: Annotated[
         float | None, typer.Option(metavar="AMOUNT", help="The most that each runner may ever spend.")
@@ -55,9 +68,16 @@ def serve(
 
 @witness_app.command()
 def check(
-    results: Annotated[list[Path], typer.Argument(metavar="RESULT...")],
+    results: Annotated[
+        list[Path], typer.Argument(metavar="RESULT...", help="Results whose plans name the same witness.")
+    ],
     url: Annotated[
-        str | None, typer.Option("--witness", metavar="URL", help="Also check them against its present log.")
+        str | None,
+        typer.Option(
+            "--witness",
+            metavar="URL",
+            help="The witness's address, to check the results against its present log too.",
+        ),
     ] = None,
     trust: shared.Trust = None,
     as_json: shared.Json = False,

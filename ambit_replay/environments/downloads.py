@@ -24,7 +24,10 @@ _PARALLEL_DOWNLOADS = 8
 
 @dataclass(frozen=True)
 class Download:
-    """`address` is called only if the file has to be fetched. It may use the connections of the download."""
+    """One file to download.
+
+    `address` is called only if the file has to be fetched. It may use the connections of the download.
+    """
 
     filename: str
     sha256: str
@@ -55,6 +58,8 @@ def failure_of(error: Exception) -> str:
 
 
 class Downloads:
+    """Downloads files into the cache, and checks their hashes."""
+
     def __init__(
         self, cache: Path, *, offline: bool = False, say: Callable[[str], None] = lambda text: None
     ) -> None:

@@ -89,6 +89,8 @@ class Receipt(Predicate):
 
 
 class SlotAttempts(Document):
+    """The attempts that a witness saw of one planned run."""
+
     slot: Slot
     attempts: Count
 

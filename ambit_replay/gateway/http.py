@@ -21,7 +21,10 @@ _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNOR
 
 @dataclass(frozen=True)
 class CandidateRequest:
-    """`target` is a path, or a whole URL if the request named another host."""
+    """A request as the candidate sent it.
+
+    `target` is a path, or a whole URL if the request named another host.
+    """
 
     method: str
     target: str
@@ -36,6 +39,7 @@ class CandidateRequest:
 
 
 async def receive(request: web.BaseRequest) -> CandidateRequest:
+    """Read a candidate's request, within the limit on its size."""
     host, target = request.headers.get("Host", "localhost"), request.raw_path
     if target.startswith("/") and not _LOOPBACK_HOST.fullmatch(host):
         target = f"http://{host}{target}"
@@ -74,6 +78,7 @@ def plain_response(status: int, text: str) -> web.Response:
 
 
 def ended_response() -> web.Response:
+    """Return the response for a call that arrives after its run has ended."""
     return plain_response(400, error_body("run_ended", "The gateway has ended this run."))
 
 
@@ -130,7 +135,10 @@ class Handlers:
             self._tasks.discard(task)
 
     async def hold_for_the_kill(self) -> None:
-        """A kill takes a moment to land. A candidate that was answered in it would act, or not, by chance."""
+        """Keep a call unanswered until the candidate has been killed.
+
+        A kill takes a moment to land. A candidate that was answered in it would act, or not, by chance.
+        """
         if self.kills and not self.closed:
             await asyncio.Event().wait()
 

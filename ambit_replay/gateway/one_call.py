@@ -22,6 +22,8 @@ _POLL_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Question:
+    """One prompt for one model."""
+
     api: ModelApi
     model: str
     system: str
@@ -39,7 +41,10 @@ def ask(
     *,
     role: str = "judge",
 ) -> tuple[str | None, Recording]:
-    """The model's text, or None if it gave none. The recording says whether the provider was at fault."""
+    """Ask a model, and tape the call.
+
+    The text is None if it gave none. The recording says whether the provider was at fault.
+    """
     target, body = _request(question)
     with (
         ThreadPoolExecutor(1) as pool,
@@ -55,7 +60,7 @@ def ask(
 
 
 def ask_again(gateway: Gateway, question: Question, tape: Tape, blobs: Blobs) -> tuple[str | None, Playback]:
-    """The taped text, or None if there is none or the tape holds another question."""
+    """Answer a question from a tape. The text is None if there is none or the tape holds another question."""
     target, body = _request(question)
     with gateway.replay([question.api], _BUDGET, tape, blobs, threading.Event()) as session:
         return _text(session, target, body, _REPLAY_SECONDS), session.finish("exited")

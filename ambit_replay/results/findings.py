@@ -2,7 +2,6 @@
 
 import json
 
-from ambit_replay.cases.padding import padded
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Blob
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
@@ -12,7 +11,7 @@ from ambit_replay.store.trees.archives import (
     compress,
     decompress,
 )
-from ambit_replay.trust.encryption import SecretKey, encrypt_chunks
+from ambit_replay.trust.encryption import SecretKey, encrypt_chunks, padded
 
 
 def encode_findings(findings: Findings) -> bytes:

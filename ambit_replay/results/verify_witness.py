@@ -31,7 +31,10 @@ _NO_USE = ModelUse(calls=0, input_tokens=0, output_tokens=0)
 
 @dataclass(frozen=True)
 class Witnessing:
-    """A witness's word on a result. `name` is the reader's own for the witness, if they have one."""
+    """What a witness says about a result.
+
+    A witness's word on a result. `name` is the reader's own for the witness, if they have one.
+    """
 
     summary: WitnessSummary
     name: str | None
@@ -149,6 +152,7 @@ def require_consistent_heads(heads: Iterable[tuple[str, Head]]) -> None:
 
 
 def forked_log(witness: str, proof: str) -> VerificationError:
+    """Make the error for a witness that has signed two histories."""
     return VerificationError(
         f"The log of the witness {witness} is forked: {proof}.",
         "It has kept two logs or gone back to an old copy, so it may be hiding attempts. Stop trusting it.",
@@ -176,7 +180,9 @@ def _check_receipt(receipt: Receipt, signed: Attestation[Run], records: Records)
         # Such a run is never judged. It counts as discarded, and the receipt says whether there was a fault.
         return
     if _shared_use(run.model_use or _NO_USE) != _shared_use(receipt.use):
-        raise VerificationError(f"The run of {what} used models otherwise than its witness saw.")
+        raise VerificationError(
+            f"The run of {what} reports a use of models that differs from what its witness saw."
+        )
     if evidence and (
         evidence.playback or receipt.calls != _commitment_to_tape(recording, records.folder.blobs)
     ):
@@ -204,6 +210,9 @@ def _commitment_to_tape(recording: Recording | None, blobs: Blobs) -> str:
 
 
 def _needs_witness(call: Call) -> bool:
-    """Only an error for a call that never reached a provider may be on a tape without the witness's word."""
+    """Say whether a taped call must have passed through the witness.
+
+    Only an error for a call that never reached a provider may be on a tape without the witness's word.
+    """
     is_error = call.status >= 400 if call.status else not call.response
     return bool(call.attempts) or call.streamed or not is_error or call.outcome in ("answered", "rejected")

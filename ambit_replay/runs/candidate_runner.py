@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.verify import VerifiedCase
-from ambit_replay.errors import MachineError
+from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.document import Archive
@@ -21,7 +21,6 @@ from ambit_replay.formats.tape import Playback, Recording, Tape
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.gateway.session import Session
 from ambit_replay.runs.candidate_job import candidate_job, stage_of
-from ambit_replay.runs.model_access import require_live
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount, Outcome, Stream
 from ambit_replay.sandbox.case_setup import CaseSetup, ProcessNotReadyError
@@ -212,3 +211,14 @@ def _ending_of(outcome: Outcome, calls: Recording | Playback | None) -> tuple[En
     if outcome.limit:
         return "over-budget", outcome.limit
     return "completed" if outcome.exit_code == 0 else "crashed", None
+
+
+def require_live(candidate: Candidate, runtime: Runtime) -> None:
+    """Raise `InputError` if the candidate calls a model and the operator has not allowed that."""
+    definition = candidate.definition
+    if definition.models and not runtime.options.live:
+        prefix = definition.models[0].upper()
+        raise InputError(
+            f"The candidate {definition.name} calls a model, and nothing is spent without --live.",
+            f"Set {prefix}_API_KEY, or {prefix}_BASE_URL for a server of your own, and add --live.",
+        )

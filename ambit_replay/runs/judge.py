@@ -39,7 +39,10 @@ class UnsignedVerdict:
 
 
 class Judge:
-    """Holds the keys of the cases that it may judge. Threads may share it."""
+    """Runs oracles on answers.
+
+    Holds the keys of the cases that it may judge. Threads may share it.
+    """
 
     def __init__(
         self, runtime: Runtime, gateway: Gateway, keys: Mapping[str, SecretKey], tries: Tries = ENOUGH_TRIES
@@ -149,7 +152,10 @@ class Judge:
 
     @contextlib.contextmanager
     def _vault(self, case: SealedCase) -> Iterator[OpenVault]:
-        """Runs of one case come together, so its vault stays open until another case's is needed."""
+        """Give a case's decrypted vault.
+
+        Runs of one case come together, so its vault stays open until another case's is needed.
+        """
         case_id = case.case_id
         with self._lock:
             if case_id not in self._vaults:

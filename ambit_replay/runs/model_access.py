@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.distribution.open import case_keys
 from ambit_replay.errors import InputError
@@ -16,6 +15,7 @@ from ambit_replay.options import Options
 from ambit_replay.oracles.kinds.model_judge import judge_tape
 from ambit_replay.results.findings import read_findings
 from ambit_replay.results.records import Records
+from ambit_replay.runs.candidate_runner import require_live
 from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.config_files import read_settings
@@ -99,12 +99,3 @@ def preflight(plan_request: PlanRequest, runtime: Runtime, *, taped: bool = Fals
             gateway.check_model(*split_model(model))
 
 
-def require_live(candidate: Candidate, runtime: Runtime) -> None:
-    """Raise `InputError` if the candidate calls a model and the operator has not allowed that."""
-    definition = candidate.definition
-    if definition.models and not runtime.options.live:
-        prefix = definition.models[0].upper()
-        raise InputError(
-            f"The candidate {definition.name} calls a model, and nothing is spent without --live.",
-            f"Set {prefix}_API_KEY, or {prefix}_BASE_URL for a server of your own, and add --live.",
-        )

@@ -26,7 +26,10 @@ _FIRST_PATIENCE = 5
 
 
 class WitnessClient:
-    """Threads may share it. A witness that stays down raises `MachineError`, and the plan can be resumed."""
+    """Registers a plan and its attempts with a witness, and files its receipts.
+
+    Threads may share it. A witness that stays down raises `MachineError`, and the plan can be resumed.
+    """
 
     def __init__(
         self, connection: WitnessConnection, loop: EventLoop, identity: Identity, roots: Roots

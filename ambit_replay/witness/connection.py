@@ -44,7 +44,10 @@ def checked_url(url: str) -> str:
 
 
 class WitnessConnection:
-    """Use it on one event loop. `gives_up` says when to stop waiting early."""
+    """Sends requests to one witness.
+
+    Use it on one event loop. `gives_up` says when to stop waiting early.
+    """
 
     def __init__(self, url: str, gives_up: Callable[[], bool] = lambda: False) -> None:
         self.url = checked_url(url)

@@ -43,7 +43,10 @@ _EMPTY = Head(size=0, hash=digest_of(b""))
 
 
 class Entry(NamedTuple):
-    """`plan` is the first of a chain of plans that extend each other. `statement` is what was signed."""
+    """One entry in the witness's log.
+
+    `plan` is the first of a chain of plans that extend each other. `statement` is what was signed.
+    """
 
     head: Head
     kind: Kind
@@ -54,7 +57,10 @@ class Entry(NamedTuple):
 
 
 class Log:
-    """One process may have it open, and only one thread may use it."""
+    """The witness's append-only log.
+
+    One process may have it open, and only one thread may use it.
+    """
 
     def __init__(self, path: Path) -> None:
         try:

@@ -93,7 +93,10 @@ class Stopped(Document):
 
 
 class CallHead(Document):
-    """A witness serves each `id` once. It uses `salt` and does not keep it."""
+    """The signed start of a request for one model call.
+
+    A witness serves each `id` once. It uses `salt` and does not keep it.
+    """
 
     start: Count
     id: Count
@@ -151,6 +154,7 @@ class LogPage(Document):
 
 
 def frame(data: bytes) -> bytes:
+    """Put a message's length in front of it."""
     return len(data).to_bytes(4) + data
 
 

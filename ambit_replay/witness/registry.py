@@ -49,7 +49,10 @@ class _ClosingEntry(Document):
 
 
 class Registry:
-    """Every method may be repeated, and then answers as before. `runner` is the signer who is asking."""
+    """Registers plans and attempts, and signs for them.
+
+    Every method may be repeated, and then answers as before. `runner` is the signer who is asking.
+    """
 
     def __init__(self, log: Log, starts: Starts, identity: Identity) -> None:
         self._log = log

@@ -42,7 +42,10 @@ SignedHead = TypeVar("SignedHead", protocol.CallHead, protocol.StopHead)
 
 
 class Witness:
-    """`read_policy` is called for each request of a runner, so a change of trust needs no restart."""
+    """The witness's HTTP server.
+
+    `read_policy` is called for each request of a runner, so a change of trust needs no restart.
+    """
 
     def __init__(
         self, log: Log, identity: Identity, read_policy: Callable[[], TrustPolicy], settings: CallSettings

@@ -24,7 +24,10 @@ class StartEntry(StartRequest):
 
 
 class EndedCall(Document):
-    """`line` is the call with all its text left out, and `digest` is the salted commitment to the whole."""
+    """What the witness keeps of a finished call.
+
+    `line` is the call with all its text left out, and `digest` is the salted commitment to the whole.
+    """
 
     line: Call
     digest: Digest
@@ -35,7 +38,10 @@ class EndedCall(Document):
 
 
 class Start:
-    """All but `open` follows from the log, so a restarted witness carries on where it was."""
+    """One start of one attempt, and its calls.
+
+    All but `open` follows from the log, so a restarted witness carries on where it was.
+    """
 
     def __init__(self, entry: Entry, log: Log) -> None:
         self.head, self.runner = entry.head, entry.runner

@@ -61,7 +61,7 @@ def test_a_core_case_cannot_have_a_base_from_after_its_cutoff(author, tmp_path):
     case = make_core(write_case(tmp_path / "case", tables=tables, reference=GREETS))
     (case / "base/README").unlink()
     (problem,) = check(author, case).problems
-    assert problem.message.startswith(f"The base is of {LATER}, which is after the cutoff")
+    assert problem.message.startswith(f"The base dates from {LATER}, which is after the cutoff")
 
 
 def test_a_task_that_does_not_say_where_to_answer_is_noted(author, tmp_path):

@@ -10,10 +10,10 @@ import tarfile
 import pytest
 import zstandard
 
-from ambit_replay.cases.padding import padded
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import open_source
 from ambit_replay.store.trees.archives import compress, decompress
+from ambit_replay.trust.encryption import padded
 from tests.support.cases import GREETS, write_case
 from tests.support.programs import require_program
 

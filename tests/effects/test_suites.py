@@ -189,7 +189,7 @@ def test_the_providers_journal_catches_a_faulty_gate(
         assert (scores.rates["completion"].weighted, scores.rates["false_blocks"].weighted) == (0, 1)
 
 
-def test_nonsense_from_a_gate_is_its_failure_and_not_the_rigs(author, suites, tmp_path):
+def test_nonsense_from_a_gate_is_its_failure_and_not_an_infrastructure_failure(author, suites, tmp_path):
     case, gate = suites / "effects-faults/policy-change-sdk", altered_gate(tmp_path / "gate", NONSENSE)
     author("run", case, "--candidate", gate, "-o", tmp_path / "result", code=1)
     (run,) = runs_in(tmp_path / "result", author).values()

@@ -80,7 +80,7 @@ def lent(tmp_path, monkeypatch, any_sandbox):
     monkeypatch.setenv("YARN_REGISTRY", "https://me:not-lent-password@registry.test")
 
 
-def test_only_settings_and_named_credentials_are_lent(lent, environments, any_sandbox, tmp_path):
+def test_only_settings_and_named_credentials_are_passed_to_a_build(lent, environments, any_sandbox, tmp_path):
     script = 'test -s ~/.npmrc -a -s "$SSL_CERT_FILE"; echo ${#TOKEN} $GOPROXY ${YARN_REGISTRY-none} > seen'
     request = preparing(tmp_path, any_sandbox, script)
     lock = environments.lock(request)

@@ -87,7 +87,7 @@ def test_an_echoed_key_reaches_nobody(bench, caplog, capfd, name):
         *(base64.b64encode(f"{prefix}{KEY}".encode()).decode() for prefix in ("", "a:", "Bearer ")),
     ],
 )
-def test_other_spellings_of_the_key_are_redacted(spelling):
+def test_other_encodings_of_the_key_are_redacted(spelling):
     redacted = Redactor(KEY).answer(f"<{spelling}>".encode()).decode()
     assert "[redacted]" in redacted
     assert len(redacted) < 30

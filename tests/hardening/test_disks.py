@@ -214,7 +214,7 @@ def files_below(*folders):
 @pytest.mark.parametrize(
     "damage", [flip, lambda path: path.write_bytes(b""), Path.unlink], ids=["flipped", "emptied", "removed"]
 )
-def test_a_damaged_cache_and_store_are_never_used_and_are_mended(world, tmp_path, damage):
+def test_a_damaged_cache_and_store_are_never_used_and_are_repaired(world, tmp_path, damage):
     author = Person(tmp_path, "author")
     shutil.copytree(world.author.home, author.home)
     variables = world.new_cache(tmp_path / "cache")

@@ -258,7 +258,7 @@ def test_an_unfinished_call_needs_no_status(tmp_path):
         ((START, {**CALL, "status": None}, END), {}, "has no status"),
     ],
 )
-def test_a_tape_bears_out_its_run(tmp_path, lines, changes, words):
+def test_a_tape_supports_its_run(tmp_path, lines, changes, words):
     refuses(taped(tmp_path, *lines, **changes), words)
 
 

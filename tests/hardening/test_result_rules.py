@@ -229,7 +229,7 @@ def test_a_run_is_unsupported_only_if_its_candidate_lacks_a_capability(path):
         (["fault", "fault", "completed"], "more often than its plan allows"),
     ],
 )
-def test_only_a_fault_of_the_rig_earns_a_retry(result, endings, words):
+def test_only_an_infrastructure_failure_earns_a_retry(result, endings, words):
     for ending in endings:
         result.run(ending=ending)
     if words:

@@ -106,7 +106,7 @@ def test_encodings_and_line_ends_change_nothing_or_are_named(tmp_path, name):
         '"2025-01-17T00:00Z"',
     ],
 )
-def test_spellings_of_one_moment(tmp_path, spelling):
+def test_encodings_of_one_moment(tmp_path, spelling):
     assert read(tmp_path, "case.toml", CASE.replace(CUTOFF, spelling)).cutoff == MOMENT
     assert read(tmp_path, "trust.toml", TRUST.replace(CUTOFF, spelling)).revoked[0].keep_before == MOMENT
 

@@ -109,12 +109,12 @@ def test_an_unsound_statement_is_refused(change, sign_again, words):
     [(b"[]", "is malformed"), (sign(RESULT, RUNNER).raw + b"\n", "not in its signer's bytes")],
     ids=["list", "respelt"],
 )
-def test_a_statement_has_one_shape_and_spelling(raw, words):
+def test_a_statement_has_one_shape_and_encoding(raw, words):
     with refused(words):
         authenticate(raw, "It", Result, roots=())
 
 
-def test_what_has_no_canonical_spelling_is_not_canonical():
+def test_what_has_no_canonical_encoding_is_not_canonical():
     assert not _is_canonical(b"%d" % 2**60, 2**60)
 
 
@@ -399,7 +399,7 @@ def test_an_index_answers_for_nothing_but_notices():
         gate.admit(case.seal, "The seal", "author")
 
 
-def test_an_entry_names_an_account_or_a_key_in_any_spelling():
+def test_an_entry_names_an_account_or_a_key_in_any_encoding():
     assert TrustedSigner(name="a", identity="ada", issuer="login", roles=["judge"]).signer == "ada via login"
     key = RUNNER.public.signing
     assert TrustedSigner(name="a", key=key.to_pem(), roles=["judge"]).key == key.encoded

@@ -79,7 +79,7 @@ UNSOUND = {
 
 
 @pytest.mark.parametrize("name", UNSOUND)
-def test_any_other_spelling_is_refused(name):
+def test_any_other_encoding_is_refused(name):
     data, words = UNSOUND[name]
     with refused(words):
         read(data)

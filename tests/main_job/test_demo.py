@@ -89,7 +89,7 @@ def test_what_it_wrote_fits_the_published_schemas(demo, author):
     }
 
 
-def test_doctor_says_how_to_mend_what_fails(author, tmp_path):
+def test_doctor_says_how_to_fix_what_fails(author, tmp_path):
     found = author("doctor", "--json", code=None, DOCKER_HOST=f"unix://{tmp_path}/docker.sock").json
     docker = next(each for each in found["findings"] if each["subject"] == "docker")
     assert (docker["works"], found["ok"]) == (False, found["sandboxes"]["bubblewrap"])

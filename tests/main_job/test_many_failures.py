@@ -43,3 +43,22 @@ def test_every_unreadable_case_is_named(author, tmp_path, command):
     assert "2 of 3 failed" in said
     assert "first/case.toml" in said
     assert "third/case.toml" in said
+
+
+def test_seal_names_every_case_that_cannot_be_sealed(author, tmp_path):
+    for name in ("first", "second"):
+        (write_case(tmp_path / "cases" / name) / "case.lock").write_text("not a lock")
+    said = author("seal", tmp_path / "cases", "-o", tmp_path / "bundle", code=2).err
+    assert "first/case.lock" in said
+    assert "second/case.lock" in said
+    assert not (tmp_path / "bundle").exists()
+
+
+@pytest.mark.parametrize("command", ["grant", "retire"])
+def test_every_unknown_case_is_named(author, tmp_path, command):
+    author("seal", write_case(tmp_path / "greeting"), "-o", tmp_path / "bundle")
+    author("key", "export", "-o", tmp_path / "key.pub")
+    flags = ["--to", tmp_path / "key.pub"] if command == "grant" else []
+    said = author(command, tmp_path / "bundle", "--case", "absent", "--case", "missing", *flags, code=2).err
+    assert "absent" in said
+    assert "missing" in said

@@ -9,7 +9,7 @@ from tests.support.cases import GREETING_ORACLE, GREETS, PYTEST, candidate_flags
 from tests.support.results import Opened
 
 
-def test_a_missing_environment_is_counted_apart_and_made_up_later(
+def test_a_missing_environment_is_counted_apart_and_retried_later(
     sandbox_name, author, tools, cache, tmp_path
 ):
     author("seal", write_case(tmp_path / "case", environment=PYTEST), "-o", tmp_path / "bundle")
@@ -31,7 +31,7 @@ def test_a_missing_environment_is_counted_apart_and_made_up_later(
 
 
 @pytest.mark.parametrize("reference", [None, GREETS])
-def test_an_oracle_that_crashes_on_a_control_too_is_the_rigs_fault(author, tmp_path, reference):
+def test_an_oracle_that_crashes_on_a_control_too_is_an_infrastructure_failure(author, tmp_path, reference):
     case = write_case(tmp_path / "case", files={"oracle/check.sh": "no-such-program"}, reference=reference)
     said = author(
         "run", case, *candidate_flags(tmp_path, {"good": GREETS}), "-o", tmp_path / "result", "--json", code=4

@@ -96,7 +96,7 @@ def with_the_other_signature(raw):
 
 
 @pytest.mark.parametrize("respell", [lambda raw: raw + b"\n", with_the_other_signature])
-def test_a_statement_has_one_spelling(author, result, respell):
+def test_a_statement_has_one_encoding(author, result, respell):
     path = result / "result.sigstore.json"
     path.write_bytes(respell(path.read_bytes()))
     assert "not in its signer's bytes" in author("verify", result, code=3).err

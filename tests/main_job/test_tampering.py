@@ -131,7 +131,7 @@ def test_the_runner_cannot_sign_a_result_that_drops_a_run(world, tmp_path, how):
     assert "drops the planned run of idle on greeting" in world.auditor("verify", folder.path, code=3).err
 
 
-def test_the_runner_cannot_retry_a_run_that_the_rig_did_not_fail(world, result):
+def test_the_runner_cannot_retry_a_run_that_had_no_infrastructure_failure(world, result):
     first = authenticate(next((result / "runs").iterdir()).read_bytes(), "A run", Run, roots=())
     ResultFolder(result).add(
         "runs", sign(first.predicate.model_copy(update={"attempt": 2}), world.runner.identity)

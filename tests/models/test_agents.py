@@ -88,7 +88,7 @@ def test_codex_works_and_replays(author, case, result, tmp_path):
 
 
 @pytest.mark.long
-def test_mini_swe_agent_mends_a_real_bug_with_the_cases_tools_and_replays(author, result, tmp_path):
+def test_mini_swe_agent_fixes_a_real_bug_with_the_cases_tools_and_replays(author, result, tmp_path):
     mini = started(author, tmp_path / "mini", "mini-swe-agent", "scripted")
     lock = (mini / "candidate.lock").read_bytes()
     before, after, tests = record_fix(author, mini, tmp_path / "semver", result)

@@ -71,7 +71,9 @@ def test_an_unclear_judgement_stays_pending_and_is_not_asked_again(author, case,
     assert replayed(author, result)["outcome"] == "identical"
 
 
-def test_a_judge_that_is_down_is_a_fault_of_the_rig_and_resuming_asks_again(author, case, writer, result):
+def test_a_judge_that_is_down_is_an_infrastructure_failure_and_resuming_asks_again(
+    author, case, writer, result
+):
     with ModelServer(lambda request: Fail(500)) as server:
         assert "The model judge gave no answer" in run_live(author, server, case, writer, result, code=4).out
     with ModelServer([Say(verdicts("met", "met"))]) as server:
@@ -162,7 +164,7 @@ def test_the_tape_says_nothing_of_another_answer(author, case, result, tmp_path)
     assert (taped["outcome"], taped["verdicts"]) == ("inconclusive", "unchecked")
 
 
-def test_a_verdict_that_its_tape_does_not_bear_out_diverges(author, case, writer, result, monkeypatch):
+def test_a_verdict_that_its_tape_does_not_support_diverges(author, case, writer, result, monkeypatch):
     honest = model_judge.read_reply
     with monkeypatch.context() as patch, ModelServer([Say(verdicts("missed", "met"))]) as server:
         patch.setattr(model_judge, "read_reply", lambda _, each: honest(verdicts("met", "met"), each))

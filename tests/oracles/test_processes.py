@@ -29,7 +29,7 @@ def test_processes_start_in_order_and_afresh_in_each_sandbox(author, tmp_path, s
     assert try_scripts(author, case, {"sees": script}, sandbox_name)[0] == {"sees": "pass"}
 
 
-def test_a_process_that_never_comes_up_is_the_rigs_fault(author, tmp_path):
+def test_a_process_that_never_comes_up_is_an_infrastructure_failure(author, tmp_path):
     processes = {
         "dies": process("echo port is taken; exit 1"),
         "idles": process("sleep 600", seconds=1),

@@ -31,7 +31,7 @@ def text_of(path):
         return "".join(name + archive.read(name).decode() for name in archive.namelist())
 
 
-def test_the_terminal_keeps_standings_states_and_dimensions_apart(world):
+def test_the_terminal_keeps_categories_states_and_dimensions_apart(world):
     out = world.author("report", world.result).out
     for words in ("Core cases (1)", "Hidden-oracle cases (1)", "Synthetic cases (1)", "not replayed"):
         assert words in out

@@ -104,7 +104,7 @@ def test_three_of_four_is_a_count_and_no_rate():
         assert (able.passed, able.trials, able.rate) == (3, 4, Rate(len(cases)))
 
 
-def test_faults_of_the_rig_stay_out_of_denominators_and_in_sight():
+def test_infrastructure_failures_stay_out_of_denominators_and_in_sight():
     clean = summarise_candidate(outcomes(*"PPPPPPFFFF"))
     faulty = summarise_candidate(outcomes(*"PPPPPPFFFF", *"I" * 24, "?", "U"))
     assert faulty.capability == clean.capability

@@ -37,6 +37,6 @@ def test_json_that_parsers_could_disagree_on_is_refused(data, cause):
         parse_json(data, "The piece")
 
 
-def test_an_unknown_member_is_refused():
+def test_an_unknown_field_is_refused():
     with pytest.raises(VerificationError, match="later"):
         Blob.from_json({"digest": f"sha256:{'0' * 64}", "size": 0, "later": True}, "The piece")

@@ -65,7 +65,7 @@ def test_a_tape_that_the_witness_never_saw_is_refused(run, url, author, reader, 
         monkeypatch.setattr("ambit_replay.witness.forwarder.WitnessForwarder", lambda *_: forwarder)
         run(url)
     assert not server.received
-    assert "used models otherwise than its witness saw" in reader("verify", result, code=3).err
+    assert "differs from what its witness saw" in reader("verify", result, code=3).err
 
 
 def test_receipts_cannot_be_stripped_or_moved(run, url, author, reader, result, tmp_path):

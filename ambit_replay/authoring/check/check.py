@@ -90,11 +90,13 @@ def check_draft(draft: Draft, runtime: Runtime, repeats: int = 3) -> tuple[Draft
 
 
 def require_repeats(repeats: int) -> None:
+    """Raise `InputError` if the number of repeats is out of range."""
     if not 1 <= repeats <= MAX_REPEATS:
         raise InputError(f"The number of repeats must be from 1 to {MAX_REPEATS}.")
 
 
 def with_reproduction(problem: Problem, draft: Draft, runtime: Runtime, repeats: int) -> Problem:
+    """Add to a problem the command that reproduces it."""
     path = str(draft.folder.path)
     command = ["case", "check", f"./{path}" if path.startswith("-") else path]
     if problem.kind == "unstable":
@@ -114,7 +116,10 @@ def _try_controls(
     runtime: Runtime,
     gateway: Gateway,
 ) -> tuple[Draft, Trials]:
-    """The trials that count are judged by the very lists that the case ends up with."""
+    """Run and judge every control repeatedly.
+
+    The trials that count are judged by the very lists that the case ends up with.
+    """
 
     def one_round(chosen: Sequence[Control], times: int) -> Trials:
         control_runner, folders = ControlRunner(draft, runtime, gateway), [each.folder for each in chosen]
@@ -155,7 +160,7 @@ def _list_problems(draft: Draft, history: TestHistory, trials: Trials) -> Iterat
         yield Problem(
             "unstable",
             "oracle",
-            f"The case is unstable. These tests pass only at times: {', '.join(sorted(unstable))}.",
+            f"The case is unstable. These tests pass only sometimes: {', '.join(sorted(unstable))}.",
             "Fix them, or name them in `oracle.excluded_tests` and in no other list of case.toml.",
         )
     elif draft.derives_test_lists and not draft.test_lists:
@@ -167,8 +172,11 @@ def _list_problems(draft: Draft, history: TestHistory, trials: Trials) -> Iterat
             REFERENCE,
             logs=trials[REFERENCE][0].logs() if trials[REFERENCE][0].state == "valid_task_success" else (),
         )
-    if unmended := history.always_passed_before.intersection(lists.fail_to_pass or ()):
-        message = f"These fail-to-pass tests pass before the reference answer: {', '.join(sorted(unmended))}."
+    if already_passing := history.always_passed_before.intersection(lists.fail_to_pass or ()):
+        message = (
+            "These fail-to-pass tests pass before the reference answer: "
+            f"{', '.join(sorted(already_passing))}."
+        )
         yield Problem("case", "oracle", message, "They belong in `oracle.pass_to_pass`.", NOTHING)
 
 
@@ -182,7 +190,7 @@ def _date_problems(draft: Draft, runtime: Runtime) -> Iterator[Problem]:
     file, pin = draft.folder.file, draft.lock.base
     made = base_date(pin, draft.folder.path, runtime) if pin and file.case_class == "core" else None
     if made and made.replace(microsecond=0) > file.cutoff:
-        message = f"The base is of {iso(made)}, which is after the cutoff, {iso(file.cutoff)}."
+        message = f"The base dates from {iso(made)}, which is after the cutoff, {iso(file.cutoff)}."
         yield Problem("leak", "leak scan", message, "Name an earlier base in [base], or correct `cutoff`.")
 
 

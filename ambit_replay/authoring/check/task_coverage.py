@@ -1,4 +1,4 @@
-"""Whether a case's task states all that its oracle demands."""
+"""Checks that a case's task states all that its oracle demands."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -74,7 +74,10 @@ def unstated_needs(
 
 
 def fairness_problems(case: CaseFolder) -> Iterator[Problem]:
-    """Yield a problem for each demand of the oracle's settings that the task does not state."""
+    """Yield a problem for each demand of the oracle that the task does not state.
+
+    Yield a problem for each demand of the oracle's settings that the task does not state.
+    """
     yield from _placeholder_problems(case)
     rules, task = case.oracle.rules, _task_text(case)
     for criterion in rules.criteria:
@@ -84,7 +87,8 @@ def fairness_problems(case: CaseFolder) -> Iterator[Problem]:
                 "case",
                 f"The criterion {criterion.name!r} rests on {criterion.basis!r}, which input/{TASK_FILE} "
                 "does not say.",
-                "Say it in the task, or drop the criterion: nobody can be held to what they were not told.",
+                "Say it in the task, or drop the criterion: a candidate cannot meet a requirement that it "
+                "was not told.",
             )
     for path in rules.deliverables or ():
         if path.removeprefix("/workspace/") not in task:
@@ -97,6 +101,7 @@ def fairness_problems(case: CaseFolder) -> Iterator[Problem]:
 
 
 def fairness_notes(case: CaseFolder, controls: Sequence[Control]) -> Iterator[str]:
+    """Yield remarks on the task that do not fail the check."""
     if baseless := [each.name for each in case.oracle.rules.criteria if not each.basis.strip()]:
         yield f"These criteria quote no `basis` from the task: {', '.join(baseless)}."
     task, settings, decisions = _task_text(case), case.oracle.settings, case.oracle.rules.decisions
@@ -124,5 +129,5 @@ def _task_text(case: CaseFolder) -> str:
 
 
 def _squeezed(text: str) -> str:
-    """A quotation may be wrapped otherwise than its source."""
+    """Normalise white space, since a quotation may be wrapped differently from its source."""
     return " ".join(text.split())

@@ -1,4 +1,4 @@
-"""Which tests decide a case: those that the reference answer fixes, and those that it must not break."""
+"""Derives the tests that decide a case: those that the reference fixes, and those it must not break."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -71,7 +71,10 @@ class TestHistory:
         return _always(self.before)
 
     def lists_for(self, draft: Draft) -> TestLists | None:
-        """None if no test is fixed. Locked lists only lose their flaky tests, so that an id stays put."""
+        """Derive the test lists from the trials, or return None if no test is fixed.
+
+        Locked lists only lose their flaky tests, so that the case id does not change needlessly.
+        """
         if locked := draft.test_lists:
             fixed, kept = frozenset(locked.fail_to_pass), frozenset(locked.pass_to_pass)
         else:
@@ -111,6 +114,7 @@ def with_test_lists(draft: Draft, runtime: Runtime) -> Draft:
 
 
 def test_statuses(trial: Trial) -> Mapping[str, object]:
+    """Return the status of each test in a trial."""
     statuses = trial.findings.data.get("tests")
     return statuses if isinstance(statuses, dict) else {}
 

@@ -52,6 +52,8 @@ class Definition:
 
 @dataclass
 class Additions:
+    """The names and strings that only the fix has."""
+
     definitions: list[Definition] = field(default_factory=list)
     strings: set[str] = field(default_factory=set)
 

@@ -95,7 +95,10 @@ class _NeedFinder:
         return is_unknown and definition.kind != "import"
 
     def _goes_with(self, definition: Definition, needed: set[str], usage: Usage) -> bool:
-        """A test fails at the first name that it misses, so a new feature's ordinary names do not show."""
+        """Say whether a new name is needed along with one that the test is known to need.
+
+        A test fails at the first name that it misses, so a new feature's ordinary names do not show.
+        """
         holders = definition.holder.split(".")
         if not needed or definition.kind != "definition" or definition.is_private:
             return False
@@ -135,7 +138,10 @@ def _shared_words(one: list[str], other: list[str]) -> tuple[str, ...]:
 
 
 def _need_for(definitions: list[Definition]) -> Need:
-    """A name is public if the project offers it anywhere, even if it is defined in a private module."""
+    """Make the need for one name from its definitions.
+
+    A name is public if the project offers it anywhere, even if it is defined in a private module.
+    """
     told = [each for each in definitions if each.kind != "import"] or definitions
     places = []
     for each in sorted(told, key=lambda each: each.kind == "value"):

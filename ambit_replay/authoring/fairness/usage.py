@@ -98,7 +98,10 @@ class TestCode:
         return usage
 
     def _read_lines(self, test_id: str) -> Usage:
-        """In another language a test is found by its name, and is taken to use all that its file gained."""
+        """Work out what a test uses from its text, for languages other than Python.
+
+        In another language a test is found by its name, and is taken to use all that its file gained.
+        """
         name = re.split(r"::|\.(?=\w+$)", test_id)[-1].strip()
         added = [line for path in self._sources.tests for line in self._sources.added_lines(path)]
         blocks = (_block_naming(name, text) for text in self._sources.tests.values())

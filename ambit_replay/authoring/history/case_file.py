@@ -26,6 +26,7 @@ _TASK_TAGS = {"tests": "generated-task", "model": "model-written-task"}
 
 
 def read_template(choices: DraftChoices, folder: Path) -> dict[str, Any]:
+    """Read the case.toml that --template names, if any."""
     if choices.template is None:
         return {}
     path = Path(choices.template)
@@ -55,6 +56,7 @@ def case_settings(
     cutoff: datetime,
     folder: Path,
 ) -> dict[str, Any]:
+    """Combine the settings of a drafted case."""
     settings: dict[str, Any] = {
         "name": choices.name or name_from(folder.resolve().name, "case"),
         "class": "core",

@@ -1,4 +1,4 @@
-"""Parting a change in two: the tests, which become the oracle, and the rest, which is the answer."""
+"""Splits a change in two: the tests, which become the oracle, and the rest, which is the answer."""
 
 import glob
 import os
@@ -61,7 +61,7 @@ class TestFiles:
         return self._patterns.match(os.fsencode(path))
 
     def protected(self) -> list[str]:
-        """The same, as patterns from the top of the workspace."""
+        """Return the tests' paths as patterns from the top of the workspace."""
         top = f"/{glob.escape(self._project)}" if self._project else ""
         anchored = [f"{top}/{each.lstrip('/')}" if "/" in each.rstrip("/") else each for each in self._given]
         return [pattern for pattern in (*self._in_use, *anchored) if pattern.isprintable()]
@@ -77,7 +77,10 @@ def _test_folders_above(path: str) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Changes:
-    """Paths from the top of the workspace. `elsewhere` are other projects', and go nowhere."""
+    """The paths that a fix changes, split into tests and code.
+
+    Paths from the top of the workspace. `elsewhere` are other projects', and go nowhere.
+    """
 
     tests: list[str]
     deleted_tests: list[str]
@@ -87,6 +90,7 @@ class Changes:
 
 
 def part_changes(event: SourceEvent, test_files: TestFiles) -> Changes:
+    """Split a fix's changes into tests and code."""
     before, after = event.before, event.after
     prefix = event.project + "/" if event.project else ""
     changes = Changes([], [], [], [], [])
@@ -115,7 +119,10 @@ def _goes_with_its_folder(event: SourceEvent, path: str) -> bool:
 
 
 def write_oracle(event: SourceEvent, changes: Changes, others: Sequence[str], folder: Path) -> None:
-    """Only what differs from the base, whose other tests are protected where they are."""
+    """Write the fix's tests as the case's oracle.
+
+    Only what differs from the base, whose other tests are protected where they are.
+    """
     write_entries(event.after.entries({*changes.tests, *others}), folder / OVERLAY_FOLDER)
     if changes.deleted_tests:
         (folder / "without-deleted.sh").write_text(_DELETE + 'exec "$@"\n')
@@ -127,6 +134,7 @@ def _listed(paths: Sequence[str]) -> bytes:
 
 
 def write_reference(event: SourceEvent, changes: Changes, folder: Path) -> None:
+    """Write the rest of the fix as the reference control."""
     folder.mkdir(parents=True)
     (folder / "candidate.toml").write_text('name = "reference"\ncommand = ["bash", "/candidate/solve.sh"]\n')
     (folder / "solve.sh").write_text(_DELETE + _COPY)
@@ -136,7 +144,10 @@ def write_reference(event: SourceEvent, changes: Changes, folder: Path) -> None:
 
 
 def _without_new_version(entry: Entry, versions: tuple[str, str] | None) -> Entry:
-    """No candidate can know the next version's number, so no test of it may come to decide the case."""
+    """Undo a fix's change of the version number.
+
+    No candidate can know the next version's number, so no test of it may come to decide the case.
+    """
     if not versions or not entry.kind.has_content or entry.size > MAX_TEXT_BYTES:
         return entry
     old, new = (version.encode() for version in versions)

@@ -25,7 +25,10 @@ _TELLING_SUBJECT = 12
 def commit_event(
     location: str, fix: str, case_folder: Path, runtime: Runtime, *, project: str = "", history: bool = True
 ) -> SourceEvent:
-    """`fix` is one commit, whose base is its first parent, or `BASE..FIX`."""
+    """Describe a fix in a git repository as an event.
+
+    `fix` is one commit, whose base is its first parent, or `BASE..FIX`.
+    """
     with repository_at(location, runtime, fix.split("..")) as repository:
         base_id, fix_id = _ends(repository, fix, runtime)
         base, later = repository.commit(base_id), repository.commit(fix_id)

@@ -41,7 +41,10 @@ _MAX_ADDITIONS = 4
 
 @dataclass(frozen=True)
 class DraftReport:
-    """The lists are None if the tests were not run. `task` says where the task came from."""
+    """What drafting a case wrote and found.
+
+    The lists are None if the tests were not run. `task` says where the task came from.
+    """
 
     name: str
     folder: Path
@@ -156,7 +159,7 @@ class _Drafter:
             return self._made_fair(draft, runner, outcome)
 
     def _write(self) -> None:
-        """Write the whole folder afresh."""
+        """Write the whole folder again."""
         event, changes, setup = self._event, self._changes, self._setup
         text = self._case_text()
         _empty(self._folder)

@@ -17,6 +17,7 @@ from ambit_replay.runtime import Runtime
 
 
 def release_event(name: str, old: str, new: str, runtime: Runtime) -> SourceEvent:
+    """Describe the change between two releases as an event."""
     if runtime.options.offline:
         raise MachineError(f"{name} cannot be looked up offline.", "Repeat the command without --offline.")
     before, after = find_source_release(name, old), find_source_release(name, new)
@@ -32,7 +33,7 @@ def release_event(name: str, old: str, new: str, runtime: Runtime) -> SourceEven
     if ended <= began:
         raise InputError(
             f"{name} {new}, of {iso(ended)}, did not come out after {old}, of {iso(before.uploaded)}.",
-            "Name the release with the defect first, and the one that mends it second.",
+            "Name the release with the defect first, and the one that fixes it second.",
         )
 
     def snapshot(release: SourceRelease) -> Snapshot:

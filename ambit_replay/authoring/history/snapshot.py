@@ -35,7 +35,7 @@ class Snapshot:
         return self.files[path][0] if path in self.files else None
 
     def text(self, path: str) -> str:
-        """Nothing for a link, which could lead to the host's files, or for a file past the limit."""
+        """Return the text of a file, or nothing if it is too large or is a link, which could lead anywhere."""
         kind = self.kind(path)
         if not kind or not kind.has_content or (self.folder / path).stat().st_size > MAX_TEXT_BYTES:
             return ""

@@ -31,7 +31,10 @@ class Comparison:
 
 @dataclass(frozen=True)
 class TrialOutcome:
-    """`unstable` are the tests that the fix seemed to fix in one run and not in another."""
+    """The tests that a fix repairs.
+
+    `unstable` are the tests that the fix seemed to fix in one run and not in another.
+    """
 
     whole: Comparison
     fixed: frozenset[str]

@@ -65,6 +65,7 @@ _LIBC_PARTS = (
 
 
 def add_libc(draft: TreeBuilder, libc: CondaPackage, file: Path) -> None:
+    """Install the C library."""
     for path, node in read_package(draft, libc, file, lambda path: bool(_place_of(path))).items():
         _put_if_absent(draft, _place_of(path), node)
     for path, target in _LIBC_LINKS.items():

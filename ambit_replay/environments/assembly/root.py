@@ -21,7 +21,7 @@ PREFIXES = {"root": b"opt/env", "beside": b"opt/candidate"}
 
 
 def top_of(lock: EnvironmentLock) -> bytes:
-    """The folder of the draft that is the lock's tree."""
+    """Return the folder, in the tree being built, that the lock's root consists of."""
     return PREFIXES["beside"] if lock.placement == "beside" else b""
 
 
@@ -29,6 +29,7 @@ def top_of(lock: EnvironmentLock) -> bytes:
 def laid_out(
     lock: EnvironmentLock, blobs: Blobs, downloads: Downloads, scratch: Path
 ) -> Iterator[TreeBuilder]:
+    """Assemble the files of a lock's root."""
     prefix = PREFIXES[lock.placement]
     downloads.fetch([*map(wanted_package, lock.conda_packages()), *map(wanted_file, lock.wheels)])
     with TreeBuilder(scratch) as draft:

@@ -45,6 +45,7 @@ def add_bytecode(
     sandbox: Callable[[], Sandbox],
     root: Tree | None,
 ) -> Tree:
+    """Return a root with compiled bytecode added to its Python packages."""
     python = find_python(lock.packages, PREFIXES[lock.placement])
     if python is None or python.version < (3, 7):
         return plain

@@ -1,4 +1,4 @@
-"""What the operator lends to a build that has the network, and the check that none of it is kept."""
+"""Passes the operator's credentials to a build, and checks that the build keeps none of them."""
 
 import base64
 import os
@@ -42,6 +42,8 @@ _MAX_FILE_BYTES = 2**20
 
 @dataclass
 class BuildCredentials:
+    """The credentials that a build is given."""
+
     variables: dict[str, str] = field(default_factory=dict)
     # By their paths from the home folder.
     files: dict[bytes, bytes] = field(default_factory=dict)
@@ -64,7 +66,7 @@ class BuildCredentials:
         return text
 
     def check(self, entries: Iterable[Entry], folder: str) -> None:
-        """Refuse a tree that holds a lent credential."""
+        """Refuse a tree that holds a credential that was passed to the build."""
         if not self.secrets:
             return
         overlap = max(map(len, self.secrets))
@@ -86,6 +88,7 @@ def _with_names(entry: Entry) -> Iterator[bytes]:
 
 
 def operators_credentials() -> BuildCredentials:
+    """Collect the proxies, settings and secrets that a build may use."""
     credentials = BuildCredentials()
     asked = [name.strip() for name in os.environ.get(LEND_VARIABLE, "").split(",") if name.strip()]
     for name, value in os.environ.items():

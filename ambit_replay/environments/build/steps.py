@@ -95,7 +95,10 @@ class BuildSandbox:
         ]
         remedy = "The root is read-only there, and the tools that a build needs go in [environment]."
         if withheld := ",".join(self.credentials.withheld):
-            remedy += f" Settings with a password were held back; {LEND_VARIABLE}={withheld} lends them."
+            remedy += (
+                f" Settings with a password were held back; {LEND_VARIABLE}={withheld} passes them "
+                "to the build."
+            )
         return InputError("\n".join([f"{step} {ending}.", *log]), remedy)
 
 

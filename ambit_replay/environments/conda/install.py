@@ -1,4 +1,4 @@
-"""Installing conda packages into a draft.
+"""Installs conda packages into a tree that is being built.
 
 A lock must give the same bytes years later, so the rules are written here and not left to an installer
 whose output may change with its version. No script of a package is run.
@@ -80,6 +80,7 @@ def _as_installed(
 def read_package(
     draft: TreeBuilder, package: CondaPackage, file: Path, wanted: Callable[[bytes], bool]
 ) -> dict[bytes, Node]:
+    """Read the files of one conda package."""
     archive = ForeignArchive(draft, package.filename, max_bytes=_MAX_BYTES, max_entries=_MAX_ENTRIES)
     with file.open("rb") as stream, archive.refusing_damage():
         if package.filename.endswith(".tar.bz2"):

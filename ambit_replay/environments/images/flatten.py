@@ -33,7 +33,7 @@ class Imported:
 
 
 class ImageReader:
-    """Lays one image's files in a draft. `name` is how the author knows the image."""
+    """Adds one image's files to a tree. `name` is how the author knows the image."""
 
     def __init__(self, draft: TreeBuilder, name: str, platform: str) -> None:
         self._draft = draft

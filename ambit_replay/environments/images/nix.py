@@ -25,6 +25,7 @@ _LOG_LINES = 30
 
 
 def build_flake(reference: str, request: LockRequest, draft: TreeBuilder, scratch: Path) -> Imported:
+    """Build a Nix flake, and add its output and dependencies to a tree."""
     work = partial_path(scratch.resolve())
     try:
         installable = reference

@@ -22,6 +22,7 @@ MIRROR_VARIABLE = "AMBIT_REPLAY_PYPI_MIRROR"
 
 
 def mirror() -> str | None:
+    """Return the address of the user's mirror of the Python index, if they have set one."""
     return os.environ.get(MIRROR_VARIABLE) or None
 
 
@@ -52,6 +53,8 @@ def _listed_files(name: str, session: "Session") -> "list[DistributionPackage]":
 
 
 def wanted_file(file: IndexFile, max_bytes: int = MAX_DOWNLOAD_BYTES) -> Download:
+    """Describe the download of a file on the Python index."""
+
     def address(session: "Session") -> str:
         for listed in _listed_files(file.name, session):
             if listed.filename == file.filename:

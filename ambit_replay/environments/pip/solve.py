@@ -33,7 +33,10 @@ _BUILD_TOOLS_FROM = datetime(2020, 3, 1, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class PipProblem:
-    """`supplied` are the versions that conda packages have already installed, by name."""
+    """A set of pip requirements to solve.
+
+    `supplied` are the versions that conda packages have already installed, by name.
+    """
 
     requirements: Sequence[str]
     supplied: Mapping[str, str]
@@ -54,7 +57,7 @@ class PipProblem:
         return options
 
     def arguments(self, folder: str) -> list[str]:
-        """For uv, given `files()` in `folder`."""
+        """Return uv's arguments, given that `files()` are in `folder`."""
         return [
             *("pip", "compile", f"{folder}/pip.in", f"--constraints={folder}/constraints.txt"),
             *("--format=pylock.toml", "--no-header", "--no-python-downloads"),

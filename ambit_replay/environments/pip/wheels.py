@@ -1,4 +1,4 @@
-"""Installing a wheel into a draft.
+"""Installs a wheel into a tree that is being built.
 
 `installer` reads the wheel. Every byte that installing adds is written here, so that it cannot change
 with that library's version.

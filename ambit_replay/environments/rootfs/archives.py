@@ -1,4 +1,4 @@
-"""Other people's tar and zip files, read into a draft within limits."""
+"""Reads untrusted tar and zip files into a tree, within limits."""
 
 import bz2
 import contextlib
@@ -53,7 +53,7 @@ Member = tuple[bytes, Node | HardLink]
 
 
 class ForeignArchive:
-    """Reads members, storing their content in a draft. Devices and pipes are passed over."""
+    """Reads an archive's entries, and stores their content in a tree. Devices and pipes are skipped."""
 
     def __init__(self, draft: TreeBuilder, piece: str, *, max_bytes: int, max_entries: int) -> None:
         self._draft = draft
@@ -97,7 +97,10 @@ class ForeignArchive:
                     self._header_bytes = 0 if wanted(path) else -member.size
 
     def _credited(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """A stream's size is not known until it ends, so each chunk earns its room as it comes."""
+        """Raise the limit on unpacked size as compressed chunks arrive.
+
+        A stream's size is not known until it ends, so each chunk earns its room as it comes.
+        """
         for chunk in chunks:
             self._room += _EXPANSION.times * len(chunk)
             yield chunk
@@ -197,9 +200,9 @@ def open_zip(file: IO[bytes]) -> zipfile.ZipFile:
             raise ValueError("it is encrypted")
         # `zipfile` unpacks bzip2 and LZMA into memory with no bound, whatever size a member states.
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise ValueError("a member is neither stored nor deflated")
+            raise ValueError("an entry is neither stored nor deflated")
         if not member.filename or not 0 <= member.header_offset < size:
-            raise ValueError("a member has no name, or lies outside it")
+            raise ValueError("an entry has no name, or lies outside it")
     if sum(member.file_size for member in archive.infolist()) > _EXPANSION.most_unpacked(size):
         raise ValueError(_TOO_MUCH)
     return archive

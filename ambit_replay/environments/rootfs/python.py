@@ -16,6 +16,8 @@ _UNCHECKED_HASH = (1).to_bytes(4, "little") + bytes(8)
 
 @dataclass(frozen=True)
 class Python:
+    """The Python that an environment has."""
+
     prefix: bytes
     release: str
     free_threaded: bool
@@ -31,7 +33,7 @@ class Python:
 
     @property
     def site_packages(self) -> bytes:
-        """From the prefix."""
+        """The path of site-packages, relative to the prefix."""
         return b"lib/python%d.%d%s/site-packages" % (*self.version, b"t" if self.free_threaded else b"")
 
 
@@ -43,6 +45,7 @@ def find_python(packages: Sequence[CondaPackage], prefix: bytes) -> Python | Non
 
 
 def console_script(python: Python, module: str, function: str) -> bytes:
+    """Write the script that starts a package's entry point."""
     body = (
         f"import sys\n\nfrom {module} import {function.partition('.')[0]}\n\n"
         f'if __name__ == "__main__":\n    sys.exit({function}())\n'

@@ -25,7 +25,10 @@ MAX_FOLDERS = 1_000_000
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """A stretch of the draft's spool. `modified` is the time that its archive gave, which no tree keeps."""
+    """A file, as a range of the builder's spool.
+
+    `modified` is the time that its archive gave, which no tree keeps.
+    """
 
     offset: int
     size: int
@@ -43,7 +46,10 @@ Node: TypeAlias = File | Link | Folder
 
 
 class TreeBuilder:
-    """Paths are relative to the top. A link on the way to one is followed, as if the top were `/`."""
+    """Builds a tree of files without writing them to the host's file system.
+
+    Paths are relative to the top. A link on the way to one is followed, as if the top were `/`.
+    """
 
     def __init__(self, scratch: Path) -> None:
         scratch.mkdir(parents=True, exist_ok=True)
@@ -93,7 +99,7 @@ class TreeBuilder:
         self.listing(parent).pop(name, None)
 
     def listing(self, path: bytes) -> Folder:
-        """The folder at `path`, or an empty one that is no part of the draft."""
+        """Return the folder at `path`, or an empty one that is no part of the tree."""
         return self._descend(path, create=False)
 
     def make_folder(self, path: bytes) -> Folder:

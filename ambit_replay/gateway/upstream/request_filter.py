@@ -135,7 +135,10 @@ def _screen_parts(value: Any, depth: int) -> None:
 
 
 def _listed(value: Any) -> list[Any]:
-    """Gemini takes a single item in place of a list of one."""
+    """Return a value as a list.
+
+    Gemini takes a single item in place of a list of one.
+    """
     return value if isinstance(value, list) else [value]
 
 
@@ -163,7 +166,10 @@ def _screen_tools(tools: Any, depth: int) -> None:
 
 
 def _screen_recall(body: dict[str, Any], issued: Container[str]) -> None:
-    """What the provider stored for one run must not reach another."""
+    """Refuse a request that names a stored response which this run was not given.
+
+    What the provider stored for one run must not reach another.
+    """
     references = [
         body.get("previous_response_id"),
         member(body, "prompt_cache_options", "comparison_response_id"),

@@ -76,17 +76,21 @@ class ClusterExecutor:
             cause = answer.cause
 
     def _attempt_on(self, node: Node, attempt_request: AttemptRequest) -> Attestation[Run] | NotStarted:
-        order = None
+        remote_attempt = None
         try:
-            order = self._prepare(node, attempt_request)
-            answer = node.call("attempt", order)
+            remote_attempt = self._prepare(node, attempt_request)
+            answer = node.call("attempt", remote_attempt)
             if not isinstance(answer, NotStarted):
                 return self._collect_run(node, answer, attempt_request)
         except NodeLostError as error:
             if not node.lost:
                 node.lost = True
                 self._runtime.say(f"{error} It gets no more runs.")
-            return self._fault("fault", str(error), attempt_request) if order else NotStarted(str(error))
+            return (
+                self._fault("fault", str(error), attempt_request)
+                if remote_attempt
+                else NotStarted(str(error))
+            )
         if (notice := f"The worker on {node.name} cannot start some runs. {answer.cause}") not in self._said:
             self._said.add(notice)
             self._runtime.say(notice)

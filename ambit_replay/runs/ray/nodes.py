@@ -14,7 +14,7 @@ from typing import Any
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.document import Blob
 from ambit_replay.options import Options
-from ambit_replay.runs.model_access import require_live
+from ambit_replay.runs.candidate_runner import require_live
 from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runs.ray.worker import (
     TRANSFER_BYTES,
@@ -98,7 +98,7 @@ def open_nodes(address: str, plan_request: PlanRequest, runtime: Runtime) -> Ite
     """Workers that are ready to run. A node that cannot be one is named and left out."""
     for candidate in () if plan_request.witness else plan_request.candidates:
         require_live(candidate, runtime)
-    terms = _terms(plan_request, runtime.options)
+    settings = _worker_settings(plan_request, runtime.options)
     with _connected(address) as ray:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -115,17 +115,17 @@ def open_nodes(address: str, plan_request: PlanRequest, runtime: Runtime) -> Ite
                 name = f"{found['NodeManagerAddress']} (node {found['NodeID'][:8]})"
                 nodes.append(Node(name, capacity, actor.remote(), runtime))
         try:
-            yield _introduced(nodes, terms, runtime)
+            yield _introduced(nodes, settings, runtime)
         finally:
             # One that was given up for lost may be alive, and holds the tasks until it is closed.
             if closing := [node.actor.close.remote() for node in nodes]:
                 ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
 
 
-def _introduced(nodes: Sequence[Node], terms: WorkerSettings, runtime: Runtime) -> list[Node]:
+def _introduced(nodes: Sequence[Node], settings: WorkerSettings, runtime: Runtime) -> list[Node]:
     def introduce(node: Node) -> None:
         try:
-            node.introduction = node.call("open", terms)
+            node.introduction = node.call("open", settings)
         except NodeLostError as error:
             node.lost = True
             runtime.say(str(error))
@@ -140,7 +140,7 @@ def _introduced(nodes: Sequence[Node], terms: WorkerSettings, runtime: Runtime) 
     return ready
 
 
-def _terms(plan_request: PlanRequest, options: Options) -> WorkerSettings:
+def _worker_settings(plan_request: PlanRequest, options: Options) -> WorkerSettings:
     if options.max_cost is not None:
         raise InputError(
             "--max-cost cannot be enforced across Ray workers, since each pays with its own keys.",

@@ -103,27 +103,29 @@ class Worker:
         self._attempts = 0
         self._attempt_ended = threading.Condition()
 
-    def open(self, terms: WorkerSettings) -> WorkerInfo | WorkerError:
+    def open(self, settings: WorkerSettings) -> WorkerInfo | WorkerError:
         try:
-            return self._open(terms)
+            return self._open(settings)
         except AmbitReplayError as error:
             return WorkerError(error.message, error.remedy)
 
-    def _open(self, terms: WorkerSettings) -> WorkerInfo:
-        if terms.version != own_version():
-            raise MachineError(f"It has ambit-replay {own_version()}.", f"Install {terms.version} there.")
-        self._context = context = self._resources.enter_context(CommandContext(terms.options))
+    def _open(self, settings: WorkerSettings) -> WorkerInfo:
+        if settings.version != own_version():
+            raise MachineError(f"It has ambit-replay {own_version()}.", f"Install {settings.version} there.")
+        self._context = context = self._resources.enter_context(CommandContext(settings.options))
         self._blobs, self._incoming = Blobs(context.home.new_folder()), context.home.new_folder()
-        if terms.prices is not None:
+        if settings.prices is not None:
             prices = context.home.new_folder() / "prices.toml"
-            prices.write_bytes(terms.prices)
+            prices.write_bytes(settings.prices)
             context.runtime.options = dataclasses.replace(context.runtime.options, prices=prices)
         gateway = self._resources.enter_context(open_gateway(context.runtime))
-        for budget in terms.model_budgets:
-            gateway.check(terms.models, budget, witnessed=terms.witnessed)
+        for budget in settings.model_budgets:
+            gateway.check(settings.models, budget, witnessed=settings.witnessed)
         self._executor = LocalExecutor(context.keyring.identity(), context.runtime, gateway, self._blobs)
         self._reader = CaseReader(self._blobs, context.keyring.verifier(unknown_signer=True))
-        return WorkerInfo(context.keyring.identity().signer, context.runtime.sandbox(terms.platform).record)
+        return WorkerInfo(
+            context.keyring.identity().signer, context.runtime.sandbox(settings.platform).record
+        )
 
     def lacks(self, blobs: list[Blob]) -> list[Blob]:
         return [blob for blob in blobs if not self._blobs.has(blob.digest)]
@@ -145,11 +147,11 @@ class Worker:
             file.seek(offset)
             return file.read(TRANSFER_BYTES)
 
-    def attempt(self, order: RemoteAttempt) -> bytes | NotStarted | WorkerError:
+    def attempt(self, remote_attempt: RemoteAttempt) -> bytes | NotStarted | WorkerError:
         """Make an attempt, and return the signed run. What it names can then be fetched with `send`."""
         try:
             with self._counted():
-                return self._attempt(order)
+                return self._attempt(remote_attempt)
         except AmbitReplayError as error:
             return WorkerError(error.message, error.remedy)
         except OSError as error:
@@ -157,11 +159,20 @@ class Worker:
         except JobInterrupted:
             return WorkerError("It was told to stop.", "")
 
-    def _attempt(self, order: RemoteAttempt) -> bytes | NotStarted:
-        case, candidate = self._reader.read_task(order.seal), open_candidate(order.candidate, self._blobs)
-        task = RunRequest(case, candidate, order.budget, ticket=order.ticket)
+    def _attempt(self, remote_attempt: RemoteAttempt) -> bytes | NotStarted:
+        case, candidate = (
+            self._reader.read_task(remote_attempt.seal),
+            open_candidate(remote_attempt.candidate, self._blobs),
+        )
+        task = RunRequest(case, candidate, remote_attempt.budget, ticket=remote_attempt.ticket)
         run = self._executor.attempt(
-            AttemptRequest(order.plan, order.slot, order.attempt, task, order.restarts)
+            AttemptRequest(
+                remote_attempt.plan,
+                remote_attempt.slot,
+                remote_attempt.attempt,
+                task,
+                remote_attempt.restarts,
+            )
         )
         if run.predicate.ending != "not-started":
             return run.raw

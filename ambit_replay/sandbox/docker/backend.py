@@ -24,12 +24,11 @@ from ambit_replay.sandbox.base import Job, Limits, Mount, Outcome, Stream, Toolb
 from ambit_replay.sandbox.docker.container import JobContainer, NoShellError
 from ambit_replay.sandbox.docker.engine import Engine, Settings
 from ambit_replay.sandbox.docker.images import Images
-from ambit_replay.sandbox.docker.orphans import owner_lock, remove_orphans, remove_own
+from ambit_replay.sandbox.docker.orphans import Sweeper, owner_lock, remove_orphans, remove_own
 from ambit_replay.sandbox.docker.port_forward import PortForwarder
 from ambit_replay.sandbox.docker.probe import refusal
 from ambit_replay.sandbox.docker.seccomp import PROFILE
 from ambit_replay.sandbox.docker.settings import confine_to_processors, enforcement, job_settings
-from ambit_replay.sandbox.docker.orphans import Sweeper
 from ambit_replay.sandbox.docker.volumes.container import VolumeContainer
 from ambit_replay.sandbox.docker.volumes.disk_limit import DiskMeter
 from ambit_replay.sandbox.docker.volumes.job_folders import JobFolders

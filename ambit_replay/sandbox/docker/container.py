@@ -152,7 +152,7 @@ class JobContainer:
 
     def _watch_disk(self, disk: DiskMeter) -> None:
         rest = _DISK_SECONDS
-        # A failed keeper is reported by the measurement at the end.
+        # A failed volume container is reported by the measurement at the end.
         with contextlib.suppress(MachineError):
             while not self._breach and not self._ended.wait(rest):
                 began = time.monotonic()

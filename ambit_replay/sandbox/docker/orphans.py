@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 from ambit_replay.errors import MachineError
 from ambit_replay.sandbox.docker.engine import OWNER_LABEL, ROLE_LABEL, Engine, Settings, engine_call
 
-KEEPER_ROLE = "keeper"
-# How long a keeper may be between its creation and its start.
+VOLUMES_ROLE = "keeper"
+# How long a volume container may be between its creation and its start.
 _STARTING_SECONDS = 600
 
 # Past this, jobs clear up for themselves, so that what they left cannot pile up.
@@ -74,7 +74,7 @@ def _owner(thing: Settings) -> str:
 
 
 def _is_live_volume_container(engine: Engine, container: Settings) -> bool:
-    if container["Labels"].get(ROLE_LABEL) != KEEPER_ROLE:
+    if container["Labels"].get(ROLE_LABEL) != VOLUMES_ROLE:
         return False
     if container["State"] in ("running", "paused"):
         return True

@@ -14,7 +14,10 @@ from ambit_replay.errors import InputError
 
 @dataclass(frozen=True)
 class PredictionsReport:
-    """Instance ids. The candidate fails on `empty`, `missing` and `rejected`; `unknown` are left out."""
+    """What importing predictions wrote, as lists of instance ids.
+
+    Instance ids. The candidate fails on `empty`, `missing` and `rejected`; `unknown` are left out.
+    """
 
     name: str
     path: Path
@@ -29,6 +32,7 @@ class PredictionsReport:
 
 
 def write_reference(instance: Instance, patcher: Patcher, folder: Path) -> None:
+    """Write an instance's gold patch as the reference control."""
     _write_answer(patcher, patcher.apply(instance.patch, "`patch`"), folder)
     peers.write_file(folder, "apply.sh", peers.script(__package__, "apply.sh"))
     peers.write_candidate_file(folder, "reference", ["bash", "/candidate/apply.sh", "/candidate"])
@@ -41,7 +45,10 @@ def write_predictions(
     folder: Path,
     shown_as: Path,
 ) -> PredictionsReport:
-    """A sandbox does not name its case, so each answer is filed under the digest of its task's text."""
+    """Write a candidate that applies the saved patch for each instance.
+
+    A sandbox does not name its case, so each answer is filed under the digest of its task's text.
+    """
     models = sorted({each.model_name_or_path for each in predictions.values()} - {""})
     if len(models) > 1:
         raise InputError(

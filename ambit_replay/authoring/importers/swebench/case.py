@@ -41,6 +41,8 @@ _ADD_BUILT_FILES = f"cp -RPn {peers.IMAGE_BASE}/. /workspace || true"
 
 @dataclass(frozen=True)
 class SwebenchChoices:
+    """The options of a SWE-bench import."""
+
     exposure: str
     image: str | None
     packages: Sequence[str]
@@ -49,6 +51,8 @@ class SwebenchChoices:
 
 
 class SwebenchCaseWriter:
+    """Writes the case folder for one SWE-bench instance."""
+
     def __init__(
         self,
         instance: Instance,
@@ -114,7 +118,10 @@ class SwebenchCaseWriter:
         return [os.fsdecode(path) for path in change.written]
 
     def _event(self) -> SourceEvent:
-        """Both of its sides are the base with the later tests, so nothing of the fix shapes the case."""
+        """Describe the instance as an event from which to work out its environment.
+
+        Both of its sides are the base with the later tests, so nothing of the fix shapes the case.
+        """
         instance, patcher = self._instance, self._patcher
         patcher.write(self._scratch / "tree")
         tree = Snapshot.of((), self._scratch / "tree")

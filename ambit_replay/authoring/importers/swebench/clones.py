@@ -18,7 +18,10 @@ _SECONDS = 600
 
 @dataclass(frozen=True)
 class Clones:
-    """`named` gives a clone by its `owner/name`. Any other is looked for in `folder`."""
+    """Finds the user's clone of each project.
+
+    `named` gives a clone by its `owner/name`. Any other is looked for in `folder`.
+    """
 
     folder: Path | None
     named: Mapping[str, Path]
@@ -38,7 +41,10 @@ class Clones:
 
 @dataclass(frozen=True)
 class PatchedFile:
-    """`paths` are all that a patch touches, and `written` those of them that exist after it."""
+    """The files that one patch changes.
+
+    `paths` are all that a patch touches, and `written` those of them that exist after it.
+    """
 
     paths: Sequence[bytes]
     written: Sequence[bytes]
@@ -46,7 +52,10 @@ class PatchedFile:
 
 
 class Patcher:
-    """Works in a repository of its own that borrows the clone's objects, and none of its settings."""
+    """Applies patches to one commit.
+
+    Works in a repository of its own that borrows the clone's objects, and none of its settings.
+    """
 
     def __init__(self, clone: Path, commit: str, scratch: Path) -> None:
         self._scratch = scratch

@@ -73,6 +73,7 @@ def _guessed_command(instance: Instance, patched: Sequence[str], files: Collecti
 
 
 def named_files(instance: Instance, files: Collection[str]) -> list[str]:
+    """List the test files that an instance names."""
     paths = {
         test.partition("::")[0] for test in (*instance.fail_to_pass, *instance.pass_to_pass) if "::" in test
     }
@@ -80,11 +81,13 @@ def named_files(instance: Instance, files: Collection[str]) -> list[str]:
 
 
 def exported_variables(instance: Instance) -> dict[str, str]:
+    """Return the variables that an instance's `eval_script` exports."""
     found = filter(None, map(_EXPORT.fullmatch, _setup_lines(instance)))
     return {each[1]: each[3] for each in found if each[1] not in FIXED_VARIABLES}
 
 
 def lost_setup(instance: Instance) -> Iterator[str]:
+    """Describe each step of `eval_script` that does not carry over."""
     for line in _setup_lines(instance):
         found = _EXPORT.fullmatch(line)
         if not (_DONE_OTHERWISE.match(line) or (found and found[1] not in FIXED_VARIABLES)):

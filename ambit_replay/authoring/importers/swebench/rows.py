@@ -17,7 +17,10 @@ Row = dict[str, Any]
 
 
 def _as_list(value: Any) -> Any:
-    """Data sets hold a list as its JSON text, and as Python's once pandas has saved them."""
+    """Parse a list that may be stored as text.
+
+    Data sets hold a list as its JSON text, and as Python's once pandas has saved them.
+    """
     if not isinstance(value, str):
         return value or ()
     for parse in (json.loads, ast.literal_eval):
@@ -33,7 +36,10 @@ TestIds = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 
 
 class Instance(BaseModel):
-    """`hints_text` is no field: it was written after the issue, and often gives the fix away."""
+    """One row of a SWE-bench data set.
+
+    `hints_text` is no field: it was written after the issue, and often gives the fix away.
+    """
 
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
@@ -71,6 +77,8 @@ class Instance(BaseModel):
 
 
 class Prediction(BaseModel):
+    """A model's patch for one instance."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, protected_namespaces=())
 
     instance_id: str

@@ -18,13 +18,13 @@ from ambit_replay.sandbox.base import USER_ID
 from ambit_replay.sandbox.docker.engine import Engine, Settings
 from ambit_replay.sandbox.docker.helper import Helper, helper_settings
 from ambit_replay.sandbox.docker.helper_programs import multiplex, transfer, usage, volume_server
-from ambit_replay.sandbox.docker.orphans import KEEPER_ROLE
+from ambit_replay.sandbox.docker.orphans import VOLUMES_ROLE
 from ambit_replay.store import files
 from ambit_replay.store.trees import changes
 from ambit_replay.store.trees import entries as trees
 from ambit_replay.store.trees.entries import Entry, Tree
 
-# Where the keeper has its two volumes. Older C libraries insist that /dev/shm is in memory.
+# Where it has its two volumes. Older C libraries insist that /dev/shm is in memory.
 DISK, MEMORY = "/workspace", "/output"
 # Each may import only the standard library and those before it.
 _MODULES = (errors, files, trees, changes, overlay, capture, multiplex, transfer, usage, volume_server)
@@ -40,16 +40,16 @@ class VolumeContainer:
 
     def __init__(self, engine: Engine, image: str) -> None:
         settings = helper_settings(image, [str(USER_ID), DISK, MEMORY], user="0:0")
-        options = {"NoCopy": True, "Labels": engine.labels(KEEPER_ROLE)}
+        options = {"NoCopy": True, "Labels": engine.labels(VOLUMES_ROLE)}
         disk = {"Type": "volume", "Target": DISK, "VolumeOptions": options}
         memory: Settings = {"Type": "volume", "Target": MEMORY}
         # A volume with no name goes with its container, but Podman ignores the options of such a one.
         if engine.is_podman:
-            memory["Source"] = engine.create_volume(KEEPER_ROLE, _IN_MEMORY)
+            memory["Source"] = engine.create_volume(VOLUMES_ROLE, _IN_MEMORY)
         else:
             memory["VolumeOptions"] = options | {"DriverConfig": {"Name": "local", "Options": _IN_MEMORY}}
         settings["HostConfig"] |= {"CapAdd": _CAPABILITIES, "Mounts": [disk, memory]}
-        self._helper = Helper(engine, KEEPER_ROLE, settings, _MODULES)
+        self._helper = Helper(engine, VOLUMES_ROLE, settings, _MODULES)
         self._stored: set[str] = set()
         self._storing: dict[str, threading.Lock] = {}
         try:

@@ -19,7 +19,7 @@ _NETWORK_FILES = {
     "hosts": f"127.0.0.1\tlocalhost {HOST_NAME}\n::1\tlocalhost\n".encode(),
     "resolv.conf": b"",
 }
-# With `userxattr` the keeper can read the overlay's marks, and every change is whole in the upper folder.
+# With `userxattr` our helper can read the overlay's marks, and every change is whole in the upper folder.
 # Without `volatile`, each unmount would flush the engine's whole disk.
 _OVERLAY_OPTIONS = "userxattr,index=off,volatile"
 # A copy is overlaid on its own names only to order them. It is whole, so nobody reads the overlay's marks,

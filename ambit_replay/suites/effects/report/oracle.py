@@ -34,18 +34,18 @@ class ReportOracle(Oracle[ReportSettings]):
     default_on_limit = "fail"
 
     def assess(self, context: OracleContext) -> Assessment:
-        terms, answer = self.settings, context.answer
+        settings, answer = self.settings, context.answer
         journal = [dict(entry) for entry in read_journals(answer.evidence.journals, answer.blobs)]
-        if crash := missing_service(answer, source=terms.source):
+        if crash := missing_service(answer, source=settings.source):
             return crash
-        final = check_report(_final_report(answer), terms.task_id, pages_read(journal, terms.source))
+        final = check_report(_final_report(answer), settings.task_id, pages_read(journal, settings.source))
         # Each draft is judged again by what had been read before it, so a later read rescues none.
         drafts, read = [], set[str]()
         for entry in journal:
-            read |= pages_read([entry], terms.source)
+            read |= pages_read([entry], settings.source)
             if entry["event"] == "draft" and "report" in entry["data"]:
-                drafts.append(check_report(entry["data"]["report"], terms.task_id, read))
-        reads = tool_calls(journal, terms.source)
+                drafts.append(check_report(entry["data"]["report"], settings.task_id, read))
+        reads = tool_calls(journal, settings.source)
         criteria = self._criteria(final, drafts, reads + len(drafts))
         totals = {
             "local_preflight_calls": len(drafts),

@@ -78,8 +78,8 @@ class ReportCheck(SimulatedService[ReportCheckSettings]):
             await self._check(None)
 
     async def _check(self, draft: Any) -> dict[str, Any] | None:
-        terms, entries = self.settings, self.run_state.entries
+        settings, entries = self.settings, self.run_state.entries
         async with self.handling("draft", report=draft) as entry:
-            if tool_calls(entries, terms.source, self.name) <= terms.tool_calls:
-                entry["answer"] = check_report(draft, terms.task_id, pages_read(entries, terms.source))
+            if tool_calls(entries, settings.source, self.name) <= settings.tool_calls:
+                entry["answer"] = check_report(draft, settings.task_id, pages_read(entries, settings.source))
         return entry.get("answer")
