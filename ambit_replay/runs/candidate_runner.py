@@ -132,7 +132,7 @@ class CandidateRunner:
         calls: Recording | Playback | None = session.finish(outcome) if session else None
         if isinstance(calls, Playback) and calls.report.unexplained_lines:
             # It brings in the web server, which a candidate without a model must not pay for.
-            from ambit_replay.runs.replay.listings import explain_listings
+            from ambit_replay.gateway.replay.listings import explain_listings
 
             base = archive_entries(task.case.contents.base, task.case.blobs, "The case's base state")
             calls = explain_listings(calls, base, self._blobs)

@@ -35,7 +35,7 @@ class Snapshot:
         return self.files[path][0] if path in self.files else None
 
     def text(self, path: str) -> str:
-        """Return the text of a file, or nothing if it is too large or is a link, which could lead anywhere."""
+        """Return the text of a file. A huge file, or a link that could lead anywhere, gives nothing."""
         kind = self.kind(path)
         if not kind or not kind.has_content or (self.folder / path).stat().st_size > MAX_TEXT_BYTES:
             return ""
