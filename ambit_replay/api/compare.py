@@ -11,10 +11,9 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.custody import Standing
 from ambit_replay.options import Options
 from ambit_replay.reports.collect import gather
-from ambit_replay.reports.compare import FailWhen, Gate, Pairing, pair, shared_cases
+from ambit_replay.reports.compare import FailWhen, Gate, Pairing, aliased, choose_sides, pair, shared_cases
 from ambit_replay.reports.model import Arm
 from ambit_replay.reports.public_view import closed_cases
-from ambit_replay.reports.compare import aliased, choose_sides
 
 
 @dataclass(frozen=True)

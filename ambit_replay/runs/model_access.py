@@ -97,5 +97,3 @@ def preflight(plan_request: PlanRequest, runtime: Runtime, *, taped: bool = Fals
     with gateway:
         for model in sorted(set(filter(None, chosen))):
             gateway.check_model(*split_model(model))
-
-
