@@ -42,7 +42,7 @@ class Builder:
         if not request.spec.is_empty:
             self._require_network("to be solved")
             self._environments.say(f"Solving the environment{as_of(request.solved_as_of)}")
-        lock = conda_lock.solve(request, self._environments.cache)
+        lock = conda_lock.solve(request, self._environments)
         if not request.spec.uses_pip:
             return lock
         from ambit_replay.environments.build.pip_lock import add_pip

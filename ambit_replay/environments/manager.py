@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import json
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -24,6 +25,7 @@ from ambit_replay.store.trees.unpacked import UnpackedTrees
 
 if TYPE_CHECKING:
     from ambit_replay.environments.builder import Builder
+    from ambit_replay.environments.conda.solve import CondaSolver
 
 
 class Environments:
@@ -41,6 +43,13 @@ class Environments:
         # Answers that may differ tomorrow are shared only for the life of this object.
         self._recent: dict[str, tuple[EnvironmentLock, Blobs]] = {}
         self._compiled: dict[str, Tree] = {}
+
+    @functools.cached_property
+    def solver(self) -> "CondaSolver":
+        """The solver of conda-forge packages, which reads the channel once for the life of this object."""
+        from ambit_replay.environments.conda.solve import CondaSolver
+
+        return CondaSolver(self.cache)
 
     def lock(self, request: LockRequest) -> EnvironmentLock:
         """Solve or build what is asked, unless that has been done."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ambit_replay.environments import build_context
 from ambit_replay.formats.digests import digest_of
@@ -14,6 +14,9 @@ from ambit_replay.sandbox.base import Sandbox
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.entries import Tree
 from ambit_replay.store.trees.unpacked import UnpackedTrees
+
+if TYPE_CHECKING:
+    from ambit_replay.environments.conda.solve import CondaSolver
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,11 @@ class LockRequest:
         """The cutoff, where it bears on the answer."""
         is_timeless = self.for_candidate or (self.spec.brings_root and not self.spec.prepare)
         return None if is_timeless else self.cutoff
+
+    @property
+    def packages_solved_as_of(self) -> datetime | None:
+        """The date for `packages`, which is never after the cutoff."""
+        return min(filter(None, (self.solved_as_of, self.spec.packages_as_of)), default=None)
 
     def digest(self) -> str:
         """Covers all that was asked. It is the same on any machine and in any folder."""
@@ -82,6 +90,10 @@ class EnvironmentCache(Protocol):
     trees: UnpackedTrees
     offline: bool
     say: Callable[[str], None]
+
+    @property
+    def solver(self) -> "CondaSolver":
+        """The solver of conda-forge packages."""
 
     def lock(self, request: LockRequest) -> EnvironmentLock:
         """Solve or build what is asked, unless that has been done."""

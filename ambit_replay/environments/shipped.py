@@ -32,7 +32,7 @@ def shell_tools(platform: str, cache: Path) -> tuple[CondaPackage, ...]:
 
 def solve_shell_tools(platform: str, cache: Path) -> tuple[CondaPackage, ...]:
     from ambit_replay.environments.assembly.shell_tools import KEPT_FILES
-    from ambit_replay.environments.conda.solve import solve_packages
+    from ambit_replay.environments.conda.solve import CondaSolver
 
-    solved = solve_packages(list(KEPT_FILES), platform, SHELL_TOOLS_AS_OF, cache)
+    solved = CondaSolver(cache).solve(list(KEPT_FILES), platform, SHELL_TOOLS_AS_OF)
     return tuple(package for package in solved if package.name in KEPT_FILES)

@@ -57,6 +57,8 @@ class EnvironmentSpec(Document):
     # The same two lists for compilers and test runners, which the cutoff does not bind.
     tools: tuple[Annotated[str, AfterValidator(_conda_requirement)], ...] | None = None
     pip_tools: tuple[Annotated[str, AfterValidator(_pip_requirement)], ...] | None = None
+    # A date before the cutoff at which to solve `packages`, so that many cases can have the same ones.
+    packages_as_of: Timestamp | None = None
     image: str | None = None
     containerfile: str | None = None
     nix: str | None = None

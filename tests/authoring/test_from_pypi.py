@@ -33,7 +33,11 @@ def test_a_draft_passes_its_check_unedited_and_holds_no_trace_of_the_later_relea
     settings = tomllib.loads((case / "case.toml").read_text())
     assert settings["cutoff"].isoformat() == "2023-10-09T11:58:26+00:00"
     assert settings["source"]["evidence_class"] == "registry-upload-time"
-    assert settings["environment"] == {"packages": ["python=3.11", "pytest"]}
+    assert settings["environment"] == {
+        "packages": ["python=3.11"],
+        "packages_as_of": "2023-07-01T00:00:00Z",
+        "pip": ["pytest"],
+    }
     seen = all_bytes(packed_base(author, case, tmp_path / "base")) + all_bytes(case / "input")
     assert b"3.0.2" in seen
     assert b"3.0.3" not in seen

@@ -53,6 +53,7 @@ def test_the_back_end_gives_what_setup_py_computes_and_other_lists_give_only_nam
     _, settings = draft(files, {"code/it.py": "1"}, "--no-trial")
     assert settings["environment"] == {
         "packages": ["python=3.12"],
+        "packages_as_of": "2025-01-01T00:00:00Z",
         "pip": ["pytest", "pytest-mock", "pytz", "pyyaml", "six>=1.10"],
     }
     assert settings["variables"]["PYTHONPATH"] == "/workspace/code:/input/installed"
@@ -71,7 +72,7 @@ def test_what_the_candidate_sees_comes_from_the_base(draft, case):
     fix = pyproject(2, ["attrs>=9", "six>=9"], "-v") | {"it.py": "import six\n"}
     said, settings = draft(CODE | pyproject(1, ["attrs>=1"], "-ra"), fix, "--no-trial", "--pip", "Pytest==8")
 
-    assert settings["environment"]["pip"] == ["attrs>=1", "pytest-mock", "Pytest==8", "six"]
+    assert settings["environment"]["pip"] == ["attrs>=1", "pytest-mock", "six", "Pytest==8"]
     assert "Only the fix declares six" in said.err
     assert settings["variables"]["PYTEST_ADDOPTS"] == "-o addopts=-ra"
     assert "addopts=-v" in settings["oracle"]["command"]
@@ -141,7 +142,7 @@ def test_a_missing_module_and_a_missing_program_are_added_and_named(draft):
     test = "import it, six, subprocess\ndef test(): assert it.LEGS == 4 and subprocess.run(['jq', '-V'])\n"
     said, settings = draft(CODE, FIX | {"tests/test_legs.py": test})
     assert said.json["fail_to_pass"] == ["tests/test_legs.py::test"]
-    assert (settings["environment"]["pip"], settings["environment"]["tools"]) == (["six"], ["jq"])
+    assert (settings["environment"]["pip"], settings["environment"]["tools"]) == (["pytest", "six"], ["jq"])
     assert "Added six" in said.err
     assert "Added jq" in said.err
 

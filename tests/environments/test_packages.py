@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from ambit_replay.environments.build import conda_lock
 from ambit_replay.environments.manager import Environments
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.store.blobs import Blobs
@@ -75,6 +76,17 @@ def test_pure_python_is_placed_by_the_pythons_version(channel, empty, tmp_path):
 def test_a_candidate_ignores_the_cutoff(channel, tool, empty):
     channel.add("tool", "2", {}, year=CUTOFF.year)
     assert [package.version for package in empty.lock(tool).packages] == ["2"]
+
+
+@pytest.mark.parametrize(("year", "version"), [(2024, "1"), (2030, "2")])
+def test_packages_can_be_held_to_an_earlier_date_but_not_to_a_later(channel, empty, tmp_path, year, version):
+    for number in (1, 2, 3):
+        channel.add("tool", str(number), {}, year=2022 + number)
+    request = ask(
+        tmp_path, packages=["tool"], tools=["tool"], packages_as_of=datetime(year, 1, 1, tzinfo=UTC)
+    )
+    lock = conda_lock.solve(request, empty)
+    assert [each.version for each in (*lock.packages, *lock.toolchain)] == [version, "3"]
 
 
 def test_two_requests_with_one_solution_lay_out_one_root(channel, empty, tmp_path, monkeypatch):

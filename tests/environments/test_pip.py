@@ -131,6 +131,6 @@ def test_pip_tools_are_not_bound_by_the_cutoff_and_keep_what_pip_chose(tiny_pyth
         index.add_wheel(name, "2.0", {}, year=2026)
     index.add_wheel("runner", "2.0", {}, year=2026, requires=["library", "helper"])
     request = ask(tmp_path, pip=["library"], pip_tools=["runner"])
-    lock = add_pip(conda_lock.solve(request, empty.cache), request, empty)
+    lock = add_pip(conda_lock.solve(request, empty), request, empty)
     versions = {wheel.name: wheel.version for wheel in lock.wheels}
     assert versions == {"library": "1.0", "helper": "2.0", "runner": "2.0"}

@@ -1,10 +1,8 @@
 """The `packages` source: conda-forge as of the cutoff."""
 
 import dataclasses
-from pathlib import Path
 
-from ambit_replay.environments.conda.solve import solve_packages
-from ambit_replay.environments.request import LockRequest
+from ambit_replay.environments.request import EnvironmentCache, LockRequest
 from ambit_replay.environments.shipped import shell_tools
 from ambit_replay.formats.environment import CondaPackage, EnvironmentLock, EnvironmentSpec
 from ambit_replay.store.trees.archives import EMPTY_TREE
@@ -35,14 +33,14 @@ def empty_lock(request: LockRequest, **parts: object) -> EnvironmentLock:
     return EnvironmentLock.from_json({**answer, "root": EMPTY_TREE, **parts}, "The environment")
 
 
-def solve(request: LockRequest, cache: Path) -> EnvironmentLock:
+def solve(request: LockRequest, environments: EnvironmentCache) -> EnvironmentLock:
     """Lock the conda packages that are asked for, and for a root the shell tools too."""
     spec, platform = request.spec, request.platform
     requirements = [*spec.packages, *(["python"] if spec.uses_pip else [])]
     # Wheels take the C++ library for granted. A root has it among its tools.
     if request.placement == "beside":
         requirements += [*(spec.tools or ()), *(["libstdcxx-ng"] if spec.uses_pip else [])]
-        packages = solve_packages(requirements, platform, None, cache)
+        packages = environments.solver.solve(requirements, platform, None)
         return empty_lock(request, variables={"PATH": "/opt/candidate/bin"}, packages=packages)
     is_wanted = {"git": request.needs_git, "libstdcxx": spec.uses_pip}
     return empty_lock(
@@ -50,9 +48,9 @@ def solve(request: LockRequest, cache: Path) -> EnvironmentLock:
         layout=2,
         variables={"PATH": "/opt/env/bin"},
         libc=LIBC[platform],
-        packages=solve_packages(requirements, platform, request.solved_as_of, cache),
-        tools=[each for each in shell_tools(platform, cache) if is_wanted.get(each.name, True)],
-        toolchain=solve_packages(spec.tools or (), platform, None, cache) or None,
+        packages=environments.solver.solve(requirements, platform, request.packages_solved_as_of),
+        tools=[each for each in shell_tools(platform, environments.cache) if is_wanted.get(each.name, True)],
+        toolchain=environments.solver.solve(spec.tools or (), platform, None) or None,
     )
 
 

@@ -108,9 +108,8 @@ class _SandboxedUv:
         environments: EnvironmentCache,
         build_sandbox: BuildSandbox,
     ) -> None:
-        spec = EnvironmentSpec(
-            packages=(*request.spec.packages, f"python=={problem.python.release}"), tools=request.spec.tools
-        )
+        packages = (*request.spec.packages, f"python=={problem.python.release}")
+        spec = request.spec.model_copy(update={"packages": packages, "pip": (), "pip_tools": None})
         root = environments.lock(
             dataclasses.replace(request, spec=spec, cutoff=problem.cutoff, for_candidate=False)
         )

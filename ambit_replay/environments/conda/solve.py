@@ -15,7 +15,7 @@ from ambit_replay.formats.document import iso
 from ambit_replay.formats.environment import CondaPackage
 
 if TYPE_CHECKING:
-    from rattler import RepoDataRecord
+    from rattler import Gateway, RepoDataRecord
 
 MIRROR_VARIABLE = "AMBIT_REPLAY_CONDA_MIRROR"
 GLIBC = "2.28"
@@ -42,18 +42,30 @@ def wanted_package(package: CondaPackage) -> Download:
     return Download(package.filename, package.sha256, address, min(package.size, MAX_DOWNLOAD_BYTES))
 
 
-def solve_packages(
-    requirements: Sequence[str], platform: str, cutoff: datetime | None, cache: Path
+class CondaSolver:
+    """Solves against one reading of the channel, which takes longer than a solve. Threads may share it."""
+
+    def __init__(self, cache: Path) -> None:
+        import rattler
+
+        self._gateway = rattler.Gateway(cache_dir=cache / "repodata")
+
+    def solve(
+        self, requirements: Sequence[str], platform: str, cutoff: datetime | None
+    ) -> tuple[CondaPackage, ...]:
+        """Return the packages that meet the requirements, and all that they depend on."""
+        return _packages(requirements, platform, cutoff, self._gateway) if requirements else ()
+
+
+def _packages(
+    requirements: Sequence[str], platform: str, cutoff: datetime | None, gateway: "Gateway"
 ) -> tuple[CondaPackage, ...]:
-    """The packages that meet the requirements, and all that they depend on."""
-    if not requirements:
-        return ()
     from rattler import exceptions
 
     try:
         # On a thread of its own, because the caller's may already run an event loop.
         with ThreadPoolExecutor(1) as pool:
-            records = pool.submit(asyncio.run, _solve(requirements, platform, cutoff, cache)).result()
+            records = pool.submit(asyncio.run, _solve(requirements, platform, cutoff, gateway)).result()
     except exceptions.InvalidMatchSpecError as error:
         raise InputError(
             f"A requirement in packages cannot be read: {error}.", 'Write each like "python=3.12".'
@@ -87,12 +99,12 @@ def solve_packages(
 
 
 async def _solve(
-    requirements: Sequence[str], platform: str, cutoff: datetime | None, cache: Path
+    requirements: Sequence[str], platform: str, cutoff: datetime | None, gateway: "Gateway"
 ) -> "list[RepoDataRecord]":
     import rattler
     from rattler.package import BuildString
 
-    subdir, gateway = SUBDIRS[platform], rattler.Gateway(cache_dir=cache / "repodata")
+    subdir = SUBDIRS[platform]
     system = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), BuildString("0"))
         for name, version in _SYSTEM.items()

@@ -115,7 +115,9 @@ def ask_backend(
     project = event.before.below(folder)
     if not any(name in project.files for name in PROJECT_FILES):
         return Distribution()
-    backend = _Backend(event, folder, python, _tools_date(cutoff), runtime)
+    # The build tools are late enough for the project, and the same for many of its commits.
+    date = max(half_year_of(cutoff)[1], SELF_CONTAINED_FROM)
+    backend = _Backend(event, folder, python, date, runtime)
     read = [(path, each[1]) for path, each in project.files.items() if _READ_BY_BACKEND.fullmatch(path)]
     with _sharing:
         shared = _shared(digest_of(ascii((backend.question, folder, python, backend.date, read)).encode()))
@@ -127,10 +129,13 @@ def ask_backend(
         return distribution
 
 
-def _tools_date(cutoff: datetime) -> datetime:
-    """Return the date of the build tools: late enough for the project, and the same for half a year."""
-    start = datetime(cutoff.year + (cutoff.month > 6), 1 if cutoff.month > 6 else 7, 1, tzinfo=UTC)
-    return max(start, SELF_CONTAINED_FROM)
+def half_year_of(moment: datetime) -> tuple[datetime, datetime]:
+    """Return the start and the end of the half of a year that a moment is in."""
+    moment = moment.astimezone(UTC)
+    january, july, end = (
+        datetime(moment.year + later, month, 1, tzinfo=UTC) for later, month in ((0, 1), (0, 7), (1, 1))
+    )
+    return (january, july) if moment < july else (july, end)
 
 
 class _Backend:
@@ -220,7 +225,7 @@ class _Backend:
         inputs = {b"ask_backend.py": script("ask_backend.py"), b"question.json": json.dumps(self.question)}
         source = Tree(digest_of(ascii(self._source.files).encode()), self._source.folder)
         job = Job(
-            runtime.environments.with_bytecode(lock, request.blobs, runtime.sandbox),
+            runtime.environments.provide(lock, request.blobs),
             ["env", f"--chdir={self._folder or '.'}", "python", "/input/ask_backend.py"],
             _LIMITS,
             [

@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator
 from datetime import datetime
 
 from ambit_replay.authoring.history.projects.setup import C_COMPILER, CXX_COMPILER, Setup, package_name
-from ambit_replay.environments.conda.solve import solve_packages
 from ambit_replay.environments.pip.index import project_files
 from ambit_replay.errors import InputError
 from ambit_replay.runtime import DEFAULT_PLATFORM, Runtime
@@ -170,6 +169,6 @@ def _missing_programs(output: str) -> list[str]:
 
 def _is_tool(requirement: str, runtime: Runtime) -> bool:
     try:
-        return bool(solve_packages([requirement], DEFAULT_PLATFORM, None, runtime.environments.cache))
+        return bool(runtime.environments.solver.solve([requirement], DEFAULT_PLATFORM, None))
     except InputError:
         return False

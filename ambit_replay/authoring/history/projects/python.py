@@ -11,6 +11,7 @@ from ambit_replay.authoring.history.projects.backend import (
     PROJECT_FILES,
     Distribution,
     ask_backend,
+    half_year_of,
     module_names,
 )
 from ambit_replay.authoring.history.projects.installation import install
@@ -21,11 +22,12 @@ from ambit_replay.authoring.history.projects.requirements import (
     choose_python,
     declared_names,
     imported_modules,
+    is_established,
 )
 from ambit_replay.authoring.history.projects.settings_files import lines, read_pyproject, table
 from ambit_replay.authoring.history.projects.setup import Setup, SetupRequest, package_name
 from ambit_replay.authoring.history.snapshot import Snapshot
-from ambit_replay.environments.conda.solve import SELF_CONTAINED_FROM
+from ambit_replay.formats.document import iso
 from ambit_replay.oracles.workspace.patterns import Patterns
 from ambit_replay.runtime import Runtime
 
@@ -42,6 +44,9 @@ def python_setup(request: SetupRequest, runtime: Runtime) -> Setup:
         own_modules=module_names(request.event.before) | module_names(request.event.after),
         declared=declared_names(request.before) | declared_names(request.after),
     )
+    if not request.packages and is_established(python, request.cutoff):
+        # Some library of Python's changes every week, and would give nearly every commit a root of its own.
+        setup.environment["packages_as_of"] = iso(half_year_of(request.cutoff)[0])
     if distribution.failure:
         setup.notices.append(
             "The project's build back end failed, so the case has no version, entry points or extension "
@@ -52,8 +57,10 @@ def python_setup(request: SetupRequest, runtime: Runtime) -> Setup:
     requirements.add_to_run(request.before, distribution)
     requirements.add_to_test(request.before, distribution)
     projects = {request.event.project: distribution} | _take_siblings(request, requirements, python, runtime)
-    for each in projects.values():
-        requirements.add([*each.build_requirements, "pip"] if each.needs_build else [])
+    for built in (each for each in projects.values() if each.needs_build):
+        # What is built here runs only here, so it is built against the numpy that the tests have.
+        names = [each.replace("oldest-supported-", "") for each in built.build_requirements]
+        requirements.add([*names, "pip"])
     if not runtime.options.offline:
         _add_imported(request, requirements, setup)
     _add_to_environment(request, requirements, {each.name for each in projects.values()}, setup)
@@ -72,10 +79,9 @@ def _ask_with_its_python(request: SetupRequest, runtime: Runtime) -> tuple[str, 
     for package in request.packages:
         if chosen := re.match(r"python[ =]+(3\.\d+)", package):
             return chosen[1], ask(chosen[1])
-    declared = table(read_pyproject(request.before), "project")
-    first = choose_python(
-        "".join(lines(declared.get("requires-python"))), lines(declared.get("classifiers")), cutoff
-    )
+    requires = lines(table(read_pyproject(request.before), "project").get("requires-python"))
+    classifiers = re.findall(r"Python :: 3\.\d+", "\n".join(map(request.before.text, PROJECT_FILES)))
+    first = choose_python("".join(requires), classifiers, cutoff)
     distribution = ask(first)
     if not distribution.name:
         return first, distribution
@@ -140,10 +146,6 @@ def _add_to_environment(
     if is_any_pytest and request.cutoff < _OLDEST_PYTEST_DATE:
         del wanted["pytest"]
         setup.add("pip_tools", [_OLDEST_PYTEST])
-    elif is_any_pytest and len(wanted) == 1 and request.cutoff >= SELF_CONTAINED_FROM:
-        # Otherwise one solver chooses them all, so that what pytest needs cannot pin what the project needs.
-        del wanted["pytest"]
-        setup.add("packages", ["pytest"])
     setup.add("pip", sorted(map(str, wanted.values())))
 
 

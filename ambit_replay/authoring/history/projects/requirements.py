@@ -30,7 +30,7 @@ _LISTS_REQUIREMENTS = re.compile(
 )
 _LISTED_NAME = re.compile(r"""(?m)(?:^|["'=:])[ \t]*([A-Za-z][\w.-]*)(?=[ \t]*(?:$|["'\[<>=!~;#]))""")
 # An indented import may be optional, or for another system.
-_IMPORT = re.compile(r"""(?m)^import (\w+)|^from (\w+)[\w.]* import |importorskip\(\s*["'](\w+)""")
+_IMPORT = re.compile(r"""(?m)^import ([\w., ]+)|^from (\w+)[\w.]* import |importorskip\(\s*["'](\w+)""")
 # The sandbox's system, so that the author's own does not shape the draft.
 _SYSTEM = {
     "implementation_name": "cpython",
@@ -44,9 +44,7 @@ _SYSTEM = {
 
 def choose_python(requires_python: str, classifiers: Sequence[str], cutoff: datetime) -> str:
     """Return the newest version that a project supports and that was well established at the cutoff."""
-    settled = cutoff - _SETTLING
-    # From 3.8 on, 3.N came out in October of the year 2011 + N.
-    newest = max(settled.year - 2011 - (settled.month < 10), _OLDEST_MINOR)
+    newest = _newest_established(cutoff)
     named = [int(found[1]) for each in classifiers if (found := re.search(r":: 3\.(\d\d?)$", each))]
     preferred = max(min(newest, max(named, default=newest)), newest - 2, _OLDEST_MINOR)
     try:
@@ -55,6 +53,17 @@ def choose_python(requires_python: str, classifiers: Sequence[str], cutoff: date
         allowed = SpecifierSet()
     minors = [*range(preferred, _OLDEST_MINOR - 1, -1), *range(preferred + 1, newest + 2)]
     return f"3.{next((minor for minor in minors if f'3.{minor}.99' in allowed), preferred)}"
+
+
+def is_established(python: str, cutoff: datetime) -> bool:
+    """Whether a version such as 3.12 had been out for half a year at the cutoff."""
+    return int(python.partition(".")[2]) <= _newest_established(cutoff)
+
+
+def _newest_established(cutoff: datetime) -> int:
+    settled = cutoff - _SETTLING
+    # From 3.8 on, 3.N came out in October of the year 2011 + N.
+    return max(settled.year - 2011 - (settled.month < 10), _OLDEST_MINOR)
 
 
 class Requirements:
@@ -130,4 +139,5 @@ def declared_names(project: Snapshot) -> frozenset[str]:
 def imported_modules(sources: Iterable[str], own: Collection[str]) -> set[str]:
     """Return the top-level modules of others that some sources cannot load without, or skip tests without."""
     found = ("".join(each) for source in sources for each in _IMPORT.findall(source))
-    return set(found).difference(own)
+    names = (name for each in found for name in re.findall(r"(?:^|,) *(\w+)", each))
+    return set(names).difference(own)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from ambit_replay.authoring.history.changes import TestFiles
 from ambit_replay.authoring.history.event import SourceEvent
@@ -61,7 +62,7 @@ class Setup:
         node_install: The `prepare` command that installs all of a Node project's packages.
     """
 
-    environment: dict[str, list[str]] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     command: list[str] = field(default_factory=list)
     wrapper: list[str] = field(default_factory=list)
@@ -86,7 +87,7 @@ class Setup:
 
     def has(self, name: str) -> bool:
         """Whether the environment names a package."""
-        lists = (each for key, each in self.environment.items() if key != "prepare")
+        lists = (self.environment.get(key, ()) for key in ("packages", "pip", "tools", "pip_tools"))
         return any(package_name(requirement) == name for each in lists for requirement in each)
 
     def write_input(self, folder: Path) -> None:

@@ -19,6 +19,7 @@ from typing import Any
 
 COMPILERS = ("cc", "gcc", "c++", "g++", "gfortran", "cargo", "rustc")
 COMPILER_CALLS = "/tmp/compiler-calls"
+C_SOURCE = re.compile(r"(?!.*(bench|doc|example|test)).*\.(c|cc|cpp|pyx)")
 MAX_GENERATED_BYTES = 50_000
 
 
@@ -123,6 +124,9 @@ def ask(question: Any) -> "dict[str, Any]":
             archive.extractall("/tmp/built")
         answer.update(describe_wheel("/tmp/built", sources))
     else:
+        # A build may have stopped before it came to a compiler, as one that downloads a library does.
+        if any(map(C_SOURCE.fullmatch, sources)):
+            answer["compilers"].append("gcc")
         answer["build_requirements"] = call_hook(question, "get_requires_for_build_wheel") or []
         call_hook(question, "prepare_metadata_for_build_wheel", "/tmp/built")
     for folder in glob.glob("/tmp/built/*.dist-info"):
