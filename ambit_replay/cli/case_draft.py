@@ -21,9 +21,15 @@ Task = Annotated[
 TaskModel = Annotated[
     str | None, typer.Option(metavar="API/NAME", help="Have this model write the task. It needs --live.")
 ]
-Repository = Annotated[str, typer.Argument(metavar="REPO", help="A folder, a git bundle or an address.")]
-Project = Annotated[str, typer.Option(metavar="PATH", help="One project's folder in the repository.")]
-NoHistory = Annotated[bool, typer.Option("--no-history", help="Give the candidate no .git.")]
+Repository = Annotated[
+    str, typer.Argument(metavar="REPO", help="The git repository: a folder, a git bundle or a URL.")
+]
+Project = Annotated[
+    str, typer.Option(metavar="PATH", help="The project's folder, if the repository holds several projects.")
+]
+NoHistory = Annotated[
+    bool, typer.Option("--no-history", help="Leave the git history out of the candidate's workspace.")
+]
 Template = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A case.toml whose settings the new case starts from.")
 ]
@@ -161,17 +167,25 @@ def from_git(
 def mine(
     repository: Repository,
     folder: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="A new folder, or one to resume in.")
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="A new folder for the cases, or one to resume in."
+        ),
     ],
     revisions: Annotated[
-        str, typer.Argument(metavar="[RANGE]", help="FIRST..LAST, or a commit with all its history.")
+        str,
+        typer.Argument(
+            metavar="[RANGE]", help="The commits to search: FIRST..LAST, or one commit and all its history."
+        ),
     ] = "HEAD",
     since: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="Leave out what is older than this date or commit.")
+        str | None, typer.Option(metavar="WHEN", help="Skip commits that are older than this date or commit.")
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop once DIR has N cases.")] = None,
     task_model: TaskModel = None,
-    repeat: Annotated[int, typer.Option(min=1, metavar="N", help="How often a check runs each control.")] = 2,
+    repeat: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many times each case's check runs each control.")
+    ] = 2,
     template: Template = None,
     tests: Tests = None,
     test_files: TestFiles = None,

@@ -72,7 +72,7 @@ def scores(
             for name, rate in each.rates.items()
         ]
         if rows:
-            output.table(("measure", "rows", "base intents", "weighted"), rows)
+            output.table(("measure", "rows", "distinct intents", "weighted"), rows)
         output.line()
     if not any(each.rates for each in report.scores):
         raise typer.Exit(5)

@@ -42,7 +42,7 @@ def effects_corpus(
     output.line(
         f"Wrote {output.count(len(imported.cases), 'case')} to {folder}: "
         f"{output.count(imported.rows, 'row')}, "
-        f"{output.count(imported.base_intents, 'base intent')}, "
+        f"{output.count(imported.base_intents, 'distinct intent')}, "
         f"{output.count(imported.lane_instances, 'lane instance')}. To run the reference gate on them:"
     )
     output.command("effects", "gate", "my-gate")

@@ -1,5 +1,7 @@
 """The slow path: making a lock that the cache does not have, or a root from a lock."""
 
+import logging
+
 from ambit_replay.environments.assembly.root import laid_out, top_of
 from ambit_replay.environments.build import conda_lock
 from ambit_replay.environments.build.prepare import prepare
@@ -14,14 +16,19 @@ from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import tree_digest
 from ambit_replay.store.trees.entries import Tree
 
+_log = logging.getLogger(__name__)
+
 
 class Builder:
+    """Solves locks and builds roots that the cache does not have."""
+
     def __init__(self, environments: EnvironmentCache) -> None:
         self._environments = environments
         self._downloads = Downloads(environments.cache, offline=environments.offline, say=environments.say)
 
     def lock(self, request: LockRequest) -> EnvironmentLock:
         """Solve or build a lock. Its root is unpacked too, unless another lock had the same parts."""
+        _log.info("Locking an environment for %s, since the cache has no lock for it", request.platform)
         if request.spec.prepare:
             self._require_network("to run its prepare command")
             lock = prepare(request, self._environments)
@@ -64,6 +71,11 @@ class Builder:
             )
 
     def _unpack(self, lock: EnvironmentLock, blobs: Blobs, expected: str | None) -> Tree:
+        _log.info(
+            "Assembling a root from %d downloads and %d built parts",
+            len(lock.downloads()),
+            len(lock.archives()),
+        )
         with laid_out(lock, blobs, self._downloads, self._environments.scratch) as draft:
             found = tree_digest(draft.entries(top_of(lock)))
             if expected not in (None, found):
@@ -71,4 +83,5 @@ class Builder:
                     f"The environment's lock names the root {expected}, but its parts make {found}.",
                     "Ask its author for a kit that holds the environment, or lock it again.",
                 )
+            _log.info("Unpacking the root %s into the cache", short(found))
             return self._environments.trees.provide(found, lambda: draft.entries(top_of(lock)))

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LockRequest:
-    """Relative paths start at `folder`, and built parts are packed into `blobs`.
+    """An environment to lock.
+
+    Relative paths start at `folder`, and built parts are packed into `blobs`.
 
     `sandbox` is called only if something has to be built, and `base` only for `prepare`.
     """
@@ -57,7 +59,7 @@ class LockRequest:
         return min(filter(None, (self.solved_as_of, self.spec.packages_as_of)), default=None)
 
     def digest(self) -> str:
-        """Covers all that was asked. It is the same on any machine and in any folder."""
+        """Return a digest of all that was asked. It is the same on any machine and in any folder."""
         question = {
             # Leaving defaults out lets a later version add a key without outdating any lock.
             "spec": self.spec.model_dump(mode="json", exclude_defaults=True),

@@ -1,4 +1,4 @@
-"""The locks that ship with this package. `scripts/lock-tools` solves them afresh."""
+"""The locks that ship with this package. `scripts/lock-tools` solves them again."""
 
 import functools
 import json

@@ -87,7 +87,7 @@ def test_a_control_with_an_environment_does_not_outdate_the_check(author, tmp_pa
 def test_a_flaky_fail_to_pass_test_is_named_and_makes_the_case_unstable(author, tmp_path):
     case = write_suite(tmp_path / "case", greets=GREETED, tosses=f"{GREETED} && {COIN}")
     said = author("case", "check", case, "--repeat", TOSSES, code=1)
-    assert "The case is unstable. These tests pass only at times: tosses." in said.out
+    assert "The case is unstable. These tests pass only sometimes: tosses." in said.out
     lock = read_case_lock(case)
     assert (lock.check.ok, lock.tests.fail_to_pass) == (False, ("greets",))
 

@@ -47,7 +47,7 @@ def test_a_draft_passes_its_check_unedited_and_holds_no_trace_of_the_later_relea
 
 
 @pytest.mark.long
-def test_a_release_that_mends_no_test_is_refused(author, tmp_path):
+def test_a_release_that_fixes_no_test_is_refused(author, tmp_path):
     (tmp_path / "case").mkdir()
     said = author("case", "from-pypi", "sqlparse", "0.5.2", "0.5.3", "-o", tmp_path / "case", code=2)
     assert "no test fails before the fix and passes after it. The 462 that pass" in said.err

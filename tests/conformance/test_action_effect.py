@@ -200,7 +200,7 @@ def test_any_id_becomes_a_folder_of_its_own(author, tmp_path):
         ([{**ROWS[0], "op": "hello"}], "must have expected, op"),
         ([{**ROWS[0], "document_b64": "e30"}], "not padded base64"),
         ([{**ROWS[0], "expected": {}}], "lacks a status and a reason"),
-        ([{**ROWS[1], "expected": {**ROWS[1]["expected"], "colour": 1}}], "no member `colour`"),
+        ([{**ROWS[1], "expected": {**ROWS[1]["expected"], "colour": 1}}], "no field `colour`"),
         ([{**ROWS[0], "expected": {**ROWS[0]["expected"], "effect_count": "1"}}], 'a count, got "1"'),
         (
             [{**ROWS[1], "expected": {**ROWS[1]["expected"], "authority": "granted"}}],

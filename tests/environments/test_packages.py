@@ -135,7 +135,7 @@ print(environments.provide(lock, None).digest, *{{"rattler", "requests", "docker
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [lock.root]
 
 
-def test_a_damaged_cache_is_mended(tool, empty):
+def test_a_damaged_cache_is_repaired(tool, empty):
     lock, root = provided(empty, tool)
     (root / "bin/tool").write_text("damaged")
     for file in (empty.cache / "downloads").iterdir():

@@ -34,6 +34,15 @@ def test_no_description_is_cut_off(author):
         assert not re.search(r"[a-z,]\.\.\.$", author(*words, "--help").out, re.MULTILINE), words
 
 
+def test_every_argument_and_option_has_help():
+    root = typer.main.get_command(build_app())
+    for words in commands_below(root):
+        command = root
+        for word in words:
+            command = command.commands[word]
+        assert [each.name for each in command.params if not each.help] == [], words
+
+
 def test_the_options_of_run_are_grouped(author):
     said = author("run", "--help").out
     assert re.search(r"Model calls:\n(  .*\n)*  --live", said)

@@ -108,6 +108,9 @@ def test_other_outputs_without_the_key_are_inconclusive(author, person, tmp_path
     found = person("stranger")(*arguments, "-o", tmp_path / "replay", "--json", code=5).json
     assert (found["outcome"], found["verdicts"]) == ("inconclusive", "unchecked")
     assert "standard output differs at line 2" in found["first_difference"]
+    assert found["runs"][0]["unchecked_because"] == "no-key"
+    said = person("reader")(*arguments, "-o", tmp_path / "again", code=5).out
+    assert "greeting: you do not hold the case key" in said
 
 
 def test_a_criterion_that_comes_out_otherwise_is_named_even_if_the_state_holds(author, tmp_path):

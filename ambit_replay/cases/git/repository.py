@@ -184,7 +184,7 @@ class GitRepository:
         done = run_git(["-C", self._empty, "rev-list", "--date-order", *oldest, *ends], self._borrowing)
         if done.returncode:
             cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise InputError(f"The history of {self.label} cannot be read ({cause}).", "Clone it afresh.")
+            raise InputError(f"The history of {self.label} cannot be read ({cause}).", "Clone it again.")
         return done.stdout.decode().split()
 
     def damaged(self, object_id: str) -> InputError:

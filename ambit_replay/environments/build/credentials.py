@@ -14,7 +14,7 @@ from ambit_replay.store.trees.entries import Entry, printable_path
 
 LEND_VARIABLE = "AMBIT_REPLAY_LEND"
 CERTIFICATES = "/input/certificates.pem"
-# Lent without being asked for, unless they hold a password.
+# Passed to every build, unless they hold a password.
 _SETTINGS = re.compile(
     r"(https?|all|no)_proxy|pip_(extra_)?index_url|uv_(default_index|index|index_url|extra_index_url)"
     r"|npm_config_registry|yarn_registry|goproxy|gosumdb|gonosumdb|cargo_registries_\w+_index"

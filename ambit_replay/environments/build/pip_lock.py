@@ -118,11 +118,11 @@ class _SandboxedUv:
         self._uv = Mount("/opt/candidate", environments.provide(uv, request.blobs), secret=False)
         self._build_sandbox = build_sandbox
         # What is solved here is fetched from the mirror or the public index, and from nowhere else.
-        lent = build_sandbox.credentials.variables
-        for name in [name for name in lent if name.startswith("UV_")]:
-            del lent[name]
-        if MIRROR_VARIABLE in lent:
-            lent["UV_DEFAULT_INDEX"] = lent[MIRROR_VARIABLE]
+        passed = build_sandbox.credentials.variables
+        for name in [name for name in passed if name.startswith("UV_")]:
+            del passed[name]
+        if MIRROR_VARIABLE in passed:
+            passed["UV_DEFAULT_INDEX"] = passed[MIRROR_VARIABLE]
 
     def run(self, step: str, arguments: list[str], files: dict[str, bytes]) -> bytes:
         return self._build_sandbox.run(

@@ -56,11 +56,11 @@ class BuildSandbox:
     ) -> bytes:
         """Run a command that must succeed, and give its output. `inputs` are in /input."""
         certificates = file_entry(Path(CERTIFICATES).name.encode(), self.credentials.certificates)
-        lent = [
+        passed = [
             file_entry(path, self.credentials.files[path])
             for path in sorted(self.credentials.files, key=order_key)
         ]
-        home = [Mount(HOME, self._tree(lent), writable=True)] if lent else []
+        home = [Mount(HOME, self._tree(passed), writable=True)] if passed else []
         job = Job(
             root,
             command,
@@ -104,7 +104,7 @@ class BuildSandbox:
 
 @contextlib.contextmanager
 def open_build_sandbox(request: LockRequest) -> Iterator[BuildSandbox]:
-    # Not in the cache, which may be shared: lent files pass through here.
+    # Not in the cache, which may be shared: passed files pass through here.
     folder = Path(tempfile.mkdtemp(prefix="ambit-replay-build-"))
     try:
         yield BuildSandbox(request, folder)

@@ -34,6 +34,8 @@ def _channel() -> str:
 
 
 def wanted_package(package: CondaPackage) -> Download:
+    """Describe the download of a conda package."""
+
     def address(_session: object) -> str:
         from rattler import Channel
 
@@ -152,4 +154,5 @@ def _ceiling(records: "Sequence[RepoDataRecord]", cutoff: datetime) -> str | Non
 
 
 def as_of(cutoff: datetime | None) -> str:
+    """Write " as of DATE" for a message, or nothing if there is no cutoff."""
     return f" as of {iso(cutoff)}" if cutoff else ""

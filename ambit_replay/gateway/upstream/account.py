@@ -118,7 +118,7 @@ def is_plain_url(url: str) -> bool:
 def _header_value(variables: Mapping[str, str], name: str) -> str:
     value = variables.get(name, "").strip().removeprefix("\ufeff")
     if not re.fullmatch(r"[!-~]*", value):
-        raise InputError(f"{name} holds a space or a character that is not ASCII.", "Copy it afresh.")
+        raise InputError(f"{name} holds a space or a character that is not ASCII.", "Copy it again.")
     return value
 
 

@@ -182,14 +182,14 @@ class SwebenchCaseWriter:
             return oracle | {"command": ["bash", "-c", self._choices.test_command]}
         command, loss = commands.choose_command(instance, patched, tree.files)
         self._lost += [loss] if loss else []
-        mended = list(dict.fromkeys(instance.fail_to_pass))
+        fixed = list(dict.fromkeys(instance.fail_to_pass))
         # A pass-to-pass list may hold a piece of pytest's progress line, which was taken for a test.
         kept = [
             test for test in dict.fromkeys(instance.pass_to_pass) if not re.fullmatch(r"\[\s*\d*%?\]?", test)
         ]
         if len(kept) < len(set(instance.pass_to_pass)):
             self._lost.append("`PASS_TO_PASS` lists a piece of a log, such as [100%], which is left out.")
-        lists = {"fail_to_pass": mended, "pass_to_pass": [test for test in kept if test not in mended]}
+        lists = {"fail_to_pass": fixed, "pass_to_pass": [test for test in kept if test not in fixed]}
         peers.write_file(files, "tests.json", json.dumps(lists, indent=1))
         for name in ("grade.py", "unittest_junit.py"):
             if name == "grade.py" or f"/oracle/{name}" in command:
