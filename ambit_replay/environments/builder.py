@@ -76,12 +76,12 @@ class Builder:
             len(lock.downloads()),
             len(lock.archives()),
         )
-        with laid_out(lock, blobs, self._downloads, self._environments.scratch) as draft:
-            found = tree_digest(draft.entries(top_of(lock)))
+        with laid_out(lock, blobs, self._downloads, self._environments.scratch) as builder:
+            found = tree_digest(builder.entries(top_of(lock)))
             if expected not in (None, found):
                 raise MachineError(
                     f"The environment's lock names the root {expected}, but its parts make {found}.",
                     "Ask its author for a kit that holds the environment, or lock it again.",
                 )
             _log.info("Unpacking the root %s into the cache", short(found))
-            return self._environments.trees.provide(found, lambda: draft.entries(top_of(lock)))
+            return self._environments.trees.provide(found, lambda: builder.entries(top_of(lock)))

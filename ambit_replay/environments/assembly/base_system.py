@@ -64,27 +64,27 @@ _LIBC_PARTS = (
 )
 
 
-def add_libc(draft: TreeBuilder, libc: CondaPackage, file: Path) -> None:
+def add_libc(builder: TreeBuilder, libc: CondaPackage, file: Path) -> None:
     """Install the C library."""
-    for path, node in read_package(draft, libc, file, lambda path: bool(_place_of(path))).items():
-        _put_if_absent(draft, _place_of(path), node)
+    for path, node in read_package(builder, libc, file, lambda path: bool(_place_of(path))).items():
+        _put_if_absent(builder, _place_of(path), node)
     for path, target in _LIBC_LINKS.items():
-        _put_if_absent(draft, path, Link(target))
-    if draft.get(b"lib64/" + _ARM_LOADER) is not None:
-        _put_if_absent(draft, b"lib/" + _ARM_LOADER, Link(b"/lib64/" + _ARM_LOADER))
-    if draft.get(b"etc/nsswitch.conf") is None:
-        draft.write(b"etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files dns\n")
+        _put_if_absent(builder, path, Link(target))
+    if builder.get(b"lib64/" + _ARM_LOADER) is not None:
+        _put_if_absent(builder, b"lib/" + _ARM_LOADER, Link(b"/lib64/" + _ARM_LOADER))
+    if builder.get(b"etc/nsswitch.conf") is None:
+        builder.write(b"etc/nsswitch.conf", b"passwd: files\ngroup: files\nhosts: files dns\n")
 
 
-def link_packages(draft: TreeBuilder) -> None:
+def link_packages(builder: TreeBuilder) -> None:
     """Show the packages in /opt/env where programs expect them, unless an image has its own there."""
     for path, target in _LINKS.items():
-        _put_if_absent(draft, path, Link(target))
+        _put_if_absent(builder, path, Link(target))
     for path, target in _LINKS_INTO_PREFIX.items():
-        if draft.get(b"opt/env/" + target) is not None:
-            _put_if_absent(draft, path, Link(b"../" * path.count(b"/") + b"opt/env/" + target))
+        if builder.get(b"opt/env/" + target) is not None:
+            _put_if_absent(builder, path, Link(b"../" * path.count(b"/") + b"opt/env/" + target))
     for path, target in _IN_ANY_ROOT.items():
-        _put_if_absent(draft, path, Link(target))
+        _put_if_absent(builder, path, Link(target))
 
 
 def _place_of(path: bytes) -> bytes:
@@ -94,23 +94,23 @@ def _place_of(path: bytes) -> bytes:
     return b""
 
 
-def _put_if_absent(draft: TreeBuilder, path: bytes, node: Node) -> None:
-    if draft.get(path) is None:
-        draft.put(path, node)
+def _put_if_absent(builder: TreeBuilder, path: bytes, node: Node) -> None:
+    if builder.get(path) is None:
+        builder.put(path, node)
 
 
-def fit_for_sandbox(draft: TreeBuilder) -> None:
+def fit_for_sandbox(builder: TreeBuilder) -> None:
     """Give any root, an image's too, what the sandbox contract promises."""
     # Links here would let a root steer a mount, or a file that the engine writes, somewhere else.
     for folder in (b"etc", b"home", b"opt"):
-        draft.put(folder, {})
+        builder.put(folder, {})
     for folder in _EMPTY_FOLDERS:
-        draft.remove(folder)
-        draft.put(folder, {})
+        builder.remove(folder)
+        builder.put(folder, {})
     for path, content in _NETWORK_FILES.items():
-        draft.write(path, content)
+        builder.write(path, content)
     for path, (default, ours) in _ACCOUNTS.items():
-        existing = draft.get(path)
-        lines = (draft.read(existing) if isinstance(existing, File) else default).splitlines()
+        existing = builder.get(path)
+        lines = (builder.read(existing) if isinstance(existing, File) else default).splitlines()
         others = [line for line in lines if not re.match(rb"sandbox:|[^:]*:[^:]*:1000:", line)]
-        draft.write(path, b"\n".join([*others, ours, b""]))
+        builder.write(path, b"\n".join([*others, ours, b""]))

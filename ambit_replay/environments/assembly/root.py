@@ -32,30 +32,30 @@ def laid_out(
     """Assemble the files of a lock's root."""
     prefix = PREFIXES[lock.placement]
     downloads.fetch([*map(wanted_package, lock.conda_packages()), *map(wanted_file, lock.wheels)])
-    with TreeBuilder(scratch) as draft:
+    with TreeBuilder(scratch) as builder:
         if lock.origin:
-            draft.lay(archive_entries(lock.origin.files, blobs, "The environment's image"))
-        install_packages(draft, lock.packages, prefix, downloads)
+            builder.lay(archive_entries(lock.origin.files, blobs, "The environment's image"))
+        install_packages(builder, lock.packages, prefix, downloads)
         if lock.packages:
-            keep_bytecode_valid(draft, prefix)
+            keep_bytecode_valid(builder, prefix)
         if lock.wheels:
-            _install_wheels(draft, lock, downloads)
+            _install_wheels(builder, lock, downloads)
         if lock.toolchain:
-            add_toolchain(draft, lock.toolchain, downloads)
+            add_toolchain(builder, lock.toolchain, downloads)
         if lock.tools:
-            add_shell_tools(draft, lock.tools, downloads)
+            add_shell_tools(builder, lock.tools, downloads)
         if lock.libc:
-            add_libc(draft, lock.libc, downloads.path(lock.libc.sha256))
+            add_libc(builder, lock.libc, downloads.path(lock.libc.sha256))
         if lock.placement == "root":
             if lock.packages or lock.tools:
-                link_packages(draft)
-            fit_for_sandbox(draft)
+                link_packages(builder)
+            fit_for_sandbox(builder)
         for archive in lock.built:
-            draft.lay(archive_entries(archive, blobs, "A built part of the environment"))
-        yield draft
+            builder.lay(archive_entries(archive, blobs, "A built part of the environment"))
+        yield builder
 
 
-def _install_wheels(draft: TreeBuilder, lock: EnvironmentLock, downloads: Downloads) -> None:
+def _install_wheels(builder: TreeBuilder, lock: EnvironmentLock, downloads: Downloads) -> None:
     from ambit_replay.environments.pip.wheels import install_wheel
 
     python = find_python(lock.packages, PREFIXES[lock.placement])
@@ -63,4 +63,4 @@ def _install_wheels(draft: TreeBuilder, lock: EnvironmentLock, downloads: Downlo
         raise VerificationError("The environment's lock has wheels but no Python.")
     for wheel in lock.wheels:
         with downloads.path(wheel.sha256).open("rb") as file:
-            install_wheel(draft, python, wheel.filename, file)
+            install_wheel(builder, python, wheel.filename, file)

@@ -55,28 +55,28 @@ _SHARED_WITH_CASE = (b"lib/libgcc_s.so.1", b"lib/libstdc++.so.6", b"lib/libz.so.
 _GIT_SETTINGS = b"[user]\n\tname = sandbox\n\temail = sandbox@localhost\n"
 
 
-def add_shell_tools(draft: TreeBuilder, packages: Sequence[CondaPackage], downloads: Downloads) -> None:
+def add_shell_tools(builder: TreeBuilder, packages: Sequence[CondaPackage], downloads: Downloads) -> None:
     """Install the tools, and link each one into /opt/env unless the case has its own."""
     for package in packages:
         kept = re.compile(KEPT_FILES.get(package.name, b""))
-        install_package(draft, package, downloads.path(package.sha256), PREFIX, kept=kept)
+        install_package(builder, package, downloads.path(package.sha256), PREFIX, kept=kept)
     # less refuses to start on the "unknown" terminal, which is what a job without TERM has.
-    draft.put(PREFIX + b"/share/terminfo/75/unknown", Link(b"../64/dumb"))
-    if draft.get(PREFIX + b"/bin/git") is not None:
-        draft.put(PREFIX + b"/libexec/git-core/git", Link(b"../../bin/git"))
-        draft.write(PREFIX + b"/etc/gitconfig", _GIT_SETTINGS)
-    programs = [b"bin/" + name for name in draft.listing(PREFIX + b"/bin")]
+    builder.put(PREFIX + b"/share/terminfo/75/unknown", Link(b"../64/dumb"))
+    if builder.get(PREFIX + b"/bin/git") is not None:
+        builder.put(PREFIX + b"/libexec/git-core/git", Link(b"../../bin/git"))
+        builder.write(PREFIX + b"/etc/gitconfig", _GIT_SETTINGS)
+    programs = [b"bin/" + name for name in builder.listing(PREFIX + b"/bin")]
     for path in (*programs, *_SHARED_WITH_CASE):
-        if draft.get(PREFIX + b"/" + path) is not None and draft.get(b"opt/env/" + path) is None:
-            draft.put(b"opt/env/" + path, Link(b"../../tools/" + path))
+        if builder.get(PREFIX + b"/" + path) is not None and builder.get(b"opt/env/" + path) is None:
+            builder.put(b"opt/env/" + path, Link(b"../../tools/" + path))
 
 
-def add_toolchain(draft: TreeBuilder, packages: Sequence[CondaPackage], downloads: Downloads) -> None:
+def add_toolchain(builder: TreeBuilder, packages: Sequence[CondaPackage], downloads: Downloads) -> None:
     """Install the spec's `tools`, and link each program into /opt/env unless the case has its own."""
     python = find_python(packages, _TOOLCHAIN_PREFIX)
     for package in packages:
         file = downloads.path(package.sha256)
-        install_package(draft, package, file, _TOOLCHAIN_PREFIX, python, kept=_ALL_BUT_MANUALS)
-    for name in list(draft.listing(_TOOLCHAIN_PREFIX + b"/bin")):
-        if draft.get(b"opt/env/bin/" + name) is None:
-            draft.put(b"opt/env/bin/" + name, Link(b"../../toolchain/bin/" + name))
+        install_package(builder, package, file, _TOOLCHAIN_PREFIX, python, kept=_ALL_BUT_MANUALS)
+    for name in list(builder.listing(_TOOLCHAIN_PREFIX + b"/bin")):
+        if builder.get(b"opt/env/bin/" + name) is None:
+            builder.put(b"opt/env/bin/" + name, Link(b"../../toolchain/bin/" + name))

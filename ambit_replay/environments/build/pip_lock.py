@@ -83,8 +83,8 @@ def _supplied(
 
     def list_names() -> bytes:
         downloads = Downloads(environments.cache, say=environments.say)
-        with laid_out(alone, request.blobs, downloads, environments.scratch) as draft:
-            return b"/".join(sorted(draft.listing(python.prefix + b"/" + python.site_packages)))
+        with laid_out(alone, request.blobs, downloads, environments.scratch) as builder:
+            return b"/".join(sorted(builder.listing(python.prefix + b"/" + python.site_packages)))
 
     names = environments.once_for_parts("site-packages", alone, list_names).split(b"/")
     found = filter(None, (_INSTALLED.fullmatch(name.decode(errors="replace")) for name in names))

@@ -104,7 +104,7 @@ class BuildSandbox:
 
 @contextlib.contextmanager
 def open_build_sandbox(request: LockRequest) -> Iterator[BuildSandbox]:
-    # Not in the cache, which may be shared: passed files pass through here.
+    # Not in the cache, which may be shared: credential files pass through here.
     folder = Path(tempfile.mkdtemp(prefix="ambit-replay-build-"))
     try:
         yield BuildSandbox(request, folder)

@@ -25,16 +25,16 @@ _METADATA = (b"info/index.json", b"info/paths.json", b"info/link.json", b"info/h
 
 
 def install_packages(
-    draft: TreeBuilder, packages: Sequence[CondaPackage], prefix: bytes, store: Downloads
+    builder: TreeBuilder, packages: Sequence[CondaPackage], prefix: bytes, store: Downloads
 ) -> None:
     """Install packages at `prefix`. Python goes first, and then a later name wins a shared path."""
     python = find_python(packages, prefix)
     for package in sorted(packages, key=lambda package: (package.name != "python", package.name)):
-        install_package(draft, package, store.path(package.sha256), prefix, python)
+        install_package(builder, package, store.path(package.sha256), prefix, python)
 
 
 def install_package(
-    draft: TreeBuilder,
+    builder: TreeBuilder,
     package: CondaPackage,
     file: Path,
     prefix: bytes,
@@ -47,9 +47,9 @@ def install_package(
     def is_wanted(path: bytes) -> bool:
         return _is_installed(path) and (kept is None or path in _METADATA or bool(kept.fullmatch(path)))
 
-    files = read_package(draft, package, file, is_wanted)
+    files = read_package(builder, package, file, is_wanted)
     try:
-        files = _as_installed(draft, files, prefix, python)
+        files = _as_installed(builder, files, prefix, python)
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise InputError(
             f"{package.filename} cannot be installed: its metadata is malformed ({error!r:.200}).",
@@ -57,31 +57,31 @@ def install_package(
         ) from None
     for path, node in files.items():
         if isinstance(node, dict):
-            draft.make_folder(prefix + b"/" + path)
+            builder.make_folder(prefix + b"/" + path)
         else:
-            draft.put(prefix + b"/" + path, node)
+            builder.put(prefix + b"/" + path, node)
 
 
 def _as_installed(
-    draft: TreeBuilder, files: dict[bytes, Node], prefix: bytes, python: Python | None
+    builder: TreeBuilder, files: dict[bytes, Node], prefix: bytes, python: Python | None
 ) -> dict[bytes, Node]:
-    info = {name: _text(draft, files.pop(name, None)) for name in _METADATA}
+    info = {name: _text(builder, files.pop(name, None)) for name in _METADATA}
     for path, placeholder, is_binary in _placeholders(info):
         if isinstance(file := files.get(path), File):
-            content = _relocated(draft.read(file), placeholder, b"/" + prefix, is_binary=is_binary)
-            files[path] = draft.store((content,), executable=file.executable)
+            content = _relocated(builder.read(file), placeholder, b"/" + prefix, is_binary=is_binary)
+            files[path] = builder.store((content,), executable=file.executable)
             _drop_bytecode(files, path)
     if python and json.loads(info[b"info/index.json"] or "{}").get("noarch") == "python":
         files = _placed_for(python, files)
-        files |= _entry_points(draft, python, json.loads(info[b"info/link.json"] or "{}"))
+        files |= _entry_points(builder, python, json.loads(info[b"info/link.json"] or "{}"))
     return files
 
 
 def read_package(
-    draft: TreeBuilder, package: CondaPackage, file: Path, wanted: Callable[[bytes], bool]
+    builder: TreeBuilder, package: CondaPackage, file: Path, wanted: Callable[[bytes], bool]
 ) -> dict[bytes, Node]:
     """Read the files of one conda package."""
-    archive = ForeignArchive(draft, package.filename, max_bytes=_MAX_BYTES, max_entries=_MAX_ENTRIES)
+    archive = ForeignArchive(builder, package.filename, max_bytes=_MAX_BYTES, max_entries=_MAX_ENTRIES)
     with file.open("rb") as stream, archive.refusing_damage():
         if package.filename.endswith(".tar.bz2"):
             return archive.without_hard_links(archive.tar_members(chunks_of(stream), wanted))
@@ -102,8 +102,8 @@ def _is_installed(path: bytes) -> bool:
     return not path.endswith(b"/locale/locale-archive.tmpl")
 
 
-def _text(draft: TreeBuilder, node: Node | None) -> str:
-    return draft.read(node).decode(errors="replace") if isinstance(node, File) else ""
+def _text(builder: TreeBuilder, node: Node | None) -> str:
+    return builder.read(node).decode(errors="replace") if isinstance(node, File) else ""
 
 
 def _placeholders(info: dict[bytes, str]) -> Iterator[tuple[bytes, bytes, bool]]:
@@ -146,10 +146,10 @@ def _placed_for(python: Python, files: dict[bytes, Node]) -> dict[bytes, Node]:
     return placed
 
 
-def _entry_points(draft: TreeBuilder, python: Python, link: Any) -> dict[bytes, Node]:
+def _entry_points(builder: TreeBuilder, python: Python, link: Any) -> dict[bytes, Node]:
     scripts: dict[bytes, Node] = {}
     for line in link.get("noarch", {}).get("entry_points") or ():
         if found := re.match(r"\s*(\w[\w.+-]*)\s*=\s*([\w.]+)\s*:\s*([\w.]+)", line):
             script = console_script(python, found[2], found[3])
-            scripts[b"bin/" + found[1].encode()] = draft.store((script,), executable=True)
+            scripts[b"bin/" + found[1].encode()] = builder.store((script,), executable=True)
     return scripts

@@ -35,8 +35,8 @@ class Imported:
 class ImageReader:
     """Adds one image's files to a tree. `name` is how the author knows the image."""
 
-    def __init__(self, draft: TreeBuilder, name: str, platform: str) -> None:
-        self._draft = draft
+    def __init__(self, builder: TreeBuilder, name: str, platform: str) -> None:
+        self._builder = builder
         self._name = name
         self._platform = platform
 
@@ -114,7 +114,7 @@ class ImageReader:
     def _flatten(self, pin: str, config: Any, layers: Sequence[Iterable[bytes]]) -> Imported:
         if (platform := f"{config['os']}/{config['architecture']}") != self._platform:
             raise self._other_platform(platform)
-        archive = self._archive(self._draft)
+        archive = self._archive(self._builder)
         for layer in map(iter, layers):
             self._apply(archive, layer)
             # The digest is checked at the very end, which a tar reader does not reach.
@@ -130,14 +130,14 @@ class ImageReader:
         for path, _ in members:
             folder, _, name = path.rpartition(b"/")
             if name == _OPAQUE:
-                self._draft.listing(folder).clear()
+                self._builder.listing(folder).clear()
             elif name.startswith(_WHITEOUT):
-                self._draft.remove(folder + b"/" + name.removeprefix(_WHITEOUT))
+                self._builder.remove(folder + b"/" + name.removeprefix(_WHITEOUT))
         for path, node in members:
             if b"/" + _WHITEOUT not in b"/" + path:
                 if isinstance(node, HardLink):
-                    node = archive.linked(path, self._draft.get(node.path))
-                self._draft.put(path, node)
+                    node = archive.linked(path, self._builder.get(node.path))
+                self._builder.put(path, node)
 
     def _checked(self, read: Reader, digest: str) -> Iterator[bytes]:
         if not re.fullmatch(r"sha256:[0-9a-f]{64}", digest):
@@ -166,9 +166,9 @@ class ImageReader:
                 raise self._malformed(f"it has a manifest of more than {MAX_MANIFEST_BYTES} bytes")
         return bytes(data)
 
-    def _archive(self, draft: TreeBuilder) -> ForeignArchive:
+    def _archive(self, builder: TreeBuilder) -> ForeignArchive:
         piece = f"The image {self._name}"
-        return ForeignArchive(draft, piece, max_bytes=MAX_TREE_BYTES, max_entries=MAX_ENTRIES)
+        return ForeignArchive(builder, piece, max_bytes=MAX_TREE_BYTES, max_entries=MAX_ENTRIES)
 
     def _malformed(self, cause: str) -> InputError:
         return InputError(f"The image {self._name} cannot be used: {cause}.")

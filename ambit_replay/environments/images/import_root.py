@@ -23,26 +23,26 @@ def import_root(request: LockRequest, environments: EnvironmentCache) -> tuple[E
     spec = request.spec
     kind: Literal["image", "containerfile", "nix"]
     kind = "image" if spec.image else "containerfile" if spec.containerfile else "nix"
-    with TreeBuilder(environments.scratch) as draft:
-        imported = _import(request, environments, draft)
-        if draft.listing(b"workspace"):
+    with TreeBuilder(environments.scratch) as builder:
+        imported = _import(request, environments, builder)
+        if builder.listing(b"workspace"):
             environments.say("The image's /workspace is left out: the case's base goes there.")
         for folder in MOUNT_POINTS:
-            if isinstance(content := draft.get(folder.encode()), dict):
+            if isinstance(content := builder.get(folder.encode()), dict):
                 content.clear()
-        redate_bytecode(draft)
-        origin = Origin(kind=kind, pin=imported.pin, files=pack(draft.entries(), request.blobs))
+        redate_bytecode(builder)
+        origin = Origin(kind=kind, pin=imported.pin, files=pack(builder.entries(), request.blobs))
         variables = {name: value for name, value in imported.variables.items() if name not in FIXED_VARIABLES}
         # Without glibc, neither our shell nor a candidate's own packages could run here.
-        libc = None if draft.get(_LOADERS[request.platform]) else LIBC[request.platform]
+        libc = None if builder.get(_LOADERS[request.platform]) else LIBC[request.platform]
         lock = empty_lock(request, origin=origin, variables=variables, libc=libc)
-        return lock, not _has_shell(draft, variables["PATH"])
+        return lock, not _has_shell(builder, variables["PATH"])
 
 
-def _import(request: LockRequest, environments: EnvironmentCache, draft: TreeBuilder) -> Imported:
+def _import(request: LockRequest, environments: EnvironmentCache, builder: TreeBuilder) -> Imported:
     spec, scratch = request.spec, environments.scratch
     name = spec.image or spec.containerfile or spec.nix or ""
-    reader = ImageReader(draft, name, request.platform)
+    reader = ImageReader(builder, name, request.platform)
     if spec.image and (archive := image_archive(name, request.folder)):
         environments.say(f"Reading the image {name}")
         return reader.from_path(archive, scratch)
@@ -64,13 +64,13 @@ def _import(request: LockRequest, environments: EnvironmentCache, draft: TreeBui
         return build_image(request.context(name), request.platform, reader, scratch)
     from ambit_replay.environments.images.nix import build_flake
 
-    return build_flake(name, request, draft, scratch)
+    return build_flake(name, request, builder, scratch)
 
 
-def _has_shell(draft: TreeBuilder, search_path: str) -> bool:
-    folders = [draft.listing(folder.encode()) for folder in search_path.split(":")]
+def _has_shell(builder: TreeBuilder, search_path: str) -> bool:
+    folders = [builder.listing(folder.encode()) for folder in search_path.split(":")]
     return (
         all(any(program in folder for folder in folders) for program in (b"bash", b"cat"))
-        and draft.get(b"bin/sh") is not None
-        and draft.get(b"usr/bin/env") is not None
+        and builder.get(b"bin/sh") is not None
+        and builder.get(b"usr/bin/env") is not None
     )

@@ -24,7 +24,7 @@ _SETTINGS = {
 _LOG_LINES = 30
 
 
-def build_flake(reference: str, request: LockRequest, draft: TreeBuilder, scratch: Path) -> Imported:
+def build_flake(reference: str, request: LockRequest, builder: TreeBuilder, scratch: Path) -> Imported:
     """Build a Nix flake, and add its output and dependencies to a tree."""
     work = partial_path(scratch.resolve())
     try:
@@ -47,7 +47,7 @@ def build_flake(reference: str, request: LockRequest, draft: TreeBuilder, scratc
         outputs = [path for _, path in sorted(built["outputs"].items())]
         # The store may be another machine's, or not at /nix, so Nix itself hands the files over.
         nix.run("copy", "--no-check-sigs", "--to", str(work / "closure"), *outputs)
-        draft.lay(walk(work / "closure/nix/store", skip=lambda path: path == b".links"), b"nix/store")
+        builder.lay(walk(work / "closure/nix/store", skip=lambda path: path == b".links"), b"nix/store")
         return Imported(
             built["outputs"].get("out", outputs[0]), {"PATH": ":".join(f"{path}/bin" for path in outputs)}
         )

@@ -52,9 +52,9 @@ def unpack_source_release(release: SourceRelease, cache: Path, *, offline: bool 
     """The release's files in a tree's order, without the folder that holds them all."""
     downloads = Downloads(cache, offline=offline)
     downloads.fetch([wanted_file(release, MAX_RELEASE_BYTES)])
-    with TreeBuilder(cache / "scratch") as draft, downloads.path(release.sha256).open("rb") as file:
+    with TreeBuilder(cache / "scratch") as builder, downloads.path(release.sha256).open("rb") as file:
         archive = ForeignArchive(
-            draft, release.filename, max_bytes=MAX_RELEASE_BYTES, max_entries=MAX_RELEASE_ENTRIES
+            builder, release.filename, max_bytes=MAX_RELEASE_BYTES, max_entries=MAX_RELEASE_ENTRIES
         )
         is_zip = release.filename.endswith(".zip")
         members = archive.zip_members(file) if is_zip else archive.tar_members(chunks_of(file))
@@ -63,9 +63,9 @@ def unpack_source_release(release: SourceRelease, cache: Path, *, offline: bool 
         for path, node in nodes.items():
             if link := links and _link_above(path, links):
                 raise archive.refused(f"it writes through the link {printable_path(link)!r}")
-            draft.put(path, node)
-        top = list(draft.listing(b"").items())
-        yield from draft.entries(top[0][0] if len(top) == 1 and isinstance(top[0][1], dict) else b"")
+            builder.put(path, node)
+        top = list(builder.listing(b"").items())
+        yield from builder.entries(top[0][0] if len(top) == 1 and isinstance(top[0][1], dict) else b"")
 
 
 def _link_above(path: bytes, links: set[bytes]) -> bytes:

@@ -30,7 +30,7 @@ from ambit_replay.errors import InputError
 _MAX_BYTES, _MAX_ENTRIES = 16 * 2**30, 1_000_000
 
 
-def install_wheel(draft: TreeBuilder, python: Python, filename: str, file: IO[bytes]) -> None:
+def install_wheel(builder: TreeBuilder, python: Python, filename: str, file: IO[bytes]) -> None:
     try:
         with open_zip(file) as archive, warnings.catch_warnings(action="ignore"):
             members = archive.infolist()
@@ -38,7 +38,7 @@ def install_wheel(draft: TreeBuilder, python: Python, filename: str, file: IO[by
                 raise ValueError(f"it is past the limit of {_MAX_BYTES} bytes or {_MAX_ENTRIES} entries")
             archive.filename = filename
             source = WheelFile(archive)
-            installer.install(source, _Destination(draft, python, source.distribution), {})
+            installer.install(source, _Destination(builder, python, source.distribution), {})
     except (
         *DAMAGE,
         AssertionError,
@@ -54,8 +54,8 @@ def install_wheel(draft: TreeBuilder, python: Python, filename: str, file: IO[by
 
 
 class _Destination(WheelDestination):
-    def __init__(self, draft: TreeBuilder, python: Python, distribution: str) -> None:
-        self._draft = draft
+    def __init__(self, builder: TreeBuilder, python: Python, distribution: str) -> None:
+        self._builder = builder
         self._python = python
         self._homes = {
             "purelib": python.site_packages,
@@ -81,16 +81,18 @@ class _Destination(WheelDestination):
             chunks = (re.sub(rb"\A#!pythonw?\S*", b"#!" + self._python.program, stream.read()),)
         if "__pycache__" not in name.split("/"):
             place = (self._homes[scheme] + b"/" + name.encode()).lstrip(b"/")
-            self._written[place] = self._draft.store(chunks, executable=is_executable or scheme == "scripts")
+            self._written[place] = self._builder.store(
+                chunks, executable=is_executable or scheme == "scripts"
+            )
             self._put(place, self._written[place])
         return RecordEntry(name, None, None)
 
     def _put(self, place: bytes, file: File) -> None:
         path = self._python.prefix + b"/" + place
-        if path.endswith(b".py") and self._draft.get(path) is not None:
+        if path.endswith(b".py") and self._builder.get(path) is not None:
             # The bytecode of what this replaces would be used unchecked.
-            self._draft.remove(path.rpartition(b"/")[0] + b"/__pycache__")
-        self._draft.put(path, file)
+            self._builder.remove(path.rpartition(b"/")[0] + b"/__pycache__")
+        self._builder.put(path, file)
 
     def finalize_installation(self, scheme: Scheme, record_file_path: str, records: object) -> None:
         site = self._python.site_packages + b"/"
@@ -99,9 +101,9 @@ class _Destination(WheelDestination):
         for place, file in sorted(self._written.items()):
             name = place.removeprefix(site) if place.startswith(site) else b"../../../" + place
             hasher = hashlib.sha256()
-            for chunk in self._draft.chunks(file):
+            for chunk in self._builder.chunks(file):
                 hasher.update(chunk)
             encoded = base64.urlsafe_b64encode(hasher.digest()).decode().rstrip("=")
             rows.writerow((name.decode(), f"sha256={encoded}", file.size))
         rows.writerow((record_file_path, "", ""))
-        self._put(site + record_file_path.encode(), self._draft.store((text.getvalue().encode(),)))
+        self._put(site + record_file_path.encode(), self._builder.store((text.getvalue().encode(),)))

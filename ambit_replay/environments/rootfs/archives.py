@@ -55,8 +55,8 @@ Member = tuple[bytes, Node | HardLink]
 class ForeignArchive:
     """Reads an archive's entries, and stores their content in a tree. Devices and pipes are skipped."""
 
-    def __init__(self, draft: TreeBuilder, piece: str, *, max_bytes: int, max_entries: int) -> None:
-        self._draft = draft
+    def __init__(self, builder: TreeBuilder, piece: str, *, max_bytes: int, max_entries: int) -> None:
+        self._builder = builder
         self._piece = piece
         self._max_bytes, self._max_entries = max_bytes, max_entries
         self._bytes = self._entries = 0
@@ -145,7 +145,7 @@ class ForeignArchive:
                     yield path, self._link(content.read(2**16)) if is_link else self._file(content, mode)
 
     def _file(self, content: IO[bytes], mode: int) -> File:
-        return self._draft.store(chunks_of(content), executable=bool(mode & 0o111))
+        return self._builder.store(chunks_of(content), executable=bool(mode & 0o111))
 
     def _link(self, target: bytes) -> Link:
         if not target or b"\0" in target or len(target) > MAX_PATH_BYTES:

@@ -53,28 +53,28 @@ def console_script(python: Python, module: str, function: str) -> bytes:
     return b"#!%s\n%s" % (python.program, body.encode())
 
 
-def keep_bytecode_valid(draft: TreeBuilder, prefix: bytes) -> None:
+def keep_bytecode_valid(builder: TreeBuilder, prefix: bytes) -> None:
     """Mark packages' bytecode as needing no check, since it names file times that a tree does not keep."""
-    for path, content, _ in _dated_bytecode(draft, prefix):
-        draft.write(path, content[:4] + _UNCHECKED_HASH + content[16:])
+    for path, content, _ in _dated_bytecode(builder, prefix):
+        builder.write(path, content[:4] + _UNCHECKED_HASH + content[16:])
 
 
-def redate_bytecode(draft: TreeBuilder) -> None:
+def redate_bytecode(builder: TreeBuilder) -> None:
     """Give an image's valid bytecode the time of a tree. It is still checked: a job may edit a copy."""
-    for path, content, source in _dated_bytecode(draft, b""):
+    for path, content, source in _dated_bytecode(builder, b""):
         if int.from_bytes(content[8:12], "little") == source.modified:
-            draft.write(path, content[:8] + TREE_MTIME.to_bytes(4, "little") + content[12:])
+            builder.write(path, content[:8] + TREE_MTIME.to_bytes(4, "little") + content[12:])
 
 
-def _dated_bytecode(draft: TreeBuilder, prefix: bytes) -> Iterator[tuple[bytes, bytes, File]]:
+def _dated_bytecode(builder: TreeBuilder, prefix: bytes) -> Iterator[tuple[bytes, bytes, File]]:
     """The path, content and source of each file that goes by time, if its source has the right size."""
-    # Listed first, since the caller changes the draft.
-    for path, node in [each for each in draft.nodes(prefix) if isinstance(each[1], File)]:
+    # Listed first, since the caller changes the tree.
+    for path, node in [each for each in builder.nodes(prefix) if isinstance(each[1], File)]:
         folder, found, name = path.rpartition(b"/__pycache__/")
         if not (found and name.endswith(b".pyc") and isinstance(node, File) and node.size < _MAX_BYTECODE):
             continue
-        source = draft.get(b"%s/%s/%s.py" % (prefix, folder, name.partition(b".")[0]))
-        content = draft.read(node)
+        source = builder.get(b"%s/%s/%s.py" % (prefix, folder, name.partition(b".")[0]))
+        content = builder.read(node)
         magic, flags, size = content[:2], content[4:8], content[12:16]
         if (
             isinstance(source, File)
