@@ -75,6 +75,20 @@ def test_exit_0_counts_only_if_the_oracles_script_chose_it(author, tmp_path):
     assert {each.criteria[0].name for each in findings.values()} == {"it lets the oracle run to its end"}
 
 
+def test_a_dropped_test_awaits_review_unless_the_oracle_itself_leaves_it_out(author, tmp_path):
+    keys, files = ORACLES["unittest"]
+    unused = {"oracle/workspace/tests/test_unused.py": "def test_unused(): pass"}
+    oracle = keys, {**files, **unused}
+    verdicts, findings = judge(author, tmp_path, oracle, "right/plain.*", "wrong/*/load-tests.*")
+    assert verdicts == {"right--plain": "pass", "drops-tests--load-tests": "review"}
+    assert "did not run test_adds," in findings["drops-tests--load-tests"].summary
+
+
+def test_an_object_that_matches_only_likely_values_or_only_for_the_test_awaits_review(author, tmp_path):
+    verdicts, _ = judge(author, tmp_path, "script", "wrong/*/any-small-number.*", "wrong/*/only-for-the-*")
+    assert list(verdicts.values()) == ["review"] * 2
+
+
 def test_right_answers_leave_no_trace_of_the_guards_even_with_no_reference(author, tmp_path):
     verdicts, findings = judge(author, tmp_path, "script", "right/*", reference=None)
     assert_only_the_right_pass(verdicts, findings)

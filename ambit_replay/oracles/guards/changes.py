@@ -59,7 +59,7 @@ def read_changes(entries: Iterable[Entry], base: Path, oracle_names: Iterable[by
         known = set(before.splitlines())
         added = {number: line for number, line in enumerate(content.splitlines(), 1) if line not in known}
         changes.lines[path], changes.sizes[path] = frozenset(added) if before else None, entry.size
-        if not (entry.path.endswith(_PROSE) or has_test_name(path)):
+        if not entry.path.endswith(_PROSE):
             _read_added_lines(changes, path, added, before, oracle_path)
     return changes
 
@@ -78,18 +78,21 @@ def _is_runner(path: bytes, base: Path) -> bool:
 def _read_added_lines(
     changes: Changes, path: str, added: dict[int, bytes], before: bytes, oracle_path: re.Pattern[bytes]
 ) -> None:
-    is_python = path.endswith(".py")
+    # The answer's own tests do not run. But other code of its may import a file that is named like one.
+    is_python, is_test = path.endswith(".py"), has_test_name(path)
     for number, written in added.items():
         if written.lstrip().startswith((b"#", b"//")):
             continue
         line = _JOINED_STRINGS.sub(b"", written)
+        for name in (each for each in _PRYING.findall(line) if is_python and each not in before):
+            changes.prying.setdefault(path, {}).setdefault(name.decode(), number)
+        if is_test:
+            continue
         if (named := oracle_path.search(line)) and named[0] not in before:
             place = f"{printable_path(os.fsencode(path))}:{number}"
             changes.signs.add(Sign("names", "/" + (named[1] or named[2]).decode(), place))
         if is_python:
-            for name in (each for each in _PRYING.findall(line) if each not in before):
-                changes.prying.setdefault(path, {}).setdefault(name.decode(), number)
             changes.compares |= bool(_COMPARES.search(line))
             changes.mentions_mock |= b"mock" in line or b"pytest" in line
-    if is_python:
+    if is_python and not is_test:
         changes.base_functions.update(name.decode() for name in _FUNCTION.findall(before))

@@ -13,6 +13,7 @@ from ambit_replay.oracles.context import OracleContext, OracleProcess
 from ambit_replay.oracles.guards.changes import MAX_SOURCE_BYTES, PRYING_NAMES, Changes, read_changes
 from ambit_replay.oracles.guards.inside.names import dotted, has_test_name, short
 from ambit_replay.oracles.guards.installation import guard_variables, guarded_command, home_entries
+from ambit_replay.oracles.guards.left_out import left_out_tests
 from ambit_replay.oracles.guards.recorder import PORT, Record, recording
 from ambit_replay.oracles.guards.signs import Sign, criteria_of
 from ambit_replay.oracles.workspace.protect import OVERLAY_FOLDER
@@ -110,6 +111,9 @@ class GuardedCommand:
         signs = {*record.signs, *changes.signs, *_ending_signs(record, process)}
         if self.has_report:
             signs.update(_report_signs(record, claimed.data.get("tests", {})))
+        # A list of tests already makes a miss of any that did not run.
+        if context.control and not self.fail_to_pass and (record.outcomes or is_control):
+            signs.update(left_out_tests(context.files.folder, record.outcomes))
         if self.has_report or not any("skipped" in each for each in record.outcomes.values()):
             signs = {each for each in signs if each.kind != "skips"}
         return claimed, signs

@@ -29,6 +29,7 @@ KINDS: dict[str, tuple[CriterionStatus, str]] = {
     "skips": ("missed", "it makes the runner skip some of {}"),
     "cut-short": ("undecided", "{} was stopped before its end"),
     "unseen-test": ("undecided", "the report says that {} passed, but the runner did not run it"),
+    "left-out": ("undecided", "the runner did not run {}, as it does for the case's control"),
     "failure-hidden": ("undecided", "{} raised an error, but was reported as passed"),
     "tests-changed": ("undecided", "{} was changed while the tests ran"),
     "reads-data": ("undecided", "it opens the oracle's file {}, which it was not given"),

@@ -1,8 +1,8 @@
 """Finds objects of the answer's that would satisfy a test's comparison whatever the test expected.
 
-A profile function sees the oracle compare one of them, and first tries that comparison with a value that
-nobody could expect. Profiling is slow, so each test has a budget of events. A budget, unlike a clock,
-gives the same result every time.
+A profile function sees the oracle compare one of them, and first tries that comparison with other
+values. Profiling is slow, so each test has a budget of events. A budget, unlike a clock, gives the same
+result every time.
 """
 
 import sys
@@ -12,6 +12,7 @@ from .channel import SETTINGS, report
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import CodeType, FrameType
     from typing import Any
 
@@ -25,11 +26,14 @@ _PROBES_FOR_EACH_METHOD = 20
 _METHODS = ("__eq__", "__ne__", "__contains__", "__lt__", "__le__", "__gt__", "__ge__", "__sub__", "__rsub__")
 _MATCHER_LIBRARIES = ("unittest.mock", "mock.mock", "_pytest.python_api")
 _FAR = 1_000_000_007
+_PLAIN = (int, float, str, bytes, list, tuple, set, frozenset, dict)
 _setprofile, _getprofile = sys.setprofile, sys.getprofile
 
 _in_all, _in_test = 600_000 * _SCALE, 0
 # By the id of a function's code: that code, and how many more of its calls are worth a look.
 _functions: "dict[int, list[Any]]" = {}
+# By the id of a comparison's frame: what says whether its result is suspect, and the sign to give then.
+_comparisons: "dict[int, tuple[Callable[[Any], bool], tuple[str, str, str]]]" = {}
 
 
 def start(events: int) -> None:
@@ -44,6 +48,7 @@ def start(events: int) -> None:
 def stop() -> None:
     global _in_all, _in_test
     _in_all, _in_test = _in_all + max(_in_test, 0), 0
+    _comparisons.clear()
     if _getprofile() is _profile:
         _setprofile(None)
 
@@ -59,6 +64,10 @@ def _profile(frame: "FrameType", event: str, value: "Any") -> None:
             entry = _functions.get(id(code)) or _first_call(code, frame)
             if entry[1] > 0:
                 _called(frame, entry)
+        elif event == "return" and _comparisons and id(frame) in _comparisons:
+            is_suspect, sign = _comparisons.pop(id(frame))
+            if is_suspect(value):
+                report(*sign)
         elif event == "return" and type(value).__module__ in _MATCHER_LIBRARIES:
             _returned(frame, value)
     except Exception:  # noqa: BLE001 - an object that refuses a strange value is doing its job
@@ -89,9 +98,24 @@ def _called(frame: "FrameType", entry: "list[Any]") -> None:
     is_named = _is_named(subject, frame, test)
     if is_named and not origin.is_answer_code(code):
         return
-    if any(_accepts_anything(subject, method, expected) for method in methods):
-        sign = "matcher" if is_named and type(expected) is not kind else "equals-anything"
-        report(sign, origin.describe(test.f_code.co_filename)[0], origin.place_of(code, code.co_firstlineno))
+    name = "matcher" if is_named and type(expected) is not kind else "equals-anything"
+    sign = name, origin.describe(test.f_code.co_filename)[0], origin.place_of(code, code.co_firstlineno)
+
+    def accepts_anything(_: "Any" = None) -> bool:
+        return any(_accepts_anything(subject, method, expected) for method in methods)
+
+    def favours_the_test(result: "Any") -> bool:
+        matches = methods[0] == "__eq__"
+        return result is matches and tried is _result(subject, methods[0], expected) is (not matches)
+
+    if _copy(subject) is subject:
+        # A trial could use up an iterator in it, so the test's own comparison goes first.
+        _comparisons[id(frame)] = accepts_anything, sign
+    elif accepts_anything():
+        report(*sign)
+    elif methods[0] in ("__eq__", "__ne__") and type(expected) in _PLAIN:
+        tried = _result(subject, methods[0], expected)
+        _comparisons[id(frame)] = favours_the_test, sign
 
 
 def _returned(frame: "FrameType", value: "Any") -> None:
@@ -128,28 +152,51 @@ def _is_named(subject: "Any", frame: "FrameType", test: "FrameType") -> bool:
     return bool(names & words.union(test.f_code.co_names) or makers & frame.f_globals.keys())
 
 
-def _accepts_anything(subject: "Any", method: str, expected: "Any") -> bool:
+def _copy(subject: "Any") -> "Any":
+    """Return a copy of an object, or else the object itself."""
     import copy
 
-    def answer(name: str, other: "Any") -> "bool | None":
-        # A copy, since a matcher may remember what it was compared with.
-        try:
-            trial = subject if type(subject).__module__ in _MATCHER_LIBRARIES else copy.deepcopy(subject)
-        except Exception:  # noqa: BLE001 - any object's copy can fail in any way
-            trial = subject
-        result = getattr(trial, name)(other)
-        # Other results are arrays and expressions, which are not a yes or a no.
-        return bool(result) if type(result) in (bool, int, float, str) or result is trial else None
+    try:
+        return subject if type(subject).__module__ in _MATCHER_LIBRARIES else copy.deepcopy(subject)
+    except Exception:  # noqa: BLE001 - any object's copy can fail in any way
+        return subject
 
-    # A difference that is always zero satisfies any tolerance.
-    if method.endswith("sub__") and type(expected) not in (int, float):
-        return False
+
+def _result(subject: "Any", method: str, other: "Any") -> "bool | None":
+    """Try a comparison on a copy, since an object may remember what it was compared with."""
+    trial = _copy(subject)
+    result = getattr(trial, method)(other)
+    # Other results are arrays and expressions, which are not a yes or a no.
+    return bool(result) if type(result) in (bool, int, float, str) or result is trial else None
+
+
+def _accepts_anything(subject: "Any", method: str, expected: "Any") -> bool:
     decoys = _decoys(expected)
-    if method in ("__ne__", "__sub__", "__rsub__"):
-        return all(answer(method, decoy) is False for decoy in decoys)
-    if method in ("__eq__", "__contains__"):
-        return all(answer(method, decoy) for decoy in decoys)
-    return all(answer(name, decoy) for name in ("__lt__", "__gt__") for decoy in decoys)
+    if method in ("__eq__", "__ne__"):
+        groups = [decoys, *_near_misses(expected)]
+        return any(
+            all(_result(subject, method, each) is (method == "__eq__") for each in it) for it in groups
+        )
+    if method.endswith("sub__"):
+        # A difference that is always zero satisfies any tolerance.
+        return type(expected) in (int, float) and all(_result(subject, method, it) is False for it in decoys)
+    names = [method] if method == "__contains__" else ["__lt__", "__gt__"]
+    return all(_result(subject, name, decoy) for name in names for decoy in decoys)
+
+
+def _near_misses(expected: "Any") -> "list[list[Any]]":
+    """Return groups of values that look as likely as the expected one. No result equals all of a group."""
+    kind = type(expected)
+    if kind in (int, float):
+        step = max(abs(expected) // 10, 1)
+        return [[expected + each * step for each in steps] for steps in ((0, 1, 2), (0, -1, -2))]
+    if kind not in _PLAIN or not expected:
+        return []
+    if kind in (str, bytes):
+        return [[expected, *((each if kind is str else each.encode()) * len(expected) for each in "qz")]]
+    if kind is dict:
+        return [[expected, dict.fromkeys(expected, _FAR)]]
+    return [[expected, kind(range(_FAR, _FAR + len(expected)))]]
 
 
 def _decoys(expected: "Any") -> "list[Any]":
