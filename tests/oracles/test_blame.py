@@ -5,9 +5,10 @@ import itertools
 import pytest
 
 from ambit_replay.oracles.base import Assessment
+from ambit_replay.oracles.kinds import tests as tests_oracle
 from ambit_replay.oracles.kinds.command import CommandOracle
 from tests.support.cases import GREETS, candidate_flags, write_case
-from tests.support.controls import TESTS_ORACLE, try_scripts, write_calc_case
+from tests.support.controls import MENDED, TESTS_ORACLE, try_scripts, write_calc_case, writes
 
 PASS, FAIL, BROKEN = "valid_task_success", "valid_task_failure", "invalid_infrastructure"
 SCRIPT_ORACLE = '[oracle]\nkind = "command"\ncommand = ["python", "/oracle/check.py"]\n'
@@ -71,6 +72,25 @@ def test_a_script_that_dies_is_at_fault_unless_the_answer_killed_it(
     files = {"oracle/check.py": check}
     case = write_case(tmp_path / "case", tables=SCRIPT_ORACLE, files=files, reference=reference)
     assert try_scripts(author, case, {"answer": script})[0] == {"answer": verdict}
+
+
+@pytest.mark.parametrize(
+    ("set_up", "state"),
+    [
+        ("raise OSError('the disk is busy')", PASS),
+        ("import pytest\n@pytest.fixture(autouse=True)\ndef port(): raise OSError('it is in use')", PASS),
+        ("import calc\ncalc.subtract", FAIL),
+    ],
+    ids=["loading", "fixture", "unfinished-answer"],
+)
+def test_tests_whose_own_set_up_breaks_once_are_run_again(author, tmp_path, monkeypatch, set_up, state):
+    tests = f"import os\ndef test_more(): pass\nif 'BREAKS' in os.environ:\n    exec({set_up!r})\n"
+    oracle = '[oracle]\nkind = "tests"\nfail_to_pass = ["tests/test_more.py::test_more"]\npass_to_pass = []\n'
+    files = {"oracle/workspace/tests/test_more.py": tests}
+    once, usual = iter([{"BREAKS": "1"}]), tests_oracle.pytest_variables
+    monkeypatch.setattr(tests_oracle, "pytest_variables", lambda given: usual(given) | next(once, {}))
+    case = write_calc_case(tmp_path / "case", tables=oracle, files=files, reference=None)
+    assert judged(author, tmp_path, case, writes({"calc.py": MENDED}))["state"] == state
 
 
 def test_a_module_that_the_task_asks_for_is_the_candidates_to_write(author, tmp_path):
