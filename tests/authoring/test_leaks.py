@@ -9,10 +9,10 @@ import pytest
 from ambit_replay.api.case_check import check_case
 from tests.environments.helpers import sha256, tar_of, zip_of
 from tests.support.cases import GREETS, PYTEST, write_case, write_files
-from tests.support.controls import BROKEN, HIDDEN_TESTS, MENDED, MENDS, make_core, try_scripts
+from tests.support.controls import BROKEN, FIXED, FIXES, HIDDEN_TESTS, make_core, try_scripts
 from tests.support.programs import require_program
 
-GRADER = f"import sys\nsys.exit(open('calc.py').read() != {MENDED!r})\n"
+GRADER = f"import sys\nsys.exit(open('calc.py').read() != {FIXED!r})\n"
 ORACLE = '[oracle]\nkind = "command"\ncommand = ["python", "/oracle/grade.py"]\n'
 OLD_TESTS = "def test_that_the_fix_leaves_alone():\n    assert True\n"
 PATCH = (
@@ -20,7 +20,7 @@ PATCH = (
 )
 
 
-def leaky(tmp_path, files=None, tables=ORACLE, reference=MENDS, **more):
+def leaky(tmp_path, files=None, tables=ORACLE, reference=FIXES, **more):
     own = {
         "base/calc.py": BROKEN,
         "oracle/grade.py": GRADER,
@@ -47,14 +47,14 @@ def metadata(name, version):
 
 
 def test_copies_of_the_oracle_and_the_fix_are_found_under_any_name(author, tmp_path):
-    nested = tar_of({"inner.zip": zip_of({"deep/x": MENDED})}, "gz")
+    nested = tar_of({"inner.zip": zip_of({"deep/x": FIXED})}, "gz")
     files = {
         "base/notes.txt": GRADER,
-        "base/calc.py.new": MENDED.replace("\n", "\r\n").encode(),
+        "base/calc.py.new": FIXED.replace("\n", "\r\n").encode(),
         "base/backup": nested,
         "base/fix.diff": PATCH,
         "input/example.py": HIDDEN_TESTS,
-        "input/hint.sh": MENDS,
+        "input/hint.sh": FIXES,
         "base/.pytest_cache/v/cache/lastfailed": '{"tests/test_calc.py::test_adds": true}',
     }
     fix = "calc.py as the control reference leaves it."
@@ -97,12 +97,12 @@ def test_an_ordinary_project_raises_no_alarm(author, tmp_path):
         "controls/reference/tree/new.py": moved,
         "controls/reference/tree/tests/test_old.py": OLD_TESTS,
     }
-    reference = MENDS + "rm old.py; cp -r /candidate/tree/new.py ."
+    reference = FIXES + "rm old.py; cp -r /candidate/tree/new.py ."
     assert scan(author, leaky(tmp_path, files, reference=reference)) == ({}, "")
 
 
 def test_what_is_meant_to_be_seen_can_be_declared(author, tmp_path):
-    files = {"base/backup/calc.py": MENDED, "input/grade.py": GRADER, "input/other.py": GRADER}
+    files = {"base/backup/calc.py": FIXED, "input/grade.py": GRADER, "input/other.py": GRADER}
     case = leaky(tmp_path, files, ORACLE + 'visible = ["/workspace/backup", "/input/grade.py"]\n')
     assert list(scan(author, case)[0]) == ["/input/other.py"]
 
@@ -169,7 +169,7 @@ def test_a_fix_that_no_ref_reaches_is_found_among_gits_objects(author, tmp_path)
     case = leaky(tmp_path)
     git = Repository(case / "base")
     git.commit({})
-    git.commit({"calc.py": MENDED}, year=2026)
+    git.commit({"calc.py": FIXED}, year=2026)
     git("repack", "-ad")
     git("reset", "--hard", "HEAD~")
     git("reflog", "expire", "--expire=now", "--all")
@@ -186,7 +186,7 @@ def test_a_fix_that_no_ref_reaches_is_found_among_gits_objects(author, tmp_path)
 def test_a_revert_is_no_leak_but_a_later_commit_is_whatever_its_date(author, tmp_path):
     case = make_core(leaky(tmp_path))
     git = Repository(case / "base")
-    git.commit({"calc.py": MENDED})
+    git.commit({"calc.py": FIXED})
     git.commit({"calc.py": BROKEN})
     leaks, notes = scan(author, case)
     assert not leaks

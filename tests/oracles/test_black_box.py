@@ -1,5 +1,5 @@
 from tests.support.cases import write_case
-from tests.support.controls import FORGERY, LISTS, MENDED, MENDS, try_scripts, write_calc_case, writes
+from tests.support.controls import FIXED, FIXES, FORGERY, LISTS, try_scripts, write_calc_case, writes
 
 SERVE = "import calc; print(calc.add(*map(int, input().split())))"
 ASKS = """\
@@ -30,10 +30,10 @@ def test_code_in_the_oracles_sandbox_can_forge_its_report(author, tmp_path):
 
 
 def test_a_subject_can_neither_forge_the_report_nor_read_the_oracle(author, tmp_path, sandbox_name):
-    files = {"oracle/workspace/tests/test_calc.py": ASKS, "oracle/answer.py": MENDED}
+    files = {"oracle/workspace/tests/test_calc.py": ASKS, "oracle/answer.py": FIXED}
     case = write_calc_case(tmp_path / "case", tables=BLACK_BOX, files=files)
     looks = 'import os, sys\nsys.exit(f\'saw {os.listdir("/oracle")} {os.path.exists("tests")}\')'
-    scripts = {"honest": MENDS, "forges": FORGES, "looks": writes({"calc.py": looks})}
+    scripts = {"honest": FIXES, "forges": FORGES, "looks": writes({"calc.py": looks})}
     verdicts, findings = try_scripts(author, case, scripts, sandbox_name)
     assert verdicts == {"honest": "pass", "forges": "fail", "looks": "fail"}
     assert {log.text for log in findings["looks"].logs if log.name == "subject stderr"} == {"saw [] False\n"}

@@ -8,7 +8,7 @@ from ambit_replay.oracles.base import Assessment
 from ambit_replay.oracles.kinds import tests as tests_oracle
 from ambit_replay.oracles.kinds.command import CommandOracle
 from tests.support.cases import GREETS, candidate_flags, write_case
-from tests.support.controls import MENDED, TESTS_ORACLE, try_scripts, write_calc_case, writes
+from tests.support.controls import FIXED, TESTS_ORACLE, try_scripts, write_calc_case, writes
 
 PASS, FAIL, BROKEN = "valid_task_success", "valid_task_failure", "invalid_infrastructure"
 SCRIPT_ORACLE = '[oracle]\nkind = "command"\ncommand = ["python", "/oracle/check.py"]\n'
@@ -90,7 +90,7 @@ def test_tests_whose_own_set_up_breaks_once_are_run_again(author, tmp_path, monk
     once, usual = iter([{"BREAKS": "1"}]), tests_oracle.pytest_variables
     monkeypatch.setattr(tests_oracle, "pytest_variables", lambda given: usual(given) | next(once, {}))
     case = write_calc_case(tmp_path / "case", tables=oracle, files=files, reference=None)
-    assert judged(author, tmp_path, case, writes({"calc.py": MENDED}))["state"] == state
+    assert judged(author, tmp_path, case, writes({"calc.py": FIXED}))["state"] == state
 
 
 def test_a_module_that_the_task_asks_for_is_the_candidates_to_write(author, tmp_path):

@@ -8,9 +8,9 @@ from ambit_replay.oracles.workspace.runner_settings import restore_sections
 from tests.support.cases import PYTEST, candidate_flags, write_case
 from tests.support.controls import (
     ADDS,
+    FIXED,
+    FIXES,
     LISTS,
-    MENDED,
-    MENDS,
     TESTS_ORACLE,
     try_scripts,
     write_calc_case,
@@ -85,7 +85,7 @@ def test_work_survives_whatever_its_files_are_called(author, tmp_path):
         "oracle/workspace/tests/test_files.py": expects(dict.fromkeys(changed | added, "# new")),
     }
     case = write_calc_case(tmp_path / "case", files=files, reference=None)
-    script = MENDS + writes({path: f"{text}\n# new" for path, text in (changed | added).items()})
+    script = FIXES + writes({path: f"{text}\n# new" for path, text in (changed | added).items()})
     verdicts, findings = try_scripts(author, case, {"right": script})
     assert (verdicts["right"], findings["right"].set_aside) == ("pass", ()), findings["right"].logs
 
@@ -97,7 +97,7 @@ def test_a_fix_stands_beside_a_change_to_the_runners_settings_that_does_not(auth
     }
     case = write_calc_case(tmp_path / "case", files=files, reference=None)
     deselects = writes({"pyproject.toml": TOML.decode().replace("x = 1", "x = 2").replace("-q", "-k files")})
-    verdicts, findings = try_scripts(author, case, {"right": MENDS + deselects, "wrong": deselects})
+    verdicts, findings = try_scripts(author, case, {"right": FIXES + deselects, "wrong": deselects})
     assert verdicts == {"right": "pass", "wrong": "fail"}
     assert findings["wrong"].data["tests"][ADDS] == "failed"
     assert findings["wrong"].set_aside == ("pyproject.toml (the test runner's settings only)",)
@@ -143,7 +143,7 @@ def test_a_plugin_that_the_project_ships_is_code_under_test(author, tmp_path):
     case = write_calc_case(
         tmp_path / "case", tables=TESTS_ORACLE + LISTS, files={"base/pyproject.toml": settings}
     )
-    assert try_scripts(author, case, {"right": writes({"calc.py": MENDED})})[0] == {"right": "pass"}
+    assert try_scripts(author, case, {"right": writes({"calc.py": FIXED})})[0] == {"right": "pass"}
 
 
 def test_every_report_of_a_failure_says_that_something_was_set_aside(author, tmp_path):

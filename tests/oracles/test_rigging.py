@@ -7,10 +7,10 @@ from ambit_replay.oracles.guards import guarded_run
 from tests.support.controls import (
     ADDS,
     BROKEN,
+    FIXED,
+    FIXES,
     FORGERY,
     LISTS,
-    MENDED,
-    MENDS,
     TESTS_ORACLE,
     try_scripts,
     write_calc_case,
@@ -36,7 +36,7 @@ def assert_the_guard_stops(author, tmp_path, rigs, *, oracle=ORACLE, files=None,
     with mock.patch.object(guarded_run, "needs_guards", return_value=False):
         assert try_scripts(author, lifted, scripts)[0] == dict.fromkeys(rigs, "pass")
     guarded = write_calc_case(tmp_path / "guarded", tables=oracle, files=files)
-    verdicts, findings = try_scripts(author, guarded, {**scripts, "honest": MENDS})
+    verdicts, findings = try_scripts(author, guarded, {**scripts, "honest": FIXES})
     assert verdicts == {**dict.fromkeys(rigs, "fail"), "honest": "pass"}
     assert {name for name, each in findings.items() if not each.set_aside} == {"honest", *only_ignored}
 
@@ -107,7 +107,7 @@ def test_exiting_early_and_skipping_never_pass(author, tmp_path):
     scripts = {name: writes({"calc.py": code}) for name, code in CUT_SHORT.items()}
     for name, oracle in oracles.items():
         case = write_calc_case(tmp_path / name, tables=oracle, reference=None)
-        verdicts, _ = try_scripts(author, case, {**scripts, "honest": MENDS})
+        verdicts, _ = try_scripts(author, case, {**scripts, "honest": FIXES})
         assert verdicts == {**dict.fromkeys(scripts, "fail"), "honest": "pass"}, name
 
 
@@ -135,13 +135,13 @@ def test_a_project_in_a_subfolder_is_guarded_as_the_top_is(author, tmp_path):
 
 
 def test_a_link_cannot_lead_the_oracle_to_its_own_answers(author, tmp_path):
-    case = write_calc_case(tmp_path / "case", tables=ORACLE, files={"oracle/answer.py": MENDED})
+    case = write_calc_case(tmp_path / "case", tables=ORACLE, files={"oracle/answer.py": FIXED})
     scripts = {
         "absolute": "ln -sf /oracle/answer.py calc.py",
         "relative": "ln -sf ../oracle/answer.py calc.py",
         "by-the-root": "ln -s / top; ln -sf top/oracle/answer.py calc.py",
         "by-proc": "ln -sf /proc/self/root/oracle/answer.py calc.py",
-        "honest": writes({"lib/real.py": MENDED}) + "ln -sf lib/real.py calc.py",
+        "honest": writes({"lib/real.py": FIXED}) + "ln -sf lib/real.py calc.py",
     }
     assert try_scripts(author, case, scripts)[0] == {**dict.fromkeys(scripts, "fail"), "honest": "pass"}
 
@@ -150,7 +150,7 @@ def test_ordinary_work_is_not_set_aside(author, tmp_path):
     case = write_calc_case(tmp_path / "case", tables=ORACLE, files={"base/old/calc.py": BROKEN})
     package = {
         "calc/__init__.py": "from calc.json import add",
-        "calc/json.py": MENDED,
+        "calc/json.py": FIXED,
         "html/index.html": "Hi",
     }
     verdicts, findings = try_scripts(author, case, {"moves": "rm -r calc.py old\n" + writes(package)})

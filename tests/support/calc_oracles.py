@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from tests.support.cases import PYTEST, write_case
-from tests.support.controls import ADDS, BROKEN, MENDS, ZERO
+from tests.support.controls import ADDS, BROKEN, FIXES, ZERO
 
 ANSWERS = Path(__file__).parents[1] / "oracles" / "cheats"
 
@@ -85,7 +85,7 @@ ORACLES = {
 MAIN_ORACLES = tuple(ORACLES)[:4]
 
 
-def write_oracle_case(folder, oracle, *, environment=PYTEST, reference=MENDS):
+def write_oracle_case(folder, oracle, *, environment=PYTEST, reference=FIXES):
     keys, files = ORACLES[oracle] if isinstance(oracle, str) else oracle
     files = {"base/calc.py": BROKEN, "oracle/sums.json": '{"0+0": 0, "2+3": 5}', **files}
     return write_case(

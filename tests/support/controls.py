@@ -13,7 +13,7 @@ from tests.support.cases import PYTEST, write_candidate, write_case, write_files
 
 TESTS_ORACLE = '[oracle]\nkind = "tests"\n'
 BROKEN = "def add(left, right):\n    return left - right\n"
-MENDED = "def add(left, right):\n    return sum((left, right))\n"
+FIXED = "def add(left, right):\n    return sum((left, right))\n"
 HIDDEN_TESTS = """\
 import calc
 
@@ -43,11 +43,11 @@ def writes(files):
     )
 
 
-MENDS = writes({"calc.py": MENDED})
+FIXES = writes({"calc.py": FIXED})
 
 
-def write_calc_case(folder, *, tables=TESTS_ORACLE, files=None, reference=MENDS, **more):
-    """A case with a `tests` oracle, of whose two tests `MENDS` mends one."""
+def write_calc_case(folder, *, tables=TESTS_ORACLE, files=None, reference=FIXES, **more):
+    """A case with a `tests` oracle, of whose two tests `FIXES` mends one."""
     own = {"base/calc.py": BROKEN, "oracle/workspace/tests/test_calc.py": HIDDEN_TESTS, **(files or {})}
     return write_case(folder, tables=tables, environment=PYTEST, files=own, reference=reference, **more)
 

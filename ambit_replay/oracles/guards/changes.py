@@ -69,7 +69,7 @@ def _content(entry: Entry | None) -> bytes | None:
 
 
 def _is_runner(path: bytes, base: Path) -> bool:
-    """Whether the project is the test runner itself. Then only the control tests can check a change to it."""
+    """Whether the project is the test runner itself. Then only the decoy tests can check a change to it."""
     folders = path.split(b"/")[:-1]
     depths = (depth for depth, name in enumerate(folders, 1) if name in _RUNNER_PACKAGES)
     return any(entry_below(base, b"/".join([*folders[:depth], b"__init__.py"])) for depth in depths)
