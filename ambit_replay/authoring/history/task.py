@@ -115,8 +115,12 @@ def _telling_functions(fair: FairTests, before: TestRun) -> Mapping[str, Sequenc
     """Group the tests by function, changed ones first. Leave out those that merely could not be imported."""
     telling = [test for test in fair.tests if fair.code.usage(test).is_changed or test in before.results]
     functions: dict[str, list[str]] = {}
+    first_alike: dict[tuple[str, str], str] = {}
     for test in sorted(telling or fair.tests, key=lambda test: not fair.code.usage(test).is_changed):
-        functions.setdefault(function_of(test), []).append(test)
+        # A test that several classes inherit, and that fails in the same way in each, is described once.
+        likeness = (test.split("::")[-1], before.results[test].message if test in before.results else test)
+        if first_alike.setdefault(likeness, test) == test:
+            functions.setdefault(function_of(test), []).append(test)
     return functions
 
 

@@ -107,14 +107,15 @@ class TestRunner:
 
 def _plugin_variables(case: Mapping[str, str], pytest: Mapping[str, str]) -> dict[str, str]:
     return {
-        "PYTEST_ADDOPTS": f"{pytest['PYTEST_ADDOPTS']} -p {_PLUGIN}",
+        "PYTEST_ADDOPTS": f"{pytest['PYTEST_ADDOPTS']} -p {_PLUGIN}.plugin",
         "PYTHONPATH": ":".join(filter(None, [case.get("PYTHONPATH"), f"{HOME}/{_FOLDER}"])),
         "PYTEST_DRAFT_SETTINGS": f"{HOME}/{_FOLDER}/settings.json",
     }
 
 
 def _plugin_files(settings: Mapping[str, object]) -> Iterator[Entry]:
-    plugin = (resources.files(__package__) / "pytest_plugin.py").read_bytes()
-    yield Entry(_FOLDER.encode(), Kind.FOLDER)
-    yield file_entry(f"{_FOLDER}/{_PLUGIN}.py".encode(), plugin)
+    yield from (Entry(path.encode(), Kind.FOLDER) for path in (_FOLDER, f"{_FOLDER}/{_PLUGIN}"))
+    sources = (resources.files(__package__) / "pytest_plugin").iterdir()
+    for source in sorted((each for each in sources if each.is_file()), key=lambda each: each.name):
+        yield file_entry(f"{_FOLDER}/{_PLUGIN}/{source.name}".encode(), source.read_bytes())
     yield file_entry(f"{_FOLDER}/settings.json".encode(), json.dumps(settings).encode())

@@ -1,0 +1,294 @@
+"""Records each call that a test makes to the project, with its arguments and what came of it."""
+
+import inspect
+import keyword
+import re
+import sys
+import types
+
+from .values import (
+    MAX_DEPTH,
+    MAX_ITEMS,
+    arguments_of,
+    attributes_of,
+    cut,
+    follow,
+    has_repr,
+    is_plain,
+    public_name,
+    raised,
+)
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_MAX_STEPS_OF_A_TEST, _MAX_STEPS_OF_IMPORTS = 300, 20000
+# A test may reach the project through a helper, such as `assertRaises` or `contextmanager`.
+_MAX_FRAMES_BETWEEN = 3
+# What a test sets up or reads with these is part of what it does.
+_HELPERS = ("_pytest/monkeypatch.py", "_pytest/capture.py", "_pytest/recwarn.py")
+_PATCHES = ("patch", "_patch_object")
+# Calls through these are shown as if the test had made them itself.
+_RUNNER = re.compile(r"/(_pytest|pluggy|hypothesis)/|/(case|contextlib|typing|warnings|abc)\.py$|^<")
+_FIXTURES = {"MonkeyPatch": "monkeypatch", "CaptureFixture": "capsys"}
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE
+_CLASS_HOOKS = ("__init_subclass__", "__set_name__", "__prepare__", "__instancecheck__", "__class_getitem__")
+
+
+class Step:
+    """One call or one class statement. Its texts refer to earlier steps by number, between NUL characters."""
+
+    def __init__(self, number: int, test: str, is_hidden: bool) -> None:
+        self.number, self.test = number, test
+        # A hidden step is shown only if another needs its result.
+        self.is_hidden = is_hidden
+        self.code: Any = None
+        self.closure: dict[str, int] = {}
+        self.arguments: list[tuple[str, str]] = []
+        # The object or the class that the function was called on.
+        self.receiver = ""
+        self.receiver_type: Any = None
+        self.text = ""
+        self.is_class = False
+        self.facts: dict[str, str] = {}
+        self.noun = ""
+
+
+class Recorder:
+    """Watches calls from the tests' files into the project's."""
+
+    def __init__(self, test_files: "list[str]") -> None:
+        self.steps: list[Step] = []
+        self.test = ""
+        self._test_files = frozenset(test_files)
+        self._room = _MAX_STEPS_OF_IMPORTS
+        # Objects are kept alive, so that no other takes their ids.
+        self.made: dict[int, tuple[Any, Step]] = {}
+        # The names that each test's own code has.
+        self.mentioned: dict[str, set[str]] = {}
+        self._classes: dict[str, Step] = {}
+        self._open: list[Step] = []
+        self._generators: dict[Any, Any] = {}
+
+    def start(self, test: str) -> None:
+        self.test, self._open = test, []
+        self._room = _MAX_STEPS_OF_A_TEST if test else _MAX_STEPS_OF_IMPORTS
+        sys.settrace(self._on_call)
+
+    def _on_call(self, frame: "Any", _event: str, _argument: "Any") -> "Any":
+        code = frame.f_code
+        if self._room <= 0 or code.co_name == "<module>":
+            return None
+        if frame in self._generators:
+            return self._generators[frame]
+        path, above = code.co_filename, frame.f_back
+        is_called_by_test = above is not None and above.f_code.co_filename in self._test_files
+        if path in self._test_files:
+            if not code.co_flags & inspect.CO_OPTIMIZED:
+                return self._watch_class(frame)
+            if not (code.co_name == "__init__" and is_called_by_test and not self._open):
+                return self._watch_callback(frame)
+            return self._watch_call(frame, above, is_hidden=True)
+        if self._is_project(path) or (code.co_name in _PATCHES and path.endswith("/mock.py")):
+            if self._open and not self._open[0].is_class:
+                # A library that reaches the project, as `copy.deepcopy` does, is part of the example.
+                self._open[0].is_hidden = False
+            caller = self._test_frame_above(frame)
+            return self._watch_call(frame, caller) if caller else None
+        if is_called_by_test and not self._open and not _RUNNER.search(path):
+            return self._watch_call(frame, above, is_hidden=True)
+        return None
+
+    def _is_project(self, path: str) -> bool:
+        is_generated = path.startswith("<") and not path.startswith("<frozen")
+        return path.startswith("/workspace/") or is_generated or path.endswith(_HELPERS)
+
+    def _test_frame_above(self, frame: "Any") -> "Any":
+        for _ in range(_MAX_FRAMES_BETWEEN):
+            frame = frame.f_back
+            path = frame.f_code.co_filename if frame else ""
+            if path in self._test_files:
+                return frame
+            if not frame or self._is_project(path) or "_pytest/assertion" in path:
+                break
+        return None
+
+    def _new_step(self) -> Step:
+        self._room -= 1
+        self.steps.append(Step(len(self.steps), self.test, bool(self._open)))
+        return self.steps[-1]
+
+    def _watch_callback(self, frame: "Any") -> "Any":
+        """Note the first call that the project makes to each function of the test's."""
+        name = frame.f_code.co_name.strip("<>")
+        if not self._open or self._open[0].is_class or name.endswith(("comp", "genexpr")):
+            return None
+        facts, topic = self._open[0].facts, f"call {name}"
+        if topic in facts or name.startswith("__"):
+            return None
+        given = [(key.lstrip("="), each) for key, each in arguments_of(frame) if key not in ("self", "cls")]
+        facts[topic] = cut(
+            "with ({})".format(", ".join(f"{key}={self.show(each, linked=False)}" for key, each in given))
+        )
+
+        def on_end(result: "Any", error: "Any", _is_final: bool) -> None:
+            if error is not None:
+                facts[topic] += ", which does " + raised(error)
+            elif result is not None and is_plain(result):
+                facts[topic] += ", which gives " + self.show(result, linked=False)
+
+        return None if frame.f_code.co_flags & _RESUMABLE else follow(frame, on_end)
+
+    def _watch_class(self, frame: "Any") -> "Any":
+        marker = Step(-1, self.test, is_hidden=True)
+        marker.is_class = True
+        self._open.append(marker)
+
+        def on_event(frame: "Any", event: str, _argument: "Any") -> "Any":
+            if event == "return":
+                self._open = [each for each in self._open if each is not marker]
+                step = self._new_step()
+                step.is_class, step.noun = True, frame.f_code.co_name
+                step.is_hidden = bool(self._open) and self._open[-1].is_class
+                step.arguments = self._class_body(frame.f_locals)
+                self._classes[str(frame.f_locals.get("__qualname__"))] = step
+            return on_event
+
+        frame.f_trace_lines = False
+        return on_event
+
+    def _class_body(self, names: "Any") -> "list[tuple[str, str]]":
+        hints = names.get("__annotations__", {})
+        body = [(name, ": " + self.show(hint)) for name, hint in hints.items() if name not in names]
+        for name, value in list(names.items()):
+            if isinstance(value, types.FunctionType) and id(value) not in self.made:
+                parameters = ", ".join(value.__code__.co_varnames[: value.__code__.co_argcount])
+                is_own = name.startswith("__annotate") or (name.startswith("_") and "__" in name[1:-2])
+                body += [] if is_own else [(f"def {name}", f"({parameters}): ...")]
+            elif isinstance(value, type) and value.__qualname__ == f"{names.get('__qualname__')}.{name}":
+                body.append(("", self.show(value)))
+            elif not name.startswith("__") or name == "__slots__":
+                hint = ": " + self.show(hints[name]) if name in hints else ""
+                body.append((name, f"{hint} = {self.show(value)}"))
+        return body
+
+    def _watch_call(self, frame: "Any", caller: "Any", *, is_hidden: bool = False) -> "Any":
+        code, given = frame.f_code, arguments_of(frame)
+        first = given[0][1] if given and given[0][0] in ("self", "cls", "mcs", "mcls", "metacls") else None
+        first = first if inspect.getattr_static(first, code.co_name, None) is not None else None
+        is_metaclass = isinstance(first, type) and (issubclass(first, type) or code.co_name == "__init__")
+        if is_metaclass or code.co_name in _CLASS_HOOKS or code.co_name.startswith("<"):
+            return None
+        self.mentioned.setdefault(self.test, set()).update(caller.f_code.co_names)
+        step = self._new_step()
+        step.is_hidden = step.is_hidden or is_hidden
+        step.code, step.closure = code, {name: id(frame.f_locals.get(name)) for name in code.co_freevars}
+        if first is not None:
+            step.receiver_type = first if isinstance(first, type) else type(first)
+            step.receiver = self.show(step.receiver_type if code.co_name == "__init__" else first)
+        step.arguments = [(name, self.show(value)) for name, value in given[first is not None :]]
+        if code.co_name == "__get__" and len(given) > 1:
+            step.text = self._attribute_read(first, [value for _, value in given[1:]])
+        yielded: list[str] = []
+
+        def on_end(result: "Any", error: "Any", is_final: bool) -> None:
+            self._open = [each for each in self._open if each is not step]
+            if error is not None:
+                step.facts[""] = raised(error)
+            elif not code.co_flags & inspect.CO_GENERATOR:
+                self._returned(step, first if code.co_name == "__init__" else result, first, caller)
+            elif not is_final and len(yielded) < MAX_ITEMS:
+                yielded.append(self.show(result, linked=False))
+                step.facts[""] = cut("yield " + ", ".join(yielded))
+
+        follower = follow(frame, on_end)
+        if code.co_flags & _RESUMABLE:
+            self._generators[frame] = follower
+        self._open.append(step)
+        return follower
+
+    def _attribute_read(self, descriptor: "Any", arguments: "list[Any]") -> str:
+        """Write a call of a descriptor's `__get__` as the test did."""
+        subject = arguments[-1] if arguments[0] is None else arguments[0]
+        holders = (subject if isinstance(subject, type) else type(subject)).__mro__
+        names = [name for each in holders for name, value in vars(each).items() if value is descriptor]
+        return f"{self.show(subject)}.{names[0]}" if names else ""
+
+    def _returned(self, step: Step, result: "Any", receiver: "Any", caller: "Any") -> None:
+        is_constructor = step.code.co_name == "__init__"
+        is_data = is_plain(result) or isinstance(result, (list, tuple, set, dict, str))
+        is_described = has_repr(result) and not callable(result)
+        if not is_constructor and (is_data or is_described or self._is_importable(result)):
+            step.facts[""] = "return " + self.show(result, linked=False)
+        if is_constructor or not (is_plain(result) or self._is_importable(result)):
+            is_named = isinstance(result, (type, types.FunctionType))
+            step.noun = result.__name__ if is_named else _snake_case(type(result).__name__)
+            if id(result) not in self.made or result is not receiver:
+                self.made[id(result)] = (result, step)
+        # Only the attributes that the test goes on to read are of interest.
+        subject = receiver if result is None else result
+        for name, value in list(attributes_of(subject).items()):
+            if name in caller.f_code.co_names and (is_plain(value) or isinstance(value, BaseException)):
+                step.facts[f"leave .{name}"] = "as " + self.show(value, linked=False)
+
+    def _is_importable(self, value: "Any") -> bool:
+        is_definition = isinstance(value, (type, types.FunctionType))
+        return is_definition and not self._is_tests(value) and "<locals>" not in value.__qualname__
+
+    def _is_tests(self, value: "Any") -> bool:
+        module = sys.modules.get(getattr(value, "__module__", ""))
+        return getattr(module, "__file__", None) in self._test_files
+
+    def show(self, value: "Any", *, linked: bool = True, depth: int = 0) -> str:
+        """Write a value as code. With `linked`, an object that a step made is a reference to that step."""
+        try:
+            return self._shown(value, linked, depth)
+        except Exception:  # noqa: BLE001 - the project's own __repr__ may fail
+            return f"<{type(value).__name__}>"
+
+    def _shown(self, value: "Any", linked: bool, depth: int) -> str:
+        def inner(each: "Any") -> str:
+            return self.show(each, linked=linked, depth=depth + 1)
+
+        if linked and id(value) in self.made:
+            return f"\0{self.made[id(value)][1].number}\0"
+        if type(value) in (list, tuple, set, dict) and value and depth < MAX_DEPTH:
+            if type(value) is dict:
+                items = [f"{inner(key)}: {inner(each)}" for key, each in list(value.items())[:MAX_ITEMS]]
+            else:
+                items = [inner(each) for each in list(value)[:MAX_ITEMS]]
+            items = (sorted(items) if type(value) is set else items) + ["..."] * (len(value) > MAX_ITEMS)
+            forms = {"list": "[{}]", "tuple": "({})" if len(items) > 1 else "({},)"}
+            return forms.get(type(value).__name__, "{{{}}}").format(", ".join(items))
+        if type(value).__name__ in _FIXTURES:
+            return _FIXTURES[type(value).__name__]
+        if isinstance(value, types.ModuleType):
+            return value.__name__
+        if isinstance(value, (type, types.FunctionType)):
+            return self._shown_definition(value, linked)
+        if has_repr(value):
+            return cut(repr(value))
+        known = [(name, each) for name, each in attributes_of(value).items() if not name.startswith("_")]
+        state = [f"{name}={inner(each)}" for name, each in known[:MAX_ITEMS] if not depth and is_plain(each)]
+        return f"<{inner(type(value))} object{' with ' * bool(state)}{', '.join(state)}>"
+
+    def _shown_definition(self, value: "Any", linked: bool) -> str:
+        if not self._is_tests(value):
+            return public_name(value)
+        if not isinstance(value, type):
+            names = value.__code__.co_varnames[: value.__code__.co_argcount]
+            return f"<function {value.__name__.strip('<>')}({', '.join(names)})>"
+        step = self._classes.get(value.__qualname__)
+        if not (linked and step):
+            return str(value.__name__)
+        if not step.text:
+            step.text = "class"
+            bases = [self.show(each) for each in value.__bases__ if each is not object]
+            step.receiver = f"({', '.join(bases)})" if bases else ""
+        return f"\0{step.number}\0"
+
+
+def _snake_case(name: str) -> str:
+    name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name.strip("_")).lower()
+    return name + "_" * keyword.iskeyword(name)
