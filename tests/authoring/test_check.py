@@ -100,6 +100,13 @@ def test_any_other_flaky_test_is_named_and_never_listed(author, tmp_path):
     assert check(author, case).case_id == report.case_id == sealed_id(author, case)
 
 
+def test_seal_lists_no_test_whose_id_changes(author, tmp_path):
+    case = write_suite(tmp_path / "case", greets=GREETED, **{"at-'$SRANDOM'": "true"})
+    sealed_id(author, case)
+    lists = read_case_lock(case).tests
+    assert (lists.fail_to_pass, lists.pass_to_pass) == (("greets",), ())
+
+
 def test_a_flaky_verdict_makes_the_case_unstable(author, tmp_path):
     case = write_case(tmp_path / "case", files={"oracle/check.sh": f"{GREETED} && {COIN}"}, reference=GREETS)
     report = check(author, case, TOSSES)

@@ -1,5 +1,6 @@
 """Derives the tests that decide a case: those that the reference fixes, and those it must not break."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -96,12 +97,17 @@ def with_test_lists(draft: Draft, runtime: Runtime) -> Draft:
     if not draft.derives_test_lists or draft.test_lists or reference is None:
         return draft
     runtime.say(f"Running the tests of {folder.file.name} before and after its reference answer.")
-    with open_gateway(runtime) as gateway:
-        before, after = map_each([None, reference], ControlRunner(draft, runtime, gateway).trial, runtime)
-    if fault := after.fault or before.fault:
-        raise MachineError(f"The case {folder.file.name} cannot be run: {fault}")
     history = TestHistory()
-    history.add([before], [after])
+    with open_gateway(runtime) as gateway:
+        runner = ControlRunner(draft, runtime, gateway)
+        before, after = map_each([None, reference], runner.trial, runtime)
+        if fault := after.fault or before.fault:
+            raise MachineError(f"The case {folder.file.name} cannot be run: {fault}")
+        history.add([before], [after])
+        # An id with a digit in it may hold the time or a random value. One that is new may hold anything.
+        has_digits = any(re.search(r"\d", test) for test in history.fixed | history.kept)
+        if has_digits or history.fixed - history.missed_before:
+            history.add([], [runner.trial(reference)])
     if (lists := history.lists_for(draft)) is None:
         raise InputError(
             f"No test of {folder.path} fails before its reference answer and passes after it "

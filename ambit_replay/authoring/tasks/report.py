@@ -87,7 +87,8 @@ def _example(failure: Failure) -> str:
         parts.append(_fenced("\n".join(lines), "python"))
     # These lines of pytest's follow the test's own expressions, and the steps say the same.
     said = re.sub(r"(?m)^\s*\+ +(where|and) .*", "", failure.message) if lines else failure.message
-    if message := _message(said):
+    is_shown = any("but does" in line for line in lines) and not re.match("assert|AssertionError", said)
+    if not is_shown and (message := _message(said)):
         parts.append(f"At present this goes wrong as follows:\n\n{_fenced(message, 'text')}")
     return "\n\n".join(parts)
 
@@ -124,6 +125,8 @@ def _remarks(step: Step, now: dict[str, str] | None) -> Iterator[str]:
             yield f"  but does {_one_line(f'{topic} {present}')}"
         elif fact != "return None":
             yield f"should {wanted}"
+    if now and "warn" in now and "warn" not in step.facts:
+        yield f"should not warn, but does {_one_line(now['warn'])}"
     if now and "" not in step.facts and now.get("", "").startswith("raise"):
         yield f"should work, but does {_one_line(now[''])}"
 

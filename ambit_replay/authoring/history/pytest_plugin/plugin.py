@@ -20,6 +20,7 @@ class _Plugin:
     def pytest_sessionstart(self, session: "Any") -> None:
         session.config.args = self._settings["modules"]
         if self._settings["recorded"]:
+            self._recorder.watch_warnings()
             self._recorder.start("")
 
     def pytest_collection_modifyitems(self, items: "list[Any]") -> None:

@@ -5,6 +5,7 @@ import keyword
 import re
 import sys
 import types
+import warnings
 
 from .values import (
     MAX_DEPTH,
@@ -27,10 +28,12 @@ _MAX_STEPS_OF_A_TEST, _MAX_STEPS_OF_IMPORTS = 300, 20000
 # A test may reach the project through a helper, such as `assertRaises` or `contextmanager`.
 _MAX_FRAMES_BETWEEN = 3
 # What a test sets up or reads with these is part of what it does.
-_HELPERS = ("_pytest/monkeypatch.py", "_pytest/capture.py", "_pytest/recwarn.py")
+_HELPERS = ("_pytest/monkeypatch.py", "_pytest/capture.py")
 _PATCHES = ("patch", "_patch_object")
 # Calls through these are shown as if the test had made them itself.
-_RUNNER = re.compile(r"/(_pytest|pluggy|hypothesis)/|/(case|contextlib|typing|warnings|abc)\.py$|^<")
+_RUNNER = re.compile(
+    r"/(_pytest|pluggy|hypothesis|ambit_replay_draft)/|/(case|contextlib|typing|warnings|abc)\.py$|^<"
+)
 _FIXTURES = {"MonkeyPatch": "monkeypatch", "CaptureFixture": "capsys"}
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE
 _CLASS_HOOKS = ("__init_subclass__", "__set_name__", "__prepare__", "__instancecheck__", "__class_getitem__")
@@ -75,6 +78,20 @@ class Recorder:
         self.test, self._open = test, []
         self._room = _MAX_STEPS_OF_A_TEST if test else _MAX_STEPS_OF_IMPORTS
         sys.settrace(self._on_call)
+
+    def watch_warnings(self) -> None:
+        """Note each warning as a fact of the call that gave it. No trace function sees `warnings.warn`."""
+        original = warnings.warn
+
+        def warn(
+            message: "Any", category: "Any" = None, stacklevel: int = 1, *more: "Any", **options: "Any"
+        ) -> None:
+            if self._open and not self._open[0].is_class:
+                kind = type(message) if isinstance(message, Warning) else category or UserWarning
+                self._open[0].facts.setdefault("warn", cut(f"with {kind.__name__}: {message}"))
+            original(message, category, max(stacklevel, 1) + 1, *more, **options)
+
+        warnings.warn = warn  # type: ignore[assignment]
 
     def _on_call(self, frame: "Any", _event: str, _argument: "Any") -> "Any":
         code = frame.f_code

@@ -45,42 +45,45 @@ class Writer:
                 self._functions.setdefault(id(each.__code__), []).append(each)
 
     def statements(self, test: str) -> "list[dict[str, Any]]":
-        own = [each.number for each in self._steps if each.test == test and not each.is_hidden]
-        uses: dict[int, int] = dict.fromkeys(own, 0)
-        said = " ".join(self._text(self._steps[number]) for number in own if not self._steps[number].is_class)
+        own = [each for each in self._steps if each.test == test and not each.is_hidden]
+        said = " ".join(self._text(each) for each in own if not each.is_class)
         words = self._recorder.mentioned.get(test, set()) | set(re.findall(r"\w+", said))
-        pending = list(own)
+        uses = self._uses(own, words)
+        needed = [self._steps[number] for number in sorted(uses)]
+        inner_classes = {
+            text for each in needed if each.is_class for name, text in each.arguments if not name
+        }
+        names: dict[int, str] = {}
+        written = []
+        for step in needed:
+            code = _REFERENCE.sub(
+                lambda found: names.get(int(found.group(1)), "..."), self._text(step, words)
+            )
+            facts = step.facts if step.test == test and not step.is_hidden else {}
+            has_news = any(topic or fact.startswith("raise") for topic, fact in facts.items())
+            is_minor = step.test != test or (len(code) <= _MAX_INLINE and not has_news)
+            if f"\0{step.number}\0" in inner_classes:
+                names[step.number] = code.replace("\n", "\n    ")
+                continue
+            if uses[step.number] == 1 and is_minor and not step.is_class:
+                names[step.number] = code
+                continue
+            if step.is_class or uses[step.number]:
+                names[step.number] = _variable(step, list(names.values()))
+                code = code if step.is_class else f"{names[step.number]} = {code}"
+            if facts or "(" in code or " " in code:
+                written.append({"code": code, "facts": facts, "key": self._key(step)})
+        return written
+
+    def _uses(self, own: "list[Step]", words: "set[str]") -> "dict[int, int]":
+        """Count how often each step's result is used, for these steps and all that they rest on."""
+        uses = {each.number: 0 for each in own}
+        pending = list(uses)
         while pending:
             for number in map(int, _REFERENCE.findall(self._text(self._steps[pending.pop()], words))):
                 pending += [] if number in uses else [number]
                 uses[number] = uses.get(number, 0) + 1
-        names: dict[int, str] = {}
-        written = []
-        for step in (self._steps[number] for number in sorted(uses)):
-            code = _REFERENCE.sub(
-                lambda found: names.get(int(found.group(1)), "..."), self._text(step, words)
-            )
-            has_news = any(fact.startswith(("leave", "call")) for fact in step.facts) and step.test == test
-            is_short = (
-                len(code) <= _MAX_INLINE and not has_news and not step.facts.get("", "").startswith("raise")
-            )
-            if step.is_class and step.is_hidden:
-                names[step.number] = code.replace("\n", "\n    ")
-            elif uses[step.number] == 1 and not step.is_class and (is_short or step.test != test):
-                names[step.number] = code
-            else:
-                if step.is_class or uses[step.number]:
-                    taken = list(names.values())
-                    is_redefined = step.is_class or step.noun[:1].isupper()
-                    number = (
-                        0 if is_redefined else sum(each.rstrip("0123456789") == step.noun for each in taken)
-                    )
-                    names[step.number] = step.noun + (str(number + 1) if number else "")
-                    code = code if step.is_class else f"{names[step.number]} = {code}"
-                facts = step.facts if step.test == test and not step.is_hidden else {}
-                if facts or "(" in code or " " in code:
-                    written.append({"code": code, "facts": facts, "key": self._key(step)})
-        return written
+        return uses
 
     def _key(self, step: Step) -> str:
         if step.number not in self._keys:
@@ -94,16 +97,7 @@ class Writer:
     def _text(self, step: Step, words: "set[str] | None" = None) -> str:
         """Return a step's statement. With `words`, a large class keeps few members but those."""
         if step.is_class:
-            members = step.arguments
-            if words is not None and len(members) > _MAX_MEMBERS:
-                named = [each for each in members if not each[0] or each[0].split()[-1] in words]
-                kept = (
-                    named
-                    + [each for each in members if each not in named][: max(_FEW_MEMBERS - len(named), 0)]
-                )
-                members = [each for each in members if each in kept] + [("...", "")] * (
-                    len(kept) < len(members)
-                )
+            members = step.arguments if words is None else _telling_members(step.arguments, words)
             body = "".join(f"\n    {name}{rest}" for name, rest in members) or " ..."
             return f"class {step.noun}{step.receiver}:{body}"
         step.text = step.text or self._call_text(step)
@@ -112,6 +106,8 @@ class Writer:
     def _call_text(self, step: Step) -> str:
         function, name = self._function_of(step), step.code.co_name
         arguments = self._arguments_text(step, function)
+        if name == "__getattr__" and function is not None:
+            return "{}.{}".format(step.receiver or function.__module__, arguments.strip("'"))
         if step.receiver:
             name = name if function is None else function.__name__
             if name in ("__init__", "__new__"):
@@ -149,3 +145,19 @@ class Writer:
             elif name not in defaults or text != self._recorder.show(defaults[name]):
                 words.append(f"{name}={text}")
         return ", ".join(words)
+
+
+def _variable(step: Step, taken: "list[str]") -> str:
+    """Name a step's result. A decorated class takes the name of the class that it replaces."""
+    if step.is_class or step.noun[:1].isupper():
+        return step.noun
+    alike = sum(each.rstrip("0123456789") == step.noun for each in taken)
+    return f"{step.noun}{alike + 1}" if alike else step.noun
+
+
+def _telling_members(members: "list[tuple[str, str]]", words: "set[str]") -> "list[tuple[str, str]]":
+    if len(members) <= _MAX_MEMBERS:
+        return members
+    named = [each for each in members if not each[0] or each[0].split()[-1] in words]
+    kept = named + [each for each in members if each not in named][: max(_FEW_MEMBERS - len(named), 0)]
+    return [each for each in members if each in kept] + [("...", "")] * (len(kept) < len(members))
