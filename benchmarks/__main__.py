@@ -18,6 +18,7 @@ NAMES = (
     "gateway",
     "witness",
     "guards",
+    "mining",
 )
 
 for unknown in set(sys.argv[1:]) - set(NAMES):
