@@ -178,10 +178,6 @@ class Call(Document):
     charged_cost: Cost | None = None
 
     @property
-    def ended(self) -> int:
-        return self.began + self.milliseconds
-
-    @property
     def was_sent_whole(self) -> bool:
         return self.outcome != "unfinished" and self.held_after is None and self.hung_up_after is None
 

@@ -1,5 +1,7 @@
 """Every token is counted once, at its own price, and written down before it is spent."""
 
+import asyncio
+
 import pytest
 
 from ambit_replay.errors import InputError
@@ -121,6 +123,19 @@ def test_spending_is_on_disk_before_the_provider_hears_of_a_call(bench, tmp_path
     assert 5 < seen[0] < 5.2
     assert seen[1] == pytest.approx(seen[0] + 0.2)
     assert CostLimit(5, file=file).halt.cause == "max_cost"
+
+
+def test_calls_go_one_at_a_time_once_a_server_has_charged_more_than_the_worst_case():
+    async def is_third_call_held(charged):
+        limit = CostLimit(0.5)
+        await limit.reserve(0.01)
+        limit.settle(0.01, charged)
+        await limit.reserve(0.01)
+        third = asyncio.create_task(limit.reserve(0.01))
+        await asyncio.sleep(0)
+        return not third.done()
+
+    assert [asyncio.run(is_third_call_held(charged)) for charged in (0.01, 0.3)] == [False, True]
 
 
 def test_a_call_that_cannot_be_written_down_is_not_made(bench, tmp_path):

@@ -81,6 +81,12 @@ NOISE = [
     ("", "Testing with up to 8 processes\nCloning test database for alias 'default'...", "Testing"),
     ("", "created: 8/8 workers", "created: 2/2 workers"),
     ("nproc", "16", "2"),
+    ("getconf _NPROCESSORS_ONLN", "16", "2"),
+    ("du -sh .", "48K\t.", "52K\t."),
+    ("python -c 'print(\"got\", random.randint(1, 999))'", "got 12", "got 991"),
+    ("python -c 'print(round(time.time() - start, 3))'", "0.123", "0.207"),
+    ("git log --format=%ar", "1 second ago", "0 seconds ago"),
+    ("df -hT .", "/dev/vda1 ext4 40G 12G 26G 32% /workspace", "overlay overlay 1.0G 4.0K 1.0G 1% /workspace"),
     ("", "(15 durations < 0.005s hidden.)", "(9 durations < 0.005s hidden.)"),
     ("", "   7    0.043    0.000 a.py:1(f)", "   7    0.026    0.001 a.py:1(f)"),
     ("", "up 9 min,  load average: 4.99, 2.51, 1.19", "up 2 days, 3:12,  load average: 0.10, 0.20, 0.30"),
@@ -119,6 +125,7 @@ REAL = [
     ("", "balance 1650000000", "balance 1599999999"),
     ("echo $RANDOM", "the answer is 42", "the answer is 41"),
     ("", "42", "41"),
+    ("mktemp; cat notes", "the word is secret7", "the word is unknown"),
     ("sleep 9 & echo $!; cat notes", "the answer is 42", "the answer is 41"),
     ("", "0.8414709848078965", "0.9092974268256817"),
     ("", "timeout = 30s", "timeout = 60s"),
@@ -259,6 +266,35 @@ def test_a_name_is_substituted_across_the_events_of_a_stream():
     )
     pieces = [json.loads(line[6:])["delta"]["partial_json"] for line in stream.split("\n\n")[:-1]]
     assert "".join(pieces) == "ls tmpzy98xw76; kill -9 98765 98765; head -4321"
+
+
+@pytest.mark.parametrize(
+    ("command", "recorded", "replayed"),
+    [
+        ("mktemp -d /tmp/work.XXXXXX", "/tmp/work.aB3xYz", "/tmp/work.Qk9Lmn"),
+        ("mktemp -d build.XXXXXXXX", "build.aB3xYzqq", "build.Qkplmnrr"),
+        ("tempfile.mkdtemp(prefix='x_', dir='.')", "/workspace/x_k2j4h5g6", "/workspace/x_aa1abbbb"),
+        ("print(uuid.uuid4().hex)", "3f2a9c1b" * 4, "c4815162" * 4),
+        ("echo made b-$(openssl rand -hex 4)", "made b-3f2a9c1b", "made b-c4815162"),
+    ],
+)
+def test_a_name_that_a_command_drew_is_substituted(command, recorded, replayed):
+    comparison = logged([as_chat(command, output) for output in (recorded, replayed)])
+    assert comparison.answer(2, f"ls {recorded}") == f"ls {replayed}"
+    assert comparison.differences()[2] == 0
+
+
+@pytest.mark.parametrize(("command", "count"), [("git log --oneline", 0), ("cat notes", 1)])
+def test_the_command_is_known_when_the_provider_keeps_the_history(command, count):
+    def continued(output):
+        result = {"type": "function_call_output", "call_id": "a", "output": output}
+        body = json.dumps({"previous_response_id": "r", "input": [result]})
+        return read_request(CandidateRequest("POST", "/", {}, body))
+
+    comparison, taped = Comparison(), continued("3f2a9c1 one")
+    comparison.answer(1, json.dumps({"output": as_responses(command, "")["input"][:1]}))
+    comparison.log(2, taped, comparison.changes(taped, continued("c481516 one")))
+    assert comparison.differences()[2] == count
 
 
 def test_an_abbreviated_commit_id_is_substituted_logged_and_accepted_in_the_history():

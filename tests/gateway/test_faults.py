@@ -28,6 +28,9 @@ GEMINI_DAY = {"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerMod
         Fail(402, headers={"Retry-After": "0"}),
         Fail(429, "Limit reached on tokens per day.", headers={"Retry-After": "0"}),
         json_reply({"error": {"code": 429}}),
+        Fail(400, "Rate limit exceeded, try again shortly."),
+        json_reply({}),
+        json_reply({"code": 500, "msg": "The upstream failed.", "success": False}),
         json_reply({"choices": []}),
         json_reply({"choices": [{"error": {"code": 502}}]}),
         json_reply({"choices": [{"finish_reason": "insufficient_system_resource"}]}),
@@ -58,6 +61,9 @@ def test_a_passing_fault_is_hidden_from_the_candidate(bench, reply):
         (Fail(429, "Rate limit reached on requests per day (RPD): Limit 200."), "quota", True),
         (Fail(413, "Request too large: Limit 6000, Requested 9000.", "rate_limit_exceeded"), "quota", True),
         (Fail(403, "Key limit exceeded."), "quota", True),
+        (Fail(403, "Your team has reached its monthly spending limit."), "quota", True),
+        (Fail(400, "You have reached your daily token limit."), "quota", True),
+        (Fail(400, "Insufficient balance."), "quota", True),
         (Fail(400, code="budget_exceeded"), "quota", True),
         (json_reply({"error": {"details": [GEMINI_DAY, {"retryDelay": "9s"}]}}, 429), "quota", True),
         (json_reply({"error": {"code": 402}}), "quota", True),
@@ -106,6 +112,7 @@ def test_a_providers_fault_ends_the_run_as_infrastructure(bench, reply, cause, h
         Fail(404, "The model does not exist.", "model_not_found"),
         Fail(403, "This project has no access to that model.", "model_not_found"),
         Fail(400, "Unknown role: Incorrect API key provided"),
+        Fail(400, "Unknown role: Daily limit exceeded"),
         Fail(413),
         Fail(429, "Request too large for small on tokens per min."),
         Fail(429, "Request too large for small: Limit 2000000, Requested 3000000."),
@@ -278,6 +285,12 @@ def test_a_tier_with_no_capacity_is_not_the_candidates_fault_though_another_tier
         assert session.finish("stopped").interruption.fault == "infrastructure"
 
 
+def test_a_plain_answer_is_no_evidence_against_a_stream(bench):
+    with bench.record(lambda got: Fail(500) if got.body.get("stream") else Say("OK.")) as session:
+        say(session, target=MESSAGES, stream=True)
+        assert session.finish("exited").interruption.cause == "outage"
+
+
 def test_a_small_request_that_fits_a_rate_limit_is_no_evidence_against_a_larger_one(bench):
     with bench.record(lambda received: Say("OK.") if received.is_health_check else Fail(429)) as session:
         say(session)
@@ -330,7 +343,13 @@ def test_a_model_that_is_withdrawn_midway_is_told_from_a_bad_request(bench, stat
 
 
 @pytest.mark.parametrize(
-    "reply", [Fail(422, "Extra inputs."), Fail(500), json_reply({"error": {"code": 400}})]
+    "reply",
+    [
+        Fail(422, "Extra inputs."),
+        Fail(500),
+        Fail(501, "stream_options is not implemented."),
+        json_reply({"error": {"code": 400}}),
+    ],
 )
 def test_a_field_that_the_gateway_added_is_taken_back_if_it_is_refused(bench, reply):
     with bench.record(lambda got: reply if "stream_options" in got.body else Say("Hi.")) as session:

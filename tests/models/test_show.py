@@ -7,7 +7,7 @@ from ambit_replay.reports.transcript.diff import diff_changes
 from ambit_replay.store.trees.entries import Entry, Kind, file_entry
 from tests.models.callers import run_live, write_caller
 from tests.support.cases import GREETS, candidate_flags, write_candidate, write_case
-from tests.support.model_server import ModelServer, Raw, Say
+from tests.support.model_server import Fail, ModelServer, Say
 
 BUSY = f"""
     {GREETS}
@@ -60,7 +60,7 @@ def test_someone_without_the_key_or_the_case_is_told_what_is_missing(author, per
 
 def test_it_shows_model_calls_earlier_attempts_and_how_a_replay_differed(author, case, result, tmp_path):
     caller = write_caller(tmp_path / "caller", 'greet(ask(f"It is {time.time():.6f}. " + "word " * 2000))')
-    with ModelServer([Raw([b"not JSON"]), Say("hello")]) as server:
+    with ModelServer([Fail(307), Say("hello")]) as server:
         run_live(author, server, case, caller, result)
     shown = author("show", result).out
     assert "1 call; asked of small, answered by scripted-2026-01-01; 100 tokens in and 20 out" in shown

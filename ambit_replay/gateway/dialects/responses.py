@@ -12,6 +12,7 @@ from ambit_replay.gateway.routes import Route
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "message_stop", "error")
 _PREAMBLE = ("response.created", "response.queued", "response.in_progress", "message_start", "ping")
 _DELTA_TEXTS = ("content", "reasoning_content", "reasoning", "text", "thinking", "partial_json")
+_ANSWER_FIELDS = {"choices", "content", "output", "candidates", "promptFeedback", "usage", "usageMetadata"}
 # Routers and some providers end a choice with one of these, and still answer with a 200.
 _FAILED_FINISHES = ("error", "insufficient_system_resource", "network_error")
 
@@ -35,8 +36,13 @@ class ResponseSummary:
         self._read(body)
         self.usage = usage_in(self._route, body)
         self.error = error_in(body)
-        if not self.error and isinstance(body, dict) and not body.get("choices", True):
+        if self.error or not isinstance(body, dict):
+            return
+        if not body.get("choices", True):
             self.error = {"message": "The answer has no choices."}
+        elif self._route.generates and _ANSWER_FIELDS.isdisjoint(body):
+            # Some proxies send a bare code and message.
+            self.error = body or {"message": "The answer is empty."}
 
     def read_event(self, data: Any) -> str:
         """Read one event of a stream, and return the text that it adds to the answer."""

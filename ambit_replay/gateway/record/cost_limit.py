@@ -34,6 +34,8 @@ class CostLimit:
         self.spent = self._written = max(spent, _read_amount(file) if file else 0)
         self._file = file
         self._reserved: list[float] = []
+        # The highest charge that was above its call's worst case. Some servers reason beyond `max_tokens`.
+        self._highest_excess = 0.0
         self._settled: asyncio.Event | None = None
 
     @property
@@ -66,6 +68,8 @@ class CostLimit:
     def settle(self, worst: float, charged: float) -> None:
         """Replace a reservation with what its call came to."""
         self._reserved.remove(worst)
+        if charged > worst:
+            self._highest_excess = max(self._highest_excess, charged)
         self.charge(charged)
         if self._settled:
             self._settled.set()
@@ -84,7 +88,7 @@ class CostLimit:
             self._written = amount
 
     def _is_promised(self) -> bool:
-        promised = sum(self._reserved)
+        promised = sum(max(worst, self._highest_excess) for worst in self._reserved)
         return self.max_cost is not None and promised > 0 and self.spent + promised >= self.max_cost
 
 

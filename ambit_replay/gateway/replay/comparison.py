@@ -24,14 +24,17 @@ class Comparison:
         self._compared: dict[int, list[Change]] = {}
         self._log: dict[Change, tuple[int, str]] = {}
         self._answers: set[str] = set()
+        # It stands for the history of a request that has none, as when the provider keeps it.
+        self._last_answer = ""
 
     def changes(self, taped: Conversation, replayed: Conversation) -> Changes:
         found: Changes = []
         for key, part in (replayed.parts | taped.parts).items():
             old, new = (side.parts[key].text if key in side.parts else "" for side in (taped, replayed))
             if old != new and (pair := hash((old, new, part.is_fixed))) not in self._compared:
-                measures = any(map(MEASURES.search, taped.answers))
-                setting = self._setting._replace(command=part.command, measures=measures)
+                command = part.command or ("" if part.is_fixed else self._last_answer)
+                measures = any(map(MEASURES.search, (command, *taped.answers)))
+                setting = self._setting._replace(command=command, measures=measures)
                 compare = prompt_changes if part.is_fixed else output_changes
                 self._compared[pair] = list(compare(old, new, setting))
             found += [(part, change) for change in self._compared[pair]] if old != new else []
@@ -47,11 +50,11 @@ class Comparison:
 
     def answer(self, call: int, response: str) -> str:
         """The taped response, with the replay's own random names in it."""
-        response, substituted = self._names.substitute(response)
+        self._last_answer, substituted = self._names.substitute(response)
         self._setting.names.update(substituted)
         for pair in substituted:
             self._log.setdefault(Change("substituted", *pair), (call, "the answer"))
-        return response
+        return self._last_answer
 
     def differences(self) -> tuple[tuple[Difference, ...], int, int]:
         """Those to keep, unexplained ones first; how many were left out; and how many are unexplained."""
@@ -65,12 +68,10 @@ class Comparison:
             moved = {line for line in taped if line.strip("+- \t") not in answers}
             moved -= {each.recorded for each in rest if each.is_real}
         found = []
-        for change, (call, place) in self._log.items():
+        for change, (call, at) in self._log.items():
             kind = "moved" if change.kind == TAPED_ONLY and change.recorded in moved else change.kind
-            old, new = _quote(change.recorded, extra), _quote(change.replayed, taped)
-            found.append(
-                Difference(call=call, kind=kind, place=_quote(place, []), recorded=old, replayed=new)
-            )
+            old, new, place = _quote(change.recorded, extra), _quote(change.replayed, taped), _quote(at, [])
+            found.append(Difference(call=call, kind=kind, place=place, recorded=old, replayed=new))
         kept = tuple(sorted(found, key=lambda each: each.kind != TAPED_ONLY)[:_MAX_LOGGED])
         return kept, len(found) - len(kept), len(taped) - len(moved)
 

@@ -8,9 +8,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ambit_replay.formats.tape import Difference, Playback
-from ambit_replay.gateway.http import CandidateRequest
-from ambit_replay.gateway.replay.request import read_request
+from ambit_replay.formats.tape import Playback
+from ambit_replay.gateway.replay.request import read_request, request_of
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.tapes import read_calls
 from ambit_replay.store.trees.entries import Entry
@@ -26,7 +25,7 @@ def explain_listings(playback: Playback, base: Iterable[Entry], blobs: Blobs) ->
     """Relabel as noise each unexplained line of a partial listing that is true of the base state."""
     report = playback.report
     places = _partial_listings(playback, blobs)
-    doubted = [each for each in report.differences if each.kind == "unexplained" and _place(each) in places]
+    doubted = [d for d in report.differences if d.kind == "unexplained" and (d.call, d.place) in places]
     true = _true_of(base, {each.recorded for each in doubted}) if doubted else set()
     explained = {each for each in doubted if each.recorded in true}
     relabelled = (
@@ -42,17 +41,12 @@ def explain_listings(playback: Playback, base: Iterable[Entry], blobs: Blobs) ->
     return playback.model_copy(update={"report": report.model_copy(update=changes)})
 
 
-def _place(difference: Difference) -> tuple[int, str]:
-    return difference.call, difference.place
-
-
 def _partial_listings(playback: Playback, blobs: Blobs) -> set[tuple[int, str]]:
     """The tool results that show only a part of a listing, and in which the replay printed other lines."""
-    differing = {_place(each) for each in playback.report.differences if each.kind == "extra"}
+    differing = {(each.call, each.place) for each in playback.report.differences if each.kind == "extra"}
     numbers, found = {number for number, _ in differing}, set()
     for call in (each for each in read_calls(playback.tape, blobs) if each.number in numbers):
-        request = CandidateRequest(call.method, call.target, call.headers, call.request)
-        for part in read_request(request).parts.values():
+        for part in read_request(request_of(call)).parts.values():
             if _LISTS_FILES.search(part.command) and _SHOWS_A_PART.search(f"{part.command}\n{part.text}"):
                 found.add((call.number, part.place))
     return found & differing

@@ -2,7 +2,7 @@
 
 import re
 
-_SHORTEST, _MAX_NAMES = 7, 10_000
+_SHORTEST, _MAX_NAMES = 6, 10_000
 # The JSON strings that a stream sends piece by piece, so that a name may be split between two.
 _PIECE = re.compile(r'"(?:content|text|arguments|partial_json|delta)":\s*"((?:[^"\\]|\\.)*+)"')
 # A process's number is too short to be unique, so it is replaced only where it must be one.
@@ -16,10 +16,9 @@ class RandomNames:
         self._replacements: dict[str, str] = {}
 
     def learn(self, recorded: str, replayed: str) -> None:
-        is_name = len(recorded) >= _SHORTEST and " " not in recorded
-        if (is_name or recorded.isdigit()) and len(self._replacements) < _MAX_NAMES:
+        if re.fullmatch(rf"\d+|\S{{{_SHORTEST},}}", recorded) and len(self._replacements) < _MAX_NAMES:
             # Models abbreviate commit ids.
-            for length in (None, *range(_SHORTEST, 13)) if len(recorded) == 40 else (None,):
+            for length in (None, *range(7, 13)) if len(recorded) == 40 else (None,):
                 self._replacements.setdefault(recorded[:length], replayed[:length])
 
     def substitute(self, response: str) -> tuple[str, list[tuple[str, str]]]:
@@ -33,7 +32,9 @@ class RandomNames:
         names = sorted((name for name in self._replacements if name in text), key=len, reverse=True)
         for found in re.finditer(rf"(?:{'|'.join(map(re.escape, names))})(?!\d)", text) if names else ():
             name, (start, end) = found[0], found.span()
-            if len(name) >= _SHORTEST or _BEFORE_A_PROCESS.search(text, max(start - 200, 0), start):
+            if not re.fullmatch(r"\d{1,6}", name) or _BEFORE_A_PROCESS.search(
+                text, max(start - 200, 0), start
+            ):
                 pairs.append((name, self._replacements[name]))
                 for index in order[start:end]:
                     characters[index] = self._replacements[name] if index == order[start] else ""

@@ -30,15 +30,16 @@ _SPANS = {
     rf"|^total [\d.]+[KMG]?$|(?<=Birth: )(?:-|[\d-]{{10}} {_CLOCK})|(?<=Device: )[\da-fh,/]{{1,16}}",
     "process": r"^(?:[\w+-]{1,8})? *\d+ +(?:(?:[\d.:?]{1,12}|[DIRSTZ][<+NLsl]{0,3}|pts/\d+|[A-Z]\w\w\d\d)"
     r" +){1,8}\d+:\d\d(?::\d\d)?(?= )",
-    "space": rf"^[\w/.-]{{1,32}}(?: +{_SIZE}){{3}} +(?:\d+%|-) +/(?:input|candidate|output)?"
-    rf"(?:(?:dev|proc|sys|etc|run|opt)[\w/.-]{{0,20}})?|^(?:Mem|Swap):(?: +{_SIZE}){{3,6}}",
+    "space": rf"^[\w/.-]{{1,32}}(?: +[a-z]\w{{2,7}})?(?: +{_SIZE}){{3}} +(?:\d+%|-) +/"
+    r"(?:input|candidate|output|(?:dev|proc|sys|etc|run|opt)[\w/.-]{0,20})?"
+    rf"|^(?:Mem|Swap):(?: +{_SIZE}){{3,6}}",
     "progress": rf"^(?: *{_SIZE} ){{8}}(?: *[\d:-]{{7,8}} ){{3}} *{_SIZE}"
     r"|\d{1,3}%\|[^|a-zA-Z]{0,200}\| *[\d.kM/]{3,24} \[[\d:<?]{5,20}, *[\d.?]{1,12} ?\w{1,3}/\w{1,2}\]",
     "duration": r"\d+\.\d\duser [\d.]{4,12}system [\d:.]{4,14}elapsed [\d?]{1,5}%CPU|\d+maxresident"
     r"|\d+inputs\+\d+outputs \(\d+major\+\d+minor\)pagefaults|\b0:\d\d:\d\d(?:\.\d{1,9})?"
     rf"|\d+ loops?, best of \d+: {_NUMBER}{_UNIT}|{_NUMBER} ?(?:it|[kKMG]i?B)/s"
     rf"|(?:\d{{1,4}}m ?)?\d{{1,9}}\.[\de-]{{1,24}}{_UNIT}\b(?: \(\d+:\d\d:\d\d\))?|\d{{1,9}} ?[mµμun]s\b"
-    rf"|(?:(?<=\bin )|(?<=[Tt]ook )|(?<=ime: )|(?<=\())\d{{1,9}}{_UNIT}\b",
+    rf"|(?:(?<=\bin )|(?<=[Tt]ook )|(?<=ime: )|(?<=\())\d{{1,9}}{_UNIT}\b|\d\d? seconds?(?= ago)",
     "load": r"\bup +(?:\d+ days?, +)?(?:\d+:\d\d|\d+ min)(?=,)",
     "time": rf"(?:{_DATE})(?:,?[T _]{_CLOCK})?|{_CLOCK}|{_DAY}\b",
     "name": r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b|tmp(?:[a-z\d_]{8}|\.[A-Za-z\d]{10})",
@@ -70,7 +71,8 @@ _LOOKS_RANDOM = re.compile(r"\d.*[a-zA-Z]|[a-zA-Z].*\d|[a-z][A-Z].*[A-Z]")
 _FILE_STATUS = re.compile(r" *(?:[-dlcbps][rwxsStT-]{9}|(?:Access|Modify|Change):)")
 # What in an answer makes a program print long fractions, or bare numbers, that never repeat.
 MEASURES = re.compile(r"timeit|perf_counter|monotonic|time\(\)|\brandom[.(]|\.rand")
-_DRAWS = re.compile(r"nproc|cpu_count|\$RANDOM|random\.|uuid4|token_hex|\bhash\(|\bdu |%N")
+_DRAWS = r"nproc|NPROC|cpu_?(?:count|info)|loadavg|\$RANDOM|random\.|\b(?:hash\(|du |shuf )|%[Ni]"
+_MAKES_A_NAME = re.compile(r"mk[ds]?temp|Temporary[DF]|uuid4|uuidgen|secrets\.token_|urandom|openssl rand")
 _PRINTS_A_PID = r"\W{0,6}(?:\$[$!]|\$\w*(?:pid|PID)|os\.getpid|\w+\.pid\b|pgrep|pidof)"
 
 
@@ -101,10 +103,7 @@ def without_numbers(text: str) -> str:
 
 
 def shape(line: str) -> tuple[str, ...]:
-    """Return a line's form, without the values that may vary.
-
-    Lines of different shapes never differ in noise alone.
-    """
+    """Return a line without the values that may vary. Lines of two shapes never differ in noise alone."""
     return tuple(token[0] if token.lastgroup == "sign" else "" for token in _TOKEN.finditer(line))
 
 
@@ -127,7 +126,7 @@ def noise_between(recorded: str, replayed: str, setting: Setting) -> list[Change
 
 
 def _kind(before: re.Match[str], after: re.Match[str], setting: Setting) -> str | None:
-    old, new, kind, line = before[0], after[0], after.lastgroup, after.string
+    old, new, kind, line, command = before[0], after[0], after.lastgroup, after.string, setting.command
     if (old, new) in setting.names:
         return "name"
     if kind != before.lastgroup or kind == "sign":
@@ -147,16 +146,18 @@ def _kind(before: re.Match[str], after: re.Match[str], setting: Setting) -> str 
     if both(r"(?:9[34]|1[2-4]\d)\d{12}") and int(old) % 8 == int(new) % 8 == 0:
         return "address"
     if len(old) == len(new) >= 6 and sum(map(str.__ne__, old, new)) >= 4:
-        is_commit = both(r"g?[\da-f]{7,12}|[\da-f]{40}") and re.search(r"\bgit\b", setting.command)
-        is_random = _NAMED_AT_RANDOM.search(around) and _LOOKS_RANDOM.search(f"{old}\n{new}")
+        is_commit = both(r"g?[\da-f]{7,12}|[\da-f]{40}") and re.search(r"\bgit\b", command)
+        is_made = _MAKES_A_NAME.search(command) and (" " not in line or _LOOKS_RANDOM.search(new))
+        is_random = (is_made or _NAMED_AT_RANDOM.search(around)) and _LOOKS_RANDOM.search(f"{old}\n{new}")
         if (is_commit and not both(r"\d+")) or is_random:
             return "name"
-    words = re.findall(r"(?<![/\w])[A-Za-z]+", around)
-    if both(r"\d{1,7}") and re.search("".join(words[-1:]) + _PRINTS_A_PID, setting.command):
+    # The word, if any, that the command may have printed before the value.
+    label = "".join(re.findall(r"(?<![/\w])[A-Za-z]+", around)[-1:])
+    if both(r"\d{1,7}") and re.search(label + _PRINTS_A_PID, command):
         return "process"
-    is_drawn = _DRAWS.search(setting.command) and not words
-    is_measured = setting.measures and both(r"\d+\.\d{5,}(?:e-\d+)?")
-    return "random" if is_measured or (is_drawn and both(rf"{_NUMBER}|[\da-f]{{8,64}}")) else None
+    is_drawn = re.search(rf"{label}\W{{0,6}}(?:{_DRAWS})", command) and both(rf"{_NUMBER}[KMG]?")
+    decimals = 3 if MEASURES.search(command) else 5
+    return "random" if is_drawn or (setting.measures and both(rf"\d+\.\d{{{decimals},}}(?:e-\d+)?")) else None
 
 
 def _is_now(text: str, started: float) -> bool:

@@ -6,7 +6,7 @@ import threading
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from aiohttp import web
 
@@ -15,7 +15,7 @@ from ambit_replay.formats.usage import UsageMeter
 from ambit_replay.gateway.dialects.sse import event_data, is_usage_only, split_events
 from ambit_replay.gateway.http import CandidateRequest, Handlers, ResponseWriter, plain_response, receive
 from ambit_replay.gateway.replay.comparison import Changes, Comparison
-from ambit_replay.gateway.replay.request import Conversation, read_request
+from ambit_replay.gateway.replay.request import Conversation, read_request, request_of
 from ambit_replay.gateway.routes import error_body, route_of
 from ambit_replay.store.tapes import CallFile, TapeReader
 
@@ -42,7 +42,7 @@ class Player:
             calls.add(line)
             generates = bool((route := route_of(call.target)) and route.generates)
             was_heard = call.outcome != "unfinished" and call.hung_up_after != 0
-            taped[call.number] = _Entry(_request(call).fingerprint, call.after, generates, was_heard)
+            taped[call.number] = _Entry(request_of(call).fingerprint, call.after, generates, was_heard)
         self._end, self._calls, self._stop, self._handlers = tape.end, calls, stop, handlers
         self._first_answer = next((n for n, entry in taped.items() if entry.generates), 0)
         # A call that the candidate gave up on and sent again is passed over, or it would wait again.
@@ -71,14 +71,9 @@ class Player:
         divergence = self._divergence(ending)
         differences, left_out, unexplained = self._comparison.differences()
         is_exact = self._served == self._end.calls and not (self._inexact or self._untaped)
+        likeness: Final = "exact" if is_exact else "inexact"
         report = TapeMatch(
-            match="diverged"
-            if divergence
-            else "drifted"
-            if unexplained
-            else "exact"
-            if is_exact
-            else "inexact",
+            match="diverged" if divergence else "drifted" if unexplained else likeness,
             served=self._served,
             inexact_calls=self._inexact,
             unused_calls=self._end.calls - self._served,
@@ -116,7 +111,7 @@ class Player:
 
     def _taped(self, number: int) -> Conversation:
         call = self._calls.read(number)
-        return read_request(_request(call), holds_task=call.after < self._first_answer)
+        return read_request(request_of(call), holds_task=call.after < self._first_answer)
 
     def _fits(self, replayed: Conversation) -> Iterator[tuple[tuple[int, ...], int, Conversation, Changes]]:
         """Each unused call that the request could be, after a rank by which the closest is least."""
@@ -195,7 +190,3 @@ class Player:
         if asked := [self._comparison.changes(taped, each) for each in self._refused]:
             self._comparison.log(missed, taped, min(asked, key=len))
         return Divergence(reason="changed" if asked else "unused", call=missed)
-
-
-def _request(call: Call) -> CandidateRequest:
-    return CandidateRequest(call.method, call.target, call.headers, call.request)

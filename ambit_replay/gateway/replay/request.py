@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ambit_replay.formats.strict_json import load_strict_json
+from ambit_replay.formats.tape import Call
 from ambit_replay.gateway.dialects.json_access import member, string
 from ambit_replay.gateway.http import CandidateRequest
 
@@ -39,6 +40,10 @@ class Conversation(NamedTuple):
     thread: tuple[str, ...]
     parts: dict[tuple[str, int, int], Part]
     answers: tuple[str, ...]
+
+
+def request_of(call: Call) -> CandidateRequest:
+    return CandidateRequest(call.method, call.target, call.headers, call.request)
 
 
 def read_request(request: CandidateRequest, *, holds_task: bool = False) -> Conversation:

@@ -28,6 +28,15 @@ _QUOTA_CODE = re.compile(
 _QUOTA_MESSAGE = re.compile(
     r"Your credit balance is too low|You have reached your specified .{0,20}usage limit|Key limit exceeded"
 )
+# Some providers and proxies report a limit with a 400 or a 403, in words and with no code of its own.
+_SPENT_MESSAGE = re.compile(
+    r"(you(r| have|'ve)? )?((exceeded|reached|hit) (your|the) )?(current )?(daily|monthly) [\w ]{0,30}"
+    r"(limit|quota|allowance|budget)|you exceeded your current quota|(quota|budget) (has been )?exceeded"
+    r"|insufficient (account )?(balance|credit|fund|quota)",
+    re.IGNORECASE,
+)
+_SPENT_WORD = re.compile(r"quota|credit|balance|billing|spend|\b(daily|monthly|per day)\b", re.IGNORECASE)
+_BUSY_MESSAGE = re.compile(r"rate limit (reached|exceeded)|too many requests", re.IGNORECASE)
 _DAILY_LIMIT = re.compile(r"per[ _-]?(day|month)|\b(daily|monthly|TPD|RPD)\b", re.IGNORECASE)
 _RATE_LIMIT_CODE = re.compile(
     r"rate_limit_(exceeded|error)|slow_down|RESOURCE_EXHAUSTED|ThrottlingException|resource_unavailable"
@@ -111,12 +120,16 @@ def _cause(status: int, error: Any, wait: float | None, *, has_header: bool) -> 
         return "quota"
     if status == 401 or _has_code(error, _KEY_CODE) or _KEY_MESSAGE.match(message):
         return "bad_key"
-    if status in (402, 429, _NO_CAPACITY) or _has_code(error, _RATE_LIMIT_CODE):
+    is_busy = _has_code(error, _RATE_LIMIT_CODE) or _BUSY_MESSAGE.match(message)
+    if status in (402, 429, _NO_CAPACITY) or is_busy:
         return _cause_of_limit(error, wait, has_header=has_header)
+    if _SPENT_MESSAGE.match(message):
+        return "quota"
     if _has_code(error, _MODEL_CODE) or (status < 500 and _MODEL_MESSAGE.match(message)):
         return "unknown_model"
     if status == 403:
-        return None if _MODERATION.search(f"{_codes(error)} {message}") else "bad_key"
+        said = f"{_codes(error)} {message}"
+        return None if _MODERATION.search(said) else "quota" if _SPENT_WORD.search(said) else "bad_key"
     if status in (404, 405, 501):
         return "bad_address"
     is_outage = status >= 500 or status in (407, 408, 409, 424, 499) or _has_code(error, _OUTAGE_CODE)

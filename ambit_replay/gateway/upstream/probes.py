@@ -21,7 +21,7 @@ _TOKENS = 16
 _CHECK_SECONDS = 30
 PROBE_USAGE = Usage(input=len(_PROMPT), output=_TOKENS)
 # These choose the machines that answer, so a probe without them would say nothing of the call.
-_ROUTING_FIELDS = ("models", "provider", "route", "service_tier", "serviceTier", "speed")
+_ROUTING_FIELDS = ("models", "provider", "route", "service_tier", "serviceTier", "speed", "stream")
 _MODEL_LISTS: Mapping[ModelApi, Route] = {
     "openai": Route("openai", "chat", "/models", "list"),
     "anthropic": Route("anthropic", "messages", "/v1/models?limit=1000", "list"),

@@ -186,4 +186,6 @@ def _lacks_usage(request: UpstreamRequest) -> bool:
 
 
 def _blames_request(result: Answer | Rejection) -> bool:
-    return result.is_error if isinstance(result, Answer) else result.diagnosis.cause is None
+    if isinstance(result, Answer):
+        return result.is_error
+    return result.diagnosis.cause is None or "stream_options" in result.text
