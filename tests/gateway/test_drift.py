@@ -125,6 +125,8 @@ REAL = [
     ("", "balance 1650000000", "balance 1599999999"),
     ("echo $RANDOM", "the answer is 42", "the answer is 41"),
     ("", "42", "41"),
+    ("", "ok\nuse a heap (0.1s)\nuse a heap (0.2s)", "ok"),
+    ("", "ok\n{use, a, heap}\n{heap, a, use}", "ok"),
     ("mktemp; cat notes", "the word is secret7", "the word is unknown"),
     ("sleep 9 & echo $!; cat notes", "the answer is 42", "the answer is 41"),
     ("", "0.8414709848078965", "0.9092974268256817"),

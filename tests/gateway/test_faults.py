@@ -37,6 +37,7 @@ GEMINI_DAY = {"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerMod
         json_reply({"status": "failed", "error": {"code": "server_error"}}),
         Raw([b""]),
         Raw([b": waiting\n\n"], headers={"Content-Type": "text/event-stream"}),
+        Raw([b"data: [DONE]\n\n"], headers={"Content-Type": "text/event-stream"}),
         Say("Lost.", cut=True),
     ],
 )

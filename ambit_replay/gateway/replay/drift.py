@@ -89,7 +89,7 @@ def _pair_lines(
         if spare[line] < 0:
             unpaired.append(index)
     alike: defaultdict[object, dict[str, None]] = defaultdict(dict)
-    for line in sorted(spare, key=lambda line: spare[line] <= 0) if unpaired else ():
+    for line in sorted(dict.fromkeys(new), key=lambda line: spare[line] <= 0) if unpaired else ():
         alike[without_numbers(line)][line] = alike[shape(line)][line] = None
     changes: dict[int, list[Change]] = {}
     missing: list[int] = []

@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 from ambit_replay.formats.tape import Usage
 from ambit_replay.gateway.dialects.json_access import loose_json, member
 from ambit_replay.gateway.dialects.responses import ResponseSummary, error_in, is_preamble
-from ambit_replay.gateway.dialects.sse import EventSplitter, event_data
+from ambit_replay.gateway.dialects.sse import DONE, EventSplitter, event_data
 from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES, Route, error_body
 from ambit_replay.gateway.upstream.account import Upstream
 from ambit_replay.gateway.upstream.faults import Diagnosis, FaultError, diagnose, message_of, status_of_error
@@ -24,6 +24,7 @@ from ambit_replay.gateway.upstream.retries import RetryPolicy
 TRANSPORT_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 _MAX_ERROR_BYTES = 2**20
 _MAX_QUOTED = 300
+_UNANSWERED = {"message": "The stream ended before the answer began."}
 _PASSING_OUTAGE = Diagnosis("outage", retry_after=0)
 
 
@@ -170,11 +171,10 @@ class Connection:
                     opening += chunk
                     for data in map(event_data, splitter.feed(chunk)):
                         if not is_preamble(data):
-                            return bytes(opening), error_in(data)
+                            return bytes(opening), _UNANSWERED if data == DONE else error_in(data)
                 # The last event may lack its blank line, and an error may come as bare JSON.
                 last = event_data(bytes(splitter.rest)) or loose_json(bytes(opening))
-                unanswered = {"message": "The stream ended before the answer began."}
-                return bytes(opening), unanswered if is_preamble(last) else error_in(last)
+                return bytes(opening), _UNANSWERED if is_preamble(last) else error_in(last)
         return bytes(opening), None
 
     def _error_text(self, data: bytes, diagnosis: Diagnosis) -> str:
