@@ -26,9 +26,13 @@ from ambit_replay.store.config_files import parse_toml
 _MACHINES = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
 _GLIBC_MINOR = 28
 _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
-# Earlier releases of these cannot build a source release through the standard hooks.
-_BUILD_TOOLS = ("pip", "setuptools", "wheel")
-_BUILD_TOOLS_FROM = datetime(2020, 3, 1, tzinfo=UTC)
+# The cutoff for each of these tools is never earlier than its date here.
+_EARLIEST_TOOLS = {
+    # Earlier releases cannot build a source release through the standard hooks.
+    **dict.fromkeys(("pip", "setuptools", "wheel"), datetime(2020, 3, 1, tzinfo=UTC)),
+    # The oracle's guards need pytest 3.2, which needs py.
+    **dict.fromkeys(("py", "pytest"), datetime(2017, 11, 20, tzinfo=UTC)),
+}
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,8 @@ class PipProblem:
         options = ["--no-config", "--color=never"]
         if self.cutoff:
             options.append(f"--exclude-newer={iso(self.cutoff)}")
-        if self.cutoff and self.cutoff < _BUILD_TOOLS_FROM:
-            options += [f"--exclude-newer-package={name}={iso(_BUILD_TOOLS_FROM)}" for name in _BUILD_TOOLS]
+            later = {name: date for name, date in _EARLIEST_TOOLS.items() if date > self.cutoff}
+            options += [f"--exclude-newer-package={name}={iso(date)}" for name, date in later.items()]
         return options
 
     def arguments(self, folder: str) -> list[str]:
@@ -91,7 +95,7 @@ class PipProblem:
     def _was_out(self, name: str, file: Any) -> bool:
         if self.cutoff is None:
             return True
-        latest = max(self.cutoff, _BUILD_TOOLS_FROM) if name in _BUILD_TOOLS else self.cutoff
+        latest = max(self.cutoff, _EARLIEST_TOOLS.get(name, self.cutoff))
         return bool(file.get("upload-time", latest) <= latest)
 
     def _tags(self) -> list[tags.Tag]:

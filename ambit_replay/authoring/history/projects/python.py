@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 import shlex
-from datetime import UTC, datetime
 
 from ambit_replay.authoring.history.changes import PYTEST_MODULES, TestFiles
 from ambit_replay.authoring.history.projects.backend import (
@@ -32,8 +31,6 @@ from ambit_replay.oracles.workspace.patterns import Patterns
 from ambit_replay.runtime import Runtime
 
 _NOT_THE_SUITE = Patterns([".*", "/doc", "/docs", "/example", "/examples", "/bench*", "/scripts", "vendor"])
-# An earlier pytest lacks options that the oracle uses, or does not run on the oldest Python to be had.
-_OLDEST_PYTEST, _OLDEST_PYTEST_DATE = "pytest==3.1.0", datetime(2017, 5, 24, tzinfo=UTC)
 
 
 def python_setup(request: SetupRequest, runtime: Runtime) -> Setup:
@@ -63,7 +60,9 @@ def python_setup(request: SetupRequest, runtime: Runtime) -> Setup:
         requirements.add([*names, "pip"])
     if not runtime.options.offline:
         _add_imported(request, requirements, setup)
-    _add_to_environment(request, requirements, {each.name for each in projects.values()}, setup)
+    requirements.add(["pytest"])
+    own = {each.name for each in projects.values()}
+    setup.add("pip", sorted(str(each) for name, each in requirements.by_name.items() if name not in own))
     install(projects, request.event.before, setup)
     _run_pytest(request, setup)
     return setup
@@ -133,20 +132,6 @@ def _add_imported(request: SetupRequest, requirements: Requirements, setup: Setu
         setup.notices.append(
             f"Only the fix declares {', '.join(later)}. The environment has that too, which may be a hint."
         )
-
-
-def _add_to_environment(
-    request: SetupRequest, requirements: Requirements, own: set[str], setup: Setup
-) -> None:
-    requirements.add(["pytest"])
-    wanted = {name: each for name, each in requirements.by_name.items() if name not in own}
-    is_any_pytest = "pytest" in wanted and all(
-        each.operator in (">", ">=") for each in wanted["pytest"].specifier
-    )
-    if is_any_pytest and request.cutoff < _OLDEST_PYTEST_DATE:
-        del wanted["pytest"]
-        setup.add("pip_tools", [_OLDEST_PYTEST])
-    setup.add("pip", sorted(map(str, wanted.values())))
 
 
 def _run_pytest(request: SetupRequest, setup: Setup) -> None:
