@@ -114,6 +114,25 @@ def test_codex_replays_large_output_a_background_command_and_compaction(author, 
 
 
 @pytest.mark.long
+def test_codex_replays_a_terminal_that_it_numbers_at_random(author, case, result):
+    def types(text):
+        terminal = int(re.findall(r"session ID (\d+)", text)[-1])
+        return uses("write_stdin", session_id=terminal, chars="hello\n", yield_time_ms=20_000)
+
+    steps = [
+        uses("exec_command", cmd='read word; echo "$word" >greeting.txt', tty=True, yield_time_ms=1000),
+        types,
+    ]
+    codex = result.with_name("codex")
+    author("candidate", "new", codex, "--agent", "codex", "--model", "gpt-5.2-codex")
+    settings = (codex / "run.sh").read_text()
+    (codex / "run.sh").write_text(settings.replace("unified_exec = false", "unified_exec = true"))
+    with ModelServer(scripted(steps, {})) as server:
+        run_live(author, server, case, codex, result)
+    assert_endorsed(author, result, "auto")
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("model", ["openai/gpt-5", "anthropic/claude-sonnet-4-5", "gemini/gemini-2.5-pro"])
 def test_aider_replays_added_files_and_a_lint_error_and_leaves_only_its_edits(author, result, model):
     def edit(path, old, new):

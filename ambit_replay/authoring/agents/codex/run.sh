@@ -10,7 +10,7 @@ web_search = "disabled"
 allow_login_shell = false
 
 [features]
-# That tool answers on a timer and numbers its terminals at random, so its calls would not replay.
+# That tool answers on a timer, so on a slower machine a replay could go on before a command has ended.
 unified_exec = false
 
 [analytics]
