@@ -83,7 +83,8 @@ class Runtime:
     def part(self) -> Iterator["Runtime"]:
         """Give a runtime for one of several pieces of work, which may fail without ending the others.
 
-        It runs one job at a time, logs its notices, and loses its temporary folders at the end of the block.
+        It runs one job at a time, logs its notices, and loses its temporary folders and its unpacked
+        trees at the end of the block.
         """
         part = copy.copy(self)
         part.options = dataclasses.replace(self.options, on_notice=lambda notice: _log.info("%s", notice))
@@ -93,6 +94,7 @@ class Runtime:
         try:
             if self.stop.is_set():
                 raise JobInterrupted
+            part.trees = UnpackedTrees(part.home.new_folder())
             yield part
         finally:
             self._parts.discard(part)

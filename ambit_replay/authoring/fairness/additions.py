@@ -47,7 +47,7 @@ class Definition:
     def is_private(self) -> bool:
         """Whether it is no part of the project's interface. What a module imports for its own use is not."""
         names = (self.name, *self.holder.split("."), *([] if self.holder else [self.module]))
-        return self.kind == "import" or any(re.fullmatch(r"_(?!_\w+__$)\w*", each) for each in names)
+        return self.kind == "import" or any(re.fullmatch(r"_(?!_\w+__$)\w+", each) for each in names)
 
 
 @dataclass

@@ -151,19 +151,17 @@ def _is_imported(helper: str, test_file: str) -> bool:
     return helper == test_file or (name in ("conftest.py", "__init__.py") and test_file.startswith(folder))
 
 
-def _on_import(node: ast.AST) -> Iterator[ast.AST]:
+def _on_import(module: ast.Module) -> Iterator[ast.AST]:
     """Yield the code that runs when a file is imported, and on whose failure none of its tests can run."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, _FUNCTIONS):
-            yield from (
-                each
-                for decorator in child.decorator_list
-                for each in ast.walk(decorator)
-                if not isinstance(each, ast.Constant)
-            )
-        elif not isinstance(child, ast.Try | ast.Lambda | ast.Constant):
-            yield from () if isinstance(child, ast.ClassDef) else (child,)
-            yield from _on_import(child)
+    pending: list[ast.AST] = list(module.body)
+    while pending:
+        node = pending.pop()
+        if isinstance(node, _FUNCTIONS):
+            pending += node.decorator_list
+        elif not isinstance(node, ast.Try | ast.Lambda | ast.Constant):
+            pending += ast.iter_child_nodes(node)
+            if not isinstance(node, ast.ClassDef):
+                yield node
 
 
 def _note(node: ast.AST, usage: Usage) -> None:

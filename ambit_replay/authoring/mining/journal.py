@@ -49,5 +49,5 @@ class Journal:
         return None
 
     def record(self, commit: str, reason: str = "") -> None:
-        entry = Entry(reason=reason, settings=self._settings)
+        entry = Entry(reason=reason.encode(errors="backslashreplace").decode(), settings=self._settings)
         write_atomically(self._folder / f"{commit}.json", entry.to_bytes())
