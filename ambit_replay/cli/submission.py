@@ -108,6 +108,10 @@ def leaderboard(
     output.table(
         ("rank", "candidate", f"{board.by} (95% interval)", "runs", "evidence", "submissions", "signer"), rows
     )
+    for score in (entry.score for entry in board.entries if entry.score.drifted):
+        output.line(
+            f"Not endorsed, as they left their tapes: {score.name} on {', '.join(score.drifted or ())}."
+        )
     output.line(
         f"{output.count(board.refused, 'submission')} refused. Overlapping intervals do not settle an order.",
         "faint",

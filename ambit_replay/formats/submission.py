@@ -1,4 +1,4 @@
-"""What a maintainer signs about a stranger's submission. It has totals only, and may be published."""
+"""What a maintainer signs about a stranger's submission. It has no case's verdict, and may be published."""
 
 from typing import ClassVar, Literal
 
@@ -35,6 +35,8 @@ class Score(Document):
     measures: dict[Dimension, Measure]
     # For runs replayed from a kit: how many the maintainer reproduced. The others count as pending.
     endorsed: Count | None = None
+    # Those others that left their tapes. One whose verdict differs is not named, as that tells of its oracle.
+    drifted: tuple[str, ...] | None = None
 
 
 class Aggregate(Predicate):

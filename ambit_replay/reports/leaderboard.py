@@ -70,9 +70,21 @@ def scores_of(
             endorsed=None
             if endorsed is None
             else sum(slot.candidate == candidate.digest for slot in endorsed),
+            drifted=None if endorsed is None else _drifted(records, candidate.digest) or None,
         )
         for candidate in plan.candidates
     )
+
+
+def _drifted(replay: Records, candidate: str) -> tuple[str, ...]:
+    """Name the candidate's runs that left their tapes, each by its case's public label."""
+    names = []
+    for slot in (each for each in replay.attempts if each.candidate == candidate):
+        evidence = replay.evidence(replay.attempts[slot][-1])
+        if evidence and evidence.playback and evidence.playback.report.match in ("drifted", "diverged"):
+            repeat = f" (repeat {slot.repeat})" if replay.plan.predicate.repeats > 1 else ""
+            names.append(replay.cases[slot.case_id].seal.predicate.label + repeat)
+    return tuple(sorted(names))
 
 
 def _measures(outcomes: Sequence[RunOutcome]) -> dict[Dimension, Measure]:

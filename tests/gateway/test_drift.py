@@ -98,6 +98,7 @@ NOISE = [
     ("git stash pop", f"Dropped stash@{{0}} ({'3f2a' * 10})", f"Dropped stash@{{0}} ({'c481' * 10})"),
     ("", "root  12  0.0  0.1  4360 3200 ?  S  08:10  0:00 sleep 9",
      "sandbox 7 1.5 0.0 812 96 ? Rs 09:11 0:01 sleep 9"),
+    ("", 'UID PID\nsandbox  1  0  0 05:32 ?  00:00:00 /bin/sh -c eval "$_gate"', "UID PID"),
     ("", "Device: 0,52\tInode: 8812        Links: 2", "Device: 254,1\tInode: 77   Links: 1"),
     ("", "Modify: 2025-01-02 03:04:05.123456789 +0000", "Modify: 2000-01-01 00:00:00.000000000 +0000"),
     ("", "/dev/vda1  40G  12G  26G  32% /workspace", "overlay  1.0G  4.0K  1.0G  1% /workspace"),

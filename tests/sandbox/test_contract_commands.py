@@ -43,6 +43,14 @@ def test_arguments_and_the_working_folder_arrive_as_given(sandbox, tools):
     assert sandbox.run(make_job(tools, ["true"], working_folder="/absent")).exit_code == 126
 
 
+def test_a_long_command_arrives_whole_and_the_first_process_does_not_show_it(sandbox, tools):
+    script = 'printf %s "$@"; cat /proc/1/cmdline >&2; env >&2'
+    words = ["é'$x " * 9000, "marker"]
+    outcome = sandbox.run(make_job(tools, [*bash(script), "-", *words]))
+    assert outcome.stdout.kept == "".join(words).encode()
+    assert b"marker" not in outcome.stderr.kept
+
+
 def test_output_is_kept_byte_for_byte(sandbox, tools):
     program = """
         import os, time

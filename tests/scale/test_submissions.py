@@ -10,6 +10,7 @@ from ambit_replay.runs.verdicts import close_plan
 from ambit_replay.store.trees.archives import pack
 from ambit_replay.store.trees.entries import file_entry
 from ambit_replay.trust.attestation import sign
+from tests.models.callers import run_live, write_caller
 from tests.models.rubrics import RUBRIC, verdicts, write_judges_prices
 from tests.support.cases import GREETS, candidate_flags, write_case
 from tests.support.model_server import ModelServer, Say
@@ -169,7 +170,26 @@ def test_one_hand_made_answer_costs_only_its_own_run(contest, person, tmp_path):
     write_in_by_hand(result, cheat, lambda number: b"%d\n" % (number * 2))
     (score,) = contest.submit(cheat, result, board).json["scores"]
     assert (score["endorsed"], score["counts"]["valid_task_success"]) == (CASES - 1, CASES - 1)
-    assert f"{CASES - 1} of {CASES} endorsed" in contest.maintainer("leaderboard", board).out
+    shown = contest.maintainer("leaderboard", board).out
+    assert f"{CASES - 1} of {CASES} endorsed" in shown
+    assert "double-3" not in shown
+
+
+def test_the_board_names_a_run_that_left_its_tape(person, tmp_path):
+    contest, stranger = Contest(tmp_path, person("maintainer")), person("stranger")
+    for name in ("steady", "erratic"):
+        write_case(tmp_path / "cases" / name, top='exposure = "hidden-oracle"', files={"input/name": name})
+    contest.maintainer("seal", tmp_path / "cases", "-o", tmp_path / "bundle")
+    contest.maintainer("publish", tmp_path / "bundle", tmp_path / "published")
+    stranger("trust", "add", contest.maintainer.key)
+    script = 'greet(ask("Hi" if open("/input/name").read() == "steady" else os.urandom(8).hex()))'
+    caller = write_caller(tmp_path / "caller", script)
+    with ModelServer(lambda _: Say("hello")) as server:
+        run_live(stranger, server, tmp_path / "published", caller, tmp_path / "result", code=5)
+    contest.submit(stranger, tmp_path / "result", tmp_path / "board")
+    shown = contest.maintainer("leaderboard", tmp_path / "board").out
+    assert "1 of 2 endorsed" in shown
+    assert "left their tapes: caller on erratic." in shown
 
 
 def test_a_held_case_refuses_nobody_and_is_scored_once_released(person, tmp_path):

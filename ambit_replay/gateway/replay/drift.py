@@ -18,11 +18,12 @@ _CUT_NOTICE = re.compile(
     r"(?i)…?\b[\d,]{1,13} (?:more )?(?:char(?:acter)?s|tokens|lines|bytes) (?:elided|truncated|omitted)…?"
     r"|(?:elided|truncated|omitted)\W{1,2}\d[\d,]{0,12}(?: of \d+)? \w{4,10}|\n\.\.\.(?=\n</persisted)"
 )
-# What Django prints only with several cores, and timeit only under load.
+# What Django prints only with several cores, timeit only under load, and `ps` only on Docker.
 _OPTIONAL = re.compile(
     r" with up to \d+ processes|(?:Cloning|Destroying) test database for alias '(?:default|other)'\.{3}"
     r"|:0: UserWarning: The test results are likely unreliable\. The worst time \([\d.e+]+ .?sec\) was more "
     r"than four times slower than the best time \([\d.e+]+ .?sec\)\."
+    r'|(?m:^(?:sandbox|root)? *1 [\d .:?Ss]{8,70} (?:/bin/sh -c eval "\$_gate"|sh)$)'
 )
 _TEST_MARKS = re.compile(r"(\S+\.py )?([sFExXu]*+\.[.sFExXu]*+(?![a-z_/])|[sFEx]+(?= +\[|$))")
 _SLOWEST_TEST = re.compile(r"\d+\.\d\ds (?:call|setup|teardown) +([\w/.-]+)::(?:\w+::)?test[\w\[\].-]*")

@@ -35,15 +35,15 @@ printf %s "$_report{REPORT_END.decode()}"
 read -r _line || exit 125
 umask 022
 trap : INT QUIT
-_most=$1
-shift
-(eval "$*")
+(eval "$1")
 _status=$?
 while [ "$_most" ] && set -- /proc/[0-9]*/task/* && [ $# -gt "$_most" ]; do kill -STOP -1; done
 exit $_status
 """
 # The kernel's limit on one argument, and a little under its usual limit on all of them.
 _MAX_WORD_BYTES, _MAX_COMMAND_BYTES = 2**17 - 1, 2**21 - 2**16
+# So many characters fit in one variable, at four bytes each.
+_PIECE = 30_000
 _SHELL_NAME = re.compile(r"(?!(E?UID|PPID)\Z)[A-Za-z_][A-Za-z0-9_]*")
 _NETWORK_FILES = ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
 _PODMAN_MOUNTS = ("/etc/group", "/etc/passwd", "/run", "/run/.containerenv", "/run/secrets", "/var/tmp")
@@ -52,7 +52,8 @@ _PODMAN_MOUNTS = ("/etc/group", "/etc/passwd", "/run", "/run/.containerenv", "/r
 def gated_start(job: Job, *, counted: bool) -> Settings:
     """Return the settings that hold a command back until the seal probe has passed.
 
-    `counted` is whether the engine can count processes.
+    `counted` is whether the engine can count processes. The script and the command travel in variables,
+    so that `ps` prints the same short line for the first process of every job.
     """
     most_processes = str(allowed_processes(job.limits)) if counted else ""
     # Variables are set after the probe, so that none, such as LD_PRELOAD, can act on it.
@@ -66,9 +67,14 @@ def gated_start(job: Job, *, counted: bool) -> Settings:
         *map(_quote, job.command),
         "2>&3 3>&-",
     ]
+    line = " ".join(words)
+    pieces = {f"_piece{start}": line[start : start + _PIECE] for start in range(0, len(line), _PIECE)}
+    joined = "".join(f"${name}" for name in pieces)
+    opening = f'set -- "{joined}"; unset _gate _most {" ".join(pieces)}; _most={most_processes}'
+    early = {name: value for name, value in variables.items() if name not in late}
     return {
-        "Entrypoint": ["/bin/sh", "-c", _SCRIPT, "sh", most_processes, *words],
-        "Env": [f"{name}={value}" for name, value in variables.items() if name not in late],
+        "Entrypoint": ["/bin/sh", "-c", 'eval "$_gate"'],
+        "Env": [f"{name}={value}" for name, value in (early | pieces | {"_gate": opening + _SCRIPT}).items()],
     }
 
 
@@ -86,10 +92,11 @@ def refusal(job: Job) -> int | None:
     """The exit code of a command that could not even be handed to the container."""
     if not job.command or job.command[0].startswith("-"):
         return NOT_FOUND
-    start = gated_start(job, counted=True)
-    words = [word.encode(errors="replace") for word in (*start["Entrypoint"], *start["Env"])]
-    too_long = max(map(len, words)) > _MAX_WORD_BYTES or sum(len(w) + 9 for w in words) > _MAX_COMMAND_BYTES
-    return CANNOT_RUN if too_long or any(b"\0" in word for word in words) else None
+    words = [*job.command, *(f"{name}={value}" for name, value in job.variables.items())]
+    whole = "".join(gated_start(job, counted=True)["Env"]).encode(errors="replace")
+    longest = max(len(word.encode(errors="replace")) for word in words)
+    too_long = longest > _MAX_WORD_BYTES or len(whole) + 9 * len(words) > _MAX_COMMAND_BYTES
+    return CANNOT_RUN if too_long or b"\0" in whole else None
 
 
 def _quote(word: str) -> str:
