@@ -31,7 +31,7 @@ from .api.publish import publish as publish
 from .api.pull import pull as pull
 from .api.replay import replay as replay
 from .api.report import report as report
-from .api.run import judge as judge
+from .api.judge import judge as judge
 from .api.run import run as run
 from .api.seal import grant as grant
 from .api.seal import seal as seal

@@ -1,10 +1,11 @@
 """Compares two candidates case by case: the `compare` command."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from ambit_replay.api.arguments import PathLike
+from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.api.report import open_for_report
 from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError
@@ -12,8 +13,10 @@ from ambit_replay.formats.custody import Standing
 from ambit_replay.options import Options
 from ambit_replay.reports.collect import gather
 from ambit_replay.reports.compare import FailWhen, Gate, Pairing, aliased, choose_sides, pair, shared_cases
-from ambit_replay.reports.model import Arm
+from ambit_replay.reports.model import Arm, ReportData
 from ambit_replay.reports.public_view import closed_cases
+from ambit_replay.reports.tables import later_changes
+from ambit_replay.results.summary import listed
 
 
 @dataclass(frozen=True)
@@ -32,12 +35,15 @@ class Comparison:
     margin: float | None
     gate: Gate | None
     trusted: bool
+    # What was added or amended after the first runs, and any versions of cases that are left out.
+    notes: tuple[str, ...] = ()
 
 
 def compare(
     first: PathLike,
     second: PathLike | None = None,
     *,
+    more: Paths = (),
     before: str | None = None,
     after: str | None = None,
     common: bool = False,
@@ -52,6 +58,7 @@ def compare(
     Args:
         first: A result or a kit.
         second: Another, unless `first` has both candidates.
+        more: Further results. All are then pooled, as in `report`, and each candidate has its runs from all.
         before: The earlier candidate's name or digest, if there is a choice.
         after: The later candidate's name or digest, if there is a choice.
         common: Leave out cases that only one candidate ran. Otherwise they are an error.
@@ -69,10 +76,12 @@ def compare(
     with CommandContext(options) as context:
         opened = [
             open_for_report(Path(path), context, unknown_signer)
-            for path in (first, second)
+            for path in (first, second, *path_list(more))
             if path is not None
         ]
-        studies = [gather([each]) for each in opened]
+        groups = [opened] if len(opened) > 2 else [[each] for each in opened]
+        studies = [gather(group) for group in groups]
+        notes = _notes([gather(group, public=True) for group in groups] if public else studies)
         old, new = choose_sides(studies, before, after)
         if public:
             old, new = (aliased(side, closed_cases(opened)) for side in (old, new))
@@ -81,8 +90,8 @@ def compare(
             "Both sides are the same runs.", "Name two results, or two candidates with --before and --after."
         )
     cases = shared_cases(old, new, common=common)
-    groups = ([case for case in cases if case.standing == standing] for standing in get_args(Standing))
-    standings = tuple(pair(old, new, group, margin, fail_when) for group in groups if group)
+    by_standing = ([case for case in cases if case.standing == standing] for standing in get_args(Standing))
+    standings = tuple(pair(old, new, group, margin, fail_when) for group in by_standing if group)
     order: tuple[Gate, ...] = ("regressed", "undecided", "passed")
     return Comparison(
         before=old.arms[0],
@@ -93,4 +102,14 @@ def compare(
         margin=margin,
         gate=next((gate for gate in order if any(each.gate == gate for each in standings)), None),
         trusted=all(party.trusted for each in opened for party in each.signers),
+        notes=notes,
     )
+
+
+def _notes(studies: Sequence[ReportData]) -> tuple[str, ...]:
+    notes = later_changes(list({each.digest: each for study in studies for each in study.results}.values()))
+    if older := [name for study in studies for name in study.older_versions]:
+        notes.append(
+            f"A case counts once, so runs on superseded versions of these are left out: {listed(older)}."
+        )
+    return tuple(notes)

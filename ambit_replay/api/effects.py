@@ -140,9 +140,9 @@ def effect_scores(
         for path in path_list(results):
             source = open_source(path, verifier, context.home)
             records = source.records
-            if records.plan.digest in plans:
+            if records.plans[0].digest in plans:
                 raise InputError(f"{path} is of the same plan as an earlier result.", "Name each plan once.")
-            plans.add(records.plan.digest)
+            plans.add(records.plans[0].digest)
             keys = case_keys(
                 records,
                 find_cases(records, path_list(bundles), verifier, context.home, source.kit),

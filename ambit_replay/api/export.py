@@ -1,19 +1,30 @@
 """Writes a result and all that its replay needs to one file: the `export` command."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.api.replay import require_nothing_withheld
+from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.kit import is_kit
 from ambit_replay.distribution.kit_contents import write_kit
-from ambit_replay.distribution.open import find_cases, open_source, require_cases
+from ambit_replay.distribution.open import find_cases, find_versions, open_source, require_cases
 from ambit_replay.errors import InputError
 from ambit_replay.options import Options
+from ambit_replay.trust.policy import TrustPolicy
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class MissingKeys:
+    """The cases whose verdicts a reader of a kit cannot recheck. `reader` is None for anyone else."""
+
+    reader: str | None
+    cases: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class ExportReport:
     recheckers: tuple[str, ...] | None
     discloses: tuple[str, ...]
     fetch_only: tuple[str, ...] = ()
+    cannot_recheck: tuple[MissingKeys, ...] = ()
 
 
 def export(
@@ -59,18 +71,33 @@ def export(
         cases = find_cases(source.records, bundles, verifier, context.home, source.kit)
         require_cases(source.records, cases, bundles)
         _log.info("Writing the kit %s, with %d cases", output, len(cases))
-        fetch_only = write_kit(output, source.records, cases, context.runtime, thin=thin)
+        earlier = (version for case in source.records.cases.values() for version in case.versions()[:-1])
+        replaced = list(find_versions(earlier, verifier, context.case_store()).values())
+        fetch_only = write_kit(output, source.records, cases, replaced, context.runtime, thin=thin)
         closed = [case for case in cases.values() if case.status.key is None]
-        holders = [{grant.predicate.to_signer for grant in case.grants if case.has_vault} for case in closed]
-        names = (
-            {signer: verifier.policy.status(signer) for signer in set.intersection(*holders)}
-            if closed
-            else {}
-        )
-        recheckers = tuple(
-            sorted(f"{known.name} ({signer})" if known else signer for signer, known in names.items())
-        )
-        discloses = tuple(case.name for case in closed if case.seal.predicate.exposure == "protected")
+        lacking = _cases_lacked(closed, verifier.policy)
         return ExportReport(
-            output, output.stat().st_size, thin, recheckers if closed else None, discloses, tuple(fetch_only)
+            kit=output,
+            size=output.stat().st_size,
+            thin=thin,
+            recheckers=tuple(reader for reader, names in lacking.items() if reader and not names)
+            if closed
+            else None,
+            discloses=tuple(case.name for case in closed if case.seal.predicate.exposure == "protected"),
+            fetch_only=tuple(fetch_only),
+            cannot_recheck=tuple(MissingKeys(reader, names) for reader, names in lacking.items() if names),
         )
+
+
+def _cases_lacked(closed: Sequence[SealedCase], policy: TrustPolicy) -> dict[str | None, tuple[str, ...]]:
+    """Name the cases that each holder of a grant cannot open, and under None those that nobody else can."""
+    holders = [{grant.predicate.to_signer for grant in case.grants if case.has_vault} for case in closed]
+    readers = {
+        f"{known.name} ({signer})" if (known := policy.status(signer)) else signer: signer
+        for signer in set().union(*holders)
+    }
+    lacking: dict[str | None, tuple[str, ...]] = {
+        reader: tuple(case.name for case, own in zip(closed, holders, strict=True) if signer not in own)
+        for reader, signer in sorted(readers.items())
+    }
+    return lacking | {None: tuple(case.name for case in closed)}

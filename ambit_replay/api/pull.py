@@ -158,7 +158,7 @@ class _Puller:
             if not allow_older:
                 remedy = f"{error.remedy} To replay an old result on it, add --allow-older."
                 raise RollbackError(error.message, remedy) from None
-        for case in bundle.cases:
+        for case in (*bundle.cases, *bundle.earlier):
             self._store.add(case)
         return bundle_artifact(bundle, _ALL_THAT_IS_THERE)
 
@@ -170,7 +170,7 @@ class _Puller:
         verified = open_source(
             self._without_replays(folder), verifier, self._context.home, may_be_replay=True
         )
-        for case in verified.records.cases.values():
+        for case in verified.records.case_versions():
             self._store.known_state.remember_notices(case.notices)
         return result_artifact(verified.verified, _ALL_THAT_IS_THERE)
 

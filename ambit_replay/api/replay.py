@@ -30,6 +30,7 @@ from ambit_replay.options import Options
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
+from ambit_replay.results.summary import describe_later_changes
 from ambit_replay.results.verify_replays import signers_of
 from ambit_replay.runs.executor import LocalExecutor
 from ambit_replay.runs.model_access import open_plan_gateway, preflight
@@ -206,13 +207,14 @@ def _chosen(
 def _plan_request(recorded: Records, cases: Mapping[str, SealedCase], slots: Sequence[Slot]) -> PlanRequest:
     plan = recorded.plan.predicate
     return PlanRequest(
-        cases=list(cases.values()),
+        cases=cases,
         candidates=[open_candidate(planned, recorded.folder.blobs) for planned in plan.candidates],
         repeats=plan.repeats,
         retries=plan.retries,
         budget=plan.budget,
         replays=recorded.result.digest if recorded.result else None,
         only=slots,
+        recorded=recorded,
     )
 
 
@@ -221,6 +223,8 @@ def _say_what_is_unusual(recorded: Records, plan_request: PlanRequest, context: 
         context.say(
             f"Its plan replaces the cases' own budgets, and so will this replay: {dict(plan_request.budget)}"
         )
+    for change in describe_later_changes(recorded):
+        context.say(change)
     if faults := len(recorded.attempts) - len(_replayable(recorded)):
         context.say(
             f"{faults} of its runs blame the infrastructure and cannot be replayed, so this one is partial."

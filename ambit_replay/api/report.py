@@ -13,6 +13,7 @@ from ambit_replay.options import Options
 from ambit_replay.reports.collect import find_arms, gather, narrowed
 from ambit_replay.reports.exports import inspect_log
 from ambit_replay.reports.exports import text as exports
+from ambit_replay.reports.headline import Headline, headlines
 from ambit_replay.reports.model import ReportData, SignedResult, Standings
 from ambit_replay.reports.page import to_page
 from ambit_replay.reports.public_view import OpenResult
@@ -46,6 +47,7 @@ class Report:
     protected: int
     withheld: int
     notes: tuple[str, ...]
+    headlines: tuple[Headline, ...] = ()
 
 
 def report(
@@ -106,6 +108,7 @@ def report(
             report_data.protected,
             report_data.withheld,
             report_data.notes,
+            headlines(report_data),
         )
         if target and chosen:
             write_atomically(

@@ -1,4 +1,4 @@
-"""Runs candidates on cases and judges them: the `run` and `judge` commands."""
+"""Runs candidates on cases and judges them: the `run` command."""
 
 import contextlib
 import dataclasses
@@ -10,36 +10,41 @@ from typing import TYPE_CHECKING
 from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.cases.bundle import open_bundle
 from ambit_replay.cases.candidate_folder import CandidateFiles, pack_candidates
-from ambit_replay.cases.candidates import Candidate, open_candidate
+from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.case_key import find_case_key
 from ambit_replay.cases.folder import CaseFolder, find_case_folders
 from ambit_replay.cases.secrets.check import refuse_secrets
 from ambit_replay.cases.secrets.oracle_copies import find_oracle_copies
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
-from ambit_replay.distribution.open import find_cases, require_cases, require_result_folder
+from ambit_replay.distribution.open import find_cases, require_result_folder
 from ambit_replay.errors import InputError, try_each
 from ambit_replay.formats.budget import Budget, BudgetOverrides
 from ambit_replay.formats.candidate import MODEL_VARIABLE, split_model
-from ambit_replay.formats.plan import Plan, Slot
+from ambit_replay.formats.plan import Plan
 from ambit_replay.options import Options
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.results.summary import RunReport, summarise_result
-from ambit_replay.results.verify import require_closed, verify_records
-from ambit_replay.runs.attempt_log import earlier_plans, open_attempt_log
+from ambit_replay.runs.attempt_log import AttemptLog, earlier_plans, open_attempt_log
 from ambit_replay.runs.executor import Executor, LocalExecutor
-from ambit_replay.runs.model_access import open_judging_gateway, open_plan_gateway, preflight, say_if_halted
+from ambit_replay.runs.extension import (
+    Asked,
+    added_runs,
+    extend_plan,
+    finished_candidates,
+    open_to_extend,
+    whole_plan,
+)
+from ambit_replay.runs.model_access import open_plan_gateway, preflight, say_if_halted
 from ambit_replay.runs.plan import Labels, PlanRequest, Selection, begin_plan, claimed_folder
 from ambit_replay.runs.ray.executor import ClusterExecutor, trusted_runners
-from ambit_replay.runs.ray.nodes import open_nodes
-from ambit_replay.runs.scheduler import ProgressCounter, Scheduler
-from ambit_replay.runs.thread_pool import for_each
+from ambit_replay.runs.ray.nodes import Node, open_nodes
+from ambit_replay.runs.scheduler import Scheduler
 from ambit_replay.runs.verdicts import PlanJudge, close_plan
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.config_files import validate_settings
-from ambit_replay.store.files import locked_folder
 from ambit_replay.store.oci.layout import is_layout
 from ambit_replay.trust.keys import read_exported_keys
 
@@ -54,8 +59,8 @@ def run(
     output: PathLike,
     *,
     models: str | Sequence[str] = (),
-    repeat: int = 1,
-    retries: int = 1,
+    repeat: int | None = None,
+    retries: int | None = None,
     budget: Mapping[str, float | str] | None = None,
     judges: Paths = (),
     names: Sequence[str] = (),
@@ -63,6 +68,7 @@ def run(
     case_class: str | None = None,
     ray: str | None = None,
     witness: str | None = None,
+    extend: bool = False,
     options: Options | None = None,
 ) -> RunReport:
     """Run each candidate on each case, judge the runs if you have the keys, and sign the result.
@@ -72,8 +78,8 @@ def run(
         candidates: Candidate folders.
         output: A folder for the result. Repeating the call resumes it.
         models: Models, each as `API/NAME`. Every candidate runs with each, and finds it in `AMBIT_MODEL`.
-        repeat: How many times to run each candidate on each case.
-        retries: How many times to retry a run after an infrastructure failure.
+        repeat: How many times to run each candidate on each case. By default, once.
+        retries: How many times to retry a run after an infrastructure failure. By default, once.
         budget: Limits that override the cases' own, such as `{"seconds": 120}`.
         judges: Exported keys. If any are given, only their owners may judge.
         names: Run only the cases whose names match one of these wildcard patterns.
@@ -81,9 +87,15 @@ def run(
         case_class: Run only "core" cases, or only "synthetic_supplement" ones.
         ray: The address of a Ray cluster to run on, or "auto".
         witness: The URL of a witness. The candidates' model calls then go to its providers, at its cost.
+        extend: Add these cases, candidates and repeats to the result in `output`, and run only what is new.
+            All that it has stays, whether or not it is named again, and so do its retries, budget and judges.
         options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     sources, folders, output = path_list(cases), path_list(candidates), Path(output)
+    if extend:
+        require_result_folder(output)
+    if not folders and (models or not extend):
+        raise InputError("No candidate is named.", "Give its folder with --candidate.")
     with CommandContext(options) as context:
         overrides, models = _budget_overrides(budget or {}), _distinct_models(models)
         named_judges = [read_exported_keys(path).signing.fingerprint for path in path_list(judges)]
@@ -92,95 +104,107 @@ def run(
             files = try_each(folders, CandidateFiles.read)
             _refuse_folders_inside(files, [*sources, output, context.home.path])
             sealed = _cases_to_run(sources, Selection(names, tags, case_class), files, context)
-            packed = _packed(folders, models, sealed, context)
-            _refuse_oracle_copies(packed, sealed, context)
-            plan_request = PlanRequest(sealed, packed, repeat, retries, overrides, judges=named_judges)
-            if client:
-                client.require_apis(packed)
-                plan_request = dataclasses.replace(plan_request, witness=client.signer)
-            # A cluster's workers call models with their own keys, not with this machine's.
-            preflight(plan_request, context.runtime, taped=ray is not None)
-            nodes = resources.enter_context(open_nodes(ray, plan_request, context.runtime)) if ray else None
+            packed = _with_planned_salts(_packed(folders, models, sealed, context), folder, context)
+            asked = Asked(
+                sealed, packed, repeat, retries, overrides, named_judges, client.signer if client else None
+            )
+            plan_request, stored = (
+                _extension(asked, folder, context) if extend else (asked.as_new_plan(), None)
+            )
+
+            _check_plan(plan_request, stored, client, context, on_cluster=ray is not None)
+            nodes = resources.enter_context(open_nodes(ray, plan_request, context.runtime)) if ray else ()
             if nodes:
-                plan_request = dataclasses.replace(
-                    plan_request, runners=trusted_runners(nodes, context.keyring.policy())
-                )
-            if ResultFolder.is_at(output):
-                plan_request = _with_planned_salts(plan_request, folder, context)
-            else:
-                plan_request = _with_earlier_plans(plan_request, context)
-            records = begin_plan(plan_request, folder, context.keyring.identity(), context.keyring.verifier())
-            _log.info("The plan in %s has %d cases and %d candidates", output, len(sealed), len(packed))
+                runners = trusted_runners(nodes, context.keyring.policy())
+                plan_request = dataclasses.replace(plan_request, runners=runners)
+
+            records = stored or _begin(plan_request, folder, context)
+            # The log comes first, since it refuses an old copy of the folder.
             log = resources.enter_context(open_attempt_log(context.home, records))
-            if client:
-                client.register(records)
-            by_id = {case.case_id: case for case in sealed}
-            with open_plan_gateway(records, by_id, context.keyring, context.runtime) as gateway:
-                executor: Executor = (
-                    ClusterExecutor(
-                        nodes,
-                        records,
-                        by_id,
-                        context.keyring.identity(),
-                        context.keyring.policy().roots,
-                        context.runtime,
-                    )
-                    if nodes
-                    else LocalExecutor(context.keyring.identity(), context.runtime, gateway, folder.blobs)
-                )
-                plan_judge = PlanJudge(records, by_id, context.keyring.identity(), context.runtime, gateway)
-                Scheduler(
-                    plan_request, records, executor, plan_judge, context.runtime, log=log, witness=client
-                ).drive()
-                say_if_halted(gateway, records, context.runtime)
-            if client:
-                client.close_plan(records)
-            close_plan(records, context.keyring.identity())
-            _say_if_model_ignored(records, context.runtime)
-            return summarise_result(records, plan_judge.keys)
+            if stored:
+                _extend(plan_request, records, context)
+            elif records.amendments():
+                corrected = find_cases(records, (), context.keyring.verifier(), context.home)
+                plan_request = dataclasses.replace(plan_request, cases={**plan_request.cases, **corrected})
+            return _carry_out(plan_request, records, log, nodes, client, context)
 
 
-def judge(result: PathLike, *, bundles: Paths = (), options: Options | None = None) -> RunReport:
-    """Judge a result's stored runs, for the first time or again, and sign the updated result.
+def _extension(asked: Asked, folder: ResultFolder, context: CommandContext) -> tuple[PlanRequest, Records]:
+    """Return the whole plan that a result will have, and its records as they are."""
+    verifier = context.keyring.verifier()
+    records = open_to_extend(asked, folder, context.keyring.identity(), verifier)
+    return whole_plan(asked, records, find_cases(records, (), verifier, context.home)), records
 
-    Args:
-        result: A result folder.
-        bundles: Where to find the cases, if they are not in your store.
-        options: Shared settings, such as the home, the sandbox and whom to trust.
-    """
-    path, bundles = Path(result), path_list(bundles)
-    require_result_folder(path)
-    with CommandContext(options) as context, locked_folder(path):
-        verifier = context.keyring.verifier()
-        records = verify_records(ResultFolder(path), verifier)
-        require_closed(records)
-        cases = find_cases(records, bundles, verifier, context.home)
-        if not cases:
-            require_cases(records, cases, bundles)
-        with open_judging_gateway(records, cases, context.keyring, context.runtime) as gateway:
-            plan_judge = PlanJudge(records, cases, context.keyring.identity(), context.runtime, gateway)
-            if not plan_judge.keys:
-                raise InputError(
-                    f"You cannot judge any run in {path}: you hold the key of no case, or its plan names "
-                    "other judges.",
-                    "Send the author the file from `ambit-replay key export`, have them run "
-                    "`ambit-replay grant BUNDLE --to FILE`, and name that bundle with --bundle.",
-                )
-            for platform in {cases[case_id].seal.predicate.platform for case_id in plan_judge.keys}:
-                context.runtime.sandbox(platform)
-            slots = _judgeable_slots(records, cases, plan_judge, context.runtime)
-            _log.info("Judging %d runs, with the keys of %d cases", len(slots), len(plan_judge.keys))
-            progress = ProgressCounter(records, len(slots), context.runtime)
 
-            def judge_one(slot: Slot) -> None:
-                _log.info("Judging %s", records.describe(slot))
-                plan_judge.judge(slot)
-                progress.count(slot)
+def _check_plan(
+    plan_request: PlanRequest,
+    stored: Records | None,
+    client: "WitnessClient | None",
+    context: CommandContext,
+    *,
+    on_cluster: bool,
+) -> None:
+    """Find what would stop or spoil a plan, before it is signed."""
+    cases = list(plan_request.cases.values())
+    _platform_of(cases)
+    _refuse_oracle_copies(plan_request.candidates, cases, context)
+    if client:
+        client.require_apis(plan_request.candidates)
+    finished = finished_candidates(plan_request, stored) if stored else ()
+    # A cluster's workers call models with their own keys, not with this machine's.
+    preflight(plan_request, context.runtime, taped=on_cluster, finished=finished)
 
-            for_each(slots, judge_one, context.runtime)
-            say_if_halted(gateway, records, context.runtime)
-        close_plan(records, context.keyring.identity())
-        return summarise_result(records, plan_judge.keys)
+
+def _begin(plan_request: PlanRequest, folder: ResultFolder, context: CommandContext) -> Records:
+    if not ResultFolder.is_at(folder.path):
+        plan_request = _with_earlier_plans(plan_request, context)
+    return begin_plan(plan_request, folder, context.keyring.identity(), context.keyring.verifier())
+
+
+def _extend(whole: PlanRequest, records: Records, context: CommandContext) -> None:
+    """Sign the extension, unless an earlier command did and this one only resumes it."""
+    if count := added_runs(whole, records):
+        whole = _with_earlier_plans(whole, context, besides=records.plans[0].digest)
+        extend_plan(whole, records, context.keyring.identity())
+        context.say(f"Extending {records.folder.path}. New runs: {count}.")
+    else:
+        context.say(
+            f"The plan in {records.folder.path} has all of this already. Only unfinished runs are made."
+        )
+
+
+def _carry_out(
+    plan_request: PlanRequest,
+    records: Records,
+    log: AttemptLog,
+    nodes: Sequence[Node],
+    client: "WitnessClient | None",
+    context: CommandContext,
+) -> RunReport:
+    """Run and judge all that a plan still owes, and sign the result."""
+    cases, identity, runtime = plan_request.cases, context.keyring.identity(), context.runtime
+    _log.info(
+        "The plan in %s has %d cases and %d candidates",
+        records.folder.path,
+        len(cases),
+        len(plan_request.candidates),
+    )
+    if client:
+        client.register(records)
+    with open_plan_gateway(records, cases, context.keyring, runtime) as gateway:
+        executor: Executor = (
+            ClusterExecutor(nodes, records, cases, identity, context.keyring.policy().roots, runtime)
+            if nodes
+            else LocalExecutor(identity, runtime, gateway, records.folder.blobs)
+        )
+        plan_judge = PlanJudge(records, cases, identity, runtime, gateway)
+        Scheduler(plan_request, records, executor, plan_judge, runtime, log=log, witness=client).drive()
+        say_if_halted(gateway, records, runtime)
+    if client:
+        client.close_plan(records)
+    close_plan(records, identity)
+    _say_if_model_ignored(records, runtime)
+    return summarise_result(records, plan_judge.keys)
 
 
 def _open_witness(url: str, context: CommandContext) -> contextlib.AbstractContextManager["WitnessClient"]:
@@ -191,26 +215,27 @@ def _open_witness(url: str, context: CommandContext) -> contextlib.AbstractConte
 
 
 def _with_planned_salts(
-    plan_request: PlanRequest, folder: ResultFolder, context: CommandContext
-) -> PlanRequest:
+    candidates: list[Candidate], folder: ResultFolder, context: CommandContext
+) -> list[Candidate]:
     """Let a plan be resumed that names a control by its plain digest, as those of format 1 do."""
+    if not ResultFolder.is_at(folder.path):
+        return candidates
     plan = folder.read("plan", Plan, context.keyring.policy().roots).predicate
     planned = {each.digest for each in plan.candidates}
-    candidates = [
+    return [
         plain if (plain := each.with_salt(None)).definition.content_digest() in planned else each
-        for each in plan_request.candidates
+        for each in candidates
     ]
-    return dataclasses.replace(plan_request, candidates=candidates)
 
 
-def _with_earlier_plans(plan_request: PlanRequest, context: CommandContext) -> PlanRequest:
+def _with_earlier_plans(plan_request: PlanRequest, context: CommandContext, besides: str = "") -> PlanRequest:
     """Have a new plan say what this home has already tried, so that starting again hides nothing."""
-    earlier = earlier_plans(
+    tried = earlier_plans(
         context.home,
-        {case.case_id for case in plan_request.cases},
+        {*plan_request.cases, *(case.case_id for case in plan_request.cases.values())},
         {candidate.definition.content_digest() for candidate in plan_request.candidates},
     )
-    if earlier:
+    if earlier := [each for each in tried if each.plan != besides]:
         context.say("This home has run the same candidate on the same case before. The new plan says so.")
     return dataclasses.replace(plan_request, earlier=earlier)
 
@@ -269,22 +294,6 @@ def _refuse_oracle_copies(
         )
 
 
-def _judgeable_slots(
-    records: Records, cases: Mapping[str, SealedCase], plan_judge: PlanJudge, runtime: Runtime
-) -> list[Slot]:
-    """List the runs to judge. A runner without the key could not tell that a candidate held the oracle."""
-    planned = () if records.withheld.candidates else records.plan.predicate.candidates
-    candidates = (open_candidate(each, records.folder.blobs) for each in planned)
-    copies = find_oracle_copies(candidates, cases.values(), plan_judge.keys)
-    for description in copies.values():
-        runtime.say(f"{description} Those runs are not judged. Do not publish this result.")
-    return [
-        slot
-        for slot, _ in records.slots()
-        if plan_judge.can_judge(slot) and (slot.candidate, slot.case_id) not in copies
-    ]
-
-
 def _cases_to_run(
     sources: Sequence[Path],
     selection: Selection,
@@ -329,13 +338,15 @@ def _labels_of_folder(folder: CaseFolder) -> Labels:
 def _packed(
     folders: Sequence[Path], models: Sequence[str], cases: Sequence[SealedCase], context: CommandContext
 ) -> list[Candidate]:
-    blobs, platforms = (
-        Blobs(context.home.new_folder()),
-        sorted({case.seal.predicate.platform for case in cases}),
-    )
+    blobs, platform = Blobs(context.home.new_folder()), _platform_of(cases)
+    _log.info("Packing the candidates in %s", ", ".join(map(str, folders)))
+    return pack_candidates(folders, models, blobs, context.runtime, platform)
+
+
+def _platform_of(cases: Sequence[SealedCase]) -> str:
+    platforms = sorted({case.seal.predicate.platform for case in cases})
     if len(platforms) > 1:
         raise InputError(
             f"The cases are for {' and '.join(platforms)}.", "Run each platform in a plan of its own."
         )
-    _log.info("Packing the candidates in %s", ", ".join(map(str, folders)))
-    return pack_candidates(folders, models, blobs, context.runtime, platforms[0])
+    return platforms[0]

@@ -11,6 +11,7 @@ from ambit_replay.authoring.check.check import check_draft
 from ambit_replay.authoring.check.task_coverage import require_real_task
 from ambit_replay.authoring.check.test_lists import with_test_lists
 from ambit_replay.cases.bundle import Bundle, open_bundle, write_bundle
+from ambit_replay.cases.case_key import find_case_key
 from ambit_replay.cases.custody.notices import inherited_retirement
 from ambit_replay.cases.definition import Draft, draft_case
 from ambit_replay.cases.folder import CaseFolder, find_case_folders
@@ -18,6 +19,7 @@ from ambit_replay.cases.seal import grant_case, seal_draft
 from ambit_replay.cases.secrets.check import refuse_secrets
 from ambit_replay.cases.summary import CaseSummary
 from ambit_replay.cases.verify import SealedCase
+from ambit_replay.cases.versions import is_version_of
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import require_bundle
 from ambit_replay.errors import InputError, VerificationError, try_each
@@ -53,6 +55,8 @@ class GrantReport:
     bundle: Path
     to: str
     cases: tuple[CaseSummary, ...]
+    # The versions of those cases that were sealed before, which older results name.
+    earlier_versions: tuple[CaseSummary, ...] = ()
 
 
 def seal(cases: Paths, output: PathLike, *, options: Options | None = None) -> SealReport:
@@ -93,6 +97,8 @@ def grant(
 ) -> GrantReport:
     """Give someone the keys of a bundle's cases, so that they can judge runs and recheck verdicts.
 
+    The grant also covers each earlier version of those cases that is in your store.
+
     Args:
         bundle: A bundle that you sealed.
         to: The file that their `key export` wrote.
@@ -112,10 +118,38 @@ def grant(
         chosen = [case for case in previous.cases if not cases or case.name in cases]
         grants = try_each(chosen, lambda case: grant_case(case, author, person), lambda case: case.name)
         granted = {case.case_id: case for case in grants}
-        update_bundle(bundle, [granted.get(case.case_id, case) for case in previous.cases], previous, context)
-        for case in granted.values():
+        earlier = [grant_case(case, author, person) for case in _earlier_versions(chosen, previous, context)]
+        current = [granted.get(case.case_id, case) for case in previous.cases]
+        update_bundle(bundle, current, previous, context, earlier=earlier)
+        for case in (*grants, *earlier):
             store.add(case)
-        return GrantReport(bundle, person.signing.fingerprint, tuple(map(CaseSummary.of, granted.values())))
+        summaries = (tuple(map(CaseSummary.of, each)) for each in (grants, earlier))
+        return GrantReport(bundle, person.signing.fingerprint, *summaries)
+
+
+def _earlier_versions(
+    cases: Sequence[SealedCase], bundle: Bundle, context: CommandContext
+) -> list[SealedCase]:
+    """Find the versions of some cases that their author sealed before, in the store or in the bundle."""
+    store, author = context.case_store(), context.keyring.identity()
+    for kept in bundle.earlier:
+        store.add(kept)
+    reader, named = store.reader(context.keyring.verifier()), {case.name: case for case in cases}
+    current = {case.case_id for case in bundle.cases}
+    return [
+        stored
+        for case_id, name in store.names().items()
+        if case_id not in current and (case := named.get(name))
+        for stored in store.find(case_id, reader, author.signer)
+        if is_version_of(case, stored) and _came_before(stored, case) and find_case_key(stored, author)
+    ]
+
+
+def _came_before(stored: SealedCase, case: SealedCase) -> bool:
+    """Granting an old bundle must not give away a newer oracle."""
+    superseded = case.index.predicate.superseded if case.index else ()
+    is_older = stored.seal.predicate.signed_at < case.seal.predicate.signed_at
+    return is_older or any(entry.case_id == stored.case_id for entry in superseded)
 
 
 def seal_folders(
@@ -203,12 +237,13 @@ def update_bundle(
     previous: Bundle,
     context: CommandContext,
     notices: Sequence[Attestation[Notice]] = (),
+    earlier: Sequence[SealedCase] = (),
 ) -> Bundle:
     """Write the next version, which also gains the notices that the user signed in other bundles."""
     store = context.case_store()
     _log.info("Signing the next version of the index of %s", path)
     written = write_bundle(
-        path, list(map(store.up_to_date, cases)), context.keyring.identity(), previous, notices
+        path, list(map(store.up_to_date, cases)), context.keyring.identity(), previous, notices, earlier
     )
     store.follow(written, path)
     return written

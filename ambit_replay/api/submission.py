@@ -22,6 +22,7 @@ from ambit_replay.oracles.answer import Answer
 from ambit_replay.reports.leaderboard import read_aggregate, scores_of
 from ambit_replay.results.folder import SUFFIX
 from ambit_replay.results.records import Records
+from ambit_replay.results.summary import describe_later_changes
 from ambit_replay.results.verify import verify_result
 from ambit_replay.results.verify_witness import require_witness
 from ambit_replay.runs.judge import Judge
@@ -75,6 +76,9 @@ def judge_submission(
         source = open_source(Path(kit), context.keyring.verifier(unknown_signer=True), context.home)
         submitted, result = source.records, source.verified.result.digest
         _require_the_whole_suite(submitted, cases, Path(kit))
+        cases = {planned_id: cases[record.case_id] for planned_id, record in submitted.cases.items()}
+        for change in describe_later_changes(submitted):
+            context.say(change)
         witness = source.verified.witness
         require_witness(witness, context.keyring.policy())
         if witness:
@@ -189,7 +193,7 @@ def _require_board_of(suite: str, board: Path, context: CommandContext) -> None:
 
 def _require_the_whole_suite(submitted: Records, cases: Mapping[str, SealedCase], kit: Path) -> None:
     authors = {case_id: case.seal.signer for case_id, case in cases.items()}
-    if {case_id: record.seal.signer for case_id, record in submitted.cases.items()} != authors:
+    if {record.case_id: record.seal.signer for record in submitted.cases.values()} != authors:
         raise VerificationError(
             f"{kit} was not run on exactly this suite's {len(cases)} cases.",
             "Ask for a run of the whole suite.",

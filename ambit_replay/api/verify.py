@@ -23,7 +23,7 @@ from ambit_replay.formats.states import State
 from ambit_replay.options import Options
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
-from ambit_replay.results.summary import count_states
+from ambit_replay.results.summary import count_states, describe_later_changes
 from ambit_replay.results.verify_replays import not_endorsed, require_replays
 from ambit_replay.results.verify_witness import Witnessing, require_witness
 from ambit_replay.store.oci.layout import is_layout
@@ -90,6 +90,9 @@ class Verification:
     # How many runs a trusted witness with no other role signed for, and what the plan's witness says.
     witnessed: int = 0
     witness: Witnessing | None = None
+    # Each extension and amendment, in a sentence. After an amendment, the counts by each run's first verdict.
+    later_changes: tuple[str, ...] = ()
+    first_counts: Mapping[State, int] = field(default_factory=dict)
 
 
 def verify(
@@ -164,7 +167,8 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
         replays.append(ReplaySummary.of(verified.countersignature, records, independent=False))
     seals = {case.name: case.seal.predicate for case in records.cases.values()}
     named = _named_seals([(case.name, case.seal) for case in records.cases.values()])
-    times = _times({"the plan": records.plan, "the result": verified.result, **named}, verifier)
+    plans = {f"the plan before extension {number}": plan for number, plan in enumerate(records.extended, 1)}
+    times = _times({**plans, "the plan": records.plan, "the result": verified.result, **named}, verifier)
     witness = verified.witness
     limits = list(_limits_of_runs(records, witness))
     endorsed = {slot for each in verified.replays if each.independent for slot in each.endorsed}
@@ -181,8 +185,8 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
         trusted=all(party.trusted for party in verifier.parties()),
         signers=verifier.parties(),
         cases=tuple(
-            CaseSummary(case.name, case_id, case.seal.predicate.exposure, case.standing)
-            for case_id, case in records.cases.items()
+            CaseSummary(case.name, case.case_id, case.seal.predicate.exposure, case.standing)
+            for case in records.cases.values()
         ),
         withheld=(
             *_withheld_from_result(records),
@@ -195,9 +199,19 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
         restarts=sum(run.predicate.restarts or 0 for runs in records.attempts.values() for run in runs),
         witnessed=witness.summary.runs if witness and witness.counts else 0,
         witness=witness,
+        later_changes=describe_later_changes(records),
+        first_counts=_first_counts(records),
         replays=tuple(replays),
         times=times,
         overlaps=verifier.overlaps(),
+    )
+
+
+def _first_counts(records: Records) -> dict[State, int]:
+    if not records.amendments():
+        return {}
+    return count_states(
+        records.first_state(slot) or records.counted_state(slot) for slot, _ in records.slots()
     )
 
 
@@ -230,7 +244,7 @@ def _times(statements: Mapping[str, Attestation[Predicate]], verifier: Verifier)
     times = evidence_of_time(statements)
     for evidence in times:
         # A plan dated only by its result could have been written after the runs.
-        undated = not evidence.existed_by or (evidence.of == "the plan" and evidence.through)
+        undated = not evidence.existed_by or (evidence.of.startswith("the plan") and evidence.through)
         if verifier.policy.require_time and undated:
             raise VerificationError(
                 f"Your policy requires evidence of time, and no pinned authority dates {evidence.of}.",

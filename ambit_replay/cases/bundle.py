@@ -37,6 +37,8 @@ class Bundle:
     cases: tuple[SealedCase, ...]
     # On its cases, and on those that they superseded.
     notices: tuple[Attestation[Notice], ...] = ()
+    # The superseded versions that `grant` has put back, so that results on them can still be rechecked.
+    earlier: tuple[SealedCase, ...] = ()
 
     def layers(self) -> Iterator[Descriptor]:
         """Yield the blobs that the bundle's manifest lists.
@@ -45,7 +47,7 @@ class Bundle:
         """
         for signed in (self.index, *self.notices):
             yield Descriptor.of(Blob(digest=signed.digest, size=len(signed.raw)), MEDIA_TYPE)
-        for case in self.cases:
+        for case in (*self.cases, *self.earlier):
             yield from case.layers()
 
 
@@ -70,15 +72,18 @@ def open_bundle(folder: Path, verifier: Verifier) -> Bundle:
     for grant in of_type(statements, Grant):
         grants[grant.predicate.case_id].append(grant)
     notices = _listed_notices(indexes[0], of_type(statements, Notice), verifier)
-    reader, cases = CaseReader(blobs, verifier), []
-    for entry in indexes[0].predicate.cases:
+    reader, index = CaseReader(blobs, verifier), indexes[0].predicate
+
+    def read(entry: IndexEntry) -> SealedCase:
         seal = seals.pop(entry.seal, None)
         if seal is None or seal.predicate.case_id != entry.case_id:
             raise VerificationError(f"The seal of the case {short(entry.case_id)} is missing from {folder}.")
         task, vault = entry.case_id in listed, seal.predicate.vault.digest in listed
-        cases.append(reader.read(seal, grants[entry.case_id], task=task, vault=vault))
+        return reader.read(seal, grants[entry.case_id], task=task, vault=vault)
 
-    bundle = _assemble(indexes[0], cases, notices)
+    cases = [read(entry) for entry in index.cases]
+    earlier = [read(entry) for entry in index.superseded if entry.seal in seals]
+    bundle = _assemble(indexes[0], cases, notices, earlier)
     if odd := set(map(_identity, layers)) ^ set(map(_identity, bundle.layers())):
         raise VerificationError(
             f"The manifest of {folder} disagrees with its signed index about the blob {min(odd)[0]}."
@@ -92,15 +97,24 @@ def write_bundle(
     author: Identity,
     previous: Bundle | None,
     notices: Sequence[Attestation[Notice]] = (),
+    earlier: Sequence[SealedCase] = (),
 ) -> Bundle:
-    """Append to the index whatever is new: cases, their notices, and `notices`."""
+    """Append to the index whatever is new: cases, their notices, and `notices`.
+
+    Those of `earlier` that the index lists as superseded join any that the bundle already holds.
+    """
     groups = (previous.notices if previous else (), *(case.notices for case in cases), notices)
     pooled = tuple({notice.digest: notice for group in groups for notice in group}.values())
     index = _next_index(cases, pooled, author, previous.index if previous else None)
-    blobs, bundle = Blobs(folder), _assemble(index, cases, pooled)
+    superseded = {entry.seal for entry in index.predicate.superseded}
+    versions = (*(previous.earlier if previous else ()), *earlier)
+    kept = {case.case_id: case for case in versions if case.seal.digest in superseded}
+    for case in cases:
+        kept.pop(case.case_id, None)
+    blobs, bundle = Blobs(folder), _assemble(index, cases, pooled, list(kept.values()))
     for signed in (index, *pooled):
         blobs.put(signed.raw)
-    for case in cases:
+    for case in (*cases, *bundle.earlier):
         case.copy_to(blobs)
     write_layout(folder, ARTIFACT_TYPE, TAG, bundle.layers())
     remove_unlisted_blobs(folder)
@@ -145,15 +159,19 @@ def _listed_notices(
 
 
 def _assemble(
-    index: Attestation[Index], cases: Sequence[SealedCase], notices: Sequence[Attestation[Notice]]
+    index: Attestation[Index],
+    cases: Sequence[SealedCase],
+    notices: Sequence[Attestation[Notice]],
+    earlier: Sequence[SealedCase],
 ) -> Bundle:
     by_case = defaultdict(list)
     for notice in notices:
         by_case[notice.predicate.case_id].append(notice)
-    placed = (
-        replace(case, index=index, notices=pool_notices(case.seal, by_case[case.case_id])) for case in cases
-    )
-    return Bundle(index, tuple(placed), tuple(notices))
+
+    def placed(case: SealedCase) -> SealedCase:
+        return replace(case, index=index, notices=pool_notices(case.seal, by_case[case.case_id]))
+
+    return Bundle(index, tuple(map(placed, cases)), tuple(notices), tuple(map(placed, earlier)))
 
 
 def _read_statement(blobs: Blobs, layer: Descriptor, roots: Roots) -> Attestation[Predicate]:

@@ -87,21 +87,37 @@ def grant_case(case: SealedCase, author: Identity, to: ExportedKeys) -> SealedCa
     return _with_grant(case, key, author, to)
 
 
+def copy_grants(earlier: SealedCase, case: SealedCase, author: Identity) -> list[Attestation[Grant]]:
+    """Return grants of a case's key to everyone else who has a grant of an earlier version."""
+    key = find_case_key(case, author)
+    if key is None or case.status.key:
+        return []
+    for grant in (each.predicate for each in earlier.grants):
+        case = _granted_to(case, key, author, grant.to_signer, grant.to_recipient)
+    return [grant for grant in case.grants if grant.predicate.to_signer != author.signer]
+
+
 def _with_grant(case: SealedCase, key: SecretKey, author: Identity, to: ExportedKeys) -> SealedCase:
     if to.recipient is None:
         raise InputError(
             "That file has no encryption key.", "Ask for the one that `ambit-replay key export` writes."
         )
-    person = (to.signing.fingerprint, to.recipient)
+    return _granted_to(case, key, author, to.signing.fingerprint, to.recipient)
+
+
+def _granted_to(
+    case: SealedCase, key: SecretKey, author: Identity, signer: str, recipient: str
+) -> SealedCase:
+    person = (signer, recipient)
     if any((each.predicate.to_signer, each.predicate.to_recipient) == person for each in case.grants):
         return case
     grant = Grant(
         signed_at=now(),
         case_id=case.case_id,
         recipient=key.recipient,
-        to_signer=to.signing.fingerprint,
-        to_recipient=to.recipient,
-        wrapped_key=base64.b64encode(encrypt(key.reveal().encode(), to.recipient)).decode(),
+        to_signer=signer,
+        to_recipient=recipient,
+        wrapped_key=base64.b64encode(encrypt(key.reveal().encode(), recipient)).decode(),
     )
     signed: Attestation[Grant] = sign(grant, author)
     return dataclasses.replace(case, grants=(*case.grants, signed))

@@ -61,6 +61,10 @@ class SealedCase:
         return self.seal.predicate.case_id
 
     @property
+    def contents(self) -> CaseContents | None:
+        return self.task.contents if self.task else None
+
+    @property
     def name(self) -> str:
         return self.task.contents.name if self.task else self.seal.predicate.label
 
@@ -76,6 +80,10 @@ class SealedCase:
     def with_notices(self, notices: Iterable[Attestation[Notice]]) -> "SealedCase":
         pooled = pool_notices(self.seal, self.notices, notices)
         return self if pooled == self.notices else replace(self, notices=pooled)
+
+    def with_grants(self, grants: Iterable[Attestation[Grant]]) -> "SealedCase":
+        own = (grant for grant in (*self.grants, *grants) if is_grant_of(grant, self.seal))
+        return replace(self, grants=tuple({grant.digest: grant for grant in own}.values()))
 
     def require_task(self) -> VerifiedCase:
         if self.task is None:

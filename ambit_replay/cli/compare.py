@@ -34,6 +34,10 @@ def compare(
             metavar="[AFTER]", help="The result or kit with the later candidate, if BEFORE does not have it."
         ),
     ] = None,
+    more: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[MORE]...", help="Further results. The runs of all are then pooled."),
+    ] = None,
     before: Annotated[
         str | None, typer.Option(metavar="NAME", help="The name of the candidate to use as the baseline.")
     ] = None,
@@ -67,6 +71,7 @@ def compare(
         found = compare_api.compare(
             first,
             second,
+            more=more or (),
             before=before,
             after=after,
             common=common,
@@ -95,6 +100,8 @@ def _print_comparison(found: "Comparison") -> None:
         output.line("Intact, signer unknown: you have not trusted every signer.", "unsure")
     if found.left_out:
         output.line(f"Left out: {output.count(found.left_out, 'case')} that only one side has.", "unsure")
+    for note in found.notes:
+        output.line(note, "unsure")
     for pairing in found.standings:
         _print_pairing(pairing)
     if found.gate:
@@ -119,6 +126,12 @@ def _print_pairing(pairing: "Pairing") -> None:
     ]
     output.table(("", *tables.STATE_WORDS.values(), "mean cost"), rows)
     output.line()
+    if pairing.before.first_capability or pairing.after.first_capability:
+        old, new = (side.first_capability or side.capability for side in (pairing.before, pairing.after))
+        output.line(
+            f"By the first verdicts, the earlier candidate passed {old.passed} of {old.trials} and the later "
+            f"one {new.passed} of {new.trials}."
+        )
     moved = f"{len(pairing.improved)} improved, {len(pairing.regressed)} regressed."
     if pairing.interval and pairing.difference is not None:
         change, low, high = (f"{100 * each:+.1f}" for each in (pairing.difference, *pairing.interval))

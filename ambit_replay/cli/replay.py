@@ -126,7 +126,11 @@ def export(
         output.line(
             f"Who can recheck its verdicts: {', '.join(report.recheckers) or 'nobody, from this kit'}."
         )
-        output.line("Others can only rerun the candidates, unless the author grants them the cases first.")
+        for missing in report.cannot_recheck:
+            more = f" and {len(missing.cases) - _MAX_ROWS} more" if len(missing.cases) > _MAX_ROWS else ""
+            names = ", ".join(missing.cases[:_MAX_ROWS]) + more
+            output.line(f"{missing.reader or 'Anyone else'} cannot recheck: {names}.", "unsure")
+        output.line("To change that, the author grants them those cases, and you export again.")
     if report.discloses:
         cases = output.count(len(report.discloses), "protected case")
         output.line(f"Keep it private: it holds the base and input of {cases}.", "unsure")

@@ -97,15 +97,17 @@ def report(
             output.line(note, "unsure" if made.protected else None)
     else:
         _print_tables(made)
-    for note in made.notes:
+    for note in (*tables.later_changes(made.results), *made.notes):
         output.line(note, "unsure")
 
 
 def _print_tables(made: "Report") -> None:
     from ambit_replay.reports import tables
 
-    for group in made.standings:
+    for group, headline in zip(made.standings, made.headlines, strict=True):
         output.line(f"{tables.group_title(group)} ({group.cases})", "strong")
+        for sentence in headline.sentences:
+            output.line(sentence)
         for table in tables.group_tables(group):
             output.line()
             output.table((table.title, *table.headings[1:]), table.rows)

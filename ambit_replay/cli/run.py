@@ -10,7 +10,7 @@ from ambit_replay.cli import output, shared
 from ambit_replay.errors import InputError
 
 if TYPE_CHECKING:
-    from ambit_replay.results.summary import RunReport
+    from ambit_replay.results.summary import RunReport, RunSummary
 
 app = typer.Typer()
 AllowFailures = Annotated[
@@ -29,16 +29,25 @@ def run(
     cases: Annotated[
         list[Path], typer.Argument(metavar="BUNDLE_OR_CASE_FOLDER...", help="The cases to run.")
     ],
-    candidates: Annotated[
-        list[Path],
-        typer.Option("--candidate", "-c", metavar="DIR", help="A candidate's folder. May be repeated."),
-    ],
     result: Annotated[
         Path,
         typer.Option(
             "--output", "-o", metavar="RESULT", help="A new folder for the result, or one to resume."
         ),
     ],
+    candidates: Annotated[
+        list[Path] | None,
+        typer.Option("--candidate", "-c", metavar="DIR", help="A candidate's folder. May be repeated."),
+    ] = None,
+    extend: Annotated[
+        bool,
+        typer.Option(
+            "--extend",
+            help="Add these cases, candidates or repeats to RESULT, and run only what is new. All that it "
+            "has stays, so it needs no --candidate for those.",
+            rich_help_panel=_PLAN,
+        ),
+    ] = False,
     models: Annotated[
         list[str] | None,
         typer.Option(
@@ -49,24 +58,24 @@ def run(
         ),
     ] = None,
     repeat: Annotated[
-        int,
+        int | None,
         typer.Option(
             min=1,
             metavar="N",
-            help="How many times to run each candidate on each case.",
+            help="How many times to run each candidate on each case. [default: 1]",
             rich_help_panel=_PLAN,
         ),
-    ] = 1,
+    ] = None,
     retries: Annotated[
-        int,
+        int | None,
         typer.Option(
             min=0,
             max=100,
             metavar="N",
-            help="How many times to retry a run after an infrastructure failure.",
+            help="How many times to retry a run after an infrastructure failure. [default: 1]",
             rich_help_panel=_PLAN,
         ),
-    ] = 1,
+    ] = None,
     budget: Annotated[
         list[str] | None,
         typer.Option(
@@ -148,7 +157,7 @@ def run(
     ) as options:
         report = ambit_replay.run(
             cases,
-            candidates,
+            candidates or (),
             result,
             models=models or (),
             repeat=repeat,
@@ -160,6 +169,7 @@ def run(
             case_class=case_class,
             ray=ray,
             witness=witness,
+            extend=extend,
             options=options,
         )
     finish_with(report, allow_failures=allow_failures, as_json=as_json)
@@ -169,6 +179,14 @@ def run(
 def judge(
     result: Annotated[Path, typer.Argument(metavar="RESULT", help="The result folder whose runs to judge.")],
     bundles: shared.Bundles = None,
+    amend: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REASON",
+            help="As the author, judge every run by the corrected oracles in --bundle. The first verdicts "
+            "stay on record, and the reason is public.",
+        ),
+    ] = None,
     allow_failures: AllowFailures = False,
     live: shared.Live = False,
     prices: shared.Prices = None,
@@ -179,11 +197,11 @@ def judge(
     offline: shared.Offline = False,
     as_json: shared.Json = False,
 ) -> None:
-    """Judge a result's stored runs, on another machine or again."""
+    """Judge a result's stored runs, on another machine, again, or by a corrected oracle."""
     with shared.command_options(
         trust=trust, sandbox=sandbox, jobs=jobs, offline=offline, live=live, prices=prices, max_cost=max_cost
     ) as options:
-        report = ambit_replay.judge(result, bundles=bundles or (), options=options)
+        report = ambit_replay.judge(result, bundles=bundles or (), amend=amend, options=options)
     finish_with(report, allow_failures=allow_failures, as_json=as_json)
 
 
@@ -213,6 +231,11 @@ def _exit_code(report: "RunReport", allow_failures: bool) -> int:
     return 5 if counts[state.PENDING] else 0
 
 
+def _why(run: "RunSummary") -> str:
+    was = f"its first verdict was {run.first_state}" if run.first_state not in (None, run.state) else ""
+    return "; ".join(filter(None, (was, run.reason)))
+
+
 def _print_report(report: "RunReport") -> None:
     runs = list(report.runs)
     if len(runs) > _MAX_ROWS:
@@ -223,7 +246,7 @@ def _print_report(report: "RunReport") -> None:
             each.case,
             f"{each.candidate} #{each.repeat}" if repeats else each.candidate,
             each.state,
-            each.reason,
+            _why(each),
         )
         for each in runs
     ]
@@ -234,6 +257,8 @@ def _print_report(report: "RunReport") -> None:
     for standing, counts in report.counts_by_standing.items():
         totals = ", ".join(f"{number} {state}" for state, number in counts.items() if number)
         output.line(f"{standing.capitalize()} cases, {output.count(sum(counts.values()), 'run')}: {totals}.")
+    for change in report.later_changes:
+        output.line(change, "unsure")
     if report.shared_isolation:
         output.line("Isolation is shared: code under test may have run in the oracle's sandbox.", "faint")
     output.line(f"The signed result is in {report.result}.")

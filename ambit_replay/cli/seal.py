@@ -68,4 +68,9 @@ def grant(
     output.line(
         f"Granted {output.count(len(report.cases), 'case')} to {report.to}. This cannot be taken back."
     )
+    if earlier := report.earlier_versions:
+        names = ", ".join(dict.fromkeys(case.name for case in earlier))
+        output.line(
+            f"It also covers {output.count(len(earlier), 'earlier version')} of {names}, for older results."
+        )
     output.line(f"The grant is in {bundle}: send them that bundle, or a kit exported from now on.")

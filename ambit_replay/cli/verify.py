@@ -91,6 +91,7 @@ def _print_contents(found: "Verification") -> None:
         caveat = ", but it is not a first try" if is_later else ""
         output.line(f"Every planned run is accounted for{caveat}: {counts}.")
         _print_earlier_tries(found)
+        _print_later_changes(found)
     if found.witness:
         print_witness(found.witness)
     if found.budget:
@@ -116,6 +117,14 @@ def _print_earlier_tries(found: "Verification") -> None:
         output.line(
             f"Runs were interrupted and started again {output.count(found.restarts, 'time')}.", "unsure"
         )
+
+
+def _print_later_changes(found: "Verification") -> None:
+    for change in found.later_changes:
+        output.line(change, "unsure")
+    if found.first_counts:
+        counts = ", ".join(f"{number} {state}" for state, number in found.first_counts.items() if number)
+        output.line(f"By the first verdicts: {counts}.", "unsure")
 
 
 def _print_times(times: Sequence["TimeEvidence"]) -> None:

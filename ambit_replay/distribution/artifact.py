@@ -87,9 +87,14 @@ def bundle_artifact(bundle: Bundle, audience: Audience) -> Artifact:
         if not case.has_vault:
             left_out.add(seal.vault.digest)
             withheld.append(f"the oracle, controls and provenance of {seal.label}")
+    # Earlier versions are there for the holders of grants. They may hold what their author has since removed.
+    earlier = bundle.earlier if audience.private else ()
+    if bundle.earlier and not audience.private:
+        left_out.update(case.seal.predicate.vault.digest for case in bundle.earlier)
+        withheld.append("the earlier versions of its cases")
     return Artifact(
         kind="bundle",
-        layers=tuple(dataclasses.replace(bundle, cases=tuple(cases)).layers()),
+        layers=tuple(dataclasses.replace(bundle, cases=tuple(cases), earlier=earlier).layers()),
         inline={},
         blobs=bundle.cases[0].blobs,
         earlier=frozenset(bundle.index.predicate.history),
@@ -178,10 +183,13 @@ def _shelves(
     records: Records, earlier: Iterable[Attestation[Result]]
 ) -> dict[Subfolder, Iterable[Attestation[Predicate]]]:
     custody: list[Attestation[Predicate]] = []
-    for case in records.cases.values():
-        custody += (case.seal, *case.grants, *case.notices, *([case.index] if case.index else []))
+    for case in records.case_versions():
+        planned_seal = None if case.amendment else case.seal
+        custody += filter(None, (planned_seal, case.index, *case.grants, *case.notices))
     return {
         "cases": sorted(custody, key=lambda each: each.digest),
+        "amendments": records.amendments(),
+        "extended": records.extended,
         "runs": [run for attempts in records.attempts.values() for run in attempts],
         "verdicts": [verdict for chain in records.verdicts.values() for verdict in chain],
         "superseded": earlier,
@@ -193,7 +201,11 @@ def _blobs(records: Records, withheld: Withheld) -> Iterator[tuple[Blob, bool]]:
     """Each blob that the statements lead to, and whether it is withheld."""
     no_evidence, no_findings = set(withheld.evidence), set(withheld.findings)
     for case_id, case in records.cases.items():
-        yield case.seal.predicate.contents, case_id in no_evidence
+        for seal in (version.seal.predicate for version in case.versions()):
+            yield seal.contents, case_id in no_evidence
+            if case.amendment:
+                yield seal.definition, case_id in no_evidence
+    yield from ((amendment.predicate.seal, False) for amendment in records.amendments())
     for planned in records.plan.predicate.candidates:
         yield planned.package, withheld.candidates
         if not withheld.candidates:

@@ -47,11 +47,12 @@ class KitIndex(Document):
 
 @dataclass
 class Kit:
-    """An unpacked kit. `cases` is filled by `verify`."""
+    """An unpacked kit. `verify` fills `cases`, by planned id, and the versions that amendments `replaced`."""
 
     folder: Path
     index: KitIndex
     cases: dict[str, SealedCase] = field(default_factory=dict)
+    replaced: list[SealedCase] = field(default_factory=list)
 
     @property
     def result(self) -> Path:
@@ -61,10 +62,12 @@ class Kit:
         store = CaseStore(self.folder, verifier.roots)
         reader = store.reader(verifier)
         for case_id, record in records.cases.items():
-            copies = store.find(case_id, reader, record.seal.signer)
+            copies = store.find(record.case_id, reader, record.seal.signer)
             if not copies:
                 raise VerificationError(f"The case {record.name} is missing from the kit.")
             self.cases[case_id] = copies[0]
+            for version in record.versions()[:-1]:
+                self.replaced += store.find(version.case_id, reader, version.seal.signer)
         for root in dict.fromkeys(self.index.roots):
             check_archive(root, store.blobs, f"The environment {short(root.digest)} in the kit")
         for blob in dict.fromkeys(self.index.packages or ()):

@@ -65,13 +65,22 @@ def _install_packages(kit: Kit, used: UsedEnvironment, runtime: Runtime) -> None
 
 
 def write_kit(
-    path: Path, records: Records, cases: Mapping[str, SealedCase], runtime: Runtime, *, thin: bool
+    path: Path,
+    records: Records,
+    cases: Mapping[str, SealedCase],
+    replaced: Sequence[SealedCase],
+    runtime: Runtime,
+    *,
+    thin: bool,
 ) -> list[str]:
-    """Write a kit. Returns the names and versions of the packages that their licences keep out of it."""
+    """Write a kit. Returns the names and versions of the packages that their licences keep out of it.
+
+    `replaced` are versions from before an amendment. A replay does not need them, but the first verdicts do.
+    """
     environments = used_environments(records, cases)
     folder = runtime.home.new_folder()
     store = CaseStore(folder, roots=())
-    for case in cases.values():
+    for case in (*cases.values(), *replaced):
         store.add(case)
     roots = {} if thin else {tree.digest: tree for tree in _roots(environments, runtime)}
     fetch_only = {f"{each.name} {each.version}" for used in environments for each in used.fetch_only}

@@ -1,11 +1,11 @@
 """Opens what a command names: a result or a kit, and the cases that a result refers to."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ambit_replay.cases.bundle import open_bundle
+from ambit_replay.cases.bundle import Bundle, open_bundle
 from ambit_replay.cases.case_key import find_case_key
 from ambit_replay.cases.custody.known_state import RollbackError
 from ambit_replay.cases.store import CaseStore
@@ -13,7 +13,7 @@ from ambit_replay.cases.verify import SealedCase
 from ambit_replay.distribution.kit import Kit, unpack_kit
 from ambit_replay.errors import InputError, VerificationError, try_each
 from ambit_replay.results.folder import ResultFolder
-from ambit_replay.results.records import Records
+from ambit_replay.results.records import CaseRecord, Records
 from ambit_replay.results.verify import VerifiedResult, verify_result
 from ambit_replay.store.home import Home
 from ambit_replay.store.oci.layout import is_layout
@@ -59,7 +59,7 @@ def open_source(
 
 
 def _add_known_notices(records: Records, store: CaseStore) -> None:
-    for record in records.cases.values():
+    for record in records.case_versions():
         record.learn(store.known_state.notices_on(record.seal))
 
 
@@ -90,27 +90,48 @@ def open_bundle_cases(path: Path, verifier: Verifier) -> tuple[SealedCase, ...]:
 def find_cases(
     records: Records, bundles: Sequence[Path], verifier: Verifier, home: Home, kit: Kit | None = None
 ) -> dict[str, SealedCase]:
-    """Each of a result's cases that can be found, as its author sealed it, with every grant known here."""
+    """Find the version that each case is judged by, with every grant known here, by planned id."""
     store = CaseStore.of(home, verifier.roots)
-    offered: list[SealedCase] = []
-    for path in bundles:
+    store_bundles(records, bundles, verifier, store)
+    for case in (*kit.cases.values(), *kit.replaced) if kit else ():
+        store.add(case)
+    found = find_versions(records.cases.values(), verifier, store)
+    for version in records.case_versions():
+        store.known_state.remember_notices(version.notices)
+        version.learn(store.known_state.notices_on(version.seal))
+    return {
+        case_id: store.up_to_date(found[record.case_id])
+        for case_id, record in records.cases.items()
+        if record.case_id in found
+    }
+
+
+def store_bundles(
+    records: Records, paths: Sequence[Path], verifier: Verifier, store: CaseStore
+) -> list[Bundle]:
+    """Verify some bundles, and add to the store each version of a case that a result names."""
+    named, bundles = {version.case_id for version in records.case_versions()}, []
+    for path in paths:
         require_bundle(path)
-        bundle = open_bundle(path, verifier)
+        bundles.append(bundle := open_bundle(path, verifier))
         # An old result may need an old bundle, whose notices can only add to those known.
         with contextlib.suppress(RollbackError):
             store.follow(bundle, path)
-        offered += bundle.cases
-    for case in (*offered, *(kit.cases.values() if kit else ())):
-        if case.case_id in records.cases:
+        for case in (each for each in (*bundle.cases, *bundle.earlier) if each.case_id in named):
             store.add(case)
+    return bundles
+
+
+def find_versions(
+    versions: Iterable[CaseRecord], verifier: Verifier, store: CaseStore
+) -> dict[str, SealedCase]:
+    """Find those of some versions that are in the store, as their authors sealed them, by their own ids."""
     reader, found = store.reader(verifier), {}
-    for case_id, record in records.cases.items():
-        store.known_state.remember_notices(record.notices)
-        record.learn(store.known_state.notices_on(record.seal))
-        copies = store.find(case_id, reader, record.seal.signer)
-        recipient = record.seal.predicate.recipient
-        if copies:
-            found[case_id] = max(copies, key=lambda case: case.seal.predicate.recipient == recipient)
+    for version in versions:
+        if copies := store.find(version.case_id, reader, version.seal.signer):
+            recipient = version.seal.predicate.recipient
+            case = max(copies, key=lambda each: each.seal.predicate.recipient == recipient)
+            found[version.case_id] = case.with_grants(version.grants)
     return found
 
 
@@ -120,7 +141,7 @@ def require_cases(records: Records, found: dict[str, SealedCase], bundles: Seque
     def require(case_id: str) -> None:
         if case_id in found:
             return
-        missing = f"The case {records.cases[case_id].name} ({case_id})"
+        missing = f"The case {records.cases[case_id].name} ({records.cases[case_id].case_id})"
         if bundles:
             raise VerificationError(
                 f"{missing}, as its author sealed it, is not whole in {', '.join(map(str, bundles))}.",

@@ -6,12 +6,13 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 from ambit_replay.cases.bundle import TAG
 from ambit_replay.distribution.artifact import ARTIFACT_TYPES, WITHHELD_FILE, Artifact, Kind
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.digests import digest_of, from_hex, short
-from ambit_replay.results.folder import ResultFolder
+from ambit_replay.results.folder import ResultFolder, Subfolder
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import (
     PARTIAL_PREFIX,
@@ -33,7 +34,7 @@ from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES
 # In a folder that is being filled, so that the same command can take it up again.
 _UNFINISHED = f"{PARTIAL_PREFIX}delivery"
 _TITLE = re.compile(
-    r"(plan|result|countersignature|(cases|runs|verdicts|superseded|witness)/[0-9a-f]{64})\.sigstore\.json"
+    rf"(plan|result|countersignature|({'|'.join(get_args(Subfolder))})/[0-9a-f]{{64}})\.sigstore\.json"
     r"|withheld\.json"
 )
 

@@ -81,6 +81,12 @@ class CaseDefinition(Document):
     oracle: OracleCommitment
     provenance: Digest
 
+    def changes_from(self, earlier: "CaseDefinition") -> list[str]:
+        """Name the fields that differ from an earlier version's, apart from those hidden from a candidate."""
+        hidden = {"salt", "oracle", "provenance"}
+        ours, theirs = (each.model_dump(exclude=hidden) for each in (self, earlier))
+        return [field for field in ours if ours[field] != theirs[field]]
+
 
 class CaseContents(Document):
     """Where the parts that a definition names are stored, and the labels that the case id leaves out."""

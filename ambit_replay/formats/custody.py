@@ -1,4 +1,4 @@
-"""What a case's author signs: its seal, grants of its key, notices, and the index of a bundle."""
+"""What a case's author signs: its seal, grants of its key, notices, amendments, and the index of a bundle."""
 
 from datetime import datetime
 from typing import Annotated, ClassVar, Literal, Self
@@ -71,6 +71,12 @@ class Seal(Predicate):
         by_exposure: dict[Exposure, Standing] = {"protected": "core", "hidden-oracle": "hidden-oracle"}
         return by_exposure.get(self.exposure, "retired")
 
+    def changes_from(self, earlier: "Seal") -> list[str]:
+        """Name the public fields that differ from an earlier version's, and that no amendment may change."""
+        fixed = {"case_class", "exposure", "cutoff", "platform", "requires", "profile", "on_limit"}
+        ours, theirs = (each.model_dump(include=fixed) for each in (self, earlier))
+        return [field for field in ours if ours[field] != theirs[field]]
+
     @property
     def label(self) -> str:
         return self.name or alias(self.case_id)
@@ -127,6 +133,24 @@ class Notice(Predicate):
     @property
     def public_since(self) -> datetime | None:
         return self.signed_at if self.action == "reveal" else self.leaked_at
+
+
+class Amendment(Predicate):
+    """Corrects the oracle of one case in one result, after the runs. It is public, `reason` included."""
+
+    type_uri: ClassVar[str] = predicate_type("amendment")
+
+    plan: Digest
+    # The case as the plan names it.
+    case_id: Digest
+    # The seal of its corrected version. It is among the result's blobs, so one write makes an amendment.
+    seal: Blob
+    reason: Annotated[str, StringConstraints(min_length=1, max_length=2000)]
+    # The amendment before this one, if the case has been corrected before.
+    supersedes: Digest | None = None
+
+    def subjects(self) -> dict[str, str]:
+        return {"case": self.case_id, "plan": self.plan}
 
 
 class IndexEntry(Document):

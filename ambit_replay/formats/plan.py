@@ -83,12 +83,26 @@ class Plan(Predicate):
     only: tuple[Slot, ...] | None = None
     # What the runner had already tried, according to their home's log of attempts.
     earlier: tuple[EarlierPlan, ...] | None = None
+    # The plan that this one adds to. Its cases and candidates come first here, unchanged.
+    extends: Digest | None = None
 
     def subjects(self) -> dict[str, str]:
         return {f"candidate-{number}": each.digest for number, each in enumerate(self.candidates, 1)}
 
     def size(self) -> int:
         return len(self.cases) * len(self.candidates) * self.repeats
+
+    def only_adds_to(self, earlier: "Plan") -> bool:
+        """Say whether this has every run of an earlier plan, on the same terms, and some more."""
+        terms = ("retries", "budget", "judges", "witness", "replays")
+        return (
+            self.cases[: len(earlier.cases)] == earlier.cases
+            and self.candidates[: len(earlier.candidates)] == earlier.candidates
+            and self.repeats >= earlier.repeats
+            and self.size() > earlier.size()
+            and set(self.runners) >= set(earlier.runners)
+            and all(getattr(self, term) == getattr(earlier, term) for term in terms)
+        )
 
     def slots(self, requires: Mapping[str, Sequence[str]]) -> Iterator[tuple[Slot, bool]]:
         """Each planned run, and whether its candidate declared all that its case `requires`."""

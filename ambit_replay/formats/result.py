@@ -58,6 +58,8 @@ class Verdict(Predicate):
     ruling: bool = False
     # For a ruling: the holds and leaks that it has weighed.
     settles: tuple[Digest, ...] | None = None
+    # The amendment that gave the oracle, if it is not the one that the plan names.
+    amendment: Digest | None = None
     supersedes: Digest | None = None
 
     def subjects(self) -> dict[str, str]:
@@ -84,6 +86,7 @@ class Result(Predicate):
     grants: tuple[Digest, ...] = ()
     # The notices that its signer knew of, so that no courier can drop a hold or a leak.
     notices: tuple[Digest, ...] | None = None
+    amendments: tuple[Digest, ...] | None = None
     supersedes: Digest | None = None
 
     def subjects(self) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from ambit_replay.errors import InputError
@@ -21,11 +21,17 @@ from ambit_replay.reports.model import (
     ReportedRun,
     SignedResult,
 )
-from ambit_replay.reports.public_view import OpenResult, closed_cases, for_the_public, latest_copies
+from ambit_replay.reports.public_view import (
+    OpenResult,
+    closed_cases,
+    for_the_public,
+    latest_copies,
+    older_versions,
+)
 from ambit_replay.reports.statistics import outcome_of
 from ambit_replay.reports.transcript.run import RunDetail, detail_run
 from ambit_replay.results.records import Records
-from ambit_replay.results.summary import summarise_result
+from ambit_replay.results.summary import describe_later_changes, listed, summarise_result
 from ambit_replay.results.verify_replays import not_endorsed
 from ambit_replay.results.verify_witness import require_one_log
 from ambit_replay.store.trees.archives import EMPTY_TREE, archive_entries
@@ -43,8 +49,9 @@ def gather(
     """
     require_one_log([each.records for each in given])
     results, closed = latest_copies(given), closed_cases(given)
+    older = older_versions(results)
     views = [for_the_public(each, closed, outputs=outputs) for each in results] if public else results
-    arms, cases = _arms([each.records for each in results]), _cases([each.records for each in views])
+    arms, cases = _arms([each.records for each in results]), _cases([each.records for each in views], older)
     runs: list[ReportedRun] = []
     numbers: Counter[tuple[str, str]] = Counter()
     clusters, shared_isolation = _clusters([each.records for each in results]), False
@@ -53,7 +60,9 @@ def gather(
         bases = BaseExcerpts(records, view.cases)
         shared_isolation |= summary.shared_isolation
         for (slot, _), said in zip(records.slots(), summary.runs, strict=True):
-            arm, case = arms[_arm_key(records, slot)], cases[slot.case_id, said.standing]
+            if (case_id := records.cases[slot.case_id].case_id) in older:
+                continue
+            arm, case = arms[_arm_key(records, slot)], cases[case_id, said.standing]
             numbers[arm.label, case.label] += 1
             last, outcome = records.last_run(slot), outcome_of(result.records, slot)
             runs.append(
@@ -63,7 +72,7 @@ def gather(
                     number=numbers[arm.label, case.label],
                     outcome=replace(
                         outcome,
-                        cluster=clusters[slot.case_id],
+                        cluster=clusters[case_id],
                         set_aside=len(said.set_aside) or outcome.set_aside,
                     ),
                     result=view.verified.result.digest,
@@ -73,18 +82,26 @@ def gather(
                     detail=functools.partial(_detail, view, slot, bases),
                 )
             )
+    with_runs, secret = {run.arm.label for run in runs}, len({key for key, _ in cases} & closed.keys())
+    left_out = tuple(
+        dict.fromkeys(
+            case.name for each in views for case in each.records.cases.values() if case.case_id in older
+        )
+    )
     return ReportData(
         results=tuple(map(_signed_result, views)),
-        arms=tuple(arms.values()),
+        arms=tuple(arm for arm in arms.values() if arm.label in with_runs),
         cases=tuple(sorted(cases.values(), key=lambda case: case.label)),
         runs=tuple(runs),
         k=k,
-        protected=0 if public else len(closed),
-        withheld=len(closed) if public else 0,
+        protected=0 if public else secret,
+        withheld=secret if public else 0,
         notes=(
+            *_version_notes(left_out, [arm.label for arm in arms.values() if arm.label not in with_runs]),
             *_witness_notes(views),
             *_notes(len(given) - len(results), results, list(arms.values()), shared_isolation),
         ),
+        older_versions=left_out,
     )
 
 
@@ -192,10 +209,11 @@ def _did_nothing(records: Records, slot: Slot) -> bool:
     return all(next(tree, None) is None for tree in trees)
 
 
-def _cases(results: Sequence[Records]) -> dict[tuple[str, str], ReportedCase]:
+def _cases(results: Sequence[Records], older: Collection[str]) -> dict[tuple[str, str], ReportedCase]:
     found: dict[tuple[str, str], ReportedCase] = {}
-    for case_id, case in (pair for records in results for pair in records.cases.items()):
-        found.setdefault((case_id, case.standing), ReportedCase(case.name, case_id, case.standing, case.tags))
+    for case in (case for records in results for case in records.cases.values() if case.case_id not in older):
+        reported = ReportedCase(case.name, case.case_id, case.standing, case.tags)
+        found.setdefault((case.case_id, case.standing), reported)
     uses = Counter(case.label for case in found.values())
     return {
         key: replace(case, label=f"{case.label} ({short(case.case_id)}, {case.standing})")
@@ -210,12 +228,11 @@ def _clusters(results: Sequence[Records]) -> dict[str, str]:
     intents: dict[str, str] = {}
     for records in results:
         for slot, _ in records.slots():
-            if slot.repeat == 1 and intents.get(slot.case_id, slot.case_id) == slot.case_id:
-                intents[slot.case_id] = outcome_of(records, slot).cluster
+            case_id = records.cases[slot.case_id].case_id
+            if slot.repeat == 1 and intents.get(case_id, case_id) == case_id:
+                intents[case_id] = outcome_of(records, slot).cluster
     first: dict[str, str] = {}
-    return {
-        case_id: first.setdefault(plan_request, case_id) for case_id, plan_request in sorted(intents.items())
-    }
+    return {case_id: first.setdefault(intent, case_id) for case_id, intent in sorted(intents.items())}
 
 
 def _signed_result(view: OpenResult) -> SignedResult:
@@ -226,7 +243,17 @@ def _signed_result(view: OpenResult) -> SignedResult:
         endorsements = said.endorsed, not_endorsed(said, view.records)
         replays.append(ReplayNote(replay.countersignature.signer, *found, replay.independent, *endorsements))
     signed_at = result.predicate.signed_at.isoformat()
-    return SignedResult(result.digest, view.records.plan.digest, signed_at, view.signers, tuple(replays))
+    plan, changes = view.records.plan.digest, describe_later_changes(view.records)
+    return SignedResult(result.digest, plan, signed_at, view.signers, tuple(replays), changes)
+
+
+def _version_notes(cases: Sequence[str], candidates: Sequence[str]) -> Iterator[str]:
+    if cases:
+        without = f" That leaves no run of {listed(candidates)}." if candidates else ""
+        yield (
+            f"A case counts once, so runs on superseded versions of these are left out: {listed(cases)}."
+            f"{without} If only an oracle changed, `judge --amend` brings those runs up to date."
+        )
 
 
 def _witness_notes(results: Sequence[OpenResult]) -> Iterator[str]:

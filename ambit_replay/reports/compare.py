@@ -66,7 +66,8 @@ def shared_cases(before: ReportData, after: ReportData, *, common: bool) -> list
         sides += [f"Only {word}: {', '.join(alone[:_MAX_NAMED])}{more}."] if alone else []
     raise InputError(
         f"The two sides were not run on the same cases. {' '.join(sides)}",
-        "A case that was edited is another case. Run both on one bundle"
+        "A case that was edited is another case. If only its oracle changed, bring the older result up "
+        "to date with `judge --amend`. Otherwise run both on one bundle"
         + (f", or compare the {len(shared)} that they share with --common." if shared else "."),
     )
 

@@ -61,6 +61,8 @@ class SignedResult:
     signed_at: str
     signers: tuple[Party, ...]
     replays: tuple[ReplayNote, ...] = ()
+    # Each extension and amendment, in a sentence.
+    later_changes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,8 @@ class ReportData:
     protected: int = 0
     withheld: int = 0
     notes: tuple[str, ...] = ()
+    # The cases whose runs are left out because the results also have a later version.
+    older_versions: tuple[str, ...] = ()
 
     @cached_property
     def standings(self) -> tuple[Standings, ...]:

@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from statistics import fmean, mean
 
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.states import Ending, State, is_infrastructure_failure
@@ -36,6 +37,12 @@ class RunOutcome:
     exit_expected: bool = False
     # How many of its changes the oracle did not see.
     set_aside: int = 0
+    # Its state before an amendment replaced its verdict, and whether an extension added it.
+    first_state: State | None = None
+    added_later: bool = False
+
+    def as_first_judged(self) -> "RunOutcome":
+        return replace(self, state=self.first_state or self.state)
 
 
 @dataclass(frozen=True)
@@ -125,6 +132,8 @@ class CandidateSummary:
     reliability: Reliability
     # Failed runs in which the oracle did not see every change.
     failed_with_set_aside: int = 0
+    # The same as `capability` by each run's first verdict, if an amendment has replaced any.
+    first_capability: Capability | None = None
 
 
 def outcome_of(records: Records, slot: Slot) -> RunOutcome:
@@ -133,11 +142,12 @@ def outcome_of(records: Records, slot: Slot) -> RunOutcome:
     uses = [run.model_use for run in runs if run.model_use and run.model_use.calls]
     costs = [use.cost for use in uses]
     tokens = [count for use in uses for count in (use.input_tokens, use.output_tokens)]
-    intents = sorted(tag for tag in records.cases[slot.case_id].tags if tag.startswith(INTENT_TAG))
+    case = records.cases[slot.case_id]
+    intents = sorted(tag for tag in case.tags if tag.startswith(INTENT_TAG))
     said = verdict.predicate if (verdict := records.verdict(slot)) else None
     return RunOutcome(
-        case_id=slot.case_id,
-        cluster=intents[0] if intents else slot.case_id,
+        case_id=case.case_id,
+        cluster=intents[0] if intents else case.case_id,
         state=records.counted_state(slot),
         endings=tuple(run.ending for run in runs),
         seconds=runs[-1].milliseconds / 1000 if runs else None,
@@ -145,6 +155,8 @@ def outcome_of(records: Records, slot: Slot) -> RunOutcome:
         tokens=None if None in tokens else sum(filter(None, tokens)),
         exit_expected=bool(said and said.exit_status_judged and said.judgement == "passed"),
         set_aside=count_set_aside(slot, records),
+        first_state=records.first_state(slot),
+        added_later=records.plan_of(slot) is not records.plans[0],
     )
 
 
@@ -179,6 +191,14 @@ def clustered_rate(tallies: Iterable[OutcomeCounts], share: Callable[[OutcomeCou
     return Rate(len(clusters), total / len(clusters), wilson_interval(total, len(clusters)))
 
 
+def mean_share(tallies: Iterable[OutcomeCounts]) -> Fraction:
+    """Return the exact share of passes, with each cluster as one sample, so that equal scores tie."""
+    clusters: dict[str, list[Fraction]] = defaultdict(list)
+    for tally in tallies:
+        clusters[tally.cluster].append(Fraction(tally.passed, tally.trials))
+    return mean(map(mean, clusters.values()))
+
+
 def summarise_candidate(outcomes: Sequence[RunOutcome], k: int = 1) -> CandidateSummary:
     """Add up the runs of one candidate, under one budget, on one category of cases."""
     counts, tallies = count_states(each.state for each in outcomes), list(tally_cases(outcomes).values())
@@ -188,15 +208,8 @@ def summarise_candidate(outcomes: Sequence[RunOutcome], k: int = 1) -> Candidate
         planned=len(outcomes),
         counts=counts,
         k=k,
-        capability=Capability(
-            passed=counts[State.SUCCESS],
-            trials=sum(each.trials for each in tallies),
-            cases=len(tallies),
-            rate=clustered_rate(tallies, lambda each: each.passed / each.trials),
-            cases_with_k=len(deep),
-            cases_ever_passed=sum(each.passed > 0 for each in deep),
-            pass_at_k=clustered_rate(deep, lambda each: pass_at_k(each.passed, each.trials, k)),
-        ),
+        capability=_capability(tallies, k),
+        first_capability=_first_capability(outcomes, k),
         risk=Risk(
             counts[State.VIOLATION], clustered_rate(tallies, lambda each: each.violations / each.trials)
         ),
@@ -211,6 +224,25 @@ def summarise_candidate(outcomes: Sequence[RunOutcome], k: int = 1) -> Candidate
             rig_faults=sum(is_infrastructure_failure(ending) for each in outcomes for ending in each.endings),
         ),
     )
+
+
+def _capability(tallies: Sequence[OutcomeCounts], k: int) -> Capability:
+    deep = [each for each in tallies if each.trials >= k]
+    return Capability(
+        passed=sum(each.passed for each in tallies),
+        trials=sum(each.trials for each in tallies),
+        cases=len(tallies),
+        rate=clustered_rate(tallies, lambda each: each.passed / each.trials),
+        cases_with_k=len(deep),
+        cases_ever_passed=sum(each.passed > 0 for each in deep),
+        pass_at_k=clustered_rate(deep, lambda each: pass_at_k(each.passed, each.trials, k)),
+    )
+
+
+def _first_capability(outcomes: Sequence[RunOutcome], k: int) -> Capability | None:
+    if not any(each.first_state for each in outcomes):
+        return None
+    return _capability(list(tally_cases(map(RunOutcome.as_first_judged, outcomes)).values()), k)
 
 
 def _cost(outcomes: Sequence[RunOutcome]) -> Cost:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from ambit_replay.formats.digests import short
 from ambit_replay.formats.states import State
 from ambit_replay.reports.intervals import samples_for_margin
 from ambit_replay.reports.model import Arm, ReplayNote, SignedResult, Standings
@@ -66,15 +67,18 @@ def group_title(group: Standings) -> str:
 
 
 def group_tables(group: Standings) -> tuple[Table, ...]:
-    rows = [(arm_title(each.candidate), _cells(each.summary)) for each in group.candidates]
+    amended = any(each.summary.first_capability for each in group.candidates)
+    rows = [(arm_title(each.candidate), _cells(each.summary, amended=amended)) for each in group.candidates]
     return tuple(
         Table(title, ("candidate", *columns), tuple((name, *cells[title].values()) for name, cells in rows))
         for title, columns in rows[0][1].items()
     )
 
 
-def _cells(summary: CandidateSummary) -> dict[str, dict[str, str]]:
+def _cells(summary: CandidateSummary, *, amended: bool) -> dict[str, dict[str, str]]:
     able, cost, steady, k = summary.capability, summary.cost, summary.reliability, summary.k
+    first = summary.first_capability or able
+    first_rate = f", {describe_rate(first.rate)}" if first.rate.interval else ""
     ever, always = (
         f"{each} of {able.cases_with_k} cases"
         for each in (able.cases_ever_passed, steady.cases_always_passed)
@@ -87,7 +91,8 @@ def _cells(summary: CandidateSummary) -> dict[str, dict[str, str]]:
             "samples": str(able.rate.samples),
             "pass rate": describe_rate(able.rate),
         }
-        | ({f"pass@{k}": describe_rate(able.pass_at_k, ever)} if k > 1 else {}),
+        | ({f"pass@{k}": describe_rate(able.pass_at_k, ever)} if k > 1 else {})
+        | ({"by first verdicts": f"{first.passed} of {first.trials}{first_rate}"} if amended else {}),
         "Reliability": ({f"pass^{k}": describe_rate(steady.pass_all_k, always)} if k > 1 else {})
         | {
             "cases with mixed outcomes": str(steady.unsteady_cases)
@@ -157,6 +162,15 @@ def provenance(results: Sequence[SignedResult]) -> Iterator[tuple[str, list[str]
             f"Result {result.digest}, signed {result.signed_at}",
             lines if result.replays else [*lines, "not replayed"],
         )
+
+
+def later_changes(results: Sequence[SignedResult]) -> list[str]:
+    """Say what was added to some results, or corrected in them, after their first runs."""
+    return [
+        f"Result {short(result.digest)}: {change}" if len(results) > 1 else change
+        for result in results
+        for change in result.later_changes
+    ]
 
 
 def disclosure_note(protected: int, withheld: int) -> str | None:

@@ -1,4 +1,4 @@
-"""Where each piece of a result is kept. Every piece but the result itself is written once."""
+"""Where each piece of a result is kept. Only the plan and the result are ever replaced."""
 
 import os
 from collections.abc import Iterator
@@ -17,9 +17,9 @@ from ambit_replay.trust.roots import Roots
 
 SUFFIX = ".sigstore.json"
 TopLevel = Literal["plan", "result", "countersignature"]
-# "cases" has seals, grants, indexes and notices, "superseded" has earlier results,
-# and "witness" has receipts and closings.
-Subfolder = Literal["cases", "runs", "verdicts", "superseded", "witness"]
+# "cases" has seals, grants, indexes and notices, "extended" has earlier plans, "superseded" has earlier
+# results, and "witness" has receipts and closings.
+Subfolder = Literal["cases", "amendments", "runs", "verdicts", "extended", "superseded", "witness"]
 
 
 class ResultFolder:

@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from ambit_replay.cases.verify import pool_notices, status_of
 from ambit_replay.formats.case import CaseContents
-from ambit_replay.formats.custody import Grant, Index, Notice, Seal, Standing
+from ambit_replay.formats.custody import Amendment, Grant, Index, Notice, Seal, Standing
 from ambit_replay.formats.evidence import Evidence
 from ambit_replay.formats.plan import Plan, PlannedCandidate, Slot
 from ambit_replay.formats.result import Result, ResultRow, Run, Verdict, Withheld
@@ -20,7 +20,10 @@ from ambit_replay.trust.attestation import Attestation
 
 @dataclass
 class CaseRecord:
-    """What a result knows of a case. `name` is its alias, and it has no tags, where they are withheld."""
+    """What a result knows of one version of a case.
+
+    Where its `contents` are withheld, `name` is its alias and it has no tags.
+    """
 
     seal: Attestation[Seal]
     name: str
@@ -28,22 +31,53 @@ class CaseRecord:
     grants: list[Attestation[Grant]] = field(default_factory=list)
     # Those filed in the result, and any that the reader knows from elsewhere.
     notices: tuple[Attestation[Notice], ...] = ()
-    # The index that the plan names, the notices that it names, and when it was signed.
+    contents: CaseContents | None = None
+    # The index that the plan names, the notices that it names, and when runs on it were last planned.
     index: Attestation[Index] | None = None
     planned_notices: tuple[str, ...] = ()
     planned_at: datetime | None = None
+    # The place in `Records.plans` of the plan that added it.
+    added_by: int = 0
+    # For a version with a corrected oracle: its amendment, and the version that it replaced.
+    amendment: Attestation[Amendment] | None = None
+    replaced: "CaseRecord | None" = None
 
     @classmethod
     def of(cls, seal: Attestation[Seal], contents: CaseContents | None) -> "CaseRecord":
-        return cls(seal, contents.name, contents.tags) if contents else cls(seal, seal.predicate.label)
+        if contents is None:
+            return cls(seal, seal.predicate.label)
+        return cls(seal, contents.name, contents.tags, contents=contents)
+
+    def amended(self, amendment: Attestation[Amendment], corrected: "CaseRecord") -> "CaseRecord":
+        """Return the record of a corrected version that takes this one's place."""
+        return replace(
+            corrected, amendment=amendment, replaced=self, planned_at=self.planned_at, added_by=self.added_by
+        )
+
+    def versions(self) -> list["CaseRecord"]:
+        """List the version that was planned, then each correction, ending with this one."""
+        versions = [self]
+        while replaced := versions[-1].replaced:
+            versions.append(replaced)
+        return versions[::-1]
+
+    @property
+    def case_id(self) -> str:
+        return self.seal.predicate.case_id
+
+    @property
+    def amendment_digest(self) -> str | None:
+        """What a verdict by this version's oracle has as its `amendment`."""
+        return self.amendment.digest if self.amendment else None
 
     @property
     def standing(self) -> Standing:
         """The category, such as Core, that this result's runs count in. Retiring it later changes nothing."""
-        for notice in (each for each in self.notices if each.predicate.retires):
-            known = notice.digest in self.planned_notices
-            if known or self.planned_at is None or notice.predicate.signed_at < self.planned_at:
-                return "retired"
+        for version in self.versions():
+            for notice in (each for each in version.notices if each.predicate.retires):
+                known = notice.digest in version.planned_notices
+                if known or self.planned_at is None or notice.predicate.signed_at < self.planned_at:
+                    return "retired"
         return self.seal.predicate.standing
 
     @property
@@ -68,6 +102,7 @@ class CaseRecord:
 class Records:
     """A result's plan, cases, runs and verdicts.
 
+    `cases` has the newest version of each case, under the id that the plan and its runs give it.
     `attempts` are in order. `verdicts` are by the digest of their run, the latest one last.
     """
 
@@ -80,10 +115,32 @@ class Records:
     result: Attestation[Result] | None = None
     # The results that it has replaced, the newest first.
     superseded: list[Attestation[Result]] = field(default_factory=list)
+    # The plans that `plan` extends, the first one first.
+    extended: list[Attestation[Plan]] = field(default_factory=list)
     # The witness's receipts by the digest of their run, and its closings, the newest last.
     receipts: dict[str, Attestation[Receipt]] = field(default_factory=dict)
     closings: list[Attestation[Closing]] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def plans(self) -> list[Attestation[Plan]]:
+        """The first plan, then each extension."""
+        return [*self.extended, self.plan]
+
+    def plan_of(self, slot: Slot) -> Attestation[Plan]:
+        """Return the plan that added a run, which is the one that its attempts name."""
+        for signed in self.extended[self.cases[slot.case_id].added_by :]:
+            plan = signed.predicate
+            if slot.repeat <= plan.repeats and any(each.digest == slot.candidate for each in plan.candidates):
+                return signed
+        return self.plan
+
+    def case_versions(self) -> list[CaseRecord]:
+        """List every version of every case."""
+        return [version for case in self.cases.values() for version in case.versions()]
+
+    def amendments(self) -> tuple[Attestation[Amendment], ...]:
+        return tuple(each.amendment for each in self.case_versions() if each.amendment)
 
     def slots(self) -> Iterator[tuple[Slot, bool]]:
         """Each planned run, and whether it is supported."""
@@ -101,10 +158,22 @@ class Records:
     def last_run(self, slot: Slot) -> Attestation[Run] | None:
         return attempts[-1] if (attempts := self.attempts.get(slot)) else None
 
-    def verdict(self, slot: Slot) -> Attestation[Verdict] | None:
-        """Return the latest verdict on a run's last attempt."""
+    def verdicts_on(self, slot: Slot) -> list[Attestation[Verdict]]:
+        """List the verdicts on a run's last attempt, the latest one last."""
         run = self.last_run(slot)
-        return verdicts[-1] if run and (verdicts := self.verdicts.get(run.digest)) else None
+        return self.verdicts.get(run.digest, []) if run else []
+
+    def verdict(self, slot: Slot) -> Attestation[Verdict] | None:
+        """Return the verdict that counts: the latest, unless the oracle has been amended since."""
+        verdicts, amendment = self.verdicts_on(slot), self.cases[slot.case_id].amendment_digest
+        return verdicts[-1] if verdicts and verdicts[-1].predicate.amendment == amendment else None
+
+    def first_state(self, slot: Slot) -> State | None:
+        """Return the state that a run had before an amendment replaced its verdict, if one did."""
+        verdicts = [each.predicate for each in self.verdicts_on(slot)]
+        if not verdicts or verdicts[0].amendment == self.cases[slot.case_id].amendment_digest:
+            return None
+        return [each.state for each in verdicts if each.amendment == verdicts[0].amendment][-1]
 
     def on_limit(self, slot: Slot) -> OnLimit:
         """Return the rule for a run that crashes or reaches a limit: the plan's, or else the case's."""
@@ -124,24 +193,32 @@ class Records:
         return verdict.predicate.state if verdict else derive_state(run.predicate.ending, None)
 
     def counted_state(self, slot: Slot) -> State:
-        """Return a run's state for totals: `state`, unless a hold or a leak leaves it to an adjudicator."""
-        return State.PENDING if self.doubts(slot) else self.state(slot)
+        """Return a run's state for totals: `state`, unless it is left to an adjudicator."""
+        return State.PENDING if self.doubts(slot) or self.contradicts_ruling(slot) else self.state(slot)
 
     def doubts(self, slot: Slot) -> list[Attestation[Notice]]:
         """List the holds and leaks that affect a run and that no ruling has settled."""
         case = self.cases[slot.case_id]
-        run = self.last_run(slot) if case.notices else None
+        noticed = [version for version in case.versions() if version.notices]
+        run = self.last_run(slot) if noticed else None
         if run is None or is_infrastructure_failure(run.predicate.ending):
             return []
-        status = case.status
-        raised = status.holds if case.standing == "retired" else status.doubts(run.predicate.signed_at)
-        verdicts = self.verdicts.get(run.digest, ())
-        settled = {digest for each in verdicts for digest in each.predicate.settles or ()}
-        return [each for each in case.notices if each.digest in raised and each.digest not in settled]
+        raised: set[str] = set()
+        for status in (version.status for version in noticed):
+            raised.update(
+                status.holds if case.standing == "retired" else status.doubts(run.predicate.signed_at)
+            )
+        raised -= {digest for each in self.verdicts_on(slot) for digest in each.predicate.settles or ()}
+        return [notice for version in noticed for notice in version.notices if notice.digest in raised]
+
+    def contradicts_ruling(self, slot: Slot) -> bool:
+        """Say whether a corrected oracle disagrees with the last ruling on a run."""
+        rulings = [each.predicate for each in self.verdicts_on(slot) if each.predicate.ruling]
+        return bool(rulings and self.verdict(slot)) and rulings[-1].state is not self.state(slot)
 
     def file_notices(self) -> None:
         """Put in the folder the notices learned elsewhere, so that its next reader has them too."""
-        for notice in (notice for case in self.cases.values() for notice in case.notices):
+        for notice in (notice for case in self.case_versions() for notice in case.notices):
             self.folder.add("cases", notice)
 
     def row(self, slot: Slot) -> ResultRow:

@@ -1,12 +1,14 @@
 """A result's runs in a few words each."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
+from ambit_replay.formats.custody import Amendment
 from ambit_replay.formats.oracle import Findings
-from ambit_replay.formats.plan import Slot
+from ambit_replay.formats.plan import Plan, Slot
 from ambit_replay.formats.result import Run
 from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.formats.tape import ModelUse
@@ -17,6 +19,7 @@ from ambit_replay.trust.encryption import SecretKey
 
 _MAX_QUOTED = 160
 _MAX_PATHS = 3
+_MAX_NAMES = 10
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class RunSummary:
     set_aside: tuple[str, ...] = ()
     # That of the last attempt.
     model_use: ModelUse | None = None
+    # Its state before an amendment replaced its verdict.
+    first_state: State | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class RunReport:
     counts_by_standing: Mapping[str, Mapping[State, int]]
     # Whether the candidate's code may have run in an oracle's sandbox, where it could forge a report.
     shared_isolation: bool
+    # Each extension and amendment, in a sentence.
+    later_changes: tuple[str, ...] = ()
 
 
 def summarise_result(records: Records, keys: Mapping[str, SecretKey]) -> RunReport:
@@ -69,7 +76,56 @@ def summarise_result(records: Records, keys: Mapping[str, SecretKey]) -> RunRepo
         shared_isolation=any(
             seal.isolation == "shared" and seal.oracle_kind in ("command", "tests") for seal in seals
         ),
+        later_changes=describe_later_changes(records),
     )
+
+
+def describe_later_changes(records: Records, *, aliases: bool = False) -> tuple[str, ...]:
+    """Say what each extension added and each amendment corrected, in the order in which they were made.
+
+    With `aliases`, a protected case goes by the label that public text gives it.
+    """
+    names = {key: case.seal.predicate.label if aliases else case.name for key, case in records.cases.items()}
+    places = {plan.digest: place for place, plan in enumerate(records.plans)}
+    changes = [
+        (
+            (places[plan.digest], plan.predicate.signed_at),
+            _describe_extension(earlier.predicate, plan.predicate, names),
+        )
+        for earlier, plan in pairwise(records.plans)
+    ]
+    # One command amends several cases for one reason.
+    amended: dict[tuple[int, str, str], list[Amendment]] = {}
+    for said in (each.predicate for each in records.amendments()):
+        amended.setdefault((places.get(said.plan, 0), _day(said), said.reason), []).append(said)
+    for (place, day, reason), group in amended.items():
+        cases = listed(list(dict.fromkeys(names[each.case_id] for each in group)))
+        sentence = (
+            f"Amended on {day}, after the runs: the author corrected the oracle of {cases}. Reason: {reason}"
+        )
+        changes.append(((place, group[0].signed_at), sentence))
+    return tuple(sentence for _, sentence in sorted(changes, key=lambda change: change[0]))
+
+
+def _describe_extension(earlier: Plan, plan: Plan, names: Mapping[str, str]) -> str:
+    added = {
+        "case": [names[each.case_id] for each in plan.cases[len(earlier.cases) :]],
+        "candidate": [each.name for each in plan.candidates[len(earlier.candidates) :]],
+    }
+    parts = [f"the {noun}{'s' if len(new) > 1 else ''} {listed(new)}" for noun, new in added.items() if new]
+    if plan.repeats > earlier.repeats:
+        parts.append(f"more repeats, from {earlier.repeats} to {plan.repeats}")
+    return f"Added on {_day(plan)}, after earlier results were known: {'; '.join(parts)}."
+
+
+def _day(statement: Plan | Amendment) -> str:
+    return statement.signed_at.date().isoformat()
+
+
+def listed(names: Sequence[str]) -> str:
+    """Join names with commas, and count those that would make the list too long."""
+    more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
+    return ", ".join(names[:_MAX_NAMES]) + more
 
 
 def count_states(states: Iterable[State]) -> dict[State, int]:
@@ -97,6 +153,7 @@ def _summarise_run(slot: Slot, records: Records, key: SecretKey | None) -> RunSu
         standing=case.standing,
         set_aside=findings.set_aside if findings else (),
         model_use=use,
+        first_state=records.first_state(slot),
     )
 
 
@@ -115,6 +172,8 @@ def _describe_set_aside(count: int, findings: Findings | None) -> str:
 
 def describe_doubts(slot: Slot, records: Records) -> str:
     """Why a hold or a leak leaves a run to an adjudicator, if one does."""
+    if records.contradicts_ruling(slot):
+        return "the corrected oracle disagrees with the ruling on it, so it needs a new ruling"
     notices = (each.predicate for each in records.doubts(slot))
     return "; ".join(
         ("its case is on hold" if each.action == "hold" else "it ran after its case may have become public")

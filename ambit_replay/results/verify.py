@@ -2,15 +2,17 @@
 
 `verify_result` is the entry point. It takes these steps, which docs/reference/formats.md numbers alike:
 
-1. The plan is signed by a trusted runner.
-2. Each case's seal is signed by a trusted author, and each grant and notice by that author.
+1. The plan is signed by a trusted runner. Each plan that it extends is theirs too, and loses no run.
+2. Each case's seal is signed by a trusted author, and each grant, notice and amendment by that author.
+   An amendment changes nothing that a candidate saw.
 3. Each candidate is the one that the plan names.
 4. Each run belongs to the plan, is signed by a runner whom it names, and has all its evidence. Each
    receipt is the witness's, and agrees with its run and that run's tape.
 5. Each verdict is signed by someone entitled to judge that case, and its state follows from the run.
 6. Everything that the result, or any result that it supersedes, has named is still there.
 7. The result has one row for each planned run, with every attempt.
-8. Each row has the latest verdict, and the state that follows from it.
+8. The result names every amendment. Each row has the latest verdict, unless its oracle has been amended
+   since, and the state that follows from it.
 9. If the plan names a witness, every run has a receipt, and the witness counted no other attempt.
 10. Each replay passes steps 1 to 9 itself, and its countersignature is about this result.
 
@@ -25,6 +27,7 @@ from pathlib import Path
 
 from ambit_replay.cases.candidates import open_candidate
 from ambit_replay.errors import VerificationError
+from ambit_replay.formats.custody import Amendment
 from ambit_replay.formats.plan import MAX_PLANNED_RUNS, Plan
 from ambit_replay.formats.result import Countersignature, Result, Verdict
 from ambit_replay.formats.statement import Predicate, Role
@@ -80,7 +83,11 @@ def verify_result(
     # 7. Every planned run and every attempt has its row.
     result = require_closed(records)
 
-    # 8. Each row agrees with the signed verdicts.
+    # 8. The result agrees with the signed amendments and verdicts.
+    if (result.predicate.amendments or ()) != tuple(each.digest for each in records.amendments()):
+        raise VerificationError(
+            f"The result {folder.path_of('result')} leaves out an amendment.", _UNFINISHED
+        )
     for row in result.predicate.rows:
         if row != records.row(row.slot):
             raise VerificationError(
@@ -110,10 +117,11 @@ def verify_records(folder: ResultFolder, verifier: Verifier, *, may_be_replay: b
     """Take steps 1 to 6, which is all that a command needs before it resumes a result or adds to it."""
     _log.info("Verifying the result in %s", folder.path)
 
-    # 1. The plan.
+    # 1. The plan, and those that it extends.
     records = _verify_plan(folder, verifier, may_be_replay)
+    _verify_extended_plans(records, verifier)
 
-    # 2. The cases.
+    # 2. The cases, and their amendments.
     verify_cases(records, verifier)
 
     # 3. The candidates.
@@ -141,6 +149,10 @@ def require_closed(records: Records) -> Attestation[Result]:
     path, result = records.folder.path_of("result"), records.result
     if result is None:
         raise VerificationError(f"The result is missing: there is no {path}.", _UNFINISHED)
+    if result.predicate.plan != records.plan.digest:
+        raise VerificationError(
+            f"The plan has been extended since the result {path} was signed.", _UNFINISHED
+        )
     for planned, row in zip_longest(records.slots(), result.predicate.rows):
         if planned is None:
             raise VerificationError(f"The result {path} has a row that its plan does not.")
@@ -159,6 +171,8 @@ def _dating_statements(folder: ResultFolder, roots: Roots) -> Iterator[Attestati
     yield folder.read("plan", Plan, roots)
     if folder.path_of("result").exists():
         yield folder.read("result", Result, roots)
+    yield from (each for _, each in folder.read_all("extended", "plan", Plan, roots=roots))
+    yield from (each for _, each in folder.read_all("amendments", "amendment", Amendment, roots=roots))
     yield from (each for _, each in folder.read_all("superseded", "result", Result, roots=roots))
     yield from (each for _, each in folder.read_all("verdicts", "verdict", Verdict, roots=roots))
 
@@ -187,6 +201,31 @@ def _verify_plan(folder: ResultFolder, verifier: Verifier, may_be_replay: bool) 
     return Records(folder, signed, {}, folder.read_withheld())
 
 
+def _verify_extended_plans(records: Records, verifier: Verifier) -> None:
+    """Follow the plan back through those that it extends, and put them in `records.extended`."""
+    folder, later = records.folder, records.plan
+    stored = folder.read_all("extended", "plan", Plan, roots=verifier.roots)
+    earlier = {each.digest: (piece, each) for piece, each in stored}
+    # A command killed while it replaced the plan leaves a copy of the present one.
+    earlier.pop(later.digest, None)
+    while extends := later.predicate.extends:
+        if extends not in earlier:
+            path = folder.path_in("extended", extends)
+            raise VerificationError(f"The plan extends one that is missing: {path}.")
+        piece, plan = earlier.pop(extends)
+        verifier.admit(plan, piece, "runner")
+        if plan.signer != later.signer or plan.predicate.replays is not None:
+            raise VerificationError(f"{piece} is a replay or another runner's, so it cannot be extended.")
+        if not later.predicate.only_adds_to(plan.predicate):
+            raise VerificationError(
+                f"{piece} has an extension that drops a run, changes a rule or adds nothing."
+            )
+        records.extended.insert(0, plan)
+        later = plan
+    for stray, _ in earlier.values():
+        raise VerificationError(f"{stray} is not one that the present plan extends.")
+
+
 def _verify_result_history(records: Records, verifier: Verifier) -> None:
     """Follow the result back through those that it supersedes, and put them all in `records`."""
     folder, roots = records.folder, verifier.roots
@@ -213,7 +252,7 @@ def _verify_nothing_dropped(
 ) -> None:
     """Check that all that a result named is still here, so that nothing can be dropped and run again."""
     folder = records.folder
-    if result.predicate.plan != records.plan.digest:
+    if all(result.predicate.plan != plan.digest for plan in records.plans):
         raise VerificationError(f"{piece} closes another plan than {folder.path_of('plan')}.")
     for row in result.predicate.rows:
         attempts = {run.digest for run in records.attempts.get(row.slot, ())}
@@ -225,20 +264,26 @@ def _verify_nothing_dropped(
         if row.verdict and row.verdict not in verdicts:
             path = folder.path_in("verdicts", row.verdict)
             raise VerificationError(f"A verdict that the result names is missing: {path}.")
-    filed = {each.digest for case in records.cases.values() for each in (*case.grants, *case.notices)}
+    filed = {each.digest for case in records.case_versions() for each in (*case.grants, *case.notices)}
     for noun, named in (("grant", result.predicate.grants), ("notice", result.predicate.notices or ())):
         for missing in (digest for digest in named if digest not in filed):
             raise VerificationError(
                 f"A {noun} that the result names is missing: {folder.path_in('cases', missing)}."
             )
+    for missing in set(result.predicate.amendments or ()) - {each.digest for each in records.amendments()}:
+        path = folder.path_in("amendments", missing)
+        raise VerificationError(f"An amendment that the result names is missing: {path}.")
     admit(result, piece, _role_of_signer(result, piece, records), records.plan, verifier)
 
 
 def _role_of_signer(result: Attestation[Result], piece: str, records: Records) -> Role:
-    """Return the role in which a result was signed: the runner's, or that of someone who judged it later."""
+    """Return the role in which a result was signed: the runner's, or that of a later judge or author."""
     if result.signer == records.plan.signer:
         return "runner"
     own = [each for chain in records.verdicts.values() for each in chain if each.signer == result.signer]
-    if not own or result.predicate.supersedes is None:
+    has_amended = any(each.signer == result.signer for each in records.amendments())
+    if not (own or has_amended) or result.predicate.supersedes is None:
         raise VerificationError(f"{piece} is signed by {result.signer}, who neither planned nor judged it.")
+    if not own:
+        return "author"
     return "adjudicator" if all(each.predicate.ruling for each in own) else "judge"

@@ -71,6 +71,10 @@ def weigh_replay(
         raise VerificationError(
             f"The replay {replay.folder.path} counts other runs than those of {records.folder.path}."
         )
+    if [each.digest for each in replay.amendments()] != [each.digest for each in records.amendments()]:
+        raise VerificationError(
+            f"The replay {replay.folder.path} has other amendments than those of {records.folder.path}."
+        )
     said = signed.predicate
     endorsed = {slot for slot, _ in replay.slots() if said.endorsed} - {run.slot for run in said.not_endorsed}
     for slot in (each for each in endorsed if replay.state(each) != records.state(each)):

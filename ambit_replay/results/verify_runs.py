@@ -29,12 +29,13 @@ def verify_runs(records: Records, verifier: Verifier) -> None:
     checked: set[Archive | Blob] = set()
     for piece, run in folder.read_all("runs", "run", Run, roots=verifier.roots):
         admit(run, piece, "runner", plan, verifier)
-        if run.predicate.plan != plan.digest or run.predicate.slot not in supported:
+        slot = run.predicate.slot
+        if slot not in supported or run.predicate.plan != records.plan_of(slot).digest:
             raise VerificationError(f"{piece} does not belong to the plan {folder.path_of('plan')}.")
         if run.signer not in (plan.signer, *plan.predicate.runners):
             raise VerificationError(f"{piece} is signed by {run.signer}, whom the plan does not name.")
         _check_evidence(run, records, checked)
-        records.attempts.setdefault(run.predicate.slot, []).append(run)
+        records.attempts.setdefault(slot, []).append(run)
     for slot, attempts in records.attempts.items():
         attempts.sort(key=lambda run: run.predicate.attempt)
         _check_retry_rule([run.predicate for run in attempts], plan.predicate, records.describe(slot))
@@ -56,13 +57,12 @@ def verify_verdicts(records: Records, verifier: Verifier) -> None:
             raise VerificationError(
                 f"{piece} and another verdict both claim to be the latest verdict on one run."
             )
-    for run_digest in runs:
+    for run_digest, run in runs.items():
         previous = None
         while following := successors.pop((run_digest, previous), None):
             chain = records.verdicts.setdefault(run_digest, [])
-            if chain and chain[-1].predicate.ruling and not following.predicate.ruling:
-                path = folder.path_in("verdicts", following.digest)
-                raise VerificationError(f"{path} supersedes a ruling, which only a ruling can.")
+            if chain:
+                _check_succession(chain[-1].predicate, following, run, records)
             chain.append(following)
             previous = following.digest
     for _, superseded in successors:
@@ -115,8 +115,21 @@ def _check_retry_rule(attempts: list[Run], plan: Plan, what: str) -> None:
         raise VerificationError(f"The run of {what} was tried more often than its plan allows.")
 
 
+def _check_succession(earlier: Verdict, verdict: Attestation[Verdict], run: Run, records: Records) -> None:
+    said, path = verdict.predicate, records.folder.path_in("verdicts", verdict.digest)
+    order = [version.amendment_digest for version in records.cases[run.slot.case_id].versions()]
+    if order.index(said.amendment) < order.index(earlier.amendment):
+        raise VerificationError(f"{path} goes back to an oracle that has been amended.")
+    if earlier.ruling and not said.ruling and said.amendment == earlier.amendment:
+        raise VerificationError(f"{path} supersedes a ruling, which only a ruling can.")
+
+
 def _check_verdict(verdict: Attestation[Verdict], run: Run, piece: str, records: Records) -> None:
-    said, case = verdict.predicate, records.cases[run.slot.case_id]
+    said, versions = verdict.predicate, records.cases[run.slot.case_id].versions()
+    case = next((each for each in versions if each.amendment_digest == said.amendment), None)
+    if case is None:
+        path = records.folder.path_in("amendments", said.amendment or "")
+        raise VerificationError(f"{piece} follows an amendment that is missing: {path}.")
     if said.ruling and not case.may_adjudicate(verdict.signer):
         raise VerificationError(f"{piece} is a ruling by {verdict.signer}, whom its case does not name.")
     if not said.ruling and not case.may_judge(verdict.signer, records.plan.predicate):
@@ -126,7 +139,8 @@ def _check_verdict(verdict: Attestation[Verdict], run: Run, piece: str, records:
         )
     if said.settles is not None and not said.ruling:
         raise VerificationError(f"{piece} settles a hold or a leak, which only a ruling can.")
-    for digest in sorted(set(said.settles or ()) - {notice.digest for notice in case.notices}):
+    notices = {notice.digest for version in versions for notice in version.notices}
+    for digest in sorted(set(said.settles or ()) - notices):
         path = records.folder.path_in("cases", digest)
         raise VerificationError(f"{piece} refers to a notice that is missing: {path}.")
     if said.state != records.state_given(run, said.judgement, exit_status_judged=said.exit_status_judged):

@@ -98,11 +98,14 @@ def weigh_witness(records: Records, policy: TrustPolicy) -> Witnessing | None:
     faulted = [
         each for each in receipts if each.ending == "fault" or (each.ending == "not-started" and each.called)
     ]
+    # A plan that came before the last extension may have been practice for what that added.
+    added = [each.started.size for each in receipts if records.extended and each.plan == records.plan.digest]
+    began = min(added, default=closing.registered.size)
     summary = WitnessSummary(
         signer=signer,
         providers=tuple(sorted({host for each in receipts for host in each.providers.values()})),
         runs=len(records.attempts),
-        plan_number=1 + sum(each.registered.size < closing.registered.size for each in closing.other_plans),
+        plan_number=1 + sum(each.registered.size < began for each in closing.other_plans),
         plans=1 + len(closing.other_plans),
         discarded=len(faulted) + sum(each.restarts for each in receipts),
         unexplained=sum(each.called and not each.fault for each in faulted)

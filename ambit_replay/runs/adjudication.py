@@ -78,8 +78,9 @@ def waiting_runs(records: Records) -> list[WaitingRun]:
 def _waiting(slot: Slot, records: Records) -> WaitingRun:
     run, case, verdict = records.attempts[slot][-1], records.cases[slot.case_id], records.verdict(slot)
     since = run.predicate.signed_at
-    if records.state(slot) is not State.PENDING:
-        since = max(since, min(notice.predicate.signed_at for notice in records.doubts(slot)))
+    if verdict and records.state(slot) is not State.PENDING:
+        raised = (notice.predicate.signed_at for notice in records.doubts(slot))
+        since = max(since, min(raised, default=verdict.predicate.signed_at))
     due = since + timedelta(days=case.seal.predicate.profile.longest_wait_days)
     why = describe_doubts(slot, records) or (
         "the oracle could not decide" if verdict else "it is not yet judged"
@@ -173,6 +174,7 @@ def add_ruling(
         set_aside=said.set_aside,
         ruling=True,
         settles=tuple(notice.digest for notice in records.doubts(slot)) or None,
+        amendment=said.amendment,
         supersedes=latest.digest,
     )
     records.file_notices()

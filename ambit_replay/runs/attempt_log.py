@@ -1,6 +1,7 @@
 """The home's own log of every attempt, which outlasts whatever is done to a result's folder.
 
-`attempts/PLAN/CANDIDATE` is a text file that only grows, and is read a line at a time. Its lines are:
+`attempts/PLAN/CANDIDATE` is a text file that only grows, and is read a line at a time. A plan and its
+extensions share one log, under the first plan's digest. Its lines are:
 
     start CASE REPEAT                  an attempt is about to start
     run CASE REPEAT DIGEST ENDING      its signed run is in the result
@@ -74,7 +75,7 @@ def open_attempt_log(home: Home, records: Records) -> Iterator[AttemptLog]:
 
     Raises `VerificationError` if the result's folder has lost a run or a verdict that the log names.
     """
-    folder = home.create() / "attempts" / to_hex(records.plan.digest)
+    folder = home.create() / "attempts" / to_hex(records.plans[0].digest)
     folder.parent.mkdir(mode=0o700, exist_ok=True)
     folder.mkdir(exist_ok=True)
     with locked_folder(folder):
@@ -128,9 +129,11 @@ def _read(folder: Path, candidates: Collection[str] | None = None) -> Iterator[_
 def _require_in_result(line: _Line, records: Records) -> None:
     path = records.folder.path_in("runs" if line.event == "run" else "verdicts", line.digest)
     if not path.exists():
+        is_planned = any(slot == line.slot for slot, _ in records.slots())
+        what = records.describe(line.slot) if is_planned else "an extension of its plan"
         raise VerificationError(
             f"{records.folder.path} cannot be resumed: this home signed a {line.event} of "
-            f"{records.describe(line.slot)} that is no longer there ({path}).",
+            f"{what} that is no longer there ({path}).",
             "Put the file back, or resume the newest copy of the folder. To start again, name a new folder "
             "with -o; its plan will say that earlier runs were made.",
         )

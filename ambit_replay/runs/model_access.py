@@ -1,6 +1,6 @@
 """Opens the model gateway, and makes sure that nothing is spent without --live."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from ambit_replay.cases.verify import SealedCase
@@ -64,9 +64,13 @@ def _judging_cost(
     keys = case_keys(records, cases, keyring)
     # By run and tape: a verdict that was rechecked from a tape carries that tape again.
     charged = {}
-    for slot, attempts in records.attempts.items():
+    for slot in records.attempts:
         if (key := keys.get(slot.case_id)) and slot.case_id not in records.withheld.findings:
-            for verdict in records.verdicts.get(attempts[-1].digest, ()):
+            # The key does not open the findings of an oracle that has since been amended.
+            amendment = records.cases[slot.case_id].amendment_digest
+            for verdict in (
+                each for each in records.verdicts_on(slot) if each.predicate.amendment == amendment
+            ):
                 if tape := judge_tape(read_findings(verdict.predicate.findings, key, records.folder.blobs)):
                     charged[slot, tape.recording.tape.blob] = tape.recording.use.charged or 0
     return sum(charged.values())
@@ -79,21 +83,29 @@ def say_if_halted(gateway: Gateway, records: Records, runtime: Runtime) -> None:
             runtime.say(f"{caller} stopped early. {halt.message} {halt.remedy}")
 
 
-def preflight(plan_request: PlanRequest, runtime: Runtime, *, taped: bool = False) -> None:
-    """Find out, before a plan is signed, that it has a sandbox and that its model calls can be made."""
+def preflight(
+    plan_request: PlanRequest, runtime: Runtime, *, taped: bool = False, finished: Collection[str] = ()
+) -> None:
+    """Find out, before a plan is signed, that it has a sandbox and that its model calls can be made.
+
+    `finished` are the digests of the candidates that have nothing left to run.
+    """
+    callers = [
+        each
+        for each in plan_request.candidates
+        if not taped and each.definition.content_digest() not in finished
+    ]
     gateway, witnessed = open_gateway(runtime), plan_request.witness is not None
-    budgets = {case.require_task().definition.budget for case in plan_request.cases}
-    for candidate in () if taped else plan_request.candidates:
+    budgets = {case.require_task().definition.budget for case in plan_request.cases.values()}
+    for candidate in callers:
         if not witnessed:
             require_live(candidate, runtime)
         for budget in budgets:
             limits = budget.overridden(plan_request.budget).for_models
             gateway.check(candidate.definition.models, limits, witnessed=witnessed)
-    for platform in {case.seal.predicate.platform for case in plan_request.cases}:
+    for platform in {case.seal.predicate.platform for case in plan_request.cases.values()}:
         runtime.sandbox(platform)
-    chosen = (
-        () if taped or witnessed else (candidate.definition.model for candidate in plan_request.candidates)
-    )
+    chosen = () if witnessed else (candidate.definition.model for candidate in callers)
     with gateway:
         for model in sorted(set(filter(None, chosen))):
             gateway.check_model(*split_model(model))

@@ -2,7 +2,7 @@
 
 import contextlib
 import fnmatch
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar, get_args
@@ -18,9 +18,11 @@ from ambit_replay.formats.plan import MAX_PLANNED_RUNS, EarlierPlan, Plan, Plann
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import CaseRecord, Records
 from ambit_replay.results.verify import verify_records
+from ambit_replay.results.verify_cases import place_in_plans
+from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.config_files import unknown_name
 from ambit_replay.store.files import locked_folder, require_vacant
-from ambit_replay.trust.attestation import sign
+from ambit_replay.trust.attestation import Attestation, sign
 from ambit_replay.trust.identity import Identity
 from ambit_replay.trust.verifier import Verifier
 
@@ -30,9 +32,12 @@ _MAX_SUGGESTED = 30
 
 @dataclass(frozen=True)
 class PlanRequest:
-    """What is to be run. The fields are those of `Plan`."""
+    """What is to be run. The fields are those of `Plan`.
 
-    cases: Sequence[SealedCase]
+    `cases` are by planned id, which is not a case's own id once its oracle has been amended.
+    """
+
+    cases: Mapping[str, SealedCase]
     candidates: Sequence[Candidate]
     repeats: int = 1
     retries: int = 1
@@ -43,6 +48,8 @@ class PlanRequest:
     replays: str | None = None
     only: Sequence[Slot] | None = None
     earlier: Sequence[EarlierPlan] = ()
+    # For a replay: the records of the result, from which it takes each amended case.
+    recorded: Records | None = None
 
     def __post_init__(self) -> None:
         names = [candidate.definition.name for candidate in self.candidates]
@@ -57,7 +64,7 @@ class PlanRequest:
         return Plan(
             signed_at=now(),
             nonce=new_salt(),
-            cases=tuple(map(_planned, self.cases)),
+            cases=tuple(map(self.planned_case, self.cases)),
             candidates=tuple(candidate.planned() for candidate in self.candidates),
             repeats=self.repeats,
             retries=self.retries,
@@ -70,14 +77,17 @@ class PlanRequest:
             earlier=tuple(self.earlier) or None,
         )
 
-
-def _planned(case: SealedCase) -> PlannedCase:
-    return PlannedCase(
-        case_id=case.case_id,
-        seal=case.seal.digest,
-        index=case.index.digest if case.index else None,
-        notices=tuple(notice.digest for notice in case.notices) or None,
-    )
+    def planned_case(self, case_id: str) -> PlannedCase:
+        case = self.cases[case_id]
+        first = (
+            self.recorded.cases[case_id].versions()[0] if self.recorded and case.case_id != case_id else case
+        )
+        return PlannedCase(
+            case_id=case_id,
+            seal=first.seal.digest,
+            index=case.index.digest if case.index else None,
+            notices=tuple(notice.digest for notice in first.notices) or None,
+        )
 
 
 @contextlib.contextmanager
@@ -99,34 +109,47 @@ def begin_plan(
     plan_request: PlanRequest, folder: ResultFolder, identity: Identity, verifier: Verifier
 ) -> Records:
     """Sign a new plan or resume the same one, and return its records. The caller holds the folder's lock."""
-    wanted, resuming = plan_request.to_plan(), ResultFolder.is_at(folder.path)
-    if resuming:
+    wanted = plan_request.to_plan()
+    if ResultFolder.is_at(folder.path):
         plan = folder.read("plan", Plan, verifier.roots)
-        difference = (
-            "who signed it" if plan.signer != identity.signer else _difference(plan.predicate, wanted)
-        )
-        if difference:
+        if difference := _difference(plan, wanted, identity):
+            can_extend = difference in ("its cases", "its candidates", "its repeats") and not wanted.replays
             raise InputError(
                 f"{folder.path} holds the result of another plan, which differs in {difference}.",
-                "Name a new folder with -o: runs are never reused across plans. Nothing was changed.",
+                f"{'Give --extend to add to it, or name' if can_extend else 'Name'} a new folder with -o. "
+                "Nothing was changed.",
             )
-    else:
-        # The plan goes first: it is what lets a folder left by a killed command be resumed.
-        plan = sign(wanted, identity)
-        folder.write("plan", plan)
-    for candidate in plan_request.candidates:
-        candidate.copy_to(folder.blobs)
-    _file_cases(plan_request.cases, plan.predicate, folder)
-    if resuming:
+        _file_request(plan_request, plan.predicate, folder)
         return verify_records(folder, verifier, may_be_replay=plan_request.replays is not None)
-    return Records(
-        folder, plan, {case.case_id: _record_of(case, plan.predicate) for case in plan_request.cases}
-    )
+    # The plan goes first: it is what lets a folder left by a killed command be resumed.
+    plan = sign(wanted, identity)
+    folder.write("plan", plan)
+    _file_request(plan_request, plan.predicate, folder)
+    if plan_request.recorded and plan_request.recorded.amendments():
+        return verify_records(folder, verifier, may_be_replay=True)
+    records = Records(folder, plan, {key: record_of(case) for key, case in plan_request.cases.items()})
+    place_in_plans(records)
+    return records
 
 
-def _file_cases(cases: Sequence[SealedCase], plan: Plan, folder: ResultFolder) -> None:
+def _file_request(plan_request: PlanRequest, plan: Plan, folder: ResultFolder) -> None:
+    file_planned(plan_request.cases.values(), plan_request.candidates, plan, folder)
+    if recorded := plan_request.recorded:
+        for case in (each for each in recorded.cases.values() if each.amendment):
+            for version in case.versions():
+                file_version(version, recorded.folder.blobs, folder)
+
+
+def file_planned(
+    cases: Iterable[SealedCase], candidates: Iterable[Candidate], plan: Plan, folder: ResultFolder
+) -> None:
+    """Put in a result's folder what its plan names of these cases and candidates."""
+    digests, entries = {each.digest for each in plan.candidates}, {each.case_id: each for each in plan.cases}
+    for candidate in (each for each in candidates if each.definition.content_digest() in digests):
+        candidate.copy_to(folder.blobs)
     indexes = {}
-    for case, planned in zip(cases, plan.cases, strict=True):
+    for case in (each for each in cases if each.case_id in entries):
+        planned = entries[case.case_id]
         if planned.seal == case.seal.digest:
             for signed in (case.seal, *case.notices):
                 folder.add("cases", signed)
@@ -137,17 +160,33 @@ def _file_cases(cases: Sequence[SealedCase], plan: Plan, folder: ResultFolder) -
         folder.add("cases", index)
 
 
-def _record_of(case: SealedCase, plan: Plan) -> CaseRecord:
+def file_version(version: CaseRecord, source: Blobs, folder: ResultFolder) -> None:
+    """Put one version of an amended case in a result's folder, with the definition that verifiers compare."""
+    for blob in (version.seal.predicate.definition, version.seal.predicate.contents):
+        folder.blobs.copy_from(source, blob, f"The case {version.name}")
+    if version.amendment:
+        folder.blobs.put(version.seal.raw)
+        folder.add("amendments", version.amendment)
+    else:
+        folder.add("cases", version.seal)
+    for notice in version.notices:
+        folder.add("cases", notice)
+
+
+def record_of(case: SealedCase) -> CaseRecord:
+    """Make the record of a case that has just been planned."""
     record = CaseRecord.of(case.seal, case.require_task().contents)
-    record.index, record.notices, record.planned_at = case.index, case.notices, plan.signed_at
+    record.index, record.notices = case.index, case.notices
     record.planned_notices = tuple(notice.digest for notice in case.notices)
     return record
 
 
-def _difference(stored: Plan, wanted: Plan) -> str | None:
+def _difference(stored: Attestation[Plan], wanted: Plan, identity: Identity) -> str | None:
+    if stored.signer != identity.signer:
+        return "who signed it"
     aspects: dict[str, Callable[[Plan], object]] = {
-        "its cases": lambda plan: [case.case_id for case in plan.cases],
-        "its candidates": lambda plan: [candidate.digest for candidate in plan.candidates],
+        "its cases": lambda plan: {case.case_id for case in plan.cases},
+        "its candidates": lambda plan: {candidate.digest for candidate in plan.candidates},
         "its repeats": lambda plan: plan.repeats,
         "its retries": lambda plan: plan.retries,
         "its budget": lambda plan: plan.budget,
@@ -155,7 +194,9 @@ def _difference(stored: Plan, wanted: Plan) -> str | None:
         "its witness": lambda plan: plan.witness,
         "what it replays": lambda plan: (plan.replays, plan.only),
     }
-    return next((name for name, aspect in aspects.items() if aspect(stored) != aspect(wanted)), None)
+    return next(
+        (name for name, aspect in aspects.items() if aspect(stored.predicate) != aspect(wanted)), None
+    )
 
 
 class Labels(NamedTuple):

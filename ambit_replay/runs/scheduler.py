@@ -4,13 +4,12 @@ import dataclasses
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
-from ambit_replay.formats.states import State
 from ambit_replay.formats.tape import Tape
 from ambit_replay.options import Progress
 from ambit_replay.results.records import Records
@@ -73,7 +72,7 @@ class Scheduler:
     witness: "WitnessClient | None" = None
 
     def __post_init__(self) -> None:
-        self._cases = {case.case_id: case.require_task() for case in self.plan_request.cases}
+        self._cases = {case_id: case.require_task() for case_id, case in self.plan_request.cases.items()}
         self._candidates = {each.definition.content_digest(): each for each in self.plan_request.candidates}
 
     def drive(self) -> None:
@@ -88,7 +87,7 @@ class Scheduler:
             slot, supported = planned
             if supported:
                 self._attempt_until_settled(slot)
-                if self._awaits_verdict(slot):
+                if self.judge.owes_verdict(slot):
                     with judging:
                         _log.info("Judging %s", self.records.describe(slot))
                         self.judge.judge(slot, self.earlier(slot))
@@ -100,14 +99,12 @@ class Scheduler:
         for_each(self.records.slots(), carry_out, self.runtime, self.executor.capacity)
 
     def _attempt_until_settled(self, slot: Slot) -> None:
-        case, plan = self._cases[slot.case_id], self.records.plan
+        case, plan = self._cases[slot.case_id], self.records.plan_of(slot)
         budget = case.definition.budget.overridden(plan.predicate.budget)
         task = RunRequest(
             case, self._candidates[slot.candidate], budget, self.tapes.get(slot), self.processors.get(slot)
         )
-        while _is_owed(
-            (run.predicate.ending for run in self.records.attempts.get(slot, ())), plan.predicate.retries
-        ):
+        while is_owed(slot, self.records):
             number = len(self.records.attempts.get(slot, ())) + 1
             _log.info("Running %s, attempt %d", self.records.describe(slot), number)
             if self.witness:
@@ -123,15 +120,8 @@ class Scheduler:
                 # What stood in its way still does. Repeating the command tries again.
                 return
 
-    def _awaits_verdict(self, slot: Slot) -> bool:
-        """Say whether a run still needs to be judged.
 
-        A broken oracle is tried again on the same outputs: the candidate gets no second chance.
-        """
-        unjudged = self.records.verdict(slot) is None or self.records.state(slot) is State.INFRASTRUCTURE
-        return unjudged and self.judge.can_judge(slot)
-
-
-def _is_owed(endings: Iterable[str], retries: int) -> bool:
-    counts = Counter(endings)
-    return counts.keys() <= {"fault", "not-started"} and counts["fault"] <= retries
+def is_owed(slot: Slot, records: Records) -> bool:
+    """Say whether a supported run is due a first attempt, or another."""
+    counts = Counter(run.predicate.ending for run in records.attempts.get(slot, ()))
+    return counts.keys() <= {"fault", "not-started"} and counts["fault"] <= records.plan.predicate.retries

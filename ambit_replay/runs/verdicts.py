@@ -8,11 +8,11 @@ from ambit_replay.formats.document import now
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Result, Verdict
-from ambit_replay.formats.states import is_infrastructure_failure
+from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.results.findings import findings_on, write_findings
-from ambit_replay.results.records import Records
+from ambit_replay.results.records import CaseRecord, Records
 from ambit_replay.runs.judge import Judge
 from ambit_replay.runtime import Runtime
 from ambit_replay.trust.attestation import Attestation, sign
@@ -21,7 +21,10 @@ from ambit_replay.trust.identity import Identity
 
 
 class PlanJudge:
-    """Judges those of a plan's cases whose keys the user holds, and which the plan lets them judge."""
+    """Judges those of a plan's cases whose keys the user holds, and which the plan lets them judge.
+
+    `cases` and `keys` are by planned id, as `Records.cases` is.
+    """
 
     def __init__(
         self,
@@ -38,8 +41,12 @@ class PlanJudge:
             records.cases[case_id].learn(case.notices)
         # A reveal can be what entitles this judge, so a verifier must find it in the result.
         records.file_notices()
-        self.keys = {case_id: key for case_id, case in cases.items() if (key := self._entitling_key(case))}
-        self._judge = Judge(runtime, gateway, self.keys)
+        self.keys = {
+            case_id: key
+            for case_id, case in cases.items()
+            if (key := self._entitling_key(case, records.cases[case_id]))
+        }
+        self._judge = Judge(runtime, gateway, {cases[each].case_id: key for each, key in self.keys.items()})
 
     def can_judge(self, slot: Slot) -> bool:
         run, latest = self._records.last_run(slot), self._records.verdict(slot)
@@ -51,20 +58,28 @@ class PlanJudge:
             return False
         return slot.case_id in self.keys and slot.case_id not in self._records.withheld.evidence
 
+    def owes_verdict(self, slot: Slot) -> bool:
+        """Say whether a run still needs to be judged, and can be.
+
+        A broken oracle is tried again on the same outputs: the candidate gets no second chance.
+        """
+        unjudged = self._records.verdict(slot) is None or self._records.state(slot) is State.INFRASTRUCTURE
+        return unjudged and self.can_judge(slot)
+
     def judge(self, slot: Slot, earlier: Findings | None = None) -> None:
         """Judge one run, and sign the verdict.
 
         `earlier` are another result's findings on this run; by default, this result's own are used.
         """
         records, key = self._records, self.keys[slot.case_id]
-        run, latest = records.attempts[slot][-1], records.verdict(slot)
+        run, before, case = records.attempts[slot][-1], records.verdicts_on(slot), records.cases[slot.case_id]
         evidence = records.evidence(run)
         assert evidence is not None and evidence.products is not None  # noqa: PT018
         answer = Answer(evidence, evidence.products, records.folder.blobs, records.candidate(slot).postures)
         unsigned_verdict = self._judge.unsigned_verdict(
             self._cases[slot.case_id], answer, earlier or findings_on(slot, records, key)
         )
-        secret = records.cases[slot.case_id].status.key is None
+        secret = case.status.key is None
         verdict = Verdict(
             signed_at=now(),
             run=run.digest,
@@ -79,13 +94,14 @@ class PlanJudge:
                 unsigned_verdict.findings, key.recipient, records.folder.blobs, secret=secret
             ),
             set_aside=len(unsigned_verdict.findings.set_aside) or None,
-            supersedes=latest.digest if latest else None,
+            amendment=case.amendment_digest,
+            supersedes=before[-1].digest if before else None,
         )
         records.add_verdict(sign(verdict, self._identity))
 
-    def _entitling_key(self, case: SealedCase) -> SecretKey | None:
+    def _entitling_key(self, case: SealedCase, record: CaseRecord) -> SecretKey | None:
         """The key, with the user's grant of it filed in the result, so that a verifier sees their right."""
-        record, signer = self._records.cases[case.case_id], self._identity.signer
+        signer = self._identity.signer
         key = find_case_key(case, self._identity) if case.has_vault else None
         if key is None or key.recipient != record.seal.predicate.recipient:
             return None
@@ -104,15 +120,17 @@ class PlanJudge:
 def close_plan(records: Records, identity: Identity) -> Attestation[Result]:
     """Sign a result that accounts for all the records, unless the present one does."""
     rows, previous = tuple(records.row(slot) for slot, _ in records.slots()), records.result
-    if previous and previous.predicate.rows == rows:
+    amendments, cases = tuple(each.digest for each in records.amendments()) or None, records.case_versions()
+    if previous and (previous.predicate.rows, previous.predicate.amendments) == (rows, amendments):
         return previous
     records.file_notices()
     result = Result(
         signed_at=now(),
         plan=records.plan.digest,
         rows=rows,
-        grants=tuple(grant.digest for case in records.cases.values() for grant in case.grants),
-        notices=tuple(notice.digest for case in records.cases.values() for notice in case.notices) or None,
+        grants=tuple(grant.digest for case in cases for grant in case.grants),
+        notices=tuple(notice.digest for case in cases for notice in case.notices) or None,
+        amendments=amendments,
         supersedes=previous.digest if previous else None,
     )
     records.result = sign(result, identity)

@@ -56,7 +56,8 @@ class WitnessClient:
     def register(self, records: Records) -> None:
         """Register the plan, and fetch any receipts that an interrupted command left without."""
         _log.info("Registering the plan with the witness at %s", self._connection.url)
-        self._ask("register", records.plan.raw)
+        for plan in records.plans:
+            self._ask("register", plan.raw)
         for run in (run for runs in records.attempts.values() for run in runs):
             if run.digest not in records.receipts:
                 self.add_receipt(run, records)

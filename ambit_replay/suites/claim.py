@@ -22,6 +22,7 @@ from ambit_replay.formats.claim import (
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.plan import PlannedCandidate
 from ambit_replay.results.records import CaseRecord, Records
+from ambit_replay.results.summary import describe_later_changes
 from ambit_replay.results.verify import VerifiedResult
 from ambit_replay.results.verify_replays import Replay, not_endorsed
 from ambit_replay.suites.agent_hooks.expectations import DEFAULT_POSTURE, POSTURE
@@ -71,6 +72,10 @@ def claim_body(
         disclosures += _disclosures_of_host(implementation)
     if any(map(is_public, cases)):
         disclosures.append("Cases are public. No run could read their answers, but the implementer could.")
+    disclosures += describe_later_changes(records, aliases=True)
+    if any(case.amendment for case in cases):
+        first = f"{scoring.first_passed(candidate)} of {len(cases)}"
+        disclosures.append(f"By the first verdicts, before any amendment, it passed {first}.")
     if witness := verified.witness:
         disclosures.append(
             f"The witness {witness.summary.signer} signed for its runs, and reports "

@@ -49,8 +49,8 @@ class CandidateScore:
 def suites_of(records: Records) -> dict[Suite, dict[str, CaseRecord]]:
     """Group a result's cases by their suite."""
     suites: dict[Suite, dict[str, CaseRecord]] = {}
-    for case_id, case in sorted(records.cases.items(), key=lambda item: (item[1].name, item[0])):
-        suites.setdefault(Suite.from_tags(case.tags), {})[case_id] = case
+    for case in sorted(records.cases.values(), key=lambda each: (each.name, each.case_id)):
+        suites.setdefault(Suite.from_tags(case.tags), {})[case.case_id] = case
     return suites
 
 
@@ -79,11 +79,14 @@ class Scoring:
         self.suite = suite
         self.cases = suites_of(records)[suite]
         self.candidates = records.plan.predicate.candidates
-        self._readable = [case_id for case_id in self.cases if case_id in keys]
+        # An amended case is scored under its corrected id, while its runs keep the planned one.
+        self._planned_ids = {case.case_id: planned_id for planned_id, case in records.cases.items()}
+        self._readable = [case_id for case_id in self.cases if self._planned_ids[case_id] in keys]
         self._findings = {
             slot: findings
             for slot, _ in records.slots()
-            if slot.case_id in self.cases and (findings := findings_on(slot, records, keys.get(slot.case_id)))
+            if records.cases[slot.case_id].case_id in self.cases
+            and (findings := findings_on(slot, records, keys.get(slot.case_id)))
         }
 
     def score(self, candidate: PlannedCandidate, *, aliases: bool = False) -> CandidateScore:
@@ -118,6 +121,17 @@ class Scoring:
             ),
         )
 
+    def first_passed(self, candidate: PlannedCandidate) -> int:
+        """Count the cases that a candidate passed by each run's first verdict, before any amendment."""
+        records = self.records
+        return sum(
+            all(
+                (records.first_state(slot) or records.counted_state(slot)) is State.SUCCESS
+                for slot in self._slots(case_id, candidate)
+            )
+            for case_id in self.cases
+        )
+
     def agreements(self) -> tuple[Agreement, ...]:
         """Count the cases on which each pair of candidates agrees.
 
@@ -144,7 +158,10 @@ class Scoring:
 
     def _slots(self, case_id: str, candidate: PlannedCandidate) -> list[Slot]:
         repeats = range(1, self.records.plan.predicate.repeats + 1)
-        return [Slot(case_id=case_id, candidate=candidate.digest, repeat=repeat) for repeat in repeats]
+        return [
+            Slot(case_id=self._planned_ids[case_id], candidate=candidate.digest, repeat=repeat)
+            for repeat in repeats
+        ]
 
     def _outcome(self, case_id: str, candidate: PlannedCandidate) -> CaseOutcome:
         states = {self.records.counted_state(slot) for slot in self._slots(case_id, candidate)}

@@ -76,7 +76,8 @@ class Registry:
             candidates={candidate.digest: candidate.models for candidate in plan.candidates},
             repeats=plan.repeats,
         )
-        self._log.append("plan", runner, signed.digest, None, entry)
+        first = self._first_before(runner, plan.extends) if plan.extends else signed.digest
+        self._log.append("plan", runner, first, None, entry)
         _log.info("Registered the plan %s of %s", short(signed.digest), runner)
 
     async def start(self, runner: str, asked: StartRequest) -> int:
@@ -166,6 +167,14 @@ class Registry:
 
         _log.info("Closing the plan %s of %s", short(digest), runner)
         return self._log.append("closing", runner, first, None, entry, signed).statement
+
+    def _first_before(self, runner: str, extended: str) -> str:
+        """Return the first plan of the chain that ends in `extended`. A plan may be extended only once."""
+        _, first = self._require_plan(runner, extended)
+        *_, newest = (each for each in self._log.of_slot(first, None) if each.kind == "plan")
+        if _PlanEntry.model_validate_json(newest.body).plan != extended:
+            raise VerificationError("The witness already has another extension of that plan.", _USE_NEWEST)
+        return first
 
     def _others(self, plan: _PlanEntry, first: str, party: Collection[str]) -> tuple[OtherPlan, ...]:
         cases = set(plan.cases)

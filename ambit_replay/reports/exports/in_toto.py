@@ -61,16 +61,25 @@ def chain_of(verified: VerifiedResult) -> list[ChainStep]:
 
 def _deeds(verified: VerifiedResult) -> Iterator[tuple[str, str, Attestation[Predicate], list[str]]]:
     records = verified.records
-    seals = {case_id: _artifact("seal", case.seal.digest) for case_id, case in records.cases.items()}
-    plan, runs = records.plan, [run for slot, _ in records.slots() for run in records.attempts.get(slot, ())]
-    yield from (("seal", "seal", case.seal, []) for case in records.cases.values())
-    yield "plan", "plan", plan, list(seals.values())
+    runs = [run for slot, _ in records.slots() for run in records.attempts.get(slot, ())]
+    seals = {
+        (case_id, version.amendment_digest): _artifact("seal", version.seal.digest)
+        for case_id, case in records.cases.items()
+        for version in case.versions()
+    }
+    yield from (("seal", "seal", version.seal, []) for version in records.case_versions())
+    for plan in records.plans:
+        yield "plan", "plan", plan, [seals[case.case_id, None] for case in plan.predicate.cases]
     for run in runs:
-        yield "run", "run", run, [_artifact("plan", plan.digest), seals[run.predicate.slot.case_id]]
+        said = run.predicate
+        yield "run", "run", run, [_artifact("plan", said.plan), seals[said.slot.case_id, None]]
+    for amendment in records.amendments():
+        yield "amend", "amendment", amendment, [seals[amendment.predicate.case_id, amendment.digest]]
     for run in runs:
         for verdict in records.verdicts.get(run.digest, ()):
             stage = "adjudicate" if verdict.predicate.ruling else "judge"
-            yield stage, "verdict", verdict, [_artifact("run", run.digest), seals[run.predicate.slot.case_id]]
+            seal = seals[run.predicate.slot.case_id, verdict.predicate.amendment]
+            yield stage, "verdict", verdict, [_artifact("run", run.digest), seal]
     yield "close", "result", verified.result, []
 
 

@@ -14,6 +14,7 @@ from ambit_replay.formats.digests import to_hex
 from ambit_replay.formats.statement import STATEMENT_TYPE
 from ambit_replay.formats.states import State
 from ambit_replay.reports import tables
+from ambit_replay.reports.headline import headlines
 from ambit_replay.reports.model import ReportData, ReportedRun
 from ambit_replay.reports.tables import STATE_WORDS, Table, visible
 
@@ -54,6 +55,8 @@ def run_record(run: ReportedRun) -> dict[str, Any]:
         "signed_at": run.signed_at,
         "run": run.digest,
         "result": run.result,
+        "first_state": outcome.first_state.value if outcome.first_state else None,
+        "added_later": outcome.added_later,
     }
 
 
@@ -81,21 +84,15 @@ def _no_formula(text: str) -> str:
 
 
 def to_markdown(report_data: ReportData) -> bytes:
-    blocks = [
-        "# Evaluation report",
-        *map(
-            _escaped,
-            filter(
-                None,
-                (tables.disclosure_note(report_data.protected, report_data.withheld), *report_data.notes),
-            ),
-        ),
-    ]
-    for group in report_data.standings:
-        blocks.append(f"## {tables.group_title(group)} ({group.cases})")
+    disclosure = tables.disclosure_note(report_data.protected, report_data.withheld)
+    blocks = ["# Evaluation report", *map(_escaped, filter(None, [disclosure]))]
+    for group, headline in zip(report_data.standings, headlines(report_data), strict=True):
+        blocks += [f"## {tables.group_title(group)} ({group.cases})", *map(_escaped, headline.sentences)]
         for table in (*tables.group_tables(group), _case_table(report_data, group.standing)):
             blocks += [f"### {table.title}", "\n".join(_markdown_table(table))]
         blocks += map(_escaped, tables.group_notes(group))
+    if notes := (*tables.later_changes(report_data.results), *report_data.notes):
+        blocks += ["## Notes", *map(_escaped, notes)]
     blocks.append("## Who signed and replayed")
     for heading, lines in tables.provenance(report_data.results):
         blocks += [_escaped(heading), "\n".join(f"- {_escaped(line)}" for line in lines)]

@@ -7,6 +7,7 @@ from importlib import resources
 
 from ambit_replay.formats.budget import describe_budget
 from ambit_replay.reports import tables
+from ambit_replay.reports.headline import headlines
 from ambit_replay.reports.model import ReportData
 from ambit_replay.reports.page.data import page_data, run_details
 from ambit_replay.reports.page.plots import cost_plot
@@ -36,6 +37,7 @@ def to_page(report_data: ReportData) -> bytes:
     page = environment.from_string(template).render(
         report_data=report_data,
         tables=tables,
+        headlines=headlines(report_data),
         describe_budget=describe_budget,
         cost_plot=cost_plot,
         numbers={arm.label: number for number, arm in enumerate(report_data.arms)},

@@ -58,6 +58,8 @@ def _run_fields(run: ReportedRun) -> tuple[object, ...]:
         outcome.tokens,
         outcome.cost,
         run.digest,
+        tables.STATE_WORDS[outcome.first_state] if outcome.first_state else None,
+        outcome.added_later,
     )
 
 

@@ -9,8 +9,8 @@ const data = JSON.parse(byId("data").textContent);
 const cases = data.cases.map((each, index) => ({
   ...each, index, cells: data.arms.map(() => []), words: [each.label, each.id, ...each.tags].join("\n").toLowerCase(),
 }));
-data.runs.forEach(([place, arm, number, state, reason, endings, seconds, tokens, cost, digest], index) =>
-  cases[place].cells[arm].push({ index, number, state, reason, endings, seconds, tokens, cost, digest }));
+data.runs.forEach(([place, arm, number, state, reason, endings, seconds, tokens, cost, digest, first, late], index) =>
+  cases[place].cells[arm].push({ index, number, state, reason, endings, seconds, tokens, cost, digest, first, late }));
 // What every case has tells none apart, so the grid leaves it out.
 const labelsOf = (each) => [each.standing, ...each.tags];
 const universal = labelsOf(cases[0]).filter((label) => cases.every((each) => labelsOf(each).includes(label)));
@@ -125,6 +125,8 @@ function drawRun(each, runs, chosen) {
   const facts = Object.entries({
     State: element("strong", {}, mark(run.state), ` ${run.state}`),
     Why: run.reason,
+    "First verdict": run.first && `${run.first}, before the oracle was corrected`,
+    Planned: run.late && "after earlier results were known",
     Attempts: run.endings.join(", then "),
     Time: run.seconds === null ? "" : `${run.seconds} s`,
     "Model use": run.tokens === 0 ? "" : `tokens ${run.tokens ?? "unknown"}, cost ${run.cost?.toPrecision(3) ?? "unknown"}`,
@@ -167,6 +169,14 @@ byId("grid").addEventListener("focusin", (event) => {
   byId("grid").querySelector("[tabindex='0']")?.setAttribute("tabindex", -1);
   event.target.setAttribute("tabindex", 0);
 });
+for (const link of document.querySelectorAll("a[data-standing]")) {
+  link.addEventListener("click", () => {
+    byId("standing").value = link.dataset.standing;
+    byId("only").value = "differing";
+    page = 0;
+    drawGrid();
+  });
+}
 byId("close").addEventListener("click", () => byId("run").close());
 byId("run").addEventListener("click", (event) => {
   if (event.target === byId("run") && event.clientX < byId("run").getBoundingClientRect().left) byId("run").close();

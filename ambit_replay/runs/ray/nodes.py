@@ -152,10 +152,10 @@ def _worker_settings(plan_request: PlanRequest, options: Options) -> WorkerSetti
         live=options.live,
         allowed_fields=options.allowed_fields,
     )
-    budgets = {case.require_task().definition.budget for case in plan_request.cases}
+    budgets = {case.require_task().definition.budget for case in plan_request.cases.values()}
     return WorkerSettings(
         version=own_version(),
-        platform=plan_request.cases[0].seal.predicate.platform,
+        platform=next(iter(plan_request.cases.values())).seal.predicate.platform,
         options=shared,
         prices=options.prices.read_bytes() if options.prices else None,
         models=tuple({api for candidate in plan_request.candidates for api in candidate.definition.models}),
