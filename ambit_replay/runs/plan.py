@@ -151,7 +151,10 @@ def file_planned(
     for case in (each for each in cases if each.case_id in entries):
         planned = entries[case.case_id]
         if planned.seal == case.seal.digest:
-            for signed in (case.seal, *case.notices):
+            for signed in (
+                case.seal,
+                *(each for each in case.notices if each.digest in (planned.notices or ())),
+            ):
                 folder.add("cases", signed)
             folder.blobs.copy_from(case.blobs, case.seal.predicate.contents, f"The case {case.name}")
         if case.index and planned.index == case.index.digest:

@@ -55,6 +55,29 @@ def freeze_submission(into, scratch, author, runner):
     author("submission", scratch / "entry.kit", "--bundle", into / "contest", "-o", into / "board")
 
 
+def freeze_second_day(into, scratch, author, auditor):
+    """A result whose oracle was amended, which then gained a case and a repeat, and its kit and bundle."""
+    bundle, result = into / "corrected", into / "amended"
+    strict = write_case(scratch / "second-day/strict", top='exposure = "public"')
+    author("seal", strict, "-o", bundle)
+    author(
+        "run",
+        bundle,
+        "-c",
+        write_candidate(scratch / "loud", "echo HELLO > greeting.txt"),
+        "-o",
+        result,
+        code=1,
+    )
+    (strict / "oracle/check.sh").write_text("grep -qi hello greeting.txt\n")
+    write_case(scratch / "second-day/added", top='exposure = "public"')
+    author("seal", scratch / "second-day", "-o", bundle)
+    author("judge", result, "--bundle", bundle, "--amend", "The task never asked for lower case.")
+    author("run", bundle, "-o", result, "--extend", "--repeat", 2, code=1)
+    author("grant", bundle, "--to", auditor.key)
+    author("export", result, "--thin", "-o", into / "amended.kit")
+
+
 def freeze(into, scratch):
     into.mkdir(parents=True)
     people = author, runner, auditor = [Person(scratch, name) for name in ("author", "runner", "auditor")]
@@ -67,6 +90,7 @@ def freeze(into, scratch):
     ids = freeze_cases(into, author, runner)
     freeze_results(into, author, runner, auditor)
     freeze_submission(into, scratch, author, runner)
+    freeze_second_day(into, scratch, author, auditor)
     for person in people:
         shutil.copy(person.key, into)
     shutil.copytree(auditor.home / "store", into / "home/store", ignore=shutil.ignore_patterns("trees"))

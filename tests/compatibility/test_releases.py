@@ -40,6 +40,11 @@ def open_everything(release):
     reader("claim", release / "claim", "--check", "--kit", release / "result.kit")
     assert "greeter" in reader("leaderboard", release / "board").out
 
+    if (release / "amended").exists():
+        reader("verify", release / "corrected")
+        assert len(reader("verify", release / "amended", "--json").json["later_changes"]) == 2
+        assert reader("replay", release / "amended.kit", "-o", release / "recheck", "--json").json["endorses"]
+
     before = snapshot(release / "cases") | snapshot(release / "candidates")
     greeter = release / "candidates/greeter"
     runs = stranger("run", release / "cases", "-c", greeter, "-o", release / "again", "--json").json["runs"]

@@ -11,7 +11,7 @@ from ambit_replay.formats.candidate import CandidatePackage
 from ambit_replay.formats.digests import digest_of
 
 # What nothing signed names, so that a copy can leave it out. It can never gain or alter one.
-OPTIONAL = ("a replay", "a private part", "a grant", "a date")
+OPTIONAL = ("a replay", "a private part", "a grant", "a date", "an earlier version")
 
 
 @dataclass
@@ -25,7 +25,9 @@ class Meaning:
     def of(cls, report, options):
         meaning = cls(dataclasses.replace(report, path=None), {part: set() for part in ("core", *OPTIONAL)})
         cases = [(case.case_id, case.exposure, case.standing) for case in report.cases]
-        meaning._add("core", report.kind, report.trusted, cases, report.counts, report.budget)
+        meaning._add(
+            "core", report.kind, report.trusted, cases, report.counts, report.budget, report.first_counts
+        )
         for time in (each for each in report.times if each.existed_by):
             meaning._add("a date", time.claimed, time.existed_by, time.root)
         with CommandContext(options) as context:
@@ -33,10 +35,12 @@ class Meaning:
                 bundle = open_bundle(report.path, context.keyring.verifier())
                 meaning._add("core", _said(bundle.index), [each.digest for each in bundle.notices])
                 meaning._add_cases(bundle.cases)
+                meaning._add_earlier(bundle.earlier)
             else:
                 source = open_source(report.path, context.keyring.verifier(), context.home)
                 meaning._add_result(source.verified)
                 meaning._add_cases(source.kit.cases.values() if source.kit else ())
+                meaning._add_earlier(source.kit.replaced if source.kit else ())
         return meaning
 
     @property
@@ -81,16 +85,29 @@ class Meaning:
             if case.has_vault:
                 self._add_bytes(case.blobs, case.seal.predicate.vault)
 
+    def _add_earlier(self, cases):
+        for case in cases:
+            self._add("an earlier version", case.seal.digest)
+            for layer in case.layers():
+                self._add(
+                    "an earlier version", layer.digest, digest_of(case.blobs.path(layer.digest).read_bytes())
+                )
+
     def _add_result(self, verified):
         records, blobs = verified.records, verified.records.folder.blobs
-        self._add("core", records.plan.digest, _said(verified.result))
+        self._add(
+            "core", [each.digest for each in (*records.plans, *records.amendments())], _said(verified.result)
+        )
         for replay in verified.replays:
             self._add("a replay", _said(replay.countersignature), replay.independent)
-        for case_id, case in records.cases.items():
-            self._add("core", [each.digest for each in (case.seal, case.index, *case.grants)], case.standing)
-            self._add("core", case_id, sorted(notice.digest for notice in case.notices))
-            if case_id not in records.withheld.evidence:
-                self._add_bytes(blobs, case.seal.predicate.contents)
+        for case_id, newest in records.cases.items():
+            for case in newest.versions():
+                signed = filter(None, (case.seal, case.index, *case.grants))
+                self._add("core", [each.digest for each in signed], case.standing)
+                self._add("core", case_id, sorted(notice.digest for notice in case.notices))
+                if case_id not in records.withheld.evidence:
+                    compared = [case.seal.predicate.definition] if newest.amendment else []
+                    self._add_bytes(blobs, case.seal.predicate.contents, *compared)
         for planned in () if records.withheld.candidates else records.plan.predicate.candidates:
             package = CandidatePackage.model_validate_json(blobs.path(planned.package.digest).read_bytes())
             self._add_bytes(blobs, planned.package, *(archive.blob for archive in package.archives()))

@@ -37,6 +37,10 @@ TARGETS = {
     "public result": ("public-result", "other-result", 0.1),
     "kit": ("kit", "other-kit", 0.15),
     "kit's bytes": ("kit", "other-kit", 0.05),
+    "amended and extended result": ("grown", "other-grown", 0.3),
+    "public copy of that": ("public-grown", "other-grown", 0.1),
+    "kit of that": ("grown-kit", "other-kit", 0.1),
+    "bundle with an earlier version": ("grown-bundle", "other-bundle", 0.1),
     "tape": ("result", "other-result", 0.1),
 }
 
@@ -99,7 +103,26 @@ def world(tmp_path_factory):
     (cases[0] / "input/task.md").write_text("Greet the world.\n")
     author("seal", *cases, "-o", folder / "other-bundle")
     runner("seal", *cases, "-o", folder / "bundle-of-strangers")
+    _second_day(folder, author, runner, judge, idle, trust)
     return SimpleNamespace(folder=folder, options=auditor.options(trust=trust[1::2]))
+
+
+def _second_day(folder, author, runner, judge, candidate, trust):
+    """Two results whose one oracle is corrected, and which then gain a case and a repeat."""
+    bundle, results = folder / "grown-bundle", (folder / "grown", folder / "other-grown")
+    strict = write_case(folder / "strict")
+    author("seal", strict, "-o", bundle)
+    for result in results:
+        runner("run", bundle, "-c", candidate, "-o", result, *trust, code=5)
+        author("judge", result, *trust, code=1)
+    (strict / "oracle/check.sh").write_text("true\n")
+    author("seal", strict, write_case(folder / "added", top='exposure = "public"'), "-o", bundle)
+    author("grant", bundle, "--to", judge.key)
+    for result in results:
+        author("judge", result, "--bundle", bundle, "--amend", "Nothing need be done.", *trust)
+        runner("run", bundle, "-o", result, "--extend", "--repeat", 2, *trust, code=1)
+    author("export", results[0], "--thin", "-o", folder / "grown-kit", *trust)
+    author("publish", results[0], folder / "public-grown", *trust)
 
 
 @pytest.fixture(autouse=True)
@@ -217,3 +240,12 @@ def test_the_sweep_notices_a_check_that_is_gone(world, tmp_path, monkeypatch):
     monkeypatch.setattr(Blobs, "check", lambda *_: None)
     with pytest.raises(AssertionError, match="it gained"):
         copy.outcome_of(forged)
+
+
+@pytest.mark.parametrize("target", ["amended and extended result", "public copy of that", "kit of that"])
+@pytest.mark.parametrize("subfolder", ["amendments", "extended"])
+def test_an_amendment_or_an_extended_plan_cannot_be_removed(world, tmp_path, target, subfolder):
+    copy = Copy(world, target, tmp_path / "copy")
+    kept = {name: data for name, data in copy.files.items() if subfolder not in PurePath(name).parts}
+    assert len(kept) == len(copy.files) - 1
+    assert copy.outcome_of(kept) == "refused"
