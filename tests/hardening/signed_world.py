@@ -36,11 +36,13 @@ from ambit_replay.trust.policy import ROLES, TrustedSigner, TrustFile, TrustPoli
 from ambit_replay.trust.verifier import Verifier
 
 # Each is trusted in the role of that name. EVERYONE is trusted in all, and STRANGER in none.
-AUTHOR, RUNNER, JUDGE, ADJUDICATOR, REPLAYER, EVERYONE, STRANGER = (Identity.generate() for _ in range(7))
+AUTHOR, RUNNER, JUDGE, ADJUDICATOR, REPLAYER, WITNESS, EVERYONE, STRANGER = (
+    Identity.generate() for _ in range(8)
+)
 TRUSTED = {
     **{
         role: (who, [role])
-        for role, who in zip(ROLES, (AUTHOR, RUNNER, JUDGE, ADJUDICATOR, REPLAYER), strict=True)
+        for role, who in zip(ROLES, (AUTHOR, RUNNER, JUDGE, ADJUDICATOR, REPLAYER, WITNESS), strict=True)
     },
     "everyone": (EVERYONE, list(ROLES)),
 }

@@ -14,8 +14,8 @@ def said(**arms):
 def test_it_gives_the_winner_the_margin_the_cost_and_the_cases():
     assert said(a="PFF", b="PPF", c="FFF") == (
         ("b",),
-        "b leads. Trials passed: b 2 of 3, a 1 of 3, c 0 of 3. It did better than a on 1 case and worse on 0. "
-        "With 3 samples, that could be chance. Median seconds of a run: b 1, a 1, c 1. "
+        "b leads. Trials passed: b 2 of 3, a 1 of 3, c 0 of 3. It did better than a on 1 case and worse on "
+        "0. With 3 samples, that could be chance. Median seconds of a run: b 1, a 1, c 1. "
         "Cases that tell them apart, 2 of 3: case-0000, case-0001.",
     )
 
