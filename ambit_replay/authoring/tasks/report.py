@@ -86,7 +86,7 @@ def _example(failure: Failure) -> str:
     if lines := list(_steps(failure.before, failure.after)):
         parts.append(_fenced("\n".join(lines), "python"))
     # These lines of pytest's follow the test's own expressions, and the steps say the same.
-    said = re.sub(r"(?m)^\s*\+ +(where|and) .*", "", failure.message) if lines else failure.message
+    said = re.sub(r"(?m)^\s*\+ +(where|and)\b.*", "", failure.message) if lines else failure.message
     is_shown = any("but does" in line for line in lines) and not re.match("assert|AssertionError", said)
     if not is_shown and (message := _message(said)):
         parts.append(f"At present this goes wrong as follows:\n\n{_fenced(message, 'text')}")
@@ -137,7 +137,7 @@ def _one_line(text: str) -> str:
 
 def _message(message: str) -> str:
     """Keep the values in a failure's message, and drop what belongs to the test or to its runner."""
-    text = re.sub(r" at 0x[0-9a-f]+", "", message)
+    text = re.sub(r" at 0x[0-9a-fA-F]+", "", message)
     text = re.sub(r"(?m)^(AssertionError: )?assert ", "This is not true: ", text)
     text = re.sub(r"^Failed: DID NOT RAISE (?:<class ')?([\w.]+)(?:'>)?", r"No \1 is raised.", text)
     text = re.sub(r"^Failed: DID NOT WARN\.", "No warning is given.", text)

@@ -16,6 +16,7 @@ from .values import (
     follow,
     has_repr,
     is_plain,
+    parts_of,
     public_name,
     raised,
 )
@@ -68,6 +69,7 @@ class Recorder:
         self._room = _MAX_STEPS_OF_IMPORTS
         # Objects are kept alive, so that no other takes their ids.
         self.made: dict[int, tuple[Any, Step]] = {}
+        self._parts: dict[int, tuple[Any, str]] = {}
         # The names that each test's own code has.
         self.mentioned: dict[str, set[str]] = {}
         self._classes: dict[str, Step] = {}
@@ -209,15 +211,22 @@ class Recorder:
             step.text = self._attribute_read(first, [value for _, value in given[1:]])
         yielded: list[str] = []
 
-        def on_end(result: "Any", error: "Any", is_final: bool) -> None:
+        def on_yield(result: "Any", error: "Any", is_final: bool) -> None:
             self._open = [each for each in self._open if each is not step]
             if error is not None:
                 step.facts[""] = raised(error)
-            elif not code.co_flags & inspect.CO_GENERATOR:
-                self._returned(step, first if code.co_name == "__init__" else result, first, caller)
             elif not is_final and len(yielded) < MAX_ITEMS:
                 yielded.append(self.show(result, linked=False))
                 step.facts[""] = cut("yield " + ", ".join(yielded))
+
+        def on_end(result: "Any", error: "Any", is_final: bool) -> None:
+            if error is not None or code.co_flags & inspect.CO_GENERATOR:
+                return on_yield(result, error, is_final)
+            self._open = [each for each in self._open if each is not step]
+            if isinstance(result, types.GeneratorType) and result.gi_frame:
+                self._generators[result.gi_frame] = follow(result.gi_frame, on_yield)
+                return None
+            return self._returned(step, first if code.co_name == "__init__" else result, first, caller)
 
         follower = follow(frame, on_end)
         if code.co_flags & _RESUMABLE:
@@ -243,6 +252,9 @@ class Recorder:
             step.noun = result.__name__ if is_named else _snake_case(type(result).__name__)
             if id(result) not in self.made or result is not receiver:
                 self.made[id(result)] = (result, step)
+            for path, part in parts_of(result) if self.test and not (is_constructor or is_named) else ():
+                if type(part) not in (list, tuple, dict):
+                    self._parts.setdefault(id(part), (part, f"\0{step.number}\0{path}"))
         # Only the attributes that the test goes on to read are of interest.
         subject = receiver if result is None else result
         for name, value in list(attributes_of(subject).items()):
@@ -270,6 +282,9 @@ class Recorder:
 
         if linked and id(value) in self.made:
             return f"\0{self.made[id(value)][1].number}\0"
+        # A constant, such as a member of an enumeration, is clearer by its own name.
+        if linked and id(value) in self._parts and not re.fullmatch(r"[\w.]+|<\w+\.\w+: .*>", repr(value)):
+            return self._parts[id(value)][1]
         if type(value) in (list, tuple, set, dict) and value and depth < MAX_DEPTH:
             if type(value) is dict:
                 items = [f"{inner(key)}: {inner(each)}" for key, each in list(value.items())[:MAX_ITEMS]]

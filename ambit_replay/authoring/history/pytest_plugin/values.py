@@ -1,5 +1,6 @@
 """Looks at the values and frames of a running test."""
 
+import collections
 import dis
 import inspect
 import re
@@ -8,14 +9,15 @@ import types
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
 MAX_ITEMS, MAX_DEPTH = 12, 4
-_MAX_TEXT = 600
+_MAX_TEXT, _MAX_PARTS = 600, 200
 
 
 def cut(text: str) -> str:
-    text = re.sub(r" at 0x[0-9a-f]+", "", text.replace("\0", ""))
+    text = re.sub(r" at 0x[0-9a-fA-F]+", "", text.replace("\0", ""))
     return text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "..."
 
 
@@ -65,6 +67,25 @@ def attributes_of(value: "Any") -> "dict[str, Any]":
                 except AttributeError:
                     continue
     return own
+
+
+def parts_of(value: "Any") -> "Iterator[tuple[str, Any]]":
+    """Yield the objects that a value holds in public, nearest first, each after its path, as `[0].name`."""
+    pending, seen = collections.deque([("", value)]), {id(value)}
+    while pending and len(seen) < _MAX_PARTS:
+        path, holder = pending.popleft()
+        if type(holder) in (list, tuple):
+            inside = [(f"[{index}]", each) for index, each in enumerate(holder[:_MAX_PARTS])]
+        elif type(holder) in (dict, collections.OrderedDict):
+            inside = [(f"[{key!r}]", each) for key, each in holder.items() if type(key) in (str, int)]
+        else:
+            inside = [("." + str(name), each) for name, each in attributes_of(holder).items()]
+        for piece, part in inside[:_MAX_PARTS]:
+            is_definition = isinstance(part, (type, types.ModuleType, types.FunctionType))
+            if not (piece.startswith("._") or id(part) in seen or is_definition or is_plain(part)):
+                seen.add(id(part))
+                pending.append((path + piece, part))
+                yield path + piece, part
 
 
 def arguments_of(frame: "Any") -> "list[tuple[str, Any]]":
