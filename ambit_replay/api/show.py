@@ -70,8 +70,9 @@ def _chosen(records: Records, case: str | None, candidate: str | None, repeat: i
     picks = {"--case": case, "--candidate": candidate, "--repeat": None if repeat is None else str(repeat)}
 
     def names(slot: Slot) -> dict[str, tuple[str, ...]]:
+        record = records.cases[slot.case_id]
         return {
-            "--case": (records.cases[slot.case_id].name, slot.case_id),
+            "--case": (record.name, slot.case_id, record.case_id),
             "--candidate": (records.candidate(slot).name, slot.candidate),
             "--repeat": (str(slot.repeat),),
         }

@@ -110,6 +110,8 @@ def _quote(text: str, *, diff: bool = False) -> None:
 def _print_facts(run: "RunDetail") -> None:
     _line(f"{run.candidate} on {run.case}, repeat {run.repeat}: {run.state}", output.tone_of(run.state))
     rows = {"case id": run.case_id}
+    if run.first_state:
+        rows["first verdict"] = f"{run.first_state}, before the oracle was corrected"
     if facts := run.facts:
         status = "" if run.exit_code is None else f", exit status {run.exit_code}"
         limit = f" ({facts.limit})" if facts.limit else ""

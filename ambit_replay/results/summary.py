@@ -144,7 +144,7 @@ def _summarise_run(slot: Slot, records: Records, key: SecretKey | None) -> RunSu
         reason = "; ".join(filter(None, (reason, _describe_set_aside(count, findings))))
     return RunSummary(
         case=case.name,
-        case_id=slot.case_id,
+        case_id=case.case_id,
         candidate=records.candidate(slot).name,
         repeat=slot.repeat,
         state=state,

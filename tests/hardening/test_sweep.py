@@ -130,9 +130,9 @@ def _each_signature_checked_once(monkeypatch):
     """Under the same roots the same bytes get the same answer, and most statements are never changed."""
     check, held = attestation._check_signature, {}
 
-    def remembering(raw, piece, expected):
+    def remembering(raw, piece, expected, roots):
         if (raw, expected) not in held:
-            held[raw, expected] = check(raw, piece, expected)
+            held[raw, expected] = check(raw, piece, expected, roots)
         return held[raw, expected]
 
     monkeypatch.setattr(attestation, "_check_signature", remembering)
@@ -163,7 +163,7 @@ class Copy:
     def _read(self, path):
         if self._target == "kit's bytes":
             return {"kit": path.read_bytes()}
-        if self._target == "kit":
+        if self._target in ("kit", "kit of that"):
             entries = entries_of([unpacked(path.read_bytes())], "The kit")
             return {each.path.decode(): b"".join(each.chunks) for each in entries if each.kind is Kind.FILE}
         return {str(each.relative_to(path)): data for each, data in sorted(snapshot(path).items())}
@@ -171,7 +171,7 @@ class Copy:
     def _write(self, files):
         if self._target == "kit's bytes":
             self.path.write_bytes(files["kit"])
-        elif self._target == "kit":
+        elif self._target in ("kit", "kit of that"):
             entries = [file_entry(name.encode(), data) for name, data in files.items()]
             folders = {folder for name in files for folder in PurePath(name).parents[:-1]}
             entries += (Entry(bytes(folder), Kind.FOLDER) for folder in folders)

@@ -162,6 +162,7 @@ def test_a_corrected_oracle_is_never_ignored_and_keeps_the_first_verdicts(study,
     assert "There is a tie between exact, loud" in report
     assert "By the first verdicts: exact 1 of 1, loud 0 of 1." in report
     assert f"after the runs: the author corrected the oracle of first. Reason: {REASON}" in report
+    assert f"{FAILED}, before the oracle" in author("show", study.result, "--candidate", "loud").out
     assert "later one 0 of 1" in author("compare", study.result).out
 
     before = snapshot(study.result)
@@ -180,7 +181,7 @@ def test_only_the_author_amends_and_only_the_oracle(study, author, person):
     before = snapshot(study.result)
     assert "no corrected version" in study.amend(code=2).err
     study.correct()
-    assert "Only its author" not in study.amend(" ", code=2).err
+    assert "needs a reason" in study.amend(" ", code=2).err
     assert "names the protected case" in study.amend("The case first was wrong.", code=2).err
     other = trusting(person("other"), author)
     author("grant", study.bundle, "--to", other.key)

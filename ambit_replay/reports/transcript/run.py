@@ -52,6 +52,8 @@ class RunDetail:
     judge_transcript: Transcript | None = None
     tape_match: TapeMatch | None = None
     missing: tuple[str, ...] = ()
+    # Its state before an amendment replaced its verdict.
+    first_state: State | None = None
 
 
 def detail_run(
@@ -72,7 +74,7 @@ def detail_run(
     attempts, candidate = records.attempts.get(slot, []), records.candidate(slot)
     record = records.cases[slot.case_id]
     detail = RunDetail(
-        record.name, slot.case_id, candidate.name, slot.repeat, len(attempts), records.state(slot)
+        record.name, record.case_id, candidate.name, slot.repeat, len(attempts), records.state(slot)
     )
     if not attempts:
         lacking = ", ".join(candidate.lacks(record.seal.predicate.requires))
@@ -87,6 +89,7 @@ def detail_run(
         detail = _lacking(detail, "What the run produced is withheld from this copy.")
     if run is not attempts[-1]:
         return replace(detail, state=derive_state(run.predicate.ending, None))
+    detail = replace(detail, first_state=records.first_state(slot))
     if findings := findings_on(slot, records, key):
         return _with_findings(detail, findings, longest_text)
     if records.verdict(slot):
