@@ -21,6 +21,7 @@ def name(cache):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(1800)
 def test_the_witness_guide_works_from_the_containerfile(name, author, tmp_path):
     text = (PROJECT / "docs/how-to/run-a-witness.md").read_text()
     (in_docker,) = re.findall(r"(?m)^docker run .*", text.replace("\\\n", " "))
