@@ -138,3 +138,29 @@ def test_two_heads_of_a_forked_log_are_refused(run, notary, person, author, read
         assert "omits the plan" in reader("witness", "check", first, third, code=3).err
         reader("witness", "check", second, third, later, "--witness", twins_url)
         assert "has fewer" in reader("witness", "check", third, "--witness", url, code=3).err
+
+
+EVERY_API = """
+import json, os, urllib.request
+
+def call(path, body=None, **headers):
+    data = json.dumps(body).encode() if body else None
+    request = urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + path, data, headers)
+    return urllib.request.urlopen(request).read().decode()
+
+said, version = {"model": "small", "messages": [{"role": "user", "content": "Hi."}]}, "2023-06-01"
+assert "hello" in call("/v1/messages", said | {"stream": True}, **{"anthropic-version": version})
+assert "hello" in call("/v1beta/models/small:streamGenerateContent?alt=sse", {"contents": []})
+assert "models/small" in call("/v1/models", **{"x-goog-api-key": "none"})
+first = json.loads(call("/v1/responses", {"model": "small", "input": "Hi."}))
+call("/v1/responses", {"model": "small", "input": "More.", "previous_response_id": first["id"]})
+open("greeting.txt", "w").write("hello")
+"""
+
+
+def test_every_api_is_witnessed(run, url, author, reader, result, caller):
+    write_candidate(caller, EVERY_API, language="python", extra='models = ["openai", "anthropic", "gemini"]')
+    run(url)
+    assert reader("verify", result, "--json").json["witnessed"] == 1
+    (receipt,) = Opened(result, author).records.receipts.values()
+    assert set(receipt.predicate.providers) == {"openai", "anthropic", "gemini"}
