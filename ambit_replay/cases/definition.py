@@ -21,8 +21,8 @@ from ambit_replay.oracles.kinds.tests import TestsSettings
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries, pack, tree_digest
-from ambit_replay.store.trees.changes import apply_changes
-from ambit_replay.store.trees.entries import Tree, walk, write_entries
+from ambit_replay.store.trees.changes import normalised
+from ambit_replay.store.trees.entries import Tree, walk
 
 
 @dataclass(frozen=True)
@@ -196,10 +196,15 @@ def _packed_base(
     def pack_into(target: Blobs) -> Archive:
         if prepared is None:
             return pack(base_entries(pin, folder.path, runtime) if pin else folder.entries("base"), target)
-        with runtime.home.temporary_folder() as changed:
-            write_entries(walk(_unprepared_base(folder, pin, runtime).folder), changed)
-            apply_changes(archive_entries(prepared, built_blobs(folder.path), "What `prepare` left"), changed)
-            return pack(walk(changed), target)
+        from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
+
+        # Not in a folder, since the disk may ignore letter case.
+        with runtime.home.temporary_folder() as scratch, TreeBuilder(scratch) as changed:
+            changed.lay(walk(_unprepared_base(folder, pin, runtime).folder))
+            changed.lay(
+                normalised(archive_entries(prepared, built_blobs(folder.path), "What `prepare` left"))
+            )
+            return pack(changed.entries(), target)
 
     if pin is None:
         return pack_into(blobs)

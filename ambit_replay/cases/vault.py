@@ -29,9 +29,9 @@ from ambit_replay.store.trees.entries import (
     entry_below,
     file_entry,
     walk,
-    write_entries,
 )
 from ambit_replay.store.trees.tar import tar_chunks
+from ambit_replay.store.trees.unpacked import write_tree
 from ambit_replay.trust.encryption import SecretKey, encrypt_chunks, padded
 
 
@@ -82,7 +82,7 @@ def read_vault(case: SealedCase, key: SecretKey) -> Iterator[Entry]:
 def open_vault(case: SealedCase, key: SecretKey, folder: Path) -> OpenVault:
     """Decrypt into an empty private folder, and check that this is the oracle that the case id promised."""
     promised, piece = case.require_task().definition, f"The sealed oracle of the case {case.name}"
-    write_entries(read_vault(case, key), folder)
+    folder = write_tree(read_vault(case, key), folder)
     definition = OracleDefinition.from_bytes(
         read_piece(folder / "oracle.json", piece, MAX_DOCUMENT_BYTES), piece
     )

@@ -5,7 +5,6 @@ import functools
 import gzip
 import io
 import lzma
-import os
 import re
 import tarfile
 import zipfile
@@ -17,7 +16,7 @@ from typing import Any
 import zstandard
 
 from ambit_replay.environments.rootfs.archives import members_of, open_zip
-from ambit_replay.store.trees.entries import Tree, printable_path, walk
+from ambit_replay.store.trees.entries import Tree, path_below, printable_path, walk
 
 MAX_FILE_BYTES = 256 * 2**20
 # For each archive of the tree itself, with all that is nested in it.
@@ -67,15 +66,19 @@ class FileReader:
         self.unread: dict[str, None] = {}
         self._room = 0
 
-    def files(self, tree: Tree, mount: str, *, by_content: bool) -> Iterator[ScannedFile]:
-        """Yield each file of a tree and of its archives.
+    def files(
+        self, tree: Tree, mount: str, *, by_content: bool, skip: Callable[[bytes], bool] = lambda path: False
+    ) -> Iterator[ScannedFile]:
+        """Yield each file of a tree that `skip` does not pick, and the files of its archives.
 
         An archive is known by its first bytes if `by_content`, and otherwise by its name.
         """
         for path, size in _listing(tree):
-            location = tree.folder / os.fsdecode(path)
+            if skip(path):
+                continue
+            read = functools.partial(_read, tree, path)
             self._room = MAX_UNPACKED_BYTES
-            file = self._file(f"{mount}/{printable_path(path)}", size, location.read_bytes)
+            file = self._file(f"{mount}/{printable_path(path)}", size, read)
             yield from self._with_members(file, by_content, 0)
 
     def _file(self, place: str, size: int, read: Callable[[], bytes]) -> ScannedFile:
@@ -124,6 +127,10 @@ class FileReader:
                 stem, _, suffix = file.name.rpartition(".")
                 name = f"{stem}.tar" if suffix in ("tgz", "crate") else stem or suffix
                 yield self._file(inside + name, len(plain), functools.partial(bytes, plain))
+
+
+def _read(tree: Tree, path: bytes) -> bytes:
+    return path_below(tree.folder, path).read_bytes()
 
 
 def _unzip(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> bytes:

@@ -31,6 +31,7 @@ from ambit_replay.store.trees.entries import (
     entry_below,
     file_entry,
     order_key,
+    path_below,
     printable_path,
     walk,
 )
@@ -261,7 +262,7 @@ class WorkspaceProtection:
         original = entry_below(self._stage.base.folder, path) if self._protected else None
         if original is None or original.kind is not Kind.FOLDER:
             return False
-        inside = walk(self._stage.base.folder / os.fsdecode(path))
+        inside = walk(path_below(self._stage.base.folder, path))
         return any(self._protected.match(path + b"/" + entry.path) for entry in inside)
 
     def _link_reaches_oracle(self, mount: bytes, link: Entry) -> bool:

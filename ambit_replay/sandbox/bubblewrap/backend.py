@@ -10,6 +10,7 @@ from ambit_replay.formats.sandbox import SandboxRecord
 from ambit_replay.sandbox.base import Job, Limits, Outcome, Stream, Toolbox
 from ambit_replay.sandbox.bubblewrap import host
 from ambit_replay.sandbox.bubblewrap.connection import Launcher, LaunchError
+from ambit_replay.sandbox.bubblewrap.exact_copies import ExactCopies
 from ambit_replay.sandbox.bubblewrap.execution import LOOK_SECONDS, Execution
 from ambit_replay.sandbox.bubblewrap.launcher.messages import Request
 from ambit_replay.sandbox.bubblewrap.launcher.paths import EMPTY_FOLDER
@@ -30,12 +31,13 @@ _TRIAL = Job(
 class BubblewrapSandbox:
     """Runs jobs in Linux namespaces, through bubblewrap.
 
-    Raises `MachineError` unless a trial job works. It keeps nothing on disk, so it leaves nothing.
+    Raises `MachineError` unless a trial job works. It keeps nothing on disk but `ExactCopies`.
     """
 
     def __init__(self, toolbox: Toolbox) -> None:
         self._as_host_root = host.is_host_root()
         self._supervised = False
+        self._copies = ExactCopies()
         self._launcher = Launcher()
         try:
             self._open(toolbox)
@@ -76,6 +78,7 @@ class BubblewrapSandbox:
         )
 
     def run(self, job: Job) -> Outcome:
+        job = self._copies.in_place_of_aliased(job)
         reason = why_unrunnable(job)
         if reason is None:
             return self._run(job)
@@ -86,6 +89,7 @@ class BubblewrapSandbox:
 
     def close(self) -> None:
         self._launcher.close()
+        self._copies.close()
 
     def _run(self, job: Job) -> Outcome:
         relay = Relay()

@@ -7,10 +7,11 @@ Entries come depth first, the names in each folder in byte order.
 
 import enum
 import os
+import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import NamedTuple
 
 from ambit_replay.errors import InputError
@@ -25,6 +26,9 @@ CHANGED_MTIME = TREE_MTIME + 86_400
 # The last second that a tar header can hold.
 MAX_MTIME = 8**11 - 1
 NANOSECONDS = 10**9
+ALIAS_PREFIX = b"~ambit-alias~"
+_UNSAFE_BYTE = re.compile(rb"[^a-z0-9._-]")
+_ESCAPED_BYTE = re.compile(rb"%([0-9a-f]{2})")
 
 
 class TreeError(InputError):
@@ -78,6 +82,13 @@ class Entry:
         return self.attributes.mode if self.attributes else PLAIN_MODES.get(self.kind, 0)
 
 
+class AliasedPath(PosixPath):
+    """A folder of a tree on a disk that ignores letter case, where names that would clash have aliases.
+
+    `walk`, `entry_below` and `path_below` go by the real names, so read it only through them.
+    """
+
+
 @dataclass(frozen=True, slots=True)
 class Tree:
     """An unpacked tree that nothing may change, and the digest of its canonical tar."""
@@ -110,10 +121,11 @@ def walk(
     root = os.fsencode(folder) + b"/"
     if left_by_sandbox:
         os.chmod(root, 0o700)
-    pending = _children(root, b"")
+    children = _aliased_children if isinstance(folder, AliasedPath) else _children
+    pending = children(root, b"", b"")
     count = 0
     while pending:
-        path = pending.pop()
+        path, stored = pending.pop()
         if skip is not None and skip(path):
             continue
         count += 1
@@ -121,15 +133,38 @@ def walk(
             raise TreeError(
                 f"{folder} is past the limit of {MAX_ENTRIES} entries or {MAX_PATH_BYTES} bytes in a path."
             )
-        entry = entry_at(root, path, left_by_sandbox=left_by_sandbox)
+        entry = entry_at(root, stored, left_by_sandbox=left_by_sandbox)
         if entry is not None:
+            entry.path = path
             yield entry
             if entry.kind is Kind.FOLDER:
-                pending += _children(root, path + b"/")
+                pending += children(root, path + b"/", stored + b"/")
 
 
-def _children(root: bytes, prefix: bytes) -> list[bytes]:
-    return [prefix + name for name in sorted(os.listdir(root + prefix), reverse=True)]
+def _children(root: bytes, prefix: bytes, stored: bytes) -> list[tuple[bytes, bytes]]:
+    """List what a folder holds, last first, each by its path in the tree and its path on the disk."""
+    return [(prefix + name,) * 2 for name in sorted(os.listdir(root + stored), reverse=True)]
+
+
+def _aliased_children(root: bytes, prefix: bytes, stored: bytes) -> list[tuple[bytes, bytes]]:
+    names = _stored_names(root + stored)
+    return [(prefix + name, stored + names[name]) for name in sorted(names, reverse=True)]
+
+
+def _stored_names(folder: bytes) -> dict[bytes, bytes]:
+    """Map each real name in a folder to its name on the disk."""
+    return {_real_name(name): name for name in os.listdir(folder)}
+
+
+def alias_of(name: bytes) -> bytes:
+    """Return a name that any disk keeps apart from all others, and from which the real one can be read."""
+    return ALIAS_PREFIX + _UNSAFE_BYTE.sub(lambda found: b"%%%02x" % found[0][0], name)
+
+
+def _real_name(stored: bytes) -> bytes:
+    if not stored.startswith(ALIAS_PREFIX):
+        return stored
+    return _ESCAPED_BYTE.sub(lambda found: bytes([int(found[1], 16)]), stored.removeprefix(ALIAS_PREFIX))
 
 
 def entry_at(root: bytes, path: bytes, *, left_by_sandbox: bool = False) -> Entry | None:
@@ -165,15 +200,28 @@ def entry_at(root: bytes, path: bytes, *, left_by_sandbox: bool = False) -> Entr
 def entry_below(folder: Path, path: bytes) -> Entry | None:
     """The entry at a path in a folder, if it can be reached without following a link."""
     root, names = os.fsencode(folder) + b"/", path.split(b"/")
-    entry = None
-    for depth in range(1, len(names) + 1):
+    entry, is_aliased = None, isinstance(folder, AliasedPath)
+    for depth, name in enumerate(names):
         if entry is not None and entry.kind is not Kind.FOLDER:
             return None
         try:
-            entry = entry_at(root, b"/".join(names[:depth]))
-        except (OSError, ValueError):
+            if is_aliased and name not in (b"", b".", b".."):
+                names[depth] = _stored_names(root + b"/".join(names[:depth]))[name]
+            entry = entry_at(root, b"/".join(names[: depth + 1]))
+        except (OSError, ValueError, KeyError):
             return None
+    if entry is not None:
+        entry.path = path
     return entry
+
+
+def path_below(folder: Path, path: bytes) -> Path:
+    """Return where an entry that is known to be in a folder lies on the disk."""
+    if not isinstance(folder, AliasedPath):
+        return folder / os.fsdecode(path)
+    for name in path.split(b"/"):
+        folder /= os.fsdecode(_stored_names(os.fsencode(folder)).get(name, name))
+    return folder
 
 
 def read_chunks(location: bytes, size: int) -> Iterator[bytes]:

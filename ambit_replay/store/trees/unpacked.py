@@ -1,10 +1,12 @@
 """Trees kept unpacked between commands, and never used once they have been damaged."""
 
 import contextlib
+import dataclasses
 import hashlib
 import os
+import unicodedata
 from array import array
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +16,17 @@ from ambit_replay.formats.document import Archive
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import atomic_folder, file_lock, remove_tree, write_atomically
 from ambit_replay.store.trees.archives import archive_entries, tree_digest
-from ambit_replay.store.trees.entries import Entry, Tree, TreeError, walk, write_entries
+from ambit_replay.store.trees.entries import (
+    ALIAS_PREFIX,
+    AliasedPath,
+    Entry,
+    Kind,
+    Tree,
+    TreeError,
+    alias_of,
+    walk,
+    write_entries,
+)
 from ambit_replay.store.trees.shared_files import SharedFiles
 
 
@@ -46,7 +58,7 @@ class UnpackedTrees:
     def find(self, digest: str) -> Tree | None:
         """The tree, if it is here and intact. It is checked once for the life of this object."""
         if digest not in self._checked:
-            tree = Tree(digest, self.folder / to_hex(digest))
+            tree = Tree(digest, _as_stored(self.folder / to_hex(digest)))
             if not self._is_intact(tree):
                 return None
             self._checked[digest] = tree
@@ -78,16 +90,17 @@ class UnpackedTrees:
         return removed
 
     def _unpack(self, digest: str, entries: Iterable[Entry]) -> Tree:
-        tree = Tree(digest, self.folder / to_hex(digest))
-        remove_tree(tree.folder)
+        folder = self.folder / to_hex(digest)
+        remove_tree(folder)
         if self._shared:
             self._shared.folder.mkdir(parents=True, exist_ok=True)
-        with atomic_folder(tree.folder) as staged:
-            write_entries(entries, staged, after_file=self._shared.share if self._shared else None)
+        with atomic_folder(folder) as partial:
+            staged = write_tree(entries, partial, after_file=self._shared.share if self._shared else None)
             fingerprint = _fingerprint(staged)
             found = tree_digest(walk(staged))
             if found != digest:
                 raise VerificationError(f"The tree {digest} was expected, but {found} was unpacked.")
+        tree = Tree(digest, _as_stored(folder))
         self._stamp(tree, fingerprint)
         self._checked[digest] = tree
         return tree
@@ -118,6 +131,45 @@ class UnpackedTrees:
         write_atomically(_stamp_path(tree), fingerprint.stamp)
         if self._shared:
             self._shared.note_checked(fingerprint.ctimes)
+
+
+def write_tree(
+    entries: Iterable[Entry], folder: Path, *, after_file: Callable[[bytes], None] | None = None
+) -> Path:
+    """Write a whole tree into an empty folder on any disk, and return the path to read it by."""
+    folder.mkdir(parents=True, exist_ok=True)
+    stored = _as_stored(folder)
+    kept = _with_aliases(entries) if isinstance(stored, AliasedPath) else entries
+    write_entries(kept, folder, after_file=after_file)
+    return stored
+
+
+def ignores_case(folder: Path) -> bool:
+    """Say whether a folder, whose name has a letter, is on a disk that ignores letter case."""
+    try:
+        return os.path.samestat(os.lstat(folder), os.lstat(folder.with_name(folder.name.swapcase())))
+    except OSError:
+        return False
+
+
+def _as_stored(folder: Path) -> Path:
+    return AliasedPath(folder) if ignores_case(folder) else folder
+
+
+def _with_aliases(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Give an alias to each name that a Mac's disk would refuse, or would take for an earlier one."""
+    folders, taken = {b"": b""}, set[tuple[bytes, str]]()
+    for entry in entries:
+        parent, _, name = entry.path.rpartition(b"/")
+        # Such a disk also ignores how an accent is encoded, and takes only UTF-8.
+        folded = unicodedata.normalize("NFD", name.decode(errors="replace")).casefold()
+        if (parent, folded) in taken or "\ufffd" in folded or folded.startswith(ALIAS_PREFIX.decode()):
+            name = alias_of(name)
+        taken.add((parent, folded))
+        stored = folders.get(parent, parent + b"/") + name
+        if entry.kind is Kind.FOLDER:
+            folders[entry.path] = stored + b"/"
+        yield dataclasses.replace(entry, path=stored)
 
 
 def _stamp_path(tree: Tree) -> Path:
