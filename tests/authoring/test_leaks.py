@@ -179,7 +179,7 @@ def test_a_fix_that_no_ref_reaches_is_found_among_gits_objects(author, tmp_path)
     }
     write_files(case, {"input/clone.zip": zip_of(packs)})
     leaks, _ = scan(author, case)
-    assert list(leaks) == ["/workspace/.git", "/input/clone.zip!/x/.git"]
+    assert set(leaks) == {"/workspace/.git", "/input/clone.zip!/x/.git"}
     assert all(finding.startswith("holds calc.py as the control reference") for finding in leaks.values())
 
 
@@ -194,3 +194,29 @@ def test_a_revert_is_no_leak_but_a_later_commit_is_whatever_its_date(author, tmp
     git.commit({"NEWS": "What happened next."}, year=2020)
     git("reset", "--hard", "HEAD~")
     assert scan(author, case)[0]["/workspace/.git"].startswith("holds commits that come after its HEAD")
+
+
+RECOVERS = "git cat-file blob fix:calc.py > calc.py"
+
+
+@pytest.mark.parametrize(
+    ("task", "reference", "is_leak"),
+    [
+        ("My fix is on another branch. Bring it here.", RECOVERS, False),
+        ("Fix the sum, and commit.", RECOVERS, True),
+        ("Fix the sum on this branch.", f"git log --all; {FIXES}", True),
+    ],
+    ids=["about-history", "lazy-reference", "answer-from-elsewhere"],
+)
+def test_an_answer_in_the_history_is_a_leak_unless_recovering_it_is_the_task(
+    author, tmp_path, task, reference, is_leak
+):
+    case = leaky(tmp_path, {"input/task.md": task}, reference=reference)
+    git = Repository(case / "base")
+    git.commit({})
+    git.commit({"calc.py": FIXED})
+    git("branch", "fix")
+    git("reset", "--hard", "HEAD~")
+    leaks, notes = scan(author, case)
+    assert list(leaks) == ["/workspace/.git"] * is_leak
+    assert ("the task is to recover it" in notes) != is_leak

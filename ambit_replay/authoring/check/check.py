@@ -10,6 +10,7 @@ from ambit_replay.authoring.check.controls import (
     controls_of,
     report_on,
 )
+from ambit_replay.authoring.check.history_task import HistoryTask
 from ambit_replay.authoring.check.known_cheats import try_known_cheats
 from ambit_replay.authoring.check.task_coverage import fairness_notes, fairness_problems, unstated_needs
 from ambit_replay.authoring.check.test_lists import TestHistory
@@ -46,12 +47,14 @@ def check_draft(draft: Draft, runtime: Runtime, repeats: int = 3) -> tuple[Draft
     with open_gateway(runtime) as gateway:
         draft, trials = _try_controls(draft, controls, repeats, history, runtime, gateway)
         cheats, cheat_problems = try_known_cheats(draft, trials, runtime, gateway)
-    answers = {each.name: trials[each.name][0].answer for each in controls if each.is_valid_answer}
-    trees = {
-        "/workspace": runtime.trees.provide_archive(draft.base, draft.blobs, "The case's files"),
-        "/input": runtime.trees.provide_archive(draft.input, draft.blobs, "The case's files"),
-    }
-    leaks, leak_notes = scan_for_leaks(draft, {**trees, "/": root}, answers, runtime)
+        answers = {each.name: trials[each.name][0].answer for each in controls if each.is_valid_answer}
+        trees = {
+            "/workspace": runtime.trees.provide_archive(draft.base, draft.blobs, "The case's files"),
+            "/input": runtime.trees.provide_archive(draft.input, draft.blobs, "The case's files"),
+            "/": root,
+        }
+        history_task = HistoryTask(draft, trees, answers.get(REFERENCE), runtime, gateway)
+        leaks, leak_notes = scan_for_leaks(draft, trees, answers, history_task.recovered, runtime)
     unstated = list(_unstated_needs(draft, trees["/workspace"], trials))
     # Lists in case.toml are their author's or a benchmark's own choice.
     must_state = case.file.case_class == "core" and draft.derives_test_lists

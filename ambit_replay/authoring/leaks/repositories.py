@@ -56,6 +56,13 @@ def holdings_of(
     return RepositoryContents(found, past, tuple(sorted(later)))
 
 
+def pack_without(repository: Path, unwanted: Collection[str], scratch: Path) -> list[Path]:
+    """Pack all of a `.git` folder's objects but some, and return the files of that pack."""
+    git = _Git(repository, scratch)
+    names = git("cat-file", "--batch-all-objects", "--unordered", "--batch-check=%(objectname)")
+    return git.pack([name for name in names if name not in unwanted])
+
+
 class _Git:
     """An empty repository that borrows the objects, since the case's own settings could run programs."""
 
@@ -63,7 +70,7 @@ class _Git:
         program = shutil.which("git")
         if program is None:
             raise MachineError("The case holds a git repository, and only git can search it.", "Install git.")
-        self._program = program
+        self._program, self._scratch = program, scratch
         self._variables = {
             "GIT_DIR": str(scratch),
             "GIT_CONFIG_NOSYSTEM": "1",
@@ -74,6 +81,14 @@ class _Git:
         if shallow := _text(repository, "shallow"):
             (scratch / "shallow").write_text(shallow)
         self._variables["GIT_OBJECT_DIRECTORY"] = str(repository / "objects")
+
+    def pack(self, names: Collection[str]) -> list[Path]:
+        """Write a pack of some objects, and return its files."""
+        # git writes temporary files among its own objects, so the case's become a second, read-only store.
+        borrowed = self._variables.pop("GIT_OBJECT_DIRECTORY")
+        (self._scratch / "objects/info/alternates").write_bytes(os.fsencode(os.path.abspath(borrowed)))
+        self("pack-objects", "--quiet", "--window=0", str(self._scratch / "objects/pack/pack"), lines=names)
+        return sorted(self._scratch.glob("objects/pack/pack-*"))
 
     def __call__(self, *arguments: str, lines: Collection[str] = ()) -> list[str]:
         try:

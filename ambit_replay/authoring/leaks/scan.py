@@ -1,8 +1,9 @@
 """The scan of a case's base, input and environment. What may be innocent is a note, and not a problem."""
 
+import filecmp
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from ambit_replay.authoring.check_report import Problem
@@ -22,17 +23,26 @@ from ambit_replay.cases.definition import Draft
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.workspace.patterns import Patterns
 from ambit_replay.runtime import Runtime
-from ambit_replay.store.trees.entries import Tree, entry_below
+from ambit_replay.store.trees.entries import Tree, entry_below, path_below
 
 MAX_LISTED = 20
 _LEAST_QUOTED_BYTES = 60
 _CACHE = re.compile(r".*?/(?:__pycache__|\.(?:pytest|mypy|ruff)_cache|\.hypothesis)(?=/)")
 _GIT_OBJECT = re.compile(r"(.*)/objects/(?:([0-9a-f]{2})/([0-9a-f]{38,62})|pack/[^/]+\.idx)")
 _REMEDY = "Remove it. If the candidate is meant to have it, add its path to `oracle.visible`."
+# How `prepare` makes the base from a folder of the image, as in every imported case that has an image.
+_COPIED_TO_BASE = re.compile(r"\bcp (?:-\w+ )*/(\S+/)\. /workspace\b")
+
+# Given some git objects by the place of their repository, says which the task is to recover from there.
+Recovered = Callable[[Mapping[str, Collection[str]]], Collection[str]]
 
 
 def scan_for_leaks(
-    draft: Draft, trees: Mapping[str, Tree], answers: Mapping[str, Answer | None], runtime: Runtime
+    draft: Draft,
+    trees: Mapping[str, Tree],
+    answers: Mapping[str, Answer | None],
+    recovered: Recovered,
+    runtime: Runtime,
 ) -> tuple[list[Problem], list[str]]:
     """Scan a case for leaks, and return the problems and the notes.
 
@@ -41,6 +51,7 @@ def scan_for_leaks(
     scan = _Scan(draft, trees["/workspace"].folder, answers, runtime)
     for mount, tree in trees.items():
         scan.search(tree, mount.rstrip("/"))
+    scan.report_repositories(recovered)
     leaks, notes = list(scan.leaks.values()), list(scan.notes)
     if len(leaks) > MAX_LISTED:
         leaks[MAX_LISTED:] = [f"There are {len(leaks) - MAX_LISTED} more leaks."]
@@ -57,6 +68,14 @@ class _Scan:
         self.notes: dict[str, None] = {}
         self._case = draft.folder.file
         self._runtime = runtime
+        self._base = base
+        copied = _COPIED_TO_BASE.search(" ".join(self._case.environment.prepare or ()))
+        self._source_of_base = copied[1].encode() if copied else b""
+        # What the candidate may read as a plain file, and so may read in a repository too.
+        self._given: set[Spoiler] = set()
+        # The objects that would give the case away, by the place of their repository.
+        self._objects: dict[str, list[str]] = defaultdict(list)
+        self._later_commits: dict[str, str] = {}
         self._spoilers = spoilers = Spoilers(draft.folder, base, answers)
         self._projects = releases.projects_in(base, draft.provenance.release)
         # Patterns that start with /workspace are taken as relative to it, so the root gets a name.
@@ -75,7 +94,13 @@ class _Scan:
 
     def search(self, tree: Tree, mount: str) -> None:
         reader, repositories, caches = FileReader(), set(), []
-        for file in reader.files(tree, mount, by_content=bool(mount)):
+        files = reader.files(
+            tree,
+            mount,
+            by_content=bool(mount),
+            skip=lambda path: not mount and self._is_source_of_base(tree, path),
+        )
+        for file in files:
             if file.size in self._spoilers.sizes and (spoiler := self._spoilers.find(file.read())):
                 self._copy(file.place, spoiler)
             elif file.name.endswith((".pyc", ".pyo")):
@@ -92,7 +117,8 @@ class _Scan:
             if mount and (cache := _CACHE.match(file.place)):
                 caches.append(cache[0])
         for place in sorted(repositories):
-            self._repository(place, tree.folder / place.removeprefix(mount).lstrip("/"), is_own=bool(mount))
+            folder = path_below(tree.folder, place.removeprefix(mount).lstrip("/").encode())
+            self._repository(place, folder, is_own=bool(mount))
         if caches:
             self._note(
                 caches[0], f"is a cache, one of {len(set(caches))} in {mount}. Caches can give things away."
@@ -101,6 +127,33 @@ class _Scan:
             first, *others = reader.unread
             more = f", nor could {len(others)} more" if others else ""
             self._note(first, f"could not be searched to its end{more}.")
+
+    def report_repositories(self, recovered: Recovered) -> None:
+        """Report what the repositories hold. It is a leak, unless recovering it is the task."""
+        by_id = self._spoilers.by_id
+        held = {
+            place: [name for name in names if by_id[name] not in self._given]
+            for place, names in self._objects.items()
+            if not self._is_visible(place)
+        }
+        wanted = recovered(held) if any(held.values()) else ()
+        for place, names in held.items():
+            for name in names:
+                if name in wanted:
+                    self._note(place, f"holds {by_id[name].title}, and the task is to recover it from there.")
+                else:
+                    self._leak(place, f"holds {by_id[name].title}, as the object {name}.")
+        report = self._leak if self._case.case_class == "core" else self._note
+        for place, commit in self._later_commits.items():
+            report(place, f"holds commits that come after its HEAD or the cutoff, such as {commit}.")
+
+    def _is_source_of_base(self, root: Tree, path: bytes) -> bool:
+        """Say whether a file of the root was copied to the base, where the scan has judged it already."""
+        inner = path.removeprefix(self._source_of_base)
+        twin = entry_below(self._base, inner) if inner != path else None
+        if twin is None or not twin.kind.has_content:
+            return False
+        return filecmp.cmp(path_below(root.folder, path), path_below(self._base, inner), shallow=False)
 
     def _copy(self, place: str, spoiler: Spoiler) -> None:
         in_base = place.startswith("/workspace/") and INSIDE not in place
@@ -114,6 +167,8 @@ class _Scan:
         innocent = spoiler.kind == "product" or (
             in_base and (is_small or (is_test and TEST_FOLDERS.match(place.encode())))
         )
+        if in_base and (innocent or self._is_visible(place)):
+            self._given.add(spoiler)
         (self._note if innocent else self._leak)(place, f"is a copy of {spoiler.title}.")
 
     def _compiled(self, file: ScannedFile, tree: Tree, mount: str) -> None:
@@ -200,12 +255,9 @@ class _Scan:
             if name in holdings.past and spoiler.kind not in ("oracle", "control"):
                 self._note(place, f"had {spoiler.title} before the cutoff, so the answer restores it.")
             elif spoiler.kind != "product" or is_own:
-                self._leak(place, f"holds {spoiler.title}, as the object {name}.")
+                self._objects[place].append(name)
         if holdings.later and is_own:
-            report = self._leak if self._case.case_class == "core" else self._note
-            report(
-                place, f"holds commits that come after its HEAD or the cutoff, such as {holdings.later[0]}."
-            )
+            self._later_commits[place] = holdings.later[0]
 
     def _leak(self, place: str, finding: str) -> None:
         if not self._is_visible(place):
