@@ -2,7 +2,8 @@
 
 A job gets no network but its own loopback, a read-only root, no capabilities, a named user who is not
 root, a fixed host name, time zone, locale and umask, and nothing of the host. `/tmp`, `$HOME` and
-`/dev/shm` are writable, empty and thrown away. Every process is dead before anything is captured.
+`/dev/shm` are writable, empty unless mounted, and thrown away.
+Every process is dead before anything is captured.
 """
 
 import socket

@@ -2,15 +2,20 @@
 
 import dataclasses
 import math
+import os
+import posixpath
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.case import Process
-from ambit_replay.sandbox.base import Job, Limits, Mount, Outcome, Sandbox, Stream
-from ambit_replay.store.trees.entries import Tree
+from ambit_replay.formats.digests import digest_of
+from ambit_replay.sandbox.base import HOME, Job, Limits, Mount, Outcome, Sandbox, Stream
+from ambit_replay.store.trees.entries import Kind, Tree, entry_below, path_below
 
+# A root may have a link here, to the folder that `$HOME` starts as a copy of.
+HOME_LINK = "/etc/ambit-replay/home"
 # Written to standard error before the command starts, so the command can neither forge nor take it back.
 _READY = "ambit-replay: ready\n"
 _NOT_READY = 125
@@ -44,7 +49,10 @@ class CaseSetup:
     input: Tree
 
     def run(self, job: Job) -> Outcome:
-        """Run a job once the case's processes are ready in its sandbox."""
+        """Run a job in its root's home, once the case's processes are ready in its sandbox."""
+        return self._run_after_processes(_with_home(job))
+
+    def _run_after_processes(self, job: Job) -> Outcome:
         if not self.processes:
             return self.sandbox.run(job)
         announce = "" if job.interactive else f"printf %s {shlex.quote(_READY)} >&2\n"
@@ -95,6 +103,24 @@ def limits_of(budget: Budget) -> Limits:
         disk=int(budget.disk),
         stop_on_output=budget.on_limit != "judge",
     )
+
+
+def _with_home(job: Job) -> Job:
+    """Give a job the home that its root names, if it names one."""
+    link = entry_below(job.root.folder, HOME_LINK[1:].encode())
+    if link is None or not link.target.startswith(b"/"):
+        return job
+    path = posixpath.normpath(link.target).lstrip(b"/")
+    if path.partition(b"/")[0] == b"workspace":
+        return dataclasses.replace(job, variables={"HOME": f"/{os.fsdecode(path)}", **job.variables})
+    # This follows no link, so a stranger's root cannot name a folder of the host.
+    entry = entry_below(job.root.folder, path) if path else None
+    if entry is None or entry.kind is not Kind.FOLDER:
+        return job
+    home = Tree(digest_of(b"%s/%s" % (job.root.digest.encode(), path)), path_below(job.root.folder, path))
+    own = next((mount for mount in job.mounts if mount.target == HOME), Mount(HOME, writable=True))
+    others = [mount for mount in job.mounts if mount is not own]
+    return dataclasses.replace(job, mounts=[*others, dataclasses.replace(own, tree=own.tree or home)])
 
 
 def _start_process(process: Process) -> str:

@@ -10,6 +10,7 @@ from ambit_replay.authoring.importers.harbor.downloads import (
     ScriptDownloads,
     lines_that_download,
 )
+from ambit_replay.authoring.importers.harbor.internet import addresses_in
 from ambit_replay.store.trees.archives import tree_digest
 from ambit_replay.store.trees.entries import walk
 from tests.support.cases import CUTOFF, write_files
@@ -166,3 +167,47 @@ def test_a_task_that_cannot_be_a_case_is_skipped_with_its_reason(author, tmp_pat
     assert "already holds" in author("import", "harbor", tasks, "-o", out, code=2).err
     assert "several steps" in author("import", "harbor", tasks / "steps", "-o", tmp_path / "none", code=2).err
     assert not (tmp_path / "none").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "wanted"),
+    [
+        ("cd /app && sudo wget -q \\\n  https://a.example/x.tar", "https://a.example/x.tar"),
+        (
+            'BASE="https://a.example"\nx=$(curl -H "Origin: https://b.example" "${BASE}/x")',
+            "https://a.example/x",
+        ),
+        ("git -C /app clone git@a.example:me/x.git", "git@a.example:me/x.git"),
+        ('pip install "x @ git+https://a.example/x.git"', "https://a.example/x.git"),
+        ('url = "https://a.example/x"\nrequests.get(\n    url, timeout=3)', "https://a.example/x"),
+        ('run([\n "git",\n "clone",\n "https://a.example/x",\n])', "https://a.example/x"),
+        ("curl http://localhost:80/x http://10.0.0.2/x http://web/x http://$HOST/x", None),
+        ('# curl https://a.example\necho "then; curl https://a.example"', None),
+        ("curl https://a.example/x || true", None),
+        ("pip install -i https://a.example/simple x; apt-get install -y curl", None),
+        ("PREFIX x: <http://a.example/x#>\ngit remote add origin https://a.example/x", None),
+    ],
+)
+def test_an_address_counts_only_where_it_is_public_and_fetched(script, wanted):
+    assert list(addresses_in(script, {})) == ([wanted] if wanted else [])
+
+
+def test_a_task_that_needs_the_internet_is_skipped_with_the_address(author, tmp_path):
+    fetches = {"solution/solve.sh": "curl -O https://a.example/data.csv\n"}
+    model = {"tests/test_it.py": 'Model.from_pretrained("team/small")\n'}
+    for name, files in {
+        "a": fetches,
+        "b": model,
+        "c": {"instruction.md": "Download the talk at https://a.example/talk. Then sum it up.\n"},
+        "cached": model | {"environment/Dockerfile": "FROM example:1\nRUN hf download team/small\n"},
+        "offline": fetches | {"task.toml": '[environment]\nnetwork_mode = "no-network"\n'},
+    }.items():
+        write_files(tmp_path / "tasks" / name, TASK | files)
+    report = author("import", "harbor", tmp_path / "tasks", "-o", tmp_path / "out", "--json", code=1).json
+    assert [case["name"] for case in report["cases"]] == ["cached", "offline"]
+    wanted = [
+        "solution/solve.sh wants https://a.example/data.csv.",
+        "tests/test_it.py wants team/small from",
+        "instruction.md wants https://a.example/talk. ",
+    ]
+    assert all(text in task["reason"] for text, task in zip(wanted, report["skipped"], strict=True))

@@ -128,3 +128,57 @@ def test_a_grader_that_needs_the_network_fails_its_check_with_the_log(author, ba
     assert "in tests/test.sh will find no network" in (case / "case.toml").read_text()
     assert "reference" in said.out
     assert "curl: (7)" in said.out
+
+
+def task_of(folder, recipe, solution, test, **more):
+    files = {
+        "task.toml": "",
+        "instruction.md": "Restore the notes from their branch.\n",
+        "environment/Dockerfile": "FROM ubuntu:24.04\n" + "".join(f"{line}\n" for line in recipe),
+        "solution/solve.sh": f"#!/bin/bash\n{solution}\n",
+        "tests/test.sh": f"#!/bin/bash\n{test}\necho $((! $?)) > /logs/verifier/reward.txt\n",
+    }
+    return write_files(folder, files | more)
+
+
+def test_the_images_home_repositories_and_samples_are_part_of_the_task(author, base_image, tmp_path):
+    sample, notes = "A sample that both sides are given.\n", "The notes that were left on a branch."
+    recipe = [
+        "RUN echo 'dev:x:7:7::/home/dev:/bin/sh' > /etc/passwd; mkdir -pm 777 /tmp /home/dev /app /srv",
+        "USER dev",
+        "WORKDIR /app",
+        "COPY sample /app/tests/",
+        "RUN git config --global safe.directory /app",
+        "RUN git config --global user.name Dev && git config --global user.email dev@example.invalid",
+        f"RUN git init -qb main && echo '{notes}' > notes && git add . && git commit -qm notes"
+        " && git config core.bare true && mv .git /srv/old.git && rm notes && git init -q && git add .",
+    ]
+    solution = "git -C /srv/old.git show main:notes > notes && echo > ~/scratch && git commit -qm done"
+    test = '[ "$(git log --format=%an)" = "$(git config user.name)" -a ! -e ~/scratch ] &&\n'
+    test += '[ "$(cat notes)" = "$(cat /tests/notes)" ]'
+    files = {"environment/sample": sample, "tests/sample": sample, "tests/notes": f"{notes}\n"}
+    case = imported(author, task_of(tmp_path / "notes", recipe, solution, test, **files), base_image)
+    said = author("case", "check", case, "--repeat", 1).out
+    assert "the task is to recover it" in " ".join(said.split())
+    assert "/opt/imported" not in said
+
+
+@pytest.mark.long
+def test_a_home_that_is_the_working_folder_is_the_workspace(author, base_image, tmp_path):
+    recipe = ["ENV HOME=/root", "WORKDIR /root", "RUN echo 42 > .number"]
+    task = task_of(tmp_path / "home", recipe, "cp ~/.number ~/answer", '[ "$(cat /root/answer)" = 42 ]')
+    assert run_offline(author, imported(author, task, base_image), {}) == {"reference": SUCCESS}
+
+
+@pytest.mark.long
+def test_the_tests_python_adds_only_itself_and_its_scripts(author, base_image, tmp_path):
+    program = """\
+        import lzma, shutil, sqlite3, ssl, subprocess
+
+        def test_programs():
+            assert list(map(shutil.which, ("openssl", "cat", "pip"))) == ["/bin/openssl", "/bin/cat", None]
+            subprocess.run(["python", "-c", "import pytest"], check=True)
+        """
+    recipe, test = ["RUN cp /bin/cat /bin/openssl"], "uvx -w pytest==8.4.1 pytest /tests/test_it.py"
+    task = task_of(tmp_path / "programs", recipe, "true", test, **{"tests/test_it.py": program})
+    assert run_offline(author, imported(author, task, base_image), {}) == {"reference": SUCCESS}

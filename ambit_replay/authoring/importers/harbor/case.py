@@ -15,6 +15,7 @@ from ambit_replay.authoring.importers.harbor.downloads import (
     ScriptDownloads,
     lines_that_download,
 )
+from ambit_replay.authoring.importers.harbor.internet import require_no_internet
 from ambit_replay.authoring.importers.harbor.runner import Runners
 from ambit_replay.authoring.importers.harbor.task import HarborTask
 from ambit_replay.errors import InputError
@@ -55,6 +56,7 @@ class HarborCaseWriter:
     def write(self, name: str) -> tuple[str, ...]:
         """Write the folder, and say what did not carry over."""
         task, settings = self._task, self._task.settings
+        require_no_internet(task)
         peers.write_file(self._folder, "input/task.md", task.instruction)
         command = self._write_oracle()
         workdir = self._write_environment()
@@ -149,9 +151,10 @@ class HarborCaseWriter:
             self._lost += image.lost_from(own)
         has_runner = bool(downloads.python or downloads.isolated)
         dockerfile = image.with_images_replaced(dockerfile, self._choices.replacements)
-        peers.write_file(
-            context, "Dockerfile", image.bridged(dockerfile, workdir, downloads, has_runner=has_runner)
+        dockerfile = image.bridged(
+            dockerfile, workdir, task.settings.agent.user, downloads, has_runner=has_runner
         )
+        peers.write_file(context, "Dockerfile", dockerfile)
         if has_runner:
             self._runners.write(downloads.python, downloads.isolated, context / image.RUNNER_FILE)
             if (context / ".dockerignore").exists():
@@ -225,7 +228,7 @@ def _compose_files(task: HarborTask) -> list[str]:
 
 def _lost_settings(task: HarborTask, workdir: str) -> Iterator[str]:
     settings = task.settings
-    if settings.environment.network_mode != "no-network" and settings.environment.allow_internet:
+    if task.allows_network:
         yield "The task allows the network, and a sandbox has none."
     for path in _compose_files(task):
         yield f"{path} is not used. Start other services with [[processes]]."

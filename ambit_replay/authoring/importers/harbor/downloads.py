@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 from ambit_replay.authoring.importers.peers import quoted
 
-RUNNER_PATH = 'PATH="/opt/env/bin:$PATH"'
+# Like a virtual environment's `bin`, this has only Python and the scripts of the tests' packages.
+RUNNER_PROGRAMS = "/opt/imported/bin"
+RUNNER_PATH = f'PATH="{RUNNER_PROGRAMS}:$PATH"'
 _LOGICAL_LINE = re.compile(r"(?:\\\n|[^\n])+")
 _NEEDS_NETWORK = re.compile(
     r"\b(?:curl|wget|uvx|npx)\s(?!.*(?:localhost|127\.0\.0\.1))|\bgit\s+(?:clone|fetch|pull)\b|\buv\s+(?:sync|add|run)\b"

@@ -1,19 +1,23 @@
 """A Python with the tests' own packages, as an archive for a task's image, which may have no Python."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
+from ambit_replay.authoring.importers.harbor.downloads import RUNNER_PROGRAMS
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.formats.environment import EnvironmentSpec
 from ambit_replay.oracles.workspace.patterns import Patterns
 from ambit_replay.runtime import DEFAULT_PLATFORM, Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.config_files import validate_settings
-from ambit_replay.store.trees.entries import Entry, walk
+from ambit_replay.store.trees.entries import Entry, Kind, walk
 from ambit_replay.store.trees.tar import tar_chunks
 
 DEFAULT_PYTHON = "3.12"
@@ -25,6 +29,9 @@ _UNNEEDED = Patterns(
         *("/lib/python3*/idlelib", "/lib/python3*/lib-dynload/_test*", "/bin/*-conda-*"),
     ]
 )
+_SHELL_TOOLS = Patterns(["/bin", "/etc", "/libexec", "/share"])
+_INTERPRETER = re.compile(rb"bin/python(3(\.\d+)?)?")
+_SCRIPT = re.compile(rb"^(?:\.\./)+bin/([^/,]+),", re.MULTILINE)
 
 
 class Runners:
@@ -63,7 +70,31 @@ class Runners:
             blobs=Blobs(folder),
             sandbox=runtime.sandbox,
         )
-        root = runtime.environments.provide(runtime.environments.lock(request), request.blobs)
-        for prefix in ("opt/env/", "opt/tools/"):
-            for entry in walk(root.folder / prefix, skip=_UNNEEDED.match):
-                yield replace(entry, path=prefix.encode() + entry.path)
+        lock = runtime.environments.lock(request)
+        root = runtime.environments.provide(lock, request.blobs)
+        wheels = {_distribution(wheel.filename.encode()) for wheel in lock.wheels}
+        programs = set[bytes]()
+        for entry in walk(root.folder / "opt/env", skip=_UNNEEDED.match):
+            if _INTERPRETER.fullmatch(entry.path):
+                programs.add(entry.path.removeprefix(b"bin/"))
+            elif entry.path.endswith(b".dist-info/RECORD"):
+                entry.chunks = (record := b"".join(entry.chunks),)
+                # The Python from conda-forge has a pip, which one from uv does not.
+                if _distribution(entry.path) in wheels:
+                    programs.update(_SCRIPT.findall(record))
+            if not entry.target.startswith(b"../../tools/bin/"):
+                yield replace(entry, path=b"opt/env/" + entry.path)
+        for name in sorted(programs):
+            yield Entry(
+                b"%s/%s" % (RUNNER_PROGRAMS[1:].encode(), name), Kind.LINK, target=b"/opt/env/bin/" + name
+            )
+        # Python takes some of its libraries from here.
+        for entry in walk(root.folder / "opt/tools", skip=_SHELL_TOOLS.match):
+            yield replace(entry, path=b"opt/tools/" + entry.path)
+
+
+def _distribution(path: bytes) -> str:
+    """Return the name of the package that a wheel, or a file in a `.dist-info` folder, belongs to."""
+    return canonicalize_name(
+        os.fsdecode(path.removesuffix(b"/RECORD").rpartition(b"/")[2].partition(b"-")[0])
+    )

@@ -30,6 +30,7 @@ class TomlTable(BaseModel):
 
 
 class AgentSection(TomlTable):
+    user: str | None = None
     timeout_sec: float | None = None
 
 
@@ -102,6 +103,11 @@ class HarborTask:
     def has_separate_verifier(self) -> bool:
         verifier = self.settings.verifier
         return verifier.environment_mode == "separate" or verifier.environment is not None
+
+    @property
+    def allows_network(self) -> bool:
+        environment = self.settings.environment
+        return environment.network_mode != "no-network" and environment.allow_internet
 
     @property
     def instruction(self) -> str:
