@@ -22,6 +22,7 @@ from .api.import_tasks import import_harbor as import_harbor
 from .api.import_tasks import import_predictions as import_predictions
 from .api.import_tasks import import_swebench as import_swebench
 from .api.in_toto import export_in_toto as export_in_toto
+from .api.judge import judge as judge
 from .api.key import export_key as export_key
 from .api.leaderboard import leaderboard as leaderboard
 from .api.notices import hold as hold
@@ -31,7 +32,6 @@ from .api.publish import publish as publish
 from .api.pull import pull as pull
 from .api.replay import replay as replay
 from .api.report import report as report
-from .api.judge import judge as judge
 from .api.run import run as run
 from .api.seal import grant as grant
 from .api.seal import seal as seal

@@ -16,7 +16,7 @@ from ambit_replay.gateway.prices import Prices
 from ambit_replay.gateway.record.cost_limit import CostLimit
 from ambit_replay.gateway.session import Session
 from ambit_replay.gateway.upstream.account import upstream_from
-from ambit_replay.gateway.upstream.retries import RetryPolicy
+from ambit_replay.gateway.upstream.retry_policy import RetryPolicy
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.tapes import CallFile, TapeReader, TapeWriter
 

@@ -22,7 +22,7 @@ from ambit_replay.gateway.upstream.faults import FaultError
 from ambit_replay.gateway.upstream.pacing import Wait
 from ambit_replay.gateway.upstream.provider import Provider, UpstreamRequest
 from ambit_replay.gateway.upstream.request_filter import models_named, screen
-from ambit_replay.gateway.upstream.retries import RetryPolicy
+from ambit_replay.gateway.upstream.retry_policy import RetryPolicy
 from ambit_replay.store.tapes import MAX_TAPE_CALLS
 from ambit_replay.witness.protocol import UPDATE_SECONDS, CallEnd, CallHead, Fault, Update, frame
 from ambit_replay.witness.starts import EndedCall, Start

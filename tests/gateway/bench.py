@@ -15,7 +15,7 @@ from ambit_replay.gateway.prices import Prices
 from ambit_replay.gateway.record.cost_limit import CostLimit
 from ambit_replay.gateway.routes import PORT
 from ambit_replay.gateway.server import Gateway
-from ambit_replay.gateway.upstream.retries import RetryPolicy
+from ambit_replay.gateway.upstream.retry_policy import RetryPolicy
 from ambit_replay.store.tapes import read_calls
 
 APIS = ("openai", "anthropic", "gemini")

@@ -11,7 +11,7 @@ import pytest
 
 from ambit_replay.gateway.record import history
 from ambit_replay.gateway.upstream import pacing
-from ambit_replay.gateway.upstream.retries import requested_wait, wait_for_allowance
+from ambit_replay.gateway.upstream.retry_policy import requested_wait, wait_for_allowance
 from tests.gateway.bench import PRICES, begin, request, say, wait_until
 from tests.support.model_server import Fail, Say, json_reply
 

@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from ambit_replay.gateway import server as core
-from ambit_replay.gateway.upstream.retries import RetryPolicy
+from ambit_replay.gateway.upstream.retry_policy import RetryPolicy
 from tests.support.cases import write_case
 
 

@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-from ambit_replay.gateway.upstream.retries import RetryPolicy
+from ambit_replay.gateway.upstream.retry_policy import RetryPolicy
 from tests.models.callers import write_caller
 from tests.support.cases import write_case
 from tests.support.model_server import ModelServer, Say

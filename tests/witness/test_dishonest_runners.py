@@ -13,7 +13,7 @@ from ambit_replay.gateway.record.recorder import Recorder
 from ambit_replay.gateway.upstream.account import upstream_from
 from ambit_replay.gateway.upstream.faults import FaultError
 from ambit_replay.gateway.upstream.provider import Provider
-from ambit_replay.gateway.upstream.retries import RetryPolicy
+from ambit_replay.gateway.upstream.retry_policy import RetryPolicy
 from ambit_replay.results.records import Records
 from ambit_replay.runs.witness_client import WitnessClient
 from ambit_replay.store.tapes import TapeWriter

@@ -19,7 +19,7 @@ from ambit_replay.gateway.routes import MAX_RESPONSE_BYTES, Route, error_body
 from ambit_replay.gateway.upstream.account import Upstream
 from ambit_replay.gateway.upstream.faults import Diagnosis, FaultError, diagnose, message_of, status_of_error
 from ambit_replay.gateway.upstream.redaction import Redactor
-from ambit_replay.gateway.upstream.retries import RetryPolicy
+from ambit_replay.gateway.upstream.retry_policy import RetryPolicy
 
 TRANSPORT_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
 _MAX_ERROR_BYTES = 2**20

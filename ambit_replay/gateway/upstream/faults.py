@@ -12,7 +12,7 @@ from typing import Any
 
 from ambit_replay.formats.tape import Cause
 from ambit_replay.gateway.dialects.json_access import member, objects, string
-from ambit_replay.gateway.upstream.retries import LONGEST_WAIT, requested_wait
+from ambit_replay.gateway.upstream.retry_policy import LONGEST_WAIT, requested_wait
 
 _KEY_CODE = re.compile(
     r"invalid_api_key|authentication_error|UNAUTHENTICATED|FAILED_PRECONDITION|account_\w+"

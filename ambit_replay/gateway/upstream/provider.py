@@ -16,7 +16,7 @@ from ambit_replay.gateway.upstream.connection import Answer, Connection, Rejecti
 from ambit_replay.gateway.upstream.faults import Diagnosis
 from ambit_replay.gateway.upstream.pacing import Pace, ServerQueue, Wait
 from ambit_replay.gateway.upstream.probes import PROBE_USAGE, probe
-from ambit_replay.gateway.upstream.retries import RetryPolicy, wait_for_allowance
+from ambit_replay.gateway.upstream.retry_policy import RetryPolicy, wait_for_allowance
 
 
 @dataclass(eq=False)
