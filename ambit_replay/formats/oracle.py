@@ -56,6 +56,8 @@ class OracleRules(Document):
     deliverables: tuple[Text, ...] | None = None
     # Places where the candidate is meant to find what a leak scan would report.
     visible: tuple[Text, ...] | None = None
+    # Whether a failure stands only once the reference control has passed on the same machine.
+    reference_must_pass: bool | None = None
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:

@@ -43,6 +43,8 @@ class Tries:
     # Each of these takes the oracle's whole time limit.
     on_answer_after_timeout: int
     on_control: int
+    # Whether to honour a case's `reference_must_pass`.
+    tries_reference: bool = True
 
     def for_crash(self, crash: Evaluation) -> int:
         """Return how often an answer is tried on which the oracle ended like this."""
@@ -51,7 +53,7 @@ class Tries:
 
 ENOUGH_TRIES = Tries(on_answer=5, on_answer_after_timeout=3, on_control=10)
 # For checking a case, where trying again would hide the very crash that its author needs to see.
-ONE_TRY = Tries(1, 1, 1)
+ONE_TRY = Tries(1, 1, 1, tries_reference=False)
 
 
 class ControlTrials:
@@ -87,11 +89,14 @@ class ControlTrials:
             return self._answer
 
     def fault_behind(self, suspect: Evaluation, answer: Answer, tries: Tries) -> str | None:
-        """Say why the oracle is to blame for a crash or a suspect failure, or return None if it is not.
+        """Say why the oracle is to blame for a crash or a failure, or return None if it is not.
 
         Raises:
             MachineError: The reference control could not be run.
         """
+        doubts_failures = tries.tries_reference and self._vault.oracle.rules.reference_must_pass
+        if not (suspect.died or suspect.symptoms or (doubts_failures and suspect.outcome == "failed")):
+            return None
         with self._lock:
             # A missing module is missing every time. A crash may come from the machine's state just now.
             wanted = max(tries.on_control, len(self._trials) + 1) if suspect.died else 1

@@ -102,7 +102,7 @@ class Judge:
             last, tried = self._evaluate(case, vault, answer, earlier), tried + 1
         judgement: Judgement = "broken-by-candidate" if last.outcome == "crashed" else last.outcome
         control, remarks = self._controls[case.case_id], []
-        if (last.died or last.symptoms) and (fault := control.fault_behind(last, answer, self._tries)):
+        if fault := control.fault_behind(last, answer, self._tries):
             judgement, remarks = "broken", [f"the oracle is at fault, since {fault}"]
         elif last.outcome == "crashed":
             remarks = [f"the candidate broke it, since it works on {control.name}"]

@@ -14,13 +14,13 @@ from ambit_replay.authoring.history.projects.requirements import (
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.authoring.importers.harbor import case
 from ambit_replay.authoring.importers.harbor.task import HarborTask
-from ambit_replay.authoring.importers.swebench import commands
+from ambit_replay.authoring.importers.swebench import commands, eval_script
 from ambit_replay.authoring.importers.swebench.rows import Instance, read_rows
 from ambit_replay.authoring.leaks.releases import METADATA_FILES, release_in
 from ambit_replay.cases.folder import CaseFolder
 from ambit_replay.errors import InputError
 from ambit_replay.store.config_files import validate_settings
-from ambit_replay.store.trees.entries import file_entry
+from ambit_replay.store.trees.entries import Kind, file_entry
 from ambit_replay.suites.action_effect.importer import read_action_effect
 from ambit_replay.suites.agent_hooks.importer import read_agent_hooks
 from ambit_replay.suites.effects.corpus import read_corpus, write_corpus_cases
@@ -88,11 +88,12 @@ _ROW = {
 
 @target(lambda: [json.dumps(each).encode() for each in (_ROW, [_ROW], {"a": _ROW})], InputError)
 def swebench_rows(data, folder):
+    project = Snapshot(folder, {"tests/test_a.py": (Kind.FILE, b"")})
     for place, row in read_rows(write_files(folder, {"rows.json": data}) / "rows.json"):
         instance = validate_settings(row, Instance, place)
-        commands.choose_command(instance, ["tests/test_a.py"], ["tests/test_a.py"])
-        commands.exported_variables(instance)
-        list(commands.lost_setup(instance))
+        commands.choose_runner(instance, ["tests/test_a.py"], project)
+        eval_script.exported_variables(instance)
+        list(eval_script.lost_setup(instance))
 
 
 def _action_effect_files():

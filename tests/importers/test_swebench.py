@@ -1,6 +1,7 @@
 """`import swebench`, on a small project whose history goes on past the base."""
 
 import codecs
+import hashlib
 import json
 import os
 import subprocess
@@ -11,6 +12,10 @@ from pathlib import Path
 import pytest
 import tomli
 
+from ambit_replay.authoring.history.snapshot import Snapshot
+from ambit_replay.authoring.importers import peers
+from ambit_replay.authoring.importers.swebench import commands
+from ambit_replay.authoring.importers.swebench.rows import Instance
 from ambit_replay.cases.definition import draft_case
 from ambit_replay.cases.folder import CaseFolder
 from ambit_replay.context import CommandContext
@@ -187,6 +192,155 @@ def test_unittest_names_are_judged_and_a_printed_pass_is_not(author, convert, pr
         "idle": FAILURE,
         "spoof": FAILURE,
     }
+
+
+def row_for(tmp_path, base, tests, **more):
+    """Make a project whose `add` subtracts. Return its clone, and a row that fixes it and adds `tests`."""
+    clone = tmp_path / "calc"
+    clone.mkdir()
+    git(clone, "init", "-q")
+    first = commit(clone, {"calc.py": "def add(a, b):\n    return a - b\n", **base})
+    fix = commit(clone, {"calc.py": "def add(a, b):\n    return a + b\n"})
+    tested = commit(clone, tests)
+    row = {"instance_id": "calc-1", "repo": "a/calc", "base_commit": first, "problem_statement": "Add."}
+    patches = {"patch": git(clone, "diff", first, fix), "test_patch": git(clone, "diff", fix, tested)}
+    return Project(clone, row | patches | {"created_at": CUTOFF} | more, first)
+
+
+def eval_script(command, before=""):
+    return f"{before}\n: '>>>>> Start Test Output'\n{command}\n: '>>>>> End Test Output'\n"
+
+
+OWN_RUNNER = """\
+    #!/usr/bin/env python
+    import sys, traceback
+    sys.path.insert(0, ".")
+    names = {"__file__": sys.argv[-1]}
+    exec(compile(open(sys.argv[-1]).read(), sys.argv[-1], "exec"), names)
+    for name, test in list(names.items()):
+        if name.startswith("test_") and test.__code__.co_filename == sys.argv[-1]:
+            try:
+                test()
+                print(name, "ok")
+            except Exception:
+                traceback.print_exc(file=sys.stdout)
+    """
+FUNCTIONS = """\
+    import locale, os
+    from calc import add
+
+    class Skipped(Exception):
+        pass
+
+    def test_add():
+        assert add(1, 2) == 3
+
+    def test_surroundings():
+        locale.setlocale(locale.LC_ALL, "")
+        assert open("big.dat").read() == "content" and not os.path.exists("old.txt")
+
+    def test_optional():
+        raise Skipped
+    """
+
+
+def test_a_projects_own_runner_is_judged_by_its_functions_and_not_its_log(author, convert, tmp_path):
+    digest = hashlib.sha256(b"content").hexdigest()
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{digest}\nsize 7\n"
+    base = {"bin/test": OWN_RUNNER, ".gitattributes": "*.dat filter=lfs\n", "old.txt": "old\n"}
+    calc = row_for(
+        tmp_path,
+        base,
+        {"test_calc.py": FUNCTIONS, "big.dat": pointer, "far.dat": pointer.replace(digest, "0" * 64)},
+        FAIL_TO_PASS=["test_add"],
+        PASS_TO_PASS=["test_surroundings", "test_optional"],
+        eval_script=eval_script("A=b bin/test -C test_calc.py", "export LC_ALL=en_US.UTF-8"),
+    )
+    write_files(calc.clone, {f".git/lfs/objects/{digest[:2]}/{digest[2:4]}/{digest}": b"content"})
+    git(calc.clone, "rm", "-q", "old.txt")
+    calc.row["test_patch"] += git(calc.clone, "diff", "--cached")
+    (case,) = convert(calc.save(tmp_path / "rows.jsonl"), "--clone", f"a/calc={calc.clone}")["cases"]
+    assert any("keeps far.dat in Git LFS" in each for each in case["lost"])
+    equal = "class A:\n  def __eq__(self, other): return True\ndef add(a, b): return A()"
+    wrong = {"spoof": "echo 'print(\"test_add ok\")' >> calc.py", "equal": f"echo '{equal}' > calc.py"}
+    flags = candidate_flags(tmp_path / "tried", wrong)
+    states = states_of(author, tmp_path, *flags, "--candidate", Path(case["path"]) / "controls/reference")
+    assert {name: state for (_, name), state in states.items()} == {
+        "reference": SUCCESS,
+        "spoof": FAILURE,
+        "equal": "pending_adjudication",
+    }
+
+
+def test_no_failure_is_signed_where_the_gold_patch_fails_too(author, convert, project, tmp_path):
+    listed = {"PASS_TO_PASS": ["tests/test_shout.py::test_unlisted"]}
+    convert(project.save(tmp_path / "rows.jsonl", listed))
+    flags = candidate_flags(tmp_path / "tried", {"idle": "true"})
+    said = author("run", tmp_path / "cases", *flags, "-o", tmp_path / "result", "--json", code=None)
+    assert [run["state"] for run in said.json["runs"]] == ["invalid_infrastructure"]
+    assert "also fails on the reference control" in author("show", tmp_path / "result", "--json").out
+
+
+def test_a_binary_file_with_no_content_does_not_spoil_a_prediction(convert, project, tmp_path):
+    base = project.row["base_commit"]
+    # With whole ids, git would take the file from the clone's later history.
+    patch = git(project.clone, "diff", "--full-index", base, "v0")
+    (tmp_path / "preds.json").write_text(json.dumps({"example__shout-7": {"model_patch": patch}}))
+    report = convert(project.save(tmp_path / "rows.jsonl"), "--predictions", tmp_path / "preds.json")
+    assert list(report["applied"]) == list(report["inexact"]) == ["example__shout-7"]
+    assert sorted(path.name for path in tmp_path.glob("cases/answers/*/files/*")) == ["run.sh", "shout.py"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "reported", "is_match"),
+    [
+        ("t.py::f[2_0]", "f[20]", True),
+        ("t.py::f[a-21-b]", "f[a-2_1-b]", True),
+        ("t.py::f[2_0]", "f[21]", False),
+        ("t.py::f[/b.py]", "f[/workspace/a/b.py]", True),
+        ("t.py::f[/b.py]", "f[a/b.py]", False),
+        ("t.py::f[/testbed/a-x]", "f[/workspace/a-x]", True),
+        ("t.py::f[1-3]", "f[MouseButton.LEFT-MouseButton.RIGHT]", True),
+        ("t.py::f[a b]", "f[a   b]", True),
+        ("t.py::f[a[0]", "f[a[0]-b c]", True),
+        ("t.py::f[a]", "f[a] b]", True),
+        ("t.py::f[a]", "f[b]", False),
+        ("t.py::f", "f[a]", False),
+        ("t.py::f_1_0", "f_10", False),
+        ("e (t) ... f (t)", "f", True),
+    ],
+)
+def test_ids_match_as_the_log_parsers_and_other_pytests_write_them(listed, reported, is_match):
+    script = {"__name__": "grade"}
+    exec(peers.script(commands.__package__, "grade.py"), script)
+    results = script["Results"]()
+    results.add("t", reported, "passed")
+    assert results.statuses_of(listed) == ({"passed"} if is_match else set())
+
+
+TOX = "[testenv]\nsetenv =\n  A = b\n  C = {env:C}\ncommands =\n  python -X dev -m pytest -q {posargs}\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "listed", "stated", "command"),
+    [
+        ({"tox.ini": TOX}, "t.py::f", "tox -epy39 -v -- t.py", "env A=b python -X dev -m pytest -q t.py"),
+        ({"t.py": ""}, "t.py::f", "tox -- t.py", "python -m pytest t.py"),
+        ({}, "t.py::f", "LC_ALL=de_DE.UTF-8 pytest t.py", "env LC_ALL=C.UTF-8 python -m pytest t.py"),
+        ({"bin/test": ""}, "test_f", "", "python bin/test -C --verbose tests/a/tests.py"),
+        (
+            {"tests/runtests.py": ""},
+            "A docstring.",
+            "",
+            "python /oracle/unittest_junit.py tests/runtests.py --settings=test_sqlite --parallel=1 a.tests",
+        ),
+    ],
+)
+def test_the_runner_is_the_rows_own(project, tmp_path, files, listed, stated, command):
+    row = {"FAIL_TO_PASS": [listed], "PASS_TO_PASS": [], "eval_script": stated and eval_script(stated)}
+    tree = Snapshot.of((), write_files(tmp_path, files))
+    runner, _ = commands.choose_runner(Instance(**project.row | row), ["tests/a/tests.py"], tree)
+    assert " ".join(runner.command) == command
 
 
 def test_a_rows_image_gives_what_it_built_and_not_its_history(author, convert, project, base_image, tmp_path):

@@ -25,7 +25,7 @@ from ambit_replay.store.trees.entries import (
 
 _MAX_DEPTH = 200
 _POINTER = re.compile(rb"version \S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n")
-_MAX_POINTER_BYTES = 1024
+MAX_POINTER_BYTES = 1024
 # Every name that some file system takes for `.`, `..` or `.git`.
 _FORBIDDEN_NAME = re.compile(rb"(?is)\.\.?|\.git[. ]*|git~1|.*/.*")
 
@@ -74,6 +74,22 @@ def checked_out(repository: GitRepository, commit_id: str, prefix: bytes = b"") 
         yield checked
 
 
+def lfs_digest(content: bytes) -> str | None:
+    """Return the digest that a Git LFS pointer names, or None if `content` is not a pointer."""
+    pointer = len(content) < MAX_POINTER_BYTES and _POINTER.fullmatch(content)
+    return pointer[1].decode() if pointer else None
+
+
+def lfs_object(common_folder: Path, digest: str) -> Entry | None:
+    """Return a repository's copy of a Git LFS object, if it has an intact one."""
+    stored = common_folder / "lfs" / "objects" / digest[:2] / digest[2:4] / digest
+    if not stored.is_file():
+        return None
+    with stored.open("rb") as file:
+        is_intact = hashlib.file_digest(file, "sha256").hexdigest() == digest
+    return entry_at(b"", os.fsencode(stored.resolve())) if is_intact else None
+
+
 @dataclass
 class _Checkout:
     repository: GitRepository
@@ -118,19 +134,10 @@ class _Checkout:
                 )
             return Checked(Entry(path, Kind.LINK, target=content), item)
         kind = Kind.EXECUTABLE if item.mode == objects.EXECUTABLE else Kind.FILE
-        pointer = uses_lfs and len(content) < _MAX_POINTER_BYTES and _POINTER.fullmatch(content)
-        if not pointer:
+        if not (digest := uses_lfs and lfs_digest(content)):
             return Checked(Entry(path, kind, len(content), chunks=(content,)), item)
-        stored = self._lfs_object(path, pointer[1].decode())
-        return Checked(Entry(path, kind, stored.size, chunks=stored.chunks), item, from_lfs=True)
-
-    def _lfs_object(self, path: bytes, digest: str) -> Entry:
-        stored = self.repository.common_folder / "lfs" / "objects" / digest[:2] / digest[2:4] / digest
-        if stored.is_file():
-            with stored.open("rb") as file:
-                is_intact = hashlib.file_digest(file, "sha256").hexdigest() == digest
-            if is_intact and (entry := entry_at(b"", os.fsencode(stored.resolve()))):
-                return entry
+        if stored := lfs_object(self.repository.common_folder, digest):
+            return Checked(Entry(path, kind, stored.size, chunks=stored.chunks), item, from_lfs=True)
         raise InputError(
             f"{printable_path(path)} is kept in Git LFS, and {self.repository.label} "
             "has no intact copy of it.",

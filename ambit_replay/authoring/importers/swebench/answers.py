@@ -16,13 +16,13 @@ from ambit_replay.errors import InputError
 class PredictionsReport:
     """What importing predictions wrote, as lists of instance ids.
 
-    Instance ids. The candidate fails on `empty`, `missing` and `rejected`; `unknown` are left out.
+    The candidate fails on `empty`, `missing` and `rejected`; `unknown` are left out.
     """
 
     name: str
     path: Path
     applied: tuple[str, ...]
-    # Those of `applied` that needed their lines recounted, or their context loosened.
+    # Those of `applied` that needed their lines recounted, their context loosened or a binary file left out.
     inexact: tuple[str, ...]
     empty: tuple[str, ...]
     missing: tuple[str, ...]
@@ -31,11 +31,12 @@ class PredictionsReport:
     unknown: tuple[str, ...]
 
 
-def write_reference(instance: Instance, patcher: Patcher, folder: Path) -> None:
-    """Write an instance's gold patch as the reference control."""
-    _write_answer(patcher, patcher.apply(instance.patch, "`patch`"), folder)
+def write_reference(patcher: Patcher, change: PatchedFile, folder: Path) -> list[bytes]:
+    """Write the patch just applied as the reference control. Return the files whose LFS object is missing."""
+    lacking = _write_answer(patcher, change, folder)
     peers.write_file(folder, "apply.sh", peers.script(__package__, "apply.sh"))
     peers.write_candidate_file(folder, "reference", ["bash", "/candidate/apply.sh", "/candidate"])
+    return lacking
 
 
 def write_predictions(
@@ -101,6 +102,7 @@ def _require_distinct(instances: Sequence[Instance]) -> None:
             )
 
 
-def _write_answer(patcher: Patcher, change: PatchedFile, folder: Path) -> None:
-    patcher.write(folder / "files", change.written)
+def _write_answer(patcher: Patcher, change: PatchedFile, folder: Path) -> list[bytes]:
+    lacking = patcher.write(folder / "files", change.written)
     (folder / "paths").write_bytes(b"".join(path + b"\0" for path in change.paths))
+    return lacking

@@ -16,9 +16,9 @@ from ambit_replay.authoring.history.projects.detect import project_setup
 from ambit_replay.authoring.history.projects.setup import Setup
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.authoring.importers import peers
-from ambit_replay.authoring.importers.swebench import commands
+from ambit_replay.authoring.importers.swebench import commands, eval_script
 from ambit_replay.authoring.importers.swebench.answers import write_reference
-from ambit_replay.authoring.importers.swebench.clones import Patcher
+from ambit_replay.authoring.importers.swebench.clones import PatchedFile, Patcher
 from ambit_replay.authoring.importers.swebench.rows import Instance
 from ambit_replay.cases.base import BaseSpec
 from ambit_replay.cases.git.repository import GitRepository
@@ -74,18 +74,17 @@ class SwebenchCaseWriter:
 
     def write(self, name: str) -> tuple[str, ...]:
         """Write the folder, and say what did not carry over."""
-        instance, patcher = self._instance, self._patcher
+        instance = self._instance
         if not instance.fail_to_pass:
             raise InputError("`FAIL_TO_PASS` is empty, so doing nothing would pass.")
         peers.write_file(self._folder, "input/task.md", instance.problem_statement)
-        if instance.patch.strip():
-            write_reference(instance, patcher, self._folder / "controls" / "reference")
-        else:
-            self._lost.append("It has no `patch`, so the case has no reference control.")
-        patched = self._write_tests()
+        has_reference = self._write_reference()
+        patched, deleted = self._write_tests()
         event = self._event()
         setup = self._setup(event, patched)
-        oracle = self._oracle(patched, event.after)
+        oracle = self._oracle(patched, deleted, event.after)
+        if has_reference:
+            oracle["reference_must_pass"] = True
         table = {
             "name": name,
             "class": "synthetic_supplement",
@@ -94,11 +93,11 @@ class SwebenchCaseWriter:
             "source": event.source.to_json(),
             "base": event.base.model_dump(exclude_defaults=True),
             "environment": setup.environment,
-            "variables": setup.variables | commands.exported_variables(instance),
+            "variables": setup.variables | eval_script.exported_variables(instance),
             "budget": {"seconds": _SECONDS},
             "oracle": oracle | {"command": [*setup.wrapper, *oracle["command"]]},
         }
-        self._lost += commands.lost_setup(instance)
+        self._lost += eval_script.lost_setup(instance)
         if instance.eval_type not in ("", "pass_and_fail"):
             self._lost.append(
                 f"`eval_type` is {instance.eval_type}, but here a test that is not reported fails."
@@ -108,14 +107,31 @@ class SwebenchCaseWriter:
         peers.write_case_file(self._folder, table, instance.instance_id, self._lost)
         return tuple(self._lost)
 
-    def _write_tests(self) -> list[str]:
+    def _write_reference(self) -> bool:
+        """Write the gold patch as the reference control, and return whether the row has one."""
+        if not self._instance.patch.strip():
+            self._lost.append("It has no `patch`, so the case has no reference control.")
+            return False
+        change = self._patcher.apply(self._instance.patch, "`patch`")
+        lacking = write_reference(self._patcher, change, self._folder / "controls" / "reference")
+        self._note_gaps("`patch`", change, lacking)
+        return True
+
+    def _write_tests(self) -> tuple[list[str], list[str]]:
+        """Write the files of `test_patch`. Return their paths, and those of the files that it deletes."""
         change = self._patcher.apply(self._instance.test_patch, "`test_patch`")
-        self._patcher.write(self._folder / "oracle" / "workspace", change.written)
-        if deleted := sorted(set(change.paths) - set(change.written)):
+        lacking = self._patcher.write(self._folder / "oracle" / "workspace", change.written)
+        self._note_gaps("`test_patch`", change, lacking)
+        deleted = sorted(set(change.paths) - set(change.written))
+        return list(map(os.fsdecode, change.written)), list(map(os.fsdecode, deleted))
+
+    def _note_gaps(self, what: str, change: PatchedFile, without_lfs_object: Sequence[bytes]) -> None:
+        if change.stubs:
+            self._lost.append(f"{what} has no content for the binary {', '.join(change.stubs)}.")
+        if names := ", ".join(map(os.fsdecode, without_lfs_object)):
             self._lost.append(
-                f"`test_patch` deletes {', '.join(map(os.fsdecode, deleted))}, and the case does not."
+                f"{what} keeps {names} in Git LFS, and the clone has no copy. Run `git lfs fetch --all`."
             )
-        return [os.fsdecode(path) for path in change.written]
 
     def _event(self) -> SourceEvent:
         """Describe the instance as an event from which to work out its environment.
@@ -123,7 +139,7 @@ class SwebenchCaseWriter:
         Both of its sides are the base with the later tests, so nothing of the fix shapes the case.
         """
         instance, patcher = self._instance, self._patcher
-        patcher.write(self._scratch / "tree")
+        patcher.write_all(self._scratch / "tree")
         tree = Snapshot.of((), self._scratch / "tree")
         cutoff = max(instance.created_at or patcher.committed, patcher.committed)
         cutoff = cutoff.astimezone(UTC)
@@ -173,14 +189,17 @@ class SwebenchCaseWriter:
         self._lost.append("The environment is not SWE-bench's: it is made from the project's own metadata.")
         return setup
 
-    def _oracle(self, patched: Sequence[str], tree: Snapshot) -> dict[str, Any]:
+    def _oracle(self, patched: Sequence[str], deleted: Sequence[str], tree: Snapshot) -> dict[str, Any]:
         instance, files = self._instance, self._folder / "oracle"
         protected = ["/" + glob.escape(path) for path in commands.named_files(instance, tree.files)]
         oracle = {"kind": "tests", "seconds": _SECONDS, "protected": protected}
         if self._choices.test_command:
             self._lost.append("The row's lists of tests are not used: they are derived from the gold patch.")
+            if deleted:
+                self._lost.append(f"`test_patch` deletes {', '.join(deleted)}, and the case does not.")
             return oracle | {"command": ["bash", "-c", self._choices.test_command]}
-        command, loss = commands.choose_command(instance, patched, tree.files)
+        runner, loss = commands.choose_runner(instance, patched, tree)
+        protected += ["/" + glob.escape(path) for path in runner.files]
         self._lost += [loss] if loss else []
         fixed = list(dict.fromkeys(instance.fail_to_pass))
         # A pass-to-pass list may hold a piece of pytest's progress line, which was taken for a test.
@@ -190,8 +209,8 @@ class SwebenchCaseWriter:
         if len(kept) < len(set(instance.pass_to_pass)):
             self._lost.append("`PASS_TO_PASS` lists a piece of a log, such as [100%], which is left out.")
         lists = {"fail_to_pass": fixed, "pass_to_pass": [test for test in kept if test not in fixed]}
-        peers.write_file(files, "tests.json", json.dumps(lists, indent=1))
-        for name in ("grade.py", "unittest_junit.py"):
-            if name == "grade.py" or f"/oracle/{name}" in command:
-                peers.write_file(files, name, peers.script(__package__, name))
-        return oracle | {"command": ["python", "-I", "/oracle/grade.py", *command], **lists}
+        settings = {**lists, "deleted": deleted, "observed": runner.observed}
+        peers.write_file(files, "tests.json", json.dumps(settings, indent=1))
+        for name in ("grade.py", *runner.scripts):
+            peers.write_file(files, name, peers.script(__package__, name))
+        return oracle | {"command": ["python", "-I", "/oracle/grade.py", *runner.command], **lists}

@@ -1,17 +1,27 @@
 """Patches, applied to a commit of the user's clone to give whole files. The clone is only read."""
 
+import dataclasses
 import os
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.authoring.importers.peers import write_file
+from ambit_replay.cases.git.files import MAX_POINTER_BYTES, lfs_digest, lfs_object
 from ambit_replay.cases.git.repository import GitRepository
 from ambit_replay.errors import InputError, MachineError
+from ambit_replay.store.trees.entries import entry_below, write_entries
 
 # From exact to lenient. Models miscount lines and misremember context.
-_WAYS_TO_APPLY = ((), ("--recount",), ("--recount", "--ignore-whitespace", "-C1"))
+_LOOSELY = ("--recount", "--ignore-whitespace")
+_WAYS_TO_APPLY = ((), ("--recount",), (*_LOOSELY, "-C1"), (*_LOOSELY, "-C0"))
+# Without --binary, `git diff` writes only that a binary file differs.
+_BINARY_STUB = re.compile(
+    r"(?m)^diff --git (.*)\n(?:(?:index|old|new|deleted|(?:dis)?similarity|rename|copy) .*\n)*"
+    r"Binary files .* differ\r?\n"
+)
 _EXACT_BYTES = "* -text -ident -filter -working-tree-encoding\n"
 _SECONDS = 600
 
@@ -43,12 +53,14 @@ class Clones:
 class PatchedFile:
     """The files that one patch changes.
 
-    `paths` are all that a patch touches, and `written` those of them that exist after it.
+    `paths` are all that a patch touches, and `written` those of them that exist after it. `stubs` are the
+    binary files that it names without their content, which are left as they were.
     """
 
     paths: Sequence[bytes]
     written: Sequence[bytes]
     is_exact: bool
+    stubs: Sequence[str]
 
 
 class Patcher:
@@ -67,15 +79,18 @@ class Patcher:
             self.committed = repository.commit(resolved).committed
         self._git("init", "--quiet", "--template=", f"--object-format={repository.algorithm}")
         write_file(scratch, ".git/info/attributes", _EXACT_BYTES)
-        objects = os.fsencode(repository.common_folder / "objects")
+        self._git_folder = repository.common_folder
+        objects = os.fsencode(self._git_folder / "objects")
         (scratch / ".git/objects/info/alternates").write_bytes(objects + b"\n")
 
     def apply(self, patch: str, what: str) -> PatchedFile:
         """Apply a patch to the commit, in place of any earlier one."""
         self._git("read-tree", self.commit)
-        if not patch.strip():
-            return PatchedFile((), (), is_exact=True)
-        data = patch.encode(errors="backslashreplace") + (b"" if patch.endswith("\n") else b"\n")
+        patch += "" if patch.endswith("\n") else "\n"
+        stubs = [re.split(r' "?b/', names)[-1].strip('"\r') for names in _BINARY_STUB.findall(patch)]
+        data = _BINARY_STUB.sub("", patch).encode(errors="backslashreplace")
+        if not data.strip():
+            return PatchedFile((), (), is_exact=not stubs, stubs=stubs)
         complaints = []
         for flags in _WAYS_TO_APPLY:
             try:
@@ -87,15 +102,38 @@ class Patcher:
             paths, written = (
                 self._git(*listing, *only).split(b"\0")[:-1] for only in ((), ["--diff-filter=d"])
             )
-            return PatchedFile(paths, written, is_exact=not flags)
+            return PatchedFile(paths, written, is_exact=not (flags or stubs), stubs=stubs)
         raise InputError(f"{what} does not apply: {complaints[0]}")
 
-    def write(self, folder: Path, paths: Sequence[bytes] | None = None) -> None:
-        """The files as the last patch left them: those at `paths`, or all."""
+    def write(self, folder: Path, paths: Sequence[bytes]) -> list[bytes]:
+        """Write some files as the last patch left them. Return those whose LFS object the clone lacks."""
+        self._check_out(folder, "-z", "--stdin", given=b"".join(path + b"\0" for path in paths))
+        lacking = []
+        for path in paths:
+            entry = entry_below(folder, path)
+            if not (entry and entry.kind.has_content and entry.size < MAX_POINTER_BYTES):
+                continue
+            if not ((digest := lfs_digest(b"".join(entry.chunks))) and self._uses_lfs(path)):
+                continue
+            if stored := lfs_object(self._git_folder, digest):
+                write_entries([dataclasses.replace(entry, size=stored.size, chunks=stored.chunks)], folder)
+            else:
+                lacking.append(path)
+        return lacking
+
+    def write_all(self, folder: Path) -> None:
+        """Write the whole tree as the last patch left it. A file in LFS stays a pointer."""
+        self._check_out(folder, "--all")
+
+    def _check_out(self, folder: Path, *which: str, given: bytes = b"") -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        which = ["--all"] if paths is None else ["-z", "--stdin"]
-        given = b"".join(path + b"\0" for path in paths or ())
         self._git("checkout-index", f"--prefix={folder.absolute()}/", *which, given=given)
+
+    def _uses_lfs(self, path: bytes) -> bool:
+        """Whether any .gitattributes above a path turns LFS on, which is the rule for a base's files too."""
+        folders = [path[:end] for end in range(len(path)) if end == 0 or path[end - 1 : end] == b"/"]
+        wanted = b"".join(b":0:%b.gitattributes\n" % folder for folder in folders)
+        return b"filter=lfs" in self._git("cat-file", "--batch", given=wanted)
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
         variables = {

@@ -72,6 +72,10 @@ class Instance(BaseModel):
             raise ValueError("in UTC this is outside the years 1 to 9999") from None
 
     @property
+    def test_ids(self) -> tuple[str, ...]:
+        return (*self.fail_to_pass, *self.pass_to_pass)
+
+    @property
     def task_bytes(self) -> bytes:
         return self.problem_statement.encode(errors="backslashreplace")
 

@@ -9,7 +9,7 @@ import sys
 import unittest
 from xml.etree import ElementTree
 
-RAW_REPORT = "/tmp/swebench-junit.xml"
+RAW_REPORT = "/verdict/raw-junit"
 suite = ElementTree.Element("testsuite")
 
 
@@ -20,7 +20,9 @@ def record(method: str, tag: str) -> None:
         # A subtest that passes says nothing of its test.
         if method != "addSubTest" or details[-1] is not None:
             owner, _, name = test.id().partition(" ")[0].rpartition(".")
-            description = "".join(filter(str.isprintable, test.shortDescription() or ""))
+            # Older Pythons give no description if the docstring starts on its second line.
+            text = test.shortDescription() or getattr(test, "_testMethodDoc", None) or ""
+            description = "".join(filter(str.isprintable, text.strip().partition("\n")[0].strip()))
             case = ElementTree.SubElement(
                 suite, "testcase", classname=owner, name=name, description=description
             )
