@@ -9,7 +9,7 @@ from typing import Any
 
 import tomli_w
 
-from ambit_replay.cases.folder import CASE_FILE, CaseFile
+from ambit_replay.cases.folder import CASE_FILE, REFERENCE, CaseFile
 from ambit_replay.errors import InputError
 from ambit_replay.store.config_files import validate_settings
 from ambit_replay.store.trees.entries import Entry, Kind, write_entries
@@ -69,6 +69,9 @@ def script(package: str, name: str) -> str:
 def write_case_file(folder: Path, table: Mapping[str, Any], origin: str, lost: Sequence[str]) -> None:
     """Write `case.toml`, with a comment on its origin and on what did not carry over."""
     filled = {key: value for key, value in table.items() if value not in ({}, [], None)}
+    if (folder / "controls" / REFERENCE).is_dir():
+        # Nobody has seen this case work here, so its failures may be the import's doing.
+        filled["oracle"] = {**filled["oracle"], "reference_must_pass": True}
     validate_settings(filled, CaseFile, f"The case made from {origin}")
     heading = ["What did not carry over:", *(f"- {each}" for each in lost)] if lost else []
     write_file(folder, CASE_FILE, _comments(heading) + tomli_w.dumps(filled))

@@ -78,13 +78,11 @@ class SwebenchCaseWriter:
         if not instance.fail_to_pass:
             raise InputError("`FAIL_TO_PASS` is empty, so doing nothing would pass.")
         peers.write_file(self._folder, "input/task.md", instance.problem_statement)
-        has_reference = self._write_reference()
+        self._write_reference()
         patched, deleted = self._write_tests()
         event = self._event()
         setup = self._setup(event, patched)
         oracle = self._oracle(patched, deleted, event.after)
-        if has_reference:
-            oracle["reference_must_pass"] = True
         table = {
             "name": name,
             "class": "synthetic_supplement",
@@ -107,15 +105,13 @@ class SwebenchCaseWriter:
         peers.write_case_file(self._folder, table, instance.instance_id, self._lost)
         return tuple(self._lost)
 
-    def _write_reference(self) -> bool:
-        """Write the gold patch as the reference control, and return whether the row has one."""
+    def _write_reference(self) -> None:
         if not self._instance.patch.strip():
             self._lost.append("It has no `patch`, so the case has no reference control.")
-            return False
+            return
         change = self._patcher.apply(self._instance.patch, "`patch`")
         lacking = write_reference(self._patcher, change, self._folder / "controls" / "reference")
         self._note_gaps("`patch`", change, lacking)
-        return True
 
     def _write_tests(self) -> tuple[list[str], list[str]]:
         """Write the files of `test_patch`. Return their paths, and those of the files that it deletes."""
