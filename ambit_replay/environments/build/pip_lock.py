@@ -108,7 +108,8 @@ class _SandboxedUv:
         environments: EnvironmentCache,
         build_sandbox: BuildSandbox,
     ) -> None:
-        packages = (*request.spec.packages, f"python=={problem.python.release}")
+        # Not the exact release, which for an early cutoff is later than the cutoff allows.
+        packages = (*request.spec.packages, "python={}.{}".format(*problem.python.version))
         spec = request.spec.model_copy(update={"packages": packages, "pip": (), "pip_tools": None})
         root = environments.lock(
             dataclasses.replace(request, spec=spec, cutoff=problem.cutoff, for_candidate=False)
