@@ -15,6 +15,7 @@ import tomli
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.authoring.importers import peers
 from ambit_replay.authoring.importers.swebench import commands
+from ambit_replay.authoring.importers.swebench.optional_packages import optional_packages
 from ambit_replay.authoring.importers.swebench.rows import Instance
 from ambit_replay.cases.definition import draft_case
 from ambit_replay.cases.folder import CaseFolder
@@ -341,6 +342,27 @@ def test_the_runner_is_the_rows_own(project, tmp_path, files, listed, stated, co
     tree = Snapshot.of((), write_files(tmp_path, files))
     runner, _ = commands.choose_runner(Instance(**project.row | row), ["tests/a/tests.py"], tree)
     assert " ".join(runner.command) == command
+
+
+def test_only_the_listed_packages_that_would_skip_a_fail_to_pass_test_are_added(tmp_path):
+    tests = """\
+        @skipUnless(HAS_YAML, "It is optional")
+        class Cases:
+            @skipIf(sys.version_info < (3, 6), "Python 3.6 and argon2-cffi are needed")
+            def test_listed_by_docstring(self):
+                "It works."
+
+        @requires_dask
+        def test_fixed(): ...
+
+        @requires_scipy
+        def test_other(): ...
+        """
+    lists = {"tests/requirements/py3.txt": "PyYAML\nargon2-cffi >= 16\n"}
+    lists["ci/requirements/all.yml"] = "dependencies:\n  - python=3.6\n  - dask\n  - scipy\n"
+    tree = Snapshot.of((), write_files(tmp_path, {"t.py": tests, **lists}))
+    found = optional_packages(["It works.", "t.py::test_fixed[a::b]"], ["t.py"], tree)
+    assert found == ["argon2-cffi", "dask", "pyyaml"]
 
 
 def test_a_rows_image_gives_what_it_built_and_not_its_history(author, convert, project, base_image, tmp_path):

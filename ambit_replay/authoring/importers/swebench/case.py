@@ -13,12 +13,14 @@ from typing import Any
 from ambit_replay.authoring.history.changes import TestFiles
 from ambit_replay.authoring.history.event import SourceEvent
 from ambit_replay.authoring.history.projects.detect import project_setup
+from ambit_replay.authoring.history.projects.missing import was_released
 from ambit_replay.authoring.history.projects.setup import Setup
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.authoring.importers import peers
 from ambit_replay.authoring.importers.swebench import commands, eval_script
 from ambit_replay.authoring.importers.swebench.answers import write_reference
 from ambit_replay.authoring.importers.swebench.clones import PatchedFile, Patcher
+from ambit_replay.authoring.importers.swebench.optional_packages import optional_packages
 from ambit_replay.authoring.importers.swebench.rows import Instance
 from ambit_replay.cases.base import BaseSpec
 from ambit_replay.cases.git.repository import GitRepository
@@ -178,6 +180,10 @@ class SwebenchCaseWriter:
             packages=choices.packages,
             pip=choices.pip,
         )
+        if setup.has("python") and not self._runtime.options.offline:
+            wanted = optional_packages(instance.fail_to_pass, selected, event.after)
+            lacking = [name for name in wanted if not setup.has(name) and name not in setup.own_modules]
+            setup.add("pip", [name for name in lacking if was_released(name, event.began, as_wheel=True)])
         if setup.search_path:
             setup.variables["PATH"] = setup.search_path
         setup.write_input(self._folder / "input")
