@@ -34,10 +34,10 @@ def _conditions(source: str, names: Collection[str]) -> Iterator[str]:
             module = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return
-    for holder in (module, *(each for each in module.body if isinstance(each, ast.ClassDef))):
-        for test in holder.body:
+    classes = [(each.body, each.decorator_list) for each in module.body if isinstance(each, ast.ClassDef)]
+    for body, of_class in [(module.body, []), *classes]:
+        for test in body:
             if not isinstance(test, ast.FunctionDef | ast.AsyncFunctionDef):
                 continue
             if test.name in names or (ast.get_docstring(test) or "").partition("\n")[0] in names:
-                decorators = (*test.decorator_list, *getattr(holder, "decorator_list", ()))
-                yield from filter(_CONDITION.match, map(ast.unparse, decorators))
+                yield from filter(_CONDITION.match, map(ast.unparse, [*test.decorator_list, *of_class]))
