@@ -10,7 +10,7 @@ from ambit_replay.api.replay import require_nothing_withheld
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.kit import is_kit
-from ambit_replay.distribution.kit_contents import write_kit
+from ambit_replay.distribution.kit_writer import write_kit
 from ambit_replay.distribution.open import find_cases, find_versions, open_source, require_cases
 from ambit_replay.errors import InputError
 from ambit_replay.options import Options

@@ -11,7 +11,7 @@ from ambit_replay.api.arguments import PathLike, Paths, path_list
 from ambit_replay.cases.candidates import open_candidate
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
-from ambit_replay.distribution.kit_contents import install_roots
+from ambit_replay.distribution.kit_installer import install_roots
 from ambit_replay.distribution.open import case_keys, find_cases, open_source, require_cases
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import now

@@ -68,7 +68,7 @@ def scripts(sentinel):
         """,
         "feigns-a-fault": "echo 'docker: Error response from daemon: No such image' >&2; exit 125",
         "eats-memory": f"""{GREETS}; python -c 'import time; held = b"x" * 2**29; time.sleep(3600)'""",
-        "floods": f"{GREETS}; head -c 1073741824 /dev/zero",
+        "floods": f"{GREETS}; timeout 4 head -c 1073741824 /dev/zero; true",
         "every-byte": f"""
             {GREETS}; printf x > $'caf\\xe9'
             python -c 'import os; os.write(1, bytes(range(256)))'; printf '\\xc3'; sleep 0.1; printf '\\xa9'

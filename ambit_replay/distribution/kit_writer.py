@@ -1,4 +1,4 @@
-"""Packs a kit from a result and this machine's environments, and installs the environments of one."""
+"""Writes a kit from a result and this machine's environments."""
 
 import functools
 import shutil
@@ -12,13 +12,10 @@ from ambit_replay.distribution.kit import (
     BYTES_PER_ENTRY,
     KIT_EXPANSION,
     KIT_MARK,
-    Kit,
     KitIndex,
 )
+from ambit_replay.distribution.kit_installer import runtime_downloads
 from ambit_replay.distribution.licences import UsedEnvironment, used_environments
-from ambit_replay.environments.downloads import Downloads
-from ambit_replay.errors import MachineError
-from ambit_replay.formats.digests import from_hex, short
 from ambit_replay.formats.document import Blob
 from ambit_replay.formats.environment import CondaPackage
 from ambit_replay.results.records import Records
@@ -26,42 +23,12 @@ from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import atomic_file
 from ambit_replay.store.trees.archives import (
-    archive_entries,
     compress_within,
     pack,
 )
 from ambit_replay.store.trees.entries import CHUNK_BYTES, Tree, walk
 from ambit_replay.store.trees.expansion_limits import padding
 from ambit_replay.store.trees.tar import tar_chunks
-
-
-def install_roots(kit: Kit, records: Records, runtime: Runtime) -> None:
-    """Unpack into the cache those of a kit's environments that a signed lock, or this package, pins."""
-    environments = used_environments(records, kit.cases)
-    wanted = {*(used.lock.root for used in environments), *runtime.tools.digests().values()}
-    for root in (each for each in kit.index.roots if each.digest in wanted):
-        piece = f"The environment {short(root.digest)} in the kit"
-        runtime.environments.trees.provide(
-            root.digest, archive_entries(root, Blobs(kit.folder), piece).__iter__
-        )
-    for used in environments:
-        if used.fetch_only and not runtime.environments.trees.find(used.lock.root):
-            _install_packages(kit, used, runtime)
-
-
-def _install_packages(kit: Kit, used: UsedEnvironment, runtime: Runtime) -> None:
-    """Put a kit's packages in the cache, so that building their root fetches only the rest."""
-    downloads, held = _downloads(runtime), {blob.digest: blob for blob in kit.index.packages or ()}
-    for package in used.passed_on:
-        if blob := held.get(from_hex(package.sha256)):
-            with atomic_file(downloads.path(package.sha256)) as file:
-                file.writelines(Blobs(kit.folder).chunks(blob, f"{package.filename} in the kit"))
-    for package in used.fetch_only:
-        if runtime.options.offline and not (path := downloads.path(package.sha256)).is_file():
-            raise MachineError(
-                f"The licence of {package.name} keeps it out of the kit, and downloads are turned off.",
-                f"Replay once without --offline, or get {package.filename} yourself and save it as {path}.",
-            )
 
 
 def write_kit(
@@ -130,14 +97,10 @@ def _pack_packages(environments: Sequence[UsedEnvironment], blobs: Blobs, runtim
     from ambit_replay.environments.pip.index import wanted_file
 
     packages = dict.fromkeys(each for used in environments if used.fetch_only for each in used.passed_on)
-    downloads = _downloads(runtime)
+    downloads = runtime_downloads(runtime)
     downloads.fetch(
         [wanted_package(each) if isinstance(each, CondaPackage) else wanted_file(each) for each in packages]
     )
     for package in packages:
         with downloads.path(package.sha256).open("rb") as file:
             yield blobs.put_chunks(iter(functools.partial(file.read, CHUNK_BYTES), b""))
-
-
-def _downloads(runtime: Runtime) -> Downloads:
-    return Downloads(runtime.environments.cache, offline=runtime.options.offline, say=runtime.say)
