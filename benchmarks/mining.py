@@ -15,7 +15,7 @@ import timeit
 from benchmarks.timing import AMBIT_REPLAY, ROUNDS, cost_of, print_ratio
 
 FILES, TESTS_IN_A_FILE, COMMITS, RUNS_OF_EACH_SIDE = 20, 25, 200, 3
-SUITE_SECONDS = (2, 10)
+SUITE_SECONDS = [int(each) for each in os.environ.get("SUITE_SECONDS", "2 10").split()]
 # At this date a draft chooses Python 3.11, which this project is developed on.
 DATE = "2024-01-17T00:00:00Z"
 MODULE = """\
@@ -67,11 +67,12 @@ def run_tests(project):
 
 def main(folder):
     step = min(timeit.repeat("work(50_000)", MODULE.format("number"), number=1, repeat=5)) / 50_000
+    # This downloads the environment.
+    write_project(folder / "first", 1)
+    mine(folder / "first")
     for seconds in SUITE_SECONDS:
         project = folder / f"sums-{seconds}"
         write_project(project, int(seconds / step / FILES / TESTS_IN_A_FILE))
-        if seconds == SUITE_SECONDS[0]:
-            mine(project)
         rounds = [(mine(project), run_tests(project)) for _ in range(ROUNDS)]
         sides = (statistics.median(side) for side in zip(*rounds, strict=True))
         print_ratio(f"case mine, a suite of about {seconds} s / its six runs", *sides)

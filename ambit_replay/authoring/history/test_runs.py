@@ -8,6 +8,7 @@ from importlib import resources
 from pydantic import TypeAdapter, ValidationError
 
 from ambit_replay.authoring.check.trial_runs import ControlRunner
+from ambit_replay.authoring.tasks import pytest_plugin
 from ambit_replay.authoring.tasks.evidence import Step
 from ambit_replay.cases.definition import Draft
 from ambit_replay.cases.folder import REFERENCE
@@ -115,7 +116,7 @@ def _plugin_variables(case: Mapping[str, str], pytest: Mapping[str, str]) -> dic
 
 def _plugin_files(settings: Mapping[str, object]) -> Iterator[Entry]:
     yield from (Entry(path.encode(), Kind.FOLDER) for path in (_FOLDER, f"{_FOLDER}/{_PLUGIN}"))
-    sources = (resources.files(__package__) / "pytest_plugin").iterdir()
+    sources = (resources.files(pytest_plugin)).iterdir()
     for source in sorted((each for each in sources if each.is_file()), key=lambda each: each.name):
         yield file_entry(f"{_FOLDER}/{_PLUGIN}/{source.name}".encode(), source.read_bytes())
     yield file_entry(f"{_FOLDER}/settings.json".encode(), json.dumps(settings).encode())

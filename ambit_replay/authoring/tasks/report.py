@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ambit_replay.authoring.fairness.needs import Need, inline_code
 from ambit_replay.authoring.tasks.evidence import Evidence, Failure, Step, Symptom
+from ambit_replay.authoring.tasks.pytest_plugin.values import cut
 
 MAX_SYMPTOMS, MAX_EXAMPLES = 12, 3
 _MAX_STEPS, _MAX_LISTED, _MAX_MESSAGE_LINES, _MAX_VALUE = 30, 25, 8, 120
@@ -137,7 +138,7 @@ def _one_line(text: str) -> str:
 
 def _message(message: str) -> str:
     """Keep the values in a failure's message, and drop what belongs to the test or to its runner."""
-    text = re.sub(r" at 0x[0-9a-fA-F]+", "", message)
+    text = cut(message)
     text = re.sub(r"(?m)^(AssertionError: )?assert ", "This is not true: ", text)
     text = re.sub(r"^Failed: DID NOT RAISE (?:<class ')?([\w.]+)(?:'>)?", r"No \1 is raised.", text)
     text = re.sub(r"^Failed: DID NOT WARN\.", "No warning is given.", text)

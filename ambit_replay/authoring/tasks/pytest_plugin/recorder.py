@@ -2,6 +2,7 @@
 
 import inspect
 import keyword
+import os
 import re
 import sys
 import types
@@ -70,6 +71,7 @@ class Recorder:
         # Objects are kept alive, so that no other takes their ids.
         self.made: dict[int, tuple[Any, Step]] = {}
         self._parts: dict[int, tuple[Any, str]] = {}
+        self._variables = dict(os.environ)
         # The names that each test's own code has.
         self.mentioned: dict[str, set[str]] = {}
         self._classes: dict[str, Step] = {}
@@ -213,9 +215,10 @@ class Recorder:
 
         def on_yield(result: "Any", error: "Any", is_final: bool) -> None:
             self._open = [each for each in self._open if each is not step]
-            if error is not None:
+            # A check that fails inside a `with` block is thrown into the block's generator.
+            if error is not None and not (yielded and isinstance(error, AssertionError)):
                 step.facts[""] = raised(error)
-            elif not is_final and len(yielded) < MAX_ITEMS:
+            elif error is None and not is_final and len(yielded) < MAX_ITEMS:
                 yielded.append(self.show(result, linked=False))
                 step.facts[""] = cut("yield " + ", ".join(yielded))
 
@@ -282,6 +285,12 @@ class Recorder:
 
         if linked and id(value) in self.made:
             return f"\0{self.made[id(value)][1].number}\0"
+        if value is os.environ:
+            return "os.environ"
+        if type(value) is dict and "PYTEST_CURRENT_TEST" in value:
+            usual = {**self._variables, "PYTEST_CURRENT_TEST": value["PYTEST_CURRENT_TEST"]}
+            changed = {key: each for key, each in value.items() if usual.get(key) != each}
+            return f"dict(os.environ, **{inner(changed)})"
         # A constant, such as a member of an enumeration, is clearer by its own name.
         if linked and id(value) in self._parts and not re.fullmatch(r"[\w.]+|<\w+\.\w+: .*>", repr(value)):
             return self._parts[id(value)][1]

@@ -17,7 +17,10 @@ _MAX_TEXT, _MAX_PARTS = 600, 200
 
 
 def cut(text: str) -> str:
+    """Shorten a text, and drop what differs from run to run."""
     text = re.sub(r" at 0x[0-9a-fA-F]+", "", text.replace("\0", ""))
+    # pytest names a test's temporary folder after the test.
+    text = re.sub(r"/tmp/pytest-of-\w+/pytest-\d+/\w+", "/tmp/example", text)
     return text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "..."
 
 
@@ -32,6 +35,7 @@ def is_plain(value: "Any", depth: int = 0) -> bool:
 
 
 def has_repr(value: "Any") -> bool:
+    """Whether the value describes itself."""
     return any("__repr__" in vars(each) for each in type(value).__mro__[:-1])
 
 
@@ -47,6 +51,7 @@ def public_name(thing: "Any") -> str:
 
 
 def raised(error: "Any") -> str:
+    """Describe an exception as the statement that raises it."""
     try:
         return cut(f"raise {type(error).__name__}: {error}".rstrip(": "))
     except Exception:  # noqa: BLE001 - the project's own __str__ may fail
