@@ -72,10 +72,11 @@ def _headline(
         if len(arms) > 1 and len(leaders) == 1:
             best, second = (narrowed(report_data, [arm]) for arm in arms[:2])
             sentences.append(_margin(pair(second, best, shared, None, "observed"), arms[1]))
-        sentences += _first_scores(arms, outcomes, shared)
     else:
         leaders = ()
         sentences = ["There is no ranking, since no case has a verdict for every candidate."]
+    # On every case, since a broken correction leaves its case with no trials now.
+    sentences += _first_scores(arms, outcomes, cases)
     sentences += _costs(arms, summaries)
     if telling:
         sentences.append(f"Cases that tell them apart, {len(telling)} of {len(cases)}: {listed(telling)}.")
