@@ -52,7 +52,7 @@ _COMMANDS = {
         "claim": _Entry("claim", signs=True),
         "effects": _Entry("effects"),
         "submission": _Entry("submission", signs=True),
-        "leaderboard": _Entry("submission"),
+        "leaderboard": _Entry("leaderboard"),
         "witness": _Entry("witness", signs=True),
     },
     "Keys and this machine": {
