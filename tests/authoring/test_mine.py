@@ -176,10 +176,15 @@ def test_a_python_fix_gets_a_fair_task_and_only_fair_tests(author, tmp_path):
     )
     new_tests = """\
         def test_doubling(): assert tiny.double(n=2 + 1) == 6
-        def test_halving(): assert tiny.halve(8) == 4
+        def test_halving(): assert tiny.halve(8)[0] == 4
         def test_inside(): assert tiny._scale(2, 2) == 4
         """
-    fix = "def _scale(n, k): return n * k\ndef double(n): return _scale(n, 2)\ndef halve(n): return n // 2"
+    fix = """\
+        class _Rest: pass
+        def _scale(n, k): return n * k
+        def double(n): return _scale(n, 2)
+        def halve(n): return n // 2, _Rest()
+        """
     commit(project, {"tiny.py": fix, "test_tiny.py": old_tests.rstrip(" ") + new_tests}, date=LATER)
     write_files(tmp_path, {"template.toml": PYTEST, "task.md": "Make double() right."})
     flags = ("--no-history", "--template", tmp_path / "template.toml", "--json")
@@ -193,7 +198,7 @@ def test_a_python_fix_gets_a_fair_task_and_only_fair_tests(author, tmp_path):
     task = (case / "input/task.md").read_text()
     assert "tiny.double(3)\n# should return 6\n#   but does return 3" in task
     assert "`def halve(n)` in `tiny.py`" in task
-    assert not any(secret in task for secret in ("_scale", "test_", "2 + 1", "n // 2"))
+    assert not any(secret in task for secret in ("_scale", "_Rest", "test_", "2 + 1", "n // 2"))
 
     shutil.copy(tmp_path / "task.md", case / "input/task.md")
     checked = author("case", "check", case, "--repeat", 1, "--json", code=1).json

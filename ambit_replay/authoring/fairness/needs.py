@@ -52,6 +52,14 @@ def needs_of(tests: Iterable[str], code: TestCode, sources: Sources, failures: s
     return {test: needs for test in tests if (needs := by_function[function_of(test)])}
 
 
+def unneeded_names(needs: Iterable[Need], sources: Sources) -> set[str]:
+    """Return the fix's new functions and classes that no test needs. A task must not give them away."""
+    names = {each.name for each in additions_of(sources).definitions if each.kind == "definition"}
+    tests = "\n".join(sources.tests.values())
+    names -= {need.words[0] for need in needs}
+    return {name for name in names if not (has_words(tests, [name]) or sources.base_has([name]))}
+
+
 def inline_code(text: str) -> str:
     """Write any text as inline code in Markdown."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))

@@ -1,16 +1,17 @@
 """Makes a tried draft fair: takes out the tests that need a private name, and writes the task."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from ambit_replay.authoring.fairness.needs import Need, needs_of
+from ambit_replay.authoring.fairness.needs import Need, needs_of, unneeded_names
 from ambit_replay.authoring.fairness.sources import Sources
 from ambit_replay.authoring.fairness.usage import TestCode, function_of
 from ambit_replay.authoring.history.event import SourceEvent, TaskOrigin
 from ambit_replay.authoring.history.test_runs import TestRun, TestRunner
 from ambit_replay.authoring.history.trial import TrialOutcome, test_modules
-from ambit_replay.authoring.tasks.evidence import Evidence, Failure, Symptom
+from ambit_replay.authoring.tasks.evidence import Evidence, Failure, Step, Symptom
 from ambit_replay.authoring.tasks.model import TaskWriter
 from ambit_replay.authoring.tasks.report import MAX_EXAMPLES, MAX_SYMPTOMS, interface_text, task_from_failures
 from ambit_replay.runs.thread_pool import map_each
@@ -27,6 +28,8 @@ class FairTests:
     needs: Sequence[Need]
     unfair: Sequence[str]
     code: TestCode
+    # The names of the fix that the task must not show.
+    withheld: Collection[str]
 
 
 def fair_tests(
@@ -59,7 +62,8 @@ def fair_tests(
         runtime.say(
             f"These tests will not decide, since they need the fix's own {names}: {', '.join(unfair)}."
         )
-    return FairTests(tests, sorted({need for test in tests for need in unstated.get(test, ())}), unfair, code)
+    told = sorted({need for test in tests for need in unstated.get(test, ())})
+    return FairTests(tests, told, unfair, code, unneeded_names(told, sources))
 
 
 def completed_task(task: str, fair: FairTests, runtime: Runtime) -> str:
@@ -103,12 +107,24 @@ def gather_evidence(
         # Recording can disturb a test, and then its steps show nothing of the fix.
         if recorded[1].statuses.get(test) != "passed" or recorded[0].statuses.get(test) == "passed":
             return Failure(test, message)
-        return Failure(test, message, *(run.steps.get(test, ()) for run in recorded))
+        steps = ([_without(fair.withheld, step) for step in run.steps.get(test, ())] for run in recorded)
+        return Failure(test, message, *steps)
 
     symptoms = [
         Symptom(name, fair.code.usage(name), list(map(failure, tests))) for name, tests in functions.items()
     ]
     return Evidence(event.place, symptoms, fair.needs)
+
+
+def _without(names: Collection[str], step: Step) -> Step:
+    """Hide some names in a step. The result of a call may be of a class that only the fix has."""
+
+    def hidden(text: str) -> str:
+        return re.sub(
+            r"\w+(?:\.\w+)*", lambda found: "..." if set(found[0].split(".")) & set(names) else found[0], text
+        )
+
+    return Step(hidden(step.code), {topic: hidden(fact) for topic, fact in step.facts.items()}, step.key)
 
 
 def _telling_functions(fair: FairTests, before: TestRun) -> Mapping[str, Sequence[str]]:
