@@ -16,6 +16,7 @@ from tests.models.callers import write_caller
 from tests.support.cases import GREETING_ORACLE, GREETS, write_candidate, write_case
 from tests.support.model_server import ModelServer, Say
 from tests.support.people import Person
+from tests.support.witness import serving
 
 SERVICE = '[[services]]\nname = "notes"\nkind = "document"\nsettings = { text = "hello" }\n'
 SUITE = 'tags = ["suite:greetings", "suite-size:1", "suite-version:1"]'
@@ -78,6 +79,29 @@ def freeze_second_day(into, scratch, author, auditor):
     author("export", result, "--thin", "-o", into / "amended.kit")
 
 
+def freeze_witnessed(into, scratch, runner, auditor):
+    """A witnessed result, whose candidate also leaves a mode, a hard link and a pipe."""
+    notary = Person(scratch, "notary")
+    notary("trust", "add", runner.key, "--role", "runner")
+    auditor("trust", "add", notary.key, "--role", "witness")
+    leaver = write_candidate(
+        scratch / "leaver", f"{GREETS}; chmod 600 greeting.txt; ln greeting.txt twin; mkfifo pipe"
+    )
+    candidates = ("-c", into / "candidates/caller", "-c", leaver)
+    with ModelServer(lambda _: Say("hello")) as server, serving(notary, server) as url:
+        runner(
+            "run",
+            into / "bundle",
+            "--case",
+            "public",
+            *candidates,
+            "-o",
+            into / "witnessed",
+            "--witness",
+            url,
+        )
+
+
 def freeze(into, scratch):
     into.mkdir(parents=True)
     people = author, runner, auditor = [Person(scratch, name) for name in ("author", "runner", "auditor")]
@@ -91,6 +115,7 @@ def freeze(into, scratch):
     freeze_results(into, author, runner, auditor)
     freeze_submission(into, scratch, author, runner)
     freeze_second_day(into, scratch, author, auditor)
+    freeze_witnessed(into, scratch, runner, auditor)
     for person in people:
         shutil.copy(person.key, into)
     shutil.copytree(auditor.home / "store", into / "home/store", ignore=shutil.ignore_patterns("trees"))

@@ -44,6 +44,9 @@ def open_everything(release):
         reader("verify", release / "corrected")
         assert len(reader("verify", release / "amended", "--json").json["later_changes"]) == 2
         assert reader("replay", release / "amended.kit", "-o", release / "recheck", "--json").json["endorses"]
+    if (release / "witnessed").exists():
+        assert reader("verify", release / "witnessed", "--json").json["witnessed"] >= 1
+        assert reader("replay", release / "witnessed", "-o", release / "seen", "--json").json["endorses"]
 
     before = snapshot(release / "cases") | snapshot(release / "candidates")
     greeter = release / "candidates/greeter"
@@ -67,7 +70,8 @@ def test_every_stored_sample_opens_and_every_format_has_one(tmp_path, monkeypatc
     monkeypatch.setattr(Document, "model_validate", classmethod(noting))
     for folder in RELEASES:
         open_everything(shutil.copytree(folder, tmp_path / folder.name))
-    assert {name for name in format_names() if not name.endswith(".toml")} - opened == set()
+    # A request to a witness is sent, and never stored.
+    assert {name for name in format_names() if not name.endswith(".toml")} - opened == {"witness-request/1"}
 
 
 @pytest.mark.parametrize("passphrase", [None, "correct horse"])

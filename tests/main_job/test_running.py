@@ -61,10 +61,12 @@ def test_a_budget_from_the_command_line_is_signed_and_enforced(author, tmp_path)
         tmp_path / "result",
         "--budget",
         "output=10",
+        "--budget",
+        "on_limit=fail",
         code=1,
     )
     result = Opened(tmp_path / "result", author)
-    assert result.records.plan.predicate.budget == {"output": 10}
+    assert result.records.plan.predicate.budget == {"output": 10, "on_limit": "fail"}
     assert result.attempts("wordy")[0].limit == "output"
 
 
