@@ -70,6 +70,9 @@ SOURCE = "".join(f"def {name}(value):\n    return {name}_of(value)\n" for name i
 # The command, the taped output and the replay's. After "@", the replay's is a format for the present time.
 NOISE = [
     ("", "===== 3 passed in 9.98s ======", "===== 3 passed in 10.02s ====="),
+    ("", "== finished: 3 passed, in 9.98 seconds ===", "== finished: 3 passed, in 10.02 seconds =="),
+    ("", "= finished: 3 passed, in 9.98 seconds =", " finished: 3 passed, in 100.02 seconds ="),
+    ("", "  [Previous line repeated 3 more times]", "  [Previous line repeated 2 more times]"),
     ("", "1 failed in 59.10s", "1 failed in 61.00s (0:01:01)"),
     ("", "real\t0m0.004s", "real\t0m1.120s"),
     ("", "Wall time: 0 seconds", "Wall time: 0.1 seconds"),
@@ -122,6 +125,8 @@ NOISE = [
 ]  # fmt: skip
 REAL = [
     ("", "===== 3 passed in 0.12s =====", "===== 2 passed in 0.12s ====="),
+    ("", "== 3 passed in 9.98s ===", "== 2 passed in 10.02s =="),
+    ("", "if a === b:", "if a == b:"),
     ("", "1 passed in 0.12s", "1 failed in 0.13s"),
     ("", "balance 1650000000", "balance 1599999999"),
     ("echo $RANDOM", "the answer is 42", "the answer is 41"),

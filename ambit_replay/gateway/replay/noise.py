@@ -46,6 +46,8 @@ _SPANS = {
     "address": r"0x(?:0000)?[57][\da-f]{11}\b|(?<=at )0x[\da-f]{6,16}\b",
     "padding": r"={3,}",
 }
+# The rule that fills a heading to the screen's width. It shrinks, even to nothing, as the heading grows.
+_RULE = re.compile(r"^=+ | =+$")
 _ANY_SPAN = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _SPANS.items())
 _TOKEN = re.compile(rf"{_ANY_SPAN}|(?P<word>{_NUMBER}(?!\w)|\w+)|(?P<sign>\S)")
 # A word is noise if it has this form on both sides, and the replay's line, with \0 in its place, has this.
@@ -62,6 +64,7 @@ _WORDS = [
     ("duration", r"\d+\.\d+(?:e-\d+)?", r"(?:time|took|taken|duration|real|user|sys)\W{1,4}\0"),
     ("duration", r"\d+(?:\.\d{3})?", r"\(\0 durations <|^[ \d./]*\0[ \d./]* (?:\S+:\d+\(|\{(?:built|meth))"),
     ("load", r"[\d.]+[kmg]?", r"load average|^(?:%Cpu|Tasks:|.iB |Mem\w+:|\w+s: Total)|\0.* \d+:\d\d\.\d\d "),
+    ("size", r"\d+", r"^ *\[Previous line repeated \0 more time"),
     ("size", r"[\d.]+\w{0,2}", r"(?:token count|output lines|output too large)\W{1,3}\0"),
     ("id", r"\d+|[\da-f]{5,6}", r"(?:/pytest-|chunk id: |\bcch=)\0"),
     ("host", r"\w{1,24}", r"host ?name\W{1,3}\0"),
@@ -104,15 +107,16 @@ def without_numbers(text: str) -> str:
 
 def shape(line: str) -> tuple[str, ...]:
     """Return a line without the values that may vary. Lines of two shapes never differ in noise alone."""
-    return tuple(token[0] if token.lastgroup == "sign" else "" for token in _TOKEN.finditer(line))
+    return tuple(each[0] if each.lastgroup == "sign" else "" for each in _TOKEN.finditer(_RULE.sub("", line)))
 
 
 def noise_between(recorded: str, replayed: str, setting: Setting) -> list[Change] | None:
     """Return each difference between two lines, or None if any is more than noise."""
-    old, new = list(_TOKEN.finditer(recorded)), list(_TOKEN.finditer(replayed))
+    old, new = (list(_TOKEN.finditer(_RULE.sub("", line))) for line in (recorded, replayed))
     if not old or len(old) != len(new):
         return None
-    found = []
+    rules = ["".join(_RULE.findall(line)) for line in (recorded, replayed)]
+    found = [Change("padding", *rules)] * (rules[0].count("=") != rules[1].count("="))
     for before, after in zip(old, new, strict=True):
         if before[0] != after[0]:
             if (kind := _kind(before, after, setting)) is None:
