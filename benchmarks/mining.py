@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import timeit
 
 from benchmarks.timing import AMBIT_REPLAY, ROUNDS, cost_of, print_ratio
@@ -66,7 +67,7 @@ def run_tests(project):
 
 
 def main(folder):
-    step = min(timeit.repeat("work(50_000)", MODULE.format("number"), number=1, repeat=5)) / 50_000
+    step = timeit.timeit("work(50_000)", MODULE.format("number"), timer=time.process_time, number=1) / 50_000
     # This downloads the environment.
     write_project(folder / "first", 1)
     mine(folder / "first")

@@ -88,10 +88,16 @@ def _example(failure: Failure) -> str:
         parts.append(_fenced("\n".join(lines), "python"))
     # These lines of pytest's follow the test's own expressions, and the steps say the same.
     said = re.sub(r"(?m)^\s*\+ +(where|and)\b.*", "", failure.message) if lines else failure.message
-    is_shown = any("but does" in line for line in lines) and not re.match("assert|AssertionError", said)
-    if not is_shown and (message := _message(said)):
+    if not _is_shown(said, "\n".join(lines)) and (message := _message(said)):
         parts.append(f"At present this goes wrong as follows:\n\n{_fenced(message, 'text')}")
     return "\n\n".join(parts)
+
+
+def _is_shown(message: str, steps: str) -> bool:
+    """Whether the steps already show the exception, or the two unequal values, that a message is about."""
+    if unequal := re.match(r"(?:AssertionError: )?(?:assert (.+) == |(.+) != )(.+)", message):
+        return "but does" in steps and all(each in steps for each in unequal.groups() if each)
+    return "but does" in steps and not re.match("assert|AssertionError", message)
 
 
 def _steps(before: Sequence[Step], after: Sequence[Step]) -> Iterator[str]:
@@ -138,7 +144,7 @@ def _one_line(text: str) -> str:
 
 def _message(message: str) -> str:
     """Keep the values in a failure's message, and drop what belongs to the test or to its runner."""
-    text = cut(message)
+    text = cut(re.sub(r"(#x1B|\x1b)\[[\d;]*m", "", message))
     text = re.sub(r"(?m)^(AssertionError: )?assert ", "This is not true: ", text)
     text = re.sub(r"^Failed: DID NOT RAISE (?:<class ')?([\w.]+)(?:'>)?", r"No \1 is raised.", text)
     text = re.sub(r"^Failed: DID NOT WARN\.", "No warning is given.", text)
