@@ -95,7 +95,7 @@ class Recorder:
                 self._open[0].facts.setdefault("warn", cut(f"with {kind.__name__}: {message}"))
             original(message, category, max(stacklevel, 1) + 1, *more, **options)
 
-        warnings.warn = warn  # type: ignore[assignment]
+        warnings.warn = warn
 
     def _on_call(self, frame: "Any", _event: str, _argument: "Any") -> "Any":
         code = frame.f_code
