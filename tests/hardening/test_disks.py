@@ -221,7 +221,8 @@ def test_a_damaged_cache_and_store_are_never_used_and_are_repaired(world, tmp_pa
     author(*world.run(tmp_path / "first"), **variables)
     damaged = files_below(tmp_path / "cache", author.home / "store/trees", author.home / "store/blobs")
     assert {"end", "start"} <= {path.name for path in damaged}
-    for path in damaged:
+    # Environments share files by hard links, and a bit that is flipped twice is whole again.
+    for path in {path.stat().st_ino: path for path in damaged}.values() if damage is flip else damaged:
         damage(path)
     assert author(*world.run(tmp_path / "second", "--offline"), code=4, **variables).states == {"good": FAULT}
     assert author(*world.run(tmp_path / "second"), **variables).states == {"good": SUCCESS}
