@@ -73,6 +73,7 @@ NOISE = [
     ("", "== finished: 3 passed, in 9.98 seconds ===", "== finished: 3 passed, in 10.02 seconds =="),
     ("", "= finished: 3 passed, in 9.98 seconds =", " finished: 3 passed, in 100.02 seconds ="),
     ("", "  [Previous line repeated 3 more times]", "  [Previous line repeated 2 more times]"),
+    ("", "    ask(fact)\n  [Previous line repeated 1 more time]\nKeyError", "    ask(fact)\nKeyError"),
     ("", "1 failed in 59.10s", "1 failed in 61.00s (0:01:01)"),
     ("", "real\t0m0.004s", "real\t0m1.120s"),
     ("", "Wall time: 0 seconds", "Wall time: 0.1 seconds"),

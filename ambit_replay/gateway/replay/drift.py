@@ -18,9 +18,10 @@ _CUT_NOTICE = re.compile(
     r"(?i)…?\b[\d,]{1,13} (?:more )?(?:char(?:acter)?s|tokens|lines|bytes) (?:elided|truncated|omitted)…?"
     r"|(?:elided|truncated|omitted)\W{1,2}\d[\d,]{0,12}(?: of \d+)? \w{4,10}|\n\.\.\.(?=\n</persisted)"
 )
-# What Django prints only with several cores, timeit only under load, and `ps` only on Docker.
+# What Django prints only with several cores, timeit under load, `ps` on Docker, and Python in deep recursion.
 _OPTIONAL = re.compile(
     r" with up to \d+ processes|(?:Cloning|Destroying) test database for alias '(?:default|other)'\.{3}"
+    r"|\[Previous line repeated \d{1,6} more times?\]"
     r"|:0: UserWarning: The test results are likely unreliable\. The worst time \([\d.e+]+ .?sec\) was more "
     r"than four times slower than the best time \([\d.e+]+ .?sec\)\."
     r'|(?m:^(?:sandbox|root)? *1 [\d .:?Ss]{8,70} (?:/bin/sh -c eval "\$_gate"|sh)$)'

@@ -64,7 +64,6 @@ _WORDS = [
     ("duration", r"\d+\.\d+(?:e-\d+)?", r"(?:time|took|taken|duration|real|user|sys)\W{1,4}\0"),
     ("duration", r"\d+(?:\.\d{3})?", r"\(\0 durations <|^[ \d./]*\0[ \d./]* (?:\S+:\d+\(|\{(?:built|meth))"),
     ("load", r"[\d.]+[kmg]?", r"load average|^(?:%Cpu|Tasks:|.iB |Mem\w+:|\w+s: Total)|\0.* \d+:\d\d\.\d\d "),
-    ("size", r"\d+", r"^ *\[Previous line repeated \0 more time"),
     ("size", r"[\d.]+\w{0,2}", r"(?:token count|output lines|output too large)\W{1,3}\0"),
     ("id", r"\d+|[\da-f]{5,6}", r"(?:/pytest-|chunk id: |\bcch=)\0"),
     ("host", r"\w{1,24}", r"host ?name\W{1,3}\0"),
