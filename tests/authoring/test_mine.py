@@ -95,6 +95,12 @@ def test_a_range_or_a_date_leaves_older_commits_out(mine, project, flags):
     assert [each["commit"] for each in mine(*flags, "--json", code=1).json["skipped"]] == [newest]
 
 
+def test_a_fix_whose_tests_show_nothing_gets_no_empty_task(mine, project):
+    silent = RUNNER.replace(' message="it printed something else"', "")
+    commit(project, {"t/all": silent, **says("quiet")})
+    assert "show nothing about the fault" in mine("--json", code=1).json["skipped"][0]["reason"]
+
+
 def test_a_test_whose_id_changes_decides_nothing(mine, project):
     runner = RUNNER.replace("name='$test'", "name='${test/clock/$SRANDOM}'")
     commit(project, {"t/all": runner, "t/clock.t": "true", "hello": "echo hello # again"})

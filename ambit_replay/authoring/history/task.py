@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from ambit_replay.authoring.check.task_coverage import PLACEHOLDER_TASK
 from ambit_replay.authoring.fairness.needs import Need, needs_of, unneeded_names
 from ambit_replay.authoring.fairness.sources import Sources
 from ambit_replay.authoring.fairness.usage import TestCode, function_of
@@ -13,11 +14,18 @@ from ambit_replay.authoring.history.test_runs import TestRun, TestRunner
 from ambit_replay.authoring.history.trial import TrialOutcome, test_modules
 from ambit_replay.authoring.tasks.evidence import Evidence, Failure, Step, Symptom
 from ambit_replay.authoring.tasks.model import TaskWriter
-from ambit_replay.authoring.tasks.report import MAX_EXAMPLES, MAX_SYMPTOMS, interface_text, task_from_failures
+from ambit_replay.authoring.tasks.report import (
+    MAX_EXAMPLES,
+    MAX_SYMPTOMS,
+    has_substance,
+    interface_text,
+    task_from_failures,
+)
 from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.runtime import Runtime
 
 _MAX_NAMED = 5
+_LOAD_ERROR = re.compile(r"(?m)^(?:E +)?((?:error\[\w+\]|\w+Error): .+)")
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,9 @@ def written_task(evidence: Evidence, writer: TaskWriter | None, runtime: Runtime
         return task, "model"
     if writer:
         runtime.say(f"The model's task was dropped, because {writer.objection}.")
+    if not has_substance(evidence):
+        runtime.say("The tests show nothing about the fault from which a task could be made.")
+        return PLACEHOLDER_TASK.format(place=evidence.place), "placeholder"
     return task_from_failures(evidence), "tests"
 
 
@@ -102,11 +113,14 @@ def gather_evidence(
             [runner.base, runner.fix], lambda each: runner.run(each, modules, examples, test_files), runtime
         )
 
+    # A test that could not be compiled or imported has no message of its own.
+    load_errors = "\n".join(dict.fromkeys(_LOAD_ERROR.findall(before.output)))
+
     def failure(test: str) -> Failure:
         message = before.results[test].message if test in before.results else ""
         # Recording can disturb a test, and then its steps show nothing of the fix.
         if recorded[1].statuses.get(test) != "passed" or recorded[0].statuses.get(test) == "passed":
-            return Failure(test, message)
+            return Failure(test, message or load_errors)
         steps = ([_without(fair.withheld, step) for step in run.steps.get(test, ())] for run in recorded)
         return Failure(test, message, *steps)
 

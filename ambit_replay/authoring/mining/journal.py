@@ -27,8 +27,7 @@ class Journal:
 
     def __init__(self, output: Path, choices: DraftChoices, project: str) -> None:
         self._folder = output / FOLDER
-        # The task's writer has no bearing on why a commit is skipped.
-        settings = dataclasses.asdict(choices) | {"project": project, "task_model": None}
+        settings = dataclasses.asdict(choices) | {"project": project}
         settings["template"] = choices.template and read_text(Path(choices.template))
         self._settings = digest_of(json.dumps(settings, sort_keys=True, default=list).encode())
 

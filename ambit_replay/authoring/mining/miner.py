@@ -185,8 +185,9 @@ class _Miner:
             request.location, found.commit, folder, runtime, project=request.project, history=request.history
         )
         choices = dataclasses.replace(request.choices, name=name)
-        draft, _ = draft_event(event, folder, choices, runtime, self._gateway, own_tests_only=True)
-        assert draft is not None
+        draft, drafted = draft_event(event, folder, choices, runtime, self._gateway, own_tests_only=True)
+        if draft is None or drafted.task == "placeholder":
+            raise event.unusable("its tests show nothing about the fault from which to make a task.", "")
         _, report = check_draft(draft, runtime, request.repeats)
         if broken := [each for each in report.problems if each.stage == "setup"]:
             raise MachineError(broken[0].message)

@@ -24,6 +24,11 @@ def task_from_failures(evidence: Evidence) -> str:
     return finished(f"{opening}\n\n{symptoms_text(evidence.symptoms)}", evidence.needs)
 
 
+def has_substance(evidence: Evidence) -> bool:
+    """Whether a task would have more than headings."""
+    return bool(evidence.needs) or any(any(_paragraphs(each)) for each in evidence.symptoms[:MAX_SYMPTOMS])
+
+
 def finished(report: str, needs: Sequence[Need]) -> str:
     """Add the names that the tests need, and the terms on which the work is judged, to a report."""
     return "\n\n".join(filter(None, [report.strip(), interface_text(needs), _CLOSING])) + "\n"
@@ -148,7 +153,10 @@ def _message(message: str) -> str:
     text = re.sub(r"(?m)^(AssertionError: )?assert ", "This is not true: ", text)
     text = re.sub(r"^Failed: DID NOT RAISE (?:<class ')?([\w.]+)(?:'>)?", r"No \1 is raised.", text)
     text = re.sub(r"^Failed: DID NOT WARN\.", "No warning is given.", text)
-    noise = re.compile(r"Use -v|use '-vv'|^\s*\?|panicked at|RUST_BACKTRACE|^\s+at |^collection failure")
+    noise = re.compile(
+        r"Use -v|use '-vv'|^\s*\?|panicked at|RUST_BACKTRACE|^\s+at |^collection failure"
+        r"|^failures:|^test .* FAILED|^---- "
+    )
     lines = [line.rstrip() for line in text.splitlines() if line.strip() and not noise.search(line)]
     return "\n".join(lines[:_MAX_MESSAGE_LINES])
 

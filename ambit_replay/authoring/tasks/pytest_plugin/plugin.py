@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 
 from .recorder import Recorder
 from .statements import Writer
@@ -25,7 +24,7 @@ class _Plugin:
 
     def pytest_collection_modifyitems(self, items: "list[Any]") -> None:
         if self._settings["recorded"]:
-            sys.settrace(None)
+            self._recorder.stop()
             items[:] = [item for item in items if self._listed_id(item.nodeid)]
 
     def pytest_runtest_logstart(self, nodeid: str) -> None:
@@ -34,11 +33,11 @@ class _Plugin:
 
     def pytest_runtest_logreport(self, report: "Any") -> None:
         if self._settings["recorded"] and (report.when != "setup" or not report.passed):
-            sys.settrace(None)
+            self._recorder.stop()
 
     def pytest_sessionfinish(self) -> None:
         if self._settings["recorded"]:
-            sys.settrace(None)
+            self._recorder.stop()
             writer = Writer(self._recorder)
             with open(self._settings["output"], "w") as file:
                 json.dump({test: writer.statements(test) for test in self._settings["recorded"]}, file)

@@ -82,6 +82,18 @@ class Recorder:
         self.test, self._open = test, []
         self._room = _MAX_STEPS_OF_A_TEST if test else _MAX_STEPS_OF_IMPORTS
         sys.settrace(self._on_call)
+        sys.setprofile(self._on_compiled_call if test else None)
+
+    def stop(self) -> None:
+        sys.settrace(None)
+        sys.setprofile(None)
+
+    def _on_compiled_call(self, frame: "Any", event: str, function: "Any") -> None:
+        """Note a test's call of the project's extension module. Python does not show its arguments."""
+        if event == "c_call" and self._room > 0 and frame.f_code.co_filename in self._test_files:
+            module = getattr(function, "__self__", None)
+            if isinstance(module, types.ModuleType) and self._is_project(vars(module).get("__file__") or ""):
+                self._new_step().text = f"{module.__name__}.{function.__name__}(...)"
 
     def watch_warnings(self) -> None:
         """Note each warning as a fact of the call that gave it. No trace function sees `warnings.warn`."""
@@ -218,6 +230,7 @@ class Recorder:
             # A check that fails inside a `with` block is thrown into the block's generator.
             if error is not None and not (yielded and isinstance(error, AssertionError)):
                 step.facts[""] = raised(error)
+                self._note_attributes(step, error, "the exception's ", caller)
             elif error is None and not is_final and len(yielded) < MAX_ITEMS:
                 yielded.append(self.show(result, linked=False))
                 step.facts[""] = cut("yield " + ", ".join(yielded))
@@ -258,11 +271,13 @@ class Recorder:
             for path, part in parts_of(result) if self.test and not (is_constructor or is_named) else ():
                 if type(part) not in (list, tuple, dict):
                     self._parts.setdefault(id(part), (part, f"\0{step.number}\0{path}"))
-        # Only the attributes that the test goes on to read are of interest.
-        subject = receiver if result is None else result
+        self._note_attributes(step, receiver if result is None else result, ".", caller)
+
+    def _note_attributes(self, step: Step, subject: "Any", prefix: str, caller: "Any") -> None:
+        """Note those of an object's attributes that the test goes on to read."""
         for name, value in list(attributes_of(subject).items()):
             if name in caller.f_code.co_names and (is_plain(value) or isinstance(value, BaseException)):
-                step.facts[f"leave .{name}"] = "as " + self.show(value, linked=False)
+                step.facts[f"leave {prefix}{name}"] = "as " + self.show(value, linked=False)
 
     def _is_importable(self, value: "Any") -> bool:
         is_definition = isinstance(value, (type, types.FunctionType))
