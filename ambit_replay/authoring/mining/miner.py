@@ -144,11 +144,9 @@ class _Miner:
             self._kept += isinstance(outcome, MinedCase)
 
     def settle(self, found: FoundCommit) -> None:
-        """Draft and check one commit, record the outcome and say it."""
+        """Draft and check one commit, and say the outcome."""
         started = time.monotonic()
         outcome = self._try(found)
-        if isinstance(outcome, MinedCase) or not outcome.machine_failed:
-            self._journal.record(found.commit, "" if isinstance(outcome, MinedCase) else outcome.reason)
         news = f"kept as {outcome.name}" if isinstance(outcome, MinedCase) else f"skipped: {outcome.reason}"
         with self._change:
             self._note(outcome)
@@ -171,12 +169,15 @@ class _Miner:
         except TaskModelError:
             raise
         except UnusableEventError as error:
+            self._journal.record(found.commit, error.reason)
             return dataclasses.replace(skipped, reason=error.reason)
         except (InputError, MachineError) as error:
+            # The user can put these right, as by fetching a submodule, so the next command tries again.
             reason = f"{error.message} {error.remedy}".strip()
             return dataclasses.replace(skipped, reason=reason, machine_failed=isinstance(error, MachineError))
         finally:
             remove_tree(staged)
+        self._journal.record(found.commit)
         return _mined_case(found, folder)
 
     def _draft_and_check(self, found: FoundCommit, name: str, folder: Path, runtime: Runtime) -> None:

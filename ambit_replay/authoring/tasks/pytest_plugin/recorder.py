@@ -178,18 +178,15 @@ class Recorder:
         marker.is_class = True
         self._open.append(marker)
 
-        def on_event(frame: "Any", event: str, _argument: "Any") -> "Any":
-            if event == "return":
-                self._open = [each for each in self._open if each is not marker]
-                step = self._new_step()
-                step.is_class, step.noun = True, frame.f_code.co_name
-                step.is_hidden = bool(self._open) and self._open[-1].is_class
-                step.arguments = self._class_body(frame.f_locals)
-                self._classes[str(frame.f_locals.get("__qualname__"))] = step
-            return on_event
+        def on_end(_result: "Any", _error: "Any", _is_final: bool) -> None:
+            self._open = [each for each in self._open if each is not marker]
+            step = self._new_step()
+            step.is_class, step.noun = True, frame.f_code.co_name
+            step.is_hidden = bool(self._open) and self._open[-1].is_class
+            step.arguments = self._class_body(frame.f_locals)
+            self._classes[str(frame.f_locals.get("__qualname__"))] = step
 
-        frame.f_trace_lines = False
-        return on_event
+        return follow(frame, on_end)
 
     def _class_body(self, names: "Any") -> "list[tuple[str, str]]":
         hints = names.get("__annotations__", {})

@@ -122,5 +122,7 @@ def follow(frame: "Any", on_end: "Any") -> "Any":
             on_end(result, errors[0] if has_raised else None, last.startswith("RETURN"))
         return on_event
 
-    frame.f_trace_lines = False
+    # Python 3.6 has no such switch.
+    if hasattr(frame, "f_trace_lines"):
+        frame.f_trace_lines = False
     return on_event
