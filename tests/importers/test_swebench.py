@@ -394,6 +394,13 @@ def test_a_package_takes_its_namesakes_place_and_the_images(convert, project, tm
     assert environment == {"packages": ["python=3.9"], "pip": ["attrs<23", "pytest"]}
 
 
+def test_a_requirement_with_no_release_by_the_cutoff_is_not_bound_by_it(convert, project, tmp_path):
+    (case,) = convert(project.save(tmp_path / "rows.jsonl"), "--pip", "typing-inspection")["cases"]
+    environment = tomli.loads((Path(case["path"]) / "case.toml").read_text())["environment"]
+    assert (environment["pip"], environment["pip_tools"]) == (["pytest"], ["typing-inspection"])
+    assert any("no typing-inspection as old as the cutoff" in each for each in case["lost"])
+
+
 def test_every_way_of_saving_the_rows_gives_the_same_case(convert, project, tmp_path):
     parquet = pytest.importorskip("pyarrow.parquet")
     line = json.dumps(project.row, ensure_ascii=False)

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from ambit_replay.authoring.history.changes import TestFiles
 from ambit_replay.authoring.history.event import SourceEvent
 from ambit_replay.authoring.history.projects.detect import project_setup
 from ambit_replay.authoring.history.projects.missing import was_released
-from ambit_replay.authoring.history.projects.setup import Setup
+from ambit_replay.authoring.history.projects.setup import Setup, package_name
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.authoring.importers import peers
 from ambit_replay.authoring.importers.swebench import commands, eval_script
@@ -184,6 +184,7 @@ class SwebenchCaseWriter:
             wanted = optional_packages(instance.fail_to_pass, selected, event.after)
             lacking = [name for name in wanted if not setup.has(name) and name not in setup.own_modules]
             setup.add("pip", [name for name in lacking if was_released(name, event.began, as_wheel=True)])
+            _free_undated(setup, event.began)
         if setup.search_path:
             setup.variables["PATH"] = setup.search_path
         setup.write_input(self._folder / "input")
@@ -216,3 +217,14 @@ class SwebenchCaseWriter:
         for name in ("grade.py", *runner.scripts):
             peers.write_file(files, name, peers.script(__package__, name))
         return oracle | {"command": ["python", "-I", "/oracle/grade.py", *runner.command], **lists}
+
+
+def _free_undated(setup: Setup, cutoff: datetime) -> None:
+    """Free from the cutoff each requirement whose early releases have left the index."""
+    required = setup.environment.get("pip", ())
+    if late := [each for each in required if not was_released(package_name(each), cutoff)]:
+        setup.environment["pip"] = [each for each in required if each not in late]
+        setup.add("pip_tools", late)
+        setup.notices.append(
+            f"The index has no {', '.join(late)} as old as the cutoff, so a later one is used."
+        )
