@@ -90,6 +90,12 @@ def test_an_image_is_fitted_to_the_sandbox(empty, tmp_path):
     assert os.listdir(root / "workspace") == os.listdir(root / "oracle") == []
 
 
+@pytest.mark.parametrize(("target", "gets_tools"), [("sh", False), ("/gone/bash", True), ("bash", True)])
+def test_an_image_gets_our_shell_if_its_own_is_a_link_to_nothing(environments, tmp_path, target, gets_tools):
+    image = Image({**SYSTEM, "bin/bash": (tarfile.SYMTYPE, target)}, variables=["PATH=/bin"])
+    assert bool(environments.lock(ask(tmp_path, image=image.save(tmp_path))).tools) == gets_tools
+
+
 def test_an_images_bytecode_stays_valid_only_if_it_was(empty, tmp_path):
     def compiled(time):
         return struct.pack("<H2sIII", 3531, b"\r\n", 0, time, len(b"pass")) + b"code"

@@ -68,9 +68,8 @@ def _import(request: LockRequest, environments: EnvironmentCache, builder: TreeB
 
 
 def _has_shell(builder: TreeBuilder, search_path: str) -> bool:
-    folders = [builder.listing(folder.encode()) for folder in search_path.split(":")]
-    return (
-        all(any(program in folder for folder in folders) for program in (b"bash", b"cat"))
-        and builder.get(b"bin/sh") is not None
-        and builder.get(b"usr/bin/env") is not None
+    folders = search_path.encode().split(b":")
+    on_path = (
+        any(builder.is_file(b"%s/%s" % (each, name)) for each in folders) for name in (b"bash", b"cat")
     )
+    return all(on_path) and builder.is_file(b"bin/sh") and builder.is_file(b"usr/bin/env")

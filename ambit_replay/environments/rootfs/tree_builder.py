@@ -1,6 +1,7 @@
 """A tree under construction, kept off the host's file system so that no name or link can touch it."""
 
 import os
+import posixpath
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -93,6 +94,14 @@ class TreeBuilder:
     def get(self, path: bytes) -> Node | None:
         parent, _, name = path.rpartition(b"/")
         return self.listing(parent).get(name)
+
+    def is_file(self, path: bytes) -> bool:
+        """Say whether a path leads to a file, through any links."""
+        for _ in range(_MAX_LINKS):
+            if not isinstance(node := self.get(path), Link):
+                return isinstance(node, File)
+            path = posixpath.join(posixpath.dirname(path), node.target)
+        return False
 
     def remove(self, path: bytes) -> None:
         parent, _, name = path.rpartition(b"/")
