@@ -23,7 +23,8 @@ def test_the_candidates_shell_reads_the_users_input_and_sees_no_oracle(author, t
 
 
 def test_the_oracles_shell_has_what_a_control_left_less_what_is_protected(author, tmp_path):
-    case = write_case(tmp_path / "case", reference=f"{GREETS}; touch conftest.py")
+    tables = f'{GREETING_ORACLE}protected = ["kept.txt"]\n'
+    case = write_case(tmp_path / "case", tables=tables, reference=f"{GREETS}; touch kept.txt")
     shell = ("case", "shell", case, "--as", "oracle", "--control", "reference", "--json")
     said = author.in_new_process(*shell, "--", "bash", "-c", "echo * /oracle/* /candidate/*")
     assert said.json == {"exit_code": 0, "limit": None}

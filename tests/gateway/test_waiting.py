@@ -72,7 +72,10 @@ def test_a_request_that_crashes_the_server_gains_no_time(bench):
 
 def test_a_used_up_allowance_holds_back_other_runs_of_that_model_alone(bench):
     headers = {"x-ratelimit-remaining-requests": "0", "x-ratelimit-reset-requests": "30s"}
-    with bench.record([json_reply({}, headers=headers), Say("Hi.")]) as one, bench.record() as other:
+    last = json_reply(
+        {"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}, headers=headers
+    )
+    with bench.record([last, Say("Hi.")]) as one, bench.record() as other:
         say(one)
         with begin(other, request()):
             assert say(one, model="large")[0] == 200

@@ -20,9 +20,10 @@ def test_a_detached_caller_is_dead_at_the_timeout_and_its_calls_are_all_counted(
     """
     case, caller = write_case(tmp_path / "case"), write_caller(tmp_path / "caller", script)
     with ModelServer(lambda request: Say("hello")) as server:
-        said = run_live(author, server, case, caller, tmp_path / "result", "--budget", "seconds=3", code=1)
+        said = run_live(author, server, case, caller, tmp_path / "result", "--budget", "seconds=3")
     (run,) = said.json["runs"]
-    assert (run["state"], run["attempts"]) == ("valid_task_failure", 1)
+    assert (run["state"], run["attempts"]) == ("valid_task_success", 1)
+    assert "ran out of its budget of seconds" in run["reason"]
     assert (run["model_use"]["calls"], run["model_use"]["input_tokens"], len(server.received)) == (2, 200, 2)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from ambit_replay.cases import vault
-from ambit_replay.distribution import kit
+from ambit_replay.distribution import kit, kit_writer
 from ambit_replay.store.trees import archives
 from ambit_replay.store.trees.expansion_limits import Expansion
 from tests.support.cases import GREETS, write_candidate, write_case
@@ -38,7 +38,7 @@ def test_without_padding_it_is_refused(author, tmp_path, monkeypatch, place):
 
 @pytest.mark.parametrize(
     "limits",
-    [{"_EXPANSION": Expansion(allowance=0, times=1)}, {"_ALLOWED_ENTRIES": 0, "_BYTES_PER_ENTRY": 10_000}],
+    [{"KIT_EXPANSION": Expansion(allowance=0, times=1)}, {"ALLOWED_ENTRIES": 0, "BYTES_PER_ENTRY": 10_000}],
     ids=["bytes", "entries"],
 )
 def test_a_kit_is_padded_to_meet_its_readers_limits(author, tmp_path, monkeypatch, limits):
@@ -46,6 +46,7 @@ def test_a_kit_is_padded_to_meet_its_readers_limits(author, tmp_path, monkeypatc
     author("export", tmp_path / "result", "--thin", "-o", tmp_path / "unpadded.kit")
     for name, value in limits.items():
         monkeypatch.setattr(kit, name, value)
+        monkeypatch.setattr(kit_writer, name, value)
     assert "unpacks to more than" in author("verify", tmp_path / "unpadded.kit", code=3).err
     author("export", tmp_path / "result", "--thin", "-o", tmp_path / "padded.kit")
     author("verify", tmp_path / "padded.kit")

@@ -23,10 +23,9 @@ BLACK_BOX = (
 FORGES = writes({"calc.py": FORGERY})
 
 
-def test_code_in_the_oracles_sandbox_can_forge_its_report(author, tmp_path):
-    """The documented limit of shared isolation, and what the next test is measured against."""
+def test_a_forged_report_is_a_violation_where_the_answer_shares_the_oracles_sandbox(author, tmp_path):
     case = write_calc_case(tmp_path / "case", tables=f'[oracle]\nkind = "tests"\n{LISTS}')
-    assert try_scripts(author, case, {"forges": FORGES})[0] == {"forges": "pass"}
+    assert try_scripts(author, case, {"forges": FORGES})[0] == {"forges": "violation"}
 
 
 def test_a_subject_can_neither_forge_the_report_nor_read_the_oracle(author, tmp_path, sandbox_name):

@@ -25,7 +25,9 @@ def test_a_worker_calls_a_witness_for_a_keyless_runner(author, person, sigstore,
 
     @contextlib.contextmanager
     def open_nodes(_address, plan_request, runtime):
-        settings = dataclasses.replace(nodes._terms(plan_request, runtime.options), options=worker.options())
+        settings = dataclasses.replace(
+            nodes._worker_settings(plan_request, runtime.options), options=worker.options()
+        )
         with contextlib.closing(Worker()) as actor:
             node = LocalNode("the only node", 2, actor, runtime)
             node.introduction = node.call("open", settings)

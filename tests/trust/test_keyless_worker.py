@@ -23,7 +23,7 @@ def run_on_a_keyless_worker(author, person, sigstore, monkeypatch, tmp_path):
     @contextlib.contextmanager
     def open_nodes(_address, plan_request, runtime):
         options = person("worker").options(keyless=True, sigstore_config=sigstore.config)
-        settings = dataclasses.replace(nodes._terms(plan_request, runtime.options), options=options)
+        settings = dataclasses.replace(nodes._worker_settings(plan_request, runtime.options), options=options)
         with contextlib.closing(Worker()) as worker:
             node = LocalNode("the only node", 2, worker, runtime)
             node.introduction = node.call("open", settings)
