@@ -31,10 +31,7 @@ _NO_USE = ModelUse(calls=0, input_tokens=0, output_tokens=0)
 
 @dataclass(frozen=True)
 class Witnessing:
-    """What a witness says about a result.
-
-    A witness's word on a result. `name` is the reader's own for the witness, if they have one.
-    """
+    """What a witness says about a result. `name` is the reader's own for the witness, if they have one."""
 
     summary: WitnessSummary
     name: str | None
@@ -98,14 +95,13 @@ def weigh_witness(records: Records, policy: TrustPolicy) -> Witnessing | None:
     faulted = [
         each for each in receipts if each.ending == "fault" or (each.ending == "not-started" and each.called)
     ]
-    # A plan that came before the last extension may have been practice for what that added.
-    added = [each.started.size for each in receipts if records.extended and each.plan == records.plan.digest]
-    began = min(added, default=closing.registered.size)
+    # A plan registered before this one's last start may have been practice for that start.
+    last_start = max((each.started.size for each in receipts), default=closing.registered.size)
     summary = WitnessSummary(
         signer=signer,
         providers=tuple(sorted({host for each in receipts for host in each.providers.values()})),
         runs=len(records.attempts),
-        plan_number=1 + sum(each.registered.size < began for each in closing.other_plans),
+        plan_number=1 + sum(each.registered.size < last_start for each in closing.other_plans),
         plans=1 + len(closing.other_plans),
         discarded=len(faulted) + sum(each.restarts for each in receipts),
         unexplained=sum(each.called and not each.fault for each in faulted)

@@ -115,6 +115,7 @@ class _Call:
             self._fail(FaultError("gateway", f"The witness met {type(error).__name__}."))
 
     async def open(self) -> None:
+        self._start.has_streamed = True
         await self.send([])
 
     async def send(self, events: list[bytes], end: CallEnd | None = None) -> None:
@@ -201,7 +202,9 @@ class _Call:
             live.quote = settings.prices.quote(models if route.is_billed else [], worst)
         if settings.max_cost is not None and not (live.quote and live.quote.covers(worst)):
             detail = f"The witness has no price for the model {' or '.join(models)} in that tier."
-            raise RefusalError(detail) if start.answered else FaultError("unknown_cost", detail)
+            # A runner who has seen an answer must not be able to earn a fault, and with it another try.
+            has_seen_answer = start.answered or start.has_streamed
+            raise RefusalError(detail) if has_seen_answer else FaultError("unknown_cost", detail)
         return live.request
 
     def _charge_overhead(self, usage: Usage | None) -> None:

@@ -40,7 +40,7 @@ class EndedCall(Document):
 class Start:
     """One start of one attempt, and its calls.
 
-    All but `open` follows from the log, so a restarted witness carries on where it was.
+    All but `open` and `has_streamed` follows from the log, so a restarted witness carries on where it was.
     """
 
     def __init__(self, entry: Entry, log: Log) -> None:
@@ -54,6 +54,8 @@ class Start:
         # The ids that a provider has given it, and the models that have answered it.
         self.issued: set[str] = set()
         self.answered: set[tuple[ModelApi, str | None]] = set()
+        # The runner reads a stream before its call has ended and is in `answered`.
+        self.has_streamed = False
         self.fault: Cause | None = None
         self.is_stopping = False
         self.is_stopped = False

@@ -4,6 +4,7 @@ The runner owns their program, so several tests change it while it runs.
 """
 
 import shutil
+import threading
 
 import pytest
 
@@ -17,7 +18,7 @@ from ambit_replay.gateway.upstream.retry_policy import RetryPolicy
 from ambit_replay.results.records import Records
 from ambit_replay.runs.witness_client import WitnessClient
 from ambit_replay.store.tapes import TapeWriter
-from tests.models.callers import write_caller
+from tests.models.callers import PRICES, write_caller
 from tests.support.model_server import Fail, ModelServer, Say
 from tests.support.results import Opened
 from tests.support.witness import serving
@@ -165,6 +166,51 @@ def test_discarded_plans_are_shown_finished_or_not(run, url, author, reader, res
     assert "the second of three plans on these cases" in reader("verify", result).out
     others = Opened(result, author).records.closings[-1].predicate.other_plans
     assert [(each.attempts, each.closed) for each in others] == [(1, False), (1, True)]
+
+
+def test_a_plan_registered_early_and_run_after_practice_is_not_the_first(
+    run, url, author, reader, result, tmp_path, monkeypatch
+):
+    def put_off(*_):
+        raise MachineError("The runner will come back to this one.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(WitnessClient, "start", put_off)
+        run(url, code=4)
+    run(url, into=tmp_path / "practice")
+    wipe(author)
+    run(url)
+    said = reader("verify", result).out
+    assert "not a first try" in said
+    assert "the second of two plans" in said
+
+
+def test_an_unpriced_model_earns_no_fault_once_an_answer_has_begun(
+    run, author, notary, server, caller, result, tmp_path
+):
+    finish = threading.Event()
+
+    def answer(request):
+        if request.body.get("stream"):
+            return Say("goodbye to you", after=2, wait=finish)
+        finish.set()
+        return Say("Done.")
+
+    server.script = answer
+    script = """
+        body = json.dumps({"model": "small", "messages": [], "max_tokens": 50, "stream": True}).encode()
+        stream = urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+        stream.readline()
+        greet("hello" if "has no price" in ask("Again.", model="unpriced") else "")
+        ask("Finish.")
+        stream.read()
+    """
+    write_caller(caller, script)
+    (prices := tmp_path / "prices.toml").write_text(PRICES)
+    with serving(notary, server, prices=prices, max_cost=100) as url:
+        run(url)
+    (receipt,) = Opened(result, author).records.receipts.values()
+    assert (receipt.predicate.called, receipt.predicate.fault) == (True, None)
 
 
 def test_a_second_key_of_the_same_runner_hides_no_plan(run, url, person, notary, author, reader, tmp_path):
