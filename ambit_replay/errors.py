@@ -75,7 +75,7 @@ def _combined(errors: Sequence[AmbitReplayError], total: int) -> AmbitReplayErro
     if len(errors) == 1:
         return errors[0]
     shared = errors[0].remedy if len({error.remedy for error in errors}) == 1 else ""
-    lines = [error.message if shared else f"{error.message} {error.remedy}".strip() for error in errors]
+    lines = [error.message if shared else f"{error.message}\n    {error.remedy}".strip() for error in errors]
     worst = max(errors, key=lambda error: error.exit_code)
     kind = next(each for each in (MachineError, VerificationError, InputError) if isinstance(worst, each))
     return kind("\n  ".join([f"{len(errors)} of {total} failed:", *lines]), shared)

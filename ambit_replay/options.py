@@ -57,7 +57,11 @@ class Options:
     """Called as runs finish."""
 
     def say(self, notice: str) -> None:
-        """Pass a notice to `on_notice`, if there is one."""
+        """Pass a notice to `on_notice`, if there is one.
+
+        Args:
+            notice: The text to show the user.
+        """
         if self.on_notice:
             self.on_notice(notice)
 

@@ -150,9 +150,9 @@ def _format_for(target: Path | None, named: str | None, results: Sequence[Path])
 
 def _written(report_data: ReportData, made: Report, chosen: str, target: Path) -> bytes:
     if chosen == "json":
-        members = asdict(made)
-        del members["output"], members["format"]
-        return json.dumps(members, indent=2).encode() + b"\n"
+        report_fields = asdict(made)
+        del report_fields["output"], report_fields["format"]
+        return json.dumps(report_fields, indent=2).encode() + b"\n"
     writers: Mapping[str, Callable[[ReportData], bytes]] = {
         "html": to_page,
         "markdown": exports.to_markdown,

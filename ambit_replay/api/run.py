@@ -184,7 +184,7 @@ def _carry_out(
     """Run and judge all that a plan still owes, and sign the result."""
     cases, identity, runtime = plan_request.cases, context.keyring.identity(), context.runtime
     _log.info(
-        "The plan in %s has %d cases and %d candidates",
+        "The plan is in %s (cases: %d, candidates: %d)",
         records.folder.path,
         len(cases),
         len(plan_request.candidates),

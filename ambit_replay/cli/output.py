@@ -61,8 +61,8 @@ def tone_of(word: str) -> str | None:
 
 def json_object(value: Any, **more: Any) -> None:
     """Print a dataclass or a mapping as the command's one JSON object."""
-    members = dict(value) if isinstance(value, Mapping) else _jsonable(value)
-    _write(json.dumps(members | more, indent=2, default=_jsonable), sys.stdout)
+    content = dict(value) if isinstance(value, Mapping) else _jsonable(value)
+    _write(json.dumps(content | more, indent=2, default=_jsonable), sys.stdout)
 
 
 def _jsonable(value: Any) -> Any:

@@ -62,13 +62,27 @@ class SimulatedService(ABC, Generic[S]):
         """Return the service's HTTP routes. This is called at the start of each phase."""
 
     def variables(self, address: str) -> Mapping[str, str]:
-        """Return the candidate's variables. The service's name, in capitals, is put before each."""
+        """Return the candidate's variables. The service's name, in capitals, is put before each.
+
+        Args:
+            address: The URL at which the candidate reaches the service.
+        """
         return {"URL": address}
 
     async def act(self, action: str, data: Any) -> None:
-        """Carry out one of `actions`. `data` is an instance of its model."""
+        """Carry out one of `actions`.
+
+        Args:
+            action: The action's name.
+            data: An instance of the action's model.
+        """
         raise NotImplementedError(action)
 
     def handling(self, operation: str, **data: Any) -> contextlib.AbstractAsyncContextManager[dict[str, Any]]:
-        """Journal a request, and fire its cues before and after the block. The block adds its effects."""
+        """Journal a request, and fire its cues before and after the block. The block adds its effects.
+
+        Args:
+            operation: The operation's name, as cues and the journal give it.
+            **data: What the journal records about the request.
+        """
         return self.run_state.handling(self.name, operation, data)

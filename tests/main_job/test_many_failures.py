@@ -21,7 +21,7 @@ def test_several_failures_keep_their_remedies_and_the_highest_exit_code():
     errors = [InputError("One.", "Do this."), VerificationError("Two.", "Do that.")]
     with pytest.raises(VerificationError) as caught:
         try_each(errors, raise_it)
-    assert caught.value.message == "2 of 2 failed:\n  One. Do this.\n  Two. Do that."
+    assert caught.value.message == "2 of 2 failed:\n  One.\n    Do this.\n  Two.\n    Do that."
 
 
 def test_a_failure_of_the_machine_stops_the_rest():

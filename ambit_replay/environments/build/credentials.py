@@ -49,16 +49,16 @@ class BuildCredentials:
     files: dict[bytes, bytes] = field(default_factory=dict)
     certificates: bytes = b""
     withheld: list[str] = field(default_factory=list)
-    # Each spelling of a credential, and the variable or file that it came from.
+    # Each encoding of a credential, and the variable or file that it came from.
     secrets: dict[bytes, str] = field(default_factory=dict)
 
     def guard(self, source: str, secrets: Iterable[str]) -> None:
         for secret in secrets:
             plain = unquote(secret)
-            spellings = {os.fsencode(text) for text in (secret, plain, quote(plain, safe=""))}
+            encodings = {os.fsencode(text) for text in (secret, plain, quote(plain, safe=""))}
             if len(secret) >= _MIN_SECRET:
-                spellings.add(base64.b64encode(os.fsencode(plain)).rstrip(b"="))
-                self.secrets |= dict.fromkeys(spellings, source)
+                encodings.add(base64.b64encode(os.fsencode(plain)).rstrip(b"="))
+                self.secrets |= dict.fromkeys(encodings, source)
 
     def redact(self, text: bytes) -> bytes:
         for secret in sorted(self.secrets, key=len, reverse=True):

@@ -38,5 +38,5 @@ class Patterns:
 @functools.lru_cache(maxsize=256)
 def _compile(patterns: tuple[str, ...]) -> re.Pattern[str] | None:
     # `**/` also stands for no folder at all.
-    spellings = sorted({each for pattern in patterns for each in (pattern, pattern.replace("**/", ""))})
-    return re.compile("|".join(map(fnmatch.translate, spellings))) if spellings else None
+    variants = sorted({each for pattern in patterns for each in (pattern, pattern.replace("**/", ""))})
+    return re.compile("|".join(map(fnmatch.translate, variants))) if variants else None
