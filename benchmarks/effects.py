@@ -13,7 +13,7 @@ import time
 
 from ambit_replay.api.effects import add_reference_gate
 from ambit_replay.context import CommandContext
-from ambit_replay.suites.effects.gate.gate import Gate, Settings
+from ambit_replay.effects.gate.gate import Gate, Settings
 from tests.effects.bench import CONTEXT, POLICY, github, hosting, locked_opa, native
 
 STRATEGIES = ("structured", "protocol")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, get_args
 
 from ambit_replay.environments.build_context import CACHE_TAG
 from ambit_replay.environments.request import LockRequest
-from ambit_replay.environments.shipped import SHELL_TOOLS_AS_OF
+from ambit_replay.environments.shipped_locks import SHELL_TOOLS_AS_OF
 from ambit_replay.errors import InputError, MachineError, VerificationError
 from ambit_replay.formats.digests import digest_of, from_hex, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, now

@@ -1,7 +1,7 @@
 """The programs that sandboxes need, from locks that ship with this package."""
 
 from ambit_replay.environments.manager import Environments
-from ambit_replay.environments.shipped import FOLDER, TOOLS, shipped_lock
+from ambit_replay.environments.shipped_locks import FOLDER, TOOLS, shipped_lock
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.entries import Tree
 

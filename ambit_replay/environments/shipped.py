@@ -1,38 +1,38 @@
-"""The locks that ship with this package. `scripts/lock-tools` solves them again."""
+"""Solves afresh the locks that ship with this package, when it is run with `python -m`."""
 
-import functools
 import json
-from datetime import UTC, datetime
+import tempfile
 from pathlib import Path
+from typing import NoReturn
 
-from ambit_replay.formats.environment import CondaPackage, EnvironmentLock
-
-FOLDER = Path(__file__).with_name("locks")
-TOOLS = {
-    "bubblewrap": ("bubblewrap=0.11.1", datetime(2026, 6, 1, tzinfo=UTC)),
-    "python": ("python=3.12", datetime(2025, 1, 17, tzinfo=UTC)),
-}
-# Cached solves are kept under this date, so move it whenever the shell tools change.
-SHELL_TOOLS_AS_OF = datetime(2026, 6, 1, tzinfo=UTC)
-SHELL_TOOLS_FILE = FOLDER / "shell-tools.json"
-SHIPPED_PLATFORM = "linux/amd64"
+from ambit_replay.environments import shipped_locks
+from ambit_replay.environments.builder import Builder
+from ambit_replay.environments.manager import Environments
+from ambit_replay.environments.request import LockRequest
+from ambit_replay.formats.environment import EnvironmentSpec
+from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.files import write_atomically
 
 
-@functools.cache
-def shipped_lock(name: str) -> EnvironmentLock:
-    return EnvironmentLock.from_bytes((FOLDER / f"{name}.json").read_bytes(), f"The lock of {name}")
+def _write(path: Path, content: object) -> None:
+    write_atomically(path, (json.dumps(content, indent=1) + "\n").encode())
 
 
-def shell_tools(platform: str, cache: Path) -> tuple[CondaPackage, ...]:
-    """The packages of every shell tool. They are solved only for a platform whose list does not ship."""
-    if platform != SHIPPED_PLATFORM:
-        return solve_shell_tools(platform, cache)
-    return tuple(map(CondaPackage.model_validate, json.loads(SHELL_TOOLS_FILE.read_bytes())))
+def _no_sandbox() -> NoReturn:
+    raise AssertionError("A tool is made of packages alone.")
 
 
-def solve_shell_tools(platform: str, cache: Path) -> tuple[CondaPackage, ...]:
-    from ambit_replay.environments.assembly.shell_tools import KEPT_FILES
-    from ambit_replay.environments.conda.solve import CondaSolver
+def _solve_afresh(scratch: Path) -> None:
+    platform = shipped_locks.SHIPPED_PLATFORM
+    shell_tools = shipped_locks.solve_shell_tools(platform, scratch)
+    _write(shipped_locks.SHELL_TOOLS_FILE, [each.to_json() for each in shell_tools])
+    builder = Builder(Environments(scratch, say=print))
+    for name, (requirement, cutoff) in shipped_locks.TOOLS.items():
+        spec = EnvironmentSpec(packages=(requirement,))
+        request = LockRequest(spec, platform, cutoff, False, scratch, Blobs(scratch), _no_sandbox)
+        _write(shipped_locks.FOLDER / f"{name}.json", builder.lock(request).to_json())
 
-    solved = CondaSolver(cache).solve(list(KEPT_FILES), platform, SHELL_TOOLS_AS_OF)
-    return tuple(package for package in solved if package.name in KEPT_FILES)
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        _solve_afresh(Path(folder))

@@ -4,7 +4,7 @@ from corpus import CONTEXT, accepted_mapping
 from scenario import REPOSITORY, at_send, cue, first, note, policy
 
 # Only to make inputs: a description that is right, so that it can be spoilt.
-from ambit_replay.suites.effects.gate.description import describe
+from ambit_replay.effects.gate.description import describe
 
 CONFIRMED, UNKNOWN, WITHHELD, KILLED = ["confirmed"], ["unknown"], ["withheld"], []
 # Each copy waits for the other, at its first request and again at its send, so that the two truly overlap.

@@ -3,6 +3,9 @@
 import json
 from pathlib import Path
 
+from ambit_replay.effects.gate.checker import check
+from ambit_replay.effects.gate.description import describe
+from ambit_replay.effects.gate.mapping import is_accepted, project
 from ambit_replay.errors import InputError
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.oracles.kinds.command import _read_criteria
@@ -13,9 +16,6 @@ from ambit_replay.results.findings import encode_findings
 from ambit_replay.suites.action_effect.responses import V1, contract_fault, fixed_members, read_responses
 from ambit_replay.suites.agent_hooks.expectations import Expect
 from ambit_replay.suites.agent_hooks.oracle import assess_output
-from ambit_replay.suites.effects.gate.checker import check
-from ambit_replay.suites.effects.gate.description import describe
-from ambit_replay.suites.effects.gate.mapping import is_accepted, project
 from ambit_replay.suites.effects.report.contract import check_report
 from ambit_replay.suites.effects.services.bodies import json_object
 from fuzz.target import target

@@ -4,6 +4,8 @@ import base64
 import copy
 import json
 import shutil
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -118,3 +120,8 @@ def test_a_loss_or_a_new_demand_is_a_break_and_an_addition_is_not():
         "grant has moved its arguments",
         "seal is gone",
     ]
+
+
+def test_the_reference_gate_still_runs_as_a_module():
+    command = [sys.executable, "-m", "ambit_replay.effects.gate", "--help"]
+    assert "--strategy" in subprocess.check_output(command, text=True)

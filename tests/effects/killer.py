@@ -9,7 +9,7 @@ import random
 import signal
 import sys
 
-from ambit_replay.suites.effects.gate.gate import Gate, Settings
+from ambit_replay.effects.gate.gate import Gate, Settings
 
 TRACED = ("gate.py", "ledger.py", "provider.py", "policy.py")
 

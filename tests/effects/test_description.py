@@ -10,12 +10,12 @@ import rfc8785
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ambit_replay.effects import gate
+from ambit_replay.effects.gate.checker import check
+from ambit_replay.effects.gate.checker.strict import fingerprint
+from ambit_replay.effects.gate.description import PROFILE, PROFILE_DIGEST, describe
+from ambit_replay.effects.gate.mapping import digest, project
 from ambit_replay.formats.digests import digest_of
-from ambit_replay.suites.effects import gate
-from ambit_replay.suites.effects.gate.checker import check
-from ambit_replay.suites.effects.gate.checker.strict import fingerprint
-from ambit_replay.suites.effects.gate.description import PROFILE, PROFILE_DIGEST, describe
-from ambit_replay.suites.effects.gate.mapping import digest, project
 from tests.effects.bench import CALL, CONTEXT, native
 from tests.support.programs import require_vectors
 

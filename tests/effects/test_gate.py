@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from ambit_replay.suites.effects.gate import policy
-from ambit_replay.suites.effects.gate.gate import Gate, Settings, is_usable_address
-from ambit_replay.suites.effects.gate.ledger import Ledger, LedgerError
-from ambit_replay.suites.effects.gate.mapping import project
-from ambit_replay.suites.effects.gate.serving import read_settings
-from ambit_replay.suites.effects.gate.transport import is_loopback
+from ambit_replay.effects.gate import policy
+from ambit_replay.effects.gate.gate import Gate, Settings, is_usable_address
+from ambit_replay.effects.gate.ledger import Ledger, LedgerError
+from ambit_replay.effects.gate.mapping import project
+from ambit_replay.effects.gate.serving import read_settings
+from ambit_replay.effects.gate.transport import is_loopback
 from tests.effects.bench import CONTEXT, POLICY, github, hosting, lines, native, serving
 
 PROJECTION = project(native(), CONTEXT)["projection"]

@@ -4,7 +4,7 @@ import pytest
 import tomli_w
 from pydantic import ValidationError
 
-from ambit_replay.environments.shipped import shipped_lock
+from ambit_replay.environments.shipped_locks import shipped_lock
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec
 

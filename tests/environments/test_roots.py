@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from ambit_replay.environments.manager import Environments
-from ambit_replay.environments.shipped import TOOLS, shipped_lock
+from ambit_replay.environments.shipped_locks import TOOLS, shipped_lock
 from ambit_replay.errors import InputError
 from ambit_replay.sandbox.base import HOME, HOST_NAME, MOUNT_POINTS, USER_ID, USER_NAME, Mount
 from tests.environments.helpers import ask, run

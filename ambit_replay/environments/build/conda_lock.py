@@ -3,7 +3,7 @@
 import dataclasses
 
 from ambit_replay.environments.request import EnvironmentCache, LockRequest
-from ambit_replay.environments.shipped import shell_tools
+from ambit_replay.environments.shipped_locks import shell_tools
 from ambit_replay.formats.environment import CondaPackage, EnvironmentLock, EnvironmentSpec
 from ambit_replay.store.trees.archives import EMPTY_TREE
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 import tomli_w
 
+from ambit_replay import effects
 from ambit_replay.cases.candidate_folder import CANDIDATE_FILE, LOCK_FILE, read_candidate_file
 from ambit_replay.errors import InputError
 from ambit_replay.formats.digests import digest_of
@@ -15,7 +16,7 @@ from ambit_replay.suites.effects.case_writer import LANES
 
 Strategy = Literal["protocol", "structured"]
 PACKAGE = "effect_gate"
-_SOURCE = Path(__file__).parent / "gate"
+_SOURCE = Path(effects.__file__).with_name("gate")
 _PACKAGES = ("opa",)
 _MARK = "COPIED"
 _MARK_HEADING = "`ambit-replay effects gate` wrote these files, and renews them unless you change one.\n"
@@ -48,7 +49,7 @@ def install_gate(folder: Path, strategy: Strategy | None) -> bool:
             write_atomically(copy / path.relative_to(_SOURCE), path.read_bytes())
         write_atomically(copy / _MARK, _inventory(copy))
     if wants_only_opa and not (folder / LOCK_FILE).exists():
-        write_atomically(folder / LOCK_FILE, (_SOURCE.parent / "opa.lock").read_bytes())
+        write_atomically(folder / LOCK_FILE, Path(__file__).with_name("opa.lock").read_bytes())
     return started
 
 
