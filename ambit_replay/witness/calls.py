@@ -19,8 +19,8 @@ from ambit_replay.gateway.record.cost_limit import CostLimit
 from ambit_replay.gateway.routes import RefusalError, Route, route_of
 from ambit_replay.gateway.upstream.account import Upstream
 from ambit_replay.gateway.upstream.faults import FaultError
-from ambit_replay.gateway.upstream.pacing import Wait
 from ambit_replay.gateway.upstream.provider import Provider, UpstreamRequest
+from ambit_replay.gateway.upstream.queues import Wait
 from ambit_replay.gateway.upstream.request_filter import models_named, screen
 from ambit_replay.gateway.upstream.retry_policy import RetryPolicy
 from ambit_replay.store.tapes import MAX_TAPE_CALLS

@@ -9,8 +9,8 @@ from ambit_replay.formats.tape import Call, Usage
 from ambit_replay.gateway.http import CandidateRequest, ResponseWriter, plain_response
 from ambit_replay.gateway.prices import Quote
 from ambit_replay.gateway.upstream.call import UpstreamCall
-from ambit_replay.gateway.upstream.pacing import Wait
 from ambit_replay.gateway.upstream.provider import UpstreamRequest
+from ambit_replay.gateway.upstream.queues import Wait
 
 _BYTES_PER_TOKEN = 4
 _NOTHING = Usage(input=0, output=0)

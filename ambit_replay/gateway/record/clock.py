@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from ambit_replay.gateway.upstream.pacing import Wait
+from ambit_replay.gateway.upstream.queues import Wait
 
 
 class RunClock:

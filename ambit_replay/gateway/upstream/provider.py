@@ -14,8 +14,8 @@ from ambit_replay.gateway.routes import Route
 from ambit_replay.gateway.upstream.account import Upstream
 from ambit_replay.gateway.upstream.connection import Answer, Connection, Rejection
 from ambit_replay.gateway.upstream.faults import Diagnosis
-from ambit_replay.gateway.upstream.pacing import Pace, ServerQueue, Wait
 from ambit_replay.gateway.upstream.probes import PROBE_USAGE, probe
+from ambit_replay.gateway.upstream.queues import Pace, ServerQueue, Wait
 from ambit_replay.gateway.upstream.retry_policy import RetryPolicy, wait_for_allowance
 
 

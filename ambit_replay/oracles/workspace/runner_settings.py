@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import tomli
+from ambit_replay.errors import InputError
+from ambit_replay.store.config_files import parse_toml
 
 # Whatever any parser may take for the start of a runner's section counts as one. Only a line that every
 # parser takes for a heading ends it.
@@ -53,8 +54,8 @@ def _settings_lines(sections: bytes) -> list[str]:
 
 def _tables(content: bytes, tools: Sequence[str]) -> dict[str, Any] | None:
     try:
-        tables = tomli.loads(content.decode("utf-8-sig")).get("tool", {})
-    except (ValueError, RecursionError):
+        tables = parse_toml(content.decode("utf-8-sig"), "A settings file").get("tool", {})
+    except (UnicodeDecodeError, InputError):
         return None
     if not isinstance(tables, dict):
         return None
