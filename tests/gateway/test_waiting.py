@@ -10,7 +10,7 @@ from email.utils import formatdate
 import pytest
 
 from ambit_replay.gateway.record import history
-from ambit_replay.gateway.upstream import pacing
+from ambit_replay.gateway.upstream import queues
 from ambit_replay.gateway.upstream.retry_policy import requested_wait, wait_for_allowance
 from tests.gateway.bench import PRICES, begin, request, say, wait_until
 from tests.support.model_server import Fail, Say, json_reply
@@ -111,8 +111,8 @@ def test_the_clock_stops_while_another_run_holds_the_last_of_the_money(bench):
 def test_time_in_a_servers_own_queue_is_waiting(monkeypatch, answers, waits):
     """Three runs call a second apart. `answers` says which call is answered when."""
     clock = types.SimpleNamespace(now=0)
-    monkeypatch.setattr(pacing, "time", types.SimpleNamespace(monotonic=lambda: 100 + clock.now))
-    queue, calls = pacing.ServerQueue(), [pacing.Wait(100 + run) for run in range(3)]
+    monkeypatch.setattr(queues, "time", types.SimpleNamespace(monotonic=lambda: 100 + clock.now))
+    queue, calls = queues.ServerQueue(), [queues.Wait(100 + run) for run in range(3)]
     for clock.now, call in enumerate(calls):
         queue.enter(call, clock.now)
     for run, clock.now in answers:
