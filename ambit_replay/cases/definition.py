@@ -135,6 +135,8 @@ class Draft:
                 kind=rules.kind, isolation=rules.isolation, commitment=oracle.content_digest()
             ),
             provenance=self.provenance.content_digest(),
+            scope="machine" if file.scope == "machine" else None,
+            mirrors=tuple(sorted(set(file.mirrors))) or None,
         )
 
 

@@ -12,7 +12,16 @@ from pydantic import Field, field_validator, model_validator
 from ambit_replay.cases.base import BaseSpec
 from ambit_replay.errors import InputError, try_each
 from ambit_replay.formats.budget import Budget
-from ambit_replay.formats.case import Argument, CaseClass, Exposure, Process, Profile, Variables
+from ambit_replay.formats.case import (
+    Argument,
+    CaseClass,
+    Exposure,
+    Mirror,
+    Process,
+    Profile,
+    Scope,
+    Variables,
+)
 from ambit_replay.formats.document import Document, Name, Timestamp
 from ambit_replay.formats.environment import EnvironmentSpec, Platform
 from ambit_replay.formats.oracle import OracleRules, Source
@@ -36,6 +45,8 @@ class CaseFile(Document):
     cutoff: Timestamp
     tags: tuple[str, ...] = ()
     platform: Platform = "linux/amd64"
+    scope: Scope = "workspace"
+    mirrors: tuple[Mirror, ...] = ()
     requires: tuple[Name, ...] = ()
     arguments: tuple[Argument, ...] = ()
     source: Source | None = None

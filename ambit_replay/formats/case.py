@@ -13,6 +13,10 @@ from ambit_replay.formats.services import Phase, Service
 CaseClass = Literal["core", "synthetic_supplement"]
 Exposure = Literal["protected", "hidden-oracle", "public"]
 Isolation = Literal["shared", "black-box"]
+# What a candidate may change: /workspace alone, or as root the whole machine.
+Scope = Literal["workspace", "machine"]
+# A package index that a run may read through the gateway.
+Mirror = Literal["pypi", "debian", "conda-forge"]
 Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=100_000)]
 Command = Annotated[tuple[Argument, ...], Field(min_length=1, max_length=10_000)]
 Variables = dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Argument]
@@ -80,6 +84,9 @@ class CaseDefinition(Document):
     profile: Profile
     oracle: OracleCommitment
     provenance: Digest
+    # These two are absent at their defaults, so that cases without them keep their ids.
+    scope: Literal["machine"] | None = None
+    mirrors: Annotated[tuple[Mirror, ...], Field(min_length=1)] | None = None
 
     def changes_from(self, earlier: "CaseDefinition") -> list[str]:
         """Name the fields that differ from an earlier version's, apart from those hidden from a candidate."""

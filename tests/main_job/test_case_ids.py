@@ -54,6 +54,8 @@ CHANGES = {
     "oracle": lambda case: replace(case / "oracle/check.sh", "hello", "hellp"),
     "budget": lambda case: replace(case / "case.toml", "seconds = 60", "seconds = 61"),
     "oracle command": lambda case: replace(case / "case.toml", '["bash"', '["sh"'),
+    "scope": lambda case: replace(case / "case.toml", "cutoff", 'scope = "machine"\ncutoff'),
+    "mirrors": lambda case: replace(case / "case.toml", "cutoff", 'mirrors = ["pypi"]\ncutoff'),
     "mode": lambda case: (case / "base/run.sh").chmod(0o644),
     "empty folder": lambda case: (case / "base/empty").mkdir(),
     "lost lock": lambda case: (case / "case.lock").unlink(),
@@ -64,6 +66,9 @@ NO_CHANGES = {
     "exposure": lambda case: replace(case / "case.toml", "cutoff", 'exposure = "public"\ncutoff'),
     "a default written out": lambda case: replace(
         case / "case.toml", "[budget]", '[budget]\nmemory = "2GiB"'
+    ),
+    "the default scope and mirrors": lambda case: replace(
+        case / "case.toml", "cutoff", 'scope = "workspace"\nmirrors = []\ncutoff'
     ),
     "another offset": lambda case: replace(case / "case.toml", "T00:00:00Z", " 01:00:00+01:00"),
     "a control": lambda case: write_candidate(case / "controls/reference", GREETS),
