@@ -6,7 +6,8 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from ambit_replay.formats.candidate import Model
-from ambit_replay.formats.digests import Digest, Salt
+from ambit_replay.formats.case import CaseContents
+from ambit_replay.formats.digests import Digest, Salt, derive_salt, from_hex
 from ambit_replay.formats.document import Blob, Count, Document, Name
 from ambit_replay.formats.statement import Predicate, predicate_type
 from ambit_replay.formats.states import OnLimit
@@ -25,6 +26,13 @@ class PlannedCase(Document):
     index: Digest | None = None
     # Its author's notices that the runner knew of.
     notices: tuple[Digest, ...] | None = None
+    # In a witnessed plan, its `lineage_of`. With it the witness counts plans on other versions of the case.
+    lineage: Digest | None = None
+
+
+def lineage_of(contents: CaseContents) -> str:
+    """Return a digest that all versions sealed from one lock share, and that gives none of them away."""
+    return from_hex(derive_salt(contents.salt, "lineage"))
 
 
 class PlannedCandidate(Document):

@@ -9,7 +9,7 @@ from ambit_replay.errors import VerificationError
 from ambit_replay.formats.case import CaseContents, CaseDefinition
 from ambit_replay.formats.custody import Amendment, Grant, Index, Notice, Seal
 from ambit_replay.formats.digests import short
-from ambit_replay.formats.plan import Plan, PlannedCase
+from ambit_replay.formats.plan import Plan, PlannedCase, lineage_of
 from ambit_replay.formats.statement import Predicate
 from ambit_replay.results.records import CaseRecord, Records
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation, authenticate, of_type
@@ -131,6 +131,8 @@ class _CaseStatements:
         if seal is None or seal.predicate.case_id != planned.case_id:
             raise self._missing(f"The seal of the case {short(planned.case_id)}", planned.seal)
         record = self._record_of(seal, planned.case_id)
+        if record.contents and planned.lineage not in (None, lineage_of(record.contents)):
+            raise VerificationError(f"The plan gave its witness a false lineage for the case {record.name}.")
         record.index = self._index_of(planned, seal.predicate)
         record.planned_notices = planned.notices or ()
         record.notices = self._notices_on(seal, record.planned_notices)

@@ -82,8 +82,8 @@ def weigh_replay(
             f"The replay {replay.folder.path} endorses {records.describe(slot)}, though its own run ended in "
             "another state."
         )
-    is_outsider = policy.party_of(signed.signer).isdisjoint(signers_of(records))
-    return Replay(signed, policy.trusts(signed.signer, "replayer") and is_outsider, frozenset(endorsed))
+    independent = policy.trusts(signed.signer, "replayer") and has_no_role(signed.signer, records, policy)
+    return Replay(signed, independent, frozenset(endorsed))
 
 
 def require_replays(replays: Iterable[Replay], records: Records, policy: TrustPolicy) -> None:
@@ -108,6 +108,11 @@ def not_endorsed(said: Countersignature, records: Records) -> tuple[str, ...]:
     # A live replay endorses nothing, through no fault of any run.
     doubted = (run for run in said.not_endorsed if run.tape != "live")
     return tuple(f"{records.describe(run.slot)}: {run.doubt}" for run in doubted)
+
+
+def has_no_role(signer: str, records: Records, policy: TrustPolicy) -> bool:
+    """Say whether no key of a signer's party has a role in a result."""
+    return policy.party_of(signer).isdisjoint(signers_of(records))
 
 
 def signers_of(records: Records) -> set[str]:

@@ -18,7 +18,7 @@ from ambit_replay.formats.witness import (
     commitment_to,
 )
 from ambit_replay.results.records import Records
-from ambit_replay.results.verify_replays import signers_of
+from ambit_replay.results.verify_replays import has_no_role
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.tapes import TapeReader
 from ambit_replay.trust.attestation import Attestation, of_type
@@ -109,7 +109,7 @@ def weigh_witness(records: Records, policy: TrustPolicy) -> Witnessing | None:
         head=closing.head,
     )
     status = policy.status(signer)
-    is_outsider = policy.party_of(signer).isdisjoint(signers_of(records))
+    is_outsider = has_no_role(signer, records, policy)
     return Witnessing(summary, status.name if status else None, policy.trusts(signer, "witness"), is_outsider)
 
 

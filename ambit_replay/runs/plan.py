@@ -14,7 +14,7 @@ from ambit_replay.formats.budget import BudgetOverrides
 from ambit_replay.formats.case import CaseClass
 from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.document import now
-from ambit_replay.formats.plan import MAX_PLANNED_RUNS, EarlierPlan, Plan, PlannedCase, Slot
+from ambit_replay.formats.plan import MAX_PLANNED_RUNS, EarlierPlan, Plan, PlannedCase, Slot, lineage_of
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import CaseRecord, Records
 from ambit_replay.results.verify import verify_records
@@ -87,6 +87,7 @@ class PlanRequest:
             seal=first.seal.digest,
             index=case.index.digest if case.index else None,
             notices=tuple(notice.digest for notice in first.notices) or None,
+            lineage=lineage_of(first.contents) if self.witness and first.contents else None,
         )
 
 

@@ -34,6 +34,11 @@ class _PlanEntry(Document):
     cases: tuple[Digest, ...]
     candidates: dict[Digest, tuple[ModelApi, ...]]
     repeats: Count
+    lineages: tuple[Digest, ...] | None = None
+
+    def case_names(self) -> set[str]:
+        """Return what another plan shares with this one if it has any version of any of its cases."""
+        return {*self.cases, *(self.lineages or ())}
 
 
 class _ReceiptEntry(ReceiptRequest):
@@ -75,6 +80,7 @@ class Registry:
             cases=tuple(case.case_id for case in plan.cases),
             candidates={candidate.digest: candidate.models for candidate in plan.candidates},
             repeats=plan.repeats,
+            lineages=tuple(case.lineage for case in plan.cases if case.lineage) or None,
         )
         first = self._first_before(runner, plan.extends) if plan.extends else signed.digest
         self._log.append("plan", runner, first, None, entry)
@@ -177,11 +183,11 @@ class Registry:
         return first
 
     def _others(self, plan: _PlanEntry, first: str, party: Collection[str]) -> tuple[OtherPlan, ...]:
-        cases = set(plan.cases)
+        names = plan.case_names()
         sharing = dict.fromkeys(
             each.plan
             for each in self._log.plans_of(party)
-            if each.plan != first and not cases.isdisjoint(_PlanEntry.model_validate_json(each.body).cases)
+            if each.plan != first and names & _PlanEntry.model_validate_json(each.body).case_names()
         )
         own = {other: self._log.of_slot(other, None) for other in sharing}
         return tuple(

@@ -168,6 +168,24 @@ def test_discarded_plans_are_shown_finished_or_not(run, url, author, reader, res
     assert [(each.attempts, each.closed) for each in others] == [(1, False), (1, True)]
 
 
+def test_practice_on_an_earlier_version_of_a_case_is_shown(
+    run, url, author, reader, bundle, result, tmp_path
+):
+    run(url, into=tmp_path / "practice")
+    (tmp_path / "greeting/input/task.md").write_text("Greet, in other words.")
+    author("seal", tmp_path / "greeting", "-o", bundle)
+    run(url)
+    assert "the second of two plans" in reader("verify", result).out
+
+
+def test_a_false_lineage_that_would_hide_practice_is_refused(run, url, reader, result, monkeypatch):
+    with monkeypatch.context() as patch:
+        for module in ("runs.plan", "results.verify_cases"):
+            patch.setattr(f"ambit_replay.{module}.lineage_of", lambda _: "sha256:" + "0" * 64)
+        run(url)
+    assert "false lineage" in reader("verify", result, code=3).err
+
+
 def test_a_plan_registered_early_and_run_after_practice_is_not_the_first(
     run, url, author, reader, result, tmp_path, monkeypatch
 ):
