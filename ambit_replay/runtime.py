@@ -6,18 +6,21 @@ import dataclasses
 import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
 
 from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.sandbox_tools import Tools
 from ambit_replay.options import Options
-from ambit_replay.sandbox.base import Sandbox
-from ambit_replay.sandbox.select import open_sandbox
+from ambit_replay.sandbox.base import MachineSandbox, Sandbox, Toolbox
+from ambit_replay.sandbox.select import SandboxKind, open_machine_sandbox, open_sandbox
 from ambit_replay.store.home import Home
 from ambit_replay.store.trees.unpacked import UnpackedTrees
 
 DEFAULT_PLATFORM = "linux/amd64"
 _log = logging.getLogger(__name__)
+_Backend = TypeVar("_Backend", Sandbox, MachineSandbox)
 
 
 class JobInterrupted(BaseException):
@@ -43,6 +46,7 @@ class Runtime:
         self._lock = threading.Lock()
         self._resources = contextlib.ExitStack()
         self._sandboxes: dict[str, Sandbox] = {}
+        self._machine_sandboxes: dict[str, MachineSandbox] = {}
         self._job_stops: set[threading.Event] = set()
         self._parts: set[Runtime] = set()
 
@@ -52,15 +56,27 @@ class Runtime:
 
     def sandbox(self, platform: str = DEFAULT_PLATFORM) -> Sandbox:
         """Return the sandbox for a platform."""
+        return self._opened(self._sandboxes, open_sandbox, platform)
+
+    def machine_sandbox(self, platform: str = DEFAULT_PLATFORM) -> MachineSandbox:
+        """Return the sandbox that opens machines for a platform. Under `auto` it may be another back end."""
+        return self._opened(self._machine_sandboxes, open_machine_sandbox, platform)
+
+    def _opened(
+        self,
+        opened: dict[str, _Backend],
+        open_one: Callable[[SandboxKind, Toolbox, Path, str], _Backend],
+        platform: str,
+    ) -> _Backend:
         with self._lock:
-            if platform not in self._sandboxes:
+            if platform not in opened:
                 scratch = self.home.create() / "sandboxes"
                 scratch.mkdir(mode=0o700, exist_ok=True)
-                sandbox = open_sandbox(self.options.sandbox, self.tools, scratch, platform)
+                sandbox = open_one(self.options.sandbox, self.tools, scratch, platform)
                 self._resources.callback(sandbox.close)
                 _log.info("Using the %s sandbox for %s", sandbox.record.name, platform)
-                self._sandboxes[platform] = sandbox
-            return self._sandboxes[platform]
+                opened[platform] = sandbox
+            return opened[platform]
 
     @contextlib.contextmanager
     def stoppable(self) -> Iterator[threading.Event]:

@@ -4,12 +4,14 @@ A job gets no network but its own loopback, a read-only root, no capabilities, a
 root, a fixed host name, time zone, locale and umask, and nothing of the host. `/tmp`, `$HOME` and
 `/dev/shm` are writable, empty unless mounted, and thrown away.
 Every process is dead before anything is captured.
+
+A job in a `Machine` is root on a writable root, and may leave processes running. It is sealed all the same.
 """
 
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
@@ -46,6 +48,18 @@ MOUNT_POINTS = (
     "/tmp",
     "/verdict",
     "/workspace",
+)
+# In a machine, these replace their namesakes in `FIXED_VARIABLES`.
+ROOT_VARIABLES: Mapping[str, str] = {"HOME": "/root", "LOGNAME": "root", "USER": "root"}
+# Every machine has these folders. To a job that mounts nothing there, each is empty and read-only.
+MACHINE_MOUNT_POINTS = (
+    "/ambit-home",
+    "/ambit-tools",
+    "/candidate",
+    "/input",
+    "/oracle",
+    "/output",
+    "/verdict",
 )
 
 
@@ -113,6 +127,8 @@ class Job:
     clock: Callable[[], float] = time.monotonic
     # Only for building an environment: the job can reach what the host can, and there is no probe.
     network: bool = False
+    # Only in a machine: what the command leaves running stays, and the machine's changes are captured.
+    leave_running: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,6 +158,8 @@ class Outcome:
     # Whether the job left more files, or longer paths, than can be captured. Nothing was captured then.
     files_lost: bool = False
     processors: int | None = None
+    # The command line of each process that a job with `leave_running` left. The job chose this text.
+    left_running: tuple[str, ...] = ()
     # By `time.monotonic`, and before the job's files were captured, which can take long.
     ended_at: float = field(default_factory=time.monotonic, compare=False)
 
@@ -158,6 +176,61 @@ class Sandbox(Protocol):
         Raises `MachineError` if the sandbox itself fails, and before the command starts if the probe
         does. Nothing that the job does can cause that error.
         """
+        ...
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class MachineSpec:
+    """What a machine starts as. Changes to it, and to its mounts, keep their owners and all mode bits."""
+
+    root: Tree
+    # Every job sees these as they are at the moment, unless it has its own mount at the same target.
+    mounts: Sequence[Mount] = ()
+    # Laid over the root before any job starts.
+    changes: Callable[[], Iterable[Entry]] | None = None
+    # Called with all that differs from `root` when a job with `leave_running` ends, as is the `capture`
+    # of each of `mounts`. What that job left running is paused meanwhile.
+    capture: Callable[[Iterator[Entry]], None] | None = None
+    # More top-level folders at which jobs will mount. Other jobs can write in them, but cannot move them.
+    mount_points: Collection[str] = ()
+    # Every port that a job will have in `Job.ports`. They are held from the start, so no job can take one.
+    ports: Collection[int] = ()
+
+
+class Machine(Protocol):
+    """A writable root and a loopback network, which jobs share in turn. Closing it kills all and drops all.
+
+    Each job is root, with the capabilities that a Docker container has, less raw sockets and devices. It has
+    its own processes, `/dev`, mounts, ports and limits, which no other job can reach. `/tmp` and the home
+    are part of the root. `Job.root` is not used, and `Job.network` is refused.
+    """
+
+    @property
+    def record(self) -> SandboxRecord: ...
+
+    def run(self, job: Job) -> Outcome:
+        """Probe the seal, then run the job's command to its end, as `Sandbox.run` does.
+
+        With `leave_running`, the job's other processes stay, under its limits on memory and processes, and
+        its ports close. At the limit on seconds the command is killed and its descendants are hung up on,
+        so daemons and what `nohup` started stay. A stop kills all, as does the limit on processes, output
+        or disk. While any stay, a job can mount only at top-level folders.
+        """
+        ...
+
+    def close(self) -> None: ...
+
+
+class MachineSandbox(Protocol):
+    """A back end that opens machines. Threads may share it. Closing it closes them all."""
+
+    @property
+    def record(self) -> SandboxRecord: ...
+
+    def open(self, spec: MachineSpec) -> Machine:
+        """Start a machine with nothing running. Close it, for example with `contextlib.closing`."""
         ...
 
     def close(self) -> None: ...

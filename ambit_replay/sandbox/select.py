@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.base import Sandbox, Toolbox
+from ambit_replay.sandbox.base import MachineSandbox, Sandbox, Toolbox
 
 SandboxKind = Literal["auto", "bubblewrap", "docker"]
 
@@ -28,6 +28,13 @@ def open_sandbox(
             f"No sandbox works on this machine.\nbubblewrap: {bubblewrap.message}\nDocker: {docker.message}",
             f"Fix either one.\nbubblewrap: {bubblewrap.remedy}\nDocker: {docker.remedy}",
         ) from None
+
+
+def open_machine_sandbox(
+    kind: SandboxKind, toolbox: Toolbox, scratch: Path, platform: str = "linux/amd64"
+) -> MachineSandbox:
+    """A working sandbox that opens machines, with the same arguments as `open_sandbox`."""
+    raise MachineError("No sandbox can open a machine yet.")
 
 
 def _open_bubblewrap(toolbox: Toolbox, platform: str) -> Sandbox:

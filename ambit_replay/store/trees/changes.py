@@ -63,14 +63,15 @@ def change_of(old: Entry, new: Entry, root: bytes) -> Entry | None:
     """The change, if any, that turns an entry of a base into one that a sandbox left below `root`."""
     assert new.attributes
     if new.attributes.link_group or (
-        (old.kind, old.size, old.target, old.mode) != (new.kind, new.size, new.target, new.mode)
+        (old.kind, old.size, old.target, old.mode, old.owner)
+        != (new.kind, new.size, new.target, new.mode, new.owner)
     ):
         return new
     if any(left != right for left, right in zip_longest(old.chunks, new.chunks)):
         # Comparing used up the content, so read it afresh.
         return dataclasses.replace(new, chunks=read_chunks(root + new.path, new.size))
     if new.kind.has_content and new.attributes.mtime_ns != TREE_MTIME * NANOSECONDS:
-        return Entry(new.path, Kind.TOUCHED, attributes=new.attributes._replace(mode=0))
+        return Entry(new.path, Kind.TOUCHED, attributes=Attributes(0, new.attributes.mtime_ns))
     return None
 
 
@@ -91,7 +92,7 @@ def make_portable(changes: Sequence[Entry]) -> None:
     groups: dict[int, Attributes] = {}
     for entry in changes:
         if found := entry.attributes:
-            portable = Attributes(found.mode, seconds[found.mtime_ns] * NANOSECONDS)
+            portable = found._replace(mtime_ns=seconds[found.mtime_ns] * NANOSECONDS)
             if found.link_group:
                 # Reading the first name may have changed the mode that the others show.
                 portable = groups.setdefault(found.link_group, portable._replace(link_group=len(groups) + 1))

@@ -26,6 +26,8 @@ CHANGED_MTIME = TREE_MTIME + 86_400
 # The last second that a tar header can hold.
 MAX_MTIME = 8**11 - 1
 NANOSECONDS = 10**9
+# A machine has this many user ids, and as many group ids.
+MACHINE_IDS = 2**16
 ALIAS_PREFIX = b"~ambit-alias~"
 _UNSAFE_BYTE = re.compile(rb"[^a-z0-9._-]")
 _ESCAPED_BYTE = re.compile(rb"%([0-9a-f]{2})")
@@ -58,11 +60,16 @@ PLAIN_MODES = {Kind.FILE: 0o644, Kind.EXECUTABLE: 0o755, Kind.FOLDER: 0o755, Kin
 
 
 class Attributes(NamedTuple):
-    """How a job left an entry. Files with the same `link_group`, unless it is 0, are hard links of one."""
+    """How a job left an entry. Files with the same `link_group`, unless it is 0, are hard links of one.
+
+    Only a machine has several users. Elsewhere `user` and `group` are 0, and stand for the job's own.
+    """
 
     mode: int
     mtime_ns: int
     link_group: int = 0
+    user: int = 0
+    group: int = 0
 
 
 @dataclass(slots=True)
@@ -80,6 +87,11 @@ class Entry:
     def mode(self) -> int:
         """The permission bits that it has in a sandbox."""
         return self.attributes.mode if self.attributes else PLAIN_MODES.get(self.kind, 0)
+
+    @property
+    def owner(self) -> tuple[int, int]:
+        """The ids of its user and its group in a machine."""
+        return (self.attributes.user, self.attributes.group) if self.attributes else (0, 0)
 
 
 class AliasedPath(PosixPath):
@@ -167,8 +179,13 @@ def _real_name(stored: bytes) -> bytes:
     return _ESCAPED_BYTE.sub(lambda found: bytes([int(found[1], 16)]), stored.removeprefix(ALIAS_PREFIX))
 
 
-def entry_at(root: bytes, path: bytes, *, left_by_sandbox: bool = False) -> Entry | None:
-    """The entry at `root + path`. The caller knows that each parent is a real folder."""
+def entry_at(
+    root: bytes, path: bytes, *, left_by_sandbox: bool = False, as_root: bool = False
+) -> Entry | None:
+    """The entry at `root + path`. The caller knows that each parent is a real folder.
+
+    With `as_root`, what a sandbox left keeps its owner too, and need not be made readable.
+    """
     location = root + path
     status = os.lstat(location)
     mode = status.st_mode
@@ -192,7 +209,9 @@ def entry_at(root: bytes, path: bytes, *, left_by_sandbox: bool = False) -> Entr
         inode = status.st_ino if stat.S_ISREG(mode) and status.st_nlink > 1 else 0
         entry.attributes = Attributes(stat.S_IMODE(mode), status.st_mtime_ns, inode)
         needed = stat.S_IRWXU if stat.S_ISDIR(mode) else stat.S_IRUSR
-        if mode & needed != needed:
+        if as_root:
+            entry.attributes = entry.attributes._replace(user=status.st_uid, group=status.st_gid)
+        elif mode & needed != needed:
             os.chmod(location, stat.S_IMODE(mode) | needed)
     return entry
 

@@ -7,7 +7,7 @@ from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, Chann
 from ambit_replay.store.trees.entries import CHUNK_BYTES, Attributes, Entry, Kind
 
 _HEADER = struct.Struct(">BHHQ?")
-_ATTRIBUTES = struct.Struct(">HQI")
+_ATTRIBUTES = struct.Struct(">HQIHH")
 _KINDS = tuple(Kind)
 _BATCH_BYTES = 2**16
 
