@@ -15,7 +15,7 @@ from ambit_replay.environments.shipped_locks import SHELL_TOOLS_AS_OF
 from ambit_replay.errors import InputError, MachineError, VerificationError
 from ambit_replay.formats.digests import digest_of, from_hex, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, now
-from ambit_replay.formats.environment import EnvironmentLock, Platform
+from ambit_replay.formats.environment import NEWEST_LAYOUT, EnvironmentLock, Platform
 from ambit_replay.sandbox.base import Sandbox
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import file_lock, read_piece, remove_tree, write_atomically
@@ -168,8 +168,8 @@ class Environments:
         return Builder(self)
 
     def _solved_path(self, question: str) -> Path:
-        # A root's answer includes the tools, so it is kept under their date.
-        return self.cache / "solved" / f"{to_hex(question)}-{SHELL_TOOLS_AS_OF:%Y%m%d}.json"
+        # A root's answer includes the tools, so it is kept under their date and layout.
+        return self.cache / "solved" / f"{to_hex(question)}-{SHELL_TOOLS_AS_OF:%Y%m%d}-{NEWEST_LAYOUT}.json"
 
     def _recall(self, question: str, request: LockRequest) -> EnvironmentLock | None:
         try:

@@ -10,6 +10,7 @@ from ambit_replay.formats.digests import Digest
 from ambit_replay.formats.document import Archive, Count, Document, Timestamp
 
 MAX_PACKAGES = 5000
+NEWEST_LAYOUT = 3
 _BUILD_AND_SUFFIX = re.compile(r".+\.(conda|tar\.bz2)")
 
 Placement = Literal["root", "beside"]
@@ -158,8 +159,8 @@ class EnvironmentLock(Document):
     """All that decides a root file system. Rebuilding it runs nothing."""
 
     # The rules by which the parts become a root. A change to the rules takes a new number.
-    # Layout 2 adds `tools`.
-    layout: Literal[1, 2] = 1
+    # Layout 2 adds `tools`, and layout 3 moves them into /opt/env.
+    layout: Literal[1, 2, 3] = 1
     # The digest of what was asked: the spec, the cutoff, the platform and the recipe's files.
     request: Digest
     platform: Platform

@@ -3,13 +3,16 @@
 import dataclasses
 import os
 import subprocess
+import tomllib
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
 from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.shipped_locks import TOOLS, shipped_lock
 from ambit_replay.errors import InputError
+from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.sandbox.base import HOME, HOST_NAME, MOUNT_POINTS, USER_ID, USER_NAME, Mount
 from tests.environments.helpers import ask, run
 
@@ -73,6 +76,20 @@ def test_a_cutoff_before_conda_forge_was_complete_gets_the_python_of_its_day(pas
 def test_the_layout_still_gives_the_digest_that_it_gave(passing):
     lock = shipped_lock("python")
     assert passing.provide(lock, None).digest == lock.root
+
+
+def test_a_stored_lock_of_layout_2_gives_the_digest_that_it_gave(passing):
+    stored = Path(__file__).parents[1] / "compatibility/releases/format-2/cases/hidden/case.lock"
+    lock = EnvironmentLock.from_json(tomllib.loads(stored.read_text())["environment"], "A stored lock")
+    assert lock.layout == 2
+    assert passing.provide(lock, None).digest == lock.root
+
+
+def test_a_copy_of_the_prefix_has_all_that_its_links_lead_to(environments, tmp_path):
+    request = ask(tmp_path, tools=["make"])
+    prefix = environments.provide(environments.lock(request), request.blobs).folder.resolve() / "opt/env"
+    assert all(path.resolve().is_relative_to(prefix) for path in prefix.rglob("*"))
+    assert all((prefix / "bin" / name).is_file() for name in ("bash", "make"))
 
 
 def test_bubblewrap_runs_on_the_host(tools):

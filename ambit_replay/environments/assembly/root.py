@@ -41,9 +41,9 @@ def laid_out(
         if lock.wheels:
             _install_wheels(builder, lock, downloads)
         if lock.toolchain:
-            add_toolchain(builder, lock.toolchain, downloads)
+            add_toolchain(builder, lock.toolchain, downloads, lock.layout)
         if lock.tools:
-            add_shell_tools(builder, lock.tools, downloads)
+            add_shell_tools(builder, lock.tools, downloads, lock.layout)
         if lock.libc:
             add_libc(builder, lock.libc, downloads.path(lock.libc.sha256))
         if lock.placement == "root":

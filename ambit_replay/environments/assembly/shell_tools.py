@@ -1,9 +1,10 @@
 """The tools of a `packages` root: a shell, the programs that agents assume, and those that `tools` names.
 
 They have prefixes and libraries of their own, so they never constrain the case's packages, and the case's
-cutoff does not bind them. Every rule here is part of layout 2, and so of the digest of its roots.
+cutoff does not bind them. Every rule here is part of a layout, and so of the digest of its roots.
 """
 
+import posixpath
 import re
 from collections.abc import Sequence
 
@@ -13,8 +14,6 @@ from ambit_replay.environments.rootfs.python import find_python
 from ambit_replay.environments.rootfs.tree_builder import Link, TreeBuilder
 from ambit_replay.formats.environment import CondaPackage
 
-PREFIX = b"opt/tools"
-_TOOLCHAIN_PREFIX = b"opt/toolchain"
 _ALL_BUT_MANUALS = re.compile(rb"(?!share/(doc|info|man)/).+", re.DOTALL)
 # The files that are taken from each package. Manuals, headers and translations would triple the size.
 KEPT_FILES = {
@@ -55,28 +54,43 @@ _SHARED_WITH_CASE = (b"lib/libgcc_s.so.1", b"lib/libstdc++.so.6", b"lib/libz.so.
 _GIT_SETTINGS = b"[user]\n\tname = sandbox\n\temail = sandbox@localhost\n"
 
 
-def add_shell_tools(builder: TreeBuilder, packages: Sequence[CondaPackage], downloads: Downloads) -> None:
+def add_shell_tools(
+    builder: TreeBuilder, packages: Sequence[CondaPackage], downloads: Downloads, layout: int
+) -> None:
     """Install the tools, and link each one into /opt/env unless the case has its own."""
+    prefix = _prefix(b"tools", layout)
     for package in packages:
         kept = re.compile(KEPT_FILES.get(package.name, b""))
-        install_package(builder, package, downloads.path(package.sha256), PREFIX, kept=kept)
+        install_package(builder, package, downloads.path(package.sha256), prefix, kept=kept)
     # less refuses to start on the "unknown" terminal, which is what a job without TERM has.
-    builder.put(PREFIX + b"/share/terminfo/75/unknown", Link(b"../64/dumb"))
-    if builder.get(PREFIX + b"/bin/git") is not None:
-        builder.put(PREFIX + b"/libexec/git-core/git", Link(b"../../bin/git"))
-        builder.write(PREFIX + b"/etc/gitconfig", _GIT_SETTINGS)
-    programs = [b"bin/" + name for name in builder.listing(PREFIX + b"/bin")]
-    for path in (*programs, *_SHARED_WITH_CASE):
-        if builder.get(PREFIX + b"/" + path) is not None and builder.get(b"opt/env/" + path) is None:
-            builder.put(b"opt/env/" + path, Link(b"../../tools/" + path))
+    builder.put(prefix + b"/share/terminfo/75/unknown", Link(b"../64/dumb"))
+    if builder.get(prefix + b"/bin/git") is not None:
+        builder.put(prefix + b"/libexec/git-core/git", Link(b"../../bin/git"))
+        builder.write(prefix + b"/etc/gitconfig", _GIT_SETTINGS)
+    shared = [path for path in _SHARED_WITH_CASE if builder.get(prefix + b"/" + path) is not None]
+    _link_into_env(builder, prefix, shared)
 
 
-def add_toolchain(builder: TreeBuilder, packages: Sequence[CondaPackage], downloads: Downloads) -> None:
+def add_toolchain(
+    builder: TreeBuilder, packages: Sequence[CondaPackage], downloads: Downloads, layout: int
+) -> None:
     """Install the spec's `tools`, and link each program into /opt/env unless the case has its own."""
-    python = find_python(packages, _TOOLCHAIN_PREFIX)
+    prefix = _prefix(b"toolchain", layout)
+    python = find_python(packages, prefix)
     for package in packages:
         file = downloads.path(package.sha256)
-        install_package(builder, package, file, _TOOLCHAIN_PREFIX, python, kept=_ALL_BUT_MANUALS)
-    for name in list(builder.listing(_TOOLCHAIN_PREFIX + b"/bin")):
-        if builder.get(b"opt/env/bin/" + name) is None:
-            builder.put(b"opt/env/bin/" + name, Link(b"../../toolchain/bin/" + name))
+        install_package(builder, package, file, prefix, python, kept=_ALL_BUT_MANUALS)
+    _link_into_env(builder, prefix)
+
+
+def _prefix(name: bytes, layout: int) -> bytes:
+    # From layout 3 on, a copy of /opt/env has all that its links lead to.
+    return (b"opt/env/opt/" if layout >= 3 else b"opt/") + name
+
+
+def _link_into_env(builder: TreeBuilder, prefix: bytes, others: Sequence[bytes] = ()) -> None:
+    """Link a prefix's programs, and some other files of it, where /opt/env has none of that name."""
+    way = posixpath.relpath(b"/" + prefix, b"/opt/env/bin")
+    for path in (*(b"bin/" + name for name in builder.listing(prefix + b"/bin")), *others):
+        if builder.get(b"opt/env/" + path) is None:
+            builder.put(b"opt/env/" + path, Link(way + b"/" + path))

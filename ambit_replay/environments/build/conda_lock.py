@@ -4,7 +4,7 @@ import dataclasses
 
 from ambit_replay.environments.request import EnvironmentCache, LockRequest
 from ambit_replay.environments.shipped_locks import shell_tools
-from ambit_replay.formats.environment import CondaPackage, EnvironmentLock, EnvironmentSpec
+from ambit_replay.formats.environment import NEWEST_LAYOUT, CondaPackage, EnvironmentLock, EnvironmentSpec
 from ambit_replay.store.trees.archives import EMPTY_TREE
 
 LIBC = {
@@ -45,7 +45,7 @@ def solve(request: LockRequest, environments: EnvironmentCache) -> EnvironmentLo
     is_wanted = {"git": request.needs_git, "libstdcxx": spec.uses_pip}
     return empty_lock(
         request,
-        layout=2,
+        layout=NEWEST_LAYOUT,
         variables={"PATH": "/opt/env/bin"},
         libc=LIBC[platform],
         packages=environments.solver.solve(requirements, platform, request.packages_solved_as_of),

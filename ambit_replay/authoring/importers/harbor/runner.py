@@ -27,9 +27,10 @@ _UNNEEDED = Patterns(
         *("/include", "/man", "/share/doc", "/share/info", "/share/locale", "/share/man", "/share/terminfo"),
         *("/lib/*.a", "/lib/libpython*", "/lib/libtcl*", "/lib/libtk*", "/lib/tcl*", "/lib/tk*"),
         *("/lib/python3*/idlelib", "/lib/python3*/lib-dynload/_test*", "/bin/*-conda-*"),
+        # Of the shell tools, Python takes only some libraries.
+        *("/opt/tools/bin", "/opt/tools/etc", "/opt/tools/libexec", "/opt/tools/share"),
     ]
 )
-_SHELL_TOOLS = Patterns(["/bin", "/etc", "/libexec", "/share"])
 _INTERPRETER = re.compile(rb"bin/python(3(\.\d+)?)?")
 _SCRIPT = re.compile(rb"^(?:\.\./)+bin/([^/,]+),", re.MULTILINE)
 
@@ -82,15 +83,12 @@ class Runners:
                 # The Python from conda-forge has a pip, which one from uv does not.
                 if _distribution(entry.path) in wheels:
                     programs.update(_SCRIPT.findall(record))
-            if not entry.target.startswith(b"../../tools/bin/"):
+            if not entry.target.startswith(b"../opt/tools/bin/"):
                 yield replace(entry, path=b"opt/env/" + entry.path)
         for name in sorted(programs):
             yield Entry(
                 b"%s/%s" % (RUNNER_PROGRAMS[1:].encode(), name), Kind.LINK, target=b"/opt/env/bin/" + name
             )
-        # Python takes some of its libraries from here.
-        for entry in walk(root.folder / "opt/tools", skip=_SHELL_TOOLS.match):
-            yield replace(entry, path=b"opt/tools/" + entry.path)
 
 
 def _distribution(path: bytes) -> str:
