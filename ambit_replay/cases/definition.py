@@ -239,6 +239,7 @@ def _locked_environment(
         sandbox=lambda: runtime.sandbox(file.platform),
         base=functools.cache(lambda: _unprepared_base(folder, pin, runtime)),
         has_history=bool(pin.commit and pin.spec.history) if pin else (folder.path / "base/.git").is_dir(),
+        is_machine=file.scope == "machine",
     )
     if stored and runtime.environments.is_current(stored.environment, request):
         return stored.environment

@@ -38,6 +38,8 @@ class LockRequest:
     base: Callable[[], Tree] | None = None
     # Whether the base is a git repository.
     has_history: bool = False
+    # Whether the case's scope is the machine, for which more of an image is kept.
+    is_machine: bool = False
 
     @property
     def placement(self) -> Placement:
@@ -69,7 +71,8 @@ class LockRequest:
             "recipe": self._recipe_digest(),
             "base": self.base().digest if self.spec.prepare and self.base else None,
         }
-        return digest_of(canonical_json({**question, "git": True} if self.needs_git else question))
+        later = {"git": self.needs_git, "machine": self.is_machine and self.spec.brings_root}
+        return digest_of(canonical_json({**question, **{key: True for key in later if later[key]}}))
 
     def _recipe_digest(self) -> str | None:
         if self.spec.containerfile:

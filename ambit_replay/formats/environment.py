@@ -20,6 +20,7 @@ Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Word = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.+!=-]*$", max_length=240)]
 VariableName = Annotated[str, StringConstraints(pattern=r"^[^=\x00]+$", max_length=256)]
 VariableValue = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=2**16)]
+WorkingFolder = Annotated[str, StringConstraints(pattern=r"^/[^\x00]*$", max_length=3072)]
 
 
 def _conda_requirement(text: str) -> str:
@@ -64,6 +65,8 @@ class EnvironmentSpec(Document):
     containerfile: str | None = None
     nix: str | None = None
     prepare: tuple[str, ...] | None = None
+    # What the oracle needs and an image lacks. These go in /opt/oracle, which is not on the image's PATH.
+    oracle_packages: tuple[Annotated[str, AfterValidator(_conda_requirement)], ...] | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -78,7 +81,7 @@ class EnvironmentSpec(Document):
         """Whether the root comes whole from elsewhere, and not from packages."""
         return bool(self.image or self.containerfile or self.nix)
 
-    @field_validator("packages", "pip", "tools", "pip_tools", "prepare", mode="before")
+    @field_validator("packages", "pip", "tools", "pip_tools", "prepare", "oracle_packages", mode="before")
     @classmethod
     def _is_a_list(cls, value: object) -> object:
         if isinstance(value, str):
@@ -108,6 +111,8 @@ class EnvironmentSpec(Document):
                 f"{sources[0]} and {sources[1]} cannot be combined: an environment comes from one of "
                 "packages (with pip and tools), image, containerfile and nix"
             )
+        if self.oracle_packages and not self.brings_root:
+            raise ValueError("oracle_packages is for an image; with packages, list them in packages or tools")
         return self
 
 
@@ -147,12 +152,22 @@ class SourceRelease(IndexFile):
     uploaded: Timestamp
 
 
+class ImageSettings(Document):
+    """How an image asks to be started."""
+
+    working_folder: WorkingFolder | None = None
+    entrypoint: Annotated[tuple[VariableValue, ...], Field(min_length=1, max_length=1000)] | None = None
+    health_check: Annotated[tuple[VariableValue, ...], Field(min_length=1, max_length=1000)] | None = None
+
+
 class Origin(Document):
     """A root that was made elsewhere. `pin` is the image's own digest, or the Nix store path."""
 
     kind: Literal["image", "containerfile", "nix"]
     pin: Annotated[str, StringConstraints(pattern=r"^[!-~]+$", max_length=512)]
     files: Archive
+    # Only a machine case has this. Its root also keeps the image's users, /tmp, owners and modes.
+    machine: ImageSettings | None = None
 
 
 class EnvironmentLock(Document):
@@ -174,19 +189,26 @@ class EnvironmentLock(Document):
     tools: Annotated[tuple[CondaPackage, ...], Field(max_length=MAX_PACKAGES)] | None = None
     # What the spec's `tools` asked for, in a third prefix.
     toolchain: Annotated[tuple[CondaPackage, ...], Field(max_length=MAX_PACKAGES)] | None = None
+    oracle_packages: Annotated[tuple[CondaPackage, ...], Field(max_length=MAX_PACKAGES)] | None = None
     wheels: Annotated[tuple[IndexFile, ...], Field(max_length=MAX_PACKAGES)] = ()
     # Source releases that had no wheel. They are a record only: what was built from them is in `built`.
     sources: Annotated[tuple[IndexFile, ...], Field(max_length=MAX_PACKAGES)] = ()
     origin: Origin | None = None
     # Laid over the rest, in this order.
     built: Annotated[tuple[Archive, ...], Field(max_length=MAX_PACKAGES)] = ()
-    # What `prepare` changed under /workspace. It belongs to the base, not to the root.
+    # What `prepare` or a machine's image put under /workspace. It belongs to the base, not to the root.
     workspace: Archive | None = None
+
+    @property
+    def image_settings(self) -> ImageSettings | None:
+        """The settings of the image, if this is the lock of a machine case that has one."""
+        return self.origin.machine if self.origin else None
 
     def conda_packages(self) -> tuple[CondaPackage, ...]:
         """The parts of the root that come from conda-forge."""
         libc = [self.libc] if self.libc else []
-        return (*libc, *self.packages, *(self.tools or ()), *(self.toolchain or ()))
+        apart = (self.tools, self.toolchain, self.oracle_packages)
+        return (*libc, *self.packages, *(each for packages in apart for each in packages or ()))
 
     def downloads(self) -> tuple[CondaPackage | IndexFile, ...]:
         """The parts of the root that are fetched by hash."""

@@ -46,8 +46,11 @@ def sha256(data):
     return hashlib.sha256(data).hexdigest()
 
 
-def tar_of(members, compression=""):
-    """Bytes are a file, executable if it starts with #!. None is a folder, and (type, target) the rest."""
+def tar_of(members, compression="", owners=None):
+    """Bytes are a file, executable if it starts with #!. None is a folder, and (type, target) the rest.
+
+    `owners` gives some members a mode, a user and a group.
+    """
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode=f"w:{compression}") as tar:
         for name, content in members.items():
@@ -56,6 +59,7 @@ def tar_of(members, compression=""):
                 member.size, member.mode = len(content), 0o755 if content.startswith(b"#!") else 0o644
             else:
                 member.type, member.linkname = content or (tarfile.DIRTYPE, "")
+            member.mode, member.uid, member.gid = (owners or {}).get(name, (member.mode, 0, 0))
             tar.addfile(member, io.BytesIO(content) if member.size else None)
     return buffer.getvalue()
 

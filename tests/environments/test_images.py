@@ -23,14 +23,14 @@ HTPASSWD = "author:$2b$04$8A1Rrk4.CfSnuPnKAJ/kkexeTC.LXJxYIfihx6dxjYKOi7zGVD6F2"
 
 
 class Image:
-    def __init__(self, *layers, architecture="amd64", variables=()):
+    def __init__(self, *layers, architecture="amd64", variables=(), owners=None, **settings):
         self.blobs = {}
-        config = {"os": "linux", "architecture": architecture, "config": {"Env": list(variables)}}
+        config = {"os": "linux", "architecture": architecture, "config": {"Env": list(variables), **settings}}
         manifest = {
             "schemaVersion": 2,
             "mediaType": f"{OCI}.manifest.v1+json",
             "config": self._add("config.v1+json", json.dumps(config).encode()),
-            "layers": [self._add("layer.v1.tar+gzip", tar_of(layer, "gz")) for layer in layers],
+            "layers": [self._add("layer.v1.tar+gzip", tar_of(layer, "gz", owners)) for layer in layers],
         }
         self.manifest = json.dumps(manifest).encode()
         self.entry = self._add("manifest.v1+json", self.manifest)

@@ -99,18 +99,23 @@ def _put_if_absent(builder: TreeBuilder, path: bytes, node: Node) -> None:
         builder.put(path, node)
 
 
-def fit_for_sandbox(builder: TreeBuilder) -> None:
-    """Give any root, an image's too, what the sandbox contract promises."""
+def fit_for_sandbox(builder: TreeBuilder, *, is_machine: bool = False) -> None:
+    """Give any root, an image's too, what the sandbox contract promises.
+
+    The image of a machine case keeps its /tmp and its users.
+    """
     # Links here would let a root steer a mount, or a file that the engine writes, somewhere else.
     for folder in (b"etc", b"home", b"opt"):
         builder.put(folder, {})
     for folder in _EMPTY_FOLDERS:
-        builder.remove(folder)
+        if not (is_machine and folder == b"tmp"):
+            builder.remove(folder)
         builder.put(folder, {})
     for path, content in _NETWORK_FILES.items():
         builder.write(path, content)
     for path, (default, ours) in _ACCOUNTS.items():
         existing = builder.get(path)
         lines = (builder.read(existing) if isinstance(existing, File) else default).splitlines()
-        others = [line for line in lines if not re.match(rb"sandbox:|[^:]*:[^:]*:1000:", line)]
-        builder.write(path, b"\n".join([*others, ours, b""]))
+        if not is_machine:
+            lines = [*(line for line in lines if not re.match(rb"sandbox:|[^:]*:[^:]*:1000:", line)), ours]
+        builder.write(path, b"\n".join([*lines, b""]))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ambit_replay.environments.assembly.base_system import add_libc, fit_for_sandbox, link_packages
-from ambit_replay.environments.assembly.shell_tools import add_shell_tools, add_toolchain
+from ambit_replay.environments.assembly.shell_tools import add_oracle_packages, add_shell_tools, add_toolchain
 from ambit_replay.environments.conda.install import install_packages
 from ambit_replay.environments.conda.solve import wanted_package
 from ambit_replay.environments.downloads import Downloads
@@ -44,12 +44,14 @@ def laid_out(
             add_toolchain(builder, lock.toolchain, downloads, lock.layout)
         if lock.tools:
             add_shell_tools(builder, lock.tools, downloads, lock.layout)
+        if lock.oracle_packages:
+            add_oracle_packages(builder, lock.oracle_packages, downloads)
         if lock.libc:
             add_libc(builder, lock.libc, downloads.path(lock.libc.sha256))
         if lock.placement == "root":
             if lock.packages or lock.tools:
                 link_packages(builder)
-            fit_for_sandbox(builder)
+            fit_for_sandbox(builder, is_machine=lock.image_settings is not None)
         for archive in lock.built:
             builder.lay(archive_entries(archive, blobs, "A built part of the environment"))
         yield builder

@@ -10,11 +10,13 @@ from collections.abc import Sequence
 
 from ambit_replay.environments.conda.install import install_package
 from ambit_replay.environments.downloads import Downloads
-from ambit_replay.environments.rootfs.python import find_python
+from ambit_replay.environments.rootfs.python import find_python, keep_bytecode_valid
 from ambit_replay.environments.rootfs.tree_builder import Link, TreeBuilder
 from ambit_replay.formats.environment import CondaPackage
 
 _ALL_BUT_MANUALS = re.compile(rb"(?!share/(doc|info|man)/).+", re.DOTALL)
+_NEEDED_TO_RUN = re.compile(rb"(?!(include|man|share/(doc|info|locale|man|terminfo))/|.*\.a$).+", re.DOTALL)
+ORACLE_PREFIX = b"opt/oracle"
 # The files that are taken from each package. Manuals, headers and translations would triple the size.
 KEPT_FILES = {
     "bash": rb"bin/bash",
@@ -81,6 +83,15 @@ def add_toolchain(
         file = downloads.path(package.sha256)
         install_package(builder, package, file, prefix, python, kept=_ALL_BUT_MANUALS)
     _link_into_env(builder, prefix)
+
+
+def add_oracle_packages(builder: TreeBuilder, packages: Sequence[CondaPackage], downloads: Downloads) -> None:
+    """Install the spec's `oracle_packages`. Nothing of the image leads to them."""
+    python = find_python(packages, ORACLE_PREFIX)
+    for package in packages:
+        file = downloads.path(package.sha256)
+        install_package(builder, package, file, ORACLE_PREFIX, python, kept=_NEEDED_TO_RUN)
+    keep_bytecode_valid(builder, ORACLE_PREFIX)
 
 
 def _prefix(name: bytes, layout: int) -> bytes:

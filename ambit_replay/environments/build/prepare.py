@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from ambit_replay.environments.build.conda_lock import plain_request
 from ambit_replay.environments.build.steps import open_build_sandbox
+from ambit_replay.environments.images.import_root import WORKSPACE_LEFT_OUT
 from ambit_replay.environments.request import EnvironmentCache, LockRequest
 from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.store.trees.archives import EMPTY_TREE
@@ -21,6 +22,8 @@ def prepare(request: LockRequest, environments: EnvironmentCache) -> Environment
     command = request.spec.prepare or ()
     before = dataclasses.replace(request, spec=request.spec.model_copy(update={"prepare": None}))
     lock = environments.lock(before)
+    if lock.workspace:
+        environments.say(WORKSPACE_LEFT_OUT)
     tree = environments.provide(lock, request.blobs)
     variables = dict(lock.variables)
     if lock.placement == "root":

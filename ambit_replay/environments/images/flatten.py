@@ -3,8 +3,8 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from ambit_replay.environments.rootfs.archives import ForeignArchive, HardLink, 
 from ambit_replay.environments.rootfs.tree_builder import File, Link, TreeBuilder
 from ambit_replay.errors import InputError
 from ambit_replay.formats.digests import digest_of, from_hex, to_hex
+from ambit_replay.sandbox.image_permissions import Permissions
 from ambit_replay.store.trees.archives import MAX_TREE_BYTES
 from ambit_replay.store.trees.entries import MAX_ENTRIES
 
@@ -30,6 +31,11 @@ class Imported:
 
     pin: str
     variables: dict[str, str]
+    # Only a machine case uses the rest. `settings` has the fields of `ImageSettings`.
+    settings: Mapping[str, object] = field(default_factory=dict)
+    user: str = ""
+    volumes: Sequence[str] = ()
+    permissions: Mapping[bytes, Permissions] = field(default_factory=dict)
 
 
 class ImageReader:
@@ -120,9 +126,20 @@ class ImageReader:
             # The digest is checked at the very end, which a tar reader does not reach.
             for _ in layer:
                 pass
-        settings = (config.get("config") or {}).get("Env") or ()
-        variables = {name: value for name, _, value in (line.partition("=") for line in settings)}
-        return Imported(pin, {"PATH": DEFAULT_PATH, **variables})
+        container = config.get("config") or {}
+        pairs = (line.partition("=") for line in container.get("Env") or ())
+        return Imported(
+            pin,
+            {"PATH": DEFAULT_PATH, **{name: value for name, _, value in pairs}},
+            settings={
+                "working_folder": container.get("WorkingDir") or None,
+                "entrypoint": container.get("Entrypoint") or None,
+                "health_check": _health_check(container),
+            },
+            user=str(container.get("User") or ""),
+            volumes=list(map(str, container.get("Volumes") or ())),
+            permissions=archive.permissions,
+        )
 
     def _apply(self, archive: ForeignArchive, layer: Iterable[bytes]) -> None:
         members = list(archive.tar_members(layer))
@@ -178,3 +195,9 @@ class ImageReader:
             f"The image {self._name} is for {found}, not {self._platform}.",
             f"Use or build an image for {self._platform}.",
         )
+
+
+def _health_check(container: Any) -> list[str] | None:
+    """Return the command of an image's health check, if it has one."""
+    form, *words = (container.get("Healthcheck") or {}).get("Test") or ["NONE"]
+    return {"CMD": words, "CMD-SHELL": ["/bin/sh", "-c", *words]}.get(form) or None

@@ -17,6 +17,7 @@ import zstandard
 
 from ambit_replay.environments.rootfs.tree_builder import File, Link, Node, TreeBuilder
 from ambit_replay.errors import InputError
+from ambit_replay.sandbox.image_permissions import Permissions
 from ambit_replay.store.trees.archives import ChunkStream
 from ambit_replay.store.trees.entries import CHUNK_BYTES, MAX_PATH_BYTES, printable_path
 from ambit_replay.store.trees.expansion_limits import Expansion
@@ -62,6 +63,8 @@ class ForeignArchive:
         self._bytes = self._entries = 0
         self._header_bytes: int | None = None
         self._room = _EXPANSION.allowance
+        # Of the tar members that were read, by path. The last one at a path counts.
+        self.permissions: dict[bytes, Permissions] = {}
 
     def refused(self, cause: str) -> InputError:
         return InputError(f"{self._piece} cannot be unpacked: {cause}.")
@@ -92,6 +95,7 @@ class ForeignArchive:
                     if member.issparse():
                         self._spend(member.size)
                     if path and wanted(path) and (node := self._tar_node(tar, member)) is not None:
+                        self.permissions[path] = Permissions(member.mode & 0o7777, member.uid, member.gid)
                         yield path, node
                     # What was not read of this member is read on the way to the next.
                     self._header_bytes = 0 if wanted(path) else -member.size
