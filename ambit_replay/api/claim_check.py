@@ -74,7 +74,7 @@ def check_claim(
     folder = path if path.is_dir() else path.parent
     with CommandContext(options) as context:
         verifier, piece = (
-            context.keyring.verifier(unknown_signer=unknown_signer),
+            context.keyring.verifier(unknown_signer=unknown_signer, afresh=True),
             f"The claim {folder / CLAIM_FILE}",
         )
         raw = read_piece(folder / CLAIM_FILE, "The claim", MAX_ATTESTATION_BYTES)

@@ -98,7 +98,8 @@ def clean_store(
             if from_hex(path.name) not in needed:
                 remove_tree(path)
         scratch = (context.home.path / "scratch", cache / "scratch")
-        for folder in (context.runtime.trees.folder, context.home.packed_bases, *scratch):
+        remade = (context.runtime.trees.folder, context.home.packed_bases, context.home.known_archives)
+        for folder in (*remade, *scratch):
             remove_tree(folder)
         roots = {case.require_task().definition.environment.root for case in cases}
         stale = time.time() - unused_days * _DAY_SECONDS

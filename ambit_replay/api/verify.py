@@ -113,9 +113,8 @@ def verify(
         options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     with CommandContext(options) as context:
-        found = _verify(
-            Path(path), path_list(replays), context.keyring.verifier(unknown_signer=unknown_signer), context
-        )
+        verifier = context.keyring.verifier(unknown_signer=unknown_signer, afresh=True)
+        found = _verify(Path(path), path_list(replays), verifier, context)
     if expect not in (None, found.kind):
         raise VerificationError(f"{path} is intact, but it is a {found.kind} and not a {expect}.")
     return found

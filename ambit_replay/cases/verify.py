@@ -12,7 +12,6 @@ from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.formats.status import Status
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.oci.layout import Descriptor
-from ambit_replay.store.trees.archives import check_archive
 from ambit_replay.trust.attestation import MEDIA_TYPE as ATTESTATION_TYPE
 from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.verifier import Verifier
@@ -155,7 +154,7 @@ class CaseReader:
         case = VerifiedCase(summary.case_id, definition, contents, self._blobs, _VERIFIED)
         for part, archive in case.archives().items():
             if archive not in self._checked:
-                check_archive(archive, self._blobs, f"The {part} of the case {contents.name}")
+                self._verifier.archives.check(archive, self._blobs, f"The {part} of the case {contents.name}")
                 self._checked.add(archive)
         return case
 

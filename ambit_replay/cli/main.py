@@ -1,6 +1,7 @@
 """The `ambit-replay` command. Its modules import nothing heavy until a command runs."""
 
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -79,6 +80,8 @@ def main() -> NoReturn:
     """Run the command line, and exit with its code."""
     # At the default of 700, a sixth of a short command goes on searching its imports for garbage.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    # Looking for them reads every installed package's metadata, and none should see what is being verified.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGINT:
             signal.signal(number, _on_signal)
@@ -87,3 +90,6 @@ def main() -> NoReturn:
     except _Signalled as signalled:
         output.notice("Interrupted. Repeat the command to carry on from here.")
         sys.exit(128 + signalled.args[0])
+    finally:
+        # This spares a last search for garbage.
+        gc.freeze()

@@ -75,14 +75,18 @@ def canonical_json(value: Any) -> bytes:
 
 def _is_plain(value: Any) -> bool:
     """Whether Python's own encoder, which is far quicker, writes the same bytes as RFC 8785."""
-    kind = type(value)
-    if kind is dict:
-        return all(type(key) is str and key.isascii() for key in value) and all(
-            map(_is_plain, value.values())
-        )
-    if kind is list:
-        return all(map(_is_plain, value))
-    return kind is str or kind is bool or value is None or (kind is int and abs(value) <= MAX_SAFE_INTEGER)
+    pending = [value]
+    while pending:
+        kind = type(value := pending.pop())
+        if kind is str:
+            continue
+        if kind is dict and all(type(key) is str and key.isascii() for key in value):
+            pending += value.values()
+        elif kind is list:
+            pending += value
+        elif not (kind is bool or value is None or (kind is int and abs(value) <= MAX_SAFE_INTEGER)):
+            return False
+    return True
 
 
 def parse_json(data: bytes, piece: str) -> Any:

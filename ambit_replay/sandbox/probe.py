@@ -13,6 +13,7 @@ _IDLE_TUNNELS = frozenset(
     {"erspan0", "gre0", "gretap0", "ip6_vti0", "ip6gre0", "ip6tnl0", "ip_vti0", "sit0", "tunl0"}
 )
 _KERNEL_FOLDERS = ("/dev/", "/proc/", "/sys/")
+_ESCAPE = re.compile(r"\\([0-7]{3})")
 
 
 def check_seal(
@@ -65,4 +66,4 @@ def parse_routes(route: str, ipv6_route: str) -> list[str]:
 def parse_mounts(mountinfo: str) -> list[str]:
     """The mount points in the text of `/proc/PID/mountinfo`."""
     points = (line.split(" ", 5)[4] for line in mountinfo.split("\n") if line)
-    return [re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point) for point in points]
+    return [_ESCAPE.sub(lambda code: chr(int(code[1], 8)), point) for point in points]

@@ -1,5 +1,6 @@
 """The files that tell a job how many processors it has, so that a replay can be told the same."""
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ _OWN_NUMBER = re.compile(r"^(processor|core id|apicid|initial apicid)(\s*):.*", 
 _COUNT = re.compile(r"^(siblings|cpu cores)(\s*):.*", re.MULTILINE)
 
 
+@functools.lru_cache(maxsize=8)
 def cpuinfo(count: int, host_cpuinfo: str) -> str:
     """A `/proc/cpuinfo` with `count` processors, each like the host's first."""
     first = _COUNT.sub(rf"\1\2: {count}", host_cpuinfo.partition("\n\n")[0])

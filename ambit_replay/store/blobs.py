@@ -57,10 +57,18 @@ class Blobs:
         return blob
 
     def copy_from(self, source: "Blobs", blob: Blob, piece: str) -> None:
-        if source.root == self.root or self.is_intact(blob):
+        if source.root == self.root or self._is_link_to(source, blob) or self.is_intact(blob):
             return
         if blob.size < _LINK_FROM_BYTES or not self._link_from(source, blob):
             self.put_chunks(source.chunks(blob, piece))
+
+    def _is_link_to(self, source: "Blobs", blob: Blob) -> bool:
+        """Whether an earlier copy is the source's very file, which no new copy could improve on."""
+        try:
+            paths = (each._prefix + to_hex(blob.digest) for each in (self, source))
+            return blob.size >= _LINK_FROM_BYTES and os.path.samestat(*map(os.lstat, paths))
+        except OSError:
+            return False
 
     def _link_from(self, source: "Blobs", blob: Blob) -> bool:
         partial = partial_path(self.folder)

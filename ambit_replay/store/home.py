@@ -19,6 +19,7 @@ class Home:
         self.path = path
         # Bases from repositories and releases, kept so that no later command packs them again.
         self.packed_bases = path / "store" / "bases"
+        self.known_archives = path / "store" / "verified"
         self._lock = threading.Lock()
         self._resources = contextlib.ExitStack()
         self._scratch: Path | None = None
@@ -38,7 +39,8 @@ class Home:
                 scratch_folder(self.create() / "scratch")
             )
             self._temporaries += 1
-            folder = self._scratch / str(self._temporaries)
+            # Only a name with a letter shows whether its disk ignores letter case.
+            folder = self._scratch / f"t{self._temporaries}"
         folder.mkdir()
         return folder
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from ambit_replay.errors import InputError
 from ambit_replay.options import Options
 from ambit_replay.store.home import Home
+from ambit_replay.store.trees.known_archives import KnownArchives
 from ambit_replay.trust.identity import Identity, create_identity, find_identity
 from ambit_replay.trust.policy import TrustPolicy
 from ambit_replay.trust.sigstore.keyless import KeylessIdentity, own_accounts
@@ -62,9 +63,10 @@ class Keyring:
         files = [*map(Path, self._options.trust), *([config] if config else ())]
         return TrustPolicy.load(home, keys.signer if keys else None, files, own_accounts(home))
 
-    def verifier(self, *, unknown_signer: bool = False) -> Verifier:
-        """Return a new verifier for the user's trust policy."""
-        return Verifier(self.policy(), unknown_signer=unknown_signer)
+    def verifier(self, *, unknown_signer: bool = False, afresh: bool = False) -> Verifier:
+        """Return a new verifier for the user's trust policy. `afresh` relies on no earlier command's work."""
+        archives = KnownArchives(None if afresh else self._home.known_archives)
+        return Verifier(self.policy(), unknown_signer=unknown_signer, archives=archives)
 
     def _connect_to_sigstore(self) -> "SigstoreClient":
         self._require_network("keyless signing")

@@ -7,6 +7,7 @@ from ambit_replay.errors import VerificationError
 from ambit_replay.formats.custody import Index, Notice
 from ambit_replay.formats.document import iso
 from ambit_replay.formats.statement import Predicate, Role
+from ambit_replay.store.trees.known_archives import KnownArchives
 from ambit_replay.trust.attestation import Attestation, P, authenticate
 from ambit_replay.trust.policy import ROLES, Revocation, TrustPolicy
 from ambit_replay.trust.time_evidence import ProvenTime, date_statements
@@ -34,8 +35,11 @@ class Overlap:
 class Verifier:
     """Admits statements under a policy, and remembers who signed in which role."""
 
-    def __init__(self, policy: TrustPolicy, *, unknown_signer: bool = False) -> None:
+    def __init__(
+        self, policy: TrustPolicy, *, unknown_signer: bool = False, archives: KnownArchives | None = None
+    ) -> None:
         self.policy = policy
+        self.archives = archives or KnownArchives()
         self.roots = policy.roots
         self._unknown_signer = unknown_signer
         self._roles: dict[str, set[Role]] = {}

@@ -5,6 +5,7 @@ import random
 import pytest
 import zstandard
 
+from ambit_replay.errors import VerificationError
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees import archives, tar
 from ambit_replay.store.trees.archives import check_archive, decompress, entries_of
@@ -83,6 +84,39 @@ def test_any_other_encoding_is_refused(name):
     data, words = UNSOUND[name]
     with refused(words):
         read(data)
+    with refused(words):
+        tar.check_tar([data], "It")
+
+
+def verdict_of(reader, chunks):
+    try:
+        list(reader(chunks, "It") or ())
+    except VerificationError as error:
+        return error.message
+    return None
+
+
+def with_checksum_mended(data, header):
+    total = sum(with_bytes(data[header : header + 512], 148, b" " * 8))
+    return with_bytes(data, header + 148, b"%06o\0 " % total)
+
+
+@pytest.mark.parametrize("byte", [0, 1, *b"./07a", 0x80])
+def test_the_quick_check_and_the_reader_agree_on_every_changed_byte(byte):
+    whole = spelt(file_entry(b"a", b""), file_entry(b"b/.c", b"x"), file_entry(b"c", b""))
+    for offset in range(512, 1536):
+        changed = with_bytes(whole, offset, bytes([byte]))
+        for data in (changed, with_checksum_mended(changed, 512)):
+            assert verdict_of(tar.check_tar, [data]) == verdict_of(entries_of, [data]), offset
+
+
+def test_a_tree_may_be_split_or_cut_anywhere():
+    data = spelt(file_entry(b"a", b"x"), file_entry(b"b", b"y" * 512), file_entry(b"c" * 101, b"z"))
+    for offset in range(0, len(data), 64):
+        parts = [data[:offset], data[offset:]]
+        assert b"".join(tar_chunks(entries_of(parts, "It"))) == data
+        assert verdict_of(tar.check_tar, parts) is None
+        assert "cut short" in verdict_of(tar.check_tar, parts[:1])
 
 
 def test_a_file_of_8_gib_has_its_size_in_binary():
@@ -95,6 +129,8 @@ def test_a_tree_has_a_limit_on_entries(monkeypatch):
     assert len(read(ONE_FILE)) == 1
     with refused("more than 1 entries"):
         read(spelt(file_entry(b"a", b""), file_entry(b"b", b"")))
+    with refused("more than 1 entries"):
+        tar.check_tar([spelt(file_entry(b"a", b""), file_entry(b"b", b""))], "It")
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry, Kind
 from ambit_replay.store.trees.expansion_limits import Expansion, padding
-from ambit_replay.store.trees.tar import read_tar, tar_chunks
+from ambit_replay.store.trees.tar import check_tar, read_tar, tar_chunks
 
 MAX_TREE_BYTES = 64 * 2**30
 TREE_EXPANSION = Expansion(allowance=2**16, times=100)
@@ -134,7 +134,7 @@ def decompress(chunks: Iterable[bytes], piece: str, limit: int = MAX_TREE_BYTES)
 
 
 def entries_of(tar: Iterable[bytes], piece: str) -> Iterator[Entry]:
-    return read_tar(io.BufferedReader(ChunkStream(tar), 2**16).read, piece)
+    return read_tar(tar, piece)
 
 
 def pack(entries: Iterable[Entry], blobs: Blobs) -> Archive:
@@ -149,14 +149,15 @@ def archive_entries(archive: Archive, blobs: Blobs, piece: str, *, touched: bool
 
     A file that was only touched is no part of a job's work, and is left out unless `touched` is set.
     """
+    if archive.digest == EMPTY_TREE:
+        return iter(())
     entries = entries_of(_checked_tar(archive, blobs, piece), piece)
     return entries if touched else (entry for entry in entries if entry.kind is not Kind.TOUCHED)
 
 
 def check_archive(archive: Archive, blobs: Blobs, piece: str) -> None:
     """Check that an archive is intact, without unpacking it to disk."""
-    for _ in archive_entries(archive, blobs, piece):
-        pass
+    check_tar(_checked_tar(archive, blobs, piece), piece)
 
 
 def _checked_tar(archive: Archive, blobs: Blobs, piece: str) -> Iterator[bytes]:

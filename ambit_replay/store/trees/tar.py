@@ -10,7 +10,7 @@ as the minor device number. The fields for an owner are always 0.
 import re
 import stat
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.store.trees.entries import (
@@ -56,6 +56,14 @@ _PLAIN_MAGIC, _ATTRIBUTES_MAGIC = b"ustar  \0", b"ustar\x0000"
 _BLANK_CHECKSUM = sum(b" " * 8)
 _MAGIC_AT, _MINOR_DEVICE_AT = 257, 337
 _ATTRIBUTE_FIELDS = re.compile(rb".{100}000([0-7]{4})\0.{28}([0-7]{11})\0.{189}([0-7]{7})\0", re.DOTALL)
+# The whole header of a file without attributes. It gives the name, the size and the checksum.
+_PLAIN_FILE = re.compile(
+    rb"(.{100})0000(?:644|755)\x00%s([0-7]{11})\x00%s([0-7]{6})\x00 0\x00{100}%s\x00{247}"
+    % (_OWNER, _MTIME, _PLAIN_MAGIC),
+    re.DOTALL,
+)
+_CHECKSUM_AT = 148
+_PLAIN_FILE_SUM = _BLANK_CHECKSUM + sum(_FLAGS[Kind.FILE] + _PLAIN_MAGIC) - 1
 
 
 def tar_chunks(entries: Iterable[Entry], *, mtime: int = TREE_MTIME) -> Iterator[bytes]:
@@ -108,26 +116,18 @@ def _header(
     return front + b"%06o\0 " % checksum + back + tail.ljust(_BLOCK - _MAGIC_AT, b"\0")
 
 
-def read_tar(read: Callable[[int], bytes], piece: str) -> Iterator[Entry]:
+def read_tar(tar: Iterable[bytes], piece: str) -> Iterator[Entry]:
     """The entries of a canonical tar. Any other encoding, and any path that could escape, is refused."""
-    reader = _Reader(read, piece)
-    previous = b""
-    for _ in range(MAX_ENTRIES + 1):
-        entry = reader.next_entry()
-        if entry is None:
-            return
-        key = order_key(entry.path)
-        if key <= previous:
-            raise reader.malformed(f"{printable_path(entry.path)} is repeated or out of order")
-        previous = key if entry.kind is Kind.FOLDER else key + _PAST_ALL_BELOW
-        content = entry.chunks
+    reader = _Reader(tar, piece)
+    while entry := reader.next_entry():
         yield entry
-        for _ in content:
-            pass
-        padding = -entry.size % _BLOCK
-        if reader.take(padding) != _END[:padding]:
-            raise reader.malformed("its padding is not empty")
-    raise reader.malformed(f"it has more than {MAX_ENTRIES} entries")
+
+
+def check_tar(tar: Iterable[bytes], piece: str) -> None:
+    """Refuse exactly what `read_tar` refuses, several times sooner."""
+    reader = _Reader(tar, piece)
+    while reader.next_entry():
+        reader.pass_plain_files()
 
 
 def _kind_and_attributes(header: bytes) -> tuple[Kind | None, Attributes | None]:
@@ -144,43 +144,103 @@ def _kind_and_attributes(header: bytes) -> tuple[Kind | None, Attributes | None]
 
 
 class _Reader:
-    def __init__(self, read: Callable[[int], bytes], piece: str) -> None:
-        self._read = read
+    def __init__(self, tar: Iterable[bytes], piece: str) -> None:
+        self._coming = filter(None, tar)
         self._piece = piece
-
-    def malformed(self, cause: str) -> VerificationError:
-        return VerificationError(f"{self._piece} is not a valid tree: {cause}.")
-
-    def take(self, size: int) -> bytes:
-        data = self._read(size) if size else b""
-        if len(data) != size:
-            raise self.malformed("it is cut short")
-        return data
+        self._buffer, self._at = b"", 0
+        self._count = 0
+        # Every later path must sort after this.
+        self._previous = b""
+        # What is left of the present entry.
+        self._unread = self._padding = 0
 
     def next_entry(self) -> Entry | None:
-        encoding = header = self.take(_BLOCK)
+        self._finish_entry()
+        entry = self._parse_headers()
+        if entry is None:
+            return None
+        key = order_key(entry.path)
+        if key <= self._previous:
+            raise self._malformed(f"{printable_path(entry.path)} is repeated or out of order")
+        self._previous = key if entry.kind is Kind.FOLDER else key + _PAST_ALL_BELOW
+        self._count += 1
+        if self._count > MAX_ENTRIES:
+            raise self._malformed(f"it has more than {MAX_ENTRIES} entries")
+        self._unread, self._padding = entry.size, -entry.size % _BLOCK
+        return entry
+
+    def pass_plain_files(self) -> None:
+        """Pass over valid plain files that lie whole in the buffer. All else is left to `next_entry`."""
+        self._finish_entry()
+        buffer, at, previous, count = self._buffer, self._at, self._previous, self._count
+        while found := _PLAIN_FILE.match(buffer, at):
+            name, octal_size, checksum = found.groups()
+            path, size = name.rstrip(b"\0"), int(octal_size, 8)
+            key, end, padding = path.replace(b"/", b"\0"), at + _BLOCK + size, -size % _BLOCK
+            if (
+                key <= previous
+                or count >= MAX_ENTRIES
+                or 0 in path
+                or not _NOT_NAMES.isdisjoint(path.split(b"/"))
+                or (zlib.adler32(buffer[at : at + _CHECKSUM_AT]) & 0xFFFF) + _PLAIN_FILE_SUM
+                != int(checksum, 8)
+                or not buffer.startswith(_END[:padding], end)
+            ):
+                break
+            at, previous, count = end + padding, key + _PAST_ALL_BELOW, count + 1
+        self._at, self._previous, self._count = at, previous, count
+
+    def _malformed(self, cause: str) -> VerificationError:
+        return VerificationError(f"{self._piece} is not a valid tree: {cause}.")
+
+    def _refill(self) -> None:
+        self._buffer, self._at = next(self._coming, b""), 0
+        if not self._buffer:
+            raise self._malformed("it is cut short")
+
+    def _take(self, size: int) -> bytes:
+        parts = []
+        while self._at + size > len(self._buffer):
+            parts.append(self._buffer[self._at :])
+            size -= len(parts[-1])
+            self._refill()
+        data = self._buffer[self._at : self._at + size]
+        self._at += size
+        return b"".join([*parts, data]) if parts else data
+
+    def _finish_entry(self) -> None:
+        while self._at + self._unread > len(self._buffer):
+            self._unread -= len(self._buffer) - self._at
+            self._refill()
+        self._at += self._unread
+        if self._take(self._padding) != _END[: self._padding]:
+            raise self._malformed("its padding is not empty")
+        self._unread = self._padding = 0
+
+    def _parse_headers(self) -> Entry | None:
+        encoding = header = self._take(_BLOCK)
         if header == _EMPTY_BLOCK:
-            if any(self.take(_BLOCK)) or self._read(1):
-                raise self.malformed("bytes follow its end")
+            if any(self._take(_BLOCK)) or self._at < len(self._buffer) or next(self._coming, None):
+                raise self._malformed("bytes follow its end")
             return None
         long_values = {}
         for flag in (_LONG_TARGET, _LONG_NAME):
             if header[156:157] == flag:
                 size = self._size(header)
                 if size > _MAX_TARGET_BYTES + 1:
-                    raise self.malformed("a name is too long")
-                value = self.take(size + -size % _BLOCK)
+                    raise self._malformed("a name is too long")
+                value = self._take(size + -size % _BLOCK)
                 long_values[flag] = value.rstrip(b"\0")
-                header = self.take(_BLOCK)
+                header = self._take(_BLOCK)
                 encoding += value + header
         kind, attributes = _kind_and_attributes(header)
         if kind is None:
-            raise self.malformed("it holds a hard link, a device or a special mode")
+            raise self._malformed("it holds a hard link, a device or a special mode")
         entry = Entry(long_values.get(_LONG_NAME) or header[:_NAME_BYTES].rstrip(b"\0"), kind)
         entry.attributes = attributes
         if kind.has_content:
             entry.size = self._size(header)
-            entry.chunks = self._chunks(entry.size)
+            entry.chunks = self._chunks(self._count + 1)
         elif kind is Kind.LINK:
             entry.target = long_values.get(_LONG_TARGET) or header[157:257].rstrip(b"\0")
         self._check(entry, encoding)
@@ -190,26 +250,27 @@ class _Reader:
         path = entry.path
         names = path.split(b"/")
         if 0 in path or not _NOT_NAMES.isdisjoint(names):
-            raise self.malformed(f"the path {printable_path(path)} is not a plain relative one")
+            raise self._malformed(f"the path {printable_path(path)} is not a plain relative one")
         if len(path) > _MAX_NAME_BYTES and (
             len(path) > MAX_PATH_BYTES or max(map(len, names)) > _MAX_NAME_BYTES
         ):
-            raise self.malformed("a name is too long")
+            raise self._malformed("a name is too long")
         if entry.kind is Kind.LINK and (not entry.target or b"\0" in entry.target):
-            raise self.malformed(f"the link {printable_path(entry.path)} has no valid target")
+            raise self._malformed(f"the link {printable_path(entry.path)} has no valid target")
         if _headers(entry, _MTIME) != encoding:
-            raise self.malformed(f"the header of {printable_path(entry.path)} is not canonical")
+            raise self._malformed(f"the header of {printable_path(entry.path)} is not canonical")
 
     def _size(self, header: bytes) -> int:
         field = header[124:136]
         if field[0] == 0x80:
             return int.from_bytes(field[1:])
         if field[:11].strip(b"01234567"):
-            raise self.malformed("a size is not a number")
+            raise self._malformed("a size is not a number")
         return int(field[:11], 8)
 
-    def _chunks(self, size: int) -> Iterator[bytes]:
-        while size:
-            chunk = self.take(min(size, CHUNK_BYTES))
-            size -= len(chunk)
+    def _chunks(self, number: int) -> Iterator[bytes]:
+        """The content of one entry. Once the next has been taken, there is none left."""
+        while self._unread and self._count == number:
+            chunk = self._take(min(self._unread, CHUNK_BYTES))
+            self._unread -= len(chunk)
             yield chunk

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import os
+import threading
 import unicodedata
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -54,15 +55,17 @@ class UnpackedTrees:
         self.folder = folder
         self._shared = shared
         self._checked: dict[str, Tree] = {}
+        self._checking: dict[str, threading.Lock] = {}
 
     def find(self, digest: str) -> Tree | None:
         """The tree, if it is here and intact. It is checked once for the life of this object."""
-        if digest not in self._checked:
-            tree = Tree(digest, _as_stored(self.folder / to_hex(digest)))
-            if not self._is_intact(tree):
-                return None
-            self._checked[digest] = tree
-        return self._checked[digest]
+        with self._checking.setdefault(digest, threading.Lock()):
+            if digest not in self._checked:
+                tree = Tree(digest, _as_stored(self.folder / to_hex(digest)))
+                if not self._is_intact(tree):
+                    return None
+                self._checked[digest] = tree
+            return self._checked[digest]
 
     def provide(self, digest: str, entries: Callable[[], Iterable[Entry]]) -> Tree:
         """The tree, unpacked from `entries()` unless it is here and intact."""
