@@ -8,15 +8,19 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.sandbox_tools import Tools
 from ambit_replay.options import Options
 from ambit_replay.sandbox.base import MachineSandbox, Sandbox, Toolbox
 from ambit_replay.sandbox.select import SandboxKind, open_machine_sandbox, open_sandbox
+from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.home import Home
 from ambit_replay.store.trees.unpacked import UnpackedTrees
+
+if TYPE_CHECKING:
+    from ambit_replay.gateway.mirrors.indexes import Indexes
 
 DEFAULT_PLATFORM = "linux/amd64"
 _log = logging.getLogger(__name__)
@@ -47,6 +51,8 @@ class Runtime:
         self._resources = contextlib.ExitStack()
         self._sandboxes: dict[str, Sandbox] = {}
         self._machine_sandboxes: dict[str, MachineSandbox] = {}
+        self._indexes: Indexes | None = None
+        self._oracle_downloads: Blobs | None = None
         self._job_stops: set[threading.Event] = set()
         self._parts: set[Runtime] = set()
 
@@ -78,6 +84,22 @@ class Runtime:
                 opened[platform] = sandbox
             return opened[platform]
 
+    def indexes(self) -> "Indexes":
+        """Return the package indexes behind the mirrors."""
+        from ambit_replay.gateway.mirrors.indexes import Indexes
+
+        with self._lock:
+            if self._indexes is None:
+                self._indexes = Indexes(self.environments.cache, offline=self.options.offline)
+                self._resources.callback(self._indexes.close)
+            return self._indexes
+
+    def oracle_downloads(self) -> Blobs:
+        """Return the private, temporary store of what the mirrors have served to oracles."""
+        with self._lock:
+            self._oracle_downloads = self._oracle_downloads or Blobs(self.home.new_folder())
+            return self._oracle_downloads
+
     @contextlib.contextmanager
     def stoppable(self) -> Iterator[threading.Event]:
         """Give one job an event that stops it.
@@ -105,7 +127,7 @@ class Runtime:
         part = copy.copy(self)
         part.options = dataclasses.replace(self.options, on_notice=lambda notice: _log.info("%s", notice))
         part.home, part.jobs, part.stop = Home(self.home.path), 1, threading.Event()
-        part._job_stops, part._parts = set(), set()
+        part._job_stops, part._parts, part._oracle_downloads = set(), set(), None
         self._parts.add(part)
         try:
             if self.stop.is_set():

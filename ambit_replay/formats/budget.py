@@ -11,6 +11,7 @@ from ambit_replay.formats.states import OnLimit
 from ambit_replay.formats.tape import ModelBudget
 
 MIB = 2**20
+DEFAULT_DOWNLOADS = 4096 * MIB
 # Values that a plan puts in place of those in every case's budget.
 BudgetOverrides = Mapping[str, float | OnLimit]
 
@@ -55,8 +56,14 @@ class Budget(Document):
     model_calls: Count = 200
     model_tokens: Count = 10_000_000
     model_cost: Annotated[float, Field(ge=0)] | None = None
+    # All that the mirrors may serve. A case without mirrors leaves it out, and so keeps its id.
+    downloads: Annotated[_Size, _at_least(1)] | None = None
     # Left out of case.toml, this is decided when the case is sealed. A sealed case without it means "fail".
     on_limit: OnLimit | None = None
+
+    @property
+    def download_bytes(self) -> int:
+        return int(self.downloads or DEFAULT_DOWNLOADS)
 
     @property
     def for_models(self) -> ModelBudget:

@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import logging
-import os
 import shutil
-import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from pathlib import Path
@@ -14,9 +12,8 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from ambit_replay.errors import MachineError
+from ambit_replay.gateway.session import socket_folder
 
-# A socket's path may have 108 bytes on Linux and 104 on macOS, and ours add 30 to their folder's.
-_LONGEST_FOLDER = 70
 _SHUTDOWN_SECONDS = 0.05
 # A candidate's malformed HTTP is its own affair, and must not fill the operator's terminal.
 _SILENT = logging.Logger("ambit_replay.gateway", logging.CRITICAL + 1)
@@ -74,7 +71,7 @@ class EventLoop:
 
         with contextlib.ExitStack() as stack:
             try:
-                path = _private_folder() / "socket"
+                path = socket_folder() / "socket"
                 stack.callback(shutil.rmtree, path.parent, ignore_errors=True)
                 runner = self.run(start(path))
             except OSError as error:
@@ -87,8 +84,3 @@ class EventLoop:
         self._closing = asyncio.Event()
         self._ready.set()
         await self._closing.wait()
-
-
-def _private_folder() -> Path:
-    fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER
-    return Path(tempfile.mkdtemp(prefix="ambit-gateway-", dir=None if fits else "/tmp"))

@@ -1,7 +1,9 @@
 """What the runner holds while one run is recorded or replayed."""
 
 import json
+import os
 import socket
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +13,16 @@ from ambit_replay.formats.tape import ModelApi, RunEnding
 from ambit_replay.gateway.routes import PORT, variables_for
 from ambit_replay.sandbox.base import Outcome
 
+# A socket's path may have 108 bytes on Linux and 104 on macOS, and ours add 30 to their folder's.
+_LONGEST_FOLDER = 70
+
 Result = TypeVar("Result")
+
+
+def socket_folder() -> Path:
+    """Make a private folder whose path is short enough for a Unix socket."""
+    fits = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_FOLDER
+    return Path(tempfile.mkdtemp(prefix="ambit-gateway-", dir=None if fits else "/tmp"))
 
 
 class Session(Generic[Result]):
