@@ -3,12 +3,14 @@
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.plan import Slot
+from ambit_replay.formats.tape import Usage
 from ambit_replay.witness import protocol
 from fuzz.mutation import label_and_content, labelled
 from fuzz.target import target
 
 _DIGEST = digest_of(b"")
 _ATTEMPT = {"plan": _DIGEST, "slot": Slot(case_id=_DIGEST, candidate=_DIGEST, repeat=1), "attempt": 1}
+_FAULT = protocol.Fault(cause="gateway", detail="It restarted.")
 _END = protocol.CallEnd(
     number=0,
     outcome="failed",
@@ -17,14 +19,14 @@ _END = protocol.CallEnd(
     cut=False,
     answer_size=2,
     answering_model="small",
-    usage=None,
+    usage=Usage(input=1, output=1),
     ids=("call-1",),
     attempts=2,
     billable=False,
     usage_added=False,
     overheads=(),
-    unavailable=None,
-    fault=protocol.Fault(cause="gateway", detail="It restarted."),
+    unavailable=_FAULT,
+    fault=_FAULT,
 )
 _SAMPLES = {
     type(each).__name__: each
