@@ -74,8 +74,9 @@ def _read(request: CandidateRequest, body: dict[str, Any], holds_task: bool) -> 
     for index, item in enumerate([history] if isinstance(history, str) else history):
         place, role, kind = f"{field}[{index}]", member(item, "role"), string(member(item, "type"))
         if is_answer := role in ("assistant", "model") or kind == "reasoning" or kind.endswith("_call"):
-            answers.append(f"{answers.pop() if was_answer else ''}{_text(item)}\n")
-            add("answer", 0, Part(place, _text(item), is_fixed=True))
+            text = _text(item)
+            answers.append(f"{answers.pop() if was_answer else ''}{text}\n")
+            add("answer", 0, Part(place, text, is_fixed=True))
         elif len(answers) == 1:
             is_system = role in ("system", "developer")
             add("system" if is_system else "opening", 0, Part(place, _text(item), is_system or holds_task))

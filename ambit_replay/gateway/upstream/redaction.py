@@ -37,6 +37,8 @@ class Redactor:
         self._blocks = [block for encoding in self._encodings for block in _blocks(encoding, len(key))]
 
     def answer(self, data: bytes) -> bytes:
+        if not self._blocks:
+            return data
         plain = _NEEDLESS_ESCAPE.sub(_unescape, data)
         redacted = _without(plain, self._blocks)
         return data if redacted == plain else redacted
