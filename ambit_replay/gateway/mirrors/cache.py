@@ -56,7 +56,8 @@ class Allowance:
 class MirrorCache:
     """The download cache, as the mirrors use it. Threads may share it.
 
-    A `.ref` file, named by the hash of a key, says which file was last fetched or made for that key.
+    A `.ref` file, named by the hash of a key, says which file was last fetched or made for that key. It
+    is empty if the upstream had none.
     """
 
     def __init__(self, cache: Path, *, offline: bool) -> None:
@@ -95,6 +96,8 @@ class MirrorCache:
             is_fresh = fetched is not None and time.monotonic() - fetched < _FRESH_SECONDS
             if is_fresh and (blob is None or self.path(blob).exists()):
                 return blob
+            if self._offline and self._was_absent(key):
+                return None
             if not (self._offline and (blob := self._recall(key))):
                 try:
                     blob = self._download(
@@ -150,8 +153,10 @@ class MirrorCache:
             return None
 
     def _remember(self, key: str, blob: Blob | None) -> None:
-        if blob:
-            write_atomically(self._reference(key), bytes.fromhex(to_hex(blob.digest)))
+        write_atomically(self._reference(key), bytes.fromhex(to_hex(blob.digest)) if blob else b"")
+
+    def _was_absent(self, key: str) -> bool:
+        return self._reference(key).exists() and not self._reference(key).stat().st_size
 
     def _download(
         self, upstream: Upstream, url: str, allowance: Allowance, accept: str = "*/*"
