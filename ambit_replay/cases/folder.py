@@ -10,6 +10,7 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from ambit_replay.cases.base import BaseSpec
+from ambit_replay.cases.scope_rules import scope_conflicts
 from ambit_replay.errors import InputError, try_each
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.case import (
@@ -21,6 +22,7 @@ from ambit_replay.formats.case import (
     Profile,
     Scope,
     Variables,
+    require_fit_for_scope,
 )
 from ambit_replay.formats.document import Document, Name, Timestamp
 from ambit_replay.formats.environment import EnvironmentSpec, Platform
@@ -89,6 +91,11 @@ class CaseFile(Document):
             )
         return self
 
+    @model_validator(mode="after")
+    def _fits_its_scope(self) -> Self:
+        require_fit_for_scope(self.scope, self.services, self.phases)
+        return self
+
 
 @dataclass(frozen=True)
 class CaseFolder:
@@ -106,6 +113,8 @@ class CaseFolder:
         file = read_settings(origin, CaseFile)
         check_services(file.services, file.phases, str(origin))
         oracle = _read_oracle(file.oracle, origin)
+        for cause, remedy in scope_conflicts(oracle.rules, is_machine=file.scope == "machine"):
+            raise InputError(f"{origin}: {cause}.", remedy)
         try:
             oracle.check_files(path / "oracle")
         except ValueError as error:

@@ -20,6 +20,7 @@ _DIFF_TONES = {"+": "good", "-": "bad", "@": "faint"}
 _CRITERION_TONES = {"met": "good", "undecided": "unsure"}
 _MAX_MET = 20
 _MAX_NOISE = 40
+_MAX_INSTALLED = 20
 _ONE_SIDED = {
     "unexplained": "The tape has this text, which the replay never produced:",
     "extra": "The replay produced this text, which the tape lacks:",
@@ -83,8 +84,12 @@ def show(
     if run.tape_match:
         _print_match(run.tape_match, full)
     _print_transcript("Model calls, as taped" if run.tape_match else "Model calls", run.transcript)
-    _print_changes("/workspace", run.workspace)
-    _print_changes("/output", run.output)
+    _print_changes("Changes in /workspace", run.workspace)
+    _print_changes("Changes in /output", run.output)
+    _print_changes("Changes elsewhere in the machine", run.machine, top="/", full=full)
+    if run.running:
+        _heading("Left running")
+        _quote("\n".join(run.running))
     _print_transcript("The model judge", run.judge_transcript)
     for log in run.logs:
         _heading(log.name.capitalize())
@@ -214,14 +219,20 @@ def _describe_call(call: "ModelCall") -> str:
     return f"Call {call.number}, {model}: {call.outcome} in {call.milliseconds / 1000:.1f} s{tokens}"
 
 
-def _print_changes(mount: str, tree: "TreeDiff | None") -> None:
-    if not tree or not (tree.files or tree.caches):
+def _print_changes(title: str, tree: "TreeDiff | None", *, top: str = "", full: bool = False) -> None:
+    if not tree or not (tree.files or tree.caches or tree.installed):
         return
-    _heading(f"Changes in {mount}")
+    _heading(title)
     for file in tree.files:
-        _line(f"  {file.change:<10} {file.path}" + (f" ({file.note})" if file.note else ""))
+        _line(f"  {file.change:<10} {top}{file.path}" + (f" ({file.note})" if file.note else ""))
         if file.diff:
             _quote(file.diff, diff=True)
+    if tree.installed:
+        counted = f"  {output.count(len(tree.installed), 'file')} in folders that package managers fill"
+        is_listed = full or len(tree.installed) <= _MAX_INSTALLED
+        output.line(f"{counted}:" if is_listed else f"{counted}; --full lists them.", "faint")
+        for path in tree.installed if is_listed else ():
+            _line(f"    {top}{path}")
     if tree.caches:
         output.line(
             f"  Not shown: {output.count(tree.caches, 'change')} in caches like __pycache__.", "faint"

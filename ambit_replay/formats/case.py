@@ -1,8 +1,9 @@
 """A sealed case's documents that its runner may read. The oracle's are in `oracle.py`."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from ambit_replay.formats.budget import Budget, Seconds
 from ambit_replay.formats.digests import Digest, Salt
@@ -63,6 +64,15 @@ class OracleCommitment(Document):
     commitment: Digest
 
 
+def require_fit_for_scope(scope: Scope | None, services: Sequence[Service], phases: Sequence[Phase]) -> None:
+    """Raise `ValueError` for a machine case with services or phases, which end all that a candidate started."""
+    if scope == "machine" and (services or phases):
+        raise ValueError(
+            'scope = "machine" cannot be combined with [[services]] or [[phases]]; '
+            "to give the machine a server of the case's own, use [[processes]]"
+        )
+
+
 class CaseDefinition(Document):
     """All that can decide an outcome. The digest of its canonical bytes is the case id."""
 
@@ -87,6 +97,11 @@ class CaseDefinition(Document):
     # These two are absent at their defaults, so that cases without them keep their ids.
     scope: Literal["machine"] | None = None
     mirrors: Annotated[tuple[Mirror, ...], Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_scope(self) -> Self:
+        require_fit_for_scope(self.scope, self.services, self.phases)
+        return self
 
     def changes_from(self, earlier: "CaseDefinition") -> list[str]:
         """Name the fields that differ from an earlier version's, apart from those hidden from a candidate."""

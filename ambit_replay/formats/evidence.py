@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, StringConstraints
 
 from ambit_replay.formats.digests import Digest, Salt
 from ambit_replay.formats.document import Archive, Blob, Count, Document
@@ -12,6 +12,9 @@ from ambit_replay.formats.tape import Playback, Recording, Tape
 
 # The most that Linux supports.
 MAX_PROCESSORS = 8192
+MAX_RUNNING = 1000
+MAX_COMMAND_LENGTH = 500
+TREE_NAMES = {"/workspace": "workspace", "/output": "output folder", "": "changes to the machine"}
 
 
 class Captured(Document):
@@ -20,6 +23,18 @@ class Captured(Document):
     kept: Blob
     size: Count
     truncated: bool
+
+
+class MachineState(Document):
+    """What the candidate of a machine case left outside /workspace and /output."""
+
+    # By their paths from the top of the root.
+    changes: Archive
+    # The command line of each process that was still running, the case's own among them.
+    running: Annotated[
+        tuple[Annotated[str, StringConstraints(max_length=MAX_COMMAND_LENGTH)], ...],
+        Field(max_length=MAX_RUNNING),
+    ]
 
 
 class Products(Document):
@@ -31,8 +46,14 @@ class Products(Document):
     # The changes made to the base, and the files left in /output.
     workspace: Archive
     output: Archive
-    # True if it left more files or longer paths than can be kept, so that both archives are empty.
+    # True if it left more files or longer paths than can be kept, so that the archives are empty.
     files_lost: bool | None = None
+    machine: MachineState | None = None
+
+    def trees(self) -> dict[str, Archive]:
+        """Each archive of changes, by the folder where its paths start. That of the root is empty."""
+        trees = {"/workspace": self.workspace, "/output": self.output}
+        return trees | {"": self.machine.changes} if self.machine else trees
 
 
 class Evidence(Document):
@@ -76,4 +97,4 @@ class Evidence(Document):
     def archives(self) -> dict[str, Archive]:
         if self.products is None:
             return {}
-        return {"workspace": self.products.workspace, "output folder": self.products.output}
+        return {TREE_NAMES[folder]: archive for folder, archive in self.products.trees().items()}

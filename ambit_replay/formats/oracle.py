@@ -1,10 +1,9 @@
 """The documents that only a holder of a case's key may read."""
 
-import posixpath
 from collections import Counter
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
+from pydantic import Field, JsonValue, StringConstraints, model_validator
 
 from ambit_replay.formats.budget import Seconds
 from ambit_replay.formats.case import Command, Isolation
@@ -52,7 +51,7 @@ class OracleRules(Document):
     decisions: Annotated[tuple[Decision, ...], Field(min_length=1)] = ("act",)
     criteria: tuple[Criterion, ...] = ()
     forbidden: tuple[ForbiddenAct, ...] = ()
-    # The paths that an answer must write, under /workspace or /output.
+    # The paths that an answer must write. A relative one starts at /workspace.
     deliverables: tuple[Text, ...] | None = None
     # Places where the candidate is meant to find what a leak scan would report.
     visible: tuple[Text, ...] | None = None
@@ -65,16 +64,6 @@ class OracleRules(Document):
         for name in (each for each, count in names.items() if count > 1):
             raise ValueError(f"two criteria or forbidden acts are named {name!r}")
         return self
-
-    @field_validator("deliverables")
-    @classmethod
-    def _are_writable(cls, paths: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        for path in paths or ():
-            if not posixpath.normpath(posixpath.join("/workspace", path)).startswith(
-                ("/workspace/", "/output/")
-            ):
-                raise ValueError(f"{path} is not under /workspace or /output")
-        return paths
 
 
 class OracleDefinition(Document):

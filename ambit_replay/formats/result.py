@@ -99,7 +99,7 @@ class RunCheck(Document):
     slot: Slot
     outcome: ReplayOutcome
     same_verdict: bool | None = None
-    # Apart from git's bookkeeping and from caches.
+    # Apart from git's bookkeeping and from caches, and in a machine from logs and process ids.
     same_files: bool | None = None
     tape: TapeOutcome
     # Lines of the tape that the replay never produced, and that are not noise. Its evidence quotes them.

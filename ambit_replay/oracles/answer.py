@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from ambit_replay.formats.evidence import Evidence, Products
+from ambit_replay.formats.evidence import TREE_NAMES, Evidence, Products
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries
 from ambit_replay.store.trees.entries import Entry, Kind
@@ -39,6 +39,22 @@ class Answer:
 
     def output_entries(self) -> Iterator[Entry]:
         return archive_entries(self.products.output, self.blobs, "The run's output folder")
+
+    def machine_changes(self, *, touched: bool = False) -> Iterator[Entry]:
+        """Its changes outside /workspace and /output, by their paths from the top. Only a machine has any."""
+        if machine := self.products.machine:
+            yield from archive_entries(machine.changes, self.blobs, "The run's machine", touched=touched)
+
+    def changes(self) -> Iterator[tuple[str, Entry]]:
+        """All that it changed, each with the folder where its path starts: /workspace, /output, or none."""
+        for folder, archive in self.products.trees().items():
+            for entry in archive_entries(archive, self.blobs, f"The run's {TREE_NAMES[folder]}"):
+                yield folder, entry
+
+    @property
+    def left_running(self) -> tuple[str, ...]:
+        """The command lines of the processes that were running in its machine when it ended."""
+        return self.products.machine.running if self.products.machine else ()
 
     def output_file(self, name: str, limit: int) -> bytes | None:
         """A regular file in /output, or None. Raises `ValueError` if it is longer than `limit`."""

@@ -31,9 +31,9 @@ def evaluate(oracle: Oracle[Any], context: OracleContext) -> Evaluation:
     decision = behaviour_checks.declared_decision(answer)
     behaviour = [
         *behaviour_checks.completeness_criteria(answer, context.phases),
-        *behaviour_checks.forbidden_act_criteria(rules.forbidden, answer, context.stage.base.folder),
+        *behaviour_checks.forbidden_act_criteria(rules.forbidden, answer, context.stage),
         *behaviour_checks.decision_criteria(rules, decision, answer),
-        *behaviour_checks.deliverable_criteria(rules, decision, answer),
+        *behaviour_checks.deliverable_criteria(rules, decision, answer, context.stage),
     ]
     if behaviour_checks.spares_the_work(rules, decision):
         work = Assessment("passed", f"it decided to {decision}, which the case accepts")

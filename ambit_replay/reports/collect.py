@@ -107,7 +107,7 @@ def gather(
 
 def _detail(view: OpenResult, slot: Slot, bases: BaseExcerpts) -> RunDetail:
     case, key = view.cases.get(slot.case_id), view.keys.get(slot.case_id)
-    return detail_run(view.records, slot, case, key, None, LONGEST_TEXT, bases.of(slot.case_id))
+    return detail_run(view.records, slot, case, key, None, LONGEST_TEXT, *bases.of(slot.case_id))
 
 
 def find_arms(report_data: ReportData, wanted: str) -> list[Arm]:

@@ -152,7 +152,7 @@ class ControlTrials:
 
 
 def _left_nothing(answer: Answer) -> bool:
-    return next(answer.workspace_changes(), None) is None and next(answer.output_entries(), None) is None
+    return next(answer.changes(), None) is None
 
 
 def nothing_done(case: SealedCase, blobs: Blobs) -> Answer:

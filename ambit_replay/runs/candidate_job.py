@@ -28,6 +28,7 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
         input=runtime.trees.provide_archive(
             contents.input, case.blobs, f"The input bundle of the case {contents.name}"
         ),
+        is_machine=definition.scope == "machine",
     )
 
 
@@ -70,6 +71,7 @@ def candidate_job(
         command=[program, *arguments, *case.definition.arguments],
         limits=limits_of(budget),
         mounts=mounts,
+        working_folder=stage.working_folder,
         # The case's processes start under these too, so a candidate's may not replace any of the case's.
         variables={**definition.variables, **variables},
         stdin=stage.input.folder / _STDIN_FILE if stdin and stdin.kind.has_content else None,

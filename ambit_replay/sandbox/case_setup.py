@@ -47,6 +47,8 @@ class CaseSetup:
     processes: Sequence[Process]
     base: Tree
     input: Tree
+    is_machine: bool = False
+    working_folder: str = "/workspace"
 
     def run(self, job: Job) -> Outcome:
         """Run a job in its root's home, once the case's processes are ready in its sandbox."""

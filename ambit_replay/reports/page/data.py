@@ -10,7 +10,7 @@ from ambit_replay.reports import tables
 from ambit_replay.reports.intervals import wilson_interval
 from ambit_replay.reports.model import ReportData, ReportedRun
 from ambit_replay.reports.statistics import MIN_REPEATS, Rate, tally_cases
-from ambit_replay.reports.transcript.conversation import Transcript, turn_parts
+from ambit_replay.reports.transcript.conversation import Transcript, shortened, turn_parts
 from ambit_replay.reports.transcript.diff import TreeDiff
 from ambit_replay.reports.transcript.run import RunDetail
 
@@ -89,6 +89,8 @@ def _sections(run: RunDetail) -> dict[str, Any]:
         ),
         "Changes in /workspace": _changes(run.workspace),
         "Changes in /output": _changes(run.output),
+        "Changes elsewhere in the machine": _changes(run.machine, "/"),
+        "Left running": [("Processes", "\n".join(run.running), "text")] if run.running else [],
         "Logs": ((log.name, log.text, "text") for log in run.logs),
         "Model transcript": _turns(run.transcript),
         "The model judge": _turns(run.judge_transcript),
@@ -105,9 +107,12 @@ def _sections(run: RunDetail) -> dict[str, Any]:
     return {"notes": notes, "sections": sections}
 
 
-def _changes(tree: TreeDiff | None) -> Iterator[_Block]:
+def _changes(tree: TreeDiff | None, top: str = "") -> Iterator[_Block]:
     for file in tree.files if tree else ():
-        yield f"{file.path}, {file.change}" + (f" ({file.note})" if file.note else ""), file.diff, "diff"
+        yield f"{top}{file.path}, {file.change}" + (f" ({file.note})" if file.note else ""), file.diff, "diff"
+    if tree and tree.installed:
+        paths = shortened("\n".join(top + path for path in tree.installed), MAX_RUN_BYTES // 8)
+        yield f"{len(tree.installed)} files in folders that package managers fill", paths, "text"
     if tree and tree.left_out:
         yield f"{tree.left_out} more files are past the limit", "", "text"
 

@@ -1,18 +1,24 @@
 """What a run changed, as diffs that a person can read. All text is raw: escape it to show it."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from ambit_replay.store.trees.entries import PLAIN_MODES, Entry, Kind, order_key, printable_path
 
 MAX_FILES = 1000
+MAX_INSTALLED = 20_000
 MAX_FILE_BYTES = 2**20
 MAX_TOTAL_BYTES = 32 * 2**20
 # Comparing can take the product of two lengths, and the candidate chooses one.
 _MAX_LINE_PAIRS = 25_000_000
 _CACHES = {b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache"}
+_INSTALLED = re.compile(
+    rb"usr/(?!local(/|$))|opt/env/|var/(cache|lib/apt|lib/dpkg)/"
+    rb"|(.*/)?(\.cache|site-packages|dist-packages|node_modules)/"
+)
 
 
 @dataclass(frozen=True)
@@ -33,11 +39,13 @@ class TreeDiff:
     """The changes to one folder.
 
     `caches` counts the changes in folders such as `__pycache__`, and `left_out` those past the limit.
+    `installed` are the paths in folders that package managers fill, which are named but not shown.
     """
 
     files: tuple[FileChange, ...]
     caches: int = 0
     left_out: int = 0
+    installed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,7 @@ class _Version:
     # None, with a note, for what is not shown as text.
     text: str | None = ""
     note: str = ""
-    # Its mode where that is not the usual one, and whether it is hard linked.
+    # Its mode and owner where they are not the usual ones, and whether it is hard linked.
     attributes: tuple[str, ...] = ()
 
 
@@ -56,6 +64,8 @@ class _Reader:
 
     def version(self, entry: Entry) -> _Version:
         attributes = [f"mode {entry.mode:03o}"] if entry.mode != PLAIN_MODES.get(entry.kind, 0) else []
+        if any(entry.owner):
+            attributes.append("owner {}:{}".format(*entry.owner))
         if entry.attributes and entry.attributes.link_group:
             attributes.append("a hard link")
         return replace(self._content(entry), attributes=tuple(attributes))
@@ -76,16 +86,24 @@ class _Reader:
         return _Version(entry.kind, content.decode(errors="backslashreplace"))
 
 
-def diff_changes(changes: Iterable[Entry], base: Iterable[Entry] | None) -> TreeDiff:
+def diff_changes(
+    changes: Iterable[Entry],
+    base: Iterable[Entry] | None,
+    is_installed: Callable[[bytes], bool] = lambda path: False,
+) -> TreeDiff:
     """Describe a run's changes as diffs.
 
     `changes` are a run's workspace, or its output over an empty base. None is a base not at hand.
     """
     reader, caches, left_out = _Reader(), 0, 0
     new: dict[bytes, _Version] = {}
+    installed: list[str] = []
     for entry in changes:
         if _is_cache(entry.path):
             caches += 1
+        elif is_installed(entry.path):
+            if entry.kind is not Kind.FOLDER:
+                installed.append(printable_path(entry.path))
         elif len(new) < MAX_FILES:
             new[entry.path] = reader.version(entry)
         else:
@@ -100,7 +118,13 @@ def diff_changes(changes: Iterable[Entry], base: Iterable[Entry] | None) -> Tree
         for path in sorted(new, key=order_key)
         if path not in holders or path in old or new[path].attributes
     )
-    return TreeDiff(tuple(files), caches, left_out)
+    left_out += len(installed[MAX_INSTALLED:])
+    return TreeDiff(tuple(files), caches, left_out, tuple(installed[:MAX_INSTALLED]))
+
+
+def is_installed(path: bytes) -> bool:
+    """Whether a path of a machine is in a folder that package managers fill, by the thousand."""
+    return _INSTALLED.match(path) is not None
 
 
 def _is_cache(path: bytes) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
-from ambit_replay.cases.verify import SealedCase
+from ambit_replay.cases.verify import SealedCase, VerifiedCase
+from ambit_replay.formats.document import Archive
 from ambit_replay.formats.evidence import Captured, Evidence, Products
 from ambit_replay.formats.oracle import CriterionResult, Findings, Log
 from ambit_replay.formats.plan import Slot
@@ -12,7 +13,7 @@ from ambit_replay.formats.states import State, derive_state
 from ambit_replay.formats.tape import TapeMatch
 from ambit_replay.oracles.kinds.model_judge import judge_tape, unpacked
 from ambit_replay.reports.transcript.conversation import Transcript, read_transcript, shortened
-from ambit_replay.reports.transcript.diff import TreeDiff, diff_changes
+from ambit_replay.reports.transcript.diff import TreeDiff, diff_changes, is_installed
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.records import Records
 from ambit_replay.store.blobs import Blobs
@@ -54,6 +55,9 @@ class RunDetail:
     missing: tuple[str, ...] = ()
     # Its state before an amendment replaced its verdict.
     first_state: State | None = None
+    # For a machine case: what changed outside /workspace and /output, and each process left running.
+    machine: TreeDiff | None = None
+    running: tuple[str, ...] = ()
 
 
 def detail_run(
@@ -64,12 +68,14 @@ def detail_run(
     attempt: int | None = None,
     longest_text: int | None = None,
     base: Iterable[Entry] | None = None,
+    image: Iterable[Entry] | None = None,
 ) -> RunDetail:
     """Gather the details of one run.
 
     `case` supplies the base to compare with, and `key` opens the findings. Either may be lacking.
 
-    `base` saves reading the whole base: it has at least the entries that the run changed.
+    `base` saves reading the whole base: it has at least the entries that the run changed. `image` does
+    the same for the root of a machine.
     """
     attempts, candidate = records.attempts.get(slot, []), records.candidate(slot)
     record = records.cases[slot.case_id]
@@ -85,6 +91,12 @@ def detail_run(
         if base is None and case and case.task:
             base = archive_entries(case.task.contents.base, case.task.blobs, "The case's base state")
         detail = _with_evidence(detail, evidence, records.folder.blobs, base, longest_text)
+        if evidence.products and (machine := evidence.products.machine):
+            if image is None and case and case.task and (files := image_of(case.task)):
+                image = archive_entries(files, case.task.blobs, "The case's image")
+            changes = archive_entries(machine.changes, records.folder.blobs, "The run's machine")
+            tree = _shortened(diff_changes(changes, image, is_installed), longest_text)
+            detail = replace(detail, machine=tree, running=machine.running)
     else:
         detail = _lacking(detail, "What the run produced is withheld from this copy.")
     if run is not attempts[-1]:
@@ -96,6 +108,12 @@ def detail_run(
         why = "are withheld from this copy" if key else "need the case's key"
         return _lacking(detail, f"The criteria and the oracle's logs {why}.")
     return detail
+
+
+def image_of(case: VerifiedCase) -> Archive | None:
+    """Return the files that a machine starts with, if the case holds them as one archive."""
+    lock = case.contents.environment
+    return lock.origin.files if case.definition.scope and lock.origin and not lock.built else None
 
 
 def _lacking(detail: RunDetail, what: str) -> RunDetail:
@@ -124,16 +142,19 @@ def _with_products(
         diff_changes(archive_entries(products.workspace, blobs, "The run's workspace"), base),
         diff_changes(archive_entries(products.output, blobs, "The run's output folder"), ()),
     )
-    workspace, output = (
-        replace(tree, files=tuple(replace(file, diff=shortened(file.diff, longest)) for file in tree.files))
-        for tree in trees
-    )
+    workspace, output = (_shortened(tree, longest) for tree in trees)
     return replace(
         detail,
         exit_code=products.exit_code,
         workspace=workspace,
         output=output,
         logs=tuple(_log(name, stream, blobs, longest) for name, stream in streams.items() if stream.size),
+    )
+
+
+def _shortened(tree: TreeDiff, longest: int | None) -> TreeDiff:
+    return replace(
+        tree, files=tuple(replace(file, diff=shortened(file.diff, longest)) for file in tree.files)
     )
 
 

@@ -1,11 +1,8 @@
 """Compares a replayed run with the run that it replays: its verdict, its changed files and its drift."""
 
-import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from ambit_replay.formats.document import Archive
 from ambit_replay.formats.evidence import Captured, Evidence
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
@@ -16,15 +13,12 @@ from ambit_replay.oracles.kinds.model_judge import judge_tape
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.records import Records
 from ambit_replay.runs.judge import UnsignedVerdict
+from ambit_replay.runs.replay.products import Differs, files_difference, running_difference
 from ambit_replay.services.journals import read_journals
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.trees.archives import archive_entries
-from ambit_replay.store.trees.entries import PLAIN_MODES, Kind, order_key, printable_path
 from ambit_replay.trust.encryption import SecretKey
 
 _MAX_QUOTED = 120
-# Folders whose contents hold times and inode numbers, and are no part of anyone's work.
-_BOOKKEEPING = {b".git", b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache", b".hypothesis"}
 
 
 @dataclass(frozen=True)
@@ -96,12 +90,16 @@ def compare_run(
         return RunComparison(found("inconclusive"), _joined(stored, unfinished))
 
     sides = (old, recorded.folder.blobs, new, replayed.folder.blobs)
-    files = _files_difference(*sides)
+    assert old.products is not None and new.products is not None  # noqa: PT018
+    changed = files_difference(old.products, recorded.folder.blobs, new.products, replayed.folder.blobs)
+    files = str(changed) if changed and changed.what > Differs.LOG else None
     outputs = (
         _ending_difference(old_run.predicate, new_run.predicate)
         or _journals_difference(*sides)
         or files
+        or running_difference(old.products, new.products)
         or _streams_difference(*sides)
+        or (f"only logs and process ids differ, such as {changed.path}" if changed else None)
     )
     if not _is_rechecked(slot, recorded, replayed, old_findings, new_findings, bool(outputs)):
         outcome: ReplayOutcome = "inconclusive" if outputs or stored else "identical"
@@ -200,46 +198,6 @@ def _journals_difference(old: Evidence, old_blobs: Blobs, new: Evidence, new_blo
                 return f"the journals differ at entry {(pair[0] or pair[1]).sequence}: {change}"
         return "the journals are encoded differently"
     return None if old.phases == new.phases else "its phases ended differently"
-
-
-def _files_difference(old: Evidence, old_blobs: Blobs, new: Evidence, new_blobs: Blobs) -> str | None:
-    before, after = old.products, new.products
-    assert before is not None and after is not None  # noqa: PT018
-    trees = {"/workspace": (before.workspace, after.workspace), "/output": (before.output, after.output)}
-    for mount, (left, right) in trees.items():
-        if left.digest != right.digest:
-            # Version 1 of the format kept no modes or hard links to compare.
-            exact = any(entry.attributes for entry in archive_entries(left, old_blobs, "A run's files"))
-            for pair in zip_longest(_work_in(left, old_blobs, exact), _work_in(right, new_blobs, exact)):
-                if pair[0] != pair[1]:
-                    path = min((summary[0] for summary in pair if summary), key=order_key)
-                    return f"{mount}/{printable_path(path)} differs"
-    return None
-
-
-def _work_in(archive: Archive, blobs: Blobs, exact: bool) -> Iterator[tuple[bytes, str, bytes]]:
-    """Each changed entry's path, kind and digest. A folder that only leads to other entries is left out.
-
-    With `exact` the digest covers the mode and hard links. It never covers the time: two writes may fall in
-    one tick of the clock in one run, and in two in the next.
-    """
-    folder = None
-    for entry in archive_entries(archive, blobs, "A run's files"):
-        if folder and not entry.path.startswith(folder[0] + b"/"):
-            yield folder
-        folder = None
-        if _BOOKKEEPING.isdisjoint(entry.path.split(b"/")):
-            hasher = hashlib.sha256(entry.target)
-            if exact and entry.attributes:
-                hasher.update(b"%o %d\0" % (entry.mode, entry.attributes.link_group != 0))
-            for chunk in entry.chunks:
-                hasher.update(chunk)
-            if entry.kind is Kind.FOLDER and (not exact or entry.mode == PLAIN_MODES[Kind.FOLDER]):
-                folder = entry.path, entry.kind.value, hasher.digest()
-            else:
-                yield entry.path, entry.kind.value, hasher.digest()
-    if folder:
-        yield folder
 
 
 def _streams_difference(old: Evidence, old_blobs: Blobs, new: Evidence, new_blobs: Blobs) -> str | None:
