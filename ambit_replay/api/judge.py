@@ -21,6 +21,7 @@ from ambit_replay.results.records import Records
 from ambit_replay.results.summary import RunReport, summarise_result
 from ambit_replay.results.verify import require_closed, verify_records
 from ambit_replay.runs.amendment import Edit, amend_case, find_edits, require_author
+from ambit_replay.runs.candidate_job import sandbox_for
 from ambit_replay.runs.model_access import open_judging_gateway, say_if_halted
 from ambit_replay.runs.scheduler import ProgressCounter
 from ambit_replay.runs.thread_pool import for_each
@@ -113,8 +114,8 @@ def _amend(
     try_each(corrections, lambda edit: require_author(edit, author), lambda edit: edit.case.name)
     require_fit_reason(reason, list(cases.values()))
     # A machine that cannot judge must fail before the first verdicts stop counting.
-    for platform in {edit.case.seal.predicate.platform for edit in corrections}:
-        context.runtime.sandbox(platform)
+    for edit in corrections:
+        sandbox_for(edit.case.require_task().definition, context.runtime)
     for edit in corrections:
         replaced = cases[edit.planned_id]
         store.add(edit.case)
@@ -143,8 +144,8 @@ def _judge_runs(
                 "Send the author the file from `ambit-replay key export`, have them run "
                 "`ambit-replay grant BUNDLE --to FILE`, and name that bundle with --bundle.",
             )
-        for platform in {cases[case_id].seal.predicate.platform for case_id in plan_judge.keys}:
-            runtime.sandbox(platform)
+        for task in filter(None, (cases[case_id].task for case_id in plan_judge.keys)):
+            sandbox_for(task.definition, runtime)
         slots = _judgeable_slots(records, cases, plan_judge, runtime)
         if only_amended:
             slots = [

@@ -18,7 +18,6 @@ from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.formats.submission import Aggregate, EvidenceLevel, Score
 from ambit_replay.formats.witness import WitnessSummary
 from ambit_replay.options import Options
-from ambit_replay.oracles.answer import Answer
 from ambit_replay.reports.leaderboard import read_aggregate, scores_of
 from ambit_replay.results.folder import SUFFIX
 from ambit_replay.results.records import Records
@@ -161,11 +160,7 @@ class _StoredOutputs:
     def _state(self, slot: Slot, judge: Judge) -> State:
         submitted = self._submitted
         run = submitted.attempts[slot][-1]
-        evidence = submitted.evidence(run)
-        assert evidence is not None and evidence.products is not None  # noqa: PT018
-        answer = Answer(
-            evidence, evidence.products, submitted.folder.blobs, submitted.candidate(slot).postures
-        )
+        answer = judge.answers.of_record(submitted, slot, self._cases[slot.case_id])
         unsigned_verdict = judge.unsigned_verdict(self._cases[slot.case_id], answer)
         return submitted.state_given(
             run.predicate,

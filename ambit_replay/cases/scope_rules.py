@@ -21,10 +21,10 @@ def scope_conflicts(rules: OracleRules, *, is_machine: bool) -> Iterator[tuple[s
             )
     if not is_machine:
         return
-    if rules.subject:
+    if rules.isolation == "black-box":
         yield (
-            '`oracle.subject` cannot be used with scope = "machine"',
-            "Have the candidate leave a server running, which the oracle reaches on 127.0.0.1.",
+            "the oracle of a machine runs among the candidate's files, so it cannot be a black-box one",
+            "Remove `isolation` and `subject`. The oracle reaches what was left running on 127.0.0.1.",
         )
     for key, patterns in (("protected", rules.protected), ("unprotected", rules.unprotected)):
         for path in (

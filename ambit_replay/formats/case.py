@@ -65,7 +65,7 @@ class OracleCommitment(Document):
 
 
 def require_fit_for_scope(scope: Scope | None, services: Sequence[Service], phases: Sequence[Phase]) -> None:
-    """Raise `ValueError` for a machine case with services or phases, which end all that a candidate started."""
+    """Raise `ValueError` for a machine case with services or phases."""
     if scope == "machine" and (services or phases):
         raise ValueError(
             'scope = "machine" cannot be combined with [[services]] or [[phases]]; '

@@ -1,9 +1,12 @@
 """What a candidate left behind, as an oracle may read it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from ambit_replay.formats.evidence import TREE_NAMES, Evidence, Products
+from ambit_replay.sandbox.base import Machine
+from ambit_replay.sandbox.case_setup import CaseSetup
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries
 from ambit_replay.store.trees.entries import Entry, Kind
@@ -21,6 +24,8 @@ class Answer:
     blobs: Blobs
     # Declared in the signed plan, before the run.
     postures: Mapping[str, str] = field(default_factory=dict)
+    # For a machine case: each call gives its machine, as no oracle has touched it. None if no run made it.
+    open_machine: "Callable[[CaseSetup], AbstractContextManager[LeftMachine]] | None" = None
 
     def stdout(self) -> bytes | None:
         """Return its standard output, or None if the budget cut it: no verdict may rest on a part."""
@@ -65,3 +70,13 @@ class Answer:
                     raise ValueError(f"/output/{name} is larger than the limit of {limit} bytes")
                 content = b"".join(entry.chunks)
         return content
+
+
+@dataclass(frozen=True)
+class LeftMachine:
+    """A machine as a candidate left it. If a replay made it, `answer` is the replay's."""
+
+    machine: Machine
+    answer: Answer
+    # How that replay differs from the recorded run, if it does in what may decide a verdict.
+    drift: str | None = None

@@ -10,11 +10,13 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol
 
+from ambit_replay.environments.manager import Environments
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.oracle import Findings, Log, OracleRules
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.black_box import SUBJECT_PORT, SUBJECT_VARIABLE, BlackBoxServer
+from ambit_replay.oracles.left_machine import left_machine
 from ambit_replay.oracles.workspace.protect import WorkspaceProtection
 from ambit_replay.sandbox.base import HOME, Job, Limits, Mount, Outcome, Stream
 from ambit_replay.sandbox.case_setup import CaseSetup, limits_of
@@ -78,6 +80,7 @@ class OracleContext:
     files: Tree
     answer: Answer
     gateway: Gateway
+    environments: Environments
     # How many times the case starts its candidate.
     phases: int = 1
     # Whether the oracle may spend the operator's money on a model.
@@ -92,6 +95,8 @@ class OracleContext:
     only_fail_to_pass: bool = False
     set_aside: tuple[str, ...] = field(default=(), init=False)
     limit: str | None = field(default=None, init=False)
+    # Set if the oracle ran in a machine that a replay made, and that differs from the recorded one.
+    drift: str | None = field(default=None, init=False)
 
     def kept_changes(self, command: Sequence[str], *, runs_pytest: bool) -> Iterator[Entry]:
         """Yield the answer's changes to the workspace that this command would see."""
@@ -110,25 +115,27 @@ class OracleContext:
         ports: Mapping[int, Path] | None = None,
     ) -> OracleProcess:
         """Run a command in the oracle's sandbox. `home` fills its home folder, and `ports` lead out of it."""
-        guard = WorkspaceProtection(
-            self.rules, self.stage, self.files, self.answer, command, runs_tests=runs_pytest
-        )
         reports: dict[str, bytes] = {}
-        job = Job(
-            root=self.stage.root,
-            command=self.shell or command,
-            limits=self._limits(),
-            mounts=[
-                *self._mounts(guard, reports),
-                *([Mount(HOME, writable=True, changes=home)] if home else []),
-            ],
-            ports=ports or {},
-            variables=guard.with_ignored_files({**self.stage.variables, **(variables or {})}),
-            stop=self.stop,
-            interactive=self.shell is not None,
-        )
-        with self._with_subject(job, guard) as (job, subject_logs):
-            outcome = self.stage.run(job)
+        with self._place() as (stage, answer):
+            guard = WorkspaceProtection(
+                self.rules, stage, self.files, answer, command, runs_tests=runs_pytest
+            )
+            job = Job(
+                root=stage.root,
+                command=self.shell or command,
+                limits=self._limits(),
+                mounts=[
+                    *self._mounts(answer, guard, reports),
+                    *([Mount(HOME, writable=True, changes=home)] if home else []),
+                ],
+                ports=ports or {},
+                variables=guard.with_ignored_files({**stage.variables, **(variables or {})}),
+                working_folder=stage.working_folder,
+                stop=self.stop,
+                interactive=self.shell is not None,
+            )
+            with self._with_subject(job, guard) as (job, subject_logs):
+                outcome = stage.run(job)
         if self.shell:
             raise ShellEnded(outcome)
         self.set_aside, self.limit = guard.set_aside, self.limit or outcome.limit
@@ -136,6 +143,16 @@ class OracleContext:
         return OracleProcess(
             outcome, reports, [log_of(name, stream) for name, stream in streams if stream.size]
         )
+
+    @contextlib.contextmanager
+    def _place(self) -> Iterator[tuple[CaseSetup, Answer]]:
+        """Give where one job of the oracle runs, and the answer that is there."""
+        if not self.stage.is_machine:
+            yield self.stage, self.answer
+            return
+        with left_machine(self.stage, self.answer, self.budget, self.stop) as left:
+            self.drift = self.drift or left.drift
+            yield self.stage.inside(left.machine, starts_processes=False), left.answer
 
     def _limits(self) -> Limits:
         """Return the limits of the oracle's sandbox.
@@ -151,15 +168,17 @@ class OracleContext:
             disk=own.disk + least.disk,
         )
 
-    def _mounts(self, guard: WorkspaceProtection, reports: dict[str, bytes]) -> list[Mount]:
+    def _mounts(self, answer: Answer, guard: WorkspaceProtection, reports: dict[str, bytes]) -> list[Mount]:
         def guarded() -> Iterator[Entry]:
-            return chain(self.answer.touched_files(), guard.workspace(self.answer.workspace_changes()))
+            return chain(answer.touched_files(), guard.workspace(answer.workspace_changes()))
 
         workspace = guard.overlay if self.rules.isolation == "black-box" else guarded
+        # The copy hides the machine's own folder, and with it what a server writes there from now on.
+        is_copied = not self.stage.is_machine or guard.has_anything_to_protect()
         return [
-            Mount("/workspace", self.stage.base, writable=True, changes=workspace),
+            *([Mount("/workspace", self.stage.base, writable=True, changes=workspace)] if is_copied else []),
             Mount("/input", self.stage.input),
-            Mount("/output", changes=lambda: guard.output(self.answer.output_entries())),
+            Mount("/output", changes=lambda: guard.output(answer.output_entries())),
             Mount("/oracle", self.files, changes=self._journal if self.answer.evidence.journals else None),
             Mount("/verdict", writable=True, capture=lambda entries: reports.update(_read_reports(entries))),
         ]

@@ -18,6 +18,8 @@ class Evaluation:
     outcome: AssessmentOutcome
     findings: Findings
     symptoms: Symptoms = field(default_factory=Symptoms)
+    # Why the machine that decided the outcome may not be the one that the candidate left.
+    drift: str | None = None
 
     @property
     def died(self) -> bool:
@@ -40,12 +42,10 @@ def evaluate(oracle: Oracle[Any], context: OracleContext) -> Evaluation:
     else:
         work = _assess_work(oracle, context)
     outcome, summary, symptoms = work.outcome, work.summary, symptoms_of(work, context.files)
+    drift = context.drift
     if behaviour and outcome_of(behaviour) != "passed" and outcome != "violation":
-        outcome, summary, symptoms = (
-            outcome_of(behaviour),
-            summarise([*behaviour, *work.criteria]),
-            Symptoms(),
-        )
+        outcome, summary = outcome_of(behaviour), summarise([*behaviour, *work.criteria])
+        symptoms, drift = Symptoms(), None
     findings = Findings(
         summary=summary,
         criteria=(*behaviour, *work.criteria),
@@ -55,7 +55,7 @@ def evaluate(oracle: Oracle[Any], context: OracleContext) -> Evaluation:
         logs=tuple(work.logs),
         data=dict(work.data),
     )
-    return Evaluation(outcome, findings, symptoms)
+    return Evaluation(outcome, findings, symptoms, drift)
 
 
 def evaluate_work(oracle: Oracle[Any], context: OracleContext) -> Evaluation:

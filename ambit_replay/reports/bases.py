@@ -57,15 +57,11 @@ class BaseExcerpts:
     def _changed_paths(self, case_id: str, folder: str) -> set[bytes] | None:
         records, paths = self._records, set[bytes]()
         found = (records.evidence(records.attempts[slot][-1]) for slot in self._slots[case_id])
-        for changes in filter(
-            None, {each.products.trees().get(folder) for each in found if each and each.products}
-        ):
-            changed = (
-                entry.path for entry in archive_entries(changes, records.folder.blobs, "A run's files")
-            )
-            paths.update(
-                islice((path for path in changed if folder or not is_installed(path)), _MAX_PATHS + 1)
-            )
+        archives = {each.products.trees().get(folder) for each in found if each and each.products}
+        for changes in filter(None, archives):
+            entries = archive_entries(changes, records.folder.blobs, "A run's files")
+            shown = (entry.path for entry in entries if folder or not is_installed(entry.path))
+            paths.update(islice(shown, _MAX_PATHS + 1))
             if len(paths) > _MAX_PATHS:
                 return None
         return paths

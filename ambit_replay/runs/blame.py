@@ -25,8 +25,9 @@ from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.behaviour_checks import declared_decision, spares_the_work
 from ambit_replay.oracles.evaluate import Evaluation
 from ambit_replay.oracles.workspace.runner_command import texts_in
+from ambit_replay.runs.answers import Answers
 from ambit_replay.runs.candidate_job import stage_of
-from ambit_replay.runs.candidate_runner import CandidateRunner, RunRequest
+from ambit_replay.runs.candidate_runner import CandidateRunner, KeptMachine, RunRequest
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import pack
@@ -74,6 +75,7 @@ class ControlTrials:
         self._evaluate = evaluate
         self._lock = threading.RLock()
         self._answer: Answer | None = None
+        self._kept = KeptMachine()
         self.is_reference = False
         self.memo: dict[Hashable, Any] = {}
         self._trials: list[Evaluation] = []
@@ -87,6 +89,10 @@ class ControlTrials:
         with self._lock:
             self._answer = self._answer or self._prepare()
             return self._answer
+
+    def close(self) -> None:
+        """End the reference's machine, if no oracle has used it."""
+        self._kept.close()
 
     def fault_behind(self, suspect: Evaluation, answer: Answer, tries: Tries) -> str | None:
         """Say why the oracle is to blame for a crash or a failure, or return None if it is not.
@@ -128,11 +134,11 @@ class ControlTrials:
         # These go when the vault is closed.
         blobs = Blobs(self._vault.folder / f"control-{new_salt()}")
         if reference and (candidate := pack_sealed_control(reference, blobs)):
-            runner = CandidateRunner(self._runtime, self._gateway, blobs)
-            evidence = runner.execute(RunRequest(task, candidate, task.definition.budget)).evidence
-            if evidence.products is None:
-                raise MachineError(f"the reference control could not be run: {evidence.fault}")
-            answer = Answer(evidence, evidence.products, blobs, candidate.definition.postures)
+            request = RunRequest(task, candidate, task.definition.budget, keep=self._kept)
+            output = CandidateRunner(self._runtime, self._gateway, blobs).execute(request)
+            if output.evidence.products is None:
+                raise MachineError(f"the reference control could not be run: {output.evidence.fault}")
+            answer = Answers(self._runtime, self._gateway).of_run(request, output, blobs)
             # A reference that rightly declines to act never reaches the oracle, so it cannot try it.
             if not spares_the_work(self._vault.oracle.rules, declared_decision(answer)):
                 self.is_reference = True

@@ -1,9 +1,14 @@
 """Unpacking what a case and a candidate need, and describing the candidate's job."""
 
+import dataclasses
+
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.verify import VerifiedCase
+from ambit_replay.errors import InputError
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.candidate import MODEL_VARIABLE
+from ambit_replay.formats.case import CaseDefinition
+from ambit_replay.formats.sandbox import SandboxRecord
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount
 from ambit_replay.sandbox.case_setup import CaseSetup, limits_of
@@ -11,6 +16,23 @@ from ambit_replay.store.trees.entries import entry_below
 
 CANDIDATE_PREFIX = "/opt/candidate"
 _STDIN_FILE = "stdin"
+
+
+def sandbox_for(definition: CaseDefinition, runtime: Runtime) -> SandboxRecord:
+    """Open the sandbox that a case runs in, and describe it. Raises `MachineError` if there is none."""
+    opened = runtime.machine_sandbox if definition.scope else runtime.sandbox
+    return opened(definition.platform).record
+
+
+def require_fit(case: VerifiedCase, candidate: Candidate) -> None:
+    """Raise `InputError` if a candidate brings its own root to a case whose root is what it must change."""
+    lock = candidate.package.environment
+    if case.definition.scope and lock and lock.placement == "root":
+        raise InputError(
+            f"The candidate {candidate.definition.name} brings its own image, but the case "
+            f"{case.contents.name} is about the case's own machine.",
+            "Give the candidate `packages` in place of its image, or leave that case out.",
+        )
 
 
 def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
@@ -28,14 +50,21 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
         input=runtime.trees.provide_archive(
             contents.input, case.blobs, f"The input bundle of the case {contents.name}"
         ),
-        is_machine=definition.scope == "machine",
+        machines=runtime.machine_sandbox(definition.platform) if definition.scope else None,
     )
+
+
+def split_for_machine(job: Job) -> tuple[list[Mount], Job]:
+    """Return the mounts of a candidate's job that belong to its machine, and the job with the rest."""
+    own = [mount for mount in job.mounts if mount.target in ("/candidate", CANDIDATE_PREFIX)]
+    return [mount for mount in job.mounts if mount not in own], dataclasses.replace(job, mounts=own)
 
 
 def candidate_job(
     case: VerifiedCase, stage: CaseSetup, candidate: Candidate, budget: Budget, runtime: Runtime
 ) -> Job:
     """Describe the candidate's job. The caller adds what is to be captured."""
+    require_fit(case, candidate)
     definition, lock = candidate.definition, candidate.package.environment
     files = runtime.trees.provide_archive(
         candidate.package.files, candidate.blobs, f"The candidate {definition.name}"
@@ -72,6 +101,7 @@ def candidate_job(
         limits=limits_of(budget),
         mounts=mounts,
         working_folder=stage.working_folder,
+        leave_running=stage.is_machine,
         # The case's processes start under these too, so a candidate's may not replace any of the case's.
         variables={**definition.variables, **variables},
         stdin=stage.input.folder / _STDIN_FILE if stdin and stdin.kind.has_content else None,

@@ -4,9 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.verify import VerifiedCase
@@ -14,21 +14,53 @@ from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.digests import new_salt
 from ambit_replay.formats.document import Archive
-from ambit_replay.formats.evidence import Captured, Evidence, Products
+from ambit_replay.formats.evidence import (
+    MAX_COMMAND_LENGTH,
+    MAX_RUNNING,
+    Captured,
+    Evidence,
+    MachineState,
+    Products,
+)
 from ambit_replay.formats.services import PhaseRecord
 from ambit_replay.formats.states import Ending
 from ambit_replay.formats.tape import Playback, Recording, Tape
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.gateway.session import Session
-from ambit_replay.runs.candidate_job import candidate_job, stage_of
+from ambit_replay.runs.candidate_job import candidate_job, split_for_machine, stage_of
 from ambit_replay.runtime import Runtime
-from ambit_replay.sandbox.base import Job, Mount, Outcome, Stream
+from ambit_replay.sandbox.base import Job, Machine, Mount, Outcome, Stream
 from ambit_replay.sandbox.case_setup import CaseSetup, ProcessNotReadyError
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries, pack
+from ambit_replay.store.trees.entries import Entry
 
 if TYPE_CHECKING:
     from ambit_replay.witness.protocol import Ticket
+
+
+class KeptMachine:
+    """Holds the machine of the latest run alive, until it is taken or the block ends."""
+
+    def __init__(self) -> None:
+        self.machine: Machine | None = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def take(self) -> Machine | None:
+        """Hand over the machine, which the caller then closes."""
+        with self._lock:
+            machine, self.machine = self.machine, None
+        return machine
+
+    def close(self) -> None:
+        if machine := self.take():
+            machine.close()
 
 
 @dataclass(frozen=True)
@@ -46,6 +78,12 @@ class RunRequest:
     processors: int | None = None
     # For a witnessed run: what lets its calls go through the witness.
     ticket: "Ticket | None" = None
+    # For a machine case: where to leave the machine alive. Without it, the machine ends with the run.
+    keep: KeptMachine | None = None
+
+    def replaying(self, recorded: Evidence) -> "RunRequest":
+        """Return the request that repeats a recorded run of this one from its tapes, with no network."""
+        return dataclasses.replace(self, tape=recorded.tape, processors=recorded.processors, ticket=None)
 
 
 @dataclass(frozen=True)
@@ -94,16 +132,24 @@ class CandidateRunner:
     def _run(self, task: RunRequest, stage: CaseSetup, job: Job, blank: Evidence) -> RunOutput:
         captured: dict[str, Archive] = {}
 
-        def capturing(mount: Mount) -> Mount:
-            if not mount.writable:
-                return mount
-            return dataclasses.replace(
-                mount, capture=lambda entries: captured.update({mount.target: pack(entries, self._blobs)})
-            )
+        def capture(folder: str) -> Callable[[Iterator[Entry]], None]:
+            return lambda entries: captured.update({folder: pack(entries, self._blobs)})
 
-        with self._runtime.stoppable() as stop, self._model_session(task, stop) as session:
-            mounts = [capturing(mount) for mount in job.mounts]
-            outcome = stage.run(dataclasses.replace(_with_models(job, session), mounts=mounts, stop=stop))
+        def capturing(mount: Mount) -> Mount:
+            return dataclasses.replace(mount, capture=capture(mount.target)) if mount.writable else mount
+
+        job = dataclasses.replace(job, mounts=[capturing(mount) for mount in job.mounts])
+        with (
+            KeptMachine() as own,
+            self._runtime.stoppable() as stop,
+            self._model_session(task, stop) as session,
+        ):
+            if stage.is_machine:
+                kept, (shared, job) = task.keep or own, split_for_machine(job)
+                kept.close()
+                kept.machine = stage.open_machine(shared, capture=capture(""))
+                stage = stage.inside(kept.machine)
+            outcome = stage.run(dataclasses.replace(_with_models(job, session), stop=stop))
             return self._run_output(task, outcome, captured, session, blank)
 
     def _run_phases(self, task: RunRequest, stage: CaseSetup, job: Job, blank: Evidence) -> RunOutput:
@@ -151,6 +197,7 @@ class CandidateRunner:
             workspace=captured["/workspace"],
             output=captured["/output"],
             files_lost=outcome.files_lost or None,
+            machine=_machine_state(captured[""], outcome) if task.case.definition.scope else None,
         )
         return RunOutput(ending, blank.model_copy(update=found), limit, outcome.milliseconds)
 
@@ -178,6 +225,14 @@ class CandidateRunner:
 
     def _keep(self, stream: Stream) -> Captured:
         return Captured(kept=self._blobs.put(stream.kept), size=stream.size, truncated=stream.truncated)
+
+
+def _machine_state(changes: Archive, outcome: Outcome) -> MachineState:
+    # A command line may hold any bytes, and a document only text.
+    lines = (line.encode(errors="backslashreplace").decode() for line in sorted(outcome.left_running))
+    return MachineState(
+        changes=changes, running=tuple(line[:MAX_COMMAND_LENGTH] for line in lines)[:MAX_RUNNING]
+    )
 
 
 def _caller(task: RunRequest) -> str:

@@ -7,6 +7,7 @@ from ambit_replay.formats.document import now
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Run
 from ambit_replay.gateway.server import Gateway
+from ambit_replay.runs.candidate_job import sandbox_for
 from ambit_replay.runs.candidate_runner import CandidateRunner, RunRequest
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
@@ -61,7 +62,7 @@ class LocalExecutor:
             ending=run_output.ending,
             limit=run_output.limit,
             milliseconds=run_output.milliseconds,
-            sandbox=self._runtime.sandbox(attempt_request.task.case.definition.platform).record,
+            sandbox=sandbox_for(attempt_request.task.case.definition, self._runtime),
             seal_probe_passed=run_output.evidence.probe is not None,
             model_use=calls.use if calls else None,
             evidence=self._blobs.put(run_output.evidence.to_bytes()),

@@ -18,6 +18,7 @@ from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.context import OracleContext, ShellEnded
 from ambit_replay.oracles.evaluate import Evaluation, evaluate, evaluate_work
 from ambit_replay.results.findings import encode_findings
+from ambit_replay.runs.answers import Answers
 from ambit_replay.runs.blame import ENOUGH_TRIES, ControlTrials, Tries
 from ambit_replay.runs.candidate_job import stage_of
 from ambit_replay.runtime import Runtime
@@ -48,6 +49,7 @@ class Judge:
         self, runtime: Runtime, gateway: Gateway, keys: Mapping[str, SecretKey], tries: Tries = ENOUGH_TRIES
     ) -> None:
         self.keys = keys
+        self.answers = Answers(runtime, gateway)
         self._runtime = runtime
         self._gateway = gateway
         self._tries = tries
@@ -96,10 +98,19 @@ class Judge:
         self, case: SealedCase, vault: OpenVault, answer: Answer, earlier: Findings | None
     ) -> tuple[Judgement, Findings]:
         """Run the oracle, again if it crashes, and blame a crash that stays by the evidence of a control."""
-        last, tried = self._evaluate(case, vault, answer, earlier), 1
-        while last.died and tried < self._tries.for_crash(last):
+        first = last = self._evaluate(case, vault, answer, earlier)
+        tried = 1
+        while last.died and not first.drift and tried < self._tries.for_crash(last):
             _log.info("The oracle of %s crashed. Running it again.", case.name)
             last, tried = self._evaluate(case, vault, answer, earlier), tried + 1
+        # A try on a machine that may not be the candidate's can only confirm what its own machine gave.
+        if drift := first.drift or (
+            last.drift if (last.outcome, last.died) != (first.outcome, first.died) else None
+        ):
+            raise MachineError(
+                f"The run left processes running, so judging it takes a replay, which drifted: {drift}.",
+                "Judge it again. If the candidate never does the same twice, run it where the case's key is.",
+            )
         judgement: Judgement = "broken-by-candidate" if last.outcome == "crashed" else last.outcome
         control, remarks = self._controls[case.case_id], []
         if fault := control.fault_behind(last, answer, self._tries):
@@ -144,6 +155,7 @@ class Judge:
                 files=vault.files,
                 answer=answer,
                 gateway=self._gateway,
+                environments=runtime.environments,
                 phases=len(task.definition.phases) or 1,
                 live=runtime.options.live,
                 stop=stop,
@@ -160,8 +172,8 @@ class Judge:
         with self._lock:
             if case_id not in self._vaults:
                 for idle in [each for each in self._vaults if not self._users[each]]:
+                    self._controls.pop(idle).close()
                     remove_tree(self._vaults.pop(idle).folder)
-                    del self._controls[idle]
                 self._vaults[case_id] = open_vault(case, self.keys[case_id], self._runtime.home.new_folder())
                 self._controls[case_id] = self._control_trials(case, self._vaults[case_id])
             self._users[case_id] += 1

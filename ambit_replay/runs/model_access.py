@@ -15,6 +15,7 @@ from ambit_replay.options import Options
 from ambit_replay.oracles.kinds.model_judge import judge_tape
 from ambit_replay.results.findings import read_findings
 from ambit_replay.results.records import Records
+from ambit_replay.runs.candidate_job import require_fit, sandbox_for
 from ambit_replay.runs.candidate_runner import require_live
 from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runtime import Runtime
@@ -103,8 +104,10 @@ def preflight(
         for budget in budgets:
             limits = budget.overridden(plan_request.budget).for_models
             gateway.check(candidate.definition.models, limits, witnessed=witnessed)
-    for platform in {case.seal.predicate.platform for case in plan_request.cases.values()}:
-        runtime.sandbox(platform)
+    for case in plan_request.cases.values():
+        for candidate in plan_request.candidates:
+            require_fit(case.require_task(), candidate)
+        sandbox_for(case.require_task().definition, runtime)
     chosen = () if witnessed else (candidate.definition.model for candidate in callers)
     with gateway:
         for model in sorted(set(filter(None, chosen))):

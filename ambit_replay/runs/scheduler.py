@@ -14,7 +14,7 @@ from ambit_replay.formats.tape import Tape
 from ambit_replay.options import Progress
 from ambit_replay.results.records import Records
 from ambit_replay.runs.attempt_log import AttemptLog
-from ambit_replay.runs.candidate_runner import RunRequest
+from ambit_replay.runs.candidate_runner import KeptMachine, RunRequest
 from ambit_replay.runs.executor import AttemptRequest, Executor
 from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runs.thread_pool import for_each
@@ -85,12 +85,13 @@ class Scheduler:
 
         def carry_out(planned: tuple[Slot, bool]) -> None:
             slot, supported = planned
-            if supported:
-                self._attempt_until_settled(slot)
-                if self.judge.owes_verdict(slot):
+            with KeptMachine() as kept:
+                if supported:
+                    self._attempt_until_settled(slot, kept)
+                if supported and self.judge.owes_verdict(slot):
                     with judging:
                         _log.info("Judging %s", self.records.describe(slot))
-                        self.judge.judge(slot, self.earlier(slot))
+                        self.judge.judge(slot, self.earlier(slot), kept)
                     if self.log and (verdict := self.records.verdict(slot)):
                         self.log.add_verdict(slot, verdict)
             _log.info("The state of %s is %s", self.records.describe(slot), self.records.state(slot))
@@ -98,11 +99,16 @@ class Scheduler:
 
         for_each(self.records.slots(), carry_out, self.runtime, self.executor.capacity)
 
-    def _attempt_until_settled(self, slot: Slot) -> None:
+    def _attempt_until_settled(self, slot: Slot, kept: KeptMachine) -> None:
         case, plan = self._cases[slot.case_id], self.records.plan_of(slot)
         budget = case.definition.budget.overridden(plan.predicate.budget)
         task = RunRequest(
-            case, self._candidates[slot.candidate], budget, self.tapes.get(slot), self.processors.get(slot)
+            case,
+            self._candidates[slot.candidate],
+            budget,
+            self.tapes.get(slot),
+            self.processors.get(slot),
+            keep=kept,
         )
         while is_owed(slot, self.records):
             number = len(self.records.attempts.get(slot, ())) + 1

@@ -10,9 +10,9 @@ from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Result, Verdict
 from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.gateway.server import Gateway
-from ambit_replay.oracles.answer import Answer
 from ambit_replay.results.findings import findings_on, write_findings
 from ambit_replay.results.records import CaseRecord, Records
+from ambit_replay.runs.candidate_runner import KeptMachine
 from ambit_replay.runs.judge import Judge
 from ambit_replay.runtime import Runtime
 from ambit_replay.trust.attestation import Attestation, sign
@@ -66,16 +66,15 @@ class PlanJudge:
         unjudged = self._records.verdict(slot) is None or self._records.state(slot) is State.INFRASTRUCTURE
         return unjudged and self.can_judge(slot)
 
-    def judge(self, slot: Slot, earlier: Findings | None = None) -> None:
+    def judge(self, slot: Slot, earlier: Findings | None = None, kept: KeptMachine | None = None) -> None:
         """Judge one run, and sign the verdict.
 
         `earlier` are another result's findings on this run; by default, this result's own are used.
+        `kept` may hold the run's live machine.
         """
         records, key = self._records, self.keys[slot.case_id]
         run, before, case = records.attempts[slot][-1], records.verdicts_on(slot), records.cases[slot.case_id]
-        evidence = records.evidence(run)
-        assert evidence is not None and evidence.products is not None  # noqa: PT018
-        answer = Answer(evidence, evidence.products, records.folder.blobs, records.candidate(slot).postures)
+        answer = self._judge.answers.of_record(records, slot, self._cases[slot.case_id], kept)
         unsigned_verdict = self._judge.unsigned_verdict(
             self._cases[slot.case_id], answer, earlier or findings_on(slot, records, key)
         )

@@ -1,24 +1,39 @@
 """A case's setting, which its candidate and its oracle share: root, variables, trees and processes."""
 
+import contextlib
 import dataclasses
 import math
 import os
 import posixpath
 import shlex
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.case import Process
 from ambit_replay.formats.digests import digest_of
-from ambit_replay.sandbox.base import HOME, Job, Limits, Mount, Outcome, Sandbox, Stream
-from ambit_replay.store.trees.entries import Kind, Tree, entry_below, path_below
+from ambit_replay.sandbox.base import (
+    HOME,
+    Job,
+    Limits,
+    Machine,
+    MachineSandbox,
+    MachineSpec,
+    Mount,
+    Outcome,
+    Sandbox,
+    Stream,
+)
+from ambit_replay.store.trees.entries import Entry, Kind, Tree, entry_below, path_below
 
 # A root may have a link here, to the folder that `$HOME` starts as a copy of.
 HOME_LINK = "/etc/ambit-replay/home"
 # Written to standard error before the command starts, so the command can neither forge nor take it back.
 _READY = "ambit-replay: ready\n"
 _NOT_READY = 125
+# Those of the model gateway, the two mirrors and the guards. A machine holds them, so no job can take one.
+OWN_PORTS = range(14100, 14104)
 # In a subshell, so that the command inherits no child that it might wait for.
 _START_PROCESS = """\
 (
@@ -47,12 +62,39 @@ class CaseSetup:
     processes: Sequence[Process]
     base: Tree
     input: Tree
-    is_machine: bool = False
+    # For a machine case. Its jobs run `inside` a machine that this opens.
+    machines: MachineSandbox | None = None
     working_folder: str = "/workspace"
+
+    @property
+    def is_machine(self) -> bool:
+        return self.machines is not None
 
     def run(self, job: Job) -> Outcome:
         """Run a job in its root's home, once the case's processes are ready in its sandbox."""
-        return self._run_after_processes(_with_home(job))
+        return self._run_after_processes(job if self.is_machine else _with_home(job))
+
+    def open_machine(
+        self,
+        mounts: Sequence[Mount],
+        *,
+        changes: Callable[[], Iterable[Entry]] | None = None,
+        capture: Callable[[Iterator[Entry]], None] | None = None,
+    ) -> Machine:
+        """Start the case's machine, with nothing running. The caller closes it."""
+        assert self.machines is not None
+        return self.machines.open(MachineSpec(self.root, mounts, changes, capture, ports=OWN_PORTS))
+
+    def inside(self, machine: Machine, *, starts_processes: bool = True) -> "CaseSetup":
+        """Return this setting with its jobs run in a machine."""
+        return dataclasses.replace(
+            self, sandbox=machine, processes=self.processes if starts_processes else ()
+        )
+
+    def start_processes(self, machine: Machine, limits: Limits, stop: threading.Event | None) -> None:
+        """Start the case's processes in a machine, and leave them running."""
+        job = Job(self.root, ["true"], limits, (), self.variables, self.working_folder)
+        self.inside(machine).run(dataclasses.replace(job, stop=stop, leave_running=True))
 
     def _run_after_processes(self, job: Job) -> Outcome:
         if not self.processes:
@@ -89,7 +131,11 @@ class CaseSetup:
         mounts = [Mount("/workspace", self.base, writable=True), Mount("/input", self.input)]
         plain = Job(self.root, ["true"], job.limits, mounts, self.variables, ports=job.ports, stop=job.stop)
         try:
-            self.run(plain)
+            if self.is_machine:
+                with contextlib.closing(self.open_machine(mounts)) as machine:
+                    self.start_processes(machine, job.limits, job.stop)
+            else:
+                self.run(plain)
         except ProcessNotReadyError:
             return False
         return True

@@ -25,6 +25,7 @@ from ambit_replay.formats.document import iso, now
 from ambit_replay.formats.oracle import CheckRecord
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.kinds.tests import TestsSettings
+from ambit_replay.runs.candidate_job import sandbox_for
 from ambit_replay.runs.model_access import open_gateway
 from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.runtime import Runtime
@@ -41,7 +42,7 @@ def check_draft(draft: Draft, runtime: Runtime, repeats: int = 3) -> tuple[Draft
     """Check a case, and write the outcome and any test lists to its lock. Gives the draft under that lock."""
     require_repeats(repeats)
     case, history, earlier_id = draft.folder, TestHistory(), draft.case_id if draft.test_lists else None
-    controls, sandbox = controls_of(case), runtime.sandbox(case.file.platform).record.name
+    controls, sandbox = controls_of(case), sandbox_for(draft.definition, runtime).name
     # A machine that cannot have the environment says nothing about the case, so it gets no record.
     root = runtime.environments.provide(draft.contents.environment, draft.blobs)
     with open_gateway(runtime) as gateway:

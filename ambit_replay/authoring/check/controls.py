@@ -169,6 +169,10 @@ def _advice(trial: Trial, baseline: Trial | None) -> str:
     if stage != "oracle" or verdict_of(trial) != "fail":
         return ""
     changed = [printable_path(entry.path) for entry in islice(trial.changes(), 5)]
+    elsewhere = trial.answer.machine_changes() if trial.answer else ()
+    changed += islice(
+        (f"/{printable_path(each.path)}" for each in elsewhere if each.kind.has_content), 5 - len(changed)
+    )
     if changed and baseline and trial.findings.criteria == baseline.findings.criteria:
         return (
             f"It changed {', '.join(changed)}, yet scores the same as doing nothing. The oracle may read "

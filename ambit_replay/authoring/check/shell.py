@@ -1,5 +1,6 @@
 """Helps to debug a case: runs one control and keeps its files, or opens a shell. Nothing is recorded."""
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Sequence
@@ -16,7 +17,8 @@ from ambit_replay.cases.candidate_folder import CANDIDATE_FILE, pack_candidate
 from ambit_replay.cases.definition import Draft
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.oracles.context import SHELL_SECONDS
-from ambit_replay.runs.candidate_job import candidate_job, stage_of
+from ambit_replay.runs.candidate_job import candidate_job, split_for_machine, stage_of
+from ambit_replay.runs.candidate_runner import KeptMachine
 from ambit_replay.runs.model_access import open_gateway
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Outcome
@@ -32,7 +34,8 @@ _SHELL = ("bash", "--norc")
 class TrialReport:
     """The outcome of running one control once.
 
-    `kept` is the folder that holds the control's `workspace`, `output`, `logs` and `findings.json`.
+    `kept` is the folder that holds the control's `workspace`, `output`, `logs` and `findings.json`. For a
+    machine case it also has `machine`, with the files that changed elsewhere, and `running.txt`.
     """
 
     name: str
@@ -85,18 +88,22 @@ def candidate_shell(draft: Draft, name: str, command: Sequence[str], runtime: Ru
     candidate = pack_candidate(folder, draft.blobs, runtime, task.definition.platform)
     stage, budget = stage_of(task, runtime), task.definition.budget.overridden({"seconds": SHELL_SECONDS})
     job = candidate_job(task, stage, candidate, budget, runtime)
-    with runtime.stoppable() as stop:
-        return stage.run(
-            dataclasses.replace(job, command=command or _SHELL, stdin=None, interactive=True, stop=stop)
-        )
+    job = dataclasses.replace(
+        job, command=command or _SHELL, stdin=None, interactive=True, leave_running=False
+    )
+    with runtime.stoppable() as stop, contextlib.ExitStack() as resources:
+        if stage.is_machine:
+            shared, job = split_for_machine(job)
+            stage = stage.inside(resources.enter_context(contextlib.closing(stage.open_machine(shared))))
+        return stage.run(dataclasses.replace(job, stop=stop))
 
 
 def oracle_shell(draft: Draft, name: str, command: Sequence[str], runtime: Runtime) -> Outcome:
     """Run a command in the oracle's sandbox, after a control has run."""
     control = find_control(draft.folder, name)
-    with open_gateway(runtime) as gateway:
+    with open_gateway(runtime) as gateway, KeptMachine() as kept:
         control_runner = ControlRunner(draft, runtime, gateway)
-        trial = control_runner.run(control.folder)
+        trial = control_runner.run(control.folder, kept)
         if trial.answer is None:
             raise MachineError(f"The control {name} could not be run: {trial.fault}")
         if trial.run_output.ending != "completed":
@@ -109,6 +116,9 @@ def _keep(trial: Trial, draft: Draft, folder: Path) -> None:
         write_entries(archive_entries(draft.base, draft.blobs, "The base state"), staged / "workspace")
         apply_changes(trial.changes(), staged / "workspace")
         write_entries(trial.answer.output_entries() if trial.answer else (), staged / "output")
+        if trial.answer and trial.answer.products.machine:
+            apply_changes(trial.answer.machine_changes(), staged / "machine")
+            (staged / "running.txt").write_text("".join(f"{line}\n" for line in trial.answer.left_running))
         logs = [(name, stream.kept) for name, stream in trial.streams()]
         logs += [(log.name, log.text.encode()) for log in trial.findings.logs]
         (staged / "logs").mkdir()

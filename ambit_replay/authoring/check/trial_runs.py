@@ -13,7 +13,7 @@ from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.context import log_of
 from ambit_replay.runs.blame import ONE_TRY, nothing_done
-from ambit_replay.runs.candidate_runner import CandidateRunner, RunOutput, RunRequest
+from ambit_replay.runs.candidate_runner import CandidateRunner, KeptMachine, RunOutput, RunRequest
 from ambit_replay.runs.judge import Judge, UnsignedVerdict
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Stream
@@ -87,22 +87,23 @@ class ControlRunner:
 
     def trial(self, control: Path | None) -> Trial:
         """Run and judge a candidate's folder. None is doing nothing."""
-        trial = self.run(control)
-        if trial.answer is None:
-            return trial
-        verdict = self.judge.unsigned_verdict(self.case, trial.answer)
+        with KeptMachine() as kept:
+            trial = self.run(control, kept)
+            if trial.answer is None:
+                return trial
+            verdict = self.judge.unsigned_verdict(self.case, trial.answer)
         on_limit = self.case.require_task().definition.budget.on_limit
         return Trial(trial.run_output, trial.answer, verdict, on_limit)
 
-    def run(self, control: Path | None) -> Trial:
-        """Run a control without judging it."""
+    def run(self, control: Path | None, keep: KeptMachine | None = None) -> Trial:
+        """Run a control without judging it. `keep` holds its machine alive for an oracle."""
         if control is None:
             answer = nothing_done(self.case, self.blobs)
             return Trial(RunOutput("completed", answer.evidence), answer)
         task = self.case.require_task()
         candidate = pack_candidate(control, self.blobs, self._runtime, task.definition.platform)
-        run_output = self._runner.execute(RunRequest(task, candidate, task.definition.budget))
-        evidence, postures = run_output.evidence, candidate.definition.postures
-        if is_infrastructure_failure(run_output.ending) or evidence.products is None:
+        request = RunRequest(task, candidate, task.definition.budget, keep=keep)
+        run_output = self._runner.execute(request)
+        if is_infrastructure_failure(run_output.ending) or run_output.evidence.products is None:
             return Trial(run_output)
-        return Trial(run_output, Answer(evidence, evidence.products, self.blobs, postures))
+        return Trial(run_output, self.judge.answers.of_run(request, run_output, self.blobs))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ambit_replay.oracles.guards.signs import KINDS, Sign
 
-PORT = 7008
+PORT = 14103
 MAX_BYTES = 128 * 2**20
 MAX_SIGNS = 10_000
 _MAX_PROCESSES = 100_000

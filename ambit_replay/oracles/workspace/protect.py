@@ -85,6 +85,17 @@ class WorkspaceProtection:
         """The changes that have been left out so far, wholly or in part."""
         return tuple(self._set_aside)
 
+    def has_anything_to_protect(self) -> bool:
+        """Whether the oracle's workspace must differ from the answer's, or be out of its processes' reach."""
+        may_hold_tests = (
+            self._runner and self._runner.runs_tests and next(walk(self._stage.base.folder), None)
+        )
+        if self._overlay or self._protected or may_hold_tests:
+            return True
+        for _ in self.allowed(self._answer.workspace_changes()):
+            pass
+        return bool(self._set_aside)
+
     def with_ignored_files(self, variables: Mapping[str, str]) -> dict[str, str]:
         """Add to the oracle's variables the options that keep pytest from collecting the answer's files."""
         if not self._ignored:

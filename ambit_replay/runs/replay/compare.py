@@ -13,7 +13,7 @@ from ambit_replay.oracles.kinds.model_judge import judge_tape
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.records import Records
 from ambit_replay.runs.judge import UnsignedVerdict
-from ambit_replay.runs.replay.products import Differs, files_difference, running_difference
+from ambit_replay.runs.product_diff import Differs, files_difference, running_difference
 from ambit_replay.services.journals import read_journals
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.trust.encryption import SecretKey

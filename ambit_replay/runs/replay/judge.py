@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.formats.plan import Slot
 from ambit_replay.gateway.server import Gateway
-from ambit_replay.oracles.answer import Answer
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.records import Records
 from ambit_replay.runs.judge import UnsignedVerdict
@@ -42,9 +41,7 @@ class ReplayJudge(PlanJudge):
         run, verdict = recorded.attempts[slot][-1], recorded.verdict(slot)
         if key is None or verdict is None or verdict.predicate.ruling or not was_cut_short(run.predicate):
             return None
-        evidence = recorded.evidence(run)
-        assert evidence is not None and evidence.products is not None  # noqa: PT018
-        answer = Answer(evidence, evidence.products, recorded.folder.blobs, recorded.candidate(slot).postures)
+        answer = self._judge.answers.of_record(recorded, slot, self._cases[slot.case_id])
         found = self._judge.unsigned_verdict(
             self._cases[slot.case_id], answer, findings_on(slot, recorded, key)
         )
