@@ -137,6 +137,7 @@ class Draft:
             provenance=self.provenance.content_digest(),
             scope="machine" if file.scope == "machine" else None,
             mirrors=tuple(sorted(set(file.mirrors))) or None,
+            oracle_folders=tuple(sorted(set(file.oracle_folders))) or None,
         )
 
 

@@ -21,6 +21,7 @@ from ambit_replay.formats.case import (
     Process,
     Profile,
     Scope,
+    TopFolder,
     Variables,
     require_fit_for_scope,
 )
@@ -49,6 +50,7 @@ class CaseFile(Document):
     platform: Platform = "linux/amd64"
     scope: Scope = "workspace"
     mirrors: tuple[Mirror, ...] = ()
+    oracle_folders: tuple[TopFolder, ...] = Field((), max_length=16)
     requires: tuple[Name, ...] = ()
     arguments: tuple[Argument, ...] = ()
     source: Source | None = None
@@ -93,7 +95,7 @@ class CaseFile(Document):
 
     @model_validator(mode="after")
     def _fits_its_scope(self) -> Self:
-        require_fit_for_scope(self.scope, self.services, self.phases)
+        require_fit_for_scope(self.scope, self.services, self.phases, self.oracle_folders)
         return self
 
 

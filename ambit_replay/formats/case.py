@@ -18,9 +18,12 @@ Isolation = Literal["shared", "black-box"]
 Scope = Literal["workspace", "machine"]
 # A package index that a run may read through the gateway.
 Mirror = Literal["pypi", "debian", "conda-forge"]
+TopFolder = Annotated[str, StringConstraints(pattern=r"^/\w[\w.-]*$", max_length=128)]
 Argument = Annotated[str, StringConstraints(pattern=r"^[^\x00]*$", max_length=100_000)]
 Command = Annotated[tuple[Argument, ...], Field(min_length=1, max_length=10_000)]
 Variables = dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")], Argument]
+
+_TAKEN_FOLDERS = ("candidate", "dev", "input", "oracle", "output", "proc", "sys", "verdict", "workspace")
 
 
 class Process(Document):
@@ -64,8 +67,16 @@ class OracleCommitment(Document):
     commitment: Digest
 
 
-def require_fit_for_scope(scope: Scope | None, services: Sequence[Service], phases: Sequence[Phase]) -> None:
-    """Raise `ValueError` for a machine case with services or phases."""
+def require_fit_for_scope(
+    scope: Scope | None, services: Sequence[Service], phases: Sequence[Phase], oracle_folders: Sequence[str]
+) -> None:
+    """Raise `ValueError` if a case asks for what its scope cannot give."""
+    if oracle_folders and scope != "machine":
+        raise ValueError('`oracle_folders` needs scope = "machine"')
+    for folder in (
+        each for each in oracle_folders if each[1:] in _TAKEN_FOLDERS or each.startswith("/ambit-")
+    ):
+        raise ValueError(f"`oracle_folders` names {folder}, which the sandbox itself provides")
     if scope == "machine" and (services or phases):
         raise ValueError(
             'scope = "machine" cannot be combined with [[services]] or [[phases]]; '
@@ -94,13 +105,14 @@ class CaseDefinition(Document):
     profile: Profile
     oracle: OracleCommitment
     provenance: Digest
-    # These two are absent at their defaults, so that cases without them keep their ids.
+    # These are absent at their defaults, so that cases without them keep their ids.
     scope: Literal["machine"] | None = None
     mirrors: Annotated[tuple[Mirror, ...], Field(min_length=1)] | None = None
+    oracle_folders: Annotated[tuple[TopFolder, ...], Field(min_length=1, max_length=16)] | None = None
 
     @model_validator(mode="after")
     def _fits_its_scope(self) -> Self:
-        require_fit_for_scope(self.scope, self.services, self.phases)
+        require_fit_for_scope(self.scope, self.services, self.phases, self.oracle_folders or ())
         return self
 
     def changes_from(self, earlier: "CaseDefinition") -> list[str]:

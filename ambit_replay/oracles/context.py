@@ -181,6 +181,7 @@ class OracleContext:
             Mount("/output", changes=lambda: guard.output(answer.output_entries())),
             Mount("/oracle", self.files, changes=self._journal if self.answer.evidence.journals else None),
             Mount("/verdict", writable=True, capture=lambda entries: reports.update(_read_reports(entries))),
+            *(Mount(folder, writable=True) for folder in self.stage.oracle_folders),
         ]
 
     def _journal(self) -> list[Entry]:

@@ -51,6 +51,7 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
             contents.input, case.blobs, f"The input bundle of the case {contents.name}"
         ),
         machines=runtime.machine_sandbox(definition.platform) if definition.scope else None,
+        oracle_folders=definition.oracle_folders or (),
     )
 
 

@@ -65,6 +65,8 @@ class CaseSetup:
     # For a machine case. Its jobs run `inside` a machine that this opens.
     machines: MachineSandbox | None = None
     working_folder: str = "/workspace"
+    # Top-level folders of a machine where the oracle has an empty one of its own.
+    oracle_folders: Sequence[str] = ()
 
     @property
     def is_machine(self) -> bool:
@@ -83,7 +85,9 @@ class CaseSetup:
     ) -> Machine:
         """Start the case's machine, with nothing running. The caller closes it."""
         assert self.machines is not None
-        return self.machines.open(MachineSpec(self.root, mounts, changes, capture, ports=OWN_PORTS))
+        return self.machines.open(
+            MachineSpec(self.root, mounts, changes, capture, self.oracle_folders, OWN_PORTS)
+        )
 
     def inside(self, machine: Machine, *, starts_processes: bool = True) -> "CaseSetup":
         """Return this setting with its jobs run in a machine."""
