@@ -3,7 +3,10 @@ import os
 
 import pytest
 
+from ambit_replay.environments import builder
+from ambit_replay.environments.assembly.root import laid_out
 from ambit_replay.environments.build.credentials import operators_credentials
+from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.manager import Environments
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.store.trees.archives import archive_entries, tree_digest
@@ -53,6 +56,20 @@ def test_what_prepare_installs_is_in_the_root(passing, any_sandbox, tmp_path):
     lock = passing.lock(request)
     assert (len(lock.archives()), lock.workspace) == (1, None)
     assert run(any_sandbox, passing.provide(lock, request.blobs), lock.variables, "tool") == "prepared\n"
+
+
+def test_a_prepared_root_is_not_assembled_again_and_is_the_same_as_if_it_were(
+    passing, sandbox, tmp_path, monkeypatch
+):
+    plain = ask(tmp_path)
+    passing.provide(passing.lock(plain), plain.blobs)
+    monkeypatch.setattr(builder, "laid_out", None)
+    request = preparing(tmp_path, sandbox, "cd /opt/prepared; mkdir a empty; echo 1 > a/b; ln -s a/b a-link")
+    lock = passing.lock(request)
+    with laid_out(lock, request.blobs, Downloads(passing.cache), tmp_path) as whole:
+        assert tree_digest(whole.entries()) == lock.root
+    with pytest.raises(MachineError, match="but its parts make"):
+        passing.provide(lock.model_copy(update={"root": tree_digest([])}), request.blobs)
 
 
 def test_a_candidate_prepares_its_own_folder(passing, any_sandbox, tmp_path):

@@ -235,6 +235,18 @@ def test_damage_to_a_shared_file_is_noticed_in_every_tree_and_does_not_spread(tm
     assert (tree_with_a_common_file(tmp_path, b"1").folder / "common").samefile(later.folder / "common")
 
 
+def test_an_extended_tree_links_its_base_and_replaces_nothing_of_it(tmp_path):
+    base = tree_with_a_common_file(tmp_path, b"1")
+    added = [file_entry(b"common", b"wrong"), file_entry(b"new", b"2"), file_entry(b"own/below", b"3")]
+    tree = UnpackedTrees(tmp_path / "trees").extend(base, added)
+    whole = [file_entry(b"common", b"right"), file_entry(b"new", b"2"), file_entry(b"own", b"1")]
+    assert tree.digest == tree_digest(whole)
+    assert (tree.folder / "common").samefile(base.folder / "common")
+    assert [sharing(tmp_path).find(each.digest) for each in (base, tree)] == [base, tree]
+    assert sharing(tmp_path).extend(base, added) == tree
+    assert not list((tmp_path / "trees").glob(".*"))
+
+
 def test_a_shared_file_goes_with_the_last_tree_that_has_it(tmp_path):
     kept, _ = (tree_with_a_common_file(tmp_path, own) for own in (b"1", b"2"))
     sharing(tmp_path).remove_unused([kept.digest], stale=float("inf"))

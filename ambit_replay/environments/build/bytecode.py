@@ -3,7 +3,6 @@
 It is no part of a lock: making it runs the root's own interpreter, and carrying it would cost megabytes.
 """
 
-import heapq
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,8 +14,7 @@ from ambit_replay.environments.rootfs.python import find_python
 from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.sandbox.base import Job, Mount, Sandbox
-from ambit_replay.store.trees.archives import tree_digest
-from ambit_replay.store.trees.entries import Entry, Kind, Tree, order_key, walk
+from ambit_replay.store.trees.entries import Entry, Kind, Tree
 
 # Runs in the sandbox, on Python 3.7 or later. A package's own tests are seldom imported.
 _COMPILE = """
@@ -72,11 +70,7 @@ def add_bytecode(
         if outcome.exit_code != 0:
             # The environment is then only slower, or its own jobs will show what is wrong with it.
             return plain
-
-        def entries() -> Iterator[Entry]:
-            return _joined(walk(plain.folder), compiled.entries())
-
-        return environments.trees.provide(tree_digest(entries()), entries)
+        return environments.trees.extend(plain, compiled.entries())
 
 
 def _has_sources(folder: Path, top: Path) -> bool:
@@ -87,15 +81,3 @@ def _has_sources(folder: Path, top: Path) -> bool:
 def _is_bytecode(entry: Entry) -> bool:
     folder, _, name = (b"/" + entry.path).rpartition(b"/")
     return entry.kind is Kind.FILE and folder.endswith(b"/__pycache__") and name.endswith(b".pyc")
-
-
-def _joined(plain: Iterator[Entry], added: Iterator[Entry]) -> Iterator[Entry]:
-    """Both trees as one. Nothing of the first is replaced, so nothing goes below its files or links."""
-    previous = None
-    for entry in heapq.merge(plain, added, key=lambda entry: order_key(entry.path)):
-        if previous is None or not (
-            entry.path == previous.path
-            or (previous.kind is not Kind.FOLDER and entry.path.startswith(previous.path + b"/"))
-        ):
-            previous = entry
-            yield entry

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import heapq
 import os
 import threading
 import unicodedata
@@ -15,7 +16,7 @@ from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import from_hex, to_hex
 from ambit_replay.formats.document import Archive
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.files import atomic_folder, file_lock, remove_tree, write_atomically
+from ambit_replay.store.files import atomic_folder, file_lock, partial_path, remove_tree, write_atomically
 from ambit_replay.store.trees.archives import archive_entries, tree_digest
 from ambit_replay.store.trees.entries import (
     ALIAS_PREFIX,
@@ -25,6 +26,7 @@ from ambit_replay.store.trees.entries import (
     Tree,
     TreeError,
     alias_of,
+    order_key,
     walk,
     write_entries,
 )
@@ -78,6 +80,25 @@ class UnpackedTrees:
     def provide_archive(self, archive: Archive, blobs: Blobs, piece: str) -> Tree:
         return self.provide(archive.digest, lambda: archive_entries(archive, blobs, piece))
 
+    def extend(self, base: Tree, added: Iterable[Entry]) -> Tree:
+        """Return one of these trees with more entries, less any that would replace one of its own.
+
+        The two share their files by hard links, so the cost is that of reading the new tree once.
+        """
+        partial = partial_path(self.folder)
+        try:
+            staged = self._write(_linked_and_added(base.folder, added, partial), partial)
+            fingerprint, digest = _fingerprint(staged), tree_digest(walk(staged))
+            folder = self.folder / to_hex(digest)
+            with file_lock(folder.with_suffix(".lock")):
+                if tree := self.find(digest):
+                    return tree
+                remove_tree(folder)
+                partial.rename(folder)
+                return self._admit(digest, fingerprint)
+        finally:
+            remove_tree(partial)
+
     def remove_unused(self, needed: Collection[str], stale: float) -> set[str]:
         """Remove the trees that are not needed and were last used before `stale`, and give their digests."""
         removed = set()
@@ -95,15 +116,22 @@ class UnpackedTrees:
     def _unpack(self, digest: str, entries: Iterable[Entry]) -> Tree:
         folder = self.folder / to_hex(digest)
         remove_tree(folder)
-        if self._shared:
-            self._shared.folder.mkdir(parents=True, exist_ok=True)
         with atomic_folder(folder) as partial:
-            staged = write_tree(entries, partial, after_file=self._shared.share if self._shared else None)
+            staged = self._write(entries, partial)
             fingerprint = _fingerprint(staged)
             found = tree_digest(walk(staged))
             if found != digest:
                 raise VerificationError(f"The tree {digest} was expected, but {found} was unpacked.")
-        tree = Tree(digest, _as_stored(folder))
+        return self._admit(digest, fingerprint)
+
+    def _write(self, entries: Iterable[Entry], folder: Path) -> Path:
+        if self._shared:
+            self._shared.folder.mkdir(parents=True, exist_ok=True)
+        return write_tree(entries, folder, after_file=self._shared.share if self._shared else None)
+
+    def _admit(self, digest: str, fingerprint: _Fingerprint) -> Tree:
+        """Record a new tree as intact. `fingerprint` must have been taken before its digest was."""
+        tree = Tree(digest, _as_stored(self.folder / to_hex(digest)))
         self._stamp(tree, fingerprint)
         self._checked[digest] = tree
         return tree
@@ -145,6 +173,25 @@ def write_tree(
     kept = _with_aliases(entries) if isinstance(stored, AliasedPath) else entries
     write_entries(kept, folder, after_file=after_file)
     return stored
+
+
+def _linked_and_added(base: Path, added: Iterable[Entry], target: Path) -> Iterator[Entry]:
+    """Yield two trees as one, to be written to `target`, less the files of `base` that it links there."""
+    sides = (((each, True) for each in walk(base)), ((each, False) for each in added))
+    previous = None
+    for entry, is_of_base in heapq.merge(*sides, key=lambda pair: order_key(pair[0].path)):
+        if previous and (
+            entry.path == previous.path
+            or (previous.kind is not Kind.FOLDER and entry.path.startswith(previous.path + b"/"))
+        ):
+            continue
+        previous = entry
+        # An alias depends on the names beside it, so it may differ between the two trees.
+        if is_of_base and entry.kind.has_content and entry.size and not isinstance(base, AliasedPath):
+            with contextlib.suppress(OSError):
+                os.link(*(os.path.join(os.fsencode(each), entry.path) for each in (base, target)))
+                continue
+        yield entry
 
 
 def ignores_case(folder: Path) -> bool:
