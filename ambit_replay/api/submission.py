@@ -111,12 +111,13 @@ def judge_submission(
                 scores = scores_of(replayed, states, level, None if context.options.live else held)
             for slot in (each for each in runs if each not in held):
                 context.say(f"Not reproduced, and so not counted as passed: {replayed.describe(slot)}.")
+        extensions = len(submitted.plans) - 1 or None
         said = Aggregate(
             signed_at=now(),
             suite=suite,
             submitter=submitted.plan.signer,
             result=result,
-            scores=scores,
+            scores=tuple(each.model_copy(update={"extensions": extensions}) for each in scores),
             refusal=None if scores else _NOT_REPRODUCED,
             witness=witness.summary if witness and witness.counts else None,
         )

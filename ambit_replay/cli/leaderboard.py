@@ -89,7 +89,8 @@ def describe_evidence(score: "Score", witness: "WitnessSummary | None") -> str:
     """Describe how a score was checked."""
     ran = sum(count for state, count in score.counts.items() if state != "unsupported")
     endorsed = "" if score.endorsed is None else f", {score.endorsed} of {ran} endorsed"
-    return score.evidence + endorsed + (f", witnessed ({witness.describe()})" if witness else "")
+    extended = ", extended after results were known" if score.extensions else ""
+    return score.evidence + endorsed + extended + (f", witnessed ({witness.describe()})" if witness else "")
 
 
 def describe_states(score: "Score") -> str:

@@ -37,6 +37,8 @@ class Score(Document):
     endorsed: Count | None = None
     # Those others that left their tapes. One whose verdict differs is not named, as that tells of its oracle.
     drifted: tuple[str, ...] | None = None
+    # How often the submitter added runs after seeing results, which lets them stop at a lucky total.
+    extensions: Count | None = None
 
 
 class Aggregate(Predicate):

@@ -115,7 +115,10 @@ def _winner(
 ) -> str:
     if len(ranked) == 1:
         return f"{leaders[0]} passed {_passed(tallies[leaders[0]], cases)} trials."
-    lead = f"{leaders[0]} leads" if len(leaders) == 1 else f"There is a tie between {listed(leaders)}"
+    if len(leaders) == 1:
+        lead = f"{leaders[0]} leads"
+    else:
+        lead = "The candidates tie" if len(leaders) == len(ranked) else f"The first {len(leaders)} tie"
     scores = [f"{arm.label} {_passed(tallies[arm.label], cases)}" for arm in ranked]
     return f"{lead}. Trials passed: {listed(scores)}."
 

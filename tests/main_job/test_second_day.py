@@ -159,7 +159,7 @@ def test_a_corrected_oracle_is_never_ignored_and_keeps_the_first_verdicts(study,
     assert study.signed("runs") == runs
     assert len(study.signed("verdicts") - verdicts) == len(verdicts & study.signed("verdicts")) == 2
     report = author("report", study.result).out
-    assert "There is a tie between exact, loud" in report
+    assert "The candidates tie. Trials passed: exact 1 of 1, loud 1 of 1." in report
     assert "By the first verdicts: exact 1 of 1, loud 0 of 1." in report
     assert f"after the runs: the author corrected the oracle of first. Reason: {REASON}" in report
     assert f"{FAILED}, before the oracle" in author("show", study.result, "--candidate", "loud").out

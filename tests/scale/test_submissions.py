@@ -213,3 +213,11 @@ def test_a_held_case_refuses_nobody_and_is_scored_once_released(person, tmp_path
     submission = ["submission", result.with_suffix(".kit"), "--bundle", tmp_path / "next-bundle", "-o"]
     assert "another set of cases" in maintainer(*submission, board, code=2).err
     assert "not a folder" in maintainer(*submission, maintainer.key, code=2).err
+
+
+def test_a_board_says_that_an_entry_was_extended(contest, person, tmp_path):
+    who = person("persistent")
+    result = contest.enter(who, "persistent", "true")
+    who("run", contest.folder / "published", "-o", result, "--extend", "--repeat", "2", code=5)
+    contest.submit(who, result, tmp_path / "board", "--self-reported")
+    assert "extended after results were known" in contest.maintainer("leaderboard", tmp_path / "board").out
