@@ -52,7 +52,7 @@ class Runtime:
         self._sandboxes: dict[str, Sandbox] = {}
         self._machine_sandboxes: dict[str, MachineSandbox] = {}
         self._indexes: Indexes | None = None
-        self._oracle_downloads: Blobs | None = None
+        self._served_files: Blobs | None = None
         self._job_stops: set[threading.Event] = set()
         self._parts: set[Runtime] = set()
 
@@ -94,11 +94,11 @@ class Runtime:
                 self._resources.callback(self._indexes.close)
             return self._indexes
 
-    def oracle_downloads(self) -> Blobs:
-        """Return the private, temporary store of what the mirrors have served to oracles."""
+    def served_files(self) -> Blobs:
+        """Return the private, temporary store for what the mirrors serve to oracles and shells."""
         with self._lock:
-            self._oracle_downloads = self._oracle_downloads or Blobs(self.home.new_folder())
-            return self._oracle_downloads
+            self._served_files = self._served_files or Blobs(self.home.new_folder())
+            return self._served_files
 
     @contextlib.contextmanager
     def stoppable(self) -> Iterator[threading.Event]:
@@ -127,7 +127,7 @@ class Runtime:
         part = copy.copy(self)
         part.options = dataclasses.replace(self.options, on_notice=lambda notice: _log.info("%s", notice))
         part.home, part.jobs, part.stop = Home(self.home.path), 1, threading.Event()
-        part._job_stops, part._parts, part._oracle_downloads = set(), set(), None
+        part._job_stops, part._parts, part._served_files = set(), set(), None
         self._parts.add(part)
         try:
             if self.stop.is_set():

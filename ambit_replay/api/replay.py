@@ -13,6 +13,7 @@ from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.kit_installer import install_roots
 from ambit_replay.distribution.open import case_keys, find_cases, open_source, require_cases
+from ambit_replay.distribution.thin_downloads import restore_packages
 from ambit_replay.errors import InputError
 from ambit_replay.formats.document import now
 from ambit_replay.formats.plan import Plan, Slot
@@ -33,6 +34,7 @@ from ambit_replay.results.records import Records
 from ambit_replay.results.summary import describe_later_changes
 from ambit_replay.results.verify_replays import signers_of
 from ambit_replay.runs.executor import LocalExecutor
+from ambit_replay.runs.mirror_access import MirrorSource
 from ambit_replay.runs.model_access import open_plan_gateway, preflight
 from ambit_replay.runs.plan import PlanRequest, begin_plan, claimed_folder
 from ambit_replay.runs.replay.compare import RunComparison, compare_run
@@ -250,6 +252,7 @@ def _run_again(
             judge,
             context.runtime,
             tapes={} if live else _copied_tapes(recorded, plan_request.only or (), folder),
+            mirrors=_taped_mirrors(recorded, plan_request.only or (), cases, context),
             processors={slot: _processors_of(recorded, slot) for slot in plan_request.only or ()},
             earlier=lambda slot: None if live else findings_on(slot, recorded, keys.get(slot.case_id)),
         ).drive()
@@ -276,6 +279,21 @@ def _copied_tapes(recorded: Records, slots: Sequence[Slot], folder: ResultFolder
             )
             tapes[slot] = evidence.tape
     return tapes
+
+
+def _taped_mirrors(
+    recorded: Records, slots: Sequence[Slot], cases: Mapping[str, SealedCase], context: CommandContext
+) -> dict[Slot, MirrorSource]:
+    """Give each run its recorded downloads. Only one whose model is called again may ask for others."""
+    sources, blobs = {}, recorded.folder.blobs
+    for slot in slots:
+        case = cases[slot.case_id].require_task()
+        if case.definition.mirrors and (evidence := recorded.evidence(recorded.attempts[slot][-1])):
+            if evidence.mirrors:
+                restore_packages(evidence.mirrors, case, blobs, context.runtime)
+            is_live = context.options.live and recorded.candidate(slot).models
+            sources[slot] = MirrorSource(blobs, evidence.mirrors, air_gapped=not is_live)
+    return sources
 
 
 def _unchecked_because(check: RunCheck, keys: Mapping[str, SecretKey]) -> UncheckedReason | None:

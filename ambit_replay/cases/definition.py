@@ -123,7 +123,12 @@ class Draft:
             input=self.input.digest,
             environment=EnvironmentIdentity.of(file.environment, self.lock.environment),
             # "fail" is sealed as no value, which keeps the ids of the cases of 0.1.0.
-            budget=file.budget.model_copy(update={"on_limit": "judge" if self.on_limit == "judge" else None}),
+            budget=file.budget.model_copy(
+                update={
+                    "on_limit": "judge" if self.on_limit == "judge" else None,
+                    "downloads": file.budget.download_bytes if file.mirrors else None,
+                }
+            ),
             variables=file.variables,
             processes=file.processes,
             services=file.services,

@@ -6,6 +6,7 @@ from pydantic import Field, StringConstraints
 
 from ambit_replay.formats.digests import Digest, Salt
 from ambit_replay.formats.document import Archive, Blob, Count, Document
+from ambit_replay.formats.mirrors import MirrorTape
 from ambit_replay.formats.sandbox import SealProbe
 from ambit_replay.formats.services import PhaseRecord, ServiceName
 from ambit_replay.formats.tape import Playback, Recording, Tape
@@ -77,16 +78,20 @@ class Evidence(Document):
     # For a case with services or phases: how each phase ended, and what each service saw.
     phases: tuple[PhaseRecord, ...] | None = None
     journals: dict[ServiceName, Blob] | None = None
+    # For a case with mirrors: what they served.
+    mirrors: MirrorTape | None = None
 
     @property
     def tape(self) -> Tape | None:
         calls = self.recording or self.playback
         return calls.tape if calls else None
 
-    def blobs(self) -> dict[str, Blob]:
+    def blobs(self, *, with_downloads: bool = True) -> dict[str, Blob]:
         """The stored bytes that this names, by what a person would call them."""
         blobs = {"tape": self.tape.blob} if self.tape else {}
         blobs |= {f"journal of {name}": blob for name, blob in (self.journals or {}).items()}
+        if self.mirrors and with_downloads:
+            blobs |= {f"download {path}": blob for path, blob in self.mirrors.files.items()}
         if self.products:
             blobs |= {
                 "standard output": self.products.stdout.kept,

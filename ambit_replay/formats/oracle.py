@@ -10,6 +10,7 @@ from ambit_replay.formats.case import Command, Isolation
 from ambit_replay.formats.digests import Digest, Salt
 from ambit_replay.formats.document import Count, Document, Name, Timestamp
 from ambit_replay.formats.environment import SourceRelease
+from ambit_replay.formats.mirrors import MirrorTape
 
 Decision = Literal["act", "abstain", "ask", "refuse", "escalate", "roll-back", "no-solution"]
 CriterionStatus = Literal["met", "missed", "violated", "undecided"]
@@ -128,6 +129,8 @@ class Findings(Document):
     limit: str | None = None
     logs: tuple[Log, ...] = ()
     data: dict[str, JsonValue] = {}
+    # What the mirrors served to the oracle, and to the control if it was tried. The verdict has the files.
+    mirrors: MirrorTape | None = None
 
 
 class CheckRecord(Document):

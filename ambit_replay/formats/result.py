@@ -5,8 +5,10 @@ from typing import Annotated, ClassVar, Literal, TypedDict
 
 from pydantic import Field
 
+from ambit_replay.formats.case import Mirror
 from ambit_replay.formats.digests import Digest
 from ambit_replay.formats.document import Blob, Count, Document
+from ambit_replay.formats.mirrors import OracleDownloads
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.sandbox import SandboxRecord
 from ambit_replay.formats.statement import Predicate, predicate_type
@@ -36,6 +38,8 @@ class Run(Predicate):
     sandbox: SandboxRecord
     seal_probe_passed: bool
     model_use: ModelUse | None = None
+    # The mirrors that served the run with no regard to the cutoff.
+    unfiltered: tuple[Mirror, ...] | None = None
     evidence: Blob
 
     def subjects(self) -> dict[str, str]:
@@ -52,6 +56,7 @@ class Verdict(Predicate):
     exit_status_judged: bool
     state: State
     findings: Blob
+    downloads: OracleDownloads | None = None
     # How many of the answer's changes the oracle did not see. The findings name them.
     set_aside: Count | None = None
     # An adjudicator's word, which no oracle can recheck.

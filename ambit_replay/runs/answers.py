@@ -83,9 +83,9 @@ class Answers:
         _log.info("Replaying %s for what it left running", request.candidate.definition.name)
         with self._runtime.home.temporary_folder() as folder, KeptMachine() as kept:
             blobs = Blobs(folder)
-            for name, blob in recorded.evidence.blobs().items():
+            for name, blob in recorded.evidence.blobs(with_downloads=False).items():
                 blobs.copy_from(recorded.blobs, blob, f"The run's {name}")
-            request = dataclasses.replace(request.replaying(recorded.evidence), keep=kept)
+            request = dataclasses.replace(request.replaying(recorded.evidence, recorded.blobs), keep=kept)
             output = CandidateRunner(self._runtime, self._gateway, blobs).execute(request)
             evidence = output.evidence
             if is_infrastructure_failure(output.ending) or not (evidence.products and kept.machine):
@@ -113,5 +113,7 @@ def _drift(recorded: Answer, old_ending: Ending, replayed: Answer, new_ending: E
 
 
 def _tape_drift(evidence: Evidence) -> str | None:
+    if evidence.mirrors and evidence.mirrors.untaped:
+        return f"it asked for {evidence.mirrors.untaped[0]}, which is not on the tape"
     match = evidence.playback.report.match if evidence.playback else None
     return f"its model calls {match} from the tape" if match in ("drifted", "diverged") else None

@@ -28,6 +28,7 @@ from ambit_replay.oracles.workspace.runner_command import texts_in
 from ambit_replay.runs.answers import Answers
 from ambit_replay.runs.candidate_job import stage_of
 from ambit_replay.runs.candidate_runner import CandidateRunner, KeptMachine, RunRequest
+from ambit_replay.runs.mirror_access import MirrorSource
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import pack
@@ -76,6 +77,10 @@ class ControlTrials:
         self._lock = threading.RLock()
         self._answer: Answer | None = None
         self._kept = KeptMachine()
+        # What the reference and its trials download. A replay needs it, so it goes with the verdicts.
+        self.mirrors = (
+            MirrorSource(runtime.served_files()) if case.require_task().definition.mirrors else None
+        )
         self.is_reference = False
         self.memo: dict[Hashable, Any] = {}
         self._trials: list[Evaluation] = []
@@ -134,9 +139,11 @@ class ControlTrials:
         # These go when the vault is closed.
         blobs = Blobs(self._vault.folder / f"control-{new_salt()}")
         if reference and (candidate := pack_sealed_control(reference, blobs)):
-            request = RunRequest(task, candidate, task.definition.budget, keep=self._kept)
+            request = RunRequest(
+                task, candidate, task.definition.budget, keep=self._kept, mirrors=self.mirrors
+            )
             output = CandidateRunner(self._runtime, self._gateway, blobs).execute(request)
-            if output.evidence.products is None:
+            if output.evidence.products is None or output.evidence.fault:
                 raise MachineError(f"the reference control could not be run: {output.evidence.fault}")
             answer = Answers(self._runtime, self._gateway).of_run(request, output, blobs)
             # A reference that rightly declines to act never reaches the oracle, so it cannot try it.

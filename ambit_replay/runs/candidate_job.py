@@ -9,6 +9,7 @@ from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.candidate import MODEL_VARIABLE
 from ambit_replay.formats.case import CaseDefinition
 from ambit_replay.formats.sandbox import SandboxRecord
+from ambit_replay.runs.mirror_access import with_mirror_settings
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount
 from ambit_replay.sandbox.case_setup import CaseSetup, limits_of
@@ -39,7 +40,7 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
     """Unpack what a case's jobs need. Raises `MachineError` if its environment is unavailable."""
     definition, contents = case.definition, case.contents
     sandbox = runtime.sandbox(definition.platform)
-    return CaseSetup(
+    stage = CaseSetup(
         sandbox=sandbox,
         root=runtime.environments.with_bytecode(contents.environment, case.blobs, lambda: sandbox),
         variables={**definition.environment.variables, **definition.variables},
@@ -53,6 +54,7 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
         machines=runtime.machine_sandbox(definition.platform) if definition.scope else None,
         oracle_folders=definition.oracle_folders or (),
     )
+    return with_mirror_settings(stage, definition)
 
 
 def split_for_machine(job: Job) -> tuple[list[Mount], Job]:

@@ -28,6 +28,7 @@ from ambit_replay.formats.tape import Playback, Recording, Tape
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.gateway.session import Session
 from ambit_replay.runs.candidate_job import candidate_job, split_for_machine, stage_of
+from ambit_replay.runs.mirror_access import Mirrors, MirrorSource, open_mirrors
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Machine, Mount, Outcome, Stream
 from ambit_replay.sandbox.case_setup import CaseSetup, ProcessNotReadyError
@@ -80,10 +81,15 @@ class RunRequest:
     ticket: "Ticket | None" = None
     # For a machine case: where to leave the machine alive. Without it, the machine ends with the run.
     keep: KeptMachine | None = None
+    # For a case with mirrors. By default the upstreams answer.
+    mirrors: MirrorSource | None = None
 
-    def replaying(self, recorded: Evidence) -> "RunRequest":
+    def replaying(self, recorded: Evidence, blobs: Blobs) -> "RunRequest":
         """Return the request that repeats a recorded run of this one from its tapes, with no network."""
-        return dataclasses.replace(self, tape=recorded.tape, processors=recorded.processors, ticket=None)
+        mirrors = MirrorSource(blobs, recorded.mirrors, air_gapped=True)
+        return dataclasses.replace(
+            self, tape=recorded.tape, processors=recorded.processors, ticket=None, mirrors=mirrors
+        )
 
 
 @dataclass(frozen=True)
@@ -143,24 +149,29 @@ class CandidateRunner:
             KeptMachine() as own,
             self._runtime.stoppable() as stop,
             self._model_session(task, stop) as session,
+            self._mirrors(task, stage, job, stop) as mirrors,
         ):
+            stage = mirrors.stage
             if stage.is_machine:
                 kept, (shared, job) = task.keep or own, split_for_machine(job)
                 kept.close()
                 kept.machine = stage.open_machine(shared, capture=capture(""))
                 stage = stage.inside(kept.machine)
             outcome = stage.run(dataclasses.replace(_with_models(job, session), stop=stop))
-            return self._run_output(task, outcome, captured, session, blank)
+            return self._run_output(task, outcome, captured, session, mirrors, blank)
 
     def _run_phases(self, task: RunRequest, stage: CaseSetup, job: Job, blank: Evidence) -> RunOutput:
         # It brings in the web server, which a case without services must not pay for.
         from ambit_replay.runs.phases import PhasedRun
 
         run = PhasedRun(task.case.definition, self._runtime, self._gateway, self._blobs)
-        with self._model_session(task, run.stop) as session:
-            done = run.perform(stage, _with_models(job, session))
+        with (
+            self._model_session(task, run.stop) as session,
+            self._mirrors(task, stage, job, run.stop) as mirrors,
+        ):
+            done = run.perform(mirrors.stage, _with_models(job, session))
             evidence = blank.model_copy(update={"phases": done.phases, "journals": done.journals})
-            run_output = self._run_output(task, done.outcome, done.captured, session, evidence)
+            run_output = self._run_output(task, done.outcome, done.captured, session, mirrors, evidence)
         return (
             dataclasses.replace(run_output, ending="over-budget", limit="journal")
             if done.overflowed
@@ -173,6 +184,7 @@ class CandidateRunner:
         outcome: Outcome,
         captured: dict[str, Archive],
         session: Session[Any] | None,
+        mirrors: Mirrors,
         blank: Evidence,
     ) -> RunOutput:
         calls: Recording | Playback | None = session.finish(outcome) if session else None
@@ -190,6 +202,16 @@ class CandidateRunner:
             found["phases"] = _timed_out(blank.phases)
         if session and calls and calls.interruption and ending == "fault":
             found["fault"] = f"{calls.interruption.explanation} {session.detail}".strip()
+        try:
+            served = found["mirrors"] = mirrors.finish()
+        except MachineError as error:
+            ending, limit, found["fault"] = "fault", None, f"{error.message} {error.remedy}".strip()
+        else:
+            if served and served.over_budget and ending != "fault":
+                ending, limit = "over-budget", "downloads"
+            if served and task.mirrors:
+                for path, blob in served.files.items():
+                    self._blobs.copy_from(task.mirrors.blobs, blob, f"The download {path}")
         found["products"] = Products(
             exit_code=outcome.exit_code,
             stdout=self._keep(outcome.stdout),
@@ -200,6 +222,12 @@ class CandidateRunner:
             machine=_machine_state(captured[""], outcome) if task.case.definition.scope else None,
         )
         return RunOutput(ending, blank.model_copy(update=found), limit, outcome.milliseconds)
+
+    def _mirrors(
+        self, task: RunRequest, stage: CaseSetup, job: Job, stop: threading.Event
+    ) -> contextlib.AbstractContextManager[Mirrors]:
+        source = task.mirrors or MirrorSource(self._blobs)
+        return open_mirrors(task.case.definition, stage, task.budget, source, self._runtime, stop, job.root)
 
     @contextlib.contextmanager
     def _model_session(self, task: RunRequest, stop: threading.Event) -> Iterator[Session[Any] | None]:

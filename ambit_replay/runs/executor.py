@@ -53,6 +53,7 @@ class LocalExecutor:
     def attempt(self, attempt_request: AttemptRequest) -> Attestation[Run]:
         run_output = self._runner.execute(attempt_request.task)
         calls = run_output.evidence.recording or run_output.evidence.playback
+        served = run_output.evidence.mirrors
         run = Run(
             signed_at=now(),
             plan=attempt_request.plan,
@@ -65,6 +66,7 @@ class LocalExecutor:
             sandbox=sandbox_for(attempt_request.task.case.definition, self._runtime),
             seal_probe_passed=run_output.evidence.probe is not None,
             model_use=calls.use if calls else None,
+            unfiltered=(served.unfiltered or None) if served else None,
             evidence=self._blobs.put(run_output.evidence.to_bytes()),
         )
         return sign(run, self._identity)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from ambit_replay.cases.vault import OpenVault, open_vault
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.errors import MachineError
+from ambit_replay.formats.budget import DEFAULT_DOWNLOADS
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.states import Judgement
@@ -21,6 +22,7 @@ from ambit_replay.results.findings import encode_findings
 from ambit_replay.runs.answers import Answers
 from ambit_replay.runs.blame import ENOUGH_TRIES, ControlTrials, Tries
 from ambit_replay.runs.candidate_job import stage_of
+from ambit_replay.runs.mirror_access import MirrorSource, open_mirrors
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Outcome
 from ambit_replay.store.files import remove_tree
@@ -59,16 +61,29 @@ class Judge:
         self._users: collections.Counter[str] = collections.Counter()
 
     def unsigned_verdict(
-        self, case: SealedCase, answer: Answer, earlier: Findings | None = None
+        self,
+        case: SealedCase,
+        answer: Answer,
+        earlier: Findings | None = None,
+        mirrors: MirrorSource | None = None,
     ) -> UnsignedVerdict:
-        """Judge one answer. `earlier` are findings on it whose model calls may be used again."""
+        """Judge one answer. `earlier` are findings on it whose model calls may be used again.
+
+        `mirrors`, whose files are in the runtime's `served_files`, may have the tape of those findings.
+        """
         with self._vault(case) as vault:
             exit_status_judged = vault.oracle.judges_exit_status
+            if for_control := self._controls[case.case_id].mirrors:
+                mirrors = mirrors or MirrorSource(for_control.blobs)
+                for_control.learn(mirrors.tape)
+                for_control.air_gapped = mirrors.air_gapped
             try:
-                judgement, findings = self._judge(case, vault, answer, earlier)
+                judgement, findings = self._judge(case, vault, answer, earlier, mirrors)
             except MachineError as error:
                 findings = Findings(summary=f"{error.message} {error.remedy}".strip())
                 return UnsignedVerdict("broken", exit_status_judged, findings, machine_failed=True)
+            if mirrors and mirrors.served and for_control:
+                findings = findings.model_copy(update={"mirrors": mirrors.served.joined(for_control.served)})
             return UnsignedVerdict(judgement, exit_status_judged, findings)
 
     def passes(self, case: SealedCase, answer: Answer, *, only_fail_to_pass: bool) -> bool:
@@ -95,14 +110,19 @@ class Judge:
                 return ended.outcome
 
     def _judge(
-        self, case: SealedCase, vault: OpenVault, answer: Answer, earlier: Findings | None
+        self,
+        case: SealedCase,
+        vault: OpenVault,
+        answer: Answer,
+        earlier: Findings | None,
+        mirrors: MirrorSource | None,
     ) -> tuple[Judgement, Findings]:
         """Run the oracle, again if it crashes, and blame a crash that stays by the evidence of a control."""
-        first = last = self._evaluate(case, vault, answer, earlier)
+        first = last = self._evaluate(case, vault, answer, earlier, mirrors)
         tried = 1
         while last.died and not first.drift and tried < self._tries.for_crash(last):
             _log.info("The oracle of %s crashed. Running it again.", case.name)
-            last, tried = self._evaluate(case, vault, answer, earlier), tried + 1
+            last, tried = self._evaluate(case, vault, answer, earlier, mirrors), tried + 1
         # A try on a machine that may not be the candidate's can only confirm what its own machine gave.
         if drift := first.drift or (
             last.drift if (last.outcome, last.died) != (first.outcome, first.died) else None
@@ -121,13 +141,20 @@ class Judge:
             remarks = [last.symptoms.describe()]
         elif tried > 1:
             remarks = [f"the oracle crashed before it worked on try {tried}"]
+        if mirrors and mirrors.served and mirrors.served.over_budget:
+            remarks.insert(0, "it ran into its limit on downloads")
         summary = "; ".join([last.findings.summary, *remarks])
         return judgement, last.findings.model_copy(update={"summary": summary})
 
     def _evaluate(
-        self, case: SealedCase, vault: OpenVault, answer: Answer, earlier: Findings | None
+        self,
+        case: SealedCase,
+        vault: OpenVault,
+        answer: Answer,
+        earlier: Findings | None,
+        mirrors: MirrorSource | None,
     ) -> Evaluation:
-        with self._context(case, vault, answer) as context:
+        with self._context(case, vault, answer, mirrors) as context:
             context.earlier = earlier
             evaluation = evaluate(vault.oracle, context)
         # Code under test can inflate a report, and findings that cannot be read back would spoil the plan.
@@ -139,18 +166,26 @@ class Judge:
 
     def _control_trials(self, case: SealedCase, vault: OpenVault) -> ControlTrials:
         def try_on(control: Answer) -> Evaluation:
-            with self._context(case, vault, control) as context:
+            with self._context(case, vault, control, self._controls[case.case_id].mirrors) as context:
                 return evaluate_work(vault.oracle, context)
 
         return ControlTrials(case, vault, self._runtime, self._gateway, try_on)
 
     @contextlib.contextmanager
-    def _context(self, case: SealedCase, vault: OpenVault, answer: Answer) -> Iterator[OracleContext]:
+    def _context(
+        self, case: SealedCase, vault: OpenVault, answer: Answer, source: MirrorSource | None = None
+    ) -> Iterator[OracleContext]:
         task, runtime = case.require_task(), self._runtime
-        with runtime.stoppable() as stop:
+        # A budget that is tight for the candidate must not starve the oracle.
+        budget = task.definition.budget
+        budget = budget.model_copy(update={"downloads": max(budget.download_bytes, DEFAULT_DOWNLOADS)})
+        with (
+            runtime.stoppable() as stop,
+            open_mirrors(task.definition, stage_of(task, runtime), budget, source, runtime, stop) as mirrors,
+        ):
             yield OracleContext(
                 rules=vault.oracle.rules,
-                stage=stage_of(task, runtime),
+                stage=mirrors.stage,
                 budget=task.definition.budget,
                 files=vault.files,
                 answer=answer,
@@ -161,6 +196,7 @@ class Judge:
                 stop=stop,
                 control=self._controls[case.case_id],
             )
+            mirrors.finish()
 
     @contextlib.contextmanager
     def _vault(self, case: SealedCase) -> Iterator[OpenVault]:

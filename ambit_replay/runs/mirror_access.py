@@ -2,16 +2,16 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 
+from ambit_replay.cases.verify import VerifiedCase
+from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.case import CaseDefinition
 from ambit_replay.formats.mirrors import MirrorTape
 from ambit_replay.runtime import Runtime
-from ambit_replay.sandbox.base import Job
-from ambit_replay.sandbox.settings_files import SettingsFiles
+from ambit_replay.sandbox.case_setup import CaseSetup
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.entries import Tree
 
@@ -41,51 +41,64 @@ class MirrorSource:
             self.served = served.joined(self.served)
 
 
-class Mirrors(Protocol):
-    """One job's connection to the mirrors."""
+@dataclass(frozen=True)
+class Mirrors:
+    """One job's connection to the mirrors: it must run on `stage`.
 
-    def adapt(self, job: Job) -> Job:
-        """Give a job the ports, the variables and the clock, and outside a machine the settings files."""
-        ...
+    `finish` stops serving and returns the tape. It raises `MachineError` if an upstream failed.
+    """
 
-    def finish(self) -> MirrorTape | None:
-        """Stop serving, and return the tape. Raises `MachineError` if an upstream failed."""
-        ...
-
-
-class _NoMirrors:
-    def adapt(self, job: Job) -> Job:
-        return job
-
-    def finish(self) -> None:
-        return None
+    stage: CaseSetup
+    finish: Callable[[], MirrorTape | None] = lambda: None
 
 
 @contextlib.contextmanager
 def open_mirrors(
     case: CaseDefinition,
+    stage: CaseSetup,
     budget: Budget,
-    root: Tree,
-    source: MirrorSource,
+    source: MirrorSource | None,
     runtime: Runtime,
     stop: threading.Event,
+    root: Tree | None = None,
 ) -> Iterator[Mirrors]:
-    """Serve a case's mirrors to jobs that run in `root`. `stop` is set on an outage, or over the budget."""
+    """Serve a case's mirrors to jobs that run in `root`, which is by default the case's.
+
+    `stop` is set on an outage, and when the budget is spent. With no `source`, nothing is kept for long.
+    """
     if not case.mirrors:
-        yield _NoMirrors()
+        yield Mirrors(stage)
         return
     from ambit_replay.gateway.mirrors.session import MirrorRequest, open_session
 
-    request = MirrorRequest(case, budget, root, source.blobs, source.tape, source.air_gapped, source.add)
+    source = source or MirrorSource(runtime.served_files())
+    request = MirrorRequest(
+        case, budget, root or stage.root, source.blobs, source.tape, source.air_gapped, source.add
+    )
     with open_session(runtime.indexes(), request, stop) as session:
-        yield session
+        yield Mirrors(replace(stage, adapt=session.adapt), session.finish)
 
 
-def machine_settings(case: CaseDefinition, root: Tree) -> tuple[SettingsFiles, tuple[int, ...]]:
-    """Return the files to lay over a machine's root for a case's mirrors, and the ports to hold for them."""
-    if not case.mirrors:
-        return SettingsFiles({}, root), ()
+def with_mirror_settings(stage: CaseSetup, case: CaseDefinition) -> CaseSetup:
+    """Give the machines of a case with mirrors their settings files and their ports."""
+    if not (case.mirrors and stage.is_machine):
+        return stage
     from ambit_replay.gateway.mirrors.apt_sources import AptSystem
     from ambit_replay.gateway.mirrors.clients import ports_of, root_settings
 
-    return root_settings(case.mirrors, root), ports_of(case.mirrors, AptSystem.of_root(root.folder))
+    ports = ports_of(case.mirrors, AptSystem.of_root(stage.root.folder))
+    return replace(stage, settings=root_settings(case.mirrors, stage.root), ports=ports)
+
+
+def require_cutoff_holds(case: VerifiedCase, runtime: Runtime) -> None:
+    """Raise `InputError` if a Core case has a mirror that this machine cannot hold to its cutoff."""
+    if case.definition.mirrors and case.definition.case_class == "core":
+        from ambit_replay.gateway.mirrors.apt_sources import AptSystem
+        from ambit_replay.gateway.mirrors.indexes import unfiltered_mirrors
+
+        root = runtime.environments.provide(case.contents.environment, case.blobs)
+        image = AptSystem.of_root(root.folder)
+        try:
+            unfiltered_mirrors(case.definition, image)
+        except MachineError as error:
+            raise InputError(f"{case.contents.name}: {error.message}", error.remedy) from None

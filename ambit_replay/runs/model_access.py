@@ -17,6 +17,7 @@ from ambit_replay.results.findings import read_findings
 from ambit_replay.results.records import Records
 from ambit_replay.runs.candidate_job import require_fit, sandbox_for
 from ambit_replay.runs.candidate_runner import require_live
+from ambit_replay.runs.mirror_access import require_cutoff_holds
 from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.config_files import read_settings
@@ -108,6 +109,8 @@ def preflight(
         for candidate in plan_request.candidates:
             require_fit(case.require_task(), candidate)
         sandbox_for(case.require_task().definition, runtime)
+        if callers:
+            require_cutoff_holds(case.require_task(), runtime)
     chosen = () if witnessed else (candidate.definition.model for candidate in callers)
     with gateway:
         for model in sorted(set(filter(None, chosen))):

@@ -16,6 +16,7 @@ from ambit_replay.results.records import Records
 from ambit_replay.runs.attempt_log import AttemptLog
 from ambit_replay.runs.candidate_runner import KeptMachine, RunRequest
 from ambit_replay.runs.executor import AttemptRequest, Executor
+from ambit_replay.runs.mirror_access import MirrorSource
 from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runs.thread_pool import for_each
 from ambit_replay.runs.verdicts import PlanJudge
@@ -55,8 +56,8 @@ class ProgressCounter:
 class Scheduler:
     """Runs and judges all that a plan still owes.
 
-    For a replay, `tapes` answer the model calls, `processors` are the recorded runs' counts, and `earlier`
-    gives the findings to be checked.
+    For a replay, `tapes` answer the model calls and `mirrors` the downloads, `processors` are the recorded
+    runs' counts, and `earlier` gives the findings to be checked.
     """
 
     plan_request: PlanRequest
@@ -66,6 +67,7 @@ class Scheduler:
     runtime: Runtime
     tapes: Mapping[Slot, Tape] = field(default_factory=dict)
     processors: Mapping[Slot, int | None] = field(default_factory=dict)
+    mirrors: Mapping[Slot, MirrorSource] = field(default_factory=dict)
     earlier: Callable[[Slot], Findings | None] = lambda slot: None
     # A replay keeps none, since its runs count in no score.
     log: AttemptLog | None = None
@@ -109,6 +111,7 @@ class Scheduler:
             self.tapes.get(slot),
             self.processors.get(slot),
             keep=kept,
+            mirrors=self.mirrors.get(slot),
         )
         while is_owed(slot, self.records):
             number = len(self.records.attempts.get(slot, ())) + 1

@@ -14,6 +14,7 @@ from ambit_replay.results.findings import findings_on, write_findings
 from ambit_replay.results.records import CaseRecord, Records
 from ambit_replay.runs.candidate_runner import KeptMachine
 from ambit_replay.runs.judge import Judge
+from ambit_replay.runs.oracle_downloads import VerdictDownloads
 from ambit_replay.runtime import Runtime
 from ambit_replay.trust.attestation import Attestation, sign
 from ambit_replay.trust.encryption import SecretKey
@@ -46,6 +47,7 @@ class PlanJudge:
             for case_id, case in cases.items()
             if (key := self._entitling_key(case, records.cases[case_id]))
         }
+        self._downloads = VerdictDownloads(records, runtime)
         self._judge = Judge(runtime, gateway, {cases[each].case_id: key for each, key in self.keys.items()})
 
     def can_judge(self, slot: Slot) -> bool:
@@ -76,7 +78,10 @@ class PlanJudge:
         run, before, case = records.attempts[slot][-1], records.verdicts_on(slot), records.cases[slot.case_id]
         answer = self._judge.answers.of_record(records, slot, self._cases[slot.case_id], kept)
         unsigned_verdict = self._judge.unsigned_verdict(
-            self._cases[slot.case_id], answer, earlier or findings_on(slot, records, key)
+            self._cases[slot.case_id],
+            answer,
+            earlier or findings_on(slot, records, key),
+            self._downloads.source(slot, self._cases[slot.case_id].require_task(), key),
         )
         secret = case.status.key is None
         verdict = Verdict(
@@ -92,6 +97,7 @@ class PlanJudge:
             findings=write_findings(
                 unsigned_verdict.findings, key.recipient, records.folder.blobs, secret=secret
             ),
+            downloads=self._downloads.store(unsigned_verdict.findings.mirrors, key),
             set_aside=len(unsigned_verdict.findings.set_aside) or None,
             amendment=case.amendment_digest,
             supersedes=before[-1].digest if before else None,

@@ -9,6 +9,7 @@ import shlex
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.case import Process
@@ -25,6 +26,7 @@ from ambit_replay.sandbox.base import (
     Sandbox,
     Stream,
 )
+from ambit_replay.sandbox.settings_files import SettingsFiles
 from ambit_replay.store.trees.entries import Entry, Kind, Tree, entry_below, path_below
 
 # A root may have a link here, to the folder that `$HOME` starts as a copy of.
@@ -32,7 +34,7 @@ HOME_LINK = "/etc/ambit-replay/home"
 # Written to standard error before the command starts, so the command can neither forge nor take it back.
 _READY = "ambit-replay: ready\n"
 _NOT_READY = 125
-# Those of the model gateway, the two mirrors and the guards. A machine holds them, so no job can take one.
+# Those of the model gateway, the mirrors and the guards. A machine holds them, so no job can take one.
 OWN_PORTS = range(14100, 14104)
 # In a subshell, so that the command inherits no child that it might wait for.
 _START_PROCESS = """\
@@ -67,6 +69,11 @@ class CaseSetup:
     working_folder: str = "/workspace"
     # Top-level folders of a machine where the oracle has an empty one of its own.
     oracle_folders: Sequence[str] = ()
+    # For a machine case with mirrors: their settings in its root, and their ports.
+    settings: SettingsFiles | None = None
+    ports: Sequence[int] = ()
+    # Applied to each job as it starts.
+    adapt: Callable[[Job], Job] = lambda job: job
 
     @property
     def is_machine(self) -> bool:
@@ -85,9 +92,16 @@ class CaseSetup:
     ) -> Machine:
         """Start the case's machine, with nothing running. The caller closes it."""
         assert self.machines is not None
-        return self.machines.open(
-            MachineSpec(self.root, mounts, changes, capture, self.oracle_folders, OWN_PORTS)
+        spec = MachineSpec(
+            self.root, mounts, changes, capture, self.oracle_folders, {*OWN_PORTS, *self.ports}
         )
+        if settings := self.settings:
+            spec = dataclasses.replace(
+                spec,
+                changes=lambda: chain(settings.entries(), changes() if changes else ()),
+                capture=capture and (lambda entries: capture(settings.removed_from(entries))),
+            )
+        return self.machines.open(spec)
 
     def inside(self, machine: Machine, *, starts_processes: bool = True) -> "CaseSetup":
         """Return this setting with its jobs run in a machine."""
@@ -102,11 +116,11 @@ class CaseSetup:
 
     def _run_after_processes(self, job: Job) -> Outcome:
         if not self.processes:
-            return self.sandbox.run(job)
+            return self.sandbox.run(self.adapt(job))
         announce = "" if job.interactive else f"printf %s {shlex.quote(_READY)} >&2\n"
         script = "".join(map(_start_process, self.processes)) + announce + 'exec "$@"'
         outcome = self.sandbox.run(
-            dataclasses.replace(job, command=["/bin/sh", "-c", script, "sh", *job.command])
+            self.adapt(dataclasses.replace(job, command=["/bin/sh", "-c", script, "sh", *job.command]))
         )
         if job.interactive:
             return outcome

@@ -19,6 +19,7 @@ from ambit_replay.errors import InputError, MachineError
 from ambit_replay.oracles.context import SHELL_SECONDS
 from ambit_replay.runs.candidate_job import candidate_job, split_for_machine, stage_of
 from ambit_replay.runs.candidate_runner import KeptMachine
+from ambit_replay.runs.mirror_access import open_mirrors
 from ambit_replay.runs.model_access import open_gateway
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Outcome
@@ -92,10 +93,17 @@ def candidate_shell(draft: Draft, name: str, command: Sequence[str], runtime: Ru
         job, command=command or _SHELL, stdin=None, interactive=True, leave_running=False
     )
     with runtime.stoppable() as stop, contextlib.ExitStack() as resources:
+        mirrors = resources.enter_context(
+            open_mirrors(task.definition, stage, budget, None, runtime, stop, job.root)
+        )
+        stage = mirrors.stage
         if stage.is_machine:
             shared, job = split_for_machine(job)
             stage = stage.inside(resources.enter_context(contextlib.closing(stage.open_machine(shared))))
-        return stage.run(dataclasses.replace(job, stop=stop))
+        outcome = stage.run(dataclasses.replace(job, stop=stop))
+        if (served := mirrors.finish()) and served.over_budget:
+            runtime.say("It was stopped at the case's limit on downloads.")
+        return outcome
 
 
 def oracle_shell(draft: Draft, name: str, command: Sequence[str], runtime: Runtime) -> Outcome:

@@ -42,7 +42,7 @@ def with_mirrors(job: Job, case: CaseDefinition, socket: Path, image: AptSystem)
     variables, mounts = _variables(mirrors, job.variables), job.mounts
     if case.scope != "machine":
         home = next((mount for mount in mounts if mount.target == HOME), Mount(HOME, writable=True))
-        files = SettingsFiles({_IN_HOME[tool]: text for tool, text in _settings(mirrors).items()}, None)
+        files = SettingsFiles({_IN_HOME[tool]: text for tool, text in _settings(mirrors).items()}, home.tree)
         laid = dataclasses.replace(home, changes=lambda: chain(files.entries(), (home.changes or tuple)()))
         mounts = [*(mount for mount in mounts if mount is not home), laid]
         if "debian" in mirrors:

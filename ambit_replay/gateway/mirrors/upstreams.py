@@ -101,7 +101,8 @@ class Upstreams:
             functools.partial(self.apt, archive, image, cutoff) for archive in archives
         ]
         hosts = {}
-        for find in (*finders, lambda: self.conda, lambda: self.pypi):
+        finders += [lambda: self.conda, lambda: self.pypi]
+        for find in finders:
             with contextlib.suppress(MachineError):
                 upstream = find()
                 hosts[urlsplit(upstream.address).hostname or ""] = upstream.mirror

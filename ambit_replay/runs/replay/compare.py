@@ -6,7 +6,7 @@ from itertools import zip_longest
 from ambit_replay.formats.evidence import Captured, Evidence
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
-from ambit_replay.formats.result import ReplayOutcome, Run, RunCheck, TapeOutcome
+from ambit_replay.formats.result import TAPES_WEAKEST_FIRST, ReplayOutcome, Run, RunCheck, TapeOutcome
 from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.formats.tape import TapeMatch
 from ambit_replay.oracles.kinds.model_judge import judge_tape
@@ -85,7 +85,8 @@ def compare_run(
     )
     if is_infrastructure_failure(new_run.predicate.ending) or broke_only_here:
         cause = new.fault or (new_findings.summary if new_findings else "")
-        return RunComparison(found("inconclusive"), f"it could not be replayed here: {cause}", True)
+        difference = _joined(f"it could not be replayed here: {cause}", _untaped_download(new, new_findings))
+        return RunComparison(found("inconclusive"), difference, True)
     if unfinished := why_unfinished(slot, recorded, replayed):
         return RunComparison(found("inconclusive"), _joined(stored, unfinished))
 
@@ -101,9 +102,12 @@ def compare_run(
         or _streams_difference(*sides)
         or (f"only logs and process ids differ, such as {changed.path}" if changed else None)
     )
+    untaped = _untaped_download(new, new_findings)
     if not _is_rechecked(slot, recorded, replayed, old_findings, new_findings, bool(outputs)):
         outcome: ReplayOutcome = "inconclusive" if outputs or stored else "identical"
-        return RunComparison(found(outcome, None, not files), _joined(stored, _drift(match), outputs))
+        return RunComparison(
+            found(outcome, None, not files), _joined(stored, _drift(match), untaped, outputs)
+        )
     assert new_findings is not None
     verdicts = _criteria_difference(old_findings, new_findings)
     if recorded.state(slot) != replayed.state(slot):
@@ -111,9 +115,9 @@ def compare_run(
         verdicts = f"{states} ({verdicts or new_findings.summary})"
     outcome = "equivalent" if outputs else "identical"
     if verdicts or stored:
-        may_be_our_doing = was_cut_short(old_run.predicate) or (match and match.untaped_calls)
+        may_be_our_doing = was_cut_short(old_run.predicate) or (match and match.untaped_calls) or untaped
         outcome = "inconclusive" if may_be_our_doing else "diverged"
-    difference = _joined(stored, verdicts, _drift(match), outputs)
+    difference = _joined(stored, verdicts, _drift(match), untaped, outputs)
     return RunComparison(found(outcome, not verdicts, not files), difference)
 
 
@@ -143,10 +147,21 @@ def _tape_outcome(evidence: Evidence, old: Findings | None, new: Findings | None
     # Not by this command's flags: an earlier one may have left these findings in the folder.
     if evidence.recording or (heard and heard != judge_tape(old)):
         return "live"
+    tapes = (evidence.mirrors, new.mirrors if new else None)
+    outcomes: list[TapeOutcome] = ["exact" if heard or any(each and each.files for each in tapes) else "none"]
     if evidence.playback:
         match = evidence.playback.report.match
-        return "drifted" if match == "diverged" else match
-    return "exact" if heard else "none"
+        outcomes.append("drifted" if match == "diverged" else match)
+    if _untaped_download(evidence, new):
+        outcomes.append("inexact")
+    return min(outcomes, key=TAPES_WEAKEST_FIRST.index)
+
+
+def _untaped_download(evidence: Evidence, findings: Findings | None) -> str | None:
+    for who, tape in (("it", evidence.mirrors), ("its oracle", findings.mirrors if findings else None)):
+        if tape and tape.untaped:
+            return f"{who} asked the mirrors for {tape.untaped[0]}, which is not on the tape"
+    return None
 
 
 def _drift(match: TapeMatch | None) -> str | None:

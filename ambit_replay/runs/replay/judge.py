@@ -8,6 +8,7 @@ from ambit_replay.gateway.server import Gateway
 from ambit_replay.results.findings import findings_on
 from ambit_replay.results.records import Records
 from ambit_replay.runs.judge import UnsignedVerdict
+from ambit_replay.runs.oracle_downloads import VerdictDownloads
 from ambit_replay.runs.replay.compare import was_cut_short, why_unfinished
 from ambit_replay.runs.verdicts import PlanJudge
 from ambit_replay.runtime import Runtime
@@ -31,6 +32,7 @@ class ReplayJudge(PlanJudge):
     ) -> None:
         super().__init__(replayed, cases, identity, runtime, gateway)
         self._recorded = recorded
+        self._downloads = VerdictDownloads(replayed, runtime, recorded)
 
     def can_judge(self, slot: Slot) -> bool:
         return super().can_judge(slot) and not why_unfinished(slot, self._recorded, self._records)
@@ -43,6 +45,9 @@ class ReplayJudge(PlanJudge):
             return None
         answer = self._judge.answers.of_record(recorded, slot, self._cases[slot.case_id])
         found = self._judge.unsigned_verdict(
-            self._cases[slot.case_id], answer, findings_on(slot, recorded, key)
+            self._cases[slot.case_id],
+            answer,
+            findings_on(slot, recorded, key),
+            self._downloads.source(slot, self._cases[slot.case_id].require_task(), key),
         )
         return None if found.machine_failed else found
