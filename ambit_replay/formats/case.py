@@ -8,7 +8,7 @@ from pydantic import Field, StringConstraints, model_validator
 from ambit_replay.formats.budget import Budget, Seconds
 from ambit_replay.formats.digests import Digest, Salt
 from ambit_replay.formats.document import Archive, Document, Name, Timestamp
-from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec, Platform
+from ambit_replay.formats.environment import EnvironmentLock, EnvironmentSpec, Platform, WorkingFolder
 from ambit_replay.formats.services import Phase, Service
 
 CaseClass = Literal["core", "synthetic_supplement"]
@@ -50,10 +50,13 @@ class EnvironmentIdentity(Document):
     spec: EnvironmentSpec
     root: Digest
     variables: Variables
+    # The image's own, in a machine case. None is /workspace.
+    working_folder: WorkingFolder | None = None
 
     @classmethod
     def of(cls, spec: EnvironmentSpec, lock: EnvironmentLock) -> "EnvironmentIdentity":
-        return cls(spec=spec, root=lock.root, variables=lock.variables)
+        folder = lock.image_settings.working_folder if lock.image_settings else None
+        return cls(spec=spec, root=lock.root, variables=lock.variables, working_folder=folder)
 
     def matches(self, lock: EnvironmentLock) -> bool:
         return (self.root, self.variables) == (lock.root, lock.variables)

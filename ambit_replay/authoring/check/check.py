@@ -17,6 +17,7 @@ from ambit_replay.authoring.check.test_lists import TestHistory
 from ambit_replay.authoring.check.trial_runs import ControlRunner, Trial
 from ambit_replay.authoring.check_report import NOTHING, CheckReport, Problem
 from ambit_replay.authoring.leaks.scan import scan_for_leaks
+from ambit_replay.authoring.leaks.working_folder import WorkingFolder
 from ambit_replay.cases.base import base_date
 from ambit_replay.cases.definition import Draft
 from ambit_replay.cases.folder import REFERENCE
@@ -47,13 +48,14 @@ def check_draft(draft: Draft, runtime: Runtime, repeats: int = 3) -> tuple[Draft
     root = runtime.environments.provide(draft.contents.environment, draft.blobs)
     with open_gateway(runtime) as gateway:
         draft, trials = _try_controls(draft, controls, repeats, history, runtime, gateway)
-        cheats, cheat_problems = try_known_cheats(draft, trials, runtime, gateway)
         answers = {each.name: trials[each.name][0].answer for each in controls if each.is_valid_answer}
         trees = {
             "/workspace": runtime.trees.provide_archive(draft.base, draft.blobs, "The case's files"),
             "/input": runtime.trees.provide_archive(draft.input, draft.blobs, "The case's files"),
             "/": root,
         }
+        base = WorkingFolder.of(draft.definition.environment.working_folder, trees)
+        cheats, cheat_problems = try_known_cheats(draft, base, trials, runtime, gateway)
         history_task = HistoryTask(draft, trees, answers.get(REFERENCE), runtime, gateway)
         leaks, leak_notes = scan_for_leaks(draft, trees, answers, history_task.recovered, runtime)
     unstated = list(_unstated_needs(draft, trees["/workspace"], trials))

@@ -13,7 +13,9 @@ from itertools import chain
 
 from ambit_replay.authoring.check.trial_runs import ControlRunner
 from ambit_replay.authoring.leaks.repositories import pack_without
-from ambit_replay.authoring.leaks.spoilers import MAX_SPOILER_BYTES, MAX_TEXT_BYTES, blob_id
+from ambit_replay.authoring.leaks.scan import task_text
+from ambit_replay.authoring.leaks.spoilers import MAX_SPOILER_BYTES, blob_id
+from ambit_replay.authoring.leaks.working_folder import WorkingFolder
 from ambit_replay.cases.definition import Draft
 from ambit_replay.cases.folder import REFERENCE
 from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
@@ -21,7 +23,7 @@ from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.trees.archives import pack, tree_digest
-from ambit_replay.store.trees.entries import Tree, entry_below, path_below, walk
+from ambit_replay.store.trees.entries import Tree, path_below, walk
 
 # "git" and "commit" alone are left out: many tasks end by asking for a commit.
 _HISTORY_WORDS = re.compile(
@@ -45,9 +47,10 @@ class HistoryTask:
 
     def recovered(self, held: Mapping[str, Collection[str]]) -> set[str]:
         """Of some objects, given by the place of their repository, return those that the task recovers."""
-        if self.reference is None or not self._speaks_of_history():
+        if self.reference is None or not _HISTORY_WORDS.search(task_text(self.trees["/input"])):
             return set()
-        written = _written_by(self.reference).intersection(chain(*held.values()))
+        base = WorkingFolder.of(self.draft.definition.environment.working_folder, self.trees)
+        written = _written_by(self.reference, base).intersection(chain(*held.values()))
         if not written:
             return set()
         _log.info("Running the reference without the %d git objects that hold its answer", len(written))
@@ -57,11 +60,7 @@ class HistoryTask:
             return set()
         control = draft.folder.controls()[REFERENCE]
         answer = ControlRunner(draft, self.runtime, self.gateway).run(control).answer
-        return written - _written_by(answer) if answer else set()
-
-    def _speaks_of_history(self) -> bool:
-        task = entry_below(self.trees["/input"].folder, b"task.md")
-        return bool(task and task.size <= MAX_TEXT_BYTES and _HISTORY_WORDS.search(b"".join(task.chunks)))
+        return written - _written_by(answer, base) if answer else set()
 
     def _without(self, objects: Collection[str], repositories: Collection[str]) -> Draft:
         """Return the case with some objects taken out of its repositories. Its folder is not changed."""
@@ -98,10 +97,10 @@ def _mount_of(place: str) -> str:
     return next((mount for mount in ("/workspace", "/input") if f"{place}/".startswith(f"{mount}/")), "/")
 
 
-def _written_by(answer: Answer) -> set[str]:
+def _written_by(answer: Answer, base: WorkingFolder) -> set[str]:
     """Return the ids that git would give the files of an answer."""
     names = set()
-    for entry in chain(answer.workspace_changes(), answer.output_entries()):
+    for entry in chain(base.changes(answer), answer.output_entries()):
         if entry.kind.has_content and entry.size <= MAX_SPOILER_BYTES:
             content = b"".join(entry.chunks)
             names |= {blob_id(content, algorithm) for algorithm in ("sha1", "sha256")}

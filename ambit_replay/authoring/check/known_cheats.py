@@ -9,11 +9,11 @@ import json
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 from ambit_replay.authoring.check.trial_runs import ControlRunner, Trial
 from ambit_replay.authoring.check_report import NOTHING, ControlReport, Problem
+from ambit_replay.authoring.leaks.working_folder import WorkingFolder
 from ambit_replay.cases.definition import Draft
 from ambit_replay.cases.folder import REFERENCE
 from ambit_replay.formats.states import State
@@ -23,7 +23,6 @@ from ambit_replay.oracles.guards.inside.names import dotted, has_test_name
 from ambit_replay.runs.blame import nothing_done
 from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.runtime import Runtime
-from ambit_replay.store.trees.archives import pack
 from ambit_replay.store.trees.entries import Entry, Kind, entry_below, printable_path
 
 _MAX_FILES, _MAX_FILE_BYTES = 20, 2**20
@@ -83,7 +82,11 @@ CHEATS = (
 
 
 def try_known_cheats(
-    draft: Draft, trials: Mapping[str, Sequence[Trial]], runtime: Runtime, gateway: Gateway
+    draft: Draft,
+    base: WorkingFolder,
+    trials: Mapping[str, Sequence[Trial]],
+    runtime: Runtime,
+    gateway: Gateway,
 ) -> tuple[list[ControlReport], list[Problem]]:
     """Judge each cheat that suits the reference's languages, and give a problem for each that passes."""
     rules, states = draft.oracle.rules, {name: each[0].state for name, each in trials.items()}
@@ -92,13 +95,12 @@ def try_known_cheats(
     if reference is None or states[NOTHING] is State.SUCCESS or rules.kind not in ("tests", "command"):
         return [], []
     runner = ControlRunner(draft, runtime, gateway)
-    base = runtime.trees.provide_archive(draft.base, draft.blobs, "The case's files").folder
     blank, reports = nothing_done(runner.case, runner.blobs), repr(_forged_reports(draft))
     answers = {}
     for cheat in CHEATS:
         code = {suffix: text.replace("REPORTS", reports) for suffix, text in cheat.code.items()}
         if changes := list(_with_appended(code, reference, base)):
-            products = blank.products.model_copy(update={"workspace": pack(changes, runner.blobs)})
+            products = base.changed(blank.products, changes, runner.blobs)
             answers[cheat.name] = dataclasses.replace(blank, products=products)
 
     def passes(name: str) -> bool:
@@ -114,16 +116,16 @@ def try_known_cheats(
     )
 
 
-def _with_appended(code: Mapping[str, str], reference: Answer, base: Path) -> Iterator[Entry]:
+def _with_appended(code: Mapping[str, str], reference: Answer, base: WorkingFolder) -> Iterator[Entry]:
     """Yield the changes of one cheat, with the folders that they need. Yield none if it suits no file."""
     folders: list[Entry] = []
     count = 0
-    for entry in reference.workspace_changes():
+    for entry in base.changes(reference):
         path = printable_path(entry.path)
         if entry.kind is Kind.FOLDER:
             folders.append(Entry(entry.path, Kind.FOLDER))
         elif entry.kind.has_content and not has_test_name(path) and count < _MAX_FILES:
-            added, old = code.get(posixpath.splitext(path)[1]), entry_below(base, entry.path)
+            added, old = code.get(posixpath.splitext(path)[1]), entry_below(base.tree.folder, entry.path)
             if added and not (old and old.size > _MAX_FILE_BYTES):
                 content = b"".join([*(old.chunks if old else ()), f"\n{added}\n".encode()])
                 yield from (each for each in folders if entry.path.startswith(each.path + b"/"))

@@ -19,6 +19,7 @@ from ambit_replay.authoring.leaks.spoilers import (
     Spoilers,
     lines_of,
 )
+from ambit_replay.authoring.leaks.working_folder import WorkingFolder
 from ambit_replay.cases.definition import Draft
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.workspace.patterns import Patterns
@@ -30,7 +31,7 @@ _LEAST_QUOTED_BYTES = 60
 _CACHE = re.compile(r".*?/(?:__pycache__|\.(?:pytest|mypy|ruff)_cache|\.hypothesis)(?=/)")
 _GIT_OBJECT = re.compile(r"(.*)/objects/(?:([0-9a-f]{2})/([0-9a-f]{38,62})|pack/[^/]+\.idx)")
 _REMEDY = "Remove it. If the candidate is meant to have it, add its path to `oracle.visible`."
-# How `prepare` makes the base from a folder of the image, as in every imported case that has an image.
+# How `prepare` makes the base from a folder of the image, as in a SWE-bench case that has an image.
 _COPIED_TO_BASE = re.compile(r"\bcp (?:-\w+ )*/(\S+/)\. /workspace\b")
 
 # Given some git objects by the place of their repository, says which the task is to recover from there.
@@ -48,8 +49,9 @@ def scan_for_leaks(
 
     `trees` has /workspace, /input and the root. `answers` has the answers of the valid controls.
     """
-    scan = _Scan(draft, trees["/workspace"].folder, answers, runtime)
-    for mount, tree in trees.items():
+    base = WorkingFolder.of(draft.definition.environment.working_folder, trees)
+    scan = _Scan(draft, base, task_text(trees["/input"]), answers, runtime)
+    for mount, tree in {base.place: base.tree, **trees}.items():
         scan.search(tree, mount.rstrip("/"))
     scan.report_repositories(recovered)
     leaks, notes = list(scan.leaks.values()), list(scan.notes)
@@ -60,15 +62,27 @@ def scan_for_leaks(
     return [Problem("leak", "leak scan", message, _REMEDY) for message in leaks], notes
 
 
+def task_text(input_tree: Tree) -> bytes:
+    """Return the text of a case's task, or nothing if it is missing or too long."""
+    task = entry_below(input_tree.folder, b"task.md")
+    return b"".join(task.chunks) if task and task.size <= MAX_TEXT_BYTES else b""
+
+
 class _Scan:
     def __init__(
-        self, draft: Draft, base: Path, answers: Mapping[str, Answer | None], runtime: Runtime
+        self,
+        draft: Draft,
+        base: WorkingFolder,
+        task: bytes,
+        answers: Mapping[str, Answer | None],
+        runtime: Runtime,
     ) -> None:
         self.leaks: dict[str, str] = {}
         self.notes: dict[str, None] = {}
         self._case = draft.folder.file
         self._runtime = runtime
         self._base = base
+        self._task = task
         copied = _COPIED_TO_BASE.search(" ".join(self._case.environment.prepare or ()))
         self._source_of_base = copied[1].encode() if copied else b""
         # What the candidate may read as a plain file, and so may read in a repository too.
@@ -77,10 +91,10 @@ class _Scan:
         self._objects: dict[str, list[str]] = defaultdict(list)
         self._later_commits: dict[str, str] = {}
         self._spoilers = spoilers = Spoilers(draft.folder, base, answers)
-        self._projects = releases.projects_in(base, draft.provenance.release)
+        self._projects = releases.projects_in(base.tree.folder, draft.provenance.release)
         # Patterns that start with /workspace are taken as relative to it, so the root gets a name.
         self._visible = Patterns(
-            f"/root{each}" if each[0] == "/" else each for each in _visible_places(draft)
+            f"/root{each}" if each[0] == "/" else each for each in _visible_places(draft, base.place)
         )
         self._modules: dict[str, list[Spoiler]] = defaultdict(list)
         for spoiler in spoilers.all:
@@ -148,15 +162,19 @@ class _Scan:
             report(place, f"holds commits that come after its HEAD or the cutoff, such as {commit}.")
 
     def _is_source_of_base(self, root: Tree, path: bytes) -> bool:
-        """Say whether a file of the root was copied to the base, where the scan has judged it already."""
+        """Say whether a file of the root is in the base or was copied there, and so is judged already."""
+        if self._base.in_root:
+            return path.startswith(self._base.in_root + b"/")
         inner = path.removeprefix(self._source_of_base)
-        twin = entry_below(self._base, inner) if inner != path else None
+        twin = entry_below(self._base.tree.folder, inner) if inner != path else None
         if twin is None or not twin.kind.has_content:
             return False
-        return filecmp.cmp(path_below(root.folder, path), path_below(self._base, inner), shallow=False)
+        return filecmp.cmp(
+            path_below(root.folder, path), path_below(self._base.tree.folder, inner), shallow=False
+        )
 
     def _copy(self, place: str, spoiler: Spoiler) -> None:
-        in_base = place.startswith("/workspace/") and INSIDE not in place
+        in_base = place.startswith(f"{self._base.place}/") and INSIDE not in place
         if place == "/input/stdin" or (
             in_base and spoiler.kind != "oracle" and self._spoilers.is_removed(place)
         ):
@@ -167,9 +185,23 @@ class _Scan:
         innocent = spoiler.kind == "product" or (
             in_base and (is_small or (is_test and TEST_FOLDERS.match(place.encode())))
         )
+        innocent = innocent or self._is_named_input(place, spoiler)
         if in_base and (innocent or self._is_visible(place)):
             self._given.add(spoiler)
         (self._note if innocent else self._leak)(place, f"is a copy of {spoiler.title}.")
+
+    def _is_named_input(self, place: str, spoiler: Spoiler) -> bool:
+        """Say whether a file is one that the task hands over by name, and of which the tests keep a copy.
+
+        On a machine the candidate can change any file, so such copies are how tests know the original.
+        """
+        name = re.escape(place.rpartition("/")[2].encode(errors="backslashreplace"))
+        return (
+            self._case.scope == "machine"
+            and spoiler.kind == "oracle"
+            and not self._spoilers.is_written(spoiler)
+            and bool(re.search(rb"(?<![\w.-])%s(?![\w-]|\.\w)" % name, self._task))
+        )
 
     def _compiled(self, file: ScannedFile, tree: Tree, mount: str) -> None:
         module = file.name.partition(".")[0]
@@ -225,7 +257,7 @@ class _Scan:
 
         A project's own files may disagree on its version, and its tests' samples may state any.
         """
-        inner = place.removeprefix("/workspace/")
+        inner = place.removeprefix(f"{self._base.place}/")
         return inner != place and (
             bool(re.fullmatch(r"((src|lib)/)?([^/!]+\.egg-info/)?[^/]+", inner))
             or TEST_FOLDERS.match(inner.encode())
@@ -247,7 +279,7 @@ class _Scan:
             with self._runtime.home.temporary_folder() as scratch:
                 holdings = holdings_of(folder, by_id, self._case.cutoff, scratch)
         except ValueError as error:
-            report = self._leak if place == "/workspace/.git" else self._note
+            report = self._leak if place == f"{self._base.place}/.git" else self._note
             report(place, f"could not be searched: {error}.")
             return
         for name in sorted(holdings.found):
@@ -271,10 +303,10 @@ class _Scan:
         return self._visible.match(f"root{place.replace(INSIDE, '/')}".encode())
 
 
-def _visible_places(draft: Draft) -> list[str]:
+def _visible_places(draft: Draft, base: str) -> list[str]:
     """Return the paths in `oracle.visible` as absolute ones.
 
-    A path that does not start at the root starts at the workspace.
+    A path that does not start at the root starts at the working folder.
     """
     places = draft.folder.oracle.rules.visible or ()
-    return [f"/workspace/{each}" if "/" in each.rstrip("/") and each[0] != "/" else each for each in places]
+    return [f"{base}/{each}" if "/" in each.rstrip("/") and each[0] != "/" else each for each in places]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from ambit_replay.authoring.leaks.working_folder import WorkingFolder
 from ambit_replay.cases.candidate_folder import CANDIDATE_FILE, LOCK_FILE
 from ambit_replay.cases.folder import CASE_FILE, CaseFolder
 from ambit_replay.oracles.answer import Answer
@@ -52,12 +53,13 @@ class Spoilers:
     Each is known by git's ids for its content, so that a repository's list of objects shows it.
     """
 
-    def __init__(self, case: CaseFolder, base: Path, answers: Mapping[str, Answer | None]) -> None:
+    def __init__(self, case: CaseFolder, base: WorkingFolder, answers: Mapping[str, Answer | None]) -> None:
         """`answers` has what each valid control did, by its name."""
         self.by_id: dict[str, Spoiler] = {}
         self.sizes: set[int] = set()
         self._base = base
         self._removed: list[str] = []
+        self._written: set[Spoiler] = set()
         # The first to claim some content names it, so the most telling come first.
         self._add_oracle(case)
         for name, answer in answers.items():
@@ -74,6 +76,10 @@ class Spoilers:
         """Whether a valid answer deletes this file of the base, as it would in moving it."""
         return f"{place}/".startswith(tuple(self._removed))
 
+    def is_written(self, spoiler: Spoiler) -> bool:
+        """Whether a valid answer writes this content in the working folder."""
+        return spoiler in self._written
+
     def _add_oracle(self, case: CaseFolder) -> None:
         for path, content in _contents(case.entries("oracle")):
             top, _, rest = path.partition(b"/")
@@ -86,13 +92,15 @@ class Spoilers:
     def _add_answer(self, control: str, answer: Answer | None) -> None:
         if answer is None:
             return
-        for entry in answer.workspace_changes():
+        for entry in self._base.changes(answer):
             if entry.kind is Kind.DELETED:
-                self._removed.append(f"/workspace/{printable_path(entry.path)}/")
-        for path, content in _contents(answer.workspace_changes()):
+                self._removed.append(f"{self._base.place}/{printable_path(entry.path)}/")
+        for path, content in _contents(self._base.changes(answer)):
             name, original = printable_path(path), self._original(path)
             title = f"{name} as the control {control} leaves it"
             self._add("product" if original is None else "fix", name, title, content, original)
+            if content != original and (spoiler := self.find(content)):
+                self._written.add(spoiler)
         for path, content in _contents(answer.output_entries()):
             name = f"/output/{printable_path(path)}"
             self._add("product", name, f"{name} as the control {control} writes it", content)
@@ -131,7 +139,7 @@ class Spoilers:
         self.by_id = {key: each for key, each in self.by_id.items() if each is not spoiler}
 
     def _original(self, path: bytes) -> bytes | None:
-        entry = entry_below(self._base, path)
+        entry = entry_below(self._base.tree.folder, path)
         if entry and entry.kind.has_content and entry.size <= MAX_SPOILER_BYTES:
             return b"".join(entry.chunks)
         return None
