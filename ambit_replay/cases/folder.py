@@ -56,6 +56,8 @@ class CaseFile(Document):
     source: Source | None = None
     base: BaseSpec | None = None
     environment: EnvironmentSpec = EnvironmentSpec()
+    # Whether the image's entry point and health check run before the processes.
+    entrypoint: bool = False
     variables: Variables = {}
     processes: tuple[Process, ...] = ()
     services: tuple[Service, ...] = ()
@@ -84,6 +86,12 @@ class CaseFile(Document):
         if len({process.name for process in processes}) < len(processes):
             raise ValueError("two processes have the same name")
         return processes
+
+    @model_validator(mode="after")
+    def _entrypoint_has_a_machine(self) -> Self:
+        if self.entrypoint and not (self.scope == "machine" and self.environment.brings_root):
+            raise ValueError('`entrypoint` needs scope = "machine", and an image or a containerfile')
+        return self
 
     @model_validator(mode="after")
     def _core_has_a_source(self) -> Self:

@@ -17,6 +17,8 @@ from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries, tree_digest
 from ambit_replay.store.trees.entries import Tree
 
+# `gzip` and `cp` may refuse a file that has other links, so only a machine's installed software is shared.
+_SHARED_IN_A_MACHINE = (b"usr/bin", b"usr/include", b"usr/lib", b"usr/local/lib", b"usr/share", b"opt/oracle")
 _log = logging.getLogger(__name__)
 
 
@@ -87,7 +89,8 @@ class Builder:
             found = tree_digest(builder.entries(top_of(lock)))
             _require_root(expected, found)
             _log.info("Unpacking the root %s into the cache", short(found))
-            return self._environments.trees.provide(found, lambda: builder.entries(top_of(lock)))
+            shared = _SHARED_IN_A_MACHINE if lock.image_settings else (b"",)
+            return self._environments.trees.provide(found, lambda: builder.entries(top_of(lock)), shared)
 
     def _extended(self, lock: EnvironmentLock, blobs: Blobs) -> Tree | None:
         """Add what `prepare` made to the root that it ran in, if the lock has no other built part.

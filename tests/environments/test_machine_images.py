@@ -6,6 +6,7 @@ import pytest
 
 from ambit_replay.cases.entrypoint import image_processes
 from ambit_replay.errors import InputError
+from ambit_replay.formats.case import EnvironmentIdentity
 from ambit_replay.sandbox.image_permissions import PERMISSIONS_FILE, format_permissions, read_permissions
 from ambit_replay.store.trees.archives import EMPTY_TREE, archive_entries
 from ambit_replay.store.trees.entries import Tree
@@ -53,7 +54,8 @@ def test_owners_users_and_folders_are_kept_only_for_a_machine(empty, tmp_path):
     assert (root.folder / "logs/agent").is_dir()
     assert [entry.path for entry in archive_entries(lock.workspace, request.blobs, "It")] == [b"draft"]
     assert (lock.variables["HOME"], lock.variables["LANG"]) == ("/home/dev", "C")
-    assert lock.image_settings.working_folder == "/app"
+    assert EnvironmentIdentity.of(request.spec, lock).working_folder == "/app"
+    assert [(root.folder / path).stat().st_nlink > 1 for path in ("etc/key", "usr/bin/env")] == [False, True]
 
     _, lock, root = locked(empty, tmp_path, image, is_machine=False)
     assert (read_permissions(root), lock.workspace, list(lock.variables)) == ([], None, ["PATH"])

@@ -69,13 +69,18 @@ class UnpackedTrees:
                 self._checked[digest] = tree
             return self._checked[digest]
 
-    def provide(self, digest: str, entries: Callable[[], Iterable[Entry]]) -> Tree:
-        """The tree, unpacked from `entries()` unless it is here and intact."""
+    def provide(
+        self, digest: str, entries: Callable[[], Iterable[Entry]], shared_below: Collection[bytes] = (b"",)
+    ) -> Tree:
+        """The tree, unpacked from `entries()` unless it is here and intact.
+
+        Only the files in the folders `shared_below` may become hard links to those of other trees.
+        """
         if tree := self.find(digest):
             return tree
         self.folder.mkdir(parents=True, exist_ok=True)
         with file_lock(self.folder / f"{to_hex(digest)}.lock"):
-            return self.find(digest) or self._unpack(digest, entries())
+            return self.find(digest) or self._unpack(digest, entries(), shared_below)
 
     def provide_archive(self, archive: Archive, blobs: Blobs, piece: str) -> Tree:
         return self.provide(archive.digest, lambda: archive_entries(archive, blobs, piece))
@@ -113,21 +118,27 @@ class UnpackedTrees:
             self._shared.remove_unused()
         return removed
 
-    def _unpack(self, digest: str, entries: Iterable[Entry]) -> Tree:
+    def _unpack(self, digest: str, entries: Iterable[Entry], shared_below: Collection[bytes]) -> Tree:
         folder = self.folder / to_hex(digest)
         remove_tree(folder)
         with atomic_folder(folder) as partial:
-            staged = self._write(entries, partial)
+            staged = self._write(entries, partial, shared_below)
             fingerprint = _fingerprint(staged)
             found = tree_digest(walk(staged))
             if found != digest:
                 raise VerificationError(f"The tree {digest} was expected, but {found} was unpacked.")
         return self._admit(digest, fingerprint)
 
-    def _write(self, entries: Iterable[Entry], folder: Path) -> Path:
-        if self._shared:
-            self._shared.folder.mkdir(parents=True, exist_ok=True)
-        return write_tree(entries, folder, after_file=self._shared.share if self._shared else None)
+    def _write(
+        self, entries: Iterable[Entry], folder: Path, shared_below: Collection[bytes] = (b"",)
+    ) -> Path:
+        if (shared := self._shared) is None:
+            return write_tree(entries, folder)
+        shared.folder.mkdir(parents=True, exist_ok=True)
+        starts = tuple(os.path.join(os.fsencode(folder), each, b"") for each in shared_below)
+        return write_tree(
+            entries, folder, after_file=lambda path: shared.share(path) if path.startswith(starts) else None
+        )
 
     def _admit(self, digest: str, fingerprint: _Fingerprint) -> Tree:
         """Record a new tree as intact. `fingerprint` must have been taken before its digest was."""
