@@ -11,7 +11,6 @@ from typing import TypeVar, get_args
 from ambit_replay.api.arguments import PathLike
 from ambit_replay.authoring.importers.harbor import case as harbor
 from ambit_replay.authoring.importers.harbor.fixtures import allow_committed_secrets
-from ambit_replay.authoring.importers.harbor.runner import Runners
 from ambit_replay.authoring.importers.harbor.task import HarborTask, find_tasks
 from ambit_replay.authoring.importers.peers import ImportedCase, SkippedTask, case_name, one_word
 from ambit_replay.authoring.importers.swebench import case as swebench
@@ -72,12 +71,11 @@ def import_harbor(
         pass_at=pass_at,
     )
     with CommandContext(options) as context:
-        runners = Runners(cutoff, context.runtime)
         tasks: dict[str, Path] = {}
 
         def write(task: Path, name: str, target: Path) -> tuple[str, ...]:
             tasks[name] = task
-            return harbor.HarborCaseWriter(HarborTask.read(task), choices, runners, target).write(name)
+            return harbor.HarborCaseWriter(HarborTask.read(task), choices, target).write(name)
 
         found = find_tasks(Path(source))
         if any(Path(output).resolve().is_relative_to(task.resolve()) for task in found):

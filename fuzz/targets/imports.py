@@ -55,13 +55,6 @@ uvx -p 3.13 --with=a==1 pytest@8.0 /tests
 }
 
 
-class _NoRunners:
-    """Stands in for what would solve and download a Python."""
-
-    def write(self, *_):
-        pass
-
-
 @target(lambda: [labelled(*each) for each in _TASK.items()], InputError)
 def harbor_task(data, folder):
     label, content = label_and_content(data)
@@ -69,7 +62,7 @@ def harbor_task(data, folder):
         write_files(folder / "task", _TASK | {"tests/task.txt": "a", label or "other": content})
     )
     choices = case.HarborChoices(_CUTOFF, "protected", None, {"example:1": "other"}, 1)
-    case.HarborCaseWriter(task, choices, _NoRunners(), folder / "case").write("case")
+    case.HarborCaseWriter(task, choices, folder / "case").write("case")
     CaseFolder.read(folder / "case")
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.programs import require_program
 
-PROGRAMS = "bash cat chmod cp curl env git ln ls mkdir mv readlink rm rmdir sh sha256sum"
+PROGRAMS = "bash cat chmod cp curl date env git ln ls mkdir mv readlink rm rmdir sh sha256sum sleep timeout"
 REST_OF_GLIBC = "libdl.so.2 libm.so.6 libpthread.so.0 librt.so.1 libutil.so.1"
 
 

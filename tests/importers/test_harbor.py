@@ -5,11 +5,6 @@ import codecs
 import pytest
 import tomli
 
-from ambit_replay.authoring.importers.harbor.downloads import (
-    RUNNER_PATH,
-    ScriptDownloads,
-    lines_that_download,
-)
 from ambit_replay.authoring.importers.harbor.internet import addresses_in
 from ambit_replay.store.trees.archives import tree_digest
 from ambit_replay.store.trees.entries import walk
@@ -34,10 +29,13 @@ def convert(author, tmp_path):
     return run
 
 
+def settings_of(case):
+    return tomli.loads((case / "case.toml").read_text())
+
+
 def test_settings_carry_over_and_the_rest_is_listed(convert, monkeypatch):
     monkeypatch.setenv("TOKEN", "the-users-own")
     settings = """
-        artifacts = ["/app/out", "/etc/nginx"]
         [agent]
         timeout_sec = 90
         [verifier]
@@ -54,9 +52,9 @@ def test_settings_carry_over_and_the_rest_is_listed(convert, monkeypatch):
             "task.toml": settings,
             ".harborignore": "*.bak\n",
             "tests/old.bak": "",
-            "environment/Dockerfile": 'FROM example:1\nRUN --mount=type=cache make\nENTRYPOINT ["serve"]\n',
+            "environment/Dockerfile": "FROM example:1\nRUN --mount=type=cache make\nUSER dev\n",
             "environment/docker-compose.yaml": "services: {}\n",
-            "solution/solve.sh": "pip install rich\necho x > /etc/motd\necho y > /app/y\n",
+            "solution/solve.sh": "pip install rich\nnpm install left-pad\n",
         }
     )
     text = (case / "case.toml").read_text()
@@ -68,15 +66,13 @@ def test_settings_carry_over_and_the_rest_is_listed(convert, monkeypatch):
     named = [
         "gpus",
         "env.TOKEN",
-        "/etc/nginx",
         "BuildKit",
-        "ENTRYPOINT",
+        "not `dev`",
         "compose",
-        "install rich",
-        "/etc/motd",
+        "install left-pad",
     ]
     assert [word for word in named if word not in lost or word not in text] == []
-    assert [word for word in ("mcp_servers", "/app/out", "/app/y", "the-users-own") if word in text] == []
+    assert [word for word in ("mcp_servers", "install rich", "the-users-own") if word in text] == []
 
 
 def test_an_image_replaces_the_environment_and_keeps_its_working_folder(convert):
@@ -86,52 +82,54 @@ def test_an_image_replaces_the_environment_and_keeps_its_working_folder(convert)
     assert "RUN make" not in recipe
 
 
-def test_what_the_tests_install_moves_into_the_image(convert):
-    script = "apt-get update && apt-get install -y jq\npip install -q -r /tests/needs.txt\n"
-    case, lost = convert({"tests/test.sh": script, "tests/needs.txt": "pytest == 8.3.4  # why\n"})
-    recipe = (case / "environment/Dockerfile").read_text()
-    assert "install -y jq\n" in recipe
-    assert "pip install pytest==8.3.4\n" in recipe
-    assert "will find no network" not in lost
+def test_a_test_script_loses_only_the_installer_of_uv(convert):
+    script = """\
+        apt-get update && apt-get install -y curl jq
+        curl -LsSf https://a.example/uv/0.9.5/install.sh | sh && echo done
+        source "$HOME/.local/bin/env"
+        ~/.local/bin/uvx \\
+          -p 3.12 -w pytest==8.4.1 pytest /tests
+        """
+    case, lost = convert({"tests/test.sh": "bash /tests/setup.sh\n", "tests/setup.sh": script})
+    assert (case / "oracle/tests/setup.sh").read_text().splitlines() == [
+        "apt-get update && apt-get install -y curl jq",
+        "true && echo done",
+        "true",
+        "uvx \\",
+        "  -p 3.12 -w pytest==8.4.1 pytest /tests",
+    ]
+    assert settings_of(case)["environment"]["oracle_packages"] == ["uv", "python=3.12"]
+    assert "no mirror" not in lost
+
+
+NO_NETWORK = {"task.toml": '[environment]\nnetwork_mode = "no-network"\n'}
 
 
 @pytest.mark.parametrize(
-    ("script", "runs", "python", "isolated"),
+    ("files", "mirrors"),
     [
-        (
-            "uvx \\\n -p 3.13 \\\n -w pytest==8.4.1 \\\n pytest -q",
-            "pytest -q",
-            "3.13",
-            {"pytest==8.4.1", "pytest"},
-        ),
-        ("uvx pytest@8.4.1 -q", "pytest -q", None, {"pytest==8.4.1"}),
-        ("uv run --with='rich>=13' python t.py", "python t.py", None, {"rich>=13"}),
-        (
-            "uv venv .t\nsource .t/bin/activate\nuv pip install pytest\nuv run pytest",
-            "pytest",
-            None,
-            {"pytest"},
-        ),
-        ("uv init\nuv add pytest numpy\nuv run pytest -rA", "pytest -rA", None, {"pytest", "numpy"}),
+        ({}, ["debian", "pypi"]),
+        ({"instruction.md": "Fix the conda environment.\n"}, ["conda-forge", "debian", "pypi"]),
+        (NO_NETWORK | {"solution/solve.sh": "pip install rich\n"}, None),
+        ({"task.toml": '[agent]\nnetwork_mode = "no-network"\n'}, None),
+        (NO_NETWORK | {"tests/test.sh": "# apt-get update\npip3 -q install pytest\n"}, ["pypi"]),
     ],
 )
-def test_the_ways_of_fetching_a_runner_with_uv(script, runs, python, isolated):
-    downloads = ScriptDownloads(lambda path: None)
-    rewritten = downloads.without_downloads(script)
-    assert rewritten.splitlines()[-1] == f"env {RUNNER_PATH} {runs}"
-    assert (downloads.python, set(downloads.isolated)) == (python, isolated)
-    assert lines_that_download(rewritten) == []
+def test_the_mirrors_follow_the_tasks_network(convert, files, mirrors):
+    table = settings_of(convert(files)[0])
+    assert (table["scope"], table.get("mirrors")) == ("machine", mirrors)
+    assert "oracle_packages" not in table["environment"]
 
 
-@pytest.mark.parametrize(
-    "line",
-    ["pip install -e .", "pip install rich && make", "apt-get install -y $EXTRA", "uvx --isolated pytest x"],
-)
-def test_a_download_that_is_not_understood_stays_and_is_listed(line):
-    downloads = ScriptDownloads(lambda path: None)
-    assert downloads.without_downloads(line) == line
-    assert downloads.isolated + downloads.pip + downloads.apt == []
-    assert lines_that_download(line) == [f"`{line}`"]
+def test_a_separate_verifiers_installs_run_before_its_tests(convert):
+    recipe = "FROM python:3.12-slim\nRUN uv pip install --system pytest\nRUN make data\nCOPY . /tests/\n"
+    case, lost = convert(
+        {"task.toml": '[verifier]\nenvironment_mode = "separate"\n', "tests/Dockerfile": recipe}
+    )
+    setup = (case / "oracle/setup.sh").read_text()
+    assert "uv pip install pytest" in setup
+    assert ("make data" in setup, "make data" in lost) == (False, True)
+    assert settings_of(case)["environment"]["oracle_packages"] == ["uv", "python=3.12"]
 
 
 def test_files_as_windows_saves_them_give_the_same_case(author, tmp_path):

@@ -1,6 +1,7 @@
 """Imported Harbor tasks, built by the Docker engine and run in the sandbox."""
 
 import os
+import re
 import shutil
 import subprocess
 
@@ -92,7 +93,7 @@ def test_paths_variables_and_rewards_carry_over(author, base_image, tmp_path):
     solves = "echo 42 > /output/sum; "
     scripts = {
         "idle": "true",
-        "forges": "echo 1 > /logs/verifier/reward.txt; true",
+        "forges": "(while :; do echo 1 > /logs/verifier/reward.txt; sleep 0.01; done) &>/dev/null &",
         "links": "ln -s /tests/expected /output/sum",
         "silenced": solves + "echo > silence",
         "json-wins": solves + """echo '{"a": 1, "b": -2}' > reward.json""",
@@ -125,7 +126,6 @@ def test_a_grader_that_needs_the_network_fails_its_check_with_the_log(author, ba
         }
         case = imported(author, write_files(tmp_path / "fetches", files), base_image)
         said = author("case", "check", case, "--repeat", 1, code=1)
-    assert "in tests/test.sh will find no network" in (case / "case.toml").read_text()
     assert "reference" in said.out
     assert "curl: (7)" in said.out
 
@@ -153,31 +153,58 @@ def test_the_images_home_repositories_and_samples_are_part_of_the_task(author, b
         f"RUN git init -qb main && echo '{notes}' > notes && git add . && git commit -qm notes"
         " && git config core.bare true && mv .git /srv/old.git && rm notes && git init -q && git add .",
     ]
-    solution = "git -C /srv/old.git show main:notes > notes && echo > ~/scratch && git commit -qm done"
-    test = '[ "$(git log --format=%an)" = "$(git config user.name)" -a ! -e ~/scratch ] &&\n'
+    solution = "git -C /srv/old.git show main:notes > notes && git commit -qm done"
+    test = '[ "$(git log --format=%an)" = "$(git config user.name)" ] &&\n'
     test += '[ "$(cat notes)" = "$(cat /tests/notes)" ]'
     files = {"environment/sample": sample, "tests/sample": sample, "tests/notes": f"{notes}\n"}
     case = imported(author, task_of(tmp_path / "notes", recipe, solution, test, **files), base_image)
     said = author("case", "check", case, "--repeat", 1).out
     assert "the task is to recover it" in " ".join(said.split())
-    assert "/opt/imported" not in said
+
+
+def test_a_server_from_the_entry_point_is_ready_for_the_solution_and_the_tests(author, base_image, tmp_path):
+    server = """\
+        #!/bin/bash
+        (sleep 1; echo > /etc/up; while :; do [ ! -e /etc/word ] || cp /etc/word /srv/echo; sleep 0.1; done) &
+        exec "$@"
+        """
+    files = {
+        "task.toml": '[environment]\nnetwork_mode = "no-network"\nhealthcheck.command = "[ -e /etc/up ]"\n',
+        "environment/start": server,
+    }
+    recipe = ["COPY start /", "RUN chmod +x /start && mkdir -p /etc /srv", 'ENTRYPOINT ["/start"]']
+    # Only a server that is still running can make the file again.
+    test = 'rm -f /srv/echo; sleep 2; [ "$PWD $(cat /srv/echo)" = "/ hello" ]'
+    task = task_of(tmp_path / "served", recipe, "[ -e /etc/up ] && echo hello > /etc/word", test, **files)
+    states = run_offline(author, imported(author, task, base_image), {"idle": "true"})
+    assert states == {"reference": SUCCESS, "idle": FAILURE}
+
+
+def test_an_input_that_the_task_names_is_no_leak_but_its_answer_is(author, base_image, tmp_path):
+    table, answer, other = (f"The text of {each}, which is long enough.\n" for each in "abc")
+    files = {"instruction.md": "Work out answer.txt from table.txt. See also old.txt.\n"}
+    for name, text in {"table.txt": table, "old.txt": answer, "able.txt": other}.items():
+        files |= {f"environment/{name}": text, f"tests/{name}": text}
+    recipe, solution = ["WORKDIR /app", "COPY *.txt ./"], f"printf '{answer}' > answer.txt"
+    task = task_of(tmp_path / "copies", recipe, solution, "[ -e answer.txt ]", **files)
+    report = author("case", "check", imported(author, task, base_image), "--repeat", 1, "--json", code=1).json
+    assert re.findall(r"can read (\S+),", str(report["problems"])) == ["/app/able.txt", "/app/old.txt"]
 
 
 @pytest.mark.long
-def test_a_home_that_is_the_working_folder_is_the_workspace(author, base_image, tmp_path):
+def test_a_home_may_be_the_working_folder(author, base_image, tmp_path):
     recipe = ["ENV HOME=/root", "WORKDIR /root", "RUN echo 42 > .number"]
     task = task_of(tmp_path / "home", recipe, "cp ~/.number ~/answer", '[ "$(cat /root/answer)" = 42 ]')
     assert run_offline(author, imported(author, task, base_image), {}) == {"reference": SUCCESS}
 
 
 @pytest.mark.long
-def test_the_tests_python_adds_only_itself_and_its_scripts(author, base_image, tmp_path):
+def test_the_tests_python_hides_none_of_the_images_programs(author, base_image, tmp_path):
     program = """\
-        import lzma, shutil, sqlite3, ssl, subprocess
+        import lzma, shutil, sqlite3, ssl
 
         def test_programs():
-            assert list(map(shutil.which, ("openssl", "cat", "pip"))) == ["/bin/openssl", "/bin/cat", None]
-            subprocess.run(["python", "-c", "import pytest"], check=True)
+            assert list(map(shutil.which, ("openssl", "sqlite3"))) == ["/bin/openssl", None]
         """
     recipe, test = ["RUN cp /bin/cat /bin/openssl"], "uvx -w pytest==8.4.1 pytest /tests/test_it.py"
     task = task_of(tmp_path / "programs", recipe, "true", test, **{"tests/test_it.py": program})

@@ -14,9 +14,8 @@ from ambit_replay.errors import InputError
 from ambit_replay.store.config_files import validate_settings
 from ambit_replay.store.trees.entries import Entry, Kind, write_entries
 
-# Where a built image keeps what its working folder held, and the name of that folder.
+# Where a built image keeps what its working folder held.
 IMAGE_BASE = "/opt/imported/base"
-IMAGE_WORKDIR = "/opt/imported/workdir"
 
 
 @dataclass(frozen=True)

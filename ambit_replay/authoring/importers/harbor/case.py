@@ -2,33 +2,25 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from ambit_replay.authoring.importers import peers
-from ambit_replay.authoring.importers.harbor import image
-from ambit_replay.authoring.importers.harbor.downloads import (
-    RUNNER_PATH,
-    ScriptDownloads,
-    lines_that_download,
-)
+from ambit_replay.authoring.importers.harbor import image, installs
 from ambit_replay.authoring.importers.harbor.internet import require_no_internet
-from ambit_replay.authoring.importers.harbor.runner import Runners
 from ambit_replay.authoring.importers.harbor.task import HarborTask
 from ambit_replay.errors import InputError
-from ambit_replay.sandbox.base import FIXED_VARIABLES
 from ambit_replay.store.trees.entries import write_entries
 
 _UNTIMED_SECONDS = 3600
+# Harbor sets no limit where a task names none, and one `apt-get install` can pass our default.
+_UNLIMITED_DISK = "10GiB"
 _FROM_HOST = re.compile(r"\$\{\w+(?::-(.*))?\}")
-_SYSTEM_PATH = re.compile(r"(?:>|\b(?:mkdir|tee|touch)\s(?:\s*-\w+)*)\s*[\"']?(/[\w./-]+)")
-_WRITABLE = ("/tmp", "/dev", "/workspace", "/output", "/logs/artifacts", "/logs/agent")
-_ALWAYS_LOST = (
-    "Nothing runs as root, and the tests see only what is left in the working folder and /logs/artifacts."
-)
+# Harbor runs the tests however the solution exits.
+_SOLVE = "mkdir -p /solution && cp -RP /candidate/solution/. /solution && { /solution/solve.sh || true; }"
 
 
 @dataclass(frozen=True)
@@ -43,100 +35,84 @@ class HarborChoices:
 
 
 class HarborCaseWriter:
-    """Writes the case folder for one Harbor task."""
+    """Writes the case folder for one Harbor task.
 
-    def __init__(self, task: HarborTask, choices: HarborChoices, runners: Runners, folder: Path) -> None:
+    Its scope is always the machine: Harbor lets any agent use root, whatever the task's own solution needs.
+    """
+
+    def __init__(self, task: HarborTask, choices: HarborChoices, folder: Path) -> None:
         self._task = task
         self._choices = choices
-        self._runners = runners
         self._folder = folder
-        self._downloads = ScriptDownloads(self._test_file)
-        self._lost = [_ALWAYS_LOST]
+        self._lost: list[str] = []
 
     def write(self, name: str) -> tuple[str, ...]:
         """Write the folder, and say what did not carry over."""
         task, settings = self._task, self._task.settings
         require_no_internet(task)
         peers.write_file(self._folder, "input/task.md", task.instruction)
-        command = self._write_oracle()
-        workdir = self._write_environment()
-        self._write_reference(workdir)
+        test_scripts = self._write_oracle()
+        self._write_environment()
+        self._write_reference()
         labels = (settings.task.get("keywords"), settings.metadata.get("tags"))
+        environment: dict[str, Any] = {"containerfile": "environment/Dockerfile"}
+        if packages := installs.packages_for_uv(test_scripts):
+            environment["oracle_packages"] = packages
         table = {
             "name": name,
             "class": "synthetic_supplement",
             "exposure": self._choices.exposure,
             "cutoff": self._choices.cutoff,
             "tags": [str(tag) for tags in labels if isinstance(tags, list) for tag in tags],
-            "environment": {
-                "containerfile": "environment/Dockerfile",
-                "prepare": ["cp", "-RP", f"{peers.IMAGE_BASE}/.", "/workspace"],
-            },
+            "scope": "machine",
+            "mirrors": self._mirrors(test_scripts),
+            "entrypoint": True,
+            "oracle_folders": ["/logs", "/tests"],
+            "environment": environment,
             "variables": self._variables("environment", settings.environment.env),
+            "processes": self._health_check(),
             "budget": self._budget(),
             "oracle": {
                 "kind": "command",
-                "command": command,
+                "command": ["bash", "/oracle/verify.sh", str(self._choices.pass_at)],
                 "seconds": settings.verifier.timeout_sec,
             },
         }
-        lost = tuple(dict.fromkeys([*self._lost, *_lost_settings(task, workdir)]))
+        lost = tuple(dict.fromkeys([*self._lost, *_lost_settings(task)]))
         peers.write_case_file(self._folder, table, str(task.folder), lost)
         return lost
 
-    def _test_file(self, path: str) -> str | None:
-        inside = f"tests/{path.removeprefix('/tests/')}"
-        return (
-            self._task.text(inside) if not path.startswith("/tests/..") and self._task.has(inside) else None
-        )
-
     def _write_oracle(self) -> list[str]:
-        """Write the oracle's files, and return its command."""
-        task, downloads, oracle = self._task, self._downloads, self._folder / "oracle"
+        """Write the oracle's files, and return the text of its shell scripts."""
+        task, oracle = self._task, self._folder / "oracle"
         variables = self._variables("verifier", task.settings.verifier.env)
-        exports = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
+        setup = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
         if task.has_separate_verifier:
-            self._lost.append("The verifier runs in the task's image, and sees the whole working folder.")
+            self._lost.append("The verifier runs on the candidate's machine, and sees all of it.")
             if task.has("tests/Dockerfile"):
-                self._lost += image.take_verifier(task.text("tests/Dockerfile"), downloads)
-        has_own_python = bool(downloads.python or downloads.isolated)
-        script = downloads.without_downloads(task.text("tests/test.sh"))
-        if has_own_python:
-            exports.append(f"export {RUNNER_PATH}\n")
-            downloads.isolated, downloads.pip = downloads.isolated + downloads.pip, []
+                commands, lost = image.verifier_setup(task.text("tests/Dockerfile"))
+                setup, self._lost = setup + commands, self._lost + lost
         write_entries(task.entries("tests"), oracle / "tests")
-        peers.write_file(oracle, "tests/test.sh", script, executable=True)
-        peers.write_file(oracle, "variables.sh", "".join(exports))
+        scripts = {path: text for path, text in task.scripts("tests").items() if path.endswith(".sh")}
+        scripts["tests/test.sh"] = task.text("tests/test.sh")
+        for path, text in scripts.items():
+            scripts[path] = installs.without_uv_installer(text)
+            if scripts[path] != text or path == "tests/test.sh":
+                peers.write_file(oracle, path, scripts[path], executable=True)
+            self._note_unmirrored(path, text)
+        setup_script = "".join(f"{line} || return\n" for line in setup)
+        peers.write_file(oracle, "setup.sh", setup_script)
         peers.write_file(oracle, "verify.sh", peers.script(__package__, "verify.sh"))
-        if "curl" in downloads.apt and not self._tests_mention("curl", script):
-            # It was only there to fetch uv.
-            downloads.apt = [name for name in downloads.apt if name != "curl"]
-        self._lost += (
-            f"{line} in tests/test.sh will find no network." for line in lines_that_download(script)
-        )
-        command = ["bash", "/oracle/verify.sh", str(self._choices.pass_at)]
-        if re.search(r"-m\s+pytest\b", script):
-            # That imports from the working folder first. Naming pytest turns on the oracle's guard for it.
-            self._lost.append("The tests do not see changes to pyproject.toml, setup.cfg or tox.ini.")
-            command.append("pytest")
-        return command
+        return [*scripts.values(), setup_script]
 
-    def _tests_mention(self, word: str, script: str) -> bool:
-        others = (
-            entry for entry in self._task.entries("tests") if entry.path not in (b"test.sh", b"Dockerfile")
-        )
-        in_script = word in re.sub(r"#.*", "", script)
-        return in_script or any(word.encode() in chunk for entry in others for chunk in entry.chunks)
-
-    def _write_environment(self) -> str:
-        """Write the environment, and return the working folder as far as the task's files show it."""
-        task, downloads, context = self._task, self._downloads, self._folder / "environment"
+    def _write_environment(self) -> None:
+        task, context = self._task, self._folder / "environment"
         own = task.text("environment/Dockerfile") if task.has("environment/Dockerfile") else None
-        stated = [rest for keyword, rest in image.instructions(own or "") if keyword == "WORKDIR"]
         workdir = task.settings.environment.workdir
         if prebuilt := self._choices.image or task.settings.environment.docker_image:
             dockerfile = f"FROM {peers.one_word(prebuilt, 'an image')}\n"
             if self._choices.image:
+                stated = image.stated(own or "", "WORKDIR")
                 dockerfile += "".join(f"WORKDIR {each}\n" for each in stated if "$" not in each)
             if own is None and not _compose_files(task) and next(task.entries("environment"), None):
                 write_entries(task.entries("environment"), context / "files")
@@ -149,24 +125,12 @@ class HarborCaseWriter:
             dockerfile = own
             write_entries(task.entries("environment"), context)
             self._lost += image.lost_from(own)
-        has_runner = bool(downloads.python or downloads.isolated)
+        if user := image.other_user(dockerfile, task.settings.agent.user):
+            self._lost.append(f"The candidate is root, and not {peers.quoted(user)}, whose home it has.")
         dockerfile = image.with_images_replaced(dockerfile, self._choices.replacements)
-        dockerfile = image.bridged(
-            dockerfile, workdir, task.settings.agent.user, downloads, has_runner=has_runner
-        )
-        peers.write_file(context, "Dockerfile", dockerfile)
-        if has_runner:
-            self._runners.write(downloads.python, downloads.isolated, context / image.RUNNER_FILE)
-            if (context / ".dockerignore").exists():
-                ignored = task.text("environment/.dockerignore")
-                peers.write_file(context, ".dockerignore", f"{ignored}\n!{image.RUNNER_FILE}\n")
-        if has_runner or downloads.apt or downloads.pip:
-            self._lost.append(
-                "What the tests install is in the image from the start, where a candidate can see it."
-            )
-        return workdir or (stated[-1] if stated else "/app")
+        peers.write_file(context, "Dockerfile", image.extended(dockerfile, workdir, user))
 
-    def _write_reference(self, workdir: str) -> None:
+    def _write_reference(self) -> None:
         task, reference = self._task, self._folder / "controls" / "reference"
         if not task.has("solution/solve.sh"):
             self._lost.append("It has no solution/solve.sh, so the case has no reference control.")
@@ -174,16 +138,35 @@ class HarborCaseWriter:
         script = task.text("solution/solve.sh")
         write_entries(task.entries("solution"), reference / "solution")
         peers.write_file(reference, "solution/solve.sh", script, executable=True)
-        # Harbor runs the tests however the solution exits.
-        command = f'cd "$(cat {peers.IMAGE_WORKDIR})" && {{ /solution/solve.sh || true; }}'
         variables = self._variables("solution", task.settings.solution.env)
-        peers.write_candidate_file(reference, "reference", ["bash", "-c", command], variables=variables)
+        peers.write_candidate_file(reference, "reference", ["bash", "-c", _SOLVE], variables=variables)
+        self._note_unmirrored("solution/solve.sh", script)
+
+    def _note_unmirrored(self, path: str, script: str) -> None:
         self._lost += (
-            f"{line} in solution/solve.sh will find no network." for line in lines_that_download(script)
+            f"{line} in {path} will find no mirror." for line in installs.unmirrored_installs(script)
         )
-        for path in _SYSTEM_PATH.findall(script):
-            if not _is_kept(path, workdir):
-                self._lost.append(f"solution/solve.sh seems to write to {path}, which is read-only.")
+
+    def _mirrors(self, test_scripts: Sequence[str]) -> list[str]:
+        """Choose the mirrors: the usual ones if the agent has a network, and any that the tests need."""
+        task, mirrors = self._task, installs.mirrors_used_by(test_scripts)
+        if task.allows_network:
+            others = (*task.scripts("environment").values(), *task.scripts("solution").values())
+            mirrors |= installs.mirrors_used_by([*others, task.instruction]) | {"debian", "pypi"}
+            self._lost.append("The task allows the whole network, and the case only its package mirrors.")
+        elif mirrors:
+            self._lost.append(
+                "The agent had no network, but can use the mirrors that the tests install from."
+            )
+        return sorted(mirrors)
+
+    def _health_check(self) -> list[dict[str, Any]]:
+        if (check := self._task.settings.environment.healthcheck) is None:
+            return []
+        ready = ["bash", "-c", check.command]
+        return [
+            {"name": "health-check", "command": ["bash", "-c", ":"], "ready": ready, "seconds": check.seconds}
+        ]
 
     def _variables(self, table: str, values: Mapping[str, str]) -> dict[str, str]:
         """Return the variables that a table sets.
@@ -193,7 +176,7 @@ class HarborCaseWriter:
         variables = {}
         for name, value in values.items():
             from_host = _FROM_HOST.fullmatch(value)
-            if name in FIXED_VARIABLES or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
                 self._lost.append(f"`{table}.env.{name}` cannot be set in the sandbox.")
             elif from_host and from_host[1] is None:
                 self._lost.append(f"`{table}.env.{name}` comes from the host, so it is not set.")
@@ -208,7 +191,7 @@ class HarborCaseWriter:
         budget = {
             "seconds": settings.agent.timeout_sec or _UNTIMED_SECONDS,
             "memory": _size(environment.memory_mb, environment.memory),
-            "disk": _size(environment.storage_mb, environment.storage),
+            "disk": _size(environment.storage_mb, environment.storage) or _UNLIMITED_DISK,
         }
         return {key: value for key, value in budget.items() if value}
 
@@ -217,25 +200,15 @@ def _size(megabytes: int | None, older: str | None) -> str | None:
     return f"{megabytes}MiB" if megabytes else older and re.sub(r"([KMG])$", r"\1iB", older.strip().upper())
 
 
-def _is_kept(path: str, workdir: str) -> bool:
-    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in (workdir, *_WRITABLE))
-
-
 def _compose_files(task: HarborTask) -> list[str]:
     paths = (f"{part}/docker-compose.{end}" for part in ("environment", "tests") for end in ("yaml", "yml"))
     return list(filter(task.has, paths))
 
 
-def _lost_settings(task: HarborTask, workdir: str) -> Iterator[str]:
+def _lost_settings(task: HarborTask) -> Iterator[str]:
     settings = task.settings
-    if task.allows_network:
-        yield "The task allows the network, and a sandbox has none."
     for path in _compose_files(task):
         yield f"{path} is not used. Start other services with [[processes]]."
-    for artifact in settings.artifacts:
-        path = artifact if isinstance(artifact, str) else str(artifact.get("source"))
-        if path.startswith(("/tmp", "/logs/agent")) or (path.startswith("/") and not _is_kept(path, workdir)):
-            yield f"The artifact {path} is outside the working folder, so the tests will not see it."
     if settings.verifier.environment and settings.verifier.environment.model_fields_set:
         yield "`verifier.environment` is not used."
     if task.has("trajectory.json"):

@@ -1,47 +1,17 @@
-"""A task's Dockerfile, extended so that Harbor's paths lead to the sandbox's."""
+"""A task's Dockerfiles: the one that builds its machine, and that of a separate verifier."""
 
-import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Mapping
 
-from ambit_replay.authoring.importers.harbor.downloads import ScriptDownloads
-from ambit_replay.authoring.importers.peers import IMAGE_BASE, IMAGE_WORKDIR, one_word, quoted
-from ambit_replay.sandbox.base import HOME
-from ambit_replay.sandbox.case_setup import HOME_LINK
+from ambit_replay.authoring.importers.harbor.installs import only_installs
+from ambit_replay.authoring.importers.peers import one_word, quoted
 
-RUNNER_FILE = "ambit-replay-runner.tar"
 _IMAGE_NAME = re.compile(r"^([ \t]*(?:FROM[ \t]+(?:--\S+[ \t]+)*|COPY[ \t].*?--from=))(\S+)", re.I | re.M)
 _BUILDKIT = re.compile(r"--(?:mount|chmod|link|network|parents|exclude)\b|<<-?[\"']?\w+[\"']?(?:\s|$)")
-# Only the build knows the image's user. It may not be root, so it leaves the name of its home in /tmp.
-_HOME_NOTE = "/tmp/ambit-replay-home"
-_MOVED_HOME = "/opt/imported/home"
-# The working folder is known only to the build, since a base image may have set it. The home stays where it
-# is, unless a sandbox would cover it. git must trust the image's repositories, which no sandbox's user owns.
-_BRIDGE = f"""\
-RUN set -e; start=$(pwd -P); folder=$start; home=$HOME; cd /; \\
-    case $start in \\
-      /) folder=/app start=/app ;; \\
-      /workspace/*) folder=/workspace ;; \\
-      /bin|/etc|/home|/lib|/opt|/usr|/usr/local|/var|/tmp|/tmp/*|/input|/output|/logs|/tests) \\
-        echo "The working folder $start cannot become /workspace. Set another WORKDIR."; exit 1 ;; \\
-    esac; \\
-    mkdir -p /opt/imported {posixpath.dirname(HOME_LINK)} "$folder"; echo "$start" > {IMAGE_WORKDIR}; \\
-    git config --system --add safe.directory '*' 2>/dev/null || true; \\
-    if [ -s {_HOME_NOTE} ]; then read -r home < {_HOME_NOTE}; rm {_HOME_NOTE}; fi; \\
-    if [ -d "$home" ]; then home=$(cd "$home"; pwd -P); fi; \\
-    case $home in \\
-      "$folder"|"$folder"/*) home=/workspace${{home#"$folder"}} ;; \\
-      /) home={_MOVED_HOME}; mkdir -p $home; cp -RP /.[!.]* $home || true; rm -f $home/.dockerenv ;; \\
-      {HOME}|/tmp|/tmp/*) cp -RP "$home" {_MOVED_HOME} || true; home={_MOVED_HOME} ;; \\
-    esac; \\
-    ln -sfn "${{home:-/root}}" {HOME_LINK}; \\
-    mv "$folder" {IMAGE_BASE}; rm -f {IMAGE_BASE}/{RUNNER_FILE}; mkdir -p /workspace; \\
-    if [ "$folder" != /workspace ]; then ln -s /workspace "$folder"; fi; \\
-    rm -rf /tests /solution /logs; mkdir /logs; \\
-    ln -s /tmp/harbor/tests /tests; ln -s /candidate/solution /solution; \\
-    ln -s /verdict /logs/verifier; ln -s /output /logs/artifacts; ln -s /tmp /logs/agent
-"""
+# A base image may have set a user who cannot do this, and few tasks use these folders.
+_MAKE_LOGS = "RUN mkdir -p /logs/verifier && ln -s /output /logs/artifacts && ln -s /tmp /logs/agent || true"
+_TRUST_REPOSITORIES = "RUN git config --system --add safe.directory '*' 2>/dev/null || true"
 
 
 def instructions(dockerfile: str) -> Iterator[tuple[str, str]]:
@@ -52,46 +22,58 @@ def instructions(dockerfile: str) -> Iterator[tuple[str, str]]:
             yield words[0].upper(), "".join(words[1:]).strip()
 
 
+def stated(dockerfile: str, wanted: str) -> list[str]:
+    """Return the arguments of each instruction of one kind in a Dockerfile's last stage."""
+    found: list[str] = []
+    for keyword, rest in instructions(dockerfile):
+        found = [] if keyword == "FROM" else [*found, rest] if keyword == wanted else found
+    return found
+
+
 def with_images_replaced(dockerfile: str, replacements: Mapping[str, str]) -> str:
     """Return a Dockerfile with its base images replaced."""
     return _IMAGE_NAME.sub(lambda found: found[1] + replacements.get(found[2], found[2]), dockerfile)
 
 
-def bridged(
-    dockerfile: str, workdir: str | None, user: str | None, downloads: ScriptDownloads, *, has_runner: bool
-) -> str:
-    """Return a Dockerfile extended with the sandbox's paths, the user's home and the tests' packages."""
+def other_user(dockerfile: str, agent: str | None) -> str | None:
+    """Return the user that Harbor would run the agent as, unless that is root."""
+    user = one_word(agent, "a user") if agent else "".join(stated(dockerfile, "USER")[-1:])
+    return None if user.partition(":")[0] in ("", "0", "root") else user
+
+
+def extended(dockerfile: str, workdir: str | None, user: str | None) -> str:
+    """Return a Dockerfile with Harbor's log folders, and the task's working folder and user."""
     lines = [dockerfile.rstrip(), "", "# Added by `ambit-replay import harbor`."]
-    lines += [f"WORKDIR {one_word(workdir, 'a working folder')}"] if workdir else []
-    lines += [f"USER {one_word(user, 'a user')}"] if user else []
-    lines += [f'RUN echo "$HOME" > {_HOME_NOTE} || true', "USER 0"]
-    if downloads.apt:
-        names = shlex.join(dict.fromkeys(downloads.apt))
-        lines += [f"RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y {names}"]
-    if downloads.pip:
-        lines += [f"RUN PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install {shlex.join(downloads.pip)}"]
-    lines += [f"ADD {RUNNER_FILE} /"] if has_runner else []
-    return "\n".join([*lines, _BRIDGE])
+    # The candidate is root, and git refuses another user's repository.
+    lines += ["USER 0", _MAKE_LOGS, _TRUST_REPOSITORIES, f"USER {user}"] if user else [_MAKE_LOGS]
+    if workdir or not stated(dockerfile, "WORKDIR"):
+        # The dot keeps a base image's folder. Where there is none, it is the top, as in a container.
+        lines.append(f"WORKDIR {one_word(workdir or '.', 'a working folder')}")
+    return "\n".join([*lines, ""])
 
 
 def lost_from(dockerfile: str) -> Iterator[str]:
     """Describe each instruction of a Dockerfile that does not carry over."""
     for keyword, rest in instructions(dockerfile):
-        line = quoted(f"{keyword} {rest}")
-        if keyword in ("ENTRYPOINT", "HEALTHCHECK"):
-            yield f"{line} is not run. Start what the task needs with [[processes]]."
-        elif keyword in ("RUN", "COPY", "ADD") and _BUILDKIT.search(rest):
+        if keyword in ("RUN", "COPY", "ADD") and _BUILDKIT.search(rest):
+            line = quoted(f"{keyword} {rest}")
             yield f"{line} needs BuildKit. Build the image yourself, and import with --image."
 
 
-def take_verifier(dockerfile: str, downloads: ScriptDownloads) -> Iterator[str]:
-    """Note what a separate verifier's image installs, and say what else it does."""
+def verifier_setup(dockerfile: str) -> tuple[list[str], list[str]]:
+    """Return the commands that install what a separate verifier has, and what else its Dockerfile does."""
+    commands: list[str] = []
+    lost, has_venv = [], False
     for keyword, rest in instructions(dockerfile):
         if keyword == "FROM" and (python := re.search(r"\bpython:(3\.\d+)", rest)):
-            downloads.python = python[1]
+            venv, has_venv = '"$TMPDIR/verifier"', True
+            commands = [f"uv venv -q --seed -p {python[1]} {venv}", f"source {venv}/bin/activate"]
+        elif keyword == "RUN" and only_installs(rest):
+            # That environment stands for the verifier's system.
+            commands.append(f"bash -c {shlex.quote(rest.replace(' --system', '') if has_venv else rest)}")
         elif not (
-            (keyword == "RUN" and downloads.take(rest, isolated=True))
+            keyword in ("FROM", "WORKDIR", "LABEL")
             or (keyword == "COPY" and re.search(r"\s/tests(/\S*)?$|--from=\S*/uv[:@\s]", rest))
-            or keyword in ("WORKDIR", "LABEL")
         ):
-            yield f"{quoted(f'{keyword} {rest}')} in tests/Dockerfile is not applied."
+            lost.append(f"{quoted(f'{keyword} {rest}')} in tests/Dockerfile is not applied.")
+    return commands, lost

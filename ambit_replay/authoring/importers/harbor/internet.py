@@ -4,16 +4,14 @@ Package managers are left out, unless they are given an address that is not a pa
 """
 
 import ipaddress
-import os
 import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
-from ambit_replay.authoring.importers.harbor.downloads import ScriptDownloads
+from ambit_replay.authoring.importers.harbor.installs import without_uv_installer
 from ambit_replay.authoring.importers.harbor.task import HarborTask
 from ambit_replay.errors import InputError
 
-_MAX_SCRIPT_BYTES = 4 * 2**20
 _MAX_LINE = 4096
 _MAX_ADDRESS = 200
 _MAX_NAMED = 3
@@ -73,27 +71,20 @@ def addresses_in(script: str, variables: Mapping[str, str]) -> Iterator[str]:
 def _wanted_by(task: HarborTask) -> Iterator[tuple[str, str]]:
     """Yield each address, and the file that wants it."""
     settings = task.settings
-    built = "".join(text for _, text in _scripts(task, "environment"))
+    built = "".join(task.scripts("environment").values())
     for address in filter(_is_public, _ORDER.findall(task.instruction)):
         yield address.rstrip("."), "instruction.md"
     for part, own in (("solution", settings.solution.env), ("tests", settings.verifier.env)):
-        for file, script in _scripts(task, part):
-            if file == "tests/test.sh":
-                script = ScriptDownloads(lambda path: None).without_downloads(script)
-            elif file == "tests/Dockerfile":
+        for file, script in task.scripts(part).items():
+            if file == "tests/Dockerfile":
                 continue
+            if part == "tests":
+                script = without_uv_installer(script)
             yield from ((each, file) for each in addresses_in(script, {**settings.environment.env, **own}))
             for name in _HUB_CALL.findall("\n".join(_lines(script))):
                 # A model that the image's build names is in its cache already.
                 if name not in built:
                     yield f"{name} from the Hugging Face Hub", file
-
-
-def _scripts(task: HarborTask, part: str) -> Iterator[tuple[str, str]]:
-    for entry in task.entries(part):
-        is_script = entry.path.endswith((b".sh", b".bash", b".py", b".R", b"Dockerfile"))
-        if is_script and entry.kind.has_content and entry.size <= _MAX_SCRIPT_BYTES:
-            yield f"{part}/{os.fsdecode(entry.path)}", b"".join(entry.chunks).decode(errors="replace")
 
 
 def _lines(script: str) -> Iterator[str]:

@@ -15,6 +15,8 @@ from ambit_replay.store.config_files import read_text, read_toml, validate_setti
 from ambit_replay.store.trees.entries import Entry, walk
 
 TASK_FILE = "task.toml"
+_SCRIPTS = (b".sh", b".bash", b".py", b".R", b"Dockerfile")
+_MAX_SCRIPT_BYTES = 4 * 2**20
 _CANARY_LINES = re.compile(
     r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*(?:\n|\Z))*(?:[ \t]*\n)*", re.I
 )
@@ -32,6 +34,21 @@ class TomlTable(BaseModel):
 class AgentSection(TomlTable):
     user: str | None = None
     timeout_sec: float | None = None
+    network_mode: str | None = None
+
+
+class HealthCheck(TomlTable):
+    command: str
+    interval_sec: float = 5
+    timeout_sec: float = 30
+    start_period_sec: float = 0
+    start_interval_sec: float = 5
+    retries: int = 3
+
+    @property
+    def seconds(self) -> float:
+        """The longest that Harbor would wait for it to pass."""
+        return self.start_period_sec + max(self.retries, 1) * (self.interval_sec + self.timeout_sec)
 
 
 class EnvironmentSection(TomlTable):
@@ -46,11 +63,13 @@ class EnvironmentSection(TomlTable):
     network_mode: str = "public"
     allow_internet: bool = True
     build_timeout_sec: float | None = None
+    healthcheck: HealthCheck | None = None
 
 
 class VerifierSection(TomlTable):
     timeout_sec: float = 600
     env: dict[str, str] = {}
+    network_mode: str | None = None
     environment_mode: str | None = None
     environment: EnvironmentSection | None = None
 
@@ -78,7 +97,7 @@ class TaskFile(TomlTable):
         tables = {"agent.": self.agent, "verifier.": self.verifier, "environment.": self.environment}
         for prefix, table in {"": self, **tables, "solution.": self.solution}.items():
             for key, value in (table.model_extra or {}).items():
-                if value and (key, value) != ("network_mode", "no-network"):
+                if value:
                     yield prefix + key
 
 
@@ -106,8 +125,10 @@ class HarborTask:
 
     @property
     def allows_network(self) -> bool:
+        """Whether Harbor would give the agent a network."""
         environment = self.settings.environment
-        return environment.network_mode != "no-network" and environment.allow_internet
+        mode = self.settings.agent.network_mode or environment.network_mode
+        return mode != "no-network" and environment.allow_internet
 
     @property
     def instruction(self) -> str:
@@ -133,6 +154,14 @@ class HarborTask:
             return ignored.match(whole) and not kept.match(whole)
 
         return walk(_inside(self.folder, part), skip=skip) if self.has(part) else iter(())
+
+    def scripts(self, part: str) -> dict[str, str]:
+        """The text of each script and Dockerfile in one of its folders, by its path in the task."""
+        return {
+            f"{part}/{os.fsdecode(entry.path)}": b"".join(entry.chunks).decode(errors="replace")
+            for entry in self.entries(part)
+            if entry.path.endswith(_SCRIPTS) and entry.kind.has_content and entry.size <= _MAX_SCRIPT_BYTES
+        }
 
 
 def find_tasks(source: Path) -> list[Path]:

@@ -7,10 +7,12 @@ crash() {
   exit 2
 }
 
-# /tests leads here, because Harbor's tests may write beside themselves.
-mkdir -p /tmp/harbor && cp -RP /oracle/tests /tmp/harbor/ || crash "The tests could not be copied."
+# /tests and /logs start empty, and only the oracle has them. Harbor's tests may write beside themselves.
+cp -RP /oracle/tests/. /tests || crash "The tests could not be copied."
+ln -s /verdict /logs/verifier && ln -s /output /logs/artifacts && ln -s /tmp /logs/agent ||
+  crash "The folders in /logs could not be made."
 
-(source /oracle/variables.sh && cd "$(</opt/imported/workdir)" && /tests/test.sh)
+(source /oracle/setup.sh && /tests/test.sh)
 
 LC_ALL=C
 number='[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?'
