@@ -7,6 +7,7 @@ from typing import Any
 
 from ambit_replay.cases.base import BasePin, base_entries, packed_once, pin_base
 from ambit_replay.cases.candidate_folder import control_entries, pack_candidate, read_candidate_file
+from ambit_replay.cases.entrypoint import image_processes
 from ambit_replay.cases.folder import CASE_FILE, REFERENCE, CaseFolder
 from ambit_replay.cases.lock import CaseLock, TestLists, built_blobs, read_case_lock
 from ambit_replay.environments.request import LockRequest
@@ -130,7 +131,7 @@ class Draft:
                 }
             ),
             variables=file.variables,
-            processes=file.processes,
+            processes=(*(image_processes(self.lock.environment) if file.entrypoint else ()), *file.processes),
             services=file.services,
             phases=file.phases,
             requires=file.requires,

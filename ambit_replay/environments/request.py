@@ -18,6 +18,8 @@ from ambit_replay.store.trees.unpacked import UnpackedTrees
 if TYPE_CHECKING:
     from ambit_replay.environments.conda.solve import CondaSolver
 
+WORKSPACE_LEFT_OUT = "The image's /workspace is left out: the case's base goes there."
+
 
 @dataclass(frozen=True)
 class LockRequest:

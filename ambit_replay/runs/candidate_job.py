@@ -52,6 +52,7 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
             contents.input, case.blobs, f"The input bundle of the case {contents.name}"
         ),
         machines=runtime.machine_sandbox(definition.platform) if definition.scope else None,
+        working_folder=definition.environment.working_folder or "/workspace",
         oracle_folders=definition.oracle_folders or (),
     )
     return with_mirror_settings(stage, definition)

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 from ambit_replay.environments.build.conda_lock import plain_request
 from ambit_replay.environments.build.steps import open_build_sandbox
-from ambit_replay.environments.images.import_root import WORKSPACE_LEFT_OUT
-from ambit_replay.environments.request import EnvironmentCache, LockRequest
+from ambit_replay.environments.request import WORKSPACE_LEFT_OUT, EnvironmentCache, LockRequest
 from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.store.trees.archives import EMPTY_TREE
 from ambit_replay.store.trees.entries import Entry

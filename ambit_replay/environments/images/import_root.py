@@ -8,7 +8,7 @@ from ambit_replay.environments.build_context import image_archive
 from ambit_replay.environments.downloads import OFFLINE_REMEDY
 from ambit_replay.environments.images.flatten import ImageReader, Imported
 from ambit_replay.environments.images.machine_root import keep_for_machine
-from ambit_replay.environments.request import EnvironmentCache, LockRequest
+from ambit_replay.environments.request import WORKSPACE_LEFT_OUT, EnvironmentCache, LockRequest
 from ambit_replay.environments.rootfs.python import redate_bytecode
 from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.errors import MachineError
@@ -18,7 +18,6 @@ from ambit_replay.store.config_files import validate_settings
 from ambit_replay.store.trees.archives import pack
 
 ENGINE_PREFIX = "docker-daemon:"
-WORKSPACE_LEFT_OUT = "The image's /workspace is left out: the case's base goes there."
 _PYTHON = re.compile(r"python(?![\w.-])")
 _DEFAULT_PYTHON = "python=3.13"
 _LOADERS = {"linux/amd64": b"lib64/ld-linux-x86-64.so.2", "linux/arm64": b"lib/ld-linux-aarch64.so.1"}
