@@ -27,8 +27,8 @@ _UNCHECKED = {
     "`ambit-replay show` says how each run was judged.",
 }
 _TAPES = {
-    "exact": "Every model call matched its tape exactly.",
-    "inexact": "The model calls differed from their tapes only in noise, which `show` lists.",
+    "exact": "Every model call and download matched its tape exactly.",
+    "inexact": "Model calls differed only in noise, or a download was not on its tape. `show` says how.",
     "drifted": "A tape holds text that the replay never produced. `show` on the replay prints it.",
     "live": "The model was called again, so this is a new sample. It does not check the recorded one.",
 }

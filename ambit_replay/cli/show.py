@@ -10,6 +10,7 @@ from ambit_replay.cli import output, shared
 from ambit_replay.cli.signers import print_signers
 
 if TYPE_CHECKING:
+    from ambit_replay.formats.mirrors import MirrorTape
     from ambit_replay.formats.tape import ModelUse, TapeMatch
     from ambit_replay.reports.transcript.conversation import ModelCall, Transcript
     from ambit_replay.reports.transcript.diff import TreeDiff
@@ -20,6 +21,7 @@ _DIFF_TONES = {"+": "good", "-": "bad", "@": "faint"}
 _CRITERION_TONES = {"met": "good", "undecided": "unsure"}
 _MAX_MET = 20
 _MAX_NOISE = 40
+_MAX_PACKAGES = 20
 _MAX_INSTALLED = 20
 _ONE_SIDED = {
     "unexplained": "The tape has this text, which the replay never produced:",
@@ -90,6 +92,8 @@ def show(
     if run.running:
         _heading("Left running")
         _quote("\n".join(run.running))
+    _print_downloads("Downloads", run.mirrors, full)
+    _print_downloads("The oracle's downloads", run.oracle_mirrors, full)
     _print_transcript("The model judge", run.judge_transcript)
     for log in run.logs:
         _heading(log.name.capitalize())
@@ -123,6 +127,7 @@ def _print_facts(run: "RunDetail") -> None:
         rows["attempt"] = f"{facts.attempt} of {run.attempts}"
         rows["ending"] = f"{facts.ending}{limit} after {facts.milliseconds / 1000:.1f} s{status}"
         rows["sandbox"] = f"{facts.sandbox.name} {facts.sandbox.version}"
+        rows["unfiltered"] = ", ".join(facts.unfiltered or ())
         rows["model use"] = _describe_use(facts.model_use) if facts.model_use else ""
     rows["fault"], rows["verdict"] = run.fault or "", run.summary or ""
     rows["decision"] = "" if run.decision == "act" else run.decision or ""
@@ -192,6 +197,29 @@ def _print_match(match: "TapeMatch", full: bool) -> None:
         output.line(f"  {match.differences_left_out} more differences were not kept.", "faint")
     if match.attested_timeout:
         output.line("  The timeout is attested, not reproduced.", "unsure")
+
+
+def _print_downloads(title: str, tape: "MirrorTape | None", full: bool) -> None:
+    from ambit_replay.formats.mirrors import is_package
+
+    if not tape or not (tape.files or tape.not_found or tape.refused or tape.untaped):
+        return
+    _heading(f"{title}: {output.count(len(tape.files), 'file')}, {tape.size / 2**20:.1f} MiB")
+    packages = [("served", path) for path in sorted(tape.files) if full or is_package(path)]
+    packages += [
+        ("not found", path) for path in tape.not_found if full or is_package(path) or path.startswith("pypi/")
+    ]
+    for what, path in packages if full else packages[:_MAX_PACKAGES]:
+        _line(f"  {what:<10} {path}")
+    if not full and len(packages) > _MAX_PACKAGES:
+        output.line(f"  --full lists {len(packages) - _MAX_PACKAGES} more.", "faint")
+    for what, paths in (
+        ("refused", tape.refused),
+        ("not taped", tape.untaped),
+        ("unfiltered", tape.unfiltered),
+    ):
+        for path in paths:
+            _line(f"  {what:<10} {path}", "unsure")
 
 
 def _print_transcript(title: str, transcript: "Transcript | None") -> None:

@@ -137,6 +137,10 @@ def control_notes(control: Control, trial: Trial) -> Iterator[str]:
         yield f"{control.title} passes, though {ending}."
     if control.is_valid_answer and (paths := trial.findings.set_aside):
         yield f"{control.title} changes paths that the oracle does not see: {', '.join(paths[:5])}."
+    if control.is_valid_answer and trial.refused and verdict_of(trial) == "pass":
+        yield f"{control.title} passes, though the mirrors refused {', '.join(trial.refused[:5])}."
+    if control.is_valid_answer and (served := trial.run_output.evidence.mirrors) and served.unfiltered:
+        yield f"The {served.unfiltered[0]} mirror is unfiltered here: it has releases from after the cutoff."
 
 
 def _cause_of(trial: Trial) -> tuple[ProblemStage, str | None, str]:
@@ -164,6 +168,8 @@ def _advice(trial: Trial, baseline: Trial | None) -> str:
         return f"If it needs more, raise `{key}` in case.toml."
     if verdict_of(trial) == "pass":
         return "The oracle accepts a wrong answer. Make it check what the task asks for."
+    if trial.refused:
+        return f"It or the oracle wanted {', '.join(trial.refused[:5])}. Only `mirrors` can be reached."
     if stage == "oracle" and (paths := trial.findings.set_aside):
         return f"The oracle did not see its changes to {', '.join(paths[:5])}: see `oracle.unprotected`."
     if stage != "oracle" or verdict_of(trial) != "fail":

@@ -54,6 +54,12 @@ class Trial:
             return self.run_output.evidence.fault or "the sandbox failed"
         return self.unsigned_verdict.findings.summary if self.unsigned_verdict.machine_failed else None
 
+    @property
+    def refused(self) -> tuple[str, ...]:
+        """The addresses that the control or the oracle asked for, and that the mirrors refused."""
+        tapes = filter(None, (self.run_output.evidence.mirrors, self.findings.mirrors))
+        return tuple(dict.fromkeys(address for tape in tapes for address in tape.refused))
+
     def changes(self) -> Iterator[Entry]:
         return self.answer.workspace_changes() if self.answer else iter(())
 

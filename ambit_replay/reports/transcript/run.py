@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from ambit_replay.cases.verify import SealedCase, VerifiedCase
 from ambit_replay.formats.document import Archive
 from ambit_replay.formats.evidence import Captured, Evidence, Products
+from ambit_replay.formats.mirrors import MirrorTape
 from ambit_replay.formats.oracle import CriterionResult, Findings, Log
 from ambit_replay.formats.plan import Slot
 from ambit_replay.formats.result import Run
@@ -55,6 +56,9 @@ class RunDetail:
     missing: tuple[str, ...] = ()
     # Its state before an amendment replaced its verdict.
     first_state: State | None = None
+    # What the mirrors served to the candidate, and to the oracle.
+    mirrors: MirrorTape | None = None
+    oracle_mirrors: MirrorTape | None = None
     # For a machine case: what changed outside /workspace and /output, and each process left running.
     machine: TreeDiff | None = None
     running: tuple[str, ...] = ()
@@ -126,6 +130,7 @@ def _with_evidence(
     detail = replace(
         detail,
         fault=evidence.fault,
+        mirrors=evidence.mirrors,
         transcript=read_transcript(evidence.tape, blobs, longest) if evidence.tape else None,
         tape_match=evidence.playback.report if evidence.playback else None,
     )
@@ -175,6 +180,7 @@ def _with_findings(detail: RunDetail, findings: Findings, longest: int | None) -
     return replace(
         detail,
         summary=findings.summary,
+        oracle_mirrors=findings.mirrors,
         decision=findings.decision,
         criteria=findings.criteria,
         set_aside=findings.set_aside,
