@@ -104,6 +104,18 @@ class Environments:
             self._compiled[name] = self._compile(self.cache / "compiled" / name, lock, blobs, sandbox, root)
         return self._compiled[name]
 
+    def derived(self, root: Tree, inputs: str, build: Callable[[], Tree]) -> Tree:
+        """Return the tree that `build` makes of a root in `trees`, or made earlier from the same inputs."""
+        question = digest_of(f"{root.digest} {inputs}".encode())
+        note = self.cache / "compiled" / f"{to_hex(root.digest)}-{to_hex(question)}"
+        with self._using_cache():
+            if tree := self._noted_tree(note):
+                return tree
+            with self._turn(question):
+                tree = self._noted_tree(note) or build()
+                write_atomically(note, tree.digest.encode())
+                return tree
+
     def once_for_parts(self, subject: str, lock: EnvironmentLock, work: Callable[[], bytes]) -> bytes:
         """Return what `work` gives, or gave for an earlier lock with the same parts.
 

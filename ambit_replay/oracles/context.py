@@ -17,6 +17,8 @@ from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.black_box import SUBJECT_PORT, SUBJECT_VARIABLE, BlackBoxServer
 from ambit_replay.oracles.left_machine import left_machine
+from ambit_replay.oracles.tools.job import with_own_tools
+from ambit_replay.oracles.tools.selection import HOME as TOOLS_HOME
 from ambit_replay.oracles.workspace.protect import WorkspaceProtection
 from ambit_replay.sandbox.base import HOME, Job, Limits, Mount, Outcome, Stream
 from ambit_replay.sandbox.case_setup import CaseSetup, limits_of
@@ -98,6 +100,11 @@ class OracleContext:
     # Set if the oracle ran in a machine that a replay made, and that differs from the recorded one.
     drift: str | None = field(default=None, init=False)
 
+    @property
+    def home(self) -> str:
+        """The folder that `run` fills for the oracle alone. A machine's own home is the candidate's."""
+        return TOOLS_HOME.decode() if self.stage.is_machine else HOME
+
     def kept_changes(self, command: Sequence[str], *, runs_pytest: bool) -> Iterator[Entry]:
         """Yield the answer's changes to the workspace that this command would see."""
         guard = WorkspaceProtection(
@@ -126,7 +133,7 @@ class OracleContext:
                 limits=self._limits(),
                 mounts=[
                     *self._mounts(answer, guard, reports),
-                    *([Mount(HOME, writable=True, changes=home)] if home else []),
+                    *([Mount(self.home, writable=True, changes=home)] if home else []),
                 ],
                 ports=ports or {},
                 variables=guard.with_ignored_files({**stage.variables, **(variables or {})}),
@@ -134,6 +141,8 @@ class OracleContext:
                 stop=self.stop,
                 interactive=self.shell is not None,
             )
+            if stage.is_machine:
+                job = with_own_tools(job, stage, self.files, self.rules, self.environments)
             with self._with_subject(job, guard) as (job, subject_logs):
                 outcome = stage.run(job)
         if self.shell:

@@ -1,4 +1,4 @@
-"""Works out which lines of the workspace are the answer's, and reads them for signs of tampering."""
+"""Works out which lines are the answer's, and reads them for signs of tampering."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ambit_replay.oracles.guards.inside.names import has_test_name
+from ambit_replay.oracles.guards.inside.names import has_test_name, is_installed
 from ambit_replay.oracles.guards.signs import Sign
 from ambit_replay.store.trees.entries import Entry, entry_below, printable_path
 
@@ -40,18 +40,26 @@ class Changes:
     signs: set[Sign] = field(default_factory=set)
 
 
-def read_changes(entries: Iterable[Entry], base: Path, oracle_names: Iterable[bytes]) -> Changes:
-    """Compare each file with the base. `oracle_names` are the names at the top of the oracle's folder."""
-    changes = Changes()
+def read_changes(
+    changes: Changes, entries: Iterable[Entry], base: Path, folder: str, oracle_names: Iterable[bytes]
+) -> None:
+    """Compare each file with `base`, which the sandbox shows at `folder`, and add to `changes`.
+
+    `oracle_names` are the names at the top of the oracle's folder.
+    """
     names = b"|".join([rb"\*", *map(re.escape, oracle_names)])
     oracle_path = re.compile(rb"(?<![\w./~-])/(?:(verdict)/[\w*.-]*\.(?:xml|json)|(oracle)/(?:%s))" % names)
     for entry in entries:
         if not entry.kind.has_content or entry.path.startswith(b".git/") or _is_runner(entry.path, base):
             continue
+        path = f"{folder}/{os.fsdecode(entry.path)}"
+        if is_installed(path):
+            # These are too many to read. Each counts as the answer's from start to end, once it is loaded.
+            continue
         if len(changes.lines) >= MAX_FILES:
             changes.signs.add(Sign("unfinished", "the reading of its changes"))
             break
-        path, content = "/workspace/" + os.fsdecode(entry.path), _content(entry)
+        content = _content(entry)
         if content is None or b"\0" in content[:1024]:
             changes.lines[path] = None
             continue
@@ -61,7 +69,6 @@ def read_changes(entries: Iterable[Entry], base: Path, oracle_names: Iterable[by
         changes.lines[path], changes.sizes[path] = frozenset(added) if before else None, entry.size
         if not entry.path.endswith(_PROSE):
             _read_added_lines(changes, path, added, before, oracle_path)
-    return changes
 
 
 def _content(entry: Entry | None) -> bytes | None:

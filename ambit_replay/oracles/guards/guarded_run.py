@@ -12,10 +12,12 @@ from ambit_replay.oracles.base import Assessment, outcome_of
 from ambit_replay.oracles.context import OracleContext, OracleProcess
 from ambit_replay.oracles.guards.changes import MAX_SOURCE_BYTES, PRYING_NAMES, Changes, read_changes
 from ambit_replay.oracles.guards.inside.names import dotted, has_test_name, short
-from ambit_replay.oracles.guards.installation import guard_variables, guarded_command, home_entries
+from ambit_replay.oracles.guards.installation import Installation
 from ambit_replay.oracles.guards.left_out import left_out_tests
 from ambit_replay.oracles.guards.recorder import PORT, Record, recording
 from ambit_replay.oracles.guards.signs import Sign, criteria_of
+from ambit_replay.oracles.tools.selection import COPY
+from ambit_replay.oracles.workspace.links import Links
 from ambit_replay.oracles.workspace.protect import OVERLAY_FOLDER
 from ambit_replay.store.trees.entries import entry_below, walk
 
@@ -92,19 +94,16 @@ class GuardedCommand:
         self, context: OracleContext, *, is_control: bool = False, withhold_source: bool = False
     ) -> tuple[Assessment, set[Sign]]:
         """Run the command once. For a control, all of the project's code counts as the answer's."""
-        changes = read_changes(
-            context.kept_changes(self.command, runs_pytest=self.runs_tests),
-            context.stage.base.folder,
-            os.listdir(os.fsencode(context.files.folder)),
-        )
+        stage, changes = context.stage, self._changes(context)
         settings = self._settings(context, changes)
         settings.update(is_control=is_control, withhold_source=withhold_source)
+        guards = Installation(context.home)
         with recording() as (socket, record):
             process = context.run(
-                guarded_command(self.command),
-                variables={**self.variables, **guard_variables(context.stage.variables)},
+                guards.command(self.command),
+                variables={**self.variables, **guards.variables(stage.variables)},
                 runs_pytest=self.runs_tests,
-                home=lambda: home_entries(settings),
+                home=lambda: guards.entries(settings),
                 ports={PORT: socket},
             )
         claimed = self.read(process)
@@ -112,11 +111,25 @@ class GuardedCommand:
         if self.has_report:
             signs.update(_report_signs(record, claimed.data.get("tests", {})))
         # A list of tests already makes a miss of any that did not run.
-        if context.control and not self.fail_to_pass and (record.outcomes or is_control):
+        if context.control and not self.fail_to_pass and (record.outcomes or is_control or stage.is_machine):
             signs.update(left_out_tests(context.files.folder, record.outcomes))
+        if stage.is_machine and claimed.outcome == "passed" and not self.has_report:
+            # A program of the machine's that the oracle started may have rewritten what its script reads.
+            failed = (test_id for test_id, outcomes in record.outcomes.items() if outcomes == {"failed"})
+            signs.update(Sign("test-failed", test_id) for test_id in failed)
         if self.has_report or not any("skipped" in each for each in record.outcomes.values()):
             signs = {each for each in signs if each.kind != "skips"}
         return claimed, signs
+
+    def _changes(self, context: OracleContext) -> Changes:
+        stage, answer, changes = context.stage, context.answer, Changes()
+        names = os.listdir(os.fsencode(context.files.folder))
+        kept = context.kept_changes(self.command, runs_pytest=self.runs_tests)
+        read_changes(changes, kept, stage.base.folder, "/workspace", names)
+        if stage.is_machine:
+            read_changes(changes, answer.machine_changes(), stage.root.folder, "", names)
+            changes.signs.update(Sign("links-to-oracle", path) for path in Links(stage, None, answer).leaks())
+        return changes
 
     def _test_sources(self, hidden: Collection[str]) -> list[str]:
         """List the oracle's program and its hidden tests, at each path where the sandbox shows them."""
@@ -126,17 +139,21 @@ class GuardedCommand:
 
     def _settings(self, context: OracleContext, changes: Changes) -> dict[str, Any]:
         sizes, hidden = _overlay(context)
+        copied = _oracle_sizes(context) if context.stage.is_machine else {}
         return {
             "port": PORT,
             "command": list(self.command),
             "changed": {path: lines for path, lines in changes.lines.items() if path not in sizes},
             "oracle_files": frozenset(sizes),
             "hidden": hidden,
+            # In a machine, all that is outside these folders and the tools may be the answer's.
+            "oracle_folders": tuple(f"{each}/" for each in ("/oracle", *context.stage.oracle_folders)),
+            "tools": (f"{COPY.decode()}/", f"{context.home}/") if context.stage.is_machine else (),
             "test_sources": self._test_sources(hidden),
             # By these, a copy that the oracle builds or installs elsewhere is traced to its original.
             "originals": {
                 (posixpath.basename(path), size): path
-                for path, size in {**changes.sizes, **sizes}.items()
+                for path, size in {**changes.sizes, **copied, **sizes}.items()
                 if size and path.endswith(".py")
             },
             "prying": changes.prying,
@@ -151,10 +168,14 @@ class GuardedCommand:
 
 
 def needs_guards(context: OracleContext) -> bool:
-    """Whether any file of the answer's is in the sandbox where the oracle runs."""
+    """Whether any file or process of the answer's is in the sandbox where the oracle runs."""
     if context.shell or context.rules.isolation == "black-box":
         return False
-    return any(context.answer.workspace_changes()) or any(context.answer.output_entries())
+    return any(context.answer.changes()) or bool(context.answer.left_running)
+
+
+def _oracle_sizes(context: OracleContext) -> dict[str, int]:
+    return {f"/oracle/{os.fsdecode(entry.path)}": entry.size for entry in walk(context.files.folder)}
 
 
 def _overlay(context: OracleContext) -> tuple[dict[str, int], frozenset[str]]:

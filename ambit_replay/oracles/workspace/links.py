@@ -2,13 +2,13 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterator
-from itertools import chain
 from pathlib import Path
 
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.sandbox.case_setup import CaseSetup
-from ambit_replay.store.trees.entries import Kind, Tree, entry_below
+from ambit_replay.store.trees.entries import Kind, Tree, entry_below, printable_path
 
 Place = tuple[bytes, ...]
 
@@ -17,6 +17,10 @@ MAX_STEPS = 1000
 _PRIVATE: tuple[Place, ...] = (
     *((name,) for name in (b"oracle", b"verdict", b"proc", b"dev", b"sys", b"tmp")),
     (b"home", b"sandbox"),
+)
+# A machine shares its other folders with the oracle, and links to /dev/null or /proc/mounts are usual there.
+_PRIVATE_IN_MACHINE = re.compile(
+    rb"oracle|verdict|\.oracle(-home)?|proc/[^/]+/(root|cwd|task|map_files)|(dev|proc/[^/]+)/fd"
 )
 
 
@@ -28,6 +32,8 @@ class Links:
 
     def __init__(self, stage: CaseSetup, overlay: Tree | None, answer: Answer) -> None:
         self._root, self._answer = stage.root.folder, answer
+        self._is_machine = stage.is_machine
+        self._oracle_folders = {(os.fsencode(each[1:]),) for each in stage.oracle_folders}
         self._mounts: dict[bytes, list[Path]] = {
             b"workspace": [tree.folder for tree in (stage.base, overlay) if tree],
             b"input": [stage.input.folder],
@@ -35,8 +41,16 @@ class Links:
 
     @property
     def any_made(self) -> bool:
-        """Whether the answer has a link at all."""
-        return bool(self._made)
+        """Whether the answer has a link in the workspace or in /output."""
+        return any(place[0] in (b"workspace", b"output") for place in self._made)
+
+    def leaks(self) -> Iterator[str]:
+        """Yield the links in the rest of a machine that may lead to the oracle's files."""
+        for place, target in self._made.items():
+            if place[0] not in (b"workspace", b"output"):
+                ends = self.destinations(path := b"/".join(place), target)
+                if ends is None or () in ends:
+                    yield f"/{printable_path(path)}"
 
     def destinations(self, path: bytes, target: bytes) -> set[Place] | None:
         """Return where a link may lead, or None if it passes through a private place or is too long."""
@@ -44,7 +58,7 @@ class Links:
         pending, seen, ends = [start], {start}, set[Place]()
         while pending:
             place, rest = pending.pop()
-            if place in _PRIVATE or len(seen) > MAX_STEPS or len(rest) > MAX_STEPS:
+            if self._is_private(place, rest) or len(seen) > MAX_STEPS or len(rest) > MAX_STEPS:
                 return None
             if not rest:
                 ends.add(place)
@@ -58,6 +72,14 @@ class Links:
             seen |= ways
         return ends
 
+    def _is_private(self, place: Place, rest: Place) -> bool:
+        if not self._is_machine:
+            return place in _PRIVATE
+        is_stream = place[-1:] == (b"fd",) and rest in ((b"0",), (b"1",), (b"2",))
+        return place in self._oracle_folders or bool(
+            _PRIVATE_IN_MACHINE.fullmatch(b"/".join(place)) and not is_stream
+        )
+
     def _targets(self, place: Place) -> Iterator[bytes]:
         if place in self._made:
             yield self._made[place]
@@ -69,11 +91,8 @@ class Links:
 
     @functools.cached_property
     def _made(self) -> dict[Place, bytes]:
-        entries = chain(
-            ((b"workspace", entry) for entry in self._answer.workspace_changes()),
-            ((b"output", entry) for entry in self._answer.output_entries()),
-        )
-        return {(top, *_names(each.path)): each.target for top, each in entries if each.kind is Kind.LINK}
+        links = ((top, each) for top, each in self._answer.changes() if each.kind is Kind.LINK)
+        return {_names(b"%s/%s" % (top.encode(), each.path)): each.target for top, each in links}
 
 
 def _names(path: bytes) -> Place:

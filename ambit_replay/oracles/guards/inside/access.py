@@ -48,6 +48,8 @@ def _opened(frame: "FrameType", name: "Any", _mode: "Any", flags: int) -> None:
         return
     if other_readers.own_opens and origin.locate(os.fsdecode(name)) in other_readers.own_opens:
         other_readers.own_opens[origin.locate(os.fsdecode(name))] += 1
+    if origin.leads_to_oracle(os.fsdecode(name)):
+        report("links-to-oracle", os.fsdecode(name))
     _touched(frame, name, bool(flags & _WRITES))
 
 

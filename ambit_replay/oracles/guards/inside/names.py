@@ -1,4 +1,4 @@
-"""Reads the names of tests and the words of commands. The judge outside the sandbox uses these too."""
+"""Reads names of tests and files, and commands. The judge outside the sandbox uses these too."""
 
 
 def has_test_name(path: str) -> bool:
@@ -9,6 +9,22 @@ def has_test_name(path: str) -> bool:
     if name.startswith("test_") or name.endswith(("_test.py", "tests.py")):
         return True
     return name.startswith("test") and (folder in ("/workspace", "/oracle") or folder.endswith("/tests"))
+
+
+def is_installed(path: str) -> bool:
+    """Whether a file of a machine is where package managers put theirs."""
+    tops = ("/lib/", "/lib64/", "/usr/include/", "/usr/lib", "/usr/share/", "/var/cache/", "/var/lib/")
+    parts = (
+        "/lib/python",
+        "/lib64/python",
+        "/site-packages/",
+        "/dist-packages/",
+        "/node_modules/",
+        "/.cache/",
+    )
+    return not path.startswith("/workspace/") and (
+        path.startswith(tops) or any(each in path for each in parts)
+    )
 
 
 def dotted(test_id: str) -> str:

@@ -8,7 +8,7 @@ import os
 import sys
 
 from .channel import FOLDER, SETTINGS
-from .names import has_test_name
+from .names import has_test_name, is_installed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,6 +22,9 @@ _EVERY_LINE = range(2**31)
 _STARRED = 0b1100
 _RUNNER_PATHS = ("/_pytest/", "/pluggy/", "/unittest/", "/doctest.py")
 _MAIN_THREAD = _thread.get_ident()
+_TOOLS = SETTINGS["tools"]
+# The machine's own Python is as the candidate left it, so its library says nothing about the answer.
+_RUNS_ON_TOOLS = os.__file__.startswith(_TOOLS)
 _lstat, _readlink, _getcwd = os.lstat, os.readlink, os.getcwd
 
 _lines: "dict[str, Container[int]]" = {
@@ -37,7 +40,7 @@ def locate(path: str) -> str:
     """Return a file's real path or, for a copy of a file of the answer or the oracle, the original's."""
     try:
         path = _resolve(path)
-        if not path.startswith(("/workspace/", "/oracle/")):
+        if not path.startswith(("/workspace/", "/oracle/", *_TOOLS[:1])):
             return str(SETTINGS["originals"].get((path.rpartition("/")[2], _lstat(path).st_size), path))
     except (OSError, ValueError):
         pass
@@ -65,12 +68,22 @@ def _resolve(path: str) -> str:
     return resolved or "/"
 
 
+def leads_to_oracle(name: str) -> bool:
+    """Whether a link makes a path of the machine's stand for a file of the oracle's."""
+    folders = SETTINGS["oracle_folders"]
+    path = name if name.startswith("/") else _getcwd() + "/" + name
+    is_machines = _TOOLS and not os.path.normpath(path).startswith((*folders, *_TOOLS, "/proc/", "/dev/"))
+    return bool(is_machines and _resolve(path).startswith(folders))
+
+
 def describe(filename: str) -> "tuple[str, str, Container[int]]":
     """Return a source file's real path, its owner, and the numbers of the lines that are the answer's."""
     if filename not in _files:
         path = filename if filename.startswith("<") else locate(filename)
         owner = _owner(path)
-        is_wholly_changed = owner == PROJECT and (SETTINGS["is_control"] or path.startswith("/output/"))
+        is_wholly_changed = owner == PROJECT and (
+            SETTINGS["is_control"] or path.startswith("/output/") or is_installed(path)
+        )
         _files[filename] = path, owner, _EVERY_LINE if is_wholly_changed else _lines.get(path, ())
     return _files[filename]
 
@@ -80,11 +93,14 @@ def _owner(path: str) -> str:
         return PROJECT
     if path.startswith("/oracle/") or path in SETTINGS["oracle_files"]:
         return ORACLE
+    is_machines = bool(_TOOLS) and path[:1] == "/" and not path.startswith((*_TOOLS, "/workspace/"))
+    if is_machines and _RUNS_ON_TOOLS and is_installed(path):
+        return PROJECT
     if path.startswith(FOLDER + "/") or (
         any(part in path for part in _RUNNER_PATHS) and not path.endswith("/mock.py")
     ):
         return RUNNER
-    if path.startswith("/workspace/"):
+    if path.startswith("/workspace/") or (is_machines and not is_installed(path)):
         return ORACLE if has_test_name(path) or path.endswith("/conftest.py") else PROJECT
     return IMPORTER if path == "<frozen importlib._bootstrap>" else OTHER
 

@@ -1,0 +1,99 @@
+"""Reads the machine's folders of Python packages, and runs nothing in them."""
+
+import os
+import sys
+
+from .places import COPY, SETTINGS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+    from typing import Any
+
+_machinery: "Any" = sys.modules["_frozen_importlib_external"]
+_MAX_CHARACTERS = 2**22
+
+
+def _names(folder: str) -> "list[str]":
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def _lines(path: str) -> "list[str]":
+    if not os.path.isfile(path):
+        return []
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read(_MAX_CHARACTERS).splitlines()
+
+
+def _canonical(name: str) -> str:
+    return name.lower().replace("-", "_").replace(".", "_")
+
+
+def _records(folders: "Iterable[str]") -> "dict[str, str]":
+    """Return the folder that describes each installed package, by the package's name."""
+    records: dict[str, str] = {}
+    for folder in folders:
+        for name in _names(folder):
+            stem, _, suffix = name.rpartition(".")
+            if suffix in ("dist-info", "egg-info"):
+                records.setdefault(_canonical(stem.partition("-")[0]), folder + "/" + name)
+    return records
+
+
+class MachinePackages:
+    """The packages of one Python, as the candidate left them. `sites` are its folders in the root."""
+
+    def __init__(self, sites: "list[str]", user_site: str) -> None:
+        self.folders = [user_site, *sites]
+        self._own = _records(COPY + each for each in sites)
+        self._replaced: dict[str, str] | None = None
+
+    def find(self, name: str) -> "Any":
+        below = "".join("/" + part for part in name.split(".")[:-1])
+        for folder in self._search_path(name):
+            finder = _machinery.FileFinder(folder + below, *_machinery._get_supported_file_loaders())
+            spec = finder.find_spec(name)
+            if spec:
+                return spec
+        return None
+
+    def _search_path(self, module: str) -> "Iterator[str]":
+        """Yield the folders, then those of editable installs."""
+        yield from self.folders
+        for folder in self.folders:
+            for name in _names(folder):
+                if name.endswith(".pth"):
+                    paths = (each for each in _lines(folder + "/" + name) if each.startswith(("/", ".")))
+                    yield from (os.path.join(folder, each) for each in paths)
+                elif name.startswith("__editable__") and name.endswith("_finder.py"):
+                    # setuptools writes each package's folder into a module.
+                    for line in _lines(folder + "/" + name):
+                        if line.startswith("MAPPING") and f"'{module}': '" in line:
+                            yield os.path.dirname(line.partition(f"'{module}': '")[2].partition("'")[0])
+
+    def replaced_modules(self) -> "dict[str, str]":
+        """Return the modules of the packages that were upgraded or removed, each with its package's name."""
+        if self._replaced is None:
+            self._replaced, present = {}, _records(self.folders)
+            for package, record in self._own.items():
+                if COPY + present.get(package, "") != record:
+                    for line in (*_lines(record + "/RECORD"), *_lines(record + "/top_level.txt")):
+                        self._replaced[line.partition("/")[0].partition(".")[0]] = package
+        return self._replaced
+
+    def is_named(self, package: str) -> bool:
+        """Whether a package was replaced, and the task names it."""
+        name = _canonical(package)
+        return name in SETTINGS["task_words"] and name in self.replaced_modules().values()
+
+    def distributions(self, package: str) -> "list[Any]":
+        record = _records(self.folders).get(_canonical(package))
+        metadata = sys.modules.get("importlib.metadata") or sys.modules["importlib_metadata"]
+        return [metadata.Distribution.at(record)] if record else []
+
+    def added(self, package: "str | None") -> "list[Any]":
+        names = [_canonical(package)] if package else _records(self.folders)
+        return [each for name in names if name not in self._own for each in self.distributions(name)]

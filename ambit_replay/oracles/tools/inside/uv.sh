@@ -1,0 +1,36 @@
+# Runs uv so that it makes and uses environments only where no process of the candidate's can write.
+# The lines above this one set uv, home and environment.
+
+words=("$@")
+case $1 in
+  venv)
+    at=${#words[@]} name=.venv
+    for ((index = 1; index < ${#words[@]}; index++)); do
+      case ${words[index]} in
+        -h | --help) exec "$uv" "$@" ;;
+        -p | --python | --prompt | --link-mode | --cache-dir | --python-preference | -i | --*index | --*index-url) ((index++)) ;;
+        -*) ;;
+        *) at=$index name=${words[index]} ;;
+      esac
+    done
+    [[ $name = /* ]] || name=$PWD/$name
+    if name=$(realpath -ms "$name") && [[ $name != "$home"/* && $name != "$PWD" ]]; then
+      words[at]=$home/environments$name
+      "$uv" "${words[@]}" && mkdir -p "${name%/*}/" && rm -rf "$name" && ln -s "${words[at]}" "$name"
+      exit
+    fi
+    ;;
+  pip)
+    for index in "${!words[@]}"; do
+      if [[ ${words[index]} = --system ]]; then
+        unset 'words[index]'
+        export VIRTUAL_ENV=$environment
+      fi
+    done
+    ;;
+  run)
+    # With an environment of the oracle's own, a pyproject.toml in the working folder is the candidate's.
+    [[ $VIRTUAL_ENV = "$home"/environments/* ]] && words=(run --no-project "${words[@]:1}")
+    ;;
+esac
+exec "$uv" "${words[@]}"
