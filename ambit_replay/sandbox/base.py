@@ -51,10 +51,10 @@ MOUNT_POINTS = (
 )
 # In a machine, these replace their namesakes in `FIXED_VARIABLES`.
 ROOT_VARIABLES: Mapping[str, str] = {"HOME": "/root", "LOGNAME": "root", "USER": "root"}
-# Every machine has these folders. To a job that mounts nothing there, each is empty and read-only.
+# Every machine has these folders. To a job that mounts nothing there, each is read-only.
 MACHINE_MOUNT_POINTS = (
-    "/ambit-home",
-    "/ambit-tools",
+    "/.oracle",
+    "/.oracle-home",
     "/candidate",
     "/input",
     "/oracle",
@@ -129,6 +129,8 @@ class Job:
     network: bool = False
     # Only in a machine: what the command leaves running stays, and the machine's changes are captured.
     leave_running: bool = False
+    # Only in a machine: the job shares nothing with it but loopback, and gets a fresh copy of `root`.
+    own_root: bool = False
 
 
 @dataclass(frozen=True)
@@ -197,6 +199,8 @@ class MachineSpec:
     mount_points: Collection[str] = ()
     # Every port that a job will have in `Job.ports`. They are held from the start, so no job can take one.
     ports: Collection[int] = ()
+    # Small files that count as part of `root`, such as settings, and so are never captured as changes.
+    additions: Sequence[Entry] = ()
 
 
 class Machine(Protocol):
@@ -204,7 +208,7 @@ class Machine(Protocol):
 
     Each job is root, with the capabilities that a Docker container has, less raw sockets and devices. It has
     its own processes, `/dev`, mounts, ports and limits, which no other job can reach. `/tmp` and the home
-    are part of the root. `Job.root` is not used, and `Job.network` is refused.
+    are part of the root. `Job.root` counts only with `own_root`, and `Job.network` is refused.
     """
 
     @property
@@ -214,9 +218,11 @@ class Machine(Protocol):
         """Probe the seal, then run the job's command to its end, as `Sandbox.run` does.
 
         With `leave_running`, the job's other processes stay, under its limits on memory and processes, and
-        its ports close. At the limit on seconds the command is killed and its descendants are hung up on,
-        so daemons and what `nohup` started stay. A stop kills all, as does the limit on processes, output
-        or disk. While any stay, a job can mount only at top-level folders.
+        its ports close. At a stop or the limit on seconds, the command is killed and its descendants are hung
+        up on, so daemons and what `nohup` started stay. The limit on processes, output or disk kills all.
+
+        The ports of a job with `leave_running` serve the whole machine, and any other job's only itself.
+        Only a mount at a top-level folder is safe from being moved by what other jobs left.
         """
         ...
 

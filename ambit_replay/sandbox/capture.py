@@ -1,6 +1,6 @@
 """Gathering what a job changed, within its disk limit.
 
-Docker's volume container runs this too, with only the standard library and the modules imported here.
+Docker's volume container and a machine's supervisor run this too, with only the modules imported here.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +22,8 @@ class Written(NamedTuple):
     folder: Path
     base: Path | None
     overlaid: bool
+    # Only for a machine: the overlay itself, which is still mounted.
+    merged: Path | None = None
 
 
 class Collected(NamedTuple):
@@ -51,8 +53,8 @@ def collect_changes(folders: Sequence[Written], room: int) -> Collected:
 
 
 def _changes_in(written: Written) -> list[Entry]:
-    folder, base, overlaid = written
-    found = changes_in_upper(base, folder) if base and overlaid else changes_between(base, folder)
+    folder, base, overlaid, merged = written
+    found = changes_in_upper(base, folder, merged) if base and overlaid else changes_between(base, folder)
     changes = list(islice(found, MAX_CHANGES + 1))
     if len(changes) > MAX_CHANGES:
         raise TreeError(f"A job changed more than the limit of {MAX_CHANGES} entries.")

@@ -1,6 +1,6 @@
 """Changes into and out of an overlay, at a cost that follows the change and not the base.
 
-Docker's volume container runs this too, with only the standard library and the modules imported here.
+Docker's volume container and a machine's supervisor run this too, with only the modules imported here.
 """
 
 import errno
@@ -108,18 +108,34 @@ def _copied_up(touched: Entry, base: Path) -> Iterator[Entry]:
         yield original
 
 
-def changes_in_upper(base: Path, upper: Path) -> Iterator[Entry]:
-    """What `changes_between` would give for `base` and the overlay of `upper` on it."""
+def changes_in_upper(base: Path, upper: Path, merged: Path | None = None) -> Iterator[Entry]:
+    """What `changes_between` would give for `base` and the overlay of `upper` on it.
+
+    A machine's root gives `merged`, the overlay itself. Owners then count too, and no mode is altered.
+    """
     old_root, new_root = os.fsencode(base) + b"/", os.fsencode(upper) + b"/"
-    os.chmod(new_root, 0o700)
-    pending = _children(old_root, new_root, b"", in_base=True, replaced=False)
+    as_root = merged is not None
+
+    def children(prefix: bytes, *, in_base: bool, replaced: bool) -> list[tuple[bytes, bool, bool]]:
+        """The paths in a folder that may differ. Where it replaced the base's, that is all of both."""
+        names = set(os.listdir(new_root + prefix))
+        if in_base and merged:
+            # A machine's root cannot read the overlay's marks, but it can see what they hide.
+            names |= set(os.listdir(old_root + prefix)) - set(os.listdir(os.fsencode(merged) + b"/" + prefix))
+        elif replaced := in_base and (replaced or (bool(prefix) and _is_opaque(new_root + prefix))):
+            names.update(os.listdir(old_root + prefix))
+        return [(prefix + name, in_base, replaced) for name in sorted(names, reverse=True)]
+
+    if not as_root:
+        os.chmod(new_root, 0o700)
+    pending = children(b"", in_base=True, replaced=False)
     while pending:
         path, in_base, replaced = pending.pop()
         if len(path) > MAX_PATH_BYTES:
             raise TreeError(f"A path is past the limit of {MAX_PATH_BYTES} bytes.")
-        old = _find(old_root, path, left_by_sandbox=False) if in_base else None
+        old = _find(old_root, path, left_by_sandbox=as_root, as_root=as_root) if in_base else None
         # An overlay marks a deletion with a device, which is no entry.
-        new = _find(new_root, path, left_by_sandbox=True)
+        new = _find(new_root, path, left_by_sandbox=True, as_root=as_root)
         if new is None:
             if old is not None:
                 yield Entry(path, Kind.DELETED)
@@ -127,24 +143,14 @@ def changes_in_upper(base: Path, upper: Path) -> Iterator[Entry]:
         if change := (new if old is None else change_of(old, new, new_root)):
             yield change
         if new.kind is Kind.FOLDER:
-            in_base = old is not None and old.kind is Kind.FOLDER
-            replaced = in_base and (replaced or _is_opaque(new_root + path))
-            pending += _children(old_root, new_root, path + b"/", in_base=in_base, replaced=replaced)
+            pending += children(
+                path + b"/", in_base=old is not None and old.kind is Kind.FOLDER, replaced=replaced
+            )
 
 
-def _children(
-    old_root: bytes, new_root: bytes, prefix: bytes, *, in_base: bool, replaced: bool
-) -> list[tuple[bytes, bool, bool]]:
-    """The paths in a folder that may differ. Where it replaced the base's, that is all of both."""
-    names = set(os.listdir(new_root + prefix))
-    if replaced:
-        names.update(os.listdir(old_root + prefix))
-    return [(prefix + name, in_base, replaced) for name in sorted(names, reverse=True)]
-
-
-def _find(root: bytes, path: bytes, *, left_by_sandbox: bool) -> Entry | None:
+def _find(root: bytes, path: bytes, *, left_by_sandbox: bool, as_root: bool) -> Entry | None:
     try:
-        return entry_at(root, path, left_by_sandbox=left_by_sandbox)
+        return entry_at(root, path, left_by_sandbox=left_by_sandbox, as_root=as_root)
     except FileNotFoundError:
         return None
 

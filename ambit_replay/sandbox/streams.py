@@ -2,6 +2,7 @@
 
 from ambit_replay.sandbox.base import Stream
 
+STDOUT = 1
 CUT_MARK = b"\n[... output cut ...]\n"
 # Under a smaller limit, only the start is kept.
 _LEAST_LIMIT_FOR_END = 256

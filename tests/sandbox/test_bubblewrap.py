@@ -13,6 +13,7 @@ from ambit_replay.errors import MachineError
 from ambit_replay.sandbox import probe
 from ambit_replay.sandbox.base import Mount
 from ambit_replay.sandbox.bubblewrap import backend, ports, storage
+from ambit_replay.sandbox.ceilings import HEADROOM_BYTES
 from ambit_replay.sandbox.select import open_sandbox
 from ambit_replay.store.trees.entries import Entry, Kind
 from tests.support.jobs import MIB, Captured, bash, make_job, make_tree, printed, python, wait_until
@@ -100,7 +101,7 @@ def test_memory_is_seen_in_a_process_that_hides_from_proc(bubblewrap, tools):
 def test_the_kernel_caps_the_store_a_little_past_the_disk_limit(bubblewrap, tools):
     job = make_job(tools, bash("stat -f -c '%a * %S' /tmp"), limits={"disk": 4 * MIB})
     blocks, size = map(int, printed(bubblewrap.run(job)).split("*"))
-    assert blocks * size == 4 * MIB + storage.HEADROOM_BYTES
+    assert blocks * size == 4 * MIB + HEADROOM_BYTES
 
 
 def test_more_words_than_bubblewrap_takes_cannot_be_run(bubblewrap, tools):

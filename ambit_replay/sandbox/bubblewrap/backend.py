@@ -11,13 +11,14 @@ from ambit_replay.sandbox.base import Job, Limits, Outcome, Stream, Toolbox
 from ambit_replay.sandbox.bubblewrap import host
 from ambit_replay.sandbox.bubblewrap.connection import Launcher, LaunchError
 from ambit_replay.sandbox.bubblewrap.exact_copies import ExactCopies
-from ambit_replay.sandbox.bubblewrap.execution import LOOK_SECONDS, Execution
+from ambit_replay.sandbox.bubblewrap.execution import Execution
 from ambit_replay.sandbox.bubblewrap.launcher.messages import Request
 from ambit_replay.sandbox.bubblewrap.launcher.paths import EMPTY_FOLDER
 from ambit_replay.sandbox.bubblewrap.options import bubblewrap_options, why_unrunnable
 from ambit_replay.sandbox.bubblewrap.relay import Relay
 from ambit_replay.sandbox.bubblewrap.stdio import StandardStreams
-from ambit_replay.sandbox.bubblewrap.storage import HEADROOM_BYTES, plan_places
+from ambit_replay.sandbox.bubblewrap.storage import plan_places
+from ambit_replay.sandbox.ceilings import DISK_ENFORCEMENT, LOOK_SECONDS
 from ambit_replay.store.trees.entries import Tree
 
 # Every step of a real job, up to finding that an empty root has no such command.
@@ -70,10 +71,7 @@ class BubblewrapSandbox:
                 "memory": f"not capped: sampled{paused}; the largest process is killed when all are over",
                 "processes": f"{cap}; threads included, {sampled}",
                 "output": "counted as it is read; cut when over, or killed under on_limit = fail",
-                "disk": (
-                    f"one tmpfs takes every write, capped {HEADROOM_BYTES // 2**20} MiB past the limit; "
-                    f"measured every {LOOK_SECONDS * 1000:.0f} ms and at the end, and killed when over"
-                ),
+                "disk": f"one tmpfs takes every write, {DISK_ENFORCEMENT}",
             },
         )
 

@@ -26,13 +26,14 @@ class ExactCopies:
 
     def in_place_of_aliased(self, job: Job) -> Job:
         """Return the job with trees that can be mounted."""
-        mounts = [dataclasses.replace(each, tree=each.tree and self._exact(each.tree)) for each in job.mounts]
-        return dataclasses.replace(job, root=self._exact(job.root), mounts=mounts)
+        mounts = [dataclasses.replace(each, tree=each.tree and self.exact(each.tree)) for each in job.mounts]
+        return dataclasses.replace(job, root=self.exact(job.root), mounts=mounts)
 
     def close(self) -> None:
         self._resources.close()
 
-    def _exact(self, tree: Tree) -> Tree:
+    def exact(self, tree: Tree) -> Tree:
+        """Return a tree that can be mounted."""
         if not isinstance(tree.folder, AliasedPath):
             return tree
         with self._lock:

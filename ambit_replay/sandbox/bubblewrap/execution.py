@@ -10,14 +10,13 @@ from ambit_replay.sandbox import probe
 from ambit_replay.sandbox.base import Job, Outcome
 from ambit_replay.sandbox.bubblewrap.connection import Launcher, LaunchError, answer
 from ambit_replay.sandbox.bubblewrap.launcher.messages import Ended, Ready, Request, Start, send
+from ambit_replay.sandbox.bubblewrap.launcher.processes import JobProcesses
 from ambit_replay.sandbox.bubblewrap.ports import Port
 from ambit_replay.sandbox.bubblewrap.relay import Relay, end_writing
 from ambit_replay.sandbox.bubblewrap.stdio import StandardStreams
 from ambit_replay.sandbox.bubblewrap.storage import JobStorage
+from ambit_replay.sandbox.ceilings import LOOK_SECONDS
 
-LOOK_SECONDS = 0.02
-# A job with many processes is measured less often, so that measuring takes about a tenth of a core.
-_REST_PER_WORK = 10
 # The kernel refuses a process only past the limit, where it will be seen. One more is bubblewrap's.
 _SPARE_PROCESSES = 2
 _COMPLAINT_SECONDS = 1
@@ -105,7 +104,11 @@ class Execution:
         try:
             send(
                 peer,
-                Start(store_bytes=store.ceiling_bytes, store_files=store.ceiling_files, processes=processes),
+                Start(
+                    store_bytes=store.ceiling.hard_bytes,
+                    store_files=store.ceiling.hard_files,
+                    processes=processes,
+                ),
             )
             self._watch(peer, proc, store)
             end_writing(peer)
@@ -124,7 +127,7 @@ class Execution:
         self._relay.when_readable(peer.fileno(), self._note_answer)
         now = time.monotonic()
         deadline = self._job.clock() + self._job.limits.seconds
-        next_look = next_measure = now + LOOK_SECONDS
+        next_look, processes = now + LOOK_SECONDS, JobProcesses(proc)
         while not (self._answered or self._limit or self._stopped):
             if (left := deadline - self._job.clock()) <= 0:
                 self._note("seconds")
@@ -133,11 +136,7 @@ class Execution:
                 self._stopped = self._is_told_to_stop()
                 self._streams.follow_window()
                 self._note("disk" if store.is_over_limit() else None)
-                if now >= next_measure:
-                    before = time.thread_time()
-                    is_over = has_more_processes(proc, self._job.limits.processes)
-                    self._note("processes" if is_over else None)
-                    next_measure = now + min(_REST_PER_WORK * (time.thread_time() - before), 1)
+                self._note("processes" if processes.are_sampled_over(self._job.limits.processes) else None)
             else:
                 self._relay.turn(min(next_look - now, left))
                 self._note_output()
@@ -201,17 +200,3 @@ def _kill_and_wait(peer: socket.socket) -> None:
     with contextlib.suppress(OSError):
         while peer.recv(4096):
             pass
-
-
-def has_more_processes(proc: int, limit: int) -> bool:
-    """Whether the job is past its limit just now. Threads count as processes, as they do in a cgroup."""
-    pids = [name for name in _list(proc, ".") if name.isdigit() and name != "1"]
-    return len(pids) > limit or sum(len(_list(proc, f"{pid}/task")) for pid in pids) > limit
-
-
-def _list(proc: int, folder: str) -> list[str]:
-    try:
-        return os.listdir(f"/proc/self/fd/{proc}/{folder}")
-    except OSError:
-        # The process has just ended.
-        return []

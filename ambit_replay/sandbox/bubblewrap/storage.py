@@ -10,18 +10,12 @@ from ambit_replay.sandbox.base import HOME, MOUNT_POINTS, Job, Mount
 from ambit_replay.sandbox.bubblewrap.launcher.messages import Place, Request, folder_name, names_layer
 from ambit_replay.sandbox.bubblewrap.launcher.paths import CPUINFO, SYS
 from ambit_replay.sandbox.capture import Collected, Written, collect_changes
+from ambit_replay.sandbox.ceilings import DiskCeiling, usage_of
 from ambit_replay.sandbox.overlay import apply_to_overlay, is_large, write_names
 from ambit_replay.sandbox.processors import cpuinfo, sys_entries
 from ambit_replay.store.trees.changes import restore_changes
 from ambit_replay.store.trees.entries import Tree, walk, write_entries
 
-# Empty files take no pages, so their number has a bound of its own.
-_BYTES_PER_FILE = 4096
-_SPARE_FILES = 1024
-# The ceiling lies further past the limit than a job can write between two looks. So a job is caught
-# over the limit before it is refused room, and cannot just fail, tidy up and seem to have kept within it.
-HEADROOM_BYTES = 128 * 2**20
-_HEADROOM_FILES = 2**15
 _TEMPORARY_FOLDERS = ("/tmp", HOME, "/dev/shm")
 
 
@@ -79,15 +73,10 @@ class JobStorage:
                     apply_to_overlay(mount.changes(), overlay)
             elif mount.changes is not None:
                 restore_changes(mount.changes(), folder)
-        given_bytes, given_files = self._usage()
-        self._most_bytes = given_bytes + job.limits.disk
-        self._most_files = given_files + job.limits.disk // _BYTES_PER_FILE + _SPARE_FILES
-        self.ceiling_bytes = self._most_bytes + HEADROOM_BYTES
-        self.ceiling_files = self._most_files + _HEADROOM_FILES
+        self.ceiling = DiskCeiling(*usage_of(store), job.limits.disk)
 
     def is_over_limit(self) -> bool:
-        used_bytes, used_files = self._usage()
-        return used_bytes > self._most_bytes or used_files > self._most_files
+        return self.ceiling.is_passed(*usage_of(self._store))
 
     def capture(self) -> Collected:
         """Hand each mount its changes."""
@@ -99,7 +88,7 @@ class JobStorage:
                 base = mount.tree.folder if mount.tree else None
                 folders.append(Written(self._folder(index), base, place["kind"] == "overlay"))
                 receivers.append(mount.capture)
-        collected = collect_changes(folders, self._most_bytes)
+        collected = collect_changes(folders, self.ceiling.most_bytes)
         for receive, changes in zip(receivers, collected.changes, strict=True):
             receive(iter(changes))
         return collected
@@ -109,10 +98,6 @@ class JobStorage:
         write_entries(sys_entries(count, _host_cpuinfo()), store / os.path.basename(SYS))
         # It is mounted already, so it is written in place.
         (store / os.path.basename(CPUINFO)).write_text(cpuinfo(count, _host_cpuinfo()))
-
-    def _usage(self) -> tuple[int, int]:
-        usage = os.fstatvfs(self._store)
-        return (usage.f_blocks - usage.f_bfree) * usage.f_frsize, usage.f_files - usage.f_ffree
 
     def _folder(self, index: int) -> Path:
         return Path(f"/proc/self/fd/{self._store}/{folder_name(index)}")

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from ambit_replay.sandbox.docker.engine import Engine, engine_call
+from ambit_replay.sandbox.streams import STDOUT
 
-STDOUT = 1
 _FRAME = struct.Struct(">BxxxI")
 _READ_BYTES = 2**18
 # Docker cannot be told that no keys detach a terminal, and its own choice would swallow Ctrl-P.

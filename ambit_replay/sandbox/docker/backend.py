@@ -14,22 +14,31 @@ import dataclasses
 import secrets
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 from ambit_replay.errors import MachineError
+from ambit_replay.formats.digests import digest_of, to_hex
 from ambit_replay.formats.sandbox import SandboxRecord
-from ambit_replay.sandbox.base import Job, Limits, Mount, Outcome, Stream, Toolbox
+from ambit_replay.sandbox.base import HOST_NAME, Job, Limits, Mount, Outcome, Stream, Toolbox
 from ambit_replay.sandbox.docker.container import JobContainer, NoShellError
 from ambit_replay.sandbox.docker.engine import Engine, Settings
+from ambit_replay.sandbox.docker.helper import Helper, helper_settings
+from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel
 from ambit_replay.sandbox.docker.images import Images
 from ambit_replay.sandbox.docker.orphans import Sweeper, owner_lock, remove_orphans, remove_own
 from ambit_replay.sandbox.docker.port_forward import PortForwarder
 from ambit_replay.sandbox.docker.probe import refusal
-from ambit_replay.sandbox.docker.seccomp import PROFILE
-from ambit_replay.sandbox.docker.settings import confine_to_processors, enforcement, job_settings
-from ambit_replay.sandbox.docker.volumes.container import VolumeContainer
+from ambit_replay.sandbox.docker.seccomp import MACHINE_PROFILE, PROFILE
+from ambit_replay.sandbox.docker.settings import (
+    Binding,
+    allow_machine,
+    confine_to_processors,
+    enforcement,
+    job_settings,
+)
+from ambit_replay.sandbox.docker.volumes.container import DISK, VolumeContainer
 from ambit_replay.sandbox.docker.volumes.disk_limit import DiskMeter
 from ambit_replay.sandbox.docker.volumes.job_folders import JobFolders
 from ambit_replay.sandbox.overlay import is_large
@@ -96,6 +105,21 @@ class DockerSandbox:
         with self._admitted(), self._sweeper.leftovers() as leftovers:
             return self._run(job, self._suits_overlay, self._can_order_copies, leftovers)
 
+    def start_supervisor(self, modules: Sequence[str], answer: Callable[[bytes, Channel], None]) -> Helper:
+        """Start the container that builds one machine. It finds trees at the paths that `locate` gives."""
+        with self._admitted():
+            volumes = self._live_volume_container()
+            settings = helper_settings(self._helper_image(), [HOST_NAME], user="0:0")
+            trees = Binding(volumes.engine_path(DISK), DISK)
+            allow_machine(
+                settings, trees, self._seccomp(volumes, MACHINE_PROFILE), is_podman=self._engine.is_podman
+            )
+            return Helper(self._engine, "machine", settings, modules, answer)
+
+    def locate(self, tree: Tree) -> str:
+        """Send a tree to the engine, and return the path at which a machine's supervisor finds it."""
+        return self._live_volume_container().store_tree(tree)
+
     def close(self) -> None:
         with self._running_changed:
             if self._closed:
@@ -136,7 +160,9 @@ class DockerSandbox:
             outcome = Outcome("exited", exit_code, None, 0, Stream(), Stream(), None)
         else:
             with self._relay(job) as relay, contextlib.ExitStack() as before_relay:
-                settings = job_settings(job, image, folders.bindings, relay, self._seccomp(volume_container))
+                settings = job_settings(
+                    job, image, folders.bindings, relay, self._seccomp(volume_container, PROFILE)
+                )
                 if self._engine.info.get("CPUSet"):
                     confine_to_processors(settings, folders.processors, volume_container.processors)
                 # Podman cannot remove a relay while a container that joined it is left.
@@ -209,11 +235,12 @@ class DockerSandbox:
             relay.await_listening()
             yield relay.container
 
-    def _seccomp(self, volume_container: VolumeContainer) -> str:
+    def _seccomp(self, volume_container: VolumeContainer, profile: str) -> str:
         if not self._engine.is_podman:
-            return PROFILE
+            return profile
         # Where Docker takes a profile's text, Podman takes its path.
-        folder = volume_container.store("seccomp", lambda: [file_entry(b"profile", PROFILE.encode())])
+        text = profile.encode()
+        folder = volume_container.store(to_hex(digest_of(text)), lambda: [file_entry(b"profile", text)])
         return volume_container.engine_path(f"{folder}/profile")
 
     def _live_volume_container(self) -> VolumeContainer:

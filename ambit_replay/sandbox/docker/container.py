@@ -12,11 +12,12 @@ from ambit_replay.errors import MachineError
 from ambit_replay.formats.sandbox import Limit, SealProbe
 from ambit_replay.sandbox.base import Job, Outcome
 from ambit_replay.sandbox.docker import probe as seal_probe
-from ambit_replay.sandbox.docker.attachment import STDOUT, Attachment
+from ambit_replay.sandbox.docker.attachment import Attachment
 from ambit_replay.sandbox.docker.engine import ENGINE_ERRORS, Engine, Settings, engine_call
 from ambit_replay.sandbox.docker.settings import allowed_processes
 from ambit_replay.sandbox.docker.stdio import Stdio, wants_terminal
 from ambit_replay.sandbox.docker.volumes.disk_limit import DiskMeter
+from ambit_replay.sandbox.streams import STDOUT
 
 _KILLED = 128 + 9
 _TICK_SECONDS = 0.02

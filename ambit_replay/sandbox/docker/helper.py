@@ -1,34 +1,24 @@
 """Containers that run our own code, on the toolbox's Python, and never on a root that a case chose."""
 
-import inspect
 import io
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from types import ModuleType
 
 from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.docker.attachment import STDOUT, Attachment
+from ambit_replay.sandbox.docker.attachment import Attachment
 from ambit_replay.sandbox.docker.engine import Engine, Settings, engine_call
 from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, Multiplexer
 from ambit_replay.sandbox.docker.settings import sealed_settings
-from ambit_replay.sandbox.streams import StreamCollector
+from ambit_replay.sandbox.loader import PYTHON_OPTIONS, first_line
+from ambit_replay.sandbox.streams import STDOUT, StreamCollector
 from ambit_replay.store.trees.archives import ChunkStream
 
-# The first line of input holds the modules, each after those it imports. The last one's `main` is run.
-_LOADER = """
-import os, sys
-for name, source in eval(sys.stdin.buffer.readline()):
-    module = sys.modules[name] = type(sys)(name)
-    exec(compile(source, name, "exec"), vars(module))
-module.main(*sys.argv[1:])
-os._exit(0)
-"""
 _COMPLAINT_BYTES = 4096
 
 
 def helper_settings(image: str, arguments: Sequence[str], *, user: str) -> Settings:
     """Return the settings of a helper container."""
-    settings = sealed_settings(image, ["/opt/env/bin/python", "-ISB", "-Xutf8", "-c", _LOADER, *arguments])
+    settings = sealed_settings(image, ["/opt/env/bin/python", *PYTHON_OPTIONS, *arguments])
     # A helper ends with its input, so even after SIGKILL it goes at once, and its volumes with it.
     settings["HostConfig"]["AutoRemove"] = True
     return settings | {"User": user}
@@ -42,7 +32,7 @@ class Helper:
         engine: Engine,
         role: str,
         settings: Settings,
-        modules: Sequence[ModuleType],
+        modules: Sequence[str],
         answer: Callable[[bytes, Channel], None] | None = None,
     ) -> None:
         self._engine = engine
@@ -60,9 +50,8 @@ class Helper:
             io.BufferedReader(ChunkStream(self._output())).read, self._attachment.send
         )
         threading.Thread(target=self.channels.serve, args=(answer,), daemon=True).start()
-        sources = [(module.__name__, inspect.getsource(module)) for module in modules]
         try:
-            self._attachment.send(f"{sources!a}\n".encode())
+            self._attachment.send(first_line(modules))
         except OSError as error:
             self.close()
             raise self.failure(str(error)) from None

@@ -12,8 +12,10 @@ from pathlib import Path
 
 from ambit_replay.sandbox.docker.engine import Engine
 from ambit_replay.sandbox.docker.helper import Helper, helper_settings
-from ambit_replay.sandbox.docker.helper_programs import forward, multiplex
+from ambit_replay.sandbox.docker.helper_programs import multiplex
+from ambit_replay.sandbox.loader import HELPER_PROGRAMS
 
+_MODULES = (f"{HELPER_PROGRAMS}.multiplex", f"{HELPER_PROGRAMS}.forward")
 _NOBODY = "65534:65534"
 
 
@@ -26,7 +28,7 @@ class PortForwarder:
         self._connections: set[socket.socket] = set()
         settings = helper_settings(image, [str(port) for port in ports], user=_NOBODY)
         settings["HostConfig"]["Sysctls"] = {"net.ipv4.ip_unprivileged_port_start": "0"}
-        self._helper = Helper(engine, "relay", settings, (multiplex, forward), self._answer)
+        self._helper = Helper(engine, "relay", settings, _MODULES, self._answer)
         self.container = self._helper.container
 
     def await_listening(self) -> None:

@@ -86,4 +86,16 @@ _RULES = [
     # A filter cannot read this call's flags. Told that it is absent, a C library uses `clone`.
     {"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": _ENOSYS},
 ]
-PROFILE = json.dumps({"defaultAction": "SCMP_ACT_ERRNO", "syscalls": _RULES}, separators=(",", ":"))
+# What a machine's supervisor needs as well. Of these, its jobs have the capability only for chroot.
+_FOR_MACHINES = """
+    chroot clone unshare setns sethostname mount umount2 pivot_root open_tree move_mount mount_setattr
+"""
+
+
+def _profile(*more: str) -> str:
+    rules = [*_RULES, *({"names": names.split(), "action": "SCMP_ACT_ALLOW"} for names in more)]
+    return json.dumps({"defaultAction": "SCMP_ACT_ERRNO", "syscalls": rules}, separators=(",", ":"))
+
+
+PROFILE = _profile()
+MACHINE_PROFILE = _profile(_FOR_MACHINES)

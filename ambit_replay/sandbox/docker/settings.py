@@ -13,6 +13,10 @@ _LEAST_MEMORY = 16 * 2**20
 _LEAST_PROCESSES = 16
 # The kernel refuses a process only past the limit, where it is seen even after the command has exited.
 _SPARE_PROCESSES = 2
+_MACHINE_CAPABILITIES = """
+    CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_ADMIN SETFCAP SETGID SETUID
+    SYS_ADMIN SYS_CHROOT SYS_PTRACE
+"""
 # This replaces the engine's own list, so it repeats it.
 _MASKED_PATHS = (
     "/proc/acpi",
@@ -98,6 +102,21 @@ def job_settings(
         settings |= {"NetworkDisabled": False, "Hostname": ""}
         settings["HostConfig"]["NetworkMode"] = f"container:{relay}"
     return settings
+
+
+def allow_machine(settings: Settings, trees: Binding, seccomp: str, *, is_podman: bool) -> None:
+    """Let a helper build a machine. It passes none of this on to a job."""
+    settings["HostConfig"] |= {
+        "CapAdd": _MACHINE_CAPABILITIES.split(),
+        # The engine's AppArmor and SELinux rules forbid mounts, and no-new-privileges would disable `su`.
+        "SecurityOpt": [f"seccomp={seccomp}", "apparmor=unconfined", "label=disable"]
+        + (["unmask=ALL"] if is_podman else []),
+        # In a rootless engine, a `/proc` with any part covered cannot be mounted afresh.
+        "MaskedPaths": ["/sys/firmware"],
+        "ReadonlyPaths": [],
+        "PidsLimit": -1,
+        "Mounts": [trees.settings],
+    }
 
 
 def confine_to_processors(settings: Settings, count: int, available: Sequence[int]) -> None:

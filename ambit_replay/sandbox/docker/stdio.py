@@ -8,14 +8,22 @@ import termios
 import threading
 import tty
 from collections.abc import Iterator
+from typing import Protocol
 
 from ambit_replay.errors import MachineError
 from ambit_replay.sandbox.base import Job
-from ambit_replay.sandbox.docker.attachment import STDOUT, Attachment
-from ambit_replay.sandbox.streams import StreamCollector
+from ambit_replay.sandbox.streams import STDOUT, StreamCollector
 
 _PIECE_BYTES = 2**16
 _LOOK_UP_MILLISECONDS = 20
+
+
+class Input(Protocol):
+    """Where a job's standard input is sent."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def end_input(self) -> None: ...
 
 
 def wants_terminal(job: Job) -> bool:
@@ -23,7 +31,7 @@ def wants_terminal(job: Job) -> bool:
 
 
 class Stdio:
-    """Connects a container's standard input, output and error."""
+    """Connects the standard input, output and error of a job that is reached through a connection."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -37,18 +45,18 @@ class Stdio:
         return self._job.limits.stop_on_output and (self.stdout.exceeded or self.stderr.exceeded)
 
     @contextlib.contextmanager
-    def feeding(self, attachment: Attachment) -> Iterator[None]:
+    def feeding(self, job_input: Input) -> Iterator[None]:
         """Send the job its input for as long as the block lasts."""
         with contextlib.ExitStack() as stack:
             source = self._open_input(stack)
             if source is None:
-                attachment.end_input()
+                job_input.end_input()
             else:
-                feeder = threading.Thread(target=self._feed, args=(source, attachment), daemon=True)
+                feeder = threading.Thread(target=self._feed, args=(source, job_input), daemon=True)
                 feeder.start()
                 stack.callback(feeder.join)
                 # The feeder may be stuck on a job that never read.
-                stack.callback(attachment.end_input)
+                stack.callback(job_input.end_input)
             stack.callback(self.abandon)
             yield
 
@@ -81,11 +89,11 @@ class Stdio:
         except OSError as error:
             raise MachineError(f"{self._job.stdin} cannot be read: {error.strerror}.") from None
 
-    def _feed(self, source: int, attachment: Attachment) -> None:
+    def _feed(self, source: int, job_input: Input) -> None:
         with contextlib.suppress(OSError):
             while self._await(source, select.POLLIN) and (data := os.read(source, _PIECE_BYTES)):
-                attachment.send(data)
-        attachment.end_input()
+                job_input.send(data)
+        job_input.end_input()
 
     def _send(self, channel: socket.socket, data: bytes) -> None:
         # Output that nobody is left to read is dropped.

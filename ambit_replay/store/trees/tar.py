@@ -3,8 +3,8 @@
 Any tar program reads it. It is written here because `tarfile` is several times slower on many small
 files, and because a reader that accepts only this encoding has no dialects to be confused by.
 
-An entry with attributes has the POSIX magic in place of GNU's, its own mode and time, and its link group
-as the minor device number. The fields for an owner are always 0.
+An entry with attributes has the POSIX magic in place of GNU's, its own mode, owner and time, and its link
+group as the minor device number.
 """
 
 import re
@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from ambit_replay.errors import VerificationError
 from ambit_replay.store.trees.entries import (
     CHUNK_BYTES,
+    MACHINE_IDS,
     MAX_ENTRIES,
     MAX_PATH_BYTES,
     NANOSECONDS,
@@ -55,7 +56,9 @@ _MTIME = b"%011o\0" % TREE_MTIME
 _PLAIN_MAGIC, _ATTRIBUTES_MAGIC = b"ustar  \0", b"ustar\x0000"
 _BLANK_CHECKSUM = sum(b" " * 8)
 _MAGIC_AT, _MINOR_DEVICE_AT = 257, 337
-_ATTRIBUTE_FIELDS = re.compile(rb".{100}000([0-7]{4})\0.{28}([0-7]{11})\0.{189}([0-7]{7})\0", re.DOTALL)
+_ATTRIBUTE_FIELDS = re.compile(
+    rb".{100}000([0-7]{4})\0([0-7]{7})\0([0-7]{7})\0.{12}([0-7]{11})\0.{189}([0-7]{7})\0", re.DOTALL
+)
 # The whole header of a file without attributes. It gives the name, the size and the checksum.
 _PLAIN_FILE = re.compile(
     rb"(.{100})0000(?:644|755)\x00%s([0-7]{11})\x00%s([0-7]{6})\x00 0\x00{100}%s\x00{247}"
@@ -86,12 +89,13 @@ def tar_chunks(entries: Iterable[Entry], *, mtime: int = TREE_MTIME) -> Iterator
 
 def _headers(entry: Entry, stamp: bytes) -> bytes:
     if entry.attributes is None:
-        mode, tail = _MODE_FIELDS[entry.kind], _PLAIN_MAGIC
+        access, tail = _MODE_FIELDS[entry.kind] + _OWNER, _PLAIN_MAGIC
     else:
-        mode, stamp = b"%07o\0" % entry.mode, b"%011o\0" % (entry.attributes.mtime_ns // NANOSECONDS)
+        access = b"%07o\0%07o\0%07o\0" % (entry.mode, *entry.owner)
+        stamp = b"%011o\0" % (entry.attributes.mtime_ns // NANOSECONDS)
         tail = _ATTRIBUTES_MAGIC.ljust(_MINOR_DEVICE_AT - _MAGIC_AT, b"\0")
         tail += b"%07o\0" % entry.attributes.link_group
-    header = _header(entry.path, _FLAGS[entry.kind], mode, entry.size, entry.target, stamp, tail)
+    header = _header(entry.path, _FLAGS[entry.kind], access, entry.size, entry.target, stamp, tail)
     if len(entry.path) > _NAME_BYTES:
         header = _long_value(_LONG_NAME, entry.path) + header
     if len(entry.target) > _NAME_BYTES:
@@ -101,15 +105,15 @@ def _headers(entry: Entry, stamp: bytes) -> bytes:
 
 def _long_value(flag: bytes, value: bytes) -> bytes:
     value += b"\0"
-    header = _header(b"././@LongLink", flag, b"0000644\0", len(value), b"", _MTIME, _PLAIN_MAGIC)
+    header = _header(b"././@LongLink", flag, b"0000644\0" + _OWNER, len(value), b"", _MTIME, _PLAIN_MAGIC)
     return header + value + bytes(-len(value) % _BLOCK)
 
 
 def _header(
-    name: bytes, flag: bytes, mode: bytes, size: int, target: bytes, stamp: bytes, tail: bytes
+    name: bytes, flag: bytes, access: bytes, size: int, target: bytes, stamp: bytes, tail: bytes
 ) -> bytes:
     size_field = b"%011o\0" % size if size < 8**11 else b"\x80" + size.to_bytes(11)
-    front = name[:_NAME_BYTES].ljust(_NAME_BYTES, b"\0") + mode + _OWNER + size_field + stamp
+    front = name[:_NAME_BYTES].ljust(_NAME_BYTES, b"\0") + access + size_field + stamp
     back = flag + target[:_NAME_BYTES].ljust(_NAME_BYTES, b"\0")
     # Adler-32's low half is one more than the sum of the bytes, and 249 of them cannot overflow it.
     checksum = (zlib.adler32(front + back) & 0xFFFF) - 1 + sum(tail) + _BLANK_CHECKSUM
@@ -134,13 +138,15 @@ def _kind_and_attributes(header: bytes) -> tuple[Kind | None, Attributes | None]
     flag = header[156:157]
     if not header.startswith(_ATTRIBUTES_MAGIC, _MAGIC_AT) or not (fields := _ATTRIBUTE_FIELDS.match(header)):
         return _PLAIN_KINDS.get((flag, header[100:108])), None
-    mode, seconds, link_group = (int(field, 8) for field in fields.groups())
+    mode, user, group, seconds, link_group = (int(field, 8) for field in fields.groups())
     kind = _KINDS.get(flag)
-    if kind is Kind.DELETED or (kind is Kind.TOUCHED and mode) or (link_group and kind is not Kind.FILE):
+    if kind is Kind.DELETED or (link_group and kind is not Kind.FILE):
+        return None, None
+    if (kind is Kind.TOUCHED and (mode or user or group)) or max(user, group) >= MACHINE_IDS:
         return None, None
     if kind is Kind.FILE and mode & stat.S_IXUSR:
         kind = Kind.EXECUTABLE
-    return kind, Attributes(mode, seconds * NANOSECONDS, link_group)
+    return kind, Attributes(mode, seconds * NANOSECONDS, link_group, user, group)
 
 
 class _Reader:

@@ -8,7 +8,7 @@ import select
 import socket
 
 from . import kernel, seccomp, stage
-from .memory import MemoryWatch
+from .memory import TIGHT_MEMORY_BYTES, MemoryWatch
 from .messages import Ended, Ready, Request, Start, receive, send
 from .paths import ROOT
 from .supervisor import Supervisor
@@ -18,8 +18,6 @@ _OPTIONS, _STATUS, _RELEASE = 3, 4, 5
 RESERVED_DESCRIPTORS = 6
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY
 _SETUP_SECONDS = 120
-# Under a smaller limit, a job can pass it by a good share and write its answer between two samples.
-_TIGHT_MEMORY_BYTES = 2**30
 _HAS_IPV6 = os.path.exists("/proc/net/ipv6_route")
 
 
@@ -148,7 +146,7 @@ def _spawn(request: Request, descriptors: list[int]) -> tuple[int, int | None]:
     arguments = ["bwrap", "--args", str(_OPTIONS), "--", *request["command"]]
     pausing = seccomp.build_pausing_filter(
         os.uname().machine,
-        at_writes=request["memory"] < _TIGHT_MEMORY_BYTES,
+        at_writes=request["memory"] < TIGHT_MEMORY_BYTES,
         at_affinity=os.sched_getaffinity(0) != set(range(request["processors"])),
     )
     ours, theirs = socket.socketpair()

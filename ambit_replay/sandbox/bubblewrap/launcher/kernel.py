@@ -37,7 +37,8 @@ class _FilterProgram(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
-def _checked(result: int, action: str) -> int:
+def checked(result: int, action: str) -> int:
+    """Return a C function's result, or raise its error."""
     if result < 0:
         code = ctypes.get_errno()
         raise OSError(code, f"cannot {action}: {os.strerror(code)}")
@@ -45,21 +46,21 @@ def _checked(result: int, action: str) -> int:
 
 
 def unshare(namespaces: int) -> None:
-    _checked(_libc.unshare(namespaces), "create a namespace")
+    checked(_libc.unshare(namespaces), "create a namespace")
 
 
 def join(namespace: int) -> None:
     """Move this thread alone into a namespace."""
-    _checked(_libc.setns(namespace, 0), "join a namespace")
+    checked(_libc.setns(namespace, 0), "join a namespace")
 
 
 def mount(kind: str, target: str, flags: int, options: str = "") -> None:
     name = kind.encode()
-    _checked(_libc.mount(name, target.encode(), name, flags, options.encode()), f"mount {kind} on {target}")
+    checked(_libc.mount(name, target.encode(), name, flags, options.encode()), f"mount {kind} on {target}")
 
 
 def bind(source: str, target: str, flags: int = 0) -> None:
-    _checked(_libc.mount(source.encode(), target.encode(), None, BIND | flags, None), f"mount {source}")
+    checked(_libc.mount(source.encode(), target.encode(), None, BIND | flags, None), f"mount {source}")
 
 
 def make_read_only(target: str) -> None:
@@ -70,17 +71,17 @@ def make_read_only(target: str) -> None:
 
 def open_process(pid: int) -> int:
     """A descriptor that is readable once the process has ended, and never names another."""
-    return _checked(_libc.syscall(_PIDFD_OPEN, pid, 0, 0, 0), "watch a process")
+    return checked(_libc.syscall(_PIDFD_OPEN, pid, 0, 0, 0), "watch a process")
 
 
-def kill_process(process: int) -> None:
-    """Kill a process from `open_process`, unless it has ended."""
-    _libc.syscall(_PIDFD_SEND_SIGNAL, process, _SIGKILL, 0, 0)
+def kill_process(process: int, signal: int = _SIGKILL) -> None:
+    """Signal a process from `open_process`, unless it has ended."""
+    _libc.syscall(_PIDFD_SEND_SIGNAL, process, signal, 0, 0)
 
 
 def filter_system_calls(instructions: bytes) -> None:
     program = _FilterProgram(len(instructions) // _INSTRUCTION_BYTES, instructions)
-    _checked(_libc.prctl(_SET_SECCOMP, _SECCOMP_FILTER, ctypes.byref(program)), "filter system calls")
+    checked(_libc.prctl(_SET_SECCOMP, _SECCOMP_FILTER, ctypes.byref(program)), "filter system calls")
 
 
 def listen_to_system_calls(instructions: bytes) -> int | None:

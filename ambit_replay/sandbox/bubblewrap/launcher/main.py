@@ -3,15 +3,12 @@
 import _thread
 import contextlib
 import os
-import resource
 import select
-import signal
 import socket
 
-from . import job, kernel, seccomp, stage
+from . import job, kernel, stage
+from .inherited import set_what_jobs_inherit
 from .messages import Greeting, receive, send
-
-_OPEN_FILES = 65_536
 
 
 def main(user: int, mount_points: list[str], mtime: int) -> None:
@@ -24,7 +21,7 @@ def main(user: int, mount_points: list[str], mtime: int) -> None:
         # A fork of the runner could keep the socket open after the runner's death.
         runner_process = kernel.open_process(os.getppid())
         _enter_namespaces(user)
-        _set_what_jobs_inherit()
+        set_what_jobs_inherit()
         stage.prepare(mount_points, mtime)
     except OSError as error:
         send(runner, error.strerror or str(error))
@@ -55,21 +52,3 @@ def _enter_namespaces(user: int) -> None:
         os.waitpid(child, 0)
         os._exit(0)
     kernel.mount("proc", "/proc", kernel.NO_SETUID | kernel.NO_DEVICES | kernel.NO_PROGRAMS)
-
-
-def _set_what_jobs_inherit() -> None:
-    os.umask(0o022)
-    # Process 1 is not killed by a signal that it has no handler for, not even by SIGPIPE.
-    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    _set_limit(resource.RLIMIT_NOFILE, _OPEN_FILES)
-    # At 0 the kernel would still pipe a crashed job's memory to the host's handler. At 1 it does not.
-    _set_limit(resource.RLIMIT_CORE, 1)
-    kernel.filter_system_calls(seccomp.build_filter(os.uname().machine))
-
-
-def _set_limit(kind: int, wanted: int) -> None:
-    ceiling = resource.getrlimit(kind)[1]
-    value = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
-    resource.setrlimit(kind, (value, value))

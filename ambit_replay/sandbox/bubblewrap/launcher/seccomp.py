@@ -32,6 +32,7 @@ _REFUSED = {
 }
 _EXIT_GROUP, _MUNMAP, _OPENAT = (231, 94), (11, 215), (257, 56)
 _GET_AFFINITY, _SET_AFFINITY = (204, 123), (203, 122)
+_RENAMES = ({82: False, 264: True, 316: True}, {38: True, 276: True})
 # Releasing less than this is too frequent to pause at.
 _LARGE_RELEASE_BYTES = 2**20
 
@@ -66,10 +67,13 @@ def build_filter(machine: str) -> bytes:
     return b"".join([*steps, _step(_RETURN, _ALLOW)])
 
 
-def build_pausing_filter(machine: str, *, at_writes: bool, at_affinity: bool) -> bytes:
+def build_pausing_filter(
+    machine: str, *, at_writes: bool, at_affinity: bool, at_renames: bool = False
+) -> bytes:
     """One job's own filter. It pauses a process that is about to end or to release much memory.
 
     `at_writes` adds opening a file for writing, and `at_affinity` asking which processors it may use.
+    `at_renames` adds renaming.
     """
     column = MACHINES.index(machine)
     pause, allow = _step(_RETURN, _PAUSE), _step(_RETURN, _ALLOW)
@@ -93,7 +97,14 @@ def build_pausing_filter(machine: str, *, at_writes: bool, at_affinity: bool) ->
     steps = [_step(_LOAD, _NUMBER_AT)]
     for numbers, action in actions.items():
         steps += [_step(_IF_EQUAL, numbers[column], skip_if_not=len(action)), *action]
+    for number in rename_calls(machine) if at_renames else ():
+        steps += [_step(_IF_EQUAL, number, skip_if_not=1), pause]
     return b"".join([*steps, allow])
+
+
+def rename_calls(machine: str) -> dict[int, bool]:
+    """Return the number of each system call that renames, and whether it takes a folder first."""
+    return _RENAMES[MACHINES.index(machine)]
 
 
 def affinity_call(machine: str) -> int:

@@ -21,7 +21,7 @@ _DEVICE_LINKS = {
 }
 _RESOLVER_FILES = ("/etc/hosts", "/etc/resolv.conf")
 # tmpfs can change a limit, but cannot gain one. The real ones are set once the runner has filled it.
-_ROOMY = "size=1024g,nr_inodes=1g,huge=never"
+ROOMY = "size=1024g,nr_inodes=1g,huge=never"
 
 
 def prepare(mount_points: list[str], mtime: int) -> None:
@@ -29,22 +29,37 @@ def prepare(mount_points: list[str], mtime: int) -> None:
     # `df` shows this size for every read-only tree. The default would follow the host's memory.
     kernel.mount("tmpfs", STAGE, _PLAIN, "mode=755,size=1m,nr_inodes=1k")
     os.chdir(STAGE)
-    for folder in (STORE, ROOT, EMPTY_FOLDER, "dev/pts", "dev/shm"):
+    for folder in (STORE, ROOT, EMPTY_FOLDER):
         os.makedirs(folder)
     for point in mount_points:
         os.makedirs(f"points{point}")
     for folder, _, _ in os.walk("points"):
         os.utime(folder, (mtime, mtime))
     os.utime(EMPTY_FOLDER, (mtime, mtime))
-    for name, target in _DEVICE_LINKS.items():
-        os.symlink(target, f"dev/{name}")
+    os.mkdir("dev")
     kernel.bind("dev", "dev")
-    for name in _DEVICES:
-        os.mknod(f"dev/{name}")
-        kernel.bind(f"/dev/{name}", f"dev/{name}")
-        # A device can still be written, but the job of a runner who is root cannot change its mode.
-        kernel.make_read_only(f"dev/{name}")
+    add_devices("dev")
     kernel.make_read_only("dev")
+
+
+def add_devices(folder: str) -> None:
+    """Fill a folder that will be a job's `/dev`."""
+    for name in ("pts", "shm"):
+        os.makedirs(f"{folder}/{name}")
+    for name, target in _DEVICE_LINKS.items():
+        os.symlink(target, f"{folder}/{name}")
+    for name in _DEVICES:
+        os.mknod(f"{folder}/{name}")
+        kernel.bind(f"/dev/{name}", f"{folder}/{name}")
+        # A device can still be written, but the job of a runner who is root cannot change its mode.
+        kernel.make_read_only(f"{folder}/{name}")
+
+
+def mount_terminals(folder: str, more_options: str = "") -> None:
+    """Give a job terminals of its own."""
+    kernel.mount(
+        "devpts", folder, kernel.NO_SETUID | kernel.NO_PROGRAMS, f"ptmxmode=666,max=256{more_options}"
+    )
 
 
 def has_writable_overlays() -> bool:
@@ -62,7 +77,7 @@ def has_writable_overlays() -> bool:
 def assemble(request: Request) -> list[str]:
     """Mount a job's files at `ROOT`, for this thread alone. Returns a writable path to each overlay."""
     kernel.unshare(kernel.NEW_MOUNTS)
-    kernel.mount("tmpfs", STORE, _PLAIN, f"mode=755,{_ROOMY}")
+    kernel.mount("tmpfs", STORE, _PLAIN, f"mode=755,{ROOMY}")
     os.chdir(STORE)
     # With the mount points on top, a link in a stranger's root cannot steer a mount elsewhere.
     layers = ["../points", _neutral_name(request["root"], "root")]
@@ -70,7 +85,7 @@ def assemble(request: Request) -> list[str]:
         layers.insert(0, _resolver_layer())
     _mount_view(layers, ROOT)
     kernel.bind("../dev", f"{ROOT}/dev", kernel.RECURSIVE)
-    kernel.mount("devpts", f"{ROOT}/dev/pts", kernel.NO_SETUID | kernel.NO_PROGRAMS, "ptmxmode=666,max=256")
+    mount_terminals(f"{ROOT}/dev/pts")
     os.mkdir(SYS)
     os.mknod(CPUINFO, 0o644)
     kernel.bind(SYS, f"{ROOT}/sys")

@@ -1,7 +1,8 @@
 """Answering the system calls at which the kernel pauses a job (see `seccomp.build_pausing_filter`).
 
 Most are checkpoints: the job's memory is measured, and the call goes ahead. Sampling alone would see a short
-peak in some runs and miss it in others. The rest ask which processors there are.
+peak in some runs and miss it in others. The rest ask which processors there are, or are a
+machine's renames.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import os
 import select
 import struct
 import time
+from collections.abc import Callable
 
 from . import seccomp
 from .memory import MemoryWatch
@@ -29,7 +31,15 @@ class Supervisor:
     Every wait for the job must go through `wait`, or a paused call would never be answered.
     """
 
-    def __init__(self, listener: int | None, processors: int) -> None:
+    def __init__(
+        self,
+        listener: int | None,
+        processors: int,
+        before_rename: Callable[[int, int | None, int], None] = lambda *_: None,
+    ) -> None:
+        """`before_rename` is given the caller, its folder's descriptor if any, and the old path's address."""
+        self._before_rename = before_rename
+        self._rename_calls = seccomp.rename_calls(os.uname().machine)
         self.memory: MemoryWatch | None = None
         self._listener = listener
         self._processors = processors
@@ -72,6 +82,9 @@ class Supervisor:
             if number == self._affinity_call:
                 with contextlib.suppress(OSError, OverflowError):
                     reply = self._tell_affinity(listener, identifier, pid, *arguments[1:3])
+            elif number in self._rename_calls:
+                folder, path = arguments[:2] if self._rename_calls[number] else (None, arguments[0])
+                self._before_rename(pid, folder, path)
             elif self.memory:
                 self.memory.check()
             fcntl.ioctl(listener, _SEND, _REPLY.pack(identifier, *reply))

@@ -84,13 +84,18 @@ class Channel:
 
 
 class Multiplexer:
-    """Carries channels. One end opens each with a request, and the other answers it in its own thread."""
+    """Carries channels. One end opens each with a request, and the other answers it in its own thread.
 
-    def __init__(self, read: Callable[[int], bytes], write: Callable[[bytes], object]) -> None:
+    Where both ends open channels, one sets `opens_odd`, so that their numbers differ.
+    """
+
+    def __init__(
+        self, read: Callable[[int], bytes], write: Callable[[bytes], object], *, opens_odd: bool = False
+    ) -> None:
         self._read = read
         self._write = write
         self._writing = threading.Lock()
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(opens_odd, 2)
         self._open: dict[int, Channel] = {}
         self.ended = False
 

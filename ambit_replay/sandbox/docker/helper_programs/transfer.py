@@ -2,8 +2,9 @@
 
 import struct
 from collections.abc import Iterable, Iterator
+from typing import Protocol
 
-from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, ChannelError
+from ambit_replay.sandbox.docker.helper_programs.multiplex import ChannelError
 from ambit_replay.store.trees.entries import CHUNK_BYTES, Attributes, Entry, Kind
 
 _HEADER = struct.Struct(">BHHQ?")
@@ -12,7 +13,17 @@ _KINDS = tuple(Kind)
 _BATCH_BYTES = 2**16
 
 
-def send_entries(entries: Iterable[Entry], channel: Channel) -> None:
+class Carrier(Protocol):
+    """What entries need of a `Channel`."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def receive(self) -> bytes: ...
+
+    def finish(self) -> None: ...
+
+
+def send_entries(entries: Iterable[Entry], channel: Carrier) -> None:
     batch = bytearray()
 
     def add(data: bytes) -> None:
@@ -36,7 +47,7 @@ def send_entries(entries: Iterable[Entry], channel: Channel) -> None:
 class EntryReader:
     """Reads entries from a channel."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Carrier) -> None:
         self._channel = channel
         self._unread = bytearray()
 

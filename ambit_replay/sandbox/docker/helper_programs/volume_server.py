@@ -2,18 +2,18 @@
 
 import contextlib
 import ctypes
-import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypedDict
 
-from ambit_replay.errors import AmbitReplayError
 from ambit_replay.sandbox.capture import Written, collect_changes
 from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, Multiplexer, write_to_runner
 from ambit_replay.sandbox.docker.helper_programs.transfer import EntryReader, send_entries
 from ambit_replay.sandbox.docker.helper_programs.usage import used_bytes
+from ambit_replay.sandbox.docker.helper_programs.verbs import answer_by_verb
 from ambit_replay.sandbox.overlay import apply_to_upper, write_names
 from ambit_replay.store.files import remove_tree
 from ambit_replay.store.trees.changes import restore_changes
@@ -41,7 +41,9 @@ def main(user: str, disk: str, memory: str) -> None:
     for volume in (disk, memory):
         os.chown(volume, int(user), int(user))
         os.chmod(volume, 0o700)
-    Multiplexer(sys.stdin.buffer.read, write_to_runner).serve(_Verbs(int(user), disk).answer)
+    Multiplexer(sys.stdin.buffer.read, write_to_runner).serve(
+        partial(answer_by_verb, _Verbs(int(user), disk))
+    )
 
 
 class _Verbs:
@@ -50,20 +52,6 @@ class _Verbs:
         self._disk = disk
         self._libc = ctypes.CDLL(None)
         self._collected: dict[str, Sequence[Entry]] = {}
-
-    def answer(self, request: bytes, channel: Channel) -> None:
-        verb, arguments = json.loads(request)
-        act: Callable[..., object] = getattr(self, verb)
-        cause = f"it could not {verb}"
-        try:
-            reply = act(channel, **arguments)
-            if reply is not None:
-                channel.send(json.dumps(reply).encode())
-            channel.finish()
-        except (OSError, AmbitReplayError) as error:
-            cause = str(error)
-        finally:
-            channel.close(cause)
 
     def processors(self, channel: Channel) -> tuple[list[int], str]:
         return sorted(os.sched_getaffinity(0)), Path("/proc/cpuinfo").read_text()

@@ -5,29 +5,22 @@ code. So no tree touches the host's disk, only changes travel back, and a job ne
 of which costs the engine a good part of a container's start. Jobs mount single folders of its volumes.
 """
 
-import contextlib
-import json
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
-from ambit_replay import errors
 from ambit_replay.formats.digests import to_hex
-from ambit_replay.sandbox import capture, overlay
 from ambit_replay.sandbox.base import USER_ID
 from ambit_replay.sandbox.docker.engine import Engine, Settings
 from ambit_replay.sandbox.docker.helper import Helper, helper_settings
-from ambit_replay.sandbox.docker.helper_programs import multiplex, transfer, usage, volume_server
+from ambit_replay.sandbox.docker.helper_programs.transfer import EntryReader
+from ambit_replay.sandbox.docker.helper_programs.verbs import Requests
 from ambit_replay.sandbox.docker.orphans import VOLUMES_ROLE
-from ambit_replay.store import files
-from ambit_replay.store.trees import changes
-from ambit_replay.store.trees import entries as trees
-from ambit_replay.store.trees.entries import Entry, Tree
+from ambit_replay.sandbox.loader import FILE_MODULES, HELPER_PROGRAMS
+from ambit_replay.store.trees.entries import Entry, Tree, walk
 
 # Where it has its two volumes. Older C libraries insist that /dev/shm is in memory.
 DISK, MEMORY = "/workspace", "/output"
-# Each may import only the standard library and those before it.
-_MODULES = (errors, files, trees, changes, overlay, capture, multiplex, transfer, usage, volume_server)
+_MODULES = (*FILE_MODULES, f"{HELPER_PROGRAMS}.usage", f"{HELPER_PROGRAMS}.volume_server")
 _CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "SETGID", "SETUID"]
 _IN_MEMORY = {"type": "tmpfs", "device": "tmpfs", "o": "nosuid,nodev"}
 
@@ -50,6 +43,8 @@ class VolumeContainer:
             memory["VolumeOptions"] = options | {"DriverConfig": {"Name": "local", "Options": _IN_MEMORY}}
         settings["HostConfig"] |= {"CapAdd": _CAPABILITIES, "Mounts": [disk, memory]}
         self._helper = Helper(engine, VOLUMES_ROLE, settings, _MODULES)
+        self._requests = Requests(self._helper.channels, self._helper.failure)
+        self.ask = self._requests.ask
         self._stored: set[str] = set()
         self._storing: dict[str, threading.Lock] = {}
         try:
@@ -72,7 +67,7 @@ class VolumeContainer:
         return self._volumes[volume] + folder.removeprefix(volume)
 
     def store_tree(self, tree: Tree) -> str:
-        return self.store(to_hex(tree.digest), lambda: trees.walk(tree.folder))
+        return self.store(to_hex(tree.digest), lambda: walk(tree.folder))
 
     def store(self, name: str, entries: Callable[[], Iterable[Entry]]) -> str:
         """The folder that holds some entries, which are sent only the first time."""
@@ -83,25 +78,9 @@ class VolumeContainer:
                 self._stored.add(name)
         return folder
 
-    def ask(self, verb: str, entries: Iterable[Entry] | None = None, **arguments: object) -> Any:
-        with self._channel(verb, arguments) as channel:
-            if entries is not None:
-                transfer.send_entries(entries, channel)
-            return json.loads(b"".join(iter(channel.receive, b"")) or b"null")
-
     def capture(self, folder: str, receiver: Callable[[Iterator[Entry]], None]) -> None:
-        with self._channel("capture", {"folder": folder}) as channel:
-            receiver(iter(transfer.EntryReader(channel)))
+        with self._requests.channel("capture", folder=folder) as channel:
+            receiver(iter(EntryReader(channel)))
 
     def close(self) -> None:
         self._helper.close()
-
-    @contextlib.contextmanager
-    def _channel(self, verb: str, arguments: dict[str, object]) -> Iterator[multiplex.Channel]:
-        channel = self._helper.channels.open(json.dumps([verb, arguments]).encode())
-        try:
-            yield channel
-        except multiplex.ChannelError as error:
-            raise self._helper.failure(str(error)) from None
-        finally:
-            channel.close()

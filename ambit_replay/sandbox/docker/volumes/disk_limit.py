@@ -10,12 +10,14 @@ from collections.abc import Callable
 from ambit_replay.errors import MachineError
 from ambit_replay.sandbox.docker.engine import Engine
 from ambit_replay.sandbox.docker.helper import Helper, helper_settings
-from ambit_replay.sandbox.docker.helper_programs import deleted_files, multiplex
+from ambit_replay.sandbox.docker.helper_programs.multiplex import ChannelError
 from ambit_replay.sandbox.docker.helper_programs.volume_server import Measurement
 from ambit_replay.sandbox.docker.volumes.job_folders import JobFolders
+from ambit_replay.sandbox.loader import HELPER_PROGRAMS
 
 # Other work fills the same disk, and a small limit should not bring an inspector for each of its files.
 _LEAST_SUSPECT_BYTES = 64 * 2**20
+_MODULES = (f"{HELPER_PROGRAMS}.multiplex", f"{HELPER_PROGRAMS}.deleted_files")
 
 
 class DiskMeter:
@@ -61,10 +63,8 @@ class DiskMeter:
             "CapAdd": ["DAC_OVERRIDE", "SYS_PTRACE"],
         }
         try:
-            with contextlib.closing(
-                Helper(self._engine, "inspector", settings, (multiplex, deleted_files))
-            ) as helper:
+            with contextlib.closing(Helper(self._engine, "inspector", settings, _MODULES)) as helper:
                 return int(helper.channels.open(" ".join(self._folders.targets_on_disk).encode()).receive())
-        except (MachineError, multiplex.ChannelError):
+        except (MachineError, ChannelError):
             # The job's end takes the inspector with it.
             return 0
