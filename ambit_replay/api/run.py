@@ -260,8 +260,8 @@ def _distinct_models(models: str | Sequence[str]) -> list[str]:
 def _say_if_model_ignored(records: Records, runtime: Runtime) -> None:
     """Point out each candidate that called models, but never the one that it was given."""
     requested: dict[str, set[str]] = {}
-    for slot, attempts in records.attempts.items():
-        if use := attempts[-1].predicate.model_use:
+    for slot in (each for each in records.attempts if records.candidate(each).model):
+        if use := records.attempts[slot][-1].predicate.model_use:
             requested.setdefault(slot.candidate, set()).update(use.requested_models)
     for candidate in records.plan.predicate.candidates:
         names = requested.get(candidate.digest)

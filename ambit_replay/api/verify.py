@@ -192,7 +192,7 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
             *_withheld_from_cases(source.kit.cases.values() if source.kit else ()),
         ),
         does_not_prove=(*limits, *_general_limits(seals.values(), times)),
-        counts=count_states(records.counted_state(row.slot) for row in verified.result.predicate.rows),
+        counts=count_states(records.counted_state(slot) for slot, _ in records.slots()),
         budget=records.plan.predicate.budget,
         earlier_plans=records.plan.predicate.earlier or (),
         restarts=sum(run.predicate.restarts or 0 for runs in records.attempts.values() for run in runs),

@@ -1,6 +1,7 @@
 """Printing. Text from a case, a candidate or a stranger never reaches the terminal as a control code."""
 
 import dataclasses
+import itertools
 import json
 import os
 import re
@@ -13,6 +14,7 @@ from ambit_replay.errors import AmbitReplayError
 
 # Controls, and the marks that reorder text.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_JSON_PARTS_AT_ONCE = 10_000
 _COLOURS = {"good": "32", "bad": "31", "unsure": "33", "strong": "1", "faint": "2"}
 _TONES = {
     "good": ("valid_task_success", "identical", "equivalent", "ok"),
@@ -62,7 +64,10 @@ def tone_of(word: str) -> str | None:
 def json_object(value: Any, **more: Any) -> None:
     """Print a dataclass or a mapping as the command's one JSON object."""
     content = dict(value) if isinstance(value, Mapping) else _jsonable(value)
-    _write(json.dumps(content | more, indent=2, default=_jsonable), sys.stdout)
+    parts = json.JSONEncoder(indent=2, default=_jsonable).iterencode(content | more)
+    while text := "".join(itertools.islice(parts, _JSON_PARTS_AT_ONCE)):
+        sys.stdout.write(text)
+    _write("", sys.stdout)
 
 
 def _jsonable(value: Any) -> Any:

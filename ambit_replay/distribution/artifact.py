@@ -206,6 +206,8 @@ def _blobs(records: Records, withheld: Withheld) -> Iterator[tuple[Blob, bool]]:
             if case.amendment:
                 yield seal.definition, case_id in no_evidence
     yield from ((amendment.predicate.seal, False) for amendment in records.amendments())
+    for result in filter(None, (records.result, *records.superseded)):
+        yield from ((page, False) for page in result.predicate.pages or ())
     for planned in records.plan.predicate.candidates:
         yield planned.package, withheld.candidates
         if not withheld.candidates:

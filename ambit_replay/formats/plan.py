@@ -13,7 +13,7 @@ from ambit_replay.formats.statement import Predicate, predicate_type
 from ambit_replay.formats.states import OnLimit
 from ambit_replay.formats.tape import ModelApi
 
-# The result has a row for each run, and must fit in one statement.
+# A replay's plan and its countersignature list each run, and must each fit in one statement.
 MAX_PLANNED_RUNS = 100_000
 
 

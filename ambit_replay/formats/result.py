@@ -9,7 +9,7 @@ from ambit_replay.formats.case import Mirror
 from ambit_replay.formats.digests import Digest
 from ambit_replay.formats.document import Blob, Count, Document
 from ambit_replay.formats.mirrors import OracleDownloads
-from ambit_replay.formats.plan import Slot
+from ambit_replay.formats.plan import MAX_PLANNED_RUNS, Slot
 from ambit_replay.formats.sandbox import SandboxRecord
 from ambit_replay.formats.statement import Predicate, predicate_type
 from ambit_replay.formats.states import Ending, Judgement, State
@@ -19,6 +19,7 @@ ReplayOutcome = Literal["identical", "equivalent", "diverged", "inconclusive"]
 TapeOutcome = Literal["none", "exact", "inexact", "drifted", "live"]
 OUTCOMES_WORST_FIRST: tuple[ReplayOutcome, ...] = ("diverged", "inconclusive", "equivalent", "identical")
 TAPES_WEAKEST_FIRST: tuple[TapeOutcome, ...] = ("live", "drifted", "inexact", "exact", "none")
+ROWS_PER_PAGE = 1000
 
 
 class Run(Predicate):
@@ -80,6 +81,13 @@ class ResultRow(Document):
     state: State
 
 
+class RowPage(Document):
+    """Some of a long result's rows."""
+
+    format: Literal["ambit-replay/row-page/1"] = "ambit-replay/row-page/1"
+    rows: Annotated[tuple[ResultRow, ...], Field(min_length=1, max_length=ROWS_PER_PAGE)]
+
+
 class Result(Predicate):
     """The close of a plan, with one row for each planned run."""
 
@@ -87,6 +95,8 @@ class Result(Predicate):
 
     plan: Digest
     rows: tuple[ResultRow, ...]
+    # More rows than one page holds are all in these blobs, so that no reader needs them in memory at once.
+    pages: Annotated[tuple[Blob, ...], Field(max_length=MAX_PLANNED_RUNS // ROWS_PER_PAGE)] | None = None
     # The grants that entitle its judges.
     grants: tuple[Digest, ...] = ()
     # The notices that its signer knew of, so that no courier can drop a hold or a leak.

@@ -8,7 +8,7 @@ from typing import Literal
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import digest_of, short, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES
-from ambit_replay.formats.result import Result, Withheld
+from ambit_replay.formats.result import Result, ResultRow, RowPage, Withheld
 from ambit_replay.formats.statement import Predicate
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import is_vacant, read_piece, require_no_links, write_atomically
@@ -87,13 +87,29 @@ class ResultFolder:
             # File managers and interrupted writes leave hidden files.
             if name.startswith("."):
                 continue
-            piece = f"The {noun} {folder / name}"
-            raw = read_piece(folder / name, f"A {noun}", MAX_ATTESTATION_BYTES)
-            if name != f"{to_hex(digest_of(raw))}{SUFFIX}":
-                raise VerificationError(
-                    f"{piece} has been changed: it is not what its name says.", "Get a fresh copy."
-                )
+            piece, raw = self._read_file(subfolder, noun, name)
             yield piece, authenticate(raw, piece, *expected, roots=roots)
+
+    def read_named(self, subfolder: Subfolder, noun: str, digest: str) -> tuple[str, bytes]:
+        """Return the words that name a statement to the user, and its bytes, which have this digest."""
+        return self._read_file(subfolder, noun, f"{to_hex(digest)}{SUFFIX}")
+
+    def _read_file(self, subfolder: Subfolder, noun: str, name: str) -> tuple[str, bytes]:
+        path = os.path.join(self.path, subfolder, name)
+        piece, raw = f"The {noun} {path}", read_piece(path, f"A {noun}", MAX_ATTESTATION_BYTES)
+        if name != f"{to_hex(digest_of(raw))}{SUFFIX}":
+            raise VerificationError(
+                f"{piece} has been changed: it is not what its name says.", "Get a fresh copy."
+            )
+        return piece, raw
+
+    def rows(self, result: Result) -> Iterator[ResultRow]:
+        """Yield a result's rows, whether they are in its statement or in pages."""
+        yield from result.rows
+        for page in result.pages or ():
+            piece = "A page of the result's rows"
+            data = self.blobs.read(page.digest, piece, min(page.size, MAX_DOCUMENT_BYTES))
+            yield from RowPage.from_bytes(data, piece).rows
 
     def read_withheld(self) -> Withheld:
         if not os.path.lexists(self.withheld_path):

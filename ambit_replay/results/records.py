@@ -1,6 +1,5 @@
 """A plan and the runs and verdicts signed under it. The rows of a result follow from these alone."""
 
-import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -15,6 +14,7 @@ from ambit_replay.formats.states import Judgement, OnLimit, State, derive_state,
 from ambit_replay.formats.status import Status
 from ambit_replay.formats.witness import Closing, Receipt
 from ambit_replay.results.folder import ResultFolder
+from ambit_replay.results.statements import Attempts, Verdicts
 from ambit_replay.trust.attestation import Attestation
 
 
@@ -110,8 +110,8 @@ class Records:
     plan: Attestation[Plan]
     cases: dict[str, CaseRecord]
     withheld: Withheld = field(default_factory=Withheld)
-    attempts: dict[Slot, list[Attestation[Run]]] = field(default_factory=dict)
-    verdicts: dict[str, list[Attestation[Verdict]]] = field(default_factory=dict)
+    attempts: Attempts = field(init=False)
+    verdicts: Verdicts = field(init=False)
     result: Attestation[Result] | None = None
     # The results that it has replaced, the newest first.
     superseded: list[Attestation[Result]] = field(default_factory=list)
@@ -120,7 +120,9 @@ class Records:
     # The witness's receipts by the digest of their run, and its closings, the newest last.
     receipts: dict[str, Attestation[Receipt]] = field(default_factory=dict)
     closings: list[Attestation[Closing]] = field(default_factory=list)
-    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def __post_init__(self) -> None:
+        self.attempts, self.verdicts = Attempts(self.folder), Verdicts(self.folder)
 
     @property
     def plans(self) -> list[Attestation[Plan]]:
@@ -160,8 +162,8 @@ class Records:
 
     def verdicts_on(self, slot: Slot) -> list[Attestation[Verdict]]:
         """List the verdicts on a run's last attempt, the latest one last."""
-        run = self.last_run(slot)
-        return self.verdicts.get(run.digest, []) if run else []
+        runs = self.attempts.digests(slot)
+        return self.verdicts.get(runs[-1], []) if runs else []
 
     def verdict(self, slot: Slot) -> Attestation[Verdict] | None:
         """Return the verdict that counts: the latest, unless the oracle has been amended since."""
@@ -187,10 +189,10 @@ class Records:
 
     def state(self, slot: Slot) -> State:
         """Return a run's signed state, which a replay is compared with. Totals use `counted_state`."""
-        run, verdict = self.last_run(slot), self.verdict(slot)
-        if run is None:
-            return State.UNSUPPORTED
-        return verdict.predicate.state if verdict else derive_state(run.predicate.ending, None)
+        if verdict := self.verdict(slot):
+            return verdict.predicate.state
+        run = self.last_run(slot)
+        return derive_state(run.predicate.ending, None) if run else State.UNSUPPORTED
 
     def counted_state(self, slot: Slot) -> State:
         """Return a run's state for totals: `state`, unless it is left to an adjudicator."""
@@ -225,7 +227,7 @@ class Records:
         verdict = self.verdict(slot)
         return ResultRow(
             slot=slot,
-            attempts=tuple(run.digest for run in self.attempts.get(slot, ())),
+            attempts=self.attempts.digests(slot),
             verdict=verdict.digest if verdict else None,
             state=self.state(slot),
         )
@@ -239,16 +241,13 @@ class Records:
 
     def cost(self) -> float:
         """What the model calls of every attempt counted against a limit on cost."""
-        with self._lock:
-            uses = [run.predicate.model_use for runs in self.attempts.values() for run in runs]
+        uses = (run.predicate.model_use for runs in self.attempts.values() for run in runs)
         return sum(use.charged or 0 for use in uses if use)
 
     def add_run(self, run: Attestation[Run]) -> None:
         self.folder.add("runs", run)
-        with self._lock:
-            self.attempts.setdefault(run.predicate.slot, []).append(run)
+        self.attempts.add(run.predicate.slot, run)
 
     def add_verdict(self, verdict: Attestation[Verdict]) -> None:
         self.folder.add("verdicts", verdict)
-        with self._lock:
-            self.verdicts.setdefault(verdict.predicate.run, []).append(verdict)
+        self.verdicts.add(verdict.predicate.run, verdict)

@@ -1,5 +1,6 @@
 """A result's runs in a few words each."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ _MAX_PATHS = 3
 _MAX_NAMES = 10
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class RunSummary:
     """One run in a few words.
 
@@ -148,8 +149,9 @@ def _summarise_run(slot: Slot, records: Records, key: SecretKey | None) -> RunSu
         candidate=records.candidate(slot).name,
         repeat=slot.repeat,
         state=state,
-        reason=reason,
-        attempts=len(records.attempts.get(slot, ())),
+        # Most of a long plan's runs have the same few.
+        reason=sys.intern(reason),
+        attempts=len(records.attempts.digests(slot)),
         standing=case.standing,
         set_aside=findings.set_aside if findings else (),
         model_use=use,

@@ -22,6 +22,7 @@ The first check that fails raises `VerificationError`.
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 
@@ -75,7 +76,7 @@ def verify_result(
     """
     folder = ResultFolder(path)
     if verifier.policy.revocations:
-        verifier.learn_dates(_dating_statements(folder, verifier.roots))
+        verifier.learn_dates(_dating_statements(folder, verifier.roots), partial(_named_in_pages, folder))
 
     # Steps 1 to 6 hold for an unfinished result too.
     records = verify_records(folder, verifier, may_be_replay=may_be_replay)
@@ -88,7 +89,7 @@ def verify_result(
         raise VerificationError(
             f"The result {folder.path_of('result')} leaves out an amendment.", _UNFINISHED
         )
-    for row in result.predicate.rows:
+    for row in folder.rows(result.predicate):
         if row != records.row(row.slot):
             raise VerificationError(
                 f"The result {folder.path_of('result')} disagrees with the signed verdicts on "
@@ -153,13 +154,13 @@ def require_closed(records: Records) -> Attestation[Result]:
         raise VerificationError(
             f"The plan has been extended since the result {path} was signed.", _UNFINISHED
         )
-    for planned, row in zip_longest(records.slots(), result.predicate.rows):
+    for planned, row in zip_longest(records.slots(), records.folder.rows(result.predicate)):
         if planned is None:
             raise VerificationError(f"The result {path} has a row that its plan does not.")
         slot, supported = planned
         if row is None or row.slot != slot or (supported and not row.attempts):
             raise VerificationError(f"The result {path} drops the planned run of {records.describe(slot)}.")
-        if row.attempts != records.row(slot).attempts:
+        if row.attempts != records.attempts.digests(slot):
             raise VerificationError(
                 f"The result {path} leaves out a run of {records.describe(slot)}.", _UNFINISHED
             )
@@ -175,6 +176,12 @@ def _dating_statements(folder: ResultFolder, roots: Roots) -> Iterator[Attestati
     yield from (each for _, each in folder.read_all("amendments", "amendment", Amendment, roots=roots))
     yield from (each for _, each in folder.read_all("superseded", "result", Result, roots=roots))
     yield from (each for _, each in folder.read_all("verdicts", "verdict", Verdict, roots=roots))
+
+
+def _named_in_pages(folder: ResultFolder, said: Predicate) -> Iterator[str]:
+    """Give the runs and verdicts that a long result names, so that its timestamp reaches them too."""
+    if isinstance(said, Result) and said.pages:
+        yield from (digest for row in folder.rows(said) for digest in (*row.attempts, row.verdict) if digest)
 
 
 def _verify_plan(folder: ResultFolder, verifier: Verifier, may_be_replay: bool) -> Records:
@@ -254,13 +261,13 @@ def _verify_nothing_dropped(
     folder = records.folder
     if all(result.predicate.plan != plan.digest for plan in records.plans):
         raise VerificationError(f"{piece} closes another plan than {folder.path_of('plan')}.")
-    for row in result.predicate.rows:
-        attempts = {run.digest for run in records.attempts.get(row.slot, ())}
+    for row in folder.rows(result.predicate):
+        attempts = set(records.attempts.digests(row.slot))
         for missing in (digest for digest in row.attempts if digest not in attempts):
             raise VerificationError(
                 f"A run that the result names is missing: {folder.path_in('runs', missing)}."
             )
-        verdicts = {each.digest for run in attempts for each in records.verdicts.get(run, ())}
+        verdicts = {digest for run in attempts for digest in records.verdicts.digests(run)}
         if row.verdict and row.verdict not in verdicts:
             path = folder.path_in("verdicts", row.verdict)
             raise VerificationError(f"A verdict that the result names is missing: {path}.")
@@ -280,10 +287,11 @@ def _role_of_signer(result: Attestation[Result], piece: str, records: Records) -
     """Return the role in which a result was signed: the runner's, or that of a later judge or author."""
     if result.signer == records.plan.signer:
         return "runner"
-    own = [each for chain in records.verdicts.values() for each in chain if each.signer == result.signer]
+    verdicts = (each for chain in records.verdicts.values() for each in chain)
+    are_rulings = {each.predicate.ruling for each in verdicts if each.signer == result.signer}
     has_amended = any(each.signer == result.signer for each in records.amendments())
-    if not (own or has_amended) or result.predicate.supersedes is None:
+    if not (are_rulings or has_amended) or result.predicate.supersedes is None:
         raise VerificationError(f"{piece} is signed by {result.signer}, who neither planned nor judged it.")
-    if not own:
+    if not are_rulings:
         return "author"
-    return "adjudicator" if all(each.predicate.ruling for each in own) else "judge"
+    return "adjudicator" if all(are_rulings) else "judge"

@@ -33,19 +33,20 @@ def read_countersignature(
     """Read the countersignature in a replay's folder, and check that it belongs to that replay's `result`."""
     signed = replay.folder.read("countersignature", Countersignature, verifier.roots)
     said, plan = signed.predicate, replay.plan
-    expected = (plan.signer, plan.predicate.replays, result.digest, len(result.predicate.rows))
-    if (signed.signer, said.result, said.replay, said.replayed) != expected or not _adds_up(said, result):
+    slots = [row.slot for row in replay.folder.rows(result.predicate)]
+    expected = (plan.signer, plan.predicate.replays, result.digest, len(slots))
+    if (signed.signer, said.result, said.replay, said.replayed) != expected or not _adds_up(said, slots):
         path = replay.folder.path_of("countersignature")
         raise VerificationError(f"The countersignature {path} does not belong to the replay beside it.")
     verifier.require_unrevoked(signed, f"The countersignature in {replay.folder.path}")
     return signed
 
 
-def _adds_up(said: Countersignature, result: Attestation[Result]) -> bool:
+def _adds_up(said: Countersignature, slots: list[Slot]) -> bool:
     """Whether it has one check for each run of the replay, and its summary follows from them."""
     if said.runs is None:
         return True
-    if not said.runs or [run.slot for run in said.runs] != [row.slot for row in result.predicate.rows]:
+    if not said.runs or [run.slot for run in said.runs] != slots:
         return False
     return overall(said.runs) == {"outcome": said.outcome, "verdicts": said.verdicts, "tape": said.tape}
 
@@ -118,6 +119,4 @@ def has_no_role(signer: str, records: Records, policy: TrustPolicy) -> bool:
 def signers_of(records: Records) -> set[str]:
     """Return everyone who has a role in a result."""
     signed = [records.plan, *(case.seal for case in records.cases.values())]
-    runs = [run for attempts in records.attempts.values() for run in attempts]
-    verdicts = [verdict for chain in records.verdicts.values() for verdict in chain]
-    return {each.signer for group in (signed, runs, verdicts) for each in group}
+    return {each.signer for each in signed} | records.attempts.signers() | records.verdicts.signers()

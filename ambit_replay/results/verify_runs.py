@@ -1,8 +1,10 @@
 """Steps 4 and 5 of verifying a result: its runs and their verdicts."""
 
+from collections.abc import Callable
+
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.document import Archive, Blob
-from ambit_replay.formats.plan import Plan
+from ambit_replay.formats.plan import Plan, Slot
 from ambit_replay.formats.result import Run, Verdict
 from ambit_replay.formats.statement import Predicate, Role
 from ambit_replay.formats.states import is_infrastructure_failure
@@ -11,6 +13,8 @@ from ambit_replay.store.tapes import check_tape
 from ambit_replay.store.trees.archives import check_archive
 from ambit_replay.trust.attestation import Attestation
 from ambit_replay.trust.verifier import Verifier
+
+_SMALL_PART_BYTES, _MOST_SMALL_PARTS = 2**16, 1000
 
 
 def admit(
@@ -25,53 +29,96 @@ def admit(
 def verify_runs(records: Records, verifier: Verifier) -> None:
     """Check every run and its evidence, and put them in `records.attempts`."""
     plan, folder = records.plan, records.folder
-    supported = {slot for slot, is_supported in records.slots() if is_supported}
-    checked: set[Archive | Blob] = set()
+    is_supported, checked = _supported_runs(records), _Checked()
+    retried: dict[Slot, None] = {}
     for piece, run in folder.read_all("runs", "run", Run, roots=verifier.roots):
         admit(run, piece, "runner", plan, verifier)
         slot = run.predicate.slot
-        if slot not in supported or run.predicate.plan != records.plan_of(slot).digest:
+        if not is_supported(slot) or run.predicate.plan != records.plan_of(slot).digest:
             raise VerificationError(f"{piece} does not belong to the plan {folder.path_of('plan')}.")
         if run.signer not in (plan.signer, *plan.predicate.runners):
             raise VerificationError(f"{piece} is signed by {run.signer}, whom the plan does not name.")
         _check_evidence(run, records, checked)
-        records.attempts.setdefault(slot, []).append(run)
-    for slot, attempts in records.attempts.items():
-        attempts.sort(key=lambda run: run.predicate.attempt)
+        if records.attempts.add(slot, run) > 1 or run.predicate.attempt > 1:
+            retried[slot] = None
+    for slot in retried:
+        attempts = sorted(records.attempts[slot], key=lambda run: run.predicate.attempt)
         _check_retry_rule([run.predicate for run in attempts], plan.predicate, records.describe(slot))
+        records.attempts.put(slot, attempts)
 
 
 def verify_verdicts(records: Records, verifier: Verifier) -> None:
     """Check every verdict, and put each run's verdicts in `records.verdicts`, oldest first."""
     folder = records.folder
-    runs = {run.digest: run.predicate for attempts in records.attempts.values() for run in attempts}
-    successors: dict[tuple[str, str | None], Attestation[Verdict]] = {}
+    judged_again: dict[str, None] = {}
     for piece, verdict in folder.read_all("verdicts", "verdict", Verdict, roots=verifier.roots):
         said = verdict.predicate
-        if said.run not in runs:
+        if (run := records.attempts.find(said.run)) is None:
             path = folder.path_in("runs", said.run)
             raise VerificationError(f"{piece} judges a run that is missing: {path}.")
         admit(verdict, piece, "adjudicator" if said.ruling else "judge", records.plan, verifier)
-        _check_verdict(verdict, runs[said.run], piece, records)
-        if successors.setdefault((said.run, said.supersedes), verdict) is not verdict:
+        _check_verdict(verdict, run, piece, records)
+        if records.verdicts.add(said.run, verdict) > 1 or said.supersedes:
+            judged_again[said.run] = None
+    for run_digest in judged_again:
+        records.verdicts.put(run_digest, _in_succession(run_digest, records))
+
+
+def _supported_runs(records: Records) -> Callable[[Slot], bool]:
+    """Return a test of whether `records.slots` gives a run as supported, which holds no list of them all."""
+    plan = records.plan.predicate
+    chosen = None if plan.only is None else set(plan.only)
+    candidates = {each.digest: each for each in plan.candidates}
+
+    def is_supported(slot: Slot) -> bool:
+        case, candidate = records.cases.get(slot.case_id), candidates.get(slot.candidate)
+        if case is None or candidate is None or candidate.lacks(case.seal.predicate.requires):
+            return False
+        return slot.repeat <= plan.repeats and (chosen is None or slot in chosen)
+
+    return is_supported
+
+
+def _in_succession(run_digest: str, records: Records) -> list[Attestation[Verdict]]:
+    """Order one run's verdicts, which must form a single chain."""
+    folder, run = records.folder, records.attempts.find(run_digest)
+    assert run is not None
+    successors: dict[str | None, Attestation[Verdict]] = {}
+    for verdict in records.verdicts[run_digest]:
+        if successors.setdefault(verdict.predicate.supersedes, verdict) is not verdict:
             raise VerificationError(
-                f"{piece} and another verdict both claim to be the latest verdict on one run."
+                f"The verdict {folder.path_in('verdicts', verdict.digest)} and another verdict both claim to "
+                "be the latest verdict on one run."
             )
-    for run_digest, run in runs.items():
-        previous = None
-        while following := successors.pop((run_digest, previous), None):
-            chain = records.verdicts.setdefault(run_digest, [])
-            if chain:
-                _check_succession(chain[-1].predicate, following, run, records)
-            chain.append(following)
-            previous = following.digest
-    for _, superseded in successors:
+    chain: list[Attestation[Verdict]] = []
+    while following := successors.pop(chain[-1].digest if chain else None, None):
+        if chain:
+            _check_succession(chain[-1].predicate, following, run, records)
+        chain.append(following)
+    for superseded in successors:
         path = folder.path_in("verdicts", superseded or "")
         raise VerificationError(f"A verdict supersedes one that is missing: {path}.")
+    return chain
 
 
-def _check_evidence(signed: Attestation[Run], records: Records, checked: set[Archive | Blob]) -> None:
-    """Check that a run's evidence is whole and agrees with it. `checked` spares reading a blob twice."""
+class _Checked:
+    """The parts of evidence that need not be read again: every large one, and the latest small ones."""
+
+    def __init__(self) -> None:
+        self._large: set[Archive | Blob] = set()
+        self._small: set[Archive | Blob] = set()
+
+    def is_new(self, part: Archive | Blob) -> bool:
+        if len(self._small) > _MOST_SMALL_PARTS:
+            self._small.clear()
+        seen = self._large if part.size > _SMALL_PART_BYTES else self._small
+        is_new = part not in seen
+        seen.add(part)
+        return is_new
+
+
+def _check_evidence(signed: Attestation[Run], records: Records, checked: _Checked) -> None:
+    """Check that a run's evidence is whole and agrees with it."""
     run, blobs = signed.predicate, records.folder.blobs
     what = records.describe(run.slot)
     if not is_infrastructure_failure(run.ending) and not run.seal_probe_passed:
@@ -94,12 +141,11 @@ def _check_evidence(signed: Attestation[Run], records: Records, checked: set[Arc
     if run.model_use != (calls.use if calls else None):
         raise VerificationError(f"The evidence of {what} does not match its run's use of models.")
     for name, blob in evidence.blobs().items():
-        if blob not in checked:
+        if checked.is_new(blob):
             blobs.check(blob, f"The {name} of {what}")
     for name, archive in evidence.archives().items():
-        if archive not in checked:
+        if checked.is_new(archive):
             check_archive(archive, blobs, f"The {name} of {what}")
-    checked.update(evidence.blobs().values(), evidence.archives().values())
     if evidence.recording:
         check_tape(evidence.recording, blobs)
 

@@ -56,7 +56,8 @@ class Witnessing:
 def verify_receipts(records: Records, verifier: Verifier) -> None:
     """Check each statement of the plan's witness against the runs, and put them in `records`."""
     folder, witness = records.folder, records.plan.predicate.witness
-    runs = {run.digest: run for attempts in records.attempts.values() for run in attempts}
+    witnessed = records.attempts.values() if witness else ()
+    runs = {run.digest: run for attempts in witnessed for run in attempts}
     for piece, signed in folder.read_all("witness", "statement", Receipt, Closing, roots=verifier.roots):
         if signed.signer != witness:
             raise VerificationError(f"{piece} is signed by {signed.signer}, who is not the plan's witness.")

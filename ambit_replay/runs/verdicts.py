@@ -1,13 +1,14 @@
 """Signing verdicts on a plan's runs, and the result that closes it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice, zip_longest
 
 from ambit_replay.cases.case_key import find_case_key
 from ambit_replay.cases.verify import SealedCase, is_grant_of
 from ambit_replay.formats.document import now
 from ambit_replay.formats.oracle import Findings
 from ambit_replay.formats.plan import Slot
-from ambit_replay.formats.result import Result, Verdict
+from ambit_replay.formats.result import ROWS_PER_PAGE, Result, ResultRow, RowPage, Verdict
 from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.results.findings import findings_on, write_findings
@@ -124,15 +125,25 @@ class PlanJudge:
 
 def close_plan(records: Records, identity: Identity) -> Attestation[Result]:
     """Sign a result that accounts for all the records, unless the present one does."""
-    rows, previous = tuple(records.row(slot) for slot, _ in records.slots()), records.result
+    previous, blobs = records.result, records.folder.blobs
     amendments, cases = tuple(each.digest for each in records.amendments()) or None, records.case_versions()
-    if previous and (previous.predicate.rows, previous.predicate.amendments) == (rows, amendments):
-        return previous
+    if previous and previous.predicate.amendments == amendments:
+        pairs = zip_longest(records.folder.rows(previous.predicate), _rows(records))
+        if all(signed == present for signed, present in pairs):
+            return previous
     records.file_notices()
+    pages = _in_pages(_rows(records))
+    rows, paged = next(pages, ()), None
+    if second := next(pages, None):
+        rows, paged = (
+            (),
+            tuple(blobs.put(RowPage(rows=each).to_bytes()) for each in chain((rows, second), pages)),
+        )
     result = Result(
         signed_at=now(),
         plan=records.plan.digest,
         rows=rows,
+        pages=paged,
         grants=tuple(grant.digest for case in cases for grant in case.grants),
         notices=tuple(notice.digest for case in cases for notice in case.notices) or None,
         amendments=amendments,
@@ -141,3 +152,12 @@ def close_plan(records: Records, identity: Identity) -> Attestation[Result]:
     records.result = sign(result, identity)
     records.folder.replace_result(records.result, previous)
     return records.result
+
+
+def _rows(records: Records) -> Iterator[ResultRow]:
+    return (records.row(slot) for slot, _ in records.slots())
+
+
+def _in_pages(rows: Iterator[ResultRow]) -> Iterator[tuple[ResultRow, ...]]:
+    while page := tuple(islice(rows, ROWS_PER_PAGE)):
+        yield page

@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Generic, Literal, TypeVar, cast
@@ -196,6 +197,16 @@ def _check_keyless(raw: bytes, piece: str, expected: tuple[type[P], ...], roots:
     return Attestation(
         raw, digest_of(raw), certified.account.fingerprint, predicate, (), certified.timestamps
     )
+
+
+def unchecked_predicate(raw: bytes, piece: str, model: type[P]) -> P:
+    """Parse a statement and check no signature. Believe it only if the same bytes were authenticated."""
+    try:
+        # A keyless statement may spell it in either alphabet, and unpadded.
+        payload = base64.urlsafe_b64decode(json.loads(raw)["dsseEnvelope"]["payload"] + "==")
+        return model.from_json(json.loads(payload)["predicate"], piece)
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise VerificationError(f"{piece} is not a signed statement.") from None
 
 
 def of_type(attestations: Iterable[Attestation[Predicate]], wanted: type[P]) -> list[Attestation[P]]:

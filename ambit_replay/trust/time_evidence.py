@@ -1,7 +1,7 @@
 """How early a statement is known to have existed."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,6 +10,8 @@ from ambit_replay.formats.statement import Predicate
 from ambit_replay.trust.attestation import Attestation
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
+# Gives the digests that a statement names by way of a blob.
+NamedInBlobs = Callable[[Predicate], Iterable[str]]
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,9 @@ def _own_dating(statement: Attestation[Predicate]) -> ProvenTime | None:
     return ProvenTime(min(times), statement) if times else None
 
 
-def date_statements(statements: Iterable[Attestation[Predicate]]) -> dict[str, ProvenTime]:
+def date_statements(
+    statements: Iterable[Attestation[Predicate]], named_in_blobs: NamedInBlobs | None = None
+) -> dict[str, ProvenTime]:
     """Find the earliest proven time of each statement.
 
     By digest, with all that they name. Nothing can name what does not yet exist, whoever signs.
@@ -83,5 +87,6 @@ def date_statements(statements: Iterable[Attestation[Predicate]]) -> dict[str, P
             digest = pending.pop()
             if digest not in dates and digest in known:
                 pending += _DIGEST.findall(known[digest].predicate.model_dump_json())
+                pending += named_in_blobs(known[digest].predicate) if named_in_blobs else ()
             dates.setdefault(digest, dating)
     return dates

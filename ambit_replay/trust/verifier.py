@@ -10,7 +10,7 @@ from ambit_replay.formats.statement import Predicate, Role
 from ambit_replay.store.trees.known_archives import KnownArchives
 from ambit_replay.trust.attestation import Attestation, P, authenticate
 from ambit_replay.trust.policy import ROLES, Revocation, TrustPolicy
-from ambit_replay.trust.time_evidence import ProvenTime, date_statements
+from ambit_replay.trust.time_evidence import NamedInBlobs, ProvenTime, date_statements
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,11 @@ class Verifier:
         if isinstance(attestation.predicate, Index):
             self._listed_notices.update((signer, entry.notice) for entry in attestation.predicate.notices)
 
-    def learn_dates(self, statements: Iterable[Attestation[Predicate]]) -> None:
+    def learn_dates(
+        self, statements: Iterable[Attestation[Predicate]], named_in_blobs: NamedInBlobs | None = None
+    ) -> None:
         """Note how early these, and all that they name, are known to have existed."""
-        for digest, dating in date_statements(statements).items():
+        for digest, dating in date_statements(statements, named_in_blobs).items():
             self._dates[digest] = min(dating, self._dates.get(digest, dating), key=lambda each: each.time)
 
     def require_unrevoked(self, attestation: Attestation[Predicate], piece: str) -> None:

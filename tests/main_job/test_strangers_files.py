@@ -63,7 +63,8 @@ def test_a_copy_with_its_findings_withheld_cannot_be_endorsed(author, result, tm
 def test_a_failure_relabelled_as_a_fault_keeps_a_replay_from_endorsing(author, result, tmp_path):
     opened = Opened(result, author)
     records, slot = opened.records, opened.slot("idle")
-    run = records.attempts[slot].pop()
+    (run,) = records.attempts[slot]
+    records.attempts.put(slot, ())
     records.folder.path_in("runs", run.digest).unlink()
     records.folder.path_in("verdicts", records.verdicts[run.digest][0].digest).unlink()
     excuse = opened.blobs.put(records.evidence(run).model_copy(update={"fault": "bad luck"}).to_bytes())
