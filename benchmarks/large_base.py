@@ -1,21 +1,21 @@
-"""A base of 1 GB in 100,000 files: sealing it, verifying it, and running on it.
+"""A base of 1 GB in 100,000 files: sealing it, and each run on it after the first.
 
 The files are slices of Python's own library, so they compress as source code does. The page cache is warm.
 """
 
-import functools
 import os
 import random
+import shlex
 import shutil
 import sys
 import sysconfig
 import tempfile
 from pathlib import Path
 
-from benchmarks.timing import AMBIT_REPLAY, cost_of, in_turns, print_ratio
+from benchmarks.timing import command, cost_of, in_turns, prepared, print_ratio
 from benchmarks.trivial import write_candidate, write_case
 
-FILES, MEAN_BYTES, FILES_IN_A_FOLDER = 100_000, 10_000, 100
+FILES, MEAN_BYTES, FILES_IN_A_FOLDER = int(os.environ.get("FILES", "100000")), 10_000, 100
 CHANGES_ONE_FILE = ["bash", "-c", "echo changed >> 0/0.txt"]
 SEES_THE_CHANGE = ["bash", "-c", "[[ $(tail -n 1 0/0.txt) = *changed ]]"]
 MORE_RUNS = {"bubblewrap": 200, "docker": 60}
@@ -33,76 +33,59 @@ def write_base(folder, files):
         path.write_bytes(text[start : start + size])
 
 
-def command(folder, *arguments):
-    return cost_of(*AMBIT_REPLAY, *arguments, folder=folder, AMBIT_REPLAY_HOME=folder / "home")
-
-
-def seal(folder):
-    for stale in ("large.bundle", "home/store"):
-        shutil.rmtree(folder / stale, ignore_errors=True)
-    return command(folder, "seal", "large", "-o", "large.bundle")
-
-
 def shell(folder, script):
     return cost_of("bash", "-o", "pipefail", "-ec", script, folder=folder)
 
 
-def run(folder, case, sandbox, repeats):
-    output = tempfile.mkdtemp(dir=folder)
-    flags = ("--sandbox", sandbox, "--repeat", repeats, "--jobs", 1, "-o", output)
-    return command(folder, "run", f"{case}.bundle", "--candidate", "candidate", *flags).seconds
-
-
-def stock_seal(folder, hasher, compressor):
-    pipeline = f"tar -C large/base -cf - . | tee pipe | {compressor} -qf -o base.tar.zst"
-    return shell(folder, f"rm -f pipe; mkfifo pipe; {hasher} pipe & {pipeline}; wait $!")
-
-
-def compare_sealing(folder):
-    ours, stock, tuned = in_turns(
-        lambda: seal(folder),
-        lambda: stock_seal(folder, "sha256sum", "zstd"),
-        lambda: stock_seal(folder, "openssl sha256", "zstd -T0"),
-    )
-    label = f"seal ({ours.megabytes:.0f} MB)"
-    print_ratio(f"{label} / tar, zstd, sha256sum", ours.seconds, stock.seconds)
-    print_ratio(f"{label} / tar, zstd -T0, openssl sha256", ours.seconds, tuned.seconds)
-
-
-def compare_verifying(folder):
-    shell(folder, "zstd -qdf base.tar.zst")
-    others = ("sha256sum base.tar", "openssl sha256 base.tar", "sha256sum large.bundle/blobs/sha256/*")
-    ours, *theirs = in_turns(
-        lambda: command(folder, "verify", "large.bundle"),
-        *(functools.partial(shell, folder, script) for script in others),
-    )
-    for script, cost in zip(others, theirs, strict=True):
-        print_ratio(f"verify ({ours.megabytes:.0f} MB) / {script}", ours.seconds, cost.seconds)
-
-
-def compare_running(folder, sandbox):
-    """A command verifies the bundle and checks its unpacked base once, whatever the number of runs."""
-    further, first, more = {}, {}, MORE_RUNS[sandbox]
-    for case in ("large", "small"):
-        timed = functools.partial(run, folder, case, sandbox)
-        timed(1)
-        first[case] = timed(1)
-        further[case] = 1000 * (timed(1 + more) - first[case]) / more
-    print_ratio(f"A further run on {sandbox}: 100,000 files / 1", further["large"], further["small"], "ms")
-    print_ratio(f"A further command on {sandbox}: 100,000 files / 1", first["large"], first["small"])
-
-
-def main(folder):
+def set_up():
+    """Return a folder with the cases `large` and `small`, their bundles, a home and a candidate."""
     for program in (each for each in ("zstd", "openssl") if not shutil.which(each)):
         sys.exit(f"Install {program} first.")
+    return prepared(f"base-{FILES}", _write_inputs)
+
+
+def _write_inputs(folder):
     for name, files in {"large": FILES, "small": 1}.items():
         write_case(folder / name, SEES_THE_CHANGE)
         write_base(folder / name / "base", files)
+        command(folder, "seal", name, "-o", f"{name}.bundle")
     write_candidate(folder / "candidate", CHANGES_ONE_FILE)
     # Otherwise the first rounds would share the machine with the writing of a gigabyte.
     os.sync()
-    command(folder, "seal", "small", "-o", "small.bundle")
+
+
+def run(case, sandbox, repeats=1):
+    with tempfile.TemporaryDirectory() as output:
+        flags = ("--sandbox", sandbox, "--repeat", repeats, "--jobs", 1, "-o", output)
+        return command(set_up(), "run", f"{case}.bundle", "--candidate", "candidate", *flags)
+
+
+def compare_sealing(folder):
+    """Each seal is a new home's first, so it includes the scan for secrets."""
+    case = set_up() / "large"
+
+    def seal():
+        for stale in ("bundle", "home"):
+            shutil.rmtree(folder / stale, ignore_errors=True)
+        return command(folder, "seal", case, "-o", "bundle")
+
+    pipeline = f"tar -C {shlex.quote(str(case))}/base -cf - . | tee pipe | zstd -T0 -qf -o base.tar.zst"
+    script = f"rm -f pipe; mkfifo pipe; openssl sha256 pipe & {pipeline}; wait $!"
+    ours, stock = in_turns(seal, lambda: shell(folder, script))
+    print_ratio(
+        f"seal ({ours.megabytes:.0f} MB) / tar, zstd -T0, openssl sha256", ours.seconds, stock.seconds
+    )
+
+
+def compare_further_runs(sandbox):
+    further, more = {}, MORE_RUNS[sandbox]
+    for case in ("large", "small"):
+        run(case, sandbox)
+        further[case] = 1000 * (run(case, sandbox, 1 + more).seconds - run(case, sandbox).seconds) / more
+    print_ratio(f"A further run on {sandbox}: {FILES:,} files / 1", further["large"], further["small"], "ms")
+
+
+def main(folder):
     compare_sealing(folder)
-    compare_verifying(folder)
-    for sandbox in ("bubblewrap", "docker"):
-        compare_running(folder, sandbox)
+    for sandbox in MORE_RUNS:
+        compare_further_runs(sandbox)

@@ -1,26 +1,30 @@
 """Inspect AI and Harbor against a sealed run: the same image, commands and number at once, with no network.
 
+Both are tuned for speed, and their start-up is left out of their time, while ours is included.
 `.ci/install-programs` installs both, and the Compose plug-in that they need.
 """
 
+import functools
 import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import docker
+
+from benchmarks import trivial
+from benchmarks.sealed_run import twice_for_each
 from benchmarks.timing import PROCESSORS, cost_of, print_ratio
-from benchmarks.trivial import COMMAND, TrivialSuite
+from benchmarks.trivial import COMMAND, SIZE, TrivialSuite
 
 PROGRAMS = Path.home() / ".cache" / "ambit-replay-tests"
-# With its defaults Harbor waits ten seconds for each container to stop, so it is given fewer cases.
-FEW = 20
+FURTHER = 20
 # Inspect's default, and on two processors Harbor's too.
 AT_ONCE = 2 * PROCESSORS
-NO_NETWORK = {"network_mode": "none"}
-# What Inspect writes into its own Compose files.
-QUICK_STOP = {"init": True, "stop_grace_period": "1s"}
-NO_GRACE = {"init": True, "stop_grace_period": "0s"}
+# By default Inspect waits a second for each container to stop, and Harbor ten.
+SERVICE = {"network_mode": "none", "init": True, "stop_grace_period": "0s"}
+set_up = trivial.set_up
 INSPECT_TASK = """\
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
@@ -64,20 +68,14 @@ def with_compose(folder):
     return {"DOCKER_CONFIG": folder}
 
 
-def run_inspect(suite, size, settings, *flags):
-    folder = Path(tempfile.mkdtemp(dir=suite.folder))
-    service = {
-        "image": suite.image,
-        "x-local": True,
-        "command": "tail -f /dev/null",
-        **NO_NETWORK,
-        **settings,
-    }
+def run_inspect(suite, size):
+    folder = Path(tempfile.mkdtemp(dir=suite.scratch))
+    service = {"image": suite.image, "x-local": True, "command": "tail -f /dev/null", **SERVICE}
     (folder / "compose.yaml").write_text(json.dumps({"services": {"default": service}}))
     (folder / "task.py").write_text(INSPECT_TASK.format(command=COMMAND, size=size))
     cost = cost_of(
         *(PROGRAMS / "inspect/bin/inspect", "eval", "task.py", "--model", "none"),
-        *("--max-sandboxes", AT_ONCE, *flags),
+        *("--max-sandboxes", AT_ONCE, "--sandbox-prebuilt", "--display", "none", "--no-log-realtime"),
         folder=folder,
         XDG_DATA_HOME=folder,
         **with_compose(folder),
@@ -88,15 +86,15 @@ def run_inspect(suite, size, settings, *flags):
         sys.exit(f"Inspect failed: {report['error']['message']}")
     scores = [sample["scores"]["check"]["value"] for sample in report["samples"]]
     require_all_passed("Inspect", scores, size)
-    return cost.seconds / size
+    return cost.seconds
 
 
-def run_harbor(suite, size, settings):
-    folder, command = Path(tempfile.mkdtemp(dir=suite.folder)), " ".join(COMMAND)
+def run_harbor(suite, size):
+    folder, command = Path(tempfile.mkdtemp(dir=suite.scratch)), " ".join(COMMAND)
     files = {
         "instruction.md": "Do nothing.\n",
         "task.toml": f'[environment]\ndocker_image = "{suite.image}"\n',
-        "environment/docker-compose.yaml": json.dumps({"services": {"main": NO_NETWORK | settings}}),
+        "environment/docker-compose.yaml": json.dumps({"services": {"main": SERVICE}}),
         "solution/solve.sh": f"#!/bin/bash\n{command}\n",
         "tests/test.sh": f"#!/bin/bash\n{command} && echo 1 > /logs/verifier/reward.txt\n",
     }
@@ -114,7 +112,7 @@ def run_harbor(suite, size, settings):
     )
     rewards = [float(path.read_text()) for path in folder.glob("jobs/*/*/verifier/reward.txt")]
     require_all_passed("Harbor", rewards, size)
-    return cost.seconds / size
+    return cost.seconds
 
 
 def require_all_passed(peer, scores, size):
@@ -122,21 +120,36 @@ def require_all_passed(peer, scores, size):
         sys.exit(f"{peer} passed {sum(scores)} of {size} cases, so its time says nothing.")
 
 
-def main(folder, size=100):
-    suite, ours = TrivialSuite(folder, size), {}
+def bare_container(suite):
+    api = docker.from_env().api
+
+    def start():
+        settings = api.create_host_config(network_mode="none", log_config={"Type": "none"})
+        container = api.create_container(suite.image, COMMAND, network_disabled=True, host_config=settings)
+        api.start(container)
+        status = api.wait(container)["StatusCode"]
+        api.remove_container(container)
+        if status:
+            raise RuntimeError(f"The bare container exited with {status}.")
+
+    return start
+
+
+def time_for_a_case(run):
+    """Return what each further case adds to a peer's time, which leaves out its start-up."""
+    # The first command may compile or cache something.
+    run(1)
+    return (run(AT_ONCE + FURTHER) - run(AT_ONCE)) / FURTHER
+
+
+def main(folder):
+    suite, ours = TrivialSuite(folder), {}
     for sandbox in ("bubblewrap", "docker"):
         suite.warm_up(sandbox)
-        ours[sandbox] = suite.run(sandbox, jobs=AT_ONCE).seconds / size
-    run_inspect(suite, 1, NO_GRACE)
-    run_harbor(suite, 1, NO_GRACE)
-    quiet = ("--sandbox-prebuilt", "--display", "none", "--no-log-realtime")
-    peers = {
-        "Inspect, defaults": lambda: run_inspect(suite, size, QUICK_STOP),
-        "Inspect, tuned": lambda: run_inspect(suite, size, NO_GRACE, *quiet),
-        f"Harbor, defaults ({min(FEW, size)} cases)": lambda: run_harbor(suite, min(FEW, size), {}),
-        "Harbor, tuned": lambda: run_harbor(suite, size, NO_GRACE),
-    }
-    for name, run in peers.items():
-        seconds = run()
+        ours[sandbox] = 1000 * suite.run(sandbox, jobs=AT_ONCE).seconds / SIZE
+    floor = 1000 * twice_for_each(bare_container(suite), AT_ONCE).seconds / SIZE
+    print_ratio("A case: docker / two bare containers", ours["docker"], floor, "ms")
+    for name, run in {"Inspect": run_inspect, "Harbor": run_harbor}.items():
+        theirs = 1000 * time_for_a_case(functools.partial(run, suite))
         for sandbox, own in ours.items():
-            print_ratio(f"A case: {name} / {sandbox}", 1000 * seconds, 1000 * own, "ms")
+            print_ratio(f"A case: {name} / {sandbox}", theirs, own, "ms")

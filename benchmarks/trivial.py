@@ -8,8 +8,9 @@ from ambit_replay.cases.lock import built_blobs, read_case_lock
 from ambit_replay.context import CommandContext
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.sandbox.docker.images import REPOSITORY
-from benchmarks.timing import AMBIT_REPLAY, PROCESSORS, cost_of
+from benchmarks.timing import PROCESSORS, command, prepared
 
+SIZE = 100
 COMMAND = ["python", "-c", "pass"]
 # Inspect needs tar in the image.
 CASE = """\
@@ -27,28 +28,32 @@ command = {command}
 """
 
 
-def write_case(folder, command=COMMAND):
+def write_case(folder, words=COMMAND):
     (folder / "input").mkdir(parents=True)
     (folder / "input" / "task.md").write_text(f"This is {folder.name}.\n")
-    (folder / "case.toml").write_text(CASE.format(name=folder.name, command=command))
+    (folder / "case.toml").write_text(CASE.format(name=folder.name, command=words))
 
 
-def write_candidate(folder, command=COMMAND):
+def write_candidate(folder, words=COMMAND):
     folder.mkdir()
-    (folder / "candidate.toml").write_text(f'name = "{folder.name}"\ncommand = {command}\n')
+    (folder / "candidate.toml").write_text(f'name = "{folder.name}"\ncommand = {words}\n')
+
+
+def _write_inputs(folder):
+    for number in range(SIZE):
+        write_case(folder / "cases" / f"case-{number}")
+    write_candidate(folder / "candidate")
+    command(folder, "seal", "cases", "-o", "bundle")
+    command(folder, "key", "export", "-o", "author.pub")
 
 
 class TrivialSuite:
-    def __init__(self, folder, size):
-        self.folder, self.size = folder, size
-        for number in range(size):
-            write_case(folder / "cases" / f"case-{number}")
-        write_candidate(folder / "candidate")
-        options = ambit_replay.Options(home=folder / "author")
-        ambit_replay.seal(folder / "cases", folder / "bundle", options=options)
-        ambit_replay.export_key(folder / "author.pub", options=options)
-        first = folder / "cases" / "case-0"
-        with CommandContext(options) as context:
+    """The sealed cases, and commands on them. What those write goes to `scratch`."""
+
+    def __init__(self, scratch):
+        self.scratch, self._inputs = scratch, prepared("trivial", _write_inputs)
+        first = self._inputs / "cases" / "case-0"
+        with CommandContext(ambit_replay.Options(home=self._inputs / "home")) as context:
             lock = read_case_lock(first).environment
             root = context.runtime.environments.with_bytecode(
                 lock, built_blobs(first), context.runtime.sandbox
@@ -59,21 +64,19 @@ class TrivialSuite:
 
     def run(self, sandbox, *flags, jobs=PROCESSORS):
         """The whole command, from a home that has not seen the bundle: verify, plan, run, judge and sign."""
-        self._latest = Path(tempfile.mkdtemp(dir=self.folder))
-        return self._command(
-            *("run", "bundle", "--candidate", "candidate", "-o", self._latest / "result"),
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        return command(
+            self._inputs,
+            *("run", "bundle", "--candidate", "candidate", "-o", folder / "result", "--trust", "author.pub"),
             *("--sandbox", sandbox, "--jobs", jobs, *flags),
+            home=folder / "home",
         )
-
-    def verify_latest(self):
-        return self._command("verify", self._latest / "result")
 
     def warm_up(self, sandbox):
         self.run(sandbox, "--case", "case-0")
 
-    def _command(self, *arguments):
-        return cost_of(
-            *(*AMBIT_REPLAY, *arguments, "--trust", "author.pub"),
-            folder=self.folder,
-            AMBIT_REPLAY_HOME=self._latest / "home",
-        )
+
+def set_up():
+    with tempfile.TemporaryDirectory() as scratch:
+        for sandbox in ("bubblewrap", "docker"):
+            TrivialSuite(Path(scratch)).warm_up(sandbox)
