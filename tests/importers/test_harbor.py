@@ -102,6 +102,15 @@ def test_a_test_script_loses_only_the_installer_of_uv(convert):
     assert "no mirror" not in lost
 
 
+@pytest.mark.parametrize(("test", "is_kept"), [("# curl", False), ('run(["curl", "localhost"])', True)])
+def test_curl_is_not_installed_for_the_installer_alone(convert, test, is_kept):
+    script = (
+        "apt-get update\napt-get install -y curl\ncurl -s https://a.example/uv/install.sh | sh\nuvx pytest\n"
+    )
+    case, _ = convert({"tests/test.sh": script, "tests/test_it.py": test})
+    assert ("apt-get" in (case / "oracle/tests/test.sh").read_text()) == is_kept
+
+
 NO_NETWORK = {"task.toml": '[environment]\nnetwork_mode = "no-network"\n'}
 
 

@@ -93,10 +93,12 @@ class HarborCaseWriter:
                 commands, lost = image.verifier_setup(task.text("tests/Dockerfile"))
                 setup, self._lost = setup + commands, self._lost + lost
         write_entries(task.entries("tests"), oracle / "tests")
-        scripts = {path: text for path, text in task.scripts("tests").items() if path.endswith(".sh")}
+        originals = task.scripts("tests")
+        scripts = {path: text for path, text in originals.items() if path.endswith(".sh")}
         scripts["tests/test.sh"] = task.text("tests/test.sh")
         for path, text in scripts.items():
-            scripts[path] = installs.without_uv_installer(text)
+            others = [originals[other] for other in originals if other != path]
+            scripts[path] = installs.without_uv_installer(text, others)
             if scripts[path] != text or path == "tests/test.sh":
                 peers.write_file(oracle, path, scripts[path], executable=True)
             self._note_unmirrored(path, text)

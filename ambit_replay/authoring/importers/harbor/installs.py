@@ -26,16 +26,29 @@ _UV_INSTALLER = re.compile(
     r"(?:curl|wget)\s[^|;&\n]*/uv/[^|;&\n]*install\.sh[^|;&\n]*\|\s*(?:env\s+)?(?:\w+=\S*\s+)*(?:ba)?sh\b"
     r"(?:[ \t]+-[\w-]*)*"
 )
+_INSTALLS_CURL = re.compile(
+    r"^apt(?:-get)? update(?: -\w+)*(?: && |\n)apt(?:-get)? install(?: -\S+)* curl$", re.M
+)
+_USES_CURL_OR_APT = re.compile(r"\b(?:curl|apt)\b")
 # The installer's own files, which on the machine are the candidate's to forge.
 _UV_FOLDER = r"""["']?(?:\$HOME|\$\{HOME\}|~|/root)["']?/\.(?:local|cargo)/bin/"""
 _UV_ENV_FILE = re.compile(rf"""(?<![^\s;&|(])(?:source|\.)[ \t]+{_UV_FOLDER}env\b["']?""")
 _UV_BY_PATH = re.compile(rf"""{_UV_FOLDER}(uvx?)\b["']?""")
 
 
-def without_uv_installer(script: str) -> str:
-    """Return a test script that uses the oracle's own uv, and does not fetch one from its maker's site."""
+def without_uv_installer(script: str, others: Iterable[str] = ()) -> str:
+    """Return a test script that uses the oracle's own uv, and does not fetch one from its maker's site.
+
+    An install of curl goes too if nothing else in this or the tests' `others` uses curl or apt. It would only
+    run the candidate's apt among the tests, and take seconds of every verdict.
+    """
     script, count = _UV_INSTALLER.subn("true", script)
-    return _UV_BY_PATH.sub(r"\1", _UV_ENV_FILE.sub("true", script)) if count else script
+    if not count:
+        return script
+    script = _UV_BY_PATH.sub(r"\1", _UV_ENV_FILE.sub("true", script))
+    shorter = _INSTALLS_CURL.sub("true", script)
+    lines = (line for text in (shorter, *others) for line in _commands(text))
+    return script if any(map(_USES_CURL_OR_APT.search, lines)) else shorter
 
 
 def mirrors_used_by(scripts: Iterable[str]) -> set[Mirror]:
