@@ -2,9 +2,10 @@
 
 import logging
 
+from ambit_replay.environments.assembly.additions import replaces_nothing, take_additions
 from ambit_replay.environments.assembly.root import laid_out, top_of
 from ambit_replay.environments.build import conda_lock
-from ambit_replay.environments.build.prepare import PREPARED, prepare
+from ambit_replay.environments.build.prepare import prepare
 from ambit_replay.environments.conda.solve import as_of
 from ambit_replay.environments.downloads import OFFLINE_REMEDY, Downloads
 from ambit_replay.environments.images.import_root import import_root
@@ -14,7 +15,7 @@ from ambit_replay.errors import MachineError
 from ambit_replay.formats.digests import short
 from ambit_replay.formats.environment import EnvironmentLock
 from ambit_replay.store.blobs import Blobs
-from ambit_replay.store.trees.archives import archive_entries, tree_digest
+from ambit_replay.store.trees.archives import tree_digest
 from ambit_replay.store.trees.entries import Tree
 
 # `gzip` and `cp` may refuse a file that has other links, so only a machine's installed software is shared.
@@ -77,8 +78,7 @@ class Builder:
             )
 
     def _unpack(self, lock: EnvironmentLock, blobs: Blobs, expected: str | None) -> Tree:
-        if tree := self._extended(lock, blobs):
-            _require_root(expected, tree.digest)
+        if (tree := self._extended(lock, blobs)) and expected in (None, tree.digest):
             return tree
         _log.info(
             "Assembling a root from %d downloads and %d built parts",
@@ -87,31 +87,21 @@ class Builder:
         )
         with laid_out(lock, blobs, self._downloads, self._environments.scratch) as builder:
             found = tree_digest(builder.entries(top_of(lock)))
-            _require_root(expected, found)
+            if expected not in (None, found):
+                raise MachineError(
+                    f"The environment's lock names the root {expected}, but its parts make {found}.",
+                    "Ask its author for a kit that holds the environment, or lock it again.",
+                )
             _log.info("Unpacking the root %s into the cache", short(found))
             shared = _SHARED_IN_A_MACHINE if lock.image_settings else (b"",)
             return self._environments.trees.provide(found, lambda: builder.entries(top_of(lock)), shared)
 
     def _extended(self, lock: EnvironmentLock, blobs: Blobs) -> Tree | None:
-        """Add what `prepare` made to the root that it ran in, if the lock has no other built part.
-
-        The commits of a project mostly differ in that part alone, and a compiler takes long to assemble.
-        """
-        if len(lock.built) != 1 or lock.origin or lock.placement != "root":
-            return None
+        """Make a root from that of a smaller lock, if it only adds files to that one."""
         with TreeBuilder(self._environments.scratch) as added:
-            for entry in archive_entries(lock.built[0], blobs, "A built part of the environment"):
-                if not (b"/" + entry.path).startswith(PREPARED.encode() + b"/"):
-                    return None
-                added.lay([entry])
-            unprepared = self._with_root(lock.model_copy(update={"built": ()}), blobs)
-            root = self._environments.provide(unprepared, blobs)
+            if not (smaller := take_additions(lock, added, blobs, self._downloads)):
+                return None
+            root = self._environments.provide(self._with_root(smaller, blobs), blobs)
+            if not replaces_nothing(added, root):
+                return None
             return self._environments.trees.extend(root, added.entries())
-
-
-def _require_root(expected: str | None, found: str) -> None:
-    if expected not in (None, found):
-        raise MachineError(
-            f"The environment's lock names the root {expected}, but its parts make {found}.",
-            "Ask its author for a kit that holds the environment, or lock it again.",
-        )

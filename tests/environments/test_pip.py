@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from ambit_replay.environments import builder
+from ambit_replay.environments.assembly.root import laid_out
 from ambit_replay.environments.build import conda_lock
 from ambit_replay.environments.build.pip_lock import add_pip
 from ambit_replay.environments.downloads import Downloads
@@ -12,6 +14,7 @@ from ambit_replay.environments.pip.index import MIRROR_VARIABLE, wanted_file
 from ambit_replay.errors import InputError
 from ambit_replay.formats.environment import IndexFile
 from ambit_replay.store.files import remove_tree
+from ambit_replay.store.trees.archives import tree_digest
 from tests.environments.helpers import FolderHandler, ask, listening, run, sha256, tar_of, wheel_files
 
 SITE = "lib/python3.12/site-packages"
@@ -49,6 +52,27 @@ def test_a_wheel_installs_to_the_same_bytes_everywhere(tiny_python, index, empty
     assert "../../../share/a,sha256=" in (tree.folder / SITE / "app-1.0.dist-info/RECORD").read_text()
     # Layout 1 is fixed: if this moves, every lock with a wheel has stopped working.
     assert tree.digest == "sha256:997e8e8da513fb10872fdc796a73049bd64d0c8dec78ba9f15127571a21d81eb"
+
+
+@pytest.mark.parametrize(
+    ("file", "assemblies"),
+    [("scripts/app", 1), ("scripts/grep", 2), ("data/share/zoneinfo/UTC", 1), ("data/ssl/cacert.pem", 1)],
+)
+def test_a_root_with_wheels_is_the_same_however_it_is_made(
+    tiny_python, channel, index, empty, tmp_path, monkeypatch, file, assemblies
+):
+    channel.add("grep", "1", {"bin/grep": b"#!"})
+    index.add_wheel("app", "1.0", {"app.py": "", f"app-1.0.data/{file}": "wheel"})
+    request = ask(tmp_path, candidate=True, pip=["app"], packages=["grep"])
+    beside = empty.lock(request)
+    grep, *others = beside.packages
+    lock = beside.model_copy(update={"placement": "root", "tools": (grep,), "packages": tuple(others)})
+    assembled = []
+    monkeypatch.setattr(builder, "laid_out", lambda *given: assembled.append(given[0]) or laid_out(*given))
+    found = builder.Builder(empty)._with_root(lock, request.blobs)
+    with laid_out(lock, request.blobs, Downloads(empty.cache), tmp_path) as whole:
+        assert found.root == tree_digest(whole.entries())
+    assert (len(assembled), bool(assembled[-1].wheels)) == (assemblies, file != "scripts/app")
 
 
 def test_many_wheels_are_found_and_fetched_over_few_connections(index, tmp_path, monkeypatch):

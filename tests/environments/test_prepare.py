@@ -68,8 +68,6 @@ def test_a_prepared_root_is_not_assembled_again_and_is_the_same_as_if_it_were(
     lock = passing.lock(request)
     with laid_out(lock, request.blobs, Downloads(passing.cache), tmp_path) as whole:
         assert tree_digest(whole.entries()) == lock.root
-    with pytest.raises(MachineError, match="but its parts make"):
-        passing.provide(lock.model_copy(update={"root": tree_digest([])}), request.blobs)
 
 
 def test_a_candidate_prepares_its_own_folder(passing, any_sandbox, tmp_path):

@@ -39,7 +39,7 @@ def laid_out(
         if lock.packages:
             keep_bytecode_valid(builder, prefix)
         if lock.wheels:
-            _install_wheels(builder, lock, downloads)
+            install_wheels(builder, lock, downloads)
         if lock.toolchain:
             add_toolchain(builder, lock.toolchain, downloads, lock.layout)
         if lock.tools:
@@ -57,7 +57,8 @@ def laid_out(
         yield builder
 
 
-def _install_wheels(builder: TreeBuilder, lock: EnvironmentLock, downloads: Downloads) -> None:
+def install_wheels(builder: TreeBuilder, lock: EnvironmentLock, downloads: Downloads) -> None:
+    """Install the wheels of a lock, which must have been downloaded."""
     from ambit_replay.environments.pip.wheels import install_wheel
 
     python = find_python(lock.packages, PREFIXES[lock.placement])
