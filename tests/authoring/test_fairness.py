@@ -73,6 +73,22 @@ def test_a_name_in_a_private_module_is_public_if_the_package_offers_it(tmp_path,
     assert ("Cube", is_private) in needs(tmp_path, fix, tests)["test_it.py::test_it"]
 
 
+def test_a_need_names_nothing_else_that_only_the_fix_has(tmp_path):
+    fix = {
+        "shapes/core.py": SHAPES + "def area(side, rounded=False): pass\ndef _area(side, rounded): pass",
+        "shapes/other.py": "def _area(side): pass\nclass Lid:\n def __init__(s): pass\n def size(s): pass\n"
+        " def tilt(s): pass",
+    }
+    base = BASE | {"shapes/core.py": SHAPES + "def _area(side): pass"}
+    test = "def test_it():\n class Own:\n  def __init__(s): pass\n core.area(1, rounded=True).tilt().size()"
+    sources = Sources(write_files(tmp_path, base), fix, {"t.py": test})
+    found = needs_of(["t.py::test_it"], usage.TestCode(sources), sources, "size() missing 1 required")
+    assert [need.description for need in found["t.py::test_it"]] == [
+        "the parameter `rounded` of `def area(side, rounded=False)`",
+        "the member `def tilt(s)`",
+    ]
+
+
 def test_another_language(tmp_path):
     fix = {
         "src/lib.rs": 'pub fn volume(side: u8) -> u8 {\n    let cubed = 1;\n    panic!("side too large")\n}'

@@ -178,14 +178,18 @@ def test_a_python_fix_gets_a_fair_task_and_only_fair_tests(author, tmp_path):
         def test_text(text): assert text
         """
     project = new_repository(
-        tmp_path / "tiny", {"tiny.py": "def double(n): return n", "test_tiny.py": old_tests}
+        tmp_path / "tiny", {"tiny.py": "UNITS = ['inch']\ndef double(n): return n", "test_tiny.py": old_tests}
     )
     new_tests = """\
         def test_doubling(): assert tiny.double(n=2 + 1) == 6
         def test_halving(): assert tiny.halve(8)[0] == 4
+        def test_units():
+            for unit in ("inch", "foot"):
+                assert unit in tiny.UNITS
         def test_inside(): assert tiny._scale(2, 2) == 4
         """
     fix = """\
+        UNITS = ["inch", "foot"]
         class _Rest: pass
         def _scale(n, k): return n * k
         def double(n): return _scale(n, 2)
@@ -198,15 +202,21 @@ def test_a_python_fix_gets_a_fair_task_and_only_fair_tests(author, tmp_path):
 
     said = author("case", "from-git", project, "HEAD", "-o", case, *flags)
 
-    assert said.json["fail_to_pass"] == ["test_tiny.py::test_doubling", "test_tiny.py::test_halving"]
+    assert said.json["fail_to_pass"] == [
+        f"test_tiny.py::test_{each}" for each in ("doubling", "halving", "units")
+    ]
     assert said.json["pass_to_pass"] == ["test_tiny.py::test_text[steady]"]
     assert "_scale" in said.err
     task = (case / "input/task.md").read_text()
     assert "tiny.double(3)\n# should return 6\n#   but does return 3" in task
+    assert "tiny.UNITS\n# should contain 'foot', and this is where it goes wrong" in task
     assert "`def halve(n)` in `tiny.py`" in task
     assert not any(secret in task for secret in ("_scale", "_Rest", "test_", "2 + 1", "n // 2"))
 
     shutil.copy(tmp_path / "task.md", case / "input/task.md")
     checked = author("case", "check", case, "--repeat", 1, "--json", code=1).json
     assert checked["fail_to_pass"] == said.json["fail_to_pass"]
-    assert ["test_halving needs halve" in each["message"] for each in checked["problems"]] == [True]
+    assert [each["message"].partition(",")[0] for each in checked["problems"]] == [
+        "test_tiny.py::test_halving needs halve",
+        "test_tiny.py::test_units needs 'foot'",
+    ]

@@ -1,5 +1,6 @@
 """Finds what each hidden test needs that a candidate could not guess, because only the fix has it."""
 
+import dataclasses
 import difflib
 import re
 from collections.abc import Iterable, Iterator
@@ -16,8 +17,8 @@ _MAX_WORDS = 300
 _MISSED_NAME = re.compile(
     r"(?:has no attribute|does not have the attribute|cannot import name|No module named"
     r"|unexpected keyword argument) '?([\w.]+)"
-    r"|(\w+)\(\) (?:takes|missing) "
 )
+_WRONGLY_CALLED = re.compile(r"(\w+)\(\) (?:takes|missing) ")
 
 
 @dataclass(frozen=True, order=True)
@@ -69,7 +70,9 @@ def inline_code(text: str) -> str:
 class _NeedFinder:
     def __init__(self, sources: Sources, failures: str) -> None:
         self._sources, self._added = sources, additions_of(sources)
-        self._missed = {"".join(each).rpartition(".")[2] for each in _MISSED_NAME.findall(failures)}
+        self._missed = {each.rpartition(".")[2] for each in _MISSED_NAME.findall(failures)}
+        self._wrongly_called = set(_WRONGLY_CALLED.findall(failures))
+        self._new_classes = {each.name for each in self._added.definitions if each.kind == "definition"}
         self._in_base: dict[tuple[str, ...], bool] = {}
         self._strings = [words[:_MAX_WORDS] for words in map(words_of, sorted(self._added.strings)) if words]
 
@@ -81,6 +84,7 @@ class _NeedFinder:
             for each in definitions
             if self._is_needed(each, usage) or self._goes_with(each, needed, usage)
         ]
+        chosen = [_without_class(each) if self._is_in_own_class(each, usage) else each for each in chosen]
         names = [
             _need_for([each for each in chosen if each.name == name])
             for name in {each.name for each in chosen}
@@ -93,14 +97,16 @@ class _NeedFinder:
         if definition.kind == "parameter":
             *holders, function = definition.holder.split(".")
             called = holders[-1] if holders and function in ("__init__", "__new__") else function
-            if (called, name) in usage.keywords or (function in self._missed and called in usage.code):
+            if (called, name) in usage.keywords or (
+                function in self._wrongly_called and called in usage.code
+            ):
                 return True
             is_passed = any(keyword == name for _, keyword in usage.keywords)
             return is_passed and (name in self._missed or self._is_new(name))
         if not definition.holder and (definition.module, name) in usage.imports:
             return True
         is_unknown = name in usage.names and (name in self._missed or self._is_new(name))
-        return is_unknown and definition.kind != "import"
+        return is_unknown and definition.kind != "import" and name != "__init__"
 
     def _goes_with(self, definition: Definition, needed: set[str], usage: Usage) -> bool:
         """Say whether a new name is needed along with one that the test is known to need.
@@ -110,7 +116,16 @@ class _NeedFinder:
         holders = definition.holder.split(".")
         if not needed or definition.kind != "definition" or definition.is_private:
             return False
-        return definition.name in usage.names or (definition.name == "__init__" and holders[-1] in needed)
+        if definition.name == "__init__":
+            return holders[-1] in needed
+        is_old_member = self._is_in_own_class(definition, usage) and not self._is_new(definition.name)
+        return definition.name in usage.names and not is_old_member
+
+    def _is_in_own_class(self, definition: Definition, usage: Usage) -> bool:
+        """Whether a name is a member of a class that the fix adds, and that the test does not ask for."""
+        holder = definition.holder.rpartition(".")[2]
+        is_member = definition.kind != "parameter" and holder in self._new_classes
+        return is_member and holder not in usage.names
 
     def _is_new(self, *words: str) -> bool:
         if words not in self._in_base:
@@ -145,18 +160,27 @@ def _shared_words(one: list[str], other: list[str]) -> tuple[str, ...]:
     return run if is_whole or is_phrase else ()
 
 
+def _without_class(definition: Definition) -> Definition:
+    declaration = definition.declaration.replace(f"{definition.holder}.", "")
+    return dataclasses.replace(definition, path="", declaration=declaration)
+
+
 def _need_for(definitions: list[Definition]) -> Need:
     """Make the need for one name from its definitions.
 
     A name is public if the project offers it anywhere, even if it is defined in a private module.
     """
     told = [each for each in definitions if each.kind != "import"] or definitions
+    # A public function often passes its new parameter on to private ones.
+    told = [each for each in told if not (each.is_private and each.kind == "parameter")] or told
     places = []
     for each in sorted(told, key=lambda each: each.kind == "value"):
         if each.kind == "module":
             places.append(f"the module {inline_code(each.path)}")
         elif each.kind == "parameter":
             places.append(f"the parameter `{each.name}` of {inline_code(each.declaration)}")
+        elif not each.path:
+            places.append(f"the member {inline_code(each.declaration)}")
         else:
             places.append(f"{inline_code(each.declaration)} in {inline_code(each.path)}")
     is_private = all(each.is_private for each in definitions)

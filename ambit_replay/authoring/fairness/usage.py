@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ambit_replay.authoring.fairness.examples import changed_examples
 from ambit_replay.authoring.fairness.sources import (
     Sources,
     parse_python,
@@ -26,18 +27,22 @@ class Usage:
     Attributes:
         code: The test and those helpers, as they are written.
         is_changed: Whether the base lacks any of that code.
+        is_new: Whether the base lacks the test's own function as it is written.
         names: The attributes that it reads, sets or overrides, and the names that it imports.
         imports: Each name that it takes from a module, after the last part of that module's name.
         keywords: Each keyword argument, after the name of what is called.
         strings: Its string constants.
+        examples: In other languages than Python, the calls and literals of each changed paragraph, in order.
     """
 
     code: str = ""
     is_changed: bool = False
+    is_new: bool = False
     names: set[str] = field(default_factory=set)
     imports: set[tuple[str, str]] = field(default_factory=set)
     keywords: set[tuple[str, str]] = field(default_factory=set)
     strings: set[str] = field(default_factory=set)
+    examples: list[list[str]] = field(default_factory=list)
 
 
 def function_of(test_id: str) -> str:
@@ -89,6 +94,7 @@ class TestCode:
         pieces = [(place, _source_of(node, self._text(place))) for node, place in found.items()]
         usage.code = "\n\n".join(text for _, text in pieces)
         usage.is_changed = any(text not in self._before(place) for place, text in pieces)
+        usage.is_new = any(text not in self._before(place) for place, text in pieces[:1])
         usage.strings = strings_in(found)
         on_import = [
             each for place in modules if _is_imported(place, path) for each in _on_import(modules[place])
@@ -104,15 +110,19 @@ class TestCode:
         """
         name = re.split(r"::|\.(?=\w+$)", test_id)[-1].strip()
         added = [line for path in self._sources.tests for line in self._sources.added_lines(path)]
-        blocks = (_block_naming(name, text) for text in self._sources.tests.values())
-        block = next(filter(None, blocks), [])
+        # An id may start with its file, and several files may have a test of one name.
+        paths = sorted(self._sources.tests, key=lambda path: not test_id.startswith(path))
+        blocks = ((path, _block_naming(name, self._sources.tests[path])) for path in paths)
+        path, block = next((each for each in blocks if each[1]), ("", []))
+        earlier = _block_naming(name, self._before(path)) if path else []
         own = [line for line in block if line in added]
         code = "\n".join(without_comments(added))
         return Usage(
             code="\n".join(block or added),
-            is_changed=bool(own),
+            is_changed=block != earlier,
             names=set(re.findall(r"\w+", re.sub(r'"(\\.|[^"\\])*"', "", code))),
             strings=quoted_in(own if block else added),
+            examples=list(changed_examples(earlier[1:], block[1:])),
         )
 
 

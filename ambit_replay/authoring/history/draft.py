@@ -238,7 +238,7 @@ class _Drafter:
             self.task = completed_task(self.task, fair, runtime)
         else:
             test_files = self._test_files.among(event.after.files)
-            evidence = gather_evidence(event, fair, outcome.whole.before, test_files, runner, runtime)
+            evidence = gather_evidence(event, fair, outcome.whole.before, test_files, runner)
             writer = TaskWriter(model, sources, event.secrets, runtime, self._gateway) if model else None
             self.task, self.origin = written_task(evidence, writer, runtime)
         excluded = sorted({*fair.unfair, *outcome.unstable})

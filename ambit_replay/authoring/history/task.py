@@ -1,8 +1,9 @@
 """Makes a tried draft fair: takes out the tests that need a private name, and writes the task."""
 
+import dataclasses
 import itertools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ambit_replay.authoring.check.task_coverage import PLACEHOLDER_TASK
@@ -12,7 +13,8 @@ from ambit_replay.authoring.fairness.usage import TestCode, function_of
 from ambit_replay.authoring.history.event import SourceEvent, TaskOrigin
 from ambit_replay.authoring.history.test_runs import TestRun, TestRunner
 from ambit_replay.authoring.history.trial import TrialOutcome, test_modules
-from ambit_replay.authoring.tasks.evidence import Evidence, Failure, Step, Symptom
+from ambit_replay.authoring.tasks.evidence import Evidence, Failure, Recording, Step, Symptom
+from ambit_replay.authoring.tasks.failed_check import check_at
 from ambit_replay.authoring.tasks.model import TaskWriter
 from ambit_replay.authoring.tasks.report import (
     MAX_EXAMPLES,
@@ -21,7 +23,6 @@ from ambit_replay.authoring.tasks.report import (
     interface_text,
     task_from_failures,
 )
-from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.runtime import Runtime
 
 _MAX_NAMED = 5
@@ -100,7 +101,6 @@ def gather_evidence(
     before: TestRun,
     test_files: Sequence[str],
     runner: TestRunner,
-    runtime: Runtime,
 ) -> Evidence:
     """Record the calls of a few fixed tests, before the fix and after it."""
     functions = _telling_functions(fair, before)
@@ -109,9 +109,9 @@ def gather_evidence(
     ]
     recorded = [TestRun({}, "")] * 2
     if modules := test_modules([test.partition("::")[0] for test in examples]):
-        recorded = map_each(
-            [runner.base, runner.fix], lambda each: runner.run(each, modules, examples, test_files), runtime
-        )
+        base = runner.run(runner.base, modules, examples, test_files)
+        checks = dict(_failed_checks(base.recording, event, test_files))
+        recorded = [base, runner.run(runner.fix, modules, examples, test_files, checks)]
 
     # A test that could not be compiled or imported has no message of its own.
     load_errors = "\n".join(dict.fromkeys(_LOAD_ERROR.findall(before.output)))
@@ -121,13 +121,24 @@ def gather_evidence(
         # Recording can disturb a test, and then its steps show nothing of the fix.
         if recorded[1].statuses.get(test) != "passed" or recorded[0].statuses.get(test) == "passed":
             return Failure(test, message or load_errors)
-        steps = ([_without(fair.withheld, step) for step in run.steps.get(test, ())] for run in recorded)
+        steps = (
+            [_without(fair.withheld, step) for step in run.recording.steps.get(test, ())] for run in recorded
+        )
         return Failure(test, message, *steps)
 
     symptoms = [
         Symptom(name, fair.code.usage(name), list(map(failure, tests))) for name, tests in functions.items()
     ]
     return Evidence(event.place, symptoms, fair.needs)
+
+
+def _failed_checks(
+    recording: Recording, event: SourceEvent, test_files: Collection[str]
+) -> Iterator[tuple[str, object]]:
+    for test, place in recording.failures.items():
+        path = place[0].removeprefix("/workspace/")
+        if path in test_files and (check := check_at(event.after.text(path), place[1])):
+            yield test, {"place": place, "code": check[0], "expectation": check[1]}
 
 
 def _without(names: Collection[str], step: Step) -> Step:
@@ -138,7 +149,8 @@ def _without(names: Collection[str], step: Step) -> Step:
             r"\w+(?:\.\w+)*", lambda found: "..." if set(found[0].split(".")) & set(names) else found[0], text
         )
 
-    return Step(hidden(step.code), {topic: hidden(fact) for topic, fact in step.facts.items()}, step.key)
+    facts = {topic: hidden(fact) for topic, fact in step.facts.items()}
+    return dataclasses.replace(step, code=hidden(step.code), facts=facts)
 
 
 def _telling_functions(fair: FairTests, before: TestRun) -> Mapping[str, Sequence[str]]:
@@ -146,7 +158,8 @@ def _telling_functions(fair: FairTests, before: TestRun) -> Mapping[str, Sequenc
     telling = [test for test in fair.tests if fair.code.usage(test).is_changed or test in before.results]
     functions: dict[str, list[str]] = {}
     first_alike: dict[tuple[str, str], str] = {}
-    for test in sorted(telling or fair.tests, key=lambda test: not fair.code.usage(test).is_changed):
+    usages = {test: fair.code.usage(test) for test in telling or fair.tests}
+    for test in sorted(usages, key=lambda test: (not usages[test].is_new, not usages[test].is_changed)):
         # A test that several classes inherit, and that fails in the same way in each, is described once.
         likeness = (test.split("::")[-1], before.results[test].message if test in before.results else test)
         if first_alike.setdefault(likeness, test) == test:

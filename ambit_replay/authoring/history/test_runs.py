@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ambit_replay.authoring.check.trial_runs import ControlRunner
 from ambit_replay.authoring.tasks import pytest_plugin
-from ambit_replay.authoring.tasks.evidence import Step
+from ambit_replay.authoring.tasks.evidence import Recording
 from ambit_replay.cases.definition import Draft
 from ambit_replay.cases.folder import REFERENCE
 from ambit_replay.errors import MachineError
@@ -22,17 +22,17 @@ from ambit_replay.sandbox.base import HOME
 from ambit_replay.store.trees.entries import Entry, Kind, file_entry
 
 _FOLDER, _PLUGIN, _STEPS_FILE = ".ambit-replay", "ambit_replay_draft", "steps.json"
-_STEPS = TypeAdapter(dict[str, list[Step]])
+_RECORDING = TypeAdapter(Recording)
 
 
 @dataclass(frozen=True)
 class TestRun:
-    """One run of the tests. `trouble` says why it has no results, and `steps` is by recorded test."""
+    """One run of the tests. `trouble` says why it has no results."""
 
     results: Mapping[str, TestReport]
     output: str
     trouble: str | None = None
-    steps: Mapping[str, Sequence[Step]] = field(default_factory=dict)
+    recording: Recording = field(default_factory=Recording)
 
     @property
     def statuses(self) -> dict[str, str]:
@@ -72,6 +72,7 @@ class TestRunner:
         modules: Sequence[str] = (),
         recorded: Sequence[str] = (),
         test_files: Collection[str] = (),
+        checks: Mapping[str, object] | None = None,
     ) -> TestRun:
         """Run the tests on `base` or on `fix`. A runner other than pytest always runs them all.
 
@@ -80,11 +81,13 @@ class TestRunner:
             modules: The only files to run, by their paths in the workspace.
             recorded: The only tests to run among those, whose calls to the project are then recorded.
             test_files: The files whose calls are the tests' own, and not the project's.
+            checks: By test, the place, code and expectation of a check whose values to record.
         """
         settings = {
             "modules": [f"/workspace/{path}" for path in modules],
             "recorded": list(recorded),
             "test_files": [f"/workspace/{path}" for path in test_files],
+            "checks": checks or {},
             "output": f"/verdict/{_STEPS_FILE}",
         }
         with self._runner.judge.oracle_context(self._runner.case, answer) as context:
@@ -99,11 +102,11 @@ class TestRunner:
             except ValueError as error:
                 return TestRun({}, output, str(error))
         try:
-            steps = _STEPS.validate_json(process.reports.get(_STEPS_FILE, b"{}"))
+            recording = _RECORDING.validate_json(process.reports.get(_STEPS_FILE, b"{}"))
         except ValidationError:
-            steps = {}
+            recording = Recording()
         kept = {test: result for test, result in results.items() if not self._excludes(test)}
-        return TestRun(kept, output, steps=steps)
+        return TestRun(kept, output, recording=recording)
 
 
 def _plugin_variables(case: Mapping[str, str], pytest: Mapping[str, str]) -> dict[str, str]:

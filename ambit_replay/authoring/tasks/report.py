@@ -5,12 +5,13 @@ It is made from the values that the tests passed to the project and got back, an
 
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
 
 from ambit_replay.authoring.fairness.needs import Need, inline_code
 from ambit_replay.authoring.tasks.evidence import Evidence, Failure, Step, Symptom
 from ambit_replay.authoring.tasks.pytest_plugin.values import cut
 
-MAX_SYMPTOMS, MAX_EXAMPLES = 12, 3
+MAX_SYMPTOMS, MAX_EXAMPLES = 24, 3
 _MAX_STEPS, _MAX_LISTED, _MAX_MESSAGE_LINES, _MAX_VALUE = 30, 25, 8, 120
 _CLOSING = (
     "Make the general change that this calls for, since the examples show only some inputs. "
@@ -68,7 +69,8 @@ def _title(function: str) -> str:
         for name in names
     )
     words = [re.sub(r"(?i)\b(tests?( case)?|(issue|gh|pr|bug) ?\d+)\b", "", each).split() for each in spaced]
-    title = ": ".join(" ".join(each) for each in words if each) or "Wrong behaviour"
+    file = re.sub(r"(?i)_?tests?_?", "", PurePosixPath(function.partition("::")[0]).stem)
+    title = ": ".join(" ".join(each) for each in words if each) or file or "Wrong behaviour"
     return title[0].upper() + title[1:]
 
 
@@ -78,6 +80,12 @@ def _paragraphs(symptom: Symptom) -> Iterator[str]:
         if failure.after or not shown:
             shown.setdefault(_example(failure), failure)
     yield from filter(None, shown)
+    if rows := symptom.usage.examples[:_MAX_LISTED]:
+        listed_rows = ("- " + ", ".join(inline_code(cut(each)) for each in row[:_MAX_STEPS]) for row in rows)
+        yield "\n".join(
+            ["Each of these has calls or inputs, and what should come of them:", "", *listed_rows]
+        )
+        return
     others = [each.test.partition("[")[2][:-1] for each in symptom.failures if each not in shown.values()]
     if not any(failure.after for failure in shown.values()):
         others = [each.test.partition("[")[2][:-1] for each in symptom.failures]
@@ -88,12 +96,14 @@ def _paragraphs(symptom: Symptom) -> Iterator[str]:
 
 
 def _example(failure: Failure) -> str:
-    parts = []
-    if lines := list(_steps(failure.before, failure.after)):
-        parts.append(_fenced("\n".join(lines), "python"))
+    calls = "\n".join(_steps(failure.before, [each for each in failure.after if not each.is_check]))
     # These lines of pytest's follow the test's own expressions, and the steps say the same.
-    said = re.sub(r"(?m)^\s*\+ +(where|and)\b.*", "", failure.message) if lines else failure.message
-    if not _is_shown(said, "\n".join(lines)) and (message := _message(said)):
+    said = re.sub(r"(?m)^\s*\+ +(where|and)\b.*", "", failure.message) if failure.after else failure.message
+    if _is_shown(said, calls):
+        return _fenced(calls, "python")
+    steps = "\n".join(_steps(failure.before, failure.after))
+    parts = [_fenced(steps, "python")] if steps else []
+    if message := _message(said, failure.test.rpartition("::")[2]):
         parts.append(f"At present this goes wrong as follows:\n\n{_fenced(message, 'text')}")
     return "\n\n".join(parts)
 
@@ -114,13 +124,18 @@ def _steps(before: Sequence[Step], after: Sequence[Step]) -> Iterator[str]:
     for step in after:
         now = earlier[step.key].pop(0).facts if earlier.get(step.key) else None
         remarks = list(_remarks(step, now))
+        if step.is_check:
+            remarks = [f"should {_one_line(step.facts.get('', ''))}, and this is where it goes wrong"]
         differs = now is None or any(now.get(topic) != fact for topic, fact in step.facts.items())
         written.append((step, remarks, differs))
     if len(written) > _MAX_STEPS:
         # Calls that already do the right thing, and that define nothing, can be spared.
         written = [each for each in written if each[2] or re.match(r"class |\w+ = ", each[0].code)]
     seen = set()
-    for step, remarks, _ in written[:_MAX_STEPS]:
+    for step, remarks, _ in [
+        *written[:_MAX_STEPS],
+        *(each for each in written[_MAX_STEPS:] if each[0].is_check),
+    ]:
         if not remarks or (step.key, *remarks) not in seen:
             yield from (step.code, *(f"# {each}" for each in remarks))
         seen.add((step.key, *remarks))
@@ -129,6 +144,8 @@ def _steps(before: Sequence[Step], after: Sequence[Step]) -> Iterator[str]:
 def _remarks(step: Step, now: dict[str, str] | None) -> Iterator[str]:
     for topic, fact in step.facts.items():
         wanted, present = _one_line(f"{topic} {fact}"), (now or {}).get(topic)
+        if topic.startswith("call") and fact == "with ()" and (now is None or present == fact):
+            continue
         if now is not None and present == fact:
             if fact != "return None":
                 yield f"must still {wanted}"
@@ -147,7 +164,7 @@ def _one_line(text: str) -> str:
     return text.strip().replace("\n", "\\n")
 
 
-def _message(message: str) -> str:
+def _message(message: str, name: str) -> str:
     """Keep the values in a failure's message, and drop what belongs to the test or to its runner."""
     text = cut(re.sub(r"(#x1B|\x1b)\[[\d;]*m", "", message))
     text = re.sub(r"(?m)^(AssertionError: )?assert ", "This is not true: ", text)
@@ -157,7 +174,11 @@ def _message(message: str) -> str:
         r"Use -v|use '-vv'|^\s*\?|panicked at|RUST_BACKTRACE|^\s+at |^collection failure"
         r"|^failures:|^test .* FAILED|^---- "
     )
-    lines = [line.rstrip() for line in text.splitlines() if line.strip() and not noise.search(line)]
+    lines = [
+        line.rstrip()
+        for line in text.splitlines()
+        if line.strip() not in ("", name) and not noise.search(line)
+    ]
     return "\n".join(lines[:_MAX_MESSAGE_LINES])
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 
+from .checks import CheckWatcher
 from .recorder import Recorder
 from .statements import Writer
 
@@ -15,6 +16,8 @@ class _Plugin:
     def __init__(self, settings: "dict[str, Any]") -> None:
         self._settings = settings
         self._recorder = Recorder(settings["test_files"])
+        self._watcher = CheckWatcher(self._recorder, settings["checks"])
+        self._recorder.on_test_event = self._watcher.on_event
 
     def pytest_sessionstart(self, session: "Any") -> None:
         session.config.args = self._settings["modules"]
@@ -39,8 +42,9 @@ class _Plugin:
         if self._settings["recorded"]:
             self._recorder.stop()
             writer = Writer(self._recorder)
+            steps = {test: writer.statements(test) for test in self._settings["recorded"]}
             with open(self._settings["output"], "w") as file:
-                json.dump({test: writer.statements(test) for test in self._settings["recorded"]}, file)
+                json.dump({"steps": steps, "failures": self._watcher.failures}, file)
 
     def _listed_id(self, node_id: str) -> str:
         """pytest's ids start at its root folder, and the listed ones at the workspace."""

@@ -9,6 +9,7 @@ import types
 import warnings
 
 from .values import (
+    DEFINITIONS,
     MAX_DEPTH,
     MAX_ITEMS,
     arguments_of,
@@ -55,7 +56,7 @@ class Step:
         self.receiver = ""
         self.receiver_type: Any = None
         self.text = ""
-        self.is_class = False
+        self.is_class = self.is_check = False
         self.facts: dict[str, str] = {}
         self.noun = ""
 
@@ -77,6 +78,8 @@ class Recorder:
         self._classes: dict[str, Step] = {}
         self._open: list[Step] = []
         self._generators: dict[Any, Any] = {}
+        # The trace function for a test's own frames.
+        self.on_test_event: Any = None
 
     def start(self, test: str) -> None:
         self.test, self._open = test, []
@@ -93,7 +96,7 @@ class Recorder:
         if event == "c_call" and self._room > 0 and frame.f_code.co_filename in self._test_files:
             module = getattr(function, "__self__", None)
             if isinstance(module, types.ModuleType) and self._is_project(vars(module).get("__file__") or ""):
-                self._new_step().text = f"{module.__name__}.{function.__name__}(...)"
+                self.new_step().text = f"{module.__name__}.{function.__name__}(...)"
 
     def watch_warnings(self) -> None:
         """Note each warning as a fact of the call that gave it. No trace function sees `warnings.warn`."""
@@ -121,7 +124,7 @@ class Recorder:
             if not code.co_flags & inspect.CO_OPTIMIZED:
                 return self._watch_class(frame)
             if not (code.co_name == "__init__" and is_called_by_test and not self._open):
-                return self._watch_callback(frame)
+                return self._watch_callback(frame) if self._open or not self.test else self.on_test_event
             return self._watch_call(frame, above, is_hidden=True)
         if self._is_project(path) or (code.co_name in _PATCHES and path.endswith("/mock.py")):
             if self._open and not self._open[0].is_class:
@@ -147,7 +150,7 @@ class Recorder:
                 break
         return None
 
-    def _new_step(self) -> Step:
+    def new_step(self) -> Step:
         self._room -= 1
         self.steps.append(Step(len(self.steps), self.test, bool(self._open)))
         return self.steps[-1]
@@ -180,7 +183,7 @@ class Recorder:
 
         def on_end(_result: "Any", _error: "Any", _is_final: bool) -> None:
             self._open = [each for each in self._open if each is not marker]
-            step = self._new_step()
+            step = self.new_step()
             step.is_class, step.noun = True, frame.f_code.co_name
             step.is_hidden = bool(self._open) and self._open[-1].is_class
             step.arguments = self._class_body(frame.f_locals)
@@ -211,7 +214,7 @@ class Recorder:
         if is_metaclass or code.co_name in _CLASS_HOOKS or code.co_name.startswith("<"):
             return None
         self.mentioned.setdefault(self.test, set()).update(caller.f_code.co_names)
-        step = self._new_step()
+        step = self.new_step()
         step.is_hidden = step.is_hidden or is_hidden
         step.code, step.closure = code, {name: id(frame.f_locals.get(name)) for name in code.co_freevars}
         if first is not None:
@@ -316,10 +319,10 @@ class Recorder:
             return forms.get(type(value).__name__, "{{{}}}").format(", ".join(items))
         if type(value).__name__ in _FIXTURES:
             return _FIXTURES[type(value).__name__]
-        if isinstance(value, types.ModuleType):
-            return value.__name__
-        if isinstance(value, (type, types.FunctionType)):
+        if isinstance(value, DEFINITIONS):
             return self._shown_definition(value, linked)
+        if type(value) in (classmethod, staticmethod):
+            return f"{type(value).__name__}({inner(value.__func__)})"
         if has_repr(value):
             return cut(repr(value))
         known = [(name, each) for name, each in attributes_of(value).items() if not name.startswith("_")]
@@ -327,6 +330,8 @@ class Recorder:
         return f"<{inner(type(value))} object{' with ' * bool(state)}{', '.join(state)}>"
 
     def _shown_definition(self, value: "Any", linked: bool) -> str:
+        if isinstance(value, types.ModuleType):
+            return value.__name__
         if not self._is_tests(value):
             return public_name(value)
         if not isinstance(value, type):

@@ -72,7 +72,9 @@ class Writer:
                 names[step.number] = _variable(step, list(names.values()))
                 code = code if step.is_class else f"{names[step.number]} = {code}"
             if facts or "(" in code or " " in code:
-                written.append({"code": code, "facts": facts, "key": self._key(step)})
+                written.append(
+                    {"code": code, "facts": facts, "key": self._key(step), "is_check": step.is_check}
+                )
         return written
 
     def _uses(self, own: "list[Step]", words: "set[str]") -> "dict[int, int]":

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_ITEMS, MAX_DEPTH = 12, 4
+DEFINITIONS = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 _MAX_TEXT, _MAX_PARTS = 600, 200
 
 
