@@ -94,6 +94,7 @@ def clean_store(
         forgotten = _forget(forget, store)
         cases = _stored_cases(context)
         needed = {layer.digest for case in cases for layer in case.layers()}
+        needed |= {store.blobs.as_held(each).blob.digest for case in cases for each in case.archives()}
         for path in _children(store.blobs.folder):
             if from_hex(path.name) not in needed:
                 remove_tree(path)

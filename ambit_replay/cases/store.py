@@ -12,7 +12,7 @@ from ambit_replay.formats.case import CaseContents
 from ambit_replay.formats.custody import Grant, Seal, alias
 from ambit_replay.formats.digests import Digest, from_hex, to_hex
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Document
-from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.blobs import RepackedBlobs
 from ambit_replay.store.files import read_piece, remove_tree, write_atomically
 from ambit_replay.store.home import Home
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES, Attestation, P, authenticate
@@ -40,7 +40,7 @@ class CaseStore:
     def __init__(self, folder: Path, roots: Roots) -> None:
         self.folder = folder
         self._roots = roots
-        self.blobs = Blobs(folder)
+        self.blobs = RepackedBlobs(folder)
         self.known_state = KnownState(folder / "custody", roots)
 
     @classmethod

@@ -95,6 +95,9 @@ class SealedCase:
     def attestations(self) -> tuple[Attestation[Seal | Grant], ...]:
         return (self.seal, *self.grants)
 
+    def archives(self) -> list[Archive]:
+        return list(self.task.archives().values()) if self.task else []
+
     def layers(self) -> Iterator[Descriptor]:
         """Every blob that belongs to it. Its notices belong to the index."""
         for attestation in self.attestations():
@@ -102,16 +105,19 @@ class SealedCase:
         if self.task:
             yield Descriptor.of(self.seal.predicate.definition, DOCUMENT_TYPE)
             yield Descriptor.of(self.seal.predicate.contents, DOCUMENT_TYPE)
-            yield from (Descriptor.of(archive.blob, TREE_TYPE) for archive in self.task.archives().values())
+            yield from (Descriptor.of(archive.blob, TREE_TYPE) for archive in self.archives())
         if self.has_vault:
             yield Descriptor.of(self.seal.predicate.vault, VAULT_TYPE)
 
     def copy_to(self, blobs: Blobs) -> None:
         for attestation in self.attestations():
             blobs.put(attestation.raw)
+        piece = f"A part of the case {self.name}"
         for layer in self.layers():
-            if layer.media_type != ATTESTATION_TYPE:
-                blobs.copy_from(self.blobs, layer.blob, f"A part of the case {self.name}")
+            if layer.media_type not in (ATTESTATION_TYPE, TREE_TYPE):
+                blobs.copy_from(self.blobs, layer.blob, piece)
+        for archive in self.archives():
+            blobs.copy_archive_from(self.blobs, archive, piece)
 
 
 class CaseReader:

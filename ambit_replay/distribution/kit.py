@@ -1,5 +1,6 @@
 """Kits: a result, its cases and their environments, in one file that replays with no network."""
 
+import collections
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -13,14 +14,19 @@ from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import from_hex, short
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Archive, Blob, Document
 from ambit_replay.results.records import Records
-from ambit_replay.store.files import read_piece
+from ambit_replay.store.blobs import Blobs, RepackedBlobs
+from ambit_replay.store.files import partial_path, read_piece
 from ambit_replay.store.trees.archives import (
+    TREE_EXPANSION,
+    archive_entries,
     check_archive,
+    compress_within,
     decompress,
     entries_of,
 )
 from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry, Kind, write_entries
 from ambit_replay.store.trees.expansion_limits import Expansion
+from ambit_replay.store.trees.pool import Pool, pooled_entries, pooled_tar, unpack_pool
 from ambit_replay.trust.verifier import Verifier
 
 # A frame that zstd skips. It tells a kit from other compressed files, which `export` must not replace.
@@ -40,7 +46,11 @@ class KitIndex(Document):
     format: Literal["ambit-replay/kit/1"] = "ambit-replay/kit/1"
     version: Literal[2] = 2
     thin: bool
-    roots: tuple[Archive, ...]
+    # Earlier kits have each root as an archive of its own, and no pool.
+    roots: tuple[Archive, ...] = ()
+    # Holds the roots, and the cases' large trees, whose blobs in `repacked` are made again from it.
+    pool: Pool | None = None
+    repacked: tuple[Archive, ...] | None = None
     # The other packages of each environment whose root is left out because of a licence.
     packages: tuple[Blob, ...] | None = None
 
@@ -54,6 +64,9 @@ class Kit:
     cases: dict[str, SealedCase] = field(default_factory=dict)
     replaced: list[SealedCase] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self._pool_file = partial_path(self.folder)
+
     @property
     def result(self) -> Path:
         return self.folder / "result"
@@ -61,6 +74,7 @@ class Kit:
     def verify(self, records: Records, verifier: Verifier) -> None:
         store = CaseStore(self.folder, verifier.roots)
         reader = store.reader(verifier)
+        self._open_pool(store.blobs)
         for case_id, record in records.cases.items():
             copies = store.find(record.case_id, reader, record.seal.signer)
             if not copies:
@@ -75,8 +89,31 @@ class Kit:
         if not self.index.thin:
             self._require_environments(records)
 
+    def trees(self) -> dict[str, Iterator[Entry]]:
+        """Give the entries of each tree that may be a root, by its digest. The kit must be verified."""
+        piece, blobs = "An environment in the kit", Blobs(self.folder)
+        pooled = self.index.pool.trees if self.index.pool else ()
+        return {
+            **{root.digest: archive_entries(root, blobs, piece) for root in self.index.roots},
+            **{tree.digest: pooled_entries(tree, self._pool_file, piece) for tree in pooled},
+        }
+
+    def _open_pool(self, blobs: RepackedBlobs) -> None:
+        """Check each tree in the pool, and make the blobs that the cases name."""
+        if self.index.pool is None:
+            return
+        unpack_pool(self.index.pool, blobs, self._pool_file, "The kit's pool of trees")
+        signed = {archive.digest: archive.blob for archive in self.index.repacked or ()}
+        for tree in self.index.pool.trees:
+            piece = f"The tree {short(tree.digest)} in the kit"
+            tar = pooled_tar(tree, self._pool_file, piece)
+            if tree.digest not in signed:
+                collections.deque(tar, maxlen=0)
+            elif (made := blobs.put_chunks(compress_within(TREE_EXPANSION, tar))) != signed[tree.digest]:
+                blobs.note_repacked(signed[tree.digest], made, piece)
+
     def _require_environments(self, records: Records) -> None:
-        roots = {root.digest for root in self.index.roots}
+        roots = self.trees()
         packages = {blob.digest for blob in self.index.packages or ()}
         for used in used_environments(records, self.cases):
             has_parts = used.fetch_only and all(from_hex(each.sha256) in packages for each in used.passed_on)

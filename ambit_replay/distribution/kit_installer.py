@@ -6,25 +6,20 @@ from ambit_replay.distribution.kit import (
 from ambit_replay.distribution.licences import UsedEnvironment, used_environments
 from ambit_replay.environments.downloads import Downloads
 from ambit_replay.errors import MachineError
-from ambit_replay.formats.digests import from_hex, short
+from ambit_replay.formats.digests import from_hex
 from ambit_replay.results.records import Records
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.files import atomic_file
-from ambit_replay.store.trees.archives import (
-    archive_entries,
-)
 
 
 def install_roots(kit: Kit, records: Records, runtime: Runtime) -> None:
     """Unpack into the cache those of a kit's environments that a signed lock, or this package, pins."""
     environments = used_environments(records, kit.cases)
     wanted = {*(used.lock.root for used in environments), *runtime.tools.digests().values()}
-    for root in (each for each in kit.index.roots if each.digest in wanted):
-        piece = f"The environment {short(root.digest)} in the kit"
-        runtime.environments.trees.provide(
-            root.digest, archive_entries(root, Blobs(kit.folder), piece).__iter__
-        )
+    for digest, entries in kit.trees().items():
+        if digest in wanted:
+            runtime.environments.trees.provide(digest, entries.__iter__)
     for used in environments:
         if used.fetch_only and not runtime.environments.trees.find(used.lock.root):
             _install_packages(kit, used, runtime)

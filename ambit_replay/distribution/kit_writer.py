@@ -2,7 +2,7 @@
 
 import functools
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ambit_replay.cases.store import CaseStore
@@ -16,19 +16,23 @@ from ambit_replay.distribution.kit import (
 )
 from ambit_replay.distribution.kit_installer import runtime_downloads
 from ambit_replay.distribution.licences import UsedEnvironment, used_environments
-from ambit_replay.formats.document import Blob
+from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.formats.environment import CondaPackage
 from ambit_replay.results.records import Records
 from ambit_replay.runtime import Runtime
-from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.blobs import Blobs, RepackedBlobs
 from ambit_replay.store.files import atomic_file
 from ambit_replay.store.trees.archives import (
     compress_within,
-    pack,
+    archive_entries,
 )
 from ambit_replay.store.trees.entries import CHUNK_BYTES, Tree, walk
 from ambit_replay.store.trees.expansion_limits import padding
+from ambit_replay.store.trees.pool import Pool, PoolWriter
 from ambit_replay.store.trees.tar import tar_chunks
+
+# A smaller tree keeps its own blob, which is then the signed one on every machine.
+_POOLED_FROM_BYTES = 2**20
 
 
 def write_kit(
@@ -49,11 +53,14 @@ def write_kit(
     store = CaseStore(folder, roots=())
     for case in (*cases.values(), *replaced):
         store.add(case)
-    roots = {} if thin else {tree.digest: tree for tree in _roots(environments, runtime)}
+    archives = (archive for case in (*cases.values(), *replaced) for archive in case.archives())
+    large = {archive.digest: archive for archive in archives if archive.size >= _POOLED_FROM_BYTES}
+    pool = _pool(() if thin else _roots(environments, runtime), large.values(), store.blobs, runtime)
     fetch_only = {f"{each.name} {each.version}" for used in environments for each in used.fetch_only}
     index = KitIndex(
         thin=thin,
-        roots=tuple(pack(walk(tree.folder), store.blobs) for tree in roots.values()),
+        pool=pool,
+        repacked=tuple(large.values()) or None,
         packages=tuple(_pack_packages(environments, store.blobs, runtime))
         if fetch_only and not thin
         else None,
@@ -68,6 +75,21 @@ def write_kit(
         entries = sum(1 for _ in walk(folder))
         file.writelines(padding((entries - ALLOWED_ENTRIES) * BYTES_PER_ENTRY - file.tell()))
     return sorted(fetch_only)
+
+
+def _pool(
+    roots: Iterable[Tree], archives: Iterable[Archive], blobs: RepackedBlobs, runtime: Runtime
+) -> Pool | None:
+    """Put some roots and archives in one pool, which takes the place of those archives' blobs."""
+    with runtime.home.temporary_folder() as folder, (folder / "pool").open("w+b") as file:
+        writer = PoolWriter(file)
+        for root in roots:
+            writer.add(root.digest, walk(root.folder))
+        for archive in archives:
+            writer.add(archive.digest, archive_entries(archive, blobs, "A part of a case", touched=True))
+            blobs.path(blobs.as_held(archive).blob.digest).unlink()
+            blobs.note_path(archive.blob).unlink(missing_ok=True)
+        return writer.pack(blobs)
 
 
 def _copy_result(source: Path, target: Path) -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from ambit_replay.errors import VerificationError
+from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.digests import digest_of, from_hex, to_hex
-from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Blob
+from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Archive, Blob
 from ambit_replay.store.files import create_file, open_piece, partial_path, read_piece, write_atomically
 
 # A large blob is shared by a hard link where it can be. Damage to it then shows in both places.
@@ -61,6 +61,25 @@ class Blobs:
             return
         if blob.size < _LINK_FROM_BYTES or not self._link_from(source, blob):
             self.put_chunks(source.chunks(blob, piece))
+
+    def as_held(self, archive: Archive) -> Archive:
+        """Return an archive with the blob that holds its tree here."""
+        return archive
+
+    def copy_archive_from(self, source: "Blobs", archive: Archive, piece: str) -> None:
+        held = source.as_held(archive)
+        if held != archive and self.is_intact(archive.blob):
+            return
+        self.copy_from(source, held.blob, piece)
+        if held != archive:
+            self.note_repacked(archive.blob, held.blob, piece)
+
+    def note_repacked(self, signed: Blob, repacked: Blob, piece: str) -> None:
+        """Note that a tree is here in another blob than the signed one, if this folder may have it so."""
+        raise InputError(
+            f"{piece} came from a kit, and is no longer compressed as its author signed it.",
+            "Name the author's bundle, which has the signed bytes.",
+        )
 
     def _is_link_to(self, source: "Blobs", blob: Blob) -> bool:
         """Whether an earlier copy is the source's very file, which no new copy could improve on."""
@@ -118,3 +137,31 @@ class Blobs:
         return VerificationError(
             f"{piece} has been changed: {self.path(digest)} does not match its digest.", "Get a fresh copy."
         )
+
+
+class RepackedBlobs(Blobs):
+    """Blobs in which a tree may be held in another compression than its author's.
+
+    A kit's trees are compressed again as it is opened, and another version of zstd may write other bytes.
+    The tree's own digest is signed too, and is checked whenever it is read, so a note needs no trust.
+    """
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._notes = root / "repacked"
+
+    def as_held(self, archive: Archive) -> Archive:
+        if self.has(archive.blob.digest) or not (note := self.note_path(archive.blob)).exists():
+            return archive
+        piece = "The note of a repacked tree"
+        blob = Blob.from_bytes(read_piece(note, piece, MAX_DOCUMENT_BYTES), piece)
+        return archive.model_copy(update={"blob": blob})
+
+    def note_repacked(self, signed: Blob, repacked: Blob, piece: str) -> None:
+        # A damaged copy would hide the good one.
+        if not self.is_intact(signed):
+            self.path(signed.digest).unlink(missing_ok=True)
+        write_atomically(self.note_path(signed), repacked.to_bytes())
+
+    def note_path(self, signed: Blob) -> Path:
+        return self._notes / to_hex(signed.digest)

@@ -30,7 +30,7 @@ def test_a_kit_holds_all_but_the_package_that_may_not_be_passed_on(author, perso
     assert f"fetches tree {tree.version}," in author("export", result, "-o", kit).out
     author("publish", result, tmp_path / "published")
     (tmp_path / "unpacked").mkdir()
-    assert lock.root not in {root.digest for root in unpack_kit(kit, tmp_path / "unpacked").index.roots}
+    assert lock.root not in unpack_kit(kit, tmp_path / "unpacked").trees()
     assert tree.sha256 not in digests_below(tmp_path / "unpacked") | digests_below(tmp_path / "published")
 
     stranger = person("stranger")

@@ -21,6 +21,8 @@ MAX_TREE_BYTES = 64 * 2**30
 TREE_EXPANSION = Expansion(allowance=2**16, times=100)
 EMPTY_TREE = digest_of(b"".join(tar_chunks(())))
 _LEVEL = 3
+# zstd's own limit on the memory that a reader may be asked for.
+_WINDOW_LOG = 27
 _READ_AHEAD_FROM_BYTES = 16 * 2**20
 _CHUNKS_AHEAD = 8
 
@@ -38,12 +40,19 @@ class _PerThread(threading.local):
 _per_thread = _PerThread()
 
 
-class _Measure:
+class Measure:
     """The digest and size of the chunks that pass through."""
 
     def __init__(self) -> None:
         self._hasher = hashlib.sha256()
         self.size = 0
+
+    @classmethod
+    def of(cls, chunks: Iterable[bytes]) -> "Measure":
+        measure = cls()
+        for _ in measure.watch(chunks):
+            pass
+        return measure
 
     def watch(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
@@ -77,10 +86,7 @@ class ChunkStream(io.RawIOBase):
 
 def tree_digest(entries: Iterable[Entry]) -> str:
     """Return the digest of a tree's canonical tar."""
-    measure = _Measure()
-    for _ in measure.watch(tar_chunks(entries)):
-        pass
-    return measure.digest
+    return Measure.of(tar_chunks(entries)).digest
 
 
 def compress(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -117,9 +123,11 @@ def most_tree_bytes(blob: Blob) -> int:
     return min(MAX_TREE_BYTES, TREE_EXPANSION.most_unpacked(blob.size))
 
 
-def decompress(chunks: Iterable[bytes], piece: str, limit: int = MAX_TREE_BYTES) -> Iterator[bytes]:
+def decompress(
+    chunks: Iterable[bytes], piece: str, limit: int = MAX_TREE_BYTES, *, window_log: int = _WINDOW_LOG
+) -> Iterator[bytes]:
     source: Any = ChunkStream(chunks)
-    reader = zstandard.ZstdDecompressor().stream_reader(
+    reader = zstandard.ZstdDecompressor(max_window_size=2**window_log).stream_reader(
         source, min(limit + 1, CHUNK_BYTES), read_across_frames=True
     )
     size = 0
@@ -139,7 +147,7 @@ def entries_of(tar: Iterable[bytes], piece: str) -> Iterator[Entry]:
 
 def pack(entries: Iterable[Entry], blobs: Blobs) -> Archive:
     """Store a tree as a compressed archive."""
-    measure = _Measure()
+    measure = Measure()
     blob = blobs.put_chunks(compress_within(TREE_EXPANSION, measure.watch(tar_chunks(entries))))
     return Archive(digest=measure.digest, size=measure.size, blob=blob)
 
@@ -161,12 +169,13 @@ def check_archive(archive: Archive, blobs: Blobs, piece: str) -> None:
 
 
 def _checked_tar(archive: Archive, blobs: Blobs, piece: str) -> Iterator[bytes]:
+    archive = blobs.as_held(archive)
     if archive.size > (limit := most_tree_bytes(archive.blob)):
         raise VerificationError(
             f"{piece} is larger than the limit of {limit} bytes for a tree packed into {archive.blob.size}.",
             "Ask for a smaller one, written by `ambit-replay`, which pads a tree that compresses too well.",
         )
-    measure, tar = _Measure(), decompress(blobs.chunks(archive.blob, piece), piece, archive.size)
+    measure, tar = Measure(), decompress(blobs.chunks(archive.blob, piece), piece, archive.size)
     try:
         yield from measure.watch(_read_ahead(tar) if archive.size > _READ_AHEAD_FROM_BYTES else tar)
     except VerificationError:

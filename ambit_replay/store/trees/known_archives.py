@@ -27,6 +27,7 @@ class KnownArchives:
         if self._folder is None or archive.size < _NOTED_FROM_BYTES:
             check_archive(archive, blobs, piece)
             return
+        archive = blobs.as_held(archive)
         note = self._folder / to_hex(archive.content_digest())
         if note.exists():
             blobs.check(archive.blob, piece)
