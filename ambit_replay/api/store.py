@@ -137,6 +137,7 @@ def _clean_docker(removed_roots: set[str], context: CommandContext) -> bool:
             DockerSandbox(context.runtime.tools, context.home.path / "sandboxes")
         ) as sandbox:
             sandbox.remove_images(removed_roots)
+            sandbox.remove_kept_trees()
     except MachineError:
         return False
     return True

@@ -23,8 +23,8 @@ from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs, RepackedBlobs
 from ambit_replay.store.files import atomic_file
 from ambit_replay.store.trees.archives import (
-    compress_within,
     archive_entries,
+    compress_within,
 )
 from ambit_replay.store.trees.entries import CHUNK_BYTES, Tree, walk
 from ambit_replay.store.trees.expansion_limits import padding

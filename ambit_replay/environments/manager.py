@@ -38,7 +38,7 @@ class Environments:
         self.offline = offline
         self.say = say
         self.scratch = cache / "scratch"
-        self.trees = UnpackedTrees(cache / "roots", SharedFiles(cache / "files"))
+        self.trees = UnpackedTrees(cache / "roots", SharedFiles(cache / "files"), lasting=True)
         self._built = Blobs(cache / "built")
         # Answers that may differ tomorrow are shared only for the life of this object.
         self._recent: dict[str, tuple[EnvironmentLock, Blobs]] = {}

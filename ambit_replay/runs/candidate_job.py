@@ -87,7 +87,7 @@ def candidate_job(
         variables = {**lock.variables, **case.definition.variables}
     elif lock:
         own = runtime.environments.with_bytecode(lock, candidate.blobs, lambda: stage.sandbox, root=root)
-        mounts.append(Mount(CANDIDATE_PREFIX, own, secret=False))
+        mounts.append(Mount(CANDIDATE_PREFIX, own))
         # Its command is its own program if it has one, but what that starts finds the case's tools first.
         variables = {
             **lock.variables,

@@ -90,8 +90,6 @@ class Mount:
     changes: Callable[[], Iterable[Entry]] | None = None
     # Called once, when every process is dead, with the changes that `collect_changes` found.
     capture: Callable[[Iterator[Entry]], None] | None = None
-    # A sandbox may keep its copy of a tree for other jobs until it is closed. This forbids longer.
-    secret: bool = True
     # List the tree's names in the same order on every sandbox and disk, at a cost that follows its size.
     # It applies only to a writable tree with no `changes`.
     ordered: bool = False

@@ -1,6 +1,5 @@
 """A further command skips work that its home has done, and never uses a file that has changed since."""
 
-import os
 import random
 
 import pytest
@@ -10,17 +9,10 @@ from ambit_replay.store.trees import known_archives
 from ambit_replay.store.trees.entries import AliasedPath
 from ambit_replay.store.trees.unpacked import write_tree
 from tests.support.cases import write_candidate, write_case
+from tests.support.edits import edit_unseen
 
 CONTENT = b"right" + random.Random(0).randbytes(2**20)
 SEES_THE_BASE = '[ "$(head -c 5 data)" = right ] && echo hello > greeting.txt'
-
-
-def edit_unseen(path):
-    """Change a file's first bytes, and keep its inode, size and times."""
-    before = path.stat()
-    with path.open("r+b") as file:
-        file.write(b"wrong")
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def largest_blob(folder):

@@ -62,7 +62,7 @@ def add_bytecode(
         top = f"/{python.prefix.decode()}/{python.site_packages.decode()}"
         mounts = [Mount("/output", writable=True, capture=capture), Mount("/workspace")]
         if is_beside:
-            mounts.append(Mount("/opt/candidate", plain, secret=False))
+            mounts.append(Mount("/opt/candidate", plain))
         command = [python.program.decode(), "-S", "-W", "ignore", "-c", _COMPILE, top]
         outcome = sandbox().run(
             Job(root if root and is_beside else plain, command, BUILD_LIMITS, mounts, lock.variables)

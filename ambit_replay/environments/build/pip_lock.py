@@ -116,7 +116,7 @@ class _SandboxedUv:
         )
         uv = environments.lock(dataclasses.replace(request, spec=_UV, for_candidate=True))
         self._root = environments.provide(root, request.blobs)
-        self._uv = Mount("/opt/candidate", environments.provide(uv, request.blobs), secret=False)
+        self._uv = Mount("/opt/candidate", environments.provide(uv, request.blobs))
         self._build_sandbox = build_sandbox
         # What is solved here is fetched from the mirror or the public index, and from nowhere else.
         passed = build_sandbox.credentials.variables

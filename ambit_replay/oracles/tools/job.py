@@ -44,7 +44,7 @@ def with_own_tools(
         variables=home.variables,
         mounts=[
             *(_with_scripts(each, scripts) for each in job.mounts if each.target != HOME.decode()),
-            Mount(COPY.decode(), copy, secret=False),
+            Mount(COPY.decode(), copy),
             Mount(HOME.decode(), writable=True, changes=lambda: _merged(home.entries(), (given or tuple)())),
         ],
     )

@@ -2,11 +2,10 @@
 
 The root becomes an image named by its digest (`images`). Every other tree is streamed to a helper
 container that lives as long as the sandbox (`volumes`). Nothing is mounted from the host's disk, so the
-engine may be remote or in a virtual machine. A job's `folders` are copies there, or overlays if a `trial`
-of them works. A job is one container (`settings`, `container`), whose command waits for the seal probe
-(`gate`); a job with ports has a second (`relay`). The disk limit is sampled (`disk`). An ended job is
-removed in the background (`sweeper`). Closing removes all but the images, and opening removes what killed
-commands left (`orphans`).
+engine may be remote or in a virtual machine. A job's folders are copies there, or overlays if a trial of them
+works. A job is one container (`settings`, `container`), whose command waits for the seal `probe`; a job with
+ports has a second (`port_forward`). An ended job is removed in the background. Closing removes all but the
+images and the large trees that are `kept`, and opening removes what killed commands left (`orphans`).
 """
 
 import contextlib
@@ -38,9 +37,10 @@ from ambit_replay.sandbox.docker.settings import (
     enforcement,
     job_settings,
 )
-from ambit_replay.sandbox.docker.volumes.container import DISK, VolumeContainer
+from ambit_replay.sandbox.docker.volumes.container import DISK, VolumeContainer, is_worth_keeping
 from ambit_replay.sandbox.docker.volumes.disk_limit import DiskMeter
 from ambit_replay.sandbox.docker.volumes.job_folders import JobFolders
+from ambit_replay.sandbox.docker.volumes.kept import forget_kept, remove_forgotten
 from ambit_replay.sandbox.overlay import is_large
 from ambit_replay.store.trees.archives import tree_digest
 from ambit_replay.store.trees.entries import Entry, Kind, Tree, file_entry, walk, write_entries
@@ -70,6 +70,8 @@ class DockerSandbox:
         try:
             locks.mkdir(mode=0o700, parents=True, exist_ok=True)
             remove_orphans(self._engine, locks)
+            if self._engine.is_local:
+                remove_forgotten(self._engine)
             self._lock = owner_lock(locks, self._engine.owner)
             self._lock.acquire()
         except OSError as error:
@@ -77,7 +79,10 @@ class DockerSandbox:
                 f"{locks} cannot be written: {error.strerror}.", "Free some space, or fix its permissions."
             ) from None
         self._images = Images(self._engine, locks)
+        self._locks = locks
         self._volume_container: VolumeContainer | None = None
+        # A running container cannot be given another volume, so the first tree to be kept starts this one.
+        self._keeping_container: VolumeContainer | None = None
         self._starting_volume_container = threading.Lock()
         self._has_overlays: bool | None = None
         self._has_ordered_copies: bool | None = None
@@ -100,6 +105,11 @@ class DockerSandbox:
     def remove_images(self, root_digests: Iterable[str]) -> None:
         for digest in root_digests:
             self._images.remove(digest)
+
+    def remove_kept_trees(self) -> None:
+        forget_kept(self._locks)
+        if self._engine.is_local:
+            remove_forgotten(self._engine)
 
     def run(self, job: Job) -> Outcome:
         with self._admitted(), self._sweeper.leftovers() as leftovers:
@@ -131,8 +141,8 @@ class DockerSandbox:
         self._sweeper.close()
         # If the engine has gone, the next sandbox to reach it removes what is left.
         with contextlib.suppress(MachineError):
-            if self._volume_container is not None:
-                self._volume_container.close()
+            for container in filter(None, (self._volume_container, self._keeping_container)):
+                container.close()
             remove_own(self._engine)
         self._engine.api.close()
         Path(self._lock.lock_file).unlink(missing_ok=True)
@@ -146,7 +156,7 @@ class DockerSandbox:
         leftovers: contextlib.ExitStack,
     ) -> Outcome:
         image = self._images.provide(job.root, self._platform)
-        volume_container = self._live_volume_container()
+        volume_container = self._volume_container_for(job)
         if job.processors and job.processors > len(volume_container.processors):
             # An affinity cannot name processors that are not there, but `nproc` and OpenMP believe this.
             job = dataclasses.replace(
@@ -242,6 +252,15 @@ class DockerSandbox:
         text = profile.encode()
         folder = volume_container.store(to_hex(digest_of(text)), lambda: [file_entry(b"profile", text)])
         return volume_container.engine_path(f"{folder}/profile")
+
+    def _volume_container_for(self, job: Job) -> VolumeContainer:
+        keeps = self._keeping_container or any(is_worth_keeping(mount.tree) for mount in job.mounts)
+        if not (keeps and self._engine.is_local):
+            return self._live_volume_container()
+        with self._starting_volume_container:
+            if self._keeping_container is None or not self._keeping_container.alive:
+                self._keeping_container = VolumeContainer(self._engine, self._helper_image(), self._locks)
+            return self._keeping_container
 
     def _live_volume_container(self) -> VolumeContainer:
         with self._starting_volume_container:

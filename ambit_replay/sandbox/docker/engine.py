@@ -43,6 +43,11 @@ class Engine:
     def is_podman(self) -> bool:
         return any("Podman" in part["Name"] for part in self.version.get("Components") or ())
 
+    @property
+    def is_local(self) -> bool:
+        """Whether it is reached by a Unix socket, and not over a network."""
+        return bool(self.api.base_url == "http+docker://localhost")
+
     def labels(self, role: str) -> dict[str, str]:
         return {OWNER_LABEL: self.owner, ROLE_LABEL: role}
 

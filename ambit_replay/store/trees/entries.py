@@ -10,7 +10,7 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PosixPath
 from typing import NamedTuple
 
@@ -107,6 +107,8 @@ class Tree:
 
     digest: str
     folder: Path
+    # Whether it stays on this machine after the command. Only then may a sandbox's copy stay too.
+    lasting: bool = field(default=False, compare=False)
 
 
 def file_entry(path: bytes, content: bytes) -> Entry:

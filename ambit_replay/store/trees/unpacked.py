@@ -2,15 +2,12 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import heapq
 import os
 import threading
 import unicodedata
-from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import from_hex, to_hex
@@ -30,31 +27,19 @@ from ambit_replay.store.trees.entries import (
     walk,
     write_entries,
 )
+from ambit_replay.store.trees.fingerprints import Fingerprint, fingerprint_of
 from ambit_replay.store.trees.shared_files import SharedFiles
-
-
-class _Fingerprint(NamedTuple):
-    """A cheap summary of a tree's file metadata, which shows whether it has changed.
-
-    Any write moves a file's ctime, which no user can set back. So an equal fingerprint spares a rehash.
-    """
-
-    # A digest of all but the ctimes of regular files.
-    structure: bytes
-    # Those ctimes, by inode.
-    ctimes: dict[int, int]
-    # `structure`, followed by a digest that covers both.
-    stamp: bytes
 
 
 class UnpackedTrees:
     """A folder of trees by digest. Threads and commands may share it.
 
-    With `shared`, files that are the same in several trees take up space once.
+    With `shared`, files that are the same in several trees take up space once. `lasting` is as in `Tree`.
     """
 
-    def __init__(self, folder: Path, shared: SharedFiles | None = None) -> None:
+    def __init__(self, folder: Path, shared: SharedFiles | None = None, *, lasting: bool = False) -> None:
         self.folder = folder
+        self._lasting = lasting
         self._shared = shared
         self._checked: dict[str, Tree] = {}
         self._checking: dict[str, threading.Lock] = {}
@@ -63,7 +48,7 @@ class UnpackedTrees:
         """The tree, if it is here and intact. It is checked once for the life of this object."""
         with self._checking.setdefault(digest, threading.Lock()):
             if digest not in self._checked:
-                tree = Tree(digest, _as_stored(self.folder / to_hex(digest)))
+                tree = self._tree(digest)
                 if not self._is_intact(tree):
                     return None
                 self._checked[digest] = tree
@@ -93,7 +78,7 @@ class UnpackedTrees:
         partial = partial_path(self.folder)
         try:
             staged = self._write(_linked_and_added(base.folder, added, partial), partial)
-            fingerprint, digest = _fingerprint(staged), tree_digest(walk(staged))
+            fingerprint, digest = fingerprint_of(staged), tree_digest(walk(staged))
             folder = self.folder / to_hex(digest)
             with file_lock(folder.with_suffix(".lock")):
                 if tree := self.find(digest):
@@ -118,12 +103,15 @@ class UnpackedTrees:
             self._shared.remove_unused()
         return removed
 
+    def _tree(self, digest: str) -> Tree:
+        return Tree(digest, _as_stored(self.folder / to_hex(digest)), self._lasting)
+
     def _unpack(self, digest: str, entries: Iterable[Entry], shared_below: Collection[bytes]) -> Tree:
         folder = self.folder / to_hex(digest)
         remove_tree(folder)
         with atomic_folder(folder) as partial:
             staged = self._write(entries, partial, shared_below)
-            fingerprint = _fingerprint(staged)
+            fingerprint = fingerprint_of(staged)
             found = tree_digest(walk(staged))
             if found != digest:
                 raise VerificationError(f"The tree {digest} was expected, but {found} was unpacked.")
@@ -140,16 +128,16 @@ class UnpackedTrees:
             entries, folder, after_file=lambda path: shared.share(path) if path.startswith(starts) else None
         )
 
-    def _admit(self, digest: str, fingerprint: _Fingerprint) -> Tree:
+    def _admit(self, digest: str, fingerprint: Fingerprint) -> Tree:
         """Record a new tree as intact. `fingerprint` must have been taken before its digest was."""
-        tree = Tree(digest, _as_stored(self.folder / to_hex(digest)))
+        tree = self._tree(digest)
         self._stamp(tree, fingerprint)
         self._checked[digest] = tree
         return tree
 
     def _is_intact(self, tree: Tree) -> bool:
         try:
-            fingerprint, stamp = _fingerprint(tree.folder), _stamp_path(tree)
+            fingerprint, stamp = fingerprint_of(tree.folder), _stamp_path(tree)
             stamped = stamp.read_bytes() if stamp.is_file() else b""
             if stamped == fingerprint.stamp:
                 # The stamp's time is when the tree was last used.
@@ -169,7 +157,7 @@ class UnpackedTrees:
             self._stamp(tree, fingerprint)
         return True
 
-    def _stamp(self, tree: Tree, fingerprint: _Fingerprint) -> None:
+    def _stamp(self, tree: Tree, fingerprint: Fingerprint) -> None:
         write_atomically(_stamp_path(tree), fingerprint.stamp)
         if self._shared:
             self._shared.note_checked(fingerprint.ctimes)
@@ -235,23 +223,3 @@ def _with_aliases(entries: Iterable[Entry]) -> Iterator[Entry]:
 
 def _stamp_path(tree: Tree) -> Path:
     return tree.folder.with_suffix(".stamp")
-
-
-def _fingerprint(folder: Path) -> _Fingerprint:
-    hasher, ctimes = hashlib.sha256(), {}
-    pending = [os.fsencode(folder)]
-    start = len(pending[0])
-    while pending:
-        with os.scandir(pending.pop()) as children:
-            for child in children:
-                status = child.stat(follow_symlinks=False)
-                hasher.update(b"%s\0%d %d\0" % (child.path[start:], status.st_ino, status.st_size))
-                if child.is_file(follow_symlinks=False):
-                    ctimes[status.st_ino] = status.st_ctime_ns
-                    continue
-                hasher.update(b"%d\0" % status.st_ctime_ns)
-                if child.is_dir(follow_symlinks=False):
-                    pending.append(child.path)
-    structure = hasher.hexdigest().encode()
-    hasher.update(array("q", ctimes.values()))
-    return _Fingerprint(structure, ctimes, structure + hasher.hexdigest().encode())

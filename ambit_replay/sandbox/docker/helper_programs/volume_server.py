@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from ambit_replay.sandbox.capture import Written, collect_changes
+from ambit_replay.sandbox.docker.helper_programs.kept_trees import find_copy, make_room, stamp_copy
 from ambit_replay.sandbox.docker.helper_programs.multiplex import Channel, Multiplexer, write_to_runner
 from ambit_replay.sandbox.docker.helper_programs.transfer import EntryReader, send_entries
 from ambit_replay.sandbox.docker.helper_programs.usage import used_bytes
@@ -37,8 +38,8 @@ class Collection(TypedDict):
     changed: list[str]
 
 
-def main(user: str, disk: str, memory: str) -> None:
-    for volume in (disk, memory):
+def main(user: str, disk: str, *others: str) -> None:
+    for volume in (disk, *others):
         os.chown(volume, int(user), int(user))
         os.chmod(volume, 0o700)
     Multiplexer(sys.stdin.buffer.read, write_to_runner).serve(
@@ -60,6 +61,18 @@ class _Verbs:
         remove_tree(Path(folder))
         with self._as_job_user():
             write_entries(EntryReader(channel), Path(folder))
+
+    def find_kept(self, channel: Channel, volume: str, digest: str, most: int) -> tuple[str | None, bool]:
+        """Give a tree's folder among the kept ones, if there is room, and whether it has been stored."""
+        with self._as_job_user():
+            found = find_copy(Path(volume), digest)
+            folder = found or make_room(Path(volume), digest, most)
+        return str(folder) if folder else None, found is not None
+
+    def keep(self, channel: Channel, folder: str) -> None:
+        self.store(channel, folder)
+        with self._as_job_user():
+            stamp_copy(Path(folder))
 
     def prepare(
         self, channel: Channel, copies: dict[str, str | None], changed: list[str], measured: list[str]
