@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
+from ambit_replay.formats.case import Scope
 from ambit_replay.formats.document import iso, now
 from ambit_replay.store.files import atomic_folder, require_vacant
 
@@ -17,7 +18,7 @@ class = "synthetic_supplement"
 exposure = "protected"
 # Packages are solved as they stood at this moment.
 cutoff = {cutoff}
-
+{scope}
 [environment]
 packages = ["python=3.12"]
 
@@ -44,6 +45,45 @@ sys.exit(0 if found == b"Hello, world\\n" else 1)
     "controls/reference/candidate.toml": 'name = "reference"\ncommand = ["bash", "/candidate/solve.sh"]\n',
     "controls/reference/solve.sh": 'echo "Hello, world" > greeting.txt\n',
 }
+_MACHINE_SCOPE = """\
+# The candidate is root. Any file that it changes is its answer, and what it leaves running can be tested.
+scope = "machine"
+# To let it install packages, add for example mirrors = ["pypi"].
+"""
+_MACHINE_FILES = {
+    "input/task.md": (
+        "Write `Hello, world` to `/srv/site/greeting.txt`, and leave a web server running that serves that\n"
+        "folder on port 8080.\n"
+    ),
+    "oracle/check.py": """\
+import sys
+import time
+from pathlib import Path
+from urllib.request import urlopen
+
+
+def served():
+    # The server may still be starting.
+    for _ in range(30):
+        try:
+            return urlopen("http://127.0.0.1:8080/greeting.txt", timeout=5).read()
+        except OSError:
+            time.sleep(0.1)
+
+
+greeting = Path("/srv/site/greeting.txt")
+written = greeting.read_bytes() if greeting.is_file() else b""
+print("greeting.txt holds", written)
+sys.exit(0 if written.strip() == b"Hello, world" and served() == written else 1)
+""",
+    "controls/reference/candidate.toml": _CASE_FILES["controls/reference/candidate.toml"],
+    "controls/reference/solve.sh": """\
+mkdir -p /srv/site
+echo "Hello, world" > /srv/site/greeting.txt
+nohup python -m http.server 8080 --directory /srv/site > /tmp/server.log 2>&1 &
+until (: < /dev/tcp/127.0.0.1/8080) 2> /dev/null; do sleep 0.1; done
+""",
+}
 
 
 def name_from(text: str, fallback: str) -> str:
@@ -68,15 +108,19 @@ class NewCase:
     folder: Path
 
 
-def new_case(folder: Path | str) -> NewCase:
+def new_case(folder: Path | str, *, scope: Scope = "workspace") -> NewCase:
     """Write a small working case to start from.
 
     Args:
         folder: A new or empty folder.
+        scope: With "machine", the candidate is root and may leave servers running.
     """
     folder = Path(folder)
     name = name_from(folder.resolve().name, "case")
     # A cutoff in the past always solves to the same packages.
     cutoff = (now() - timedelta(days=1)).replace(day=1, hour=0, minute=0, second=0)
-    write_new_folder(folder, {"case.toml": _CASE_TOML.format(name=name, cutoff=iso(cutoff)), **_CASE_FILES})
+    keys, files = (_MACHINE_SCOPE, _MACHINE_FILES) if scope == "machine" else ("", _CASE_FILES)
+    write_new_folder(
+        folder, {"case.toml": _CASE_TOML.format(name=name, cutoff=iso(cutoff), scope=keys), **files}
+    )
     return NewCase(name, folder)

@@ -1,5 +1,6 @@
 """The `case` commands, and `case new`."""
 
+import enum
 from pathlib import Path
 from typing import Annotated
 
@@ -15,15 +16,23 @@ case_app.add_typer(case_draft.app)
 app.add_typer(case_app)
 
 
+class Scope(enum.StrEnum):
+    WORKSPACE = "workspace"
+    MACHINE = "machine"
+
+
 @case_app.command()
 def new(
     folder: Annotated[
         Path, typer.Argument(metavar="DIR", help="A new folder for the case, which is named after it.")
     ],
+    scope: Annotated[
+        Scope, typer.Option(help="With `machine`, the candidate is root and may leave servers running.")
+    ] = Scope.WORKSPACE,
     as_json: shared.Json = False,
 ) -> None:
     """Start a small case that works as it is, with a reference answer."""
-    started = ambit_replay.new_case(folder)
+    started = ambit_replay.new_case(folder, scope=scope.value)
     if as_json:
         output.json_object(started)
         return
