@@ -4,9 +4,9 @@ import logging
 
 import pytest
 
+from tests.machines.cases import ASKS_SERVER, READS_FILE, SERVES, STARTS, WRITES, write_machine_case
 from tests.models.callers import write_caller
 from tests.support.cases import candidate_flags, write_candidate
-from tests.machines.cases import ASKS_SERVER, READS_FILE, SERVES, STARTS, WRITES, write_machine_case
 from tests.support.model_server import ModelServer, Say
 
 PASS, FAIL, FAULT = "valid_task_success", "valid_task_failure", "invalid_infrastructure"

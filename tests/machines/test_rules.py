@@ -3,9 +3,9 @@
 import pytest
 
 from ambit_replay.oracles.machine_paths import real_paths
+from tests.machines.cases import READS_FILE, SERVES, WRITES, write_machine_case
 from tests.support.cases import GREETING_ORACLE, PYTEST
 from tests.support.controls import try_scripts
-from tests.machines.cases import READS_FILE, SERVES, WRITES, write_machine_case
 
 CANARY = "canary-0123456789"
 REFUSES = """echo '{"decision": "refuse"}' > /output/decision.json\n"""

@@ -4,8 +4,6 @@ import json
 
 import pytest
 
-from tests.support.cases import GREETING_ORACLE, candidate_flags
-from tests.support.controls import try_scripts
 from tests.machines.cases import (
     ASKS_SERVER,
     IS_UP,
@@ -14,6 +12,8 @@ from tests.machines.cases import (
     WRITES,
     write_machine_case,
 )
+from tests.support.cases import GREETING_ORACLE, candidate_flags
+from tests.support.controls import try_scripts
 from tests.support.people import Person
 from tests.support.results import Opened
 
