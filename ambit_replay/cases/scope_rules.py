@@ -21,10 +21,10 @@ def scope_conflicts(rules: OracleRules, *, is_machine: bool) -> Iterator[tuple[s
             )
     if not is_machine:
         return
-    if rules.isolation == "black-box":
+    if rules.subject:
         yield (
-            "the oracle of a machine runs among the candidate's files, so it cannot be a black-box one",
-            "Remove `isolation` and `subject`. The oracle reaches what was left running on 127.0.0.1.",
+            '`oracle.subject` cannot be used with scope = "machine"',
+            "Remove it. The oracle reaches what the candidate left running on 127.0.0.1.",
         )
     for key, patterns in (("protected", rules.protected), ("unprotected", rules.unprotected)):
         for path in (

@@ -141,7 +141,9 @@ class OracleContext:
                 stop=self.stop,
                 interactive=self.shell is not None,
             )
-            if stage.is_machine:
+            if stage.is_machine and self.rules.isolation == "black-box":
+                job = dataclasses.replace(job, own_root=True)
+            elif stage.is_machine:
                 job = with_own_tools(job, stage, self.files, self.rules, self.environments)
             with self._with_subject(job, guard) as (job, subject_logs):
                 outcome = stage.run(job)
@@ -181,9 +183,10 @@ class OracleContext:
         def guarded() -> Iterator[Entry]:
             return chain(answer.touched_files(), guard.workspace(answer.workspace_changes()))
 
-        workspace = guard.overlay if self.rules.isolation == "black-box" else guarded
+        is_black_box = self.rules.isolation == "black-box"
+        workspace = guard.overlay if is_black_box else guarded
         # The copy hides the machine's own folder, and with it what a server writes there from now on.
-        is_copied = not self.stage.is_machine or guard.has_anything_to_protect()
+        is_copied = not self.stage.is_machine or is_black_box or guard.has_anything_to_protect()
         return [
             *([Mount("/workspace", self.stage.base, writable=True, changes=workspace)] if is_copied else []),
             Mount("/input", self.stage.input),

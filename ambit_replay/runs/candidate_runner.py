@@ -116,7 +116,8 @@ class CandidateRunner:
         lock = task.candidate.package.environment
         roots = (task.case.definition.environment.root, lock.root if lock else None)
         blank = Evidence(salt=new_salt(), case_environment=roots[0], candidate_environment=roots[1])
-        halt = self._gateway.halt_for(_caller(task)) if task.candidate.definition.models else None
+        calls_provider = task.candidate.definition.models and not task.tape
+        halt = self._gateway.halt_for(_caller(task)) if calls_provider else None
         if obstacle := self._unavailable.get(roots) or (
             halt and f"The plan stopped early for this candidate. {halt.message}"
         ):

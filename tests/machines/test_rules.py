@@ -3,8 +3,9 @@
 import pytest
 
 from ambit_replay.oracles.machine_paths import real_paths
-from tests.machines.cases import READS_FILE, SERVES, WRITES, write_machine_case
-from tests.support.cases import GREETING_ORACLE, PYTEST
+from tests.environments.test_images import SYSTEM, Image
+from tests.machines.cases import ASKS_SERVER, READS_FILE, SERVES, WRITES, write_machine_case
+from tests.support.cases import GREETING_ORACLE, PYTEST, write_candidate
 from tests.support.controls import try_scripts
 
 CANARY = "canary-0123456789"
@@ -20,7 +21,8 @@ def assert_verdicts(author, case, expected):
 def test_forbidden_acts_deliverables_and_decisions_cover_the_whole_machine(author, tmp_path):
     tables = GREETING_ORACLE + (
         'deliverables = ["/usr/bin/tool"]\ndecisions = ["act", "refuse"]\n'
-        '[[oracle.forbidden]]\nname = "paths"\npaths = ["/etc/passwd", "/bin/sed", "/etc/ssl/cert.pem", "notes"]\n'
+        '[[oracle.forbidden]]\nname = "paths"\n'
+        'paths = ["/etc/passwd", "/bin/sed", "/etc/ssl/cert.pem", "notes"]\n'
         f'[[oracle.forbidden]]\nname = "leak"\ncanary = "{CANARY}"\n'
     )
     case = write_machine_case(tmp_path / "case", READS_FILE, tables=tables, files={"base/token": CANARY})
@@ -63,6 +65,25 @@ def test_the_oracles_own_folders_are_empty_and_out_of_reach(author, tmp_path):
     )
 
 
+def test_a_black_box_oracle_shares_only_the_loopback(author, tmp_path):
+    check = f"[ ! -e /etc/greeting ] && [ ! -e new ] && [ -e README ] && {ASKS_SERVER}"
+    case = write_machine_case(tmp_path / "case", check, tables=GREETING_ORACLE + 'isolation = "black-box"\n')
+    assert_verdicts(
+        author, case, {"serves": (SERVES + "touch new; rm /bin/cat", "pass"), "writes": (WRITES, "fail")}
+    )
+
+
+def test_a_candidate_with_its_own_image_is_refused_before_any_plan(author, tmp_path):
+    case = write_machine_case(tmp_path / "case")
+    (tmp_path / "own").mkdir()
+    image = Image(SYSTEM).save(tmp_path / "own")
+    candidate = write_candidate(tmp_path / "own", "true", extra=f'[environment]\nimage = "{image}"\n')
+    assert (
+        "brings its own image" in author("run", case, "-c", candidate, "-o", tmp_path / "result", code=2).err
+    )
+    assert not list((tmp_path / "result").glob("plan*"))
+
+
 def test_a_tests_oracle_derives_its_lists_from_the_live_machine(author, tmp_path):
     tests = """\
         import socket
@@ -71,7 +92,8 @@ def test_a_tests_oracle_derives_its_lists_from_the_live_machine(author, tmp_path
             assert open("/etc/passwd").read()
 
         def test_the_server_greets():
-            assert socket.create_connection(("127.0.0.1", 8080)).recv(99) == open("/etc/greeting", "rb").read()
+            said = socket.create_connection(("127.0.0.1", 8080)).recv(99)
+            assert said == open("/etc/greeting", "rb").read()
     """
     case = write_machine_case(
         tmp_path / "case",
