@@ -70,6 +70,14 @@ def sandbox_name(sandbox):
     return sandbox.record.name
 
 
+@pytest.fixture(scope="session")
+def machines_work(tools, tmp_path_factory):
+    """Skips where no sandbox can open a machine."""
+    from tests.support.machines import open_or_skip
+
+    open_or_skip("auto", tools, tmp_path_factory.mktemp("scratch")).close()
+
+
 @pytest.fixture
 def person(tmp_path):
     """Makes a person, by name, with an empty home."""

@@ -104,6 +104,15 @@ class Environments:
             self._compiled[name] = self._compile(self.cache / "compiled" / name, lock, blobs, sandbox, root)
         return self._compiled[name]
 
+    def editable(self, root: Tree) -> Tree:
+        """Return a root in which Python notices that a module was edited, as a machine's must."""
+        from ambit_replay.environments.rootfs.python import checked_bytecode
+
+        def build() -> Tree:
+            return self.trees.extend(root, checked_bytecode(root.folder), replacing=True)
+
+        return self.derived(root, "checked bytecode", build)
+
     def derived(self, root: Tree, inputs: str, build: Callable[[], Tree]) -> Tree:
         """Return the tree that `build` makes of a root in `trees`, or made earlier from the same inputs."""
         question = digest_of(f"{root.digest} {inputs}".encode())

@@ -40,9 +40,13 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
     """Unpack what a case's jobs need. Raises `MachineError` if its environment is unavailable."""
     definition, contents = case.definition, case.contents
     sandbox = runtime.sandbox(definition.platform)
+    root = runtime.environments.with_bytecode(contents.environment, case.blobs, lambda: sandbox)
+    # Only packages have bytecode that Python takes on trust.
+    if definition.scope and contents.environment.packages:
+        root = runtime.environments.editable(root)
     stage = CaseSetup(
         sandbox=sandbox,
-        root=runtime.environments.with_bytecode(contents.environment, case.blobs, lambda: sandbox),
+        root=root,
         variables={**definition.environment.variables, **definition.variables},
         processes=definition.processes,
         base=runtime.trees.provide_archive(

@@ -20,6 +20,7 @@ from ambit_replay.store.trees.tar import tar_chunks
 from ambit_replay.trust import attestation
 from tests.hardening.changes import KINDS, KIT_MARK, Change, packed, unpacked
 from tests.hardening.meaning import Meaning
+from tests.machines.cases import SERVES, write_machine_case
 from tests.models.callers import write_caller
 from tests.support.cases import write_candidate, write_case
 from tests.support.model_server import ModelServer, Say
@@ -41,6 +42,7 @@ TARGETS = {
     "public copy of that": ("public-grown", "other-grown", 0.1),
     "kit of that": ("grown-kit", "other-kit", 0.1),
     "bundle with an earlier version": ("grown-bundle", "other-bundle", 0.1),
+    "result on a machine": ("machine-result", "other-machine-result", 0.15),
     "tape": ("result", "other-result", 0.1),
 }
 
@@ -105,6 +107,16 @@ def world(tmp_path_factory):
     runner("seal", *cases, "-o", folder / "bundle-of-strangers")
     _second_day(folder, author, runner, judge, idle, trust)
     return SimpleNamespace(folder=folder, options=auditor.options(trust=trust[1::2]))
+
+
+@pytest.fixture(scope="module")
+def machine_results(world, machines_work):
+    folder, author = world.folder, Person(world.folder, "author")
+    case = write_machine_case(folder / "machine", "true")
+    for name in ("machine-result", "other-machine-result"):
+        author(
+            "run", case, "-c", write_candidate(folder / "root", f"{SERVES}touch /{name}"), "-o", folder / name
+        )
 
 
 def _second_day(folder, author, runner, judge, candidate, trust):
@@ -211,7 +223,9 @@ def changed_copies(copy, target, count):
 
 @pytest.mark.timeout(600 + CHANGES // 5)
 @pytest.mark.parametrize("target", TARGETS)
-def test_every_change_is_refused_or_alters_no_meaning(world, tmp_path, target):
+def test_every_change_is_refused_or_alters_no_meaning(world, tmp_path, target, request):
+    if "machine" in target:
+        request.getfixturevalue("machine_results")
     copy, outcomes, findings, slowest = Copy(world, target, tmp_path / "copy"), Counter(), [], 0
     for kind, name, files in changed_copies(copy, target, round(CHANGES * TARGETS[target][2])):
         started = time.process_time()

@@ -112,6 +112,15 @@ def test_the_cases_processes_start_once_and_stay_for_the_oracle_unless_they_are_
     assert (tmp_path / "kept/logs/oracle-stdout.txt").read_text() == "hello\n"
 
 
+def test_an_edit_to_an_installed_module_takes_effect_and_the_others_stay_compiled(author, tmp_path):
+    shows = "python -v -c 'import json, shlex' &> /etc/said"
+    check = "grep -q ^edited /etc/said && grep -q 'shlex.*pyc matches' /etc/said"
+    script = f"""echo 'print("edited")' >> /opt/env/lib/python3.12/json/__init__.py; {shows}"""
+    assert try_scripts(author, write_machine_case(tmp_path / "case", check), {"edits": script})[0] == {
+        "edits": "pass"
+    }
+
+
 def test_a_server_outlives_a_candidate_that_runs_out_of_time(author, tmp_path):
     case = write_machine_case(tmp_path / "case", tables=GREETING_ORACLE + "[budget]\nseconds = 4\n")
     assert try_scripts(author, case, {"slow": SERVES + "sleep 60"})[0] == {"slow": "pass"}

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from ambit_replay.environments.rootfs.tree_builder import File, TreeBuilder
 from ambit_replay.formats.environment import CondaPackage
-from ambit_replay.store.trees.entries import TREE_MTIME
+from ambit_replay.store.trees.entries import TREE_MTIME, Entry, Kind, file_entry, walk
 
 # Bytecode from Python 3.7 on has a flags word. Python 2 numbered its formats from 20121 up.
 _MAGIC_WITH_FLAGS = range(3392, 20000)
@@ -64,6 +65,20 @@ def redate_bytecode(builder: TreeBuilder) -> None:
     for path, content, source in _dated_bytecode(builder, b""):
         if int.from_bytes(content[8:12], "little") == source.modified:
             builder.write(path, content[:8] + TREE_MTIME.to_bytes(4, "little") + content[12:])
+
+
+def checked_bytecode(root: Path) -> Iterator[Entry]:
+    """Yield the changes that make a root's unchecked bytecode go by the time and size of its source."""
+    sizes = {entry.path: entry.size for entry in walk(root) if entry.path.endswith(b".py")}
+    for entry in walk(root):
+        folder, found, name = entry.path.rpartition(b"/__pycache__/")
+        size = sizes.get(b"%s/%s.py" % (folder, name.partition(b".")[0])) if found else None
+        if size is not None and entry.kind is Kind.FILE and max(size, entry.size) < _MAX_BYTECODE:
+            content = b"".join(entry.chunks)
+            has_flags = int.from_bytes(content[:2], "little") in _MAGIC_WITH_FLAGS
+            if has_flags and content[4:8] == _UNCHECKED_HASH[:4]:
+                dated = b"".join(each.to_bytes(4, "little") for each in (0, TREE_MTIME, size))
+                yield file_entry(entry.path, content[:4] + dated + content[16:])
 
 
 def _dated_bytecode(builder: TreeBuilder, prefix: bytes) -> Iterator[tuple[bytes, bytes, File]]:

@@ -70,14 +70,14 @@ class UnpackedTrees:
     def provide_archive(self, archive: Archive, blobs: Blobs, piece: str) -> Tree:
         return self.provide(archive.digest, lambda: archive_entries(archive, blobs, piece))
 
-    def extend(self, base: Tree, added: Iterable[Entry]) -> Tree:
-        """Return one of these trees with more entries, less any that would replace one of its own.
+    def extend(self, base: Tree, added: Iterable[Entry], *, replacing: bool = False) -> Tree:
+        """Return one of these trees with more entries. They take the place of its own only with `replacing`.
 
         The two share their files by hard links, so the cost is that of reading the new tree once.
         """
         partial = partial_path(self.folder)
         try:
-            staged = self._write(_linked_and_added(base.folder, added, partial), partial)
+            staged = self._write(_linked_and_added(base.folder, added, partial, replacing), partial)
             fingerprint, digest = fingerprint_of(staged), tree_digest(walk(staged))
             folder = self.folder / to_hex(digest)
             with file_lock(folder.with_suffix(".lock")):
@@ -174,11 +174,13 @@ def write_tree(
     return stored
 
 
-def _linked_and_added(base: Path, added: Iterable[Entry], target: Path) -> Iterator[Entry]:
+def _linked_and_added(base: Path, added: Iterable[Entry], target: Path, replacing: bool) -> Iterator[Entry]:
     """Yield two trees as one, to be written to `target`, less the files of `base` that it links there."""
     sides = (((each, True) for each in walk(base)), ((each, False) for each in added))
     previous = None
-    for entry, is_of_base in heapq.merge(*sides, key=lambda pair: order_key(pair[0].path)):
+    for entry, is_of_base in heapq.merge(
+        *(sides[::-1] if replacing else sides), key=lambda pair: order_key(pair[0].path)
+    ):
         if previous and (
             entry.path == previous.path
             or (previous.kind is not Kind.FOLDER and entry.path.startswith(previous.path + b"/"))
