@@ -95,7 +95,7 @@ def test_root_has_dockers_capabilities_and_no_more(idle):
         print(sorted(os.listdir()) == top)
     """
     outcome = idle.test(python(program))
-    capabilities = "00000000a00405fb"
+    capabilities = "00000000a00425fb"
     assert printed(outcome).splitlines() == [
         f"0 {capabilities} {capabilities} sandbox",
         "[]",

@@ -20,7 +20,8 @@ from ambit_replay.sandbox.machine.supervisor import calls, ids
 from ambit_replay.sandbox.machine.supervisor.children import cause_of, start_child
 from ambit_replay.sandbox.machine.supervisor.messages import CANNOT_RUN, NOT_FOUND, Place, Request
 
-# Docker's default set, less MKNOD and NET_RAW. A raw socket would read the oracle's traffic on loopback.
+# Docker's default set, less MKNOD. The network is not the job's own, so NET_RAW opens no raw socket, which
+# would read the oracle's traffic. But without it, Debian's `ping` would not even start.
 _CAPABILITIES = {
     "CHOWN": 0,
     "DAC_OVERRIDE": 1,
@@ -31,6 +32,7 @@ _CAPABILITIES = {
     "SETUID": 7,
     "SETPCAP": 8,
     "NET_BIND_SERVICE": 10,
+    "NET_RAW": 13,
     "SYS_CHROOT": 18,
     "AUDIT_WRITE": 29,
     "SETFCAP": 31,
