@@ -60,11 +60,12 @@ def doctor(*, options: Options | None = None) -> Diagnosis:
             ),
         ]
         sandboxes = [_try_sandbox(kind, context) for kind in _SANDBOXES]
+        machines = _try("machine cases", lambda: _open_a_machine(context))
         programs = [_program(name, use) for name, use in _OPTIONAL_PROGRAMS.items()]
         return Diagnosis(
             ok=all(each.works for each in needed) and any(each.works for each in sandboxes),
             sandboxes={each.subject: each.works for each in sandboxes},
-            findings=(*needed, *sandboxes, *programs),
+            findings=(*needed, *sandboxes, machines, *programs),
         )
 
 
@@ -120,6 +121,12 @@ def _try_sandbox(kind: SandboxKind, context: CommandContext) -> Finding:
         return "; ".join([f"{sandbox.record.version} ran a job and passed the seal probe", *unheld])
 
     return _try(kind, run_a_job)
+
+
+def _open_a_machine(context: CommandContext) -> str:
+    # Opening it runs a trial job.
+    name = context.runtime.machine_sandbox().record.name
+    return f'cases with scope = "machine" run on {name}'
 
 
 def _program(name: str, use: str) -> Finding:

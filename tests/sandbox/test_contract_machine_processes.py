@@ -252,3 +252,22 @@ def test_a_stop_hangs_up_and_closing_kills_all(open_machine):
             machine.machine.close()
             assert not processes_with(marker)
             assert running.result().ending == "stopped"
+
+
+def test_a_tracer_cannot_keep_a_stopped_command_from_ending(open_machine, monkeypatch):
+    monkeypatch.setattr("ambit_replay.sandbox.machine.execution._DYING_SECONDS", 0.2)
+    program = """
+        import ctypes, os, signal, time
+        libc, seize, any_tracer = ctypes.CDLL(None), 0x4206, (0x59616D61, ctypes.c_long(-1))
+        libc.prctl(*any_tracer)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        if os.fork() == 0:
+            print(libc.ptrace(seize, os.getppid(), 0, 0), flush=True)
+        time.sleep(600)
+    """
+    stop, (ours, theirs) = threading.Event(), socket.socketpair()
+    with ThreadPoolExecutor() as pool, ours, theirs, open_machine() as machine:
+        running = pool.submit(machine.work, python(program), stop=stop, channel=theirs)
+        assert ours.recv(1) == b"0"
+        stop.set()
+        assert (running.result(60).ending, running.result().left_running) == ("stopped", ())

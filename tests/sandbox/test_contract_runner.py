@@ -21,20 +21,24 @@ import contextlib, os, sys
 from pathlib import Path
 from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.sandbox_tools import Tools
-from ambit_replay.sandbox.select import open_sandbox
+from ambit_replay.sandbox.base import MachineSpec
+from ambit_replay.sandbox.select import open_machine_sandbox, open_sandbox
 from tests.support.jobs import make_job
 
 tools = Tools(Environments(Path(os.environ["AMBIT_REPLAY_CACHE"])))
-with contextlib.closing(open_sandbox(sys.argv[1], tools, Path(sys.argv[2]))) as sandbox:
+is_machine = sys.argv[3] == "machine"
+opener = open_machine_sandbox if is_machine else open_sandbox
+with contextlib.closing(opener(sys.argv[1], tools, Path(sys.argv[2]))) as sandbox:
     job = make_job(tools, ["bash", "-c", os.environ["SCRIPT"]], interactive=True)
-    sys.exit(sandbox.run(job).exit_code)
+    place = sandbox.open(MachineSpec(job.root)) if is_machine else sandbox
+    sys.exit(place.run(job).exit_code)
 """
 
 
 @contextlib.contextmanager
-def runner(sandbox_name, scratch, script, **streams):
+def runner(sandbox_name, scratch, script, scope="workspace", **streams):
     """A process that runs one interactive job. The script is kept off its command line."""
-    command = [sys.executable, "-c", RUNNER, sandbox_name, scratch]
+    command = [sys.executable, "-c", RUNNER, sandbox_name, scratch, scope]
     with subprocess.Popen(command, cwd=PROJECT, env={**os.environ, "SCRIPT": script}, **streams) as process:
         try:
             yield process
@@ -50,11 +54,30 @@ def read_until(terminal, wanted):
 
 
 def test_an_interactive_shell_has_the_users_terminal_and_job_control(sandbox_name, tmp_path):
+    use_a_shell(sandbox_name, tmp_path, "workspace")
+
+
+def test_so_has_one_in_a_machine(machine_sandbox, tmp_path):
+    use_a_shell(machine_sandbox.record.name, tmp_path, "machine")
+
+
+def test_a_killed_runner_leaves_no_machine(machine_sandbox, tmp_path):
+    marker = new_marker()
+    script = f"trap '' TERM HUP; (exec -a {marker} sleep 600 &); echo started; sleep 600"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with runner(machine_sandbox.record.name, tmp_path, script, "machine", **pipes) as doomed:
+        assert doomed.stdout.readline() == b"started\n"
+        assert processes_with(marker)
+        doomed.kill()
+        wait_until(lambda: not processes_with(marker))
+
+
+def use_a_shell(sandbox_name, tmp_path, scope):
     terminal, users_end = os.openpty()
     termios.tcsetwinsize(terminal, (31, 97))
     settings = termios.tcgetattr(users_end)
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), users_end)
-    with runner(sandbox_name, tmp_path, "PS1='ready> ' exec bash --norc -i", **streams) as process:
+    with runner(sandbox_name, tmp_path, "PS1='ready> ' exec bash --norc -i", scope, **streams) as process:
         read_until(terminal, b"ready> ")
         os.write(terminal, b"stty size\n")
         read_until(terminal, b"31 97")

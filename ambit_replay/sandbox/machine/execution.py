@@ -17,6 +17,7 @@ from ambit_replay.sandbox.docker.helper_programs.verbs import Requests
 from ambit_replay.sandbox.docker.stdio import Stdio, wants_terminal
 from ambit_replay.sandbox.machine.supervisor.messages import CANNOT_RUN, Ended, Place, Ready, Request
 
+_DYING_SECONDS = 5
 _PROBE_METHOD = "read from /proc outside the job, while the machine's supervisor held the command back"
 
 
@@ -134,9 +135,16 @@ class Execution:
             self._note("output" if self._stdio.exceeded else None)
             self._note("seconds" if self._job.clock() >= deadline else None)
             if self._stopped or self._limit:
-                is_gentle = self._job.leave_running and self._limit != "output"
-                self._requests.ask("hang_up" if is_gentle else "kill", job=self._name)
+                self._end(running)
                 return
+
+    def _end(self, running: Future[Ended]) -> None:
+        if self._job.leave_running and self._limit != "output":
+            self._requests.ask("hang_up", job=self._name)
+            # A process that traces the command can keep its death from being seen.
+            if wait([running], _DYING_SECONDS).done:
+                return
+        self._requests.ask("kill", job=self._name)
 
     def _drain(self, readers: Sequence[Future[None]], deadline: float) -> None:
         """Wait for the rest of the output. A slow channel has until the deadline."""

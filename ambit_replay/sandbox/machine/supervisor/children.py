@@ -1,5 +1,6 @@
 """Child processes, which do what a process with threads cannot: enter a user namespace or a root."""
 
+import array  # noqa: F401  `socket` imports it only when it sends descriptors, which a child does.
 import contextlib
 import gc
 import os
