@@ -12,6 +12,7 @@ from ambit_replay.context import CommandContext
 from ambit_replay.distribution.kit import is_kit
 from ambit_replay.distribution.kit_writer import write_kit
 from ambit_replay.distribution.open import find_cases, find_versions, open_source, require_cases
+from ambit_replay.distribution.thin_downloads import lacks_packages
 from ambit_replay.errors import InputError
 from ambit_replay.options import Options
 from ambit_replay.trust.policy import TrustPolicy
@@ -58,7 +59,7 @@ def export(
         result: A result folder or a kit.
         output: The file to write.
         bundles: Where to find the cases, if they are not in your store.
-        thin: Leave out what can be downloaded from the locks.
+        thin: Leave out what can be downloaded again by its hash.
         options: Shared settings, such as the home, the sandbox and whom to trust.
     """
     output, bundles = Path(output), path_list(bundles)
@@ -68,6 +69,11 @@ def export(
         verifier = context.keyring.verifier()
         source = open_source(Path(result), verifier, context.home)
         require_nothing_withheld(source.records)
+        if not thin and lacks_packages(source.records):
+            raise InputError(
+                f"{result} is a thin kit, and lacks the packages that the mirrors served.",
+                "Add --thin, or export the result itself.",
+            )
         cases = find_cases(source.records, bundles, verifier, context.home, source.kit)
         require_cases(source.records, cases, bundles)
         _log.info("Writing the kit %s, with %d cases", output, len(cases))

@@ -12,6 +12,7 @@ from ambit_replay.cases.summary import CaseSummary
 from ambit_replay.cases.verify import SealedCase
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import ResultSource, open_source
+from ambit_replay.distribution.thin_downloads import lacks_packages
 from ambit_replay.errors import InputError, VerificationError
 from ambit_replay.formats.budget import BudgetOverrides
 from ambit_replay.formats.custody import Seal
@@ -23,7 +24,7 @@ from ambit_replay.formats.states import State
 from ambit_replay.options import Options
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
-from ambit_replay.results.summary import count_states, describe_later_changes
+from ambit_replay.results.summary import count_states, count_unfiltered, describe_later_changes
 from ambit_replay.results.verify_replays import not_endorsed, require_replays
 from ambit_replay.results.verify_witness import Witnessing, require_witness
 from ambit_replay.store.oci.layout import is_layout
@@ -215,6 +216,8 @@ def _first_counts(records: Records) -> dict[State, int]:
 
 
 def _limits_of_runs(records: Records, witness: Witnessing | None) -> Iterator[str]:
+    if unfiltered := count_unfiltered(records):
+        yield f"that the cutoff held: the debian mirror was unfiltered in {unfiltered} of the runs"
     calls_models = any(candidate.models for candidate in records.plan.predicate.candidates)
     if not (witness and witness.counts):
         yield (
@@ -268,6 +271,8 @@ def _withheld_from_result(records: Records) -> Iterator[str]:
             yield f"the per-criterion findings on {case.name}"
     if records.withheld.candidates:
         yield "the candidates' files"
+    if lacks_packages(records):
+        yield "the packages that the mirrors served, which a replay fetches by hash"
 
 
 def _general_limits(seals: Iterable[Seal], times: Sequence[TimeEvidence]) -> Iterator[str]:

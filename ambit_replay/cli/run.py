@@ -259,6 +259,10 @@ def _print_report(report: "RunReport") -> None:
         output.line(f"{standing.capitalize()} cases, {output.count(sum(counts.values()), 'run')}: {totals}.")
     for change in report.later_changes:
         output.line(change, "unsure")
+    if report.unfiltered:
+        from ambit_replay.results.summary import describe_unfiltered
+
+        output.line(describe_unfiltered(report.unfiltered), "unsure")
     if report.shared_isolation:
         output.line("Isolation is shared: code under test may have run in the oracle's sandbox.", "faint")
     output.line(f"The signed result is in {report.result}.")

@@ -220,7 +220,12 @@ def _blobs(records: Records, withheld: Withheld) -> Iterator[tuple[Blob, bool]]:
                 yield from ((blob, False) for blob in evidence.blobs().values())
                 yield from ((archive.blob, False) for archive in evidence.archives().values())
             for verdict in records.verdicts.get(run.digest, ()):
-                yield verdict.predicate.findings, slot.case_id in no_findings
+                stored = verdict.predicate.downloads
+                for blob in (
+                    verdict.predicate.findings,
+                    *((stored.lists, stored.packages) if stored else ()),
+                ):
+                    yield blob, slot.case_id in no_findings
 
 
 def _file_layer(title: str, data: bytes) -> Descriptor:

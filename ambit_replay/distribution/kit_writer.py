@@ -16,6 +16,8 @@ from ambit_replay.distribution.kit import (
 )
 from ambit_replay.distribution.kit_installer import runtime_downloads
 from ambit_replay.distribution.licences import UsedEnvironment, used_environments
+from ambit_replay.distribution.thin_downloads import served_packages
+from ambit_replay.formats.digests import to_hex
 from ambit_replay.formats.document import Archive, Blob
 from ambit_replay.formats.environment import CondaPackage
 from ambit_replay.results.records import Records
@@ -66,9 +68,10 @@ def write_kit(
         else None,
     )
     (folder / "kit.json").write_bytes(index.to_bytes())
-    _copy_result(records.folder.path, folder / "result")
+    left_out = {to_hex(blob.digest) for blob in served_packages(records)} if thin else set()
+    _copy_result(records.folder.path, folder / "result", left_out)
     for replay in records.folder.replays():
-        _copy_result(replay, folder / "result" / "replays" / replay.name)
+        _copy_result(replay, folder / "result" / "replays" / replay.name, left_out)
     with atomic_file(path) as file:
         file.write(KIT_MARK)
         file.writelines(compress_within(KIT_EXPANSION, tar_chunks(walk(folder))))
@@ -92,12 +95,12 @@ def _pool(
         return writer.pack(blobs)
 
 
-def _copy_result(source: Path, target: Path) -> None:
+def _copy_result(source: Path, target: Path, left_out: set[str]) -> None:
     """Copy a result's own files, and nothing else that its owner may have put beside them."""
     target.mkdir(parents=True)
     for pattern in ("*.sigstore.json", "withheld.json", "*/*.sigstore.json", "blobs/sha256/[!.]*"):
         for path in source.glob(pattern):
-            if path.is_file() and not path.is_symlink():
+            if path.is_file() and not path.is_symlink() and path.name not in left_out:
                 copy = target / path.relative_to(source)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, copy)

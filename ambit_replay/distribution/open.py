@@ -47,7 +47,7 @@ def open_source(
     """Verify a result's folder, or a whole kit. Its records gain the notices that this home knows."""
     if path.is_file():
         kit = unpack_kit(path, home.new_folder())
-        verified = verify_result(kit.result, verifier, replays=replays)
+        verified = verify_result(kit.result, verifier, replays=replays, is_thin=kit.index.thin)
         kit.verify(verified.records, verifier)
         for case_id, case in kit.cases.items():
             verified.records.cases[case_id].learn(case.notices)

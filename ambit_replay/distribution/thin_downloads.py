@@ -16,18 +16,18 @@ def served_packages(records: Records) -> set[Blob]:
     for run in (run for attempts in records.attempts.values() for run in attempts):
         if (evidence := records.evidence(run)) and evidence.mirrors:
             packages |= evidence.mirrors.packages()
-            others |= evidence.mirrors.lists()
-        if evidence:
-            others.update(evidence.blobs(with_downloads=False).values())
-    verdicts = (verdict.predicate for chain in records.verdicts.values() for verdict in chain)
-    packages.update(each.downloads.packages for each in verdicts if each.downloads)
-    others.update(
-        each.predicate.downloads.lists
-        for chain in records.verdicts.values()
-        for each in chain
-        if each.predicate.downloads
-    )
+            others.update(evidence.mirrors.lists(), evidence.blobs(with_downloads=False).values())
+        for verdict in records.verdicts.get(run.digest, ()):
+            if stored := verdict.predicate.downloads:
+                packages.add(stored.packages)
+                others.add(stored.lists)
     return packages - others
+
+
+def lacks_packages(records: Records) -> bool:
+    """Say whether a result came in a thin kit that left out any packages."""
+    folder = records.folder
+    return folder.is_thin and not all(folder.blobs.has(blob.digest) for blob in served_packages(records))
 
 
 def restore_packages(tape: MirrorTape, case: VerifiedCase, blobs: Blobs, runtime: Runtime) -> None:

@@ -31,7 +31,13 @@ from ambit_replay.reports.public_view import (
 from ambit_replay.reports.statistics import outcome_of
 from ambit_replay.reports.transcript.run import RunDetail, detail_run
 from ambit_replay.results.records import Records
-from ambit_replay.results.summary import describe_later_changes, listed, summarise_result
+from ambit_replay.results.summary import (
+    count_unfiltered,
+    describe_later_changes,
+    describe_unfiltered,
+    listed,
+    summarise_result,
+)
 from ambit_replay.results.verify_replays import not_endorsed
 from ambit_replay.results.verify_witness import require_one_log
 from ambit_replay.store.trees.archives import EMPTY_TREE, archive_entries
@@ -274,6 +280,8 @@ def _notes(copies: int, results: Sequence[OpenResult], arms: Sequence[Arm], shar
             "Budgets differ between candidates. A label gives any budget that is not the cases' own."
         )
     notes += _baseline_notes([each.records for each in results], arms)
+    if unfiltered := sum(count_unfiltered(each.records) for each in results):
+        notes.append(describe_unfiltered(unfiltered))
     if shared:
         notes.append("Some oracles share a sandbox with the code under test, which could forge their report.")
     return tuple(notes)

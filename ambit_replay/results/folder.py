@@ -25,9 +25,11 @@ Subfolder = Literal["cases", "amendments", "runs", "verdicts", "extended", "supe
 class ResultFolder:
     """Reads and writes the signed statements in a result's folder."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, is_thin: bool = False) -> None:
         require_no_links(path, "*", "blobs/*", "replays/*")
         self.path = path
+        # Whether it came in a thin kit, which may leave out the packages that mirrors served.
+        self.is_thin = is_thin
         self.blobs = Blobs(path)
         self.withheld_path = path / "withheld.json"
         self.replays_path = path / "replays"

@@ -60,6 +60,8 @@ class RunReport:
     shared_isolation: bool
     # Each extension and amendment, in a sentence.
     later_changes: tuple[str, ...] = ()
+    # How many runs a mirror served with no regard to the cutoff.
+    unfiltered: int = 0
 
 
 def summarise_result(records: Records, keys: Mapping[str, SecretKey]) -> RunReport:
@@ -78,7 +80,17 @@ def summarise_result(records: Records, keys: Mapping[str, SecretKey]) -> RunRepo
             seal.isolation == "shared" and seal.oracle_kind in ("command", "tests") for seal in seals
         ),
         later_changes=describe_later_changes(records),
+        unfiltered=count_unfiltered(records),
     )
+
+
+def count_unfiltered(records: Records) -> int:
+    """Count the runs that a mirror served with no regard to the cutoff."""
+    return sum(bool(attempts[-1].predicate.unfiltered) for attempts in records.attempts.values())
+
+
+def describe_unfiltered(runs: int) -> str:
+    return f"The debian mirror was unfiltered in {runs} of the runs: it had releases from after the cutoff."
 
 
 def describe_later_changes(records: Records, *, aliases: bool = False) -> tuple[str, ...]:

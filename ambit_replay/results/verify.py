@@ -61,7 +61,12 @@ class VerifiedResult:
 
 
 def verify_result(
-    path: Path, verifier: Verifier, *, replays: Sequence[Path] = (), may_be_replay: bool = False
+    path: Path,
+    verifier: Verifier,
+    *,
+    replays: Sequence[Path] = (),
+    may_be_replay: bool = False,
+    is_thin: bool = False,
 ) -> VerifiedResult:
     """Verify the finished result in a folder.
 
@@ -70,11 +75,12 @@ def verify_result(
         verifier: Says which signers are trusted, and holds the roots of trust.
         replays: Replays to check against it, besides those in its own `replays/` folder.
         may_be_replay: Whether a replayer's own result is acceptable here.
+        is_thin: Whether it came in a thin kit, and so may lack the packages that mirrors served.
 
     Raises:
         VerificationError: Something is missing, changed, or signed by someone who is not trusted for it.
     """
-    folder = ResultFolder(path)
+    folder = ResultFolder(path, is_thin=is_thin)
     if verifier.policy.revocations:
         verifier.learn_dates(_dating_statements(folder, verifier.roots), partial(_named_in_pages, folder))
 
@@ -106,7 +112,7 @@ def verify_result(
     found = {}
     for place in (*folder.replays(), *replays):
         require_replay_of(result, ResultFolder(place), records, verifier.roots)
-        replay = verify_result(place, verifier, may_be_replay=True)
+        replay = verify_result(place, verifier, may_be_replay=True, is_thin=is_thin)
         assert replay.countersignature is not None
         found[replay.countersignature.digest] = weigh_replay(
             replay.countersignature, replay.records, records, verifier.policy

@@ -1,13 +1,15 @@
 """Steps 4 and 5 of verifying a result: its runs and their verdicts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.document import Archive, Blob
+from ambit_replay.formats.evidence import Evidence
 from ambit_replay.formats.plan import Plan, Slot
 from ambit_replay.formats.result import Run, Verdict
 from ambit_replay.formats.statement import Predicate, Role
 from ambit_replay.formats.states import is_infrastructure_failure
+from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.store.tapes import check_tape
 from ambit_replay.store.trees.archives import check_archive
@@ -51,6 +53,7 @@ def verify_verdicts(records: Records, verifier: Verifier) -> None:
     """Check every verdict, and put each run's verdicts in `records.verdicts`, oldest first."""
     folder = records.folder
     judged_again: dict[str, None] = {}
+    checked = _Checked()
     for piece, verdict in folder.read_all("verdicts", "verdict", Verdict, roots=verifier.roots):
         said = verdict.predicate
         if (run := records.attempts.find(said.run)) is None:
@@ -58,6 +61,9 @@ def verify_verdicts(records: Records, verifier: Verifier) -> None:
             raise VerificationError(f"{piece} judges a run that is missing: {path}.")
         admit(verdict, piece, "adjudicator" if said.ruling else "judge", records.plan, verifier)
         _check_verdict(verdict, run, piece, records)
+        if said.downloads and run.slot.case_id not in records.withheld.findings:
+            what = f"The oracle's downloads for {records.describe(run.slot)}"
+            _check_downloads([said.downloads.lists], [said.downloads.packages], what, folder, checked)
         if records.verdicts.add(said.run, verdict) > 1 or said.supersedes:
             judged_again[said.run] = None
     for run_digest in judged_again:
@@ -124,6 +130,7 @@ def _check_evidence(signed: Attestation[Run], records: Records, checked: _Checke
     if not is_infrastructure_failure(run.ending) and not run.seal_probe_passed:
         raise VerificationError(f"The run of {what} claims to be valid without a passed seal probe.")
     evidence = records.evidence(signed)
+    _check_mirrors(run, evidence, records, checked)
     if evidence is None:
         return
     calls = evidence.recording or evidence.playback
@@ -140,7 +147,7 @@ def _check_evidence(signed: Attestation[Run], records: Records, checked: _Checke
         )
     if run.model_use != (calls.use if calls else None):
         raise VerificationError(f"The evidence of {what} does not match its run's use of models.")
-    for name, blob in evidence.blobs().items():
+    for name, blob in evidence.blobs(with_downloads=False).items():
         if checked.is_new(blob):
             blobs.check(blob, f"The {name} of {what}")
     for name, archive in evidence.archives().items():
@@ -148,6 +155,27 @@ def _check_evidence(signed: Attestation[Run], records: Records, checked: _Checke
             check_archive(archive, blobs, f"The {name} of {what}")
     if evidence.recording:
         check_tape(evidence.recording, blobs)
+
+
+def _check_mirrors(run: Run, evidence: Evidence | None, records: Records, checked: _Checked) -> None:
+    served = evidence.mirrors if evidence else None
+    if not (served or run.unfiltered):
+        return
+    what = records.describe(run.slot)
+    if run.unfiltered and records.cases[run.slot.case_id].seal.predicate.case_class == "core":
+        raise VerificationError(f"The run of {what} used an unfiltered mirror, which a Core case refuses.")
+    if evidence and (run.unfiltered or ()) != (served.unfiltered if served else ()):
+        raise VerificationError(f"The evidence of {what} does not match its run's unfiltered mirrors.")
+    if served:
+        _check_downloads(served.lists(), served.packages(), f"A download of {what}", records.folder, checked)
+
+
+def _check_downloads(
+    lists: Iterable[Blob], packages: Iterable[Blob], piece: str, folder: ResultFolder, checked: _Checked
+) -> None:
+    here = (blob for blob in packages if not folder.is_thin or folder.blobs.has(blob.digest))
+    for blob in filter(checked.is_new, (*lists, *here)):
+        folder.blobs.check(blob, piece)
 
 
 def _check_retry_rule(attempts: list[Run], plan: Plan, what: str) -> None:

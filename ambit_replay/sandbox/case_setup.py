@@ -9,7 +9,6 @@ import shlex
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.case import Process
@@ -26,7 +25,6 @@ from ambit_replay.sandbox.base import (
     Sandbox,
     Stream,
 )
-from ambit_replay.sandbox.settings_files import SettingsFiles
 from ambit_replay.store.trees.entries import Entry, Kind, Tree, entry_below, path_below
 
 # A root may have a link here, to the folder that `$HOME` starts as a copy of.
@@ -70,7 +68,7 @@ class CaseSetup:
     # Top-level folders of a machine where the oracle has an empty one of its own.
     oracle_folders: Sequence[str] = ()
     # For a machine case with mirrors: their settings in its root, and their ports.
-    settings: SettingsFiles | None = None
+    additions: Sequence[Entry] = ()
     ports: Sequence[int] = ()
     # Applied to each job as it starts.
     adapt: Callable[[Job], Job] = lambda job: job
@@ -92,16 +90,10 @@ class CaseSetup:
     ) -> Machine:
         """Start the case's machine, with nothing running. The caller closes it."""
         assert self.machines is not None
-        spec = MachineSpec(
-            self.root, mounts, changes, capture, self.oracle_folders, {*OWN_PORTS, *self.ports}
+        ports = {*OWN_PORTS, *self.ports}
+        return self.machines.open(
+            MachineSpec(self.root, mounts, changes, capture, self.oracle_folders, ports, self.additions)
         )
-        if settings := self.settings:
-            spec = dataclasses.replace(
-                spec,
-                changes=lambda: chain(settings.entries(), changes() if changes else ()),
-                capture=capture and (lambda entries: capture(settings.removed_from(entries))),
-            )
-        return self.machines.open(spec)
 
     def inside(self, machine: Machine, *, starts_processes: bool = True) -> "CaseSetup":
         """Return this setting with its jobs run in a machine."""

@@ -124,6 +124,8 @@ class Meaning:
             self._add_bytes(blobs, run.predicate.evidence, *evidence.blobs().values(), *trees)
         if run.predicate.slot.case_id not in records.withheld.findings:
             self._add_bytes(blobs, *(each.predicate.findings for each in verdicts))
+            for stored in filter(None, (each.predicate.downloads for each in verdicts)):
+                self._add_bytes(blobs, stored.lists, stored.packages)
 
 
 def _said(statement):

@@ -53,11 +53,11 @@ class Relay(socketserver.BaseRequestHandler):
 
 def download_with_apt(client, folder, sources):
     with listening(functools.partial(Relay, client.session.socket)) as relay:
-        ((name, text),) = root_settings(["debian"], None).files.items()
-        settings = text.decode().replace(ADDRESS, f"http://127.0.0.1:{relay.server_port}")
+        (file,) = root_settings(["debian"])
+        settings = b"".join(file.chunks).decode().replace(ADDRESS, f"http://127.0.0.1:{relay.server_port}")
         own = f'Dir "{folder}";\nAPT::Sandbox::User "root";\nDir::State::status "/dev/null";\n'
         empty = {"var/lib/apt/lists/partial/.keep": "", "var/cache/apt/.keep": ""}
-        write_files(folder, {name.decode(): settings, "own.conf": own, **sources, **empty})
+        write_files(folder, {file.path.decode(): settings, "own.conf": own, **sources, **empty})
         subprocess.run(
             "apt-get update && apt-get download bookworm bookworm-security",
             shell=True,

@@ -178,6 +178,17 @@ def test_an_outage_stops_the_job_and_names_no_address(mirrors, upstream, status)
     assert upstream.host not in raised.value.message
 
 
+def test_a_file_that_holds_the_operators_login_or_a_web_page_is_not_served(mirrors, upstream, tmp_path):
+    (upstream.folder / "debian/dists/bookworm/Release").write_text(f"You sent {LOGIN}.")
+    for cause in ("login", "web page"):
+        with mirrors() as client:
+            assert client.status(RELEASE) == 503
+            with pytest.raises(MachineError, match=cause):
+                client.finish()
+        upstream.answers["*"] = (200, {"Content-Type": "text/html"})
+    assert snapshot(tmp_path / "result") == {}
+
+
 def test_a_file_with_another_hash_than_its_listing_is_not_served(mirrors, upstream):
     (upstream.folder / "simple" / OLD[12:]).write_text("changed")
     with mirrors() as client:

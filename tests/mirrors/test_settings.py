@@ -1,4 +1,4 @@
-"""The operator's settings, which choose the upstreams, and the settings that a sandbox is given."""
+"""The operator's settings, which choose the upstreams."""
 
 from datetime import UTC, datetime
 
@@ -7,8 +7,6 @@ import pytest
 from ambit_replay.errors import MachineError
 from ambit_replay.gateway.mirrors.apt_sources import AptSystem
 from ambit_replay.gateway.mirrors.upstreams import Upstreams
-from ambit_replay.sandbox.settings_files import SettingsFiles
-from ambit_replay.store.trees.entries import Entry, Kind, file_entry
 from tests.mirrors.upstream import OS_RELEASE
 from tests.support.cases import write_files
 from tests.support.programs import require_program
@@ -95,18 +93,3 @@ def test_a_distributions_archives_are_told_from_third_parties_in_both_formats():
     assert system.addresses_of("debian-security") == ["http://a.invalid/x"]
     ubuntu = AptSystem.read("ID=ubuntu\nVERSION_CODENAME=noble", ())
     assert ubuntu.archive_of("dists/noble-security/InRelease") == "ubuntu"
-
-
-def test_settings_files_are_no_part_of_the_changes_unless_the_job_changed_them():
-    files = SettingsFiles({b"etc/a/one": b"1", b"etc/b/two": b"2"}, None)
-    assert list(files.removed_from(files.entries())) == []
-    changes = [
-        file_entry(entry.path, b"3") if entry.path == b"etc/b/two" else entry for entry in files.entries()
-    ]
-    left = files.removed_from([*changes, Entry(b"made", Kind.FOLDER)])
-    assert {entry.path: b"".join(entry.chunks) for entry in left} == {
-        b"etc": b"",
-        b"etc/b": b"",
-        b"etc/b/two": b"3",
-        b"made": b"",
-    }

@@ -24,7 +24,12 @@ class Upstream:
         self.index, self.channel = Index(folder / "simple"), Channel(folder / "conda-forge")
         for version, year in (("1.0", 2024), ("2.0", 2026)):
             self.index.add_wheel("library", version, {"library.py": LIBRARY.format(version)}, year=year)
-            self.channel.add("library", version, {"share/version": version.encode()}, year=year, old=True)
+            paths = {
+                "paths_version": 1,
+                "paths": [{"_path": "share/version", "path_type": "hardlink", "size_in_bytes": 3}],
+            }
+            files, info = {"share/version": version.encode()}, {"info/paths.json": paths}
+            self.channel.add("library", version, files, year=year, info=info, old=True)
         self.add_archive("debian", "bookworm", "Mon, 01 Jan 2024 00:00:00 UTC")
         self.add_archive("debian-security", "bookworm-security", "Mon, 01 Jan 2024 00:00:00 UTC")
 

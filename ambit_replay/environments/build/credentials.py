@@ -117,7 +117,7 @@ def _lend_variable(credentials: BuildCredentials, name: str) -> None:
             f"{LEND_VARIABLE} names {name}, which is not set.", "Set it, or take it off the list."
         )
     value = credentials.variables[name] = os.environ[name]
-    credentials.guard(name, _logins(value) if _SETTINGS.fullmatch(name) else [value, *_logins(value)])
+    credentials.guard(name, logins_in(value) if _SETTINGS.fullmatch(name) else [value, *logins_in(value)])
 
 
 def _lend_file(credentials: BuildCredentials, name: str) -> None:
@@ -134,14 +134,15 @@ def _lend_file(credentials: BuildCredentials, name: str) -> None:
         )
     content = credentials.files[os.fsencode(relative)] = path.read_bytes()
     text = content.decode("utf-8-sig", errors="replace")
-    secrets = [*_NAMED_SECRET.findall(text), *_logins(text)]
+    secrets = [*_NAMED_SECRET.findall(text), *logins_in(text)]
     # A file that is one word is a token. One with no credential in it is only settings.
     credentials.guard(
         name, [text.strip()] if not secrets and re.fullmatch(r"\s*[^\s:]+\s*", text) else secrets
     )
 
 
-def _logins(text: str) -> Iterator[str]:
+def logins_in(text: str) -> Iterator[str]:
+    """Yield each form in which the login of an address in some text would give it away."""
     for login in _LOGIN.findall(text):
         user, _, password = login.partition(":")
         yield from (login, f"//{login}@", password or user)

@@ -34,6 +34,7 @@ MAX_LIST_BYTES = 2**30
 # For this long, the runs of one command get the same copy of a list of packages.
 _FRESH_SECONDS = 3600
 _MAX_REDIRECTS = 5
+_ANY = "*/*"
 _PARALLEL_DOWNLOADS = 10
 
 
@@ -87,7 +88,7 @@ class MirrorCache:
         return None
 
     def fetch_list(
-        self, upstream: Upstream, url: str, allowance: Allowance, accept: str = "*/*"
+        self, upstream: Upstream, url: str, allowance: Allowance, accept: str = _ANY
     ) -> Blob | None:
         """Fetch a file that changes with time. Returns None if the upstream has none."""
         key = urldefragauth(url)
@@ -159,7 +160,7 @@ class MirrorCache:
         return self._reference(key).exists() and not self._reference(key).stat().st_size
 
     def _download(
-        self, upstream: Upstream, url: str, allowance: Allowance, accept: str = "*/*"
+        self, upstream: Upstream, url: str, allowance: Allowance, accept: str = _ANY
     ) -> Blob | None:
         if self._offline:
             raise MachineError(
@@ -175,6 +176,8 @@ class MirrorCache:
                     return None
                 if response.status_code != 200:
                     raise _fault(upstream, f"the server answered {response.status_code}")
+                if accept == _ANY and response.headers.get("Content-Type", "").startswith("text/html"):
+                    raise _fault(upstream, "it answered with a web page, as a proxy that wants a login does")
                 self._working.add(upstream)
                 return self.keep(_within(allowance, response.iter_content(CHUNK_BYTES // 16)))
         except requests.RequestException as error:

@@ -12,8 +12,7 @@ from urllib.parse import urlsplit
 from ambit_replay.formats.case import CaseDefinition
 from ambit_replay.gateway.mirrors.apt_sources import AptSystem
 from ambit_replay.sandbox.base import HOME, HOST_NAME, Job, Mount
-from ambit_replay.sandbox.settings_files import SettingsFiles
-from ambit_replay.store.trees.entries import Tree
+from ambit_replay.store.trees.entries import Entry, file_entry
 
 PORT = 14101
 ADDRESS = f"http://127.0.0.1:{PORT}"
@@ -42,8 +41,8 @@ def with_mirrors(job: Job, case: CaseDefinition, socket: Path, image: AptSystem)
     variables, mounts = _variables(mirrors, job.variables), job.mounts
     if case.scope != "machine":
         home = next((mount for mount in mounts if mount.target == HOME), Mount(HOME, writable=True))
-        files = SettingsFiles({_IN_HOME[tool]: text for tool, text in _settings(mirrors).items()}, home.tree)
-        laid = dataclasses.replace(home, changes=lambda: chain(files.entries(), (home.changes or tuple)()))
+        files = [file_entry(_IN_HOME[tool], text) for tool, text in _settings(mirrors).items()]
+        laid = dataclasses.replace(home, changes=lambda: chain(files, home.changes() if home.changes else ()))
         mounts = [*(mount for mount in mounts if mount is not home), laid]
         if "debian" in mirrors:
             variables["APT_CONFIG"] = f"{HOME}/{_IN_HOME['apt'].decode()}"
@@ -51,9 +50,9 @@ def with_mirrors(job: Job, case: CaseDefinition, socket: Path, image: AptSystem)
     return dataclasses.replace(job, variables={**job.variables, **variables}, ports=ports, mounts=mounts)
 
 
-def root_settings(mirrors: Collection[str], root: Tree) -> SettingsFiles:
+def root_settings(mirrors: Collection[str]) -> list[Entry]:
     """Return the files for a machine's root."""
-    return SettingsFiles({_IN_ROOT[tool]: text for tool, text in _settings(mirrors).items()}, root)
+    return [file_entry(_IN_ROOT[tool], text) for tool, text in _settings(mirrors).items()]
 
 
 def ports_of(mirrors: Collection[str], image: AptSystem) -> tuple[int, ...]:

@@ -4,16 +4,19 @@ import os
 from datetime import datetime
 from pathlib import Path
 
-from ambit_replay.errors import MachineError
+from ambit_replay.environments.build.credentials import BuildCredentials, logins_in
+from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.case import CaseDefinition, Mirror
 from ambit_replay.formats.digests import to_hex
 from ambit_replay.formats.document import Blob
+from ambit_replay.formats.mirrors import is_package
 from ambit_replay.gateway.mirrors import conda, debian
 from ambit_replay.gateway.mirrors.apt_sources import AptSystem
 from ambit_replay.gateway.mirrors.cache import Allowance, MirrorCache, TooLargeError
 from ambit_replay.gateway.mirrors.routes import is_mirror_path
-from ambit_replay.gateway.mirrors.upstreams import Upstreams, snapshot_variable
+from ambit_replay.gateway.mirrors.upstreams import Upstream, Upstreams, snapshot_variable
 from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.trees.entries import Entry, Kind
 
 
 class Indexes:
@@ -38,16 +41,34 @@ class Indexes:
         try:
             if mirror == "debian":
                 upstream = self.upstreams.apt(archive, image, cutoff)
-                return debian.fetch(path, cutoff, upstream, self._cache, allowance, image)
-            if mirror == "conda-forge":
-                return conda.fetch(path, cutoff, self.upstreams.conda, self._cache, allowance)
-            # Its parser is slow to import.
-            from ambit_replay.gateway.mirrors import pypi
+                blob = debian.fetch(path, cutoff, upstream, self._cache, allowance, image)
+            elif mirror == "conda-forge":
+                upstream = self.upstreams.conda
+                blob = conda.fetch(path, cutoff, upstream, self._cache, allowance)
+            else:
+                # Its parser is slow to import.
+                from ambit_replay.gateway.mirrors import pypi
 
-            return pypi.fetch(path, cutoff, self.upstreams.pypi, self._cache, allowance)
+                upstream = self.upstreams.pypi
+                blob = pypi.fetch(path, cutoff, upstream, self._cache, allowance)
         except ValueError:
             raise MachineError(
                 f"The upstream of the {mirror} mirror gave an address that cannot be read."
+            ) from None
+        if blob and not is_package(path):
+            self._refuse_login(blob, upstream)
+        return blob
+
+    def _refuse_login(self, blob: Blob, upstream: Upstream) -> None:
+        """Refuse a list that holds the operator's login, as a server that echoes requests would give."""
+        login = BuildCredentials()
+        login.guard("the upstream", logins_in(f"{upstream.address} {upstream.proxy}"))
+        try:
+            login.check([Entry(b"", Kind.FILE, blob.size, chunks=self._cache.chunks(blob))], "")
+        except InputError:
+            raise MachineError(
+                f"The upstream of the {upstream.mirror} mirror gave a file that holds this machine's login.",
+                "Check that its address is that of a package index.",
             ) from None
 
     def copy(self, blob: Blob, blobs: Blobs) -> None:
