@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
@@ -67,6 +67,8 @@ class BasePin(Document):
     commit: CommitId | None = None
     # Where a shallow clone's history ended, so that a deeper clone gives the same base.
     shallow: tuple[CommitId, ...] | None = None
+    # The rule by which the history is packed. A lock that names none has the newest commit first.
+    packing: Literal["oldest-first"] | None = None
 
 
 def pin_base(spec: BaseSpec, case_folder: Path, runtime: Runtime) -> BasePin:
@@ -97,7 +99,9 @@ def _pin_commit(spec: BaseSpec, case_folder: Path, runtime: Runtime) -> BasePin:
                 "Correct `commit`, or fetch it into the repository.",
             )
         ends = shallow_ends(repository, commit, repository.shallow_commits()) if spec.history else ()
-    return BasePin(spec=spec, commit=commit, shallow=ends or None)
+    return BasePin(
+        spec=spec, commit=commit, shallow=ends or None, packing="oldest-first" if spec.history else None
+    )
 
 
 def base_date(pin: BasePin, case_folder: Path, runtime: Runtime) -> datetime | None:
@@ -135,6 +139,7 @@ def _commit_entries(pin: BasePin, case_folder: Path, runtime: Runtime) -> Iterat
             shallow=pin.shallow or (),
             scratch=runtime.home.new_folder(),
             memo=runtime.home.packed_bases / f"{_name(os.fsencode(repository.common_folder))}.history",
+            oldest_first=pin.packing is not None,
         )
 
 

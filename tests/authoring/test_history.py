@@ -102,15 +102,31 @@ def test_the_objects_are_exactly_those_that_the_base_reaches(author, project, tm
     assert git(packed, "for-each-ref", "--format=%(objectname) %(refname)") == f"{base} refs/heads/main"
 
 
-def test_the_bytes_of_a_base_never_change(project, tmp_path):
+@pytest.mark.parametrize(
+    ("oldest_first", "digest"),
+    [
+        (False, "sha256:d9b9f03a6a586b972e8ab3c4cb12e684423680cfa38250b08fb752298c2c4fb1"),
+        (True, "sha256:ed861950c3248a8c8f36cc3a15472c7a3dd5e3d68d4fafd762c3ee3708d3e05f"),
+    ],
+)
+def test_the_bytes_of_a_base_never_change(project, tmp_path, oldest_first, digest):
     """Case ids rest on this digest: if it moves, no sealed case can be sealed again to its own id."""
     lines = [f"the line numbered {number}\n" for number in range(5000)]
     commit(project, {"long.txt": "".join(lines)})
     commit(project, {"long.txt": "".join(["new\n", *lines[2500:], "newer\n", *lines[:2000]])})
-    loose = tree_digest(walk(export(project, "HEAD", tmp_path / "loose")))
+    loose = tree_digest(walk(export(project, "HEAD", tmp_path / "loose", oldest_first=oldest_first)))
     git(project, "-c", "core.compression=1", "gc", "--quiet", "--aggressive")
-    assert tree_digest(walk(export(project, "HEAD", tmp_path / "repacked"))) == loose
-    assert loose == "sha256:d9b9f03a6a586b972e8ab3c4cb12e684423680cfa38250b08fb752298c2c4fb1"
+    repacked = tree_digest(walk(export(project, "HEAD", tmp_path / "repacked", oldest_first=oldest_first)))
+    assert repacked == loose == digest
+
+
+def test_a_lock_that_names_no_packing_keeps_its_base(author, project, tmp_path):
+    case = case_on(tmp_path / "case", "../project", "trunk")
+    new = packed_base(author, case, tmp_path / "new")
+    write_files(case, {"case.lock": (case / "case.lock").read_text().replace('packing = "oldest-first"', "")})
+    stored = packed_base(author, case, tmp_path / "stored")
+    expected = export(project, "HEAD", tmp_path / "expected", oldest_first=False)
+    assert tree_digest(walk(stored)) == tree_digest(walk(expected)) != tree_digest(walk(new))
 
 
 @pytest.fixture
@@ -139,14 +155,28 @@ def test_a_history_is_packed_once_for_every_command_and_for_its_neighbours(
     assert tree_digest(walk(neighbour)) == tree_digest(walk(export(project, "HEAD", tmp_path / "afresh")))
 
 
-def test_what_is_remembered_of_other_commits_changes_no_byte(project, tmp_path):
+def test_what_is_remembered_of_other_commits_changes_no_byte(project, tmp_path, monkeypatch):
     lines = [f"the line numbered {number}\n" for number in range(200)]
-    for number in range(53):
+    for number in range(3):
+        git(project, "switch", "--quiet", "--create", f"side-{number}")
+        commit(project, {f"deep/side-{number}.txt": "".join(lines[number:])})
+        git(project, "switch", "--quiet", "trunk")
         commit(project, {"deep/long.txt": "".join(lines[number:])})
-    for number, revision in enumerate(["HEAD~1", "HEAD", "HEAD~3"]):
+        git(project, "merge", "--quiet", "--no-edit", f"side-{number}")
+    for number, revision in enumerate(["HEAD~2", "HEAD", "HEAD~3", "side-2", "HEAD~1", "HEAD"]):
+        monkeypatch.setattr("ambit_replay.cases.git.history._COMMITS_AT_ONCE", 2)
         remembered = export(project, revision, tmp_path / f"remembered-{number}", memo=tmp_path / "memo")
+        monkeypatch.undo()
         afresh = export(project, revision, tmp_path / f"afresh-{number}")
         assert tree_digest(walk(remembered)) == tree_digest(walk(afresh))
+        assert stored_objects(remembered) == reachable_objects(project, revision)
+
+
+def test_a_pack_that_was_cut_elsewhere_is_not_reused(project, tmp_path):
+    export(project, "HEAD", tmp_path / "whole", memo=tmp_path / "memo")
+    cut = [git(project, "rev-parse", "HEAD")]
+    shallow = export(project, "HEAD", tmp_path / "shallow", memo=tmp_path / "memo", shallow=cut)
+    assert stored_objects(shallow) == reachable_objects(shallow, "HEAD") < reachable_objects(project, "HEAD")
 
 
 def test_damage_to_a_packed_base_is_repaired(author, project, tmp_path):

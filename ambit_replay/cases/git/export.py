@@ -1,15 +1,16 @@
 """A commit as a working tree whose `.git` holds what that commit reaches, and nothing else."""
 
+import functools
 import hashlib
 import heapq
 import struct
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from ambit_replay.cases.git import objects
 from ambit_replay.cases.git.files import checked_out, require_within_limits
-from ambit_replay.cases.git.history import pack_history
+from ambit_replay.cases.git.history import pack_newest_first, pack_oldest_first
 from ambit_replay.cases.git.pack import PackWriter
 from ambit_replay.cases.git.repository import GitRepository, bare_config
 from ambit_replay.store.trees.entries import CHUNK_BYTES, Entry, Kind, file_entry, order_key
@@ -25,6 +26,7 @@ _SETTINGS = """\
 \tname = sandbox
 \temail = sandbox@localhost
 """
+_Packing = Callable[[GitRepository, str, frozenset[str], PackWriter], None]
 
 
 def export_commit(
@@ -35,17 +37,19 @@ def export_commit(
     shallow: Collection[str] | None = None,
     scratch: Path | None = None,
     memo: Path | None = None,
+    oldest_first: bool = True,
 ) -> Iterator[Entry]:
     """Yield a commit's working tree, which is the same from any clone and any git.
 
-    History ends at `shallow`, by default where the clone's does. `memo` is as for `pack_history`.
+    History ends at `shallow`, by default where the clone's does. `memo` is as for `pack_oldest_first`.
     """
     require_within_limits(repository, commit_id)
     files = (checked.entry for checked in checked_out(repository, commit_id))
     if not history:
         return files
     cut = repository.shallow_commits() if shallow is None else frozenset(shallow)
-    git_folder = _git_folder(repository, commit_id, cut, scratch, memo)
+    fill = functools.partial(pack_oldest_first, memo=memo) if oldest_first else pack_newest_first
+    git_folder = _git_folder(repository, commit_id, cut, scratch, fill)
     return heapq.merge(files, git_folder, key=lambda entry: order_key(entry.path))
 
 
@@ -56,11 +60,11 @@ def shallow_ends(repository: GitRepository, commit_id: str, cut: frozenset[str])
 
 
 def _git_folder(
-    repository: GitRepository, commit_id: str, cut: frozenset[str], scratch: Path | None, memo: Path | None
+    repository: GitRepository, commit_id: str, cut: frozenset[str], scratch: Path | None, fill: _Packing
 ) -> Iterator[Entry]:
     with tempfile.TemporaryFile(dir=scratch) as file:
         pack = PackWriter(file, repository.algorithm)
-        pack_history(repository, commit_id, cut, pack, memo)
+        fill(repository, commit_id, cut, pack)
         name, pack_index = pack.finish()
         file.seek(0)
         contents = {

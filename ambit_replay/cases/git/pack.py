@@ -4,16 +4,19 @@ git's own packs vary with its version, its threads and its zlib. These use no co
 by a fixed rule. A case's id covers the bytes, so the rule must never change.
 """
 
+import bisect
 import hashlib
 import itertools
 import struct
 import zlib
-from collections import Counter
-from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from array import array
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO, NamedTuple, Self
 
 _KINDS = {"commit": 1, "tree": 2, "blob": 3}
 _OFFSET_DELTA = 6
+_HEADING_BYTES = 12
+_CHUNK_BYTES = 2**20
 _BLOCK_BYTES = 0xFFFF
 _LONGEST_INSERT = 0x7F
 _SHORTEST_COPY = 16
@@ -37,54 +40,92 @@ def pack_object(kind: str, content: bytes, source: bytes | None = None) -> Packe
     return PackedObject(first + (_number(rest) if rest else b""), b"".join(_stored(content)))
 
 
+class PackTable(NamedTuple):
+    """For each object of a pack, in order: where its record ends, its checksum, and the deltas below it."""
+
+    ends: "array[int]"
+    checksums: "array[int]"
+    depths: "array[int]"
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(array("Q"), array("I"), array("I"))
+
+
 class PackWriter:
     """Writes a git pack file and its index."""
 
     def __init__(self, file: BinaryIO, algorithm: str) -> None:
         self._file, self._algorithm = file, algorithm
-        # Each object's offset, and the checksum of its record.
-        self._placed: dict[str, tuple[int, int]] = {}
-        self._size = file.write(bytes(12))
+        # Each object's row in the table.
+        self._rows: dict[str, int] = {}
+        self.table = PackTable.empty()
+        self.size = file.write(bytes(_HEADING_BYTES))
 
     def __contains__(self, object_id: str) -> bool:
-        return object_id in self._placed
+        return object_id in self._rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
 
     @property
-    def size(self) -> int:
-        return self._size
+    def ids(self) -> list[str]:
+        return list(self._rows)
+
+    def depth_of(self, object_id: str) -> int:
+        """Return how many deltas git must apply to read an object."""
+        return self.table.depths[self._rows[object_id]]
 
     def add(self, object_id: str, packed: PackedObject, source_id: str = "") -> None:
         """Append an object. The source of a delta must have been added already."""
-        is_delta = packed.heading[0] >> 4 & 7 == _OFFSET_DELTA
-        distance = _distance(self._size - self._placed[source_id][0]) if is_delta else b""
+        table, distance, depth = self.table, b"", 0
+        if packed.heading[0] >> 4 & 7 == _OFFSET_DELTA:
+            row = self._rows[source_id]
+            distance = _distance(self.size - (table.ends[row - 1] if row else _HEADING_BYTES))
+            depth = table.depths[row] + 1
         record = packed.heading + distance + packed.stream
-        self._placed[object_id] = (self._size, zlib.crc32(record))
-        self._size += self._file.write(record)
+        self._rows[object_id] = len(table.ends)
+        self.size += self._file.write(record)
+        table.ends.append(self.size)
+        table.checksums.append(zlib.crc32(record))
+        table.depths.append(depth)
+
+    def fill(self, ids: Sequence[str], table: PackTable, records: BinaryIO) -> None:
+        """Start an empty pack with the first objects of another."""
+        self._rows, self.table = dict(zip(ids, itertools.count())), table
+        for start in range(self.size, table.ends[-1], _CHUNK_BYTES):
+            self.size += self._file.write(records.read(min(_CHUNK_BYTES, table.ends[-1] - start)))
+
+    def records(self) -> Iterator[bytes]:
+        """Read back all that has been added. Read to the end before adding more."""
+        self._file.seek(_HEADING_BYTES)
+        return iter(lambda: self._file.read(_CHUNK_BYTES), b"")
 
     def finish(self) -> tuple[str, bytes]:
         """Complete the pack, and give its name and its index."""
+        heading = struct.pack(">4sII", b"PACK", 2, len(self))
         self._file.seek(0)
-        self._file.write(struct.pack(">4sII", b"PACK", 2, len(self._placed)))
-        self._file.seek(0)
-        digest = hashlib.new(self._algorithm)
-        while chunk := self._file.read(2**20):
+        self._file.write(heading)
+        digest = hashlib.new(self._algorithm, heading)
+        for chunk in self.records():
             digest.update(chunk)
-        self._size += self._file.write(digest.digest())
+        self.size += self._file.write(digest.digest())
         index = b"".join([*self._index_parts(), digest.digest()])
         return f"pack-{digest.hexdigest()}", index + hashlib.new(self._algorithm, index).digest()
 
     def _index_parts(self) -> Iterator[bytes]:
-        ids = sorted(self._placed)
-        starting = Counter(int(each[:2], 16) for each in ids)
-        yield struct.pack(">4sI256I", b"\xfftOc", 2, *itertools.accumulate(starting[n] for n in range(256)))
-        yield from map(bytes.fromhex, ids)
-        yield from (self._placed[each][1].to_bytes(4) for each in ids)
-        large: list[bytes] = []
-        for offset in (self._placed[each][0] for each in ids):
-            yield (offset if offset < _LARGE_OFFSET else _LARGE_OFFSET | len(large)).to_bytes(4)
-            if offset >= _LARGE_OFFSET:
-                large.append(offset.to_bytes(8))
-        yield from large
+        ids = sorted(self._rows)
+        rows = list(map(self._rows.__getitem__, ids))
+        # "g" sorts after every digit.
+        yield struct.pack(">4sI256I", b"\xfftOc", 2, *(bisect.bisect(ids, f"{n:02x}g") for n in range(256)))
+        yield bytes.fromhex("".join(ids))
+        yield struct.pack(f">{len(rows)}I", *map(self.table.checksums.__getitem__, rows))
+        starts = array("Q", [_HEADING_BYTES]) + self.table.ends
+        offsets, numbers = list(map(starts.__getitem__, rows)), itertools.count(_LARGE_OFFSET)
+        yield struct.pack(
+            f">{len(rows)}I", *(each if each < _LARGE_OFFSET else next(numbers) for each in offsets)
+        )
+        yield from (each.to_bytes(8) for each in offsets if each >= _LARGE_OFFSET)
 
 
 def _stored(content: bytes) -> Iterator[bytes]:

@@ -1,12 +1,14 @@
 """Reading a repository's objects. Its settings, hooks, grafts and replacements have no effect."""
 
 import contextlib
+import fcntl
 import hashlib
 import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Self
@@ -15,6 +17,8 @@ from ambit_replay.cases.git.objects import Commit, TreeItem, parse_commit, parse
 from ambit_replay.errors import InputError, MachineError
 
 MAX_OBJECT_BYTES = 2**30
+# So many ids fit in the smallest pipe. With more, git and this could each wait for the other to read.
+MAX_EXPECTED = 60
 # Asking for a missing object or for the index is all that could make git start a program to name a commit.
 _NAMING = ("-c", "core.fsmonitor=false", "-c", "safe.directory=*")
 _ALONE = {
@@ -61,6 +65,7 @@ class GitRepository:
         self.common_folder = self.path / self._ask("--git-common-dir")
         self.algorithm = "sha256" if self._ask("--show-object-format") == "sha256" else "sha1"
         self._resources = contextlib.ExitStack()
+        self._expected: deque[str] = deque()
 
     def __enter__(self) -> Self:
         # An empty repository that borrows the objects, and so has none of the original's settings.
@@ -71,7 +76,7 @@ class GitRepository:
         objects = str(self.common_folder / "objects")
         self._empty, self._borrowing = empty, _variables(GIT_DIR=str(empty), GIT_OBJECT_DIRECTORY=objects)
         reader = subprocess.Popen(
-            ["git", "cat-file", "--batch"],
+            ["git", "-c", "core.deltaBaseCacheLimit=256m", "cat-file", "--batch"],
             cwd=empty,
             env=self._borrowing,
             stdin=subprocess.PIPE,
@@ -82,6 +87,9 @@ class GitRepository:
         assert reader.stdin
         assert reader.stdout
         self._questions, self._answers = reader.stdin, reader.stdout
+        # On a busy machine, each full pipe costs a wait for the processor. Only Linux can widen one.
+        with contextlib.suppress(AttributeError, OSError):
+            fcntl.fcntl(reader.stdout, fcntl.F_SETPIPE_SZ, 2**20)
         return self
 
     def __exit__(self, *_error: object) -> None:
@@ -114,11 +122,25 @@ class GitRepository:
         with path.open(errors="replace") as file:
             return frozenset(file.read(MAX_OBJECT_BYTES).split())
 
+    def expect(self, object_ids: Sequence[str]) -> None:
+        """Have git start on some objects that are about to be read in this order. It only saves time."""
+        while self._expected:
+            self._answer()
+        self._expected += object_ids[:MAX_EXPECTED]
+        with contextlib.suppress(BrokenPipeError):
+            self._questions.write("".join(f"{each}\n" for each in self._expected).encode())
+            self._questions.flush()
+
     def find(self, object_id: str) -> tuple[str, bytes] | None:
         """An object's kind and content, checked against its id."""
-        with contextlib.suppress(BrokenPipeError):
-            self._questions.write(object_id.encode() + b"\n")
-            self._questions.flush()
+        if object_id not in self._expected:
+            self.expect([object_id])
+        while self._expected[0] != object_id:
+            self._answer()
+        return self._answer()
+
+    def _answer(self) -> tuple[str, bytes] | None:
+        object_id = self._expected.popleft()
         heading = self._answers.readline().split()
         if len(heading) == 2:
             return None
@@ -159,16 +181,11 @@ class GitRepository:
         except ValueError:
             raise self.damaged(tree_id) from None
 
-    def ancestry(
-        self, commit_id: str, shallow: frozenset[str], read: Callable[[str], Commit] | None = None
-    ) -> Iterator[tuple[str, Commit]]:
-        """Yield a commit and all that it descends from, first parents first, whatever their dates.
-
-        `read` is called once for each commit, in place of `commit`.
-        """
+    def ancestry(self, commit_id: str, shallow: frozenset[str]) -> Iterator[tuple[str, Commit]]:
+        """Yield a commit and all that it descends from, first parents first, whatever their dates."""
         pending, seen = [commit_id], {commit_id}
         while pending:
-            commit = (read or self.commit)(current := pending.pop())
+            commit = self.commit(current := pending.pop())
             yield current, commit
             for parent in () if current in shallow else reversed(commit.parents):
                 if parent not in seen:
