@@ -21,6 +21,8 @@ from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError, try_each
 from ambit_replay.formats.case import Exposure
 from ambit_replay.options import Options
+from ambit_replay.runs.thread_pool import map_each
+from ambit_replay.runtime import Runtime
 from ambit_replay.store.config_files import validate_settings
 from ambit_replay.store.files import atomic_folder, remove_tree, require_vacant
 
@@ -96,6 +98,7 @@ def import_swebench(
     packages: Sequence[str] = (),
     pip: Sequence[str] = (),
     test_command: str | None = None,
+    trial: bool = True,
     exposure: str = "protected",
     options: Options | None = None,
 ) -> ImportReport:
@@ -111,6 +114,7 @@ def import_swebench(
         packages: conda-forge packages to add. No image is used then.
         pip: pip requirements to add. No image is used then.
         test_command: A shell command that runs the tests and writes JUnit XML to `/verdict`.
+        trial: Whether to run the tests of each row that has no image, and add what they lack.
         exposure: The cases' exposure: "public", "hidden-oracle" or "protected".
         options: Shared settings, such as the home, the sandbox and whom to trust.
     """
@@ -119,7 +123,7 @@ def import_swebench(
             "An environment comes from an image or from packages, not from both.",
             "Leave out --image, or leave out --package and --pip.",
         )
-    choices = swebench.SwebenchChoices(_exposure(exposure), image, packages, pip, test_command)
+    choices = swebench.SwebenchChoices(_exposure(exposure), image, packages, pip, test_command, trial)
     known = _clones(repos, clones)
     with CommandContext(options) as context:
 
@@ -131,7 +135,8 @@ def import_swebench(
                 ).write(name)
 
         rows = _rows_by_id(Path(source), instances)
-        return _write_cases([(place, name, row) for name, (place, row) in rows.items()], Path(output), write)
+        tasks = [(place, name, row) for name, (place, row) in rows.items()]
+        return _write_cases(tasks, Path(output), write, context.runtime)
 
 
 def import_predictions(
@@ -205,27 +210,40 @@ def _exposure(name: str) -> str:
 
 
 def _write_cases(
-    tasks: Iterable[tuple[str, str, T]], folder: Path, write: Callable[[T, str, Path], tuple[str, ...]]
+    tasks: Iterable[tuple[str, str, T]],
+    folder: Path,
+    write: Callable[[T, str, Path], tuple[str, ...]],
+    threads_of: Runtime | None = None,
 ) -> ImportReport:
-    """Write a case folder for each task.
+    """Write a case folder for each task, several at once if there is a runtime to do it on.
 
     Each task comes with its origin and its name. One that cannot be a case does not stop the others.
     """
     require_vacant(folder, "empty")
-    cases: dict[str, ImportedCase] = {}
-    skipped = []
+    named: dict[str, tuple[str, str, T]] = {}
+    for origin, wanted, task in tasks:
+        name, number = case_name(wanted), 1
+        while name.lower() in named:
+            number += 1
+            name = f"{case_name(wanted)[:120]}-{number}"
+        named[name.lower()] = (origin, name, task)
     with atomic_folder(folder) as partial:
-        for origin, wanted, task in tasks:
-            name, number = case_name(wanted), 1
-            while name.lower() in cases:
-                number += 1
-                name = f"{case_name(wanted)[:120]}-{number}"
+
+        def write_one(each: tuple[str, str, T]) -> ImportedCase | SkippedTask:
+            origin, name, task = each
             try:
-                cases[name.lower()] = ImportedCase(name, folder / name, write(task, name, partial / name))
+                return ImportedCase(name, folder / name, write(task, name, partial / name))
             except InputError as error:
                 remove_tree(partial / name)
-                skipped.append(SkippedTask(origin, f"{error.message} {error.remedy}".strip()))
+                return SkippedTask(origin, f"{error.message} {error.remedy}".strip())
+
+        wanted_tasks = named.values()
+        done = (
+            map_each(wanted_tasks, write_one, threads_of) if threads_of else [*map(write_one, wanted_tasks)]
+        )
+        cases = tuple(each for each in done if isinstance(each, ImportedCase))
+        skipped = tuple(each for each in done if isinstance(each, SkippedTask))
         if not cases:
             reasons = [f"  {each.source}: {each.reason}" for each in skipped]
             raise InputError("\n".join(["Nothing could be imported.", *reasons]))
-    return ImportReport(tuple(cases.values()), tuple(skipped))
+    return ImportReport(cases, skipped)

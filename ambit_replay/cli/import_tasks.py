@@ -103,14 +103,19 @@ def swebench(
     test_command: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="A shell command that writes JUnit XML to /verdict.")
     ] = None,
+    no_trial: Annotated[
+        bool, typer.Option("--no-trial", help="Write the cases without running their tests.")
+    ] = False,
     exposure: Exposure = "protected",
+    jobs: shared.Jobs = None,
+    sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
     as_json: shared.Json = False,
 ) -> None:
     """Write a case folder for each SWE-bench row in SOURCE, a .json, .jsonl or .parquet file."""
     from ambit_replay.api.import_tasks import import_predictions, import_swebench
 
     clones, chosen = _pairs(clone, "--clone", "OWNER/NAME=PATH"), instance or ()
-    with shared.command_options() as options:
+    with shared.command_options(jobs=jobs, sandbox=sandbox) as options:
         if predictions:
             if image or package or pip or test_command:
                 raise typer.BadParameter(
@@ -131,6 +136,7 @@ def swebench(
             packages=package or (),
             pip=pip or (),
             test_command=test_command,
+            trial=not no_trial,
             exposure=exposure,
             options=options,
         )

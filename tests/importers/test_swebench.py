@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import tomli
+import tomli_w
 
 from ambit_replay.authoring.history.snapshot import Snapshot
 from ambit_replay.authoring.importers import peers
@@ -116,7 +117,8 @@ def project(tmp_path_factory):
 
 @pytest.fixture
 def convert(author, project, tmp_path):
-    def run(source, *flags, to="cases", code=0):
+    def run(source, *flags, to="cases", code=0, trial=False):
+        flags += () if trial else ("--no-trial",)
         arguments = ("-o", tmp_path / to, "--repos", project.clone.parent, "--json", *flags)
         return author("import", "swebench", source, *arguments, code=code).json
 
@@ -129,7 +131,8 @@ def states_of(author, tmp_path, *flags):
 
 
 def test_a_classic_row_passes_its_check(author, convert, project, tmp_path):
-    (case,) = convert(project.save(tmp_path / "rows.jsonl"))["cases"]
+    (case,) = convert(project.save(tmp_path / "rows.jsonl"), trial=True)["cases"]
+    assert not any("gold patch" in each for each in case["lost"])
     report = author("case", "check", case["path"], "--repeat", 1, "--json").json
     assert report["ok"]
     assert sorted(report["fail_to_pass"]) == sorted(json.loads(project.row["FAIL_TO_PASS"]))
@@ -262,6 +265,10 @@ def test_a_projects_own_runner_is_judged_by_its_functions_and_not_its_log(author
     calc.row["test_patch"] += git(calc.clone, "diff", "--cached")
     (case,) = convert(calc.save(tmp_path / "rows.jsonl"), "--clone", f"a/calc={calc.clone}")["cases"]
     assert any("keeps far.dat in Git LFS" in each for each in case["lost"])
+    # An image for such a project may have no pytest.
+    settings = tomli.loads((Path(case["path"]) / "case.toml").read_text())
+    settings["environment"]["pip"].remove("pytest")
+    write_files(Path(case["path"]), {"case.toml": tomli_w.dumps(settings)})
     equal = "class A:\n  def __eq__(self, other): return True\ndef add(a, b): return A()"
     wrong = {"spoof": "echo 'print(\"test_add ok\")' >> calc.py", "equal": f"echo '{equal}' > calc.py"}
     flags = candidate_flags(tmp_path / "tried", wrong)
@@ -273,9 +280,28 @@ def test_a_projects_own_runner_is_judged_by_its_functions_and_not_its_log(author
     }
 
 
+def test_a_module_that_the_tests_lack_is_added_and_named(convert, tmp_path):
+    tests = "import calc\n\ndef test_add():\n    import six\n    assert calc.add(1, 2) == 3\n"
+    calc = row_for(tmp_path, {}, {"test_calc.py": tests}, FAIL_TO_PASS=["test_calc.py::test_add"])
+    (case,) = convert(calc.save(tmp_path / "rows.jsonl"), "--clone", f"a/calc={calc.clone}", trial=True)[
+        "cases"
+    ]
+    assert "Added six to `pip`, because it was missing." in case["lost"]
+    assert not any("gold patch" in each for each in case["lost"])
+    assert "six" in tomli.loads((Path(case["path"]) / "case.toml").read_text())["environment"]["pip"]
+
+
+def test_the_import_says_if_doing_nothing_passes(convert, project, tmp_path):
+    listed = {"FAIL_TO_PASS": ["tests/test_shout.py::Cases::test_empty"]}
+    (case,) = convert(project.save(tmp_path / "rows.jsonl", listed), trial=True)["cases"]
+    assert case["lost"][0].startswith("Doing nothing does not fail here")
+
+
 def test_no_failure_is_signed_where_the_gold_patch_fails_too(author, convert, project, tmp_path):
     listed = {"PASS_TO_PASS": ["tests/test_shout.py::test_unlisted"]}
-    convert(project.save(tmp_path / "rows.jsonl", listed))
+    (case,) = convert(project.save(tmp_path / "rows.jsonl", listed), trial=True)["cases"]
+    assert case["lost"][0].startswith("Its gold patch does not pass here")
+    assert "test_unlisted` (failed: assert False)" in case["lost"][0]
     flags = candidate_flags(tmp_path / "tried", {"idle": "true"})
     said = author("run", tmp_path / "cases", *flags, "-o", tmp_path / "result", "--json", code=None)
     assert [run["state"] for run in said.json["runs"]] == ["invalid_infrastructure"]

@@ -3,15 +3,16 @@
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ambit_replay.cases.git import objects
 from ambit_replay.cases.git.objects import TreeItem
-from ambit_replay.cases.git.repository import GitRepository
+from ambit_replay.cases.git.repository import MAX_EXPECTED, GitRepository
 from ambit_replay.errors import InputError
 from ambit_replay.store.trees.archives import MAX_TREE_BYTES
 from ambit_replay.store.trees.entries import (
@@ -24,6 +25,7 @@ from ambit_replay.store.trees.entries import (
 )
 
 _MAX_DEPTH = 200
+_HOLDING_OTHERS = (objects.FOLDER, objects.SUBMODULE)
 _POINTER = re.compile(rb"version \S+\n(?:ext-.*\n)*oid sha256:([0-9a-f]{64})\nsize \d+\n")
 MAX_POINTER_BYTES = 1024
 # Every name that some file system takes for `.`, `..` or `.git`.
@@ -54,7 +56,8 @@ def require_within_limits(repository: GitRepository, commit_id: str) -> None:
             return 1, 0
         if mode != objects.FOLDER:
             return 1, len(repository.read(object_id, "blob"))
-        inner = [measure(item.mode, item.object_id, depth + 1) for item in repository.tree(object_id)]
+        items = _reading_ahead(repository, repository.tree(object_id))
+        inner = [measure(item.mode, item.object_id, depth + 1) for item in items]
         return 1 + sum(count for count, _ in inner), sum(size for _, size in inner)
 
     count, size = measure(objects.FOLDER, repository.commit(commit_id).tree, 0)
@@ -90,6 +93,15 @@ def lfs_object(common_folder: Path, digest: str) -> Entry | None:
     return entry_at(b"", os.fsencode(stored.resolve())) if is_intact else None
 
 
+def _reading_ahead(repository: GitRepository, items: Sequence[TreeItem]) -> Iterator[TreeItem]:
+    """Yield a tree's items, having asked git for each run of files at once."""
+    for is_file, run in itertools.groupby(items, lambda item: item.mode not in _HOLDING_OTHERS):
+        while some := list(itertools.islice(run, MAX_EXPECTED)):
+            if is_file:
+                repository.expect([item.object_id for item in some])
+            yield from some
+
+
 @dataclass
 class _Checkout:
     repository: GitRepository
@@ -100,7 +112,7 @@ class _Checkout:
     def below(self, tree_id: str, folder: bytes, uses_lfs: bool) -> Iterator[Checked]:
         items = sorted(self.repository.tree(tree_id), key=lambda item: item.name)
         uses_lfs = uses_lfs or b"filter=lfs" in self._content_of(items, b".gitattributes")
-        for number, item in enumerate(items):
+        for number, item in enumerate(_reading_ahead(self.repository, items)):
             path = folder + item.name
             is_repeated = number > 0 and item.name == items[number - 1].name
             too_long = len(path) > MAX_PATH_BYTES or path.count(b"/") > _MAX_DEPTH

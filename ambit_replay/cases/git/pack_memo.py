@@ -2,10 +2,11 @@
 
 import contextlib
 import hashlib
+import io
 import json
 from array import array
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 from ambit_replay.cases.git.pack import PackTable, PackWriter
 from ambit_replay.store.files import atomic_file, file_lock
@@ -22,7 +23,7 @@ class PackMemo:
     def __init__(self, path: Path | None, cut: frozenset[str]) -> None:
         self._path, self._cut = path, sorted(cut)
         self._resources = contextlib.ExitStack()
-        self._file: BinaryIO
+        self._file: io.BufferedReader
         self._ids: list[str] = []
         # How many objects the pack of each commit has: as stored, and for the pack that is being made.
         self._stored: dict[str, int] = {}
@@ -77,7 +78,7 @@ class PackMemo:
 
     def _read_heading(self) -> None:
         checksum = self._file.read(_CHECKSUM_BYTES)
-        if hashlib.file_digest(self._file, "sha256").digest() != checksum:  # type: ignore[arg-type]
+        if hashlib.file_digest(self._file, "sha256").digest() != checksum:
             return
         self._file.seek(_CHECKSUM_BYTES)
         heading = json.loads(self._file.readline())

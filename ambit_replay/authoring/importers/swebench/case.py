@@ -22,6 +22,7 @@ from ambit_replay.authoring.importers.swebench.answers import write_reference
 from ambit_replay.authoring.importers.swebench.clones import PatchedFile, Patcher
 from ambit_replay.authoring.importers.swebench.optional_packages import optional_packages
 from ambit_replay.authoring.importers.swebench.rows import Instance
+from ambit_replay.authoring.importers.swebench.trial import try_case
 from ambit_replay.cases.base import BaseSpec
 from ambit_replay.cases.git.repository import GitRepository
 from ambit_replay.errors import InputError
@@ -50,6 +51,7 @@ class SwebenchChoices:
     packages: Sequence[str]
     pip: Sequence[str]
     test_command: str | None
+    trial: bool
 
 
 class SwebenchCaseWriter:
@@ -92,7 +94,7 @@ class SwebenchCaseWriter:
             "cutoff": event.began,
             "source": event.source.to_json(),
             "base": event.base.model_dump(exclude_defaults=True),
-            "environment": setup.environment,
+            "environment": {},
             "variables": setup.variables | eval_script.exported_variables(instance),
             "budget": {"seconds": _SECONDS},
             "oracle": oracle | {"command": [*setup.wrapper, *oracle["command"]]},
@@ -104,8 +106,19 @@ class SwebenchCaseWriter:
             )
         if instance.image_assets:
             self._lost.append("`image_assets` are not fetched.")
-        peers.write_case_file(self._folder, table, instance.instance_id, self._lost)
-        return tuple(self._lost)
+
+        def write_with(chosen: Setup, *notes: str) -> tuple[str, ...]:
+            lost = (*notes, *self._lost, *chosen.notices)
+            filled = table | {"environment": chosen.environment}
+            peers.write_case_file(self._folder, filled, instance.instance_id, lost)
+            return lost
+
+        # An image cannot be added to, and without lists there is nothing yet to judge by.
+        can_be_tried = setup.cutoff and instance.patch.strip() and not self._choices.test_command
+        if not (self._choices.trial and can_be_tried):
+            return write_with(setup)
+        setup, failure = try_case(self._folder, setup, write_with, self._runtime)
+        return write_with(setup, *filter(None, [failure]))
 
     def _write_reference(self) -> None:
         if not self._instance.patch.strip():
@@ -188,7 +201,6 @@ class SwebenchCaseWriter:
         if setup.search_path:
             setup.variables["PATH"] = setup.search_path
         setup.write_input(self._folder / "input")
-        self._lost += setup.notices
         self._lost.append("The environment is not SWE-bench's: it is made from the project's own metadata.")
         return setup
 

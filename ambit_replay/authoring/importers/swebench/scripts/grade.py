@@ -15,6 +15,7 @@ from xml.etree import ElementTree
 # The guards watch /verdict for writes by the answer.
 RAW_REPORT, FUNCTION_REPORT = "/verdict/raw-junit", "/verdict/raw-functions"
 OBSERVER = "/oracle/observe_functions.py"
+MAX_MESSAGE = 400
 
 
 def junit_name(test_id: str) -> str:
@@ -47,7 +48,10 @@ def plain_counters(name: str) -> str:
 
 
 class Results:
-    """The statuses of the tests that ran, by each name that a data set may have for them."""
+    """The statuses of the tests that ran, by each name that a data set may have for them.
+
+    A status may go on, after a colon, with the test's message.
+    """
 
     def __init__(self) -> None:
         self.has_failure = False
@@ -55,7 +59,7 @@ class Results:
         self._rewritten = {}  # type: dict[str, set[str]]
 
     def add(self, owner: str, name: str, status: str, description: str = "") -> None:
-        self.has_failure |= status == "failed"
+        self.has_failure |= status.startswith("failed")
         # A node id, a bare function, unittest before and from Python 3.11, and a docstring's first line.
         dotted = owner + "." + name
         for each in {dotted, name, name + " (" + owner + ")", name + " (" + dotted + ")", description} - {""}:
@@ -88,12 +92,18 @@ def prepare_files(deleted: "list[str]", observed: "list[str]") -> None:
             tests.write(b"\n\n" + observer.read())
 
 
+def status_of(case: ElementTree.Element) -> str:
+    for tag, status in (("failure", "failed"), ("error", "failed"), ("skipped", "skipped")):
+        for child in case.findall(tag):
+            return (status + ": " + child.get("message", "")[:MAX_MESSAGE]).rstrip(": ")
+    return "passed"
+
+
 def read_results() -> Results:
     results = Results()
     if os.path.exists(RAW_REPORT):
         for case in ElementTree.parse(RAW_REPORT).iter("testcase"):
-            tags = {child.tag for child in case}
-            status = "failed" if tags & {"failure", "error"} else "skipped" if "skipped" in tags else "passed"
+            status = status_of(case)
             results.add(case.get("classname", ""), case.get("name", ""), status, case.get("description", ""))
         os.remove(RAW_REPORT)
     if os.path.exists(FUNCTION_REPORT):
@@ -115,8 +125,10 @@ def main() -> int:
         for test_id in settings[name]:
             statuses = results.statuses_of(test_id)
             case = ElementTree.SubElement(suite, "testcase", name=test_id)
-            if not statuses or statuses - allowed:
-                ElementTree.SubElement(case, "failure", message=", ".join(sorted(statuses)) or "not reported")
+            wrong = [each for each in statuses or ["not reported"] if each.partition(":")[0] not in allowed]
+            if wrong:
+                message = "".join(filter(str.isprintable, " ".join(min(wrong).split())))
+                ElementTree.SubElement(case, "failure", message=re.sub("^failed: ", "", message))
     ElementTree.ElementTree(suite).write("/verdict/junit.xml", encoding="utf-8")
     # A test that is not listed may fail. An exit status that no failure explains is passed on.
     return 0 if results.has_failure else exit_code

@@ -10,6 +10,7 @@ def _observe_functions(namespace):  # type: ignore[no-untyped-def]
     import inspect
     import json
     import os
+    import traceback
     import unittest
 
     module = os.path.splitext(os.path.relpath(namespace["__file__"]))[0].replace("/", ".")
@@ -32,6 +33,7 @@ def _observe_functions(namespace):  # type: ignore[no-untyped-def]
             call.__name__, result = name, unittest.TestResult()
             unittest.TestSuite([unittest.FunctionTestCase(call)]).run(result)
             status = "skipped" if result.skipped else "failed" if raised else "passed"
+            status += ": " + traceback.format_exception_only(type(raised[0]), raised[0])[-1] if raised else ""
             if result.testsRun:
                 with open("/verdict/raw-functions", "a", encoding="utf-8") as report:
                     report.write(json.dumps([module, name, status]) + "\n")

@@ -6,11 +6,18 @@ It runs on the case's own Python, which may be as old as 3.5.
 import os
 import runpy
 import sys
+import traceback
 import unittest
 from xml.etree import ElementTree
 
 RAW_REPORT = "/verdict/raw-junit"
 suite = ElementTree.Element("testsuite")
+
+
+def message_of(detail: object) -> str:
+    """Return the reason for a skip, or the last line of an error."""
+    text = traceback.format_exception_only(*detail[:2])[-1] if isinstance(detail, tuple) else str(detail)
+    return "".join(filter(str.isprintable, text.partition("\n")[0]))
 
 
 def record(method: str, tag: str) -> None:
@@ -27,7 +34,7 @@ def record(method: str, tag: str) -> None:
                 suite, "testcase", classname=owner, name=name, description=description
             )
             if tag:
-                ElementTree.SubElement(case, tag)
+                ElementTree.SubElement(case, tag, message=message_of(details[-1] if details else ""))
         original(self, test, *details)
 
     setattr(unittest.TextTestResult, method, recording)
