@@ -37,7 +37,7 @@ from ambit_replay.sandbox.docker.settings import (
     enforcement,
     job_settings,
 )
-from ambit_replay.sandbox.docker.volumes.container import DISK, VolumeContainer, is_worth_keeping
+from ambit_replay.sandbox.docker.volumes.container import VolumeContainer, is_worth_keeping
 from ambit_replay.sandbox.docker.volumes.disk_limit import DiskMeter
 from ambit_replay.sandbox.docker.volumes.job_folders import JobFolders
 from ambit_replay.sandbox.docker.volumes.kept import forget_kept, remove_forgotten
@@ -118,9 +118,9 @@ class DockerSandbox:
     def start_supervisor(self, modules: Sequence[str], answer: Callable[[bytes, Channel], None]) -> Helper:
         """Start the container that builds one machine. It finds trees at the paths that `locate` gives."""
         with self._admitted():
-            volumes = self._live_volume_container()
+            volumes = self._volume_container_that(keeps=True)
             settings = helper_settings(self._helper_image(), [HOST_NAME], user="0:0")
-            trees = Binding(volumes.engine_path(DISK), DISK)
+            trees = [Binding(volumes.engine_path(each), each) for each in volumes.with_trees]
             allow_machine(
                 settings, trees, self._seccomp(volumes, MACHINE_PROFILE), is_podman=self._engine.is_podman
             )
@@ -128,7 +128,7 @@ class DockerSandbox:
 
     def locate(self, tree: Tree) -> str:
         """Send a tree to the engine, and return the path at which a machine's supervisor finds it."""
-        return self._live_volume_container().store_tree(tree)
+        return self._volume_container_that(keeps=True).store_tree(tree)
 
     def close(self) -> None:
         with self._running_changed:
@@ -156,7 +156,9 @@ class DockerSandbox:
         leftovers: contextlib.ExitStack,
     ) -> Outcome:
         image = self._images.provide(job.root, self._platform)
-        volume_container = self._volume_container_for(job)
+        volume_container = self._volume_container_that(
+            keeps=any(is_worth_keeping(each.tree) for each in job.mounts)
+        )
         if job.processors and job.processors > len(volume_container.processors):
             # An affinity cannot name processors that are not there, but `nproc` and OpenMP believe this.
             job = dataclasses.replace(
@@ -253,9 +255,8 @@ class DockerSandbox:
         folder = volume_container.store(to_hex(digest_of(text)), lambda: [file_entry(b"profile", text)])
         return volume_container.engine_path(f"{folder}/profile")
 
-    def _volume_container_for(self, job: Job) -> VolumeContainer:
-        keeps = self._keeping_container or any(is_worth_keeping(mount.tree) for mount in job.mounts)
-        if not (keeps and self._engine.is_local):
+    def _volume_container_that(self, *, keeps: bool) -> VolumeContainer:
+        if not ((keeps or self._keeping_container) and self._engine.is_local):
             return self._live_volume_container()
         with self._starting_volume_container:
             if self._keeping_container is None or not self._keeping_container.alive:

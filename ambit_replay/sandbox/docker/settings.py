@@ -104,7 +104,7 @@ def job_settings(
     return settings
 
 
-def allow_machine(settings: Settings, trees: Binding, seccomp: str, *, is_podman: bool) -> None:
+def allow_machine(settings: Settings, trees: Iterable[Binding], seccomp: str, *, is_podman: bool) -> None:
     """Let a helper build a machine. It passes none of this on to a job."""
     settings["HostConfig"] |= {
         "CapAdd": _MACHINE_CAPABILITIES.split(),
@@ -115,7 +115,7 @@ def allow_machine(settings: Settings, trees: Binding, seccomp: str, *, is_podman
         "MaskedPaths": ["/sys/firmware"],
         "ReadonlyPaths": [],
         "PidsLimit": -1,
-        "Mounts": [trees.settings],
+        "Mounts": [binding.settings for binding in trees],
     }
 
 

@@ -77,6 +77,11 @@ class VolumeContainer:
     def alive(self) -> bool:
         return not self._helper.channels.ended
 
+    @property
+    def with_trees(self) -> list[str]:
+        """The volumes in which `store_tree` puts trees."""
+        return [volume for volume in (DISK, KEPT) if volume in self._volumes]
+
     def engine_path(self, folder: str) -> str:
         volume = next(each for each in (DISK, MEMORY, KEPT) if folder.startswith(each))
         return self._volumes[volume] + folder.removeprefix(volume)
