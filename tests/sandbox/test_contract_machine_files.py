@@ -38,6 +38,7 @@ def image(tools, tmp_path_factory):
     program = (tools.python().folder / "opt/env/bin/id").read_bytes()
     own = {
         PERMISSIONS_FILE: format_permissions(listed.items()),
+        b"root/shared": b"",
         b"data/deep/key": b"key",
         b"data/id": program,
     }
@@ -90,6 +91,7 @@ def test_an_image_keeps_its_owners_and_setuid_programs_and_they_are_no_change(op
         as_user = {"user": 70, "group": 71, "extra_groups": [4], "env": {"LD_LIBRARY_PATH": "/opt/env/lib"}}
         subprocess.run(["/data/id", "-u"], check=True, **as_user)
         print(subprocess.run(["/opt/env/bin/cat", "/data/deep/key"], user=72).returncode)
+        subprocess.run(["/opt/env/bin/cat", "/root/shared"], user=72, check=True)
     """
     with open_machine(image, additions=[file_entry(b"etc/added", b"added")], capture=changes) as machine:
         assert printed(machine.work(python(program))) == "0o100600 70 71 added /root\n0\n1\n"

@@ -18,8 +18,8 @@ from ambit_replay.store.trees.entries import (
 )
 
 _KERNEL_FOLDERS = ("/dev", "/proc", "/sys")
-# A root that was made of packages lists no modes. Each is made if the root has nothing there.
-_USUAL_FOLDERS = {b"root": 0o700, b"run": 0o755, b"tmp": 0o1777}
+# Each is made if the root has nothing there, as one that was made of packages does not.
+_USUAL_FOLDERS = {b"root": 0o700, b"run": 0o755}
 
 
 def pinned_folders(spec: MachineSpec) -> dict[str, bool]:
@@ -48,10 +48,9 @@ def check_targets(mounts: Iterable[Mount], pinned: Iterable[str]) -> None:
 def added_entries(spec: MachineSpec) -> Iterator[Entry]:
     """The mount points, each entry that has an owner or a mode of its own, and the spec's additions."""
     points = {point[1:].encode() for point in (*pinned_folders(spec), *_KERNEL_FOLDERS)}
-    for path, mode in (dict.fromkeys(sorted(points), 0o755) | _USUAL_FOLDERS).items():
-        found = entry_below(spec.root.folder, path)
-        if path in points or found is None or found.kind is Kind.FOLDER:
-            yield Entry(path, Kind.FOLDER, attributes=_attributes(mode))
+    missing = {path: mode for path, mode in _USUAL_FOLDERS.items() if not entry_below(spec.root.folder, path)}
+    for path, mode in (dict.fromkeys(sorted(points), 0o755) | missing | {b"tmp": 0o1777}).items():
+        yield Entry(path, Kind.FOLDER, attributes=_attributes(mode))
     for path, (mode, user, group) in read_permissions(spec.root):
         if max(user, group) >= MACHINE_IDS:
             raise InputError(

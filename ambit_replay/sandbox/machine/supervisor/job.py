@@ -120,9 +120,10 @@ class Job:
     def hang_up(self) -> None:
         """Kill the command, and hang up on its descendants, as closing a terminal does."""
         command, *self._hung_up = self._processes.with_descendants(_COMMAND)
+        # Parents go first, or one would see its child end and go on to its next step.
+        self._processes.signal(command, signal.SIGKILL)
         for pid in self._hung_up:
             self._processes.signal(pid, signal.SIGHUP)
-        self._processes.signal(command, signal.SIGKILL)
 
     def kill(self) -> None:
         self._keeps_processes = False
