@@ -6,7 +6,7 @@ import pytest
 
 from ambit_replay.authoring.check import test_lists
 from ambit_replay.authoring.fairness import usage
-from ambit_replay.authoring.fairness.needs import needs_of
+from ambit_replay.authoring.fairness.needs import needs_of, unneeded_names
 from ambit_replay.authoring.fairness.sources import Sources
 from ambit_replay.formats.document import now
 from tests.support.cases import write_files
@@ -87,6 +87,17 @@ def test_a_need_names_nothing_else_that_only_the_fix_has(tmp_path):
         "the parameter `rounded` of `def area(side, rounded=False)`",
         "the member `def tilt(s)`",
     ]
+
+
+@pytest.mark.parametrize(("fixed", "is_unfair"), [("def _clip(): 1", False), ("def _clip(low): pass", True)])
+def test_a_stand_in_for_a_private_function_must_suit_the_base_too(tmp_path, fixed, is_unfair):
+    found = needs(tmp_path, {"shapes/other.py": fixed}, "def test_it(): patch.object(other, '_clip', 1)")
+    assert found == ({"test_it.py::test_it": {("_clip", True)}} if is_unfair else {})
+
+
+def test_a_private_class_that_a_comment_names_is_still_withheld(tmp_path):
+    sources = Sources(write_files(tmp_path, BASE), {"shapes/new.py": "class _Lid: pass"}, {"t.py": "# _Lid"})
+    assert unneeded_names([], sources) == {"_Lid"}
 
 
 def test_another_language(tmp_path):

@@ -171,6 +171,17 @@ def test_a_provider_that_fails_stops_the_command_and_loses_no_commit(with_model)
     assert len(with_model(Say("# word.sh is missing"))[0].json["cases"]) == 1
 
 
+def test_a_new_test_that_the_task_cannot_describe_does_not_decide(author, tmp_path):
+    project = new_repository(tmp_path / "tiny", {"tiny.py": "", "test_tiny.py": "def test_old(): pass"})
+    tests = "from tiny import one\ndef test_call(): assert one() == 1\ndef test_doc(): assert one.__doc__"
+    commit(project, {"tiny.py": "def one():\n 'One.'\n return 1", "test_tiny.py": tests}, date=LATER)
+    template = write_files(tmp_path, {"template.toml": PYTEST}) / "template.toml"
+    flags = ("--no-history", "--template", template, "--json")
+    said = author("case", "from-git", project, "HEAD", "-o", tmp_path / "case", *flags)
+    assert said.json["fail_to_pass"] == ["test_tiny.py::test_call"]
+    assert "cannot describe them: test_tiny.py::test_doc" in said.err
+
+
 def test_a_python_fix_gets_a_fair_task_and_only_fair_tests(author, tmp_path):
     old_tests = """\
         import pytest, time, tiny
@@ -186,13 +197,18 @@ def test_a_python_fix_gets_a_fair_task_and_only_fair_tests(author, tmp_path):
         def test_units():
             for unit in ("inch", "foot"):
                 assert unit in tiny.UNITS
+        def test_hooks():
+            class Odd(int):
+                def __mul__(self, other): raise KeyError(other)
+            def hook(): yield "early"
+            with pytest.raises(KeyError): tiny.double(Odd(5), hook=hook)
         def test_inside(): assert tiny._scale(2, 2) == 4
         """
     fix = """\
         UNITS = ["inch", "foot"]
         class _Rest: pass
         def _scale(n, k): return n * k
-        def double(n): return _scale(n, 2)
+        def double(n, hook=list): return list(hook()) and 0 or _scale(n, 2)
         def halve(n): return n // 2, _Rest()
         """
     commit(project, {"tiny.py": fix, "test_tiny.py": old_tests.rstrip(" ") + new_tests}, date=LATER)
@@ -203,13 +219,16 @@ def test_a_python_fix_gets_a_fair_task_and_only_fair_tests(author, tmp_path):
     said = author("case", "from-git", project, "HEAD", "-o", case, *flags)
 
     assert said.json["fail_to_pass"] == [
-        f"test_tiny.py::test_{each}" for each in ("doubling", "halving", "units")
+        f"test_tiny.py::test_{each}" for each in ("doubling", "halving", "hooks", "units")
     ]
     assert said.json["pass_to_pass"] == ["test_tiny.py::test_text[steady]"]
     assert "_scale" in said.err
     task = (case / "input/task.md").read_text()
     assert "tiny.double(3)\n# should return 6\n#   but does return 3" in task
     assert "tiny.UNITS\n# should contain 'foot', and this is where it goes wrong" in task
+    assert all(
+        each in task for each in ("class Odd(int)", "Odd(5)", "yields 'early'", "__mul__ with (other=2)")
+    )
     assert "`def halve(n)` in `tiny.py`" in task
     assert not any(secret in task for secret in ("_scale", "_Rest", "test_", "2 + 1", "n // 2"))
 
@@ -218,5 +237,6 @@ def test_a_python_fix_gets_a_fair_task_and_only_fair_tests(author, tmp_path):
     assert checked["fail_to_pass"] == said.json["fail_to_pass"]
     assert [each["message"].partition(",")[0] for each in checked["problems"]] == [
         "test_tiny.py::test_halving needs halve",
+        "test_tiny.py::test_hooks needs hook",
         "test_tiny.py::test_units needs 'foot'",
     ]

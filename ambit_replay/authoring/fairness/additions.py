@@ -52,9 +52,10 @@ class Definition:
 
 @dataclass
 class Additions:
-    """The names and strings that only the fix has."""
+    """The names and strings that only the fix has, and the functions whose interface it changes."""
 
     definitions: list[Definition] = field(default_factory=list)
+    reshaped: set[str] = field(default_factory=set)
     strings: set[str] = field(default_factory=set)
 
 
@@ -73,6 +74,8 @@ def additions_of(sources: Sources) -> Additions:
                 each for each in new if each.kind != "parameter" or each.holder not in whole
             ]
             added.strings |= strings_in([after]) - strings_in([before])
+            old, now = _interfaces(before), _interfaces(after)
+            added.reshaped |= {name for name in old.keys() & now.keys() if old[name] != now[name]}
             if not earlier:
                 added.definitions.append(_module(path))
         elif not path.endswith(".pyi"):
@@ -80,6 +83,18 @@ def additions_of(sources: Sources) -> Additions:
             added.definitions += _declared_in(lines, path)
             added.strings |= quoted_in(lines)
     return added
+
+
+def _interfaces(module: ast.Module) -> dict[str, tuple[object, ...]]:
+    """Return what a stand-in for each function must match: its parameters, and the type of its result."""
+    return {
+        each.name: (
+            [parameter.arg for parameter in ast.walk(each.args) if isinstance(parameter, ast.arg)],
+            each.returns and ast.unparse(each.returns),
+        )
+        for each in ast.walk(module)
+        if isinstance(each, _FUNCTIONS)
+    }
 
 
 def _module(path: str) -> Definition:

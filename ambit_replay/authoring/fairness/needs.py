@@ -58,7 +58,9 @@ def unneeded_names(needs: Iterable[Need], sources: Sources) -> set[str]:
     names = {each.name for each in additions_of(sources).definitions if each.kind == "definition"}
     tests = "\n".join(sources.tests.values())
     names -= {need.words[0] for need in needs}
-    return {name for name in names if not (has_words(tests, [name]) or sources.base_has([name]))}
+    # A test's comment may name a private class.
+    names = {name for name in names if name.startswith("_") or not has_words(tests, [name])}
+    return {name for name in names if not sources.base_has([name])}
 
 
 def inline_code(text: str) -> str:
@@ -89,6 +91,9 @@ class _NeedFinder:
             _need_for([each for each in chosen if each.name == name])
             for name in {each.name for each in chosen}
         ]
+        # A stand-in for a private function suits only an answer that changes it just as the fix does.
+        reshaped = (name for name in usage.replaced & self._added.reshaped if re.fullmatch(r"_[^_]\w*", name))
+        names += [Need((name,), True, inline_code(name), is_private=True) for name in reshaped]
         told = {need.words for need in names}
         return sorted({*names, *(need for need in self._texts(usage) if need.words not in told)})
 

@@ -31,6 +31,7 @@ class Usage:
         names: The attributes that it reads, sets or overrides, and the names that it imports.
         imports: Each name that it takes from a module, after the last part of that module's name.
         keywords: Each keyword argument, after the name of what is called.
+        replaced: The names for which it puts a stand-in.
         strings: Its string constants.
         examples: In other languages than Python, the calls and literals of each changed paragraph, in order.
     """
@@ -41,6 +42,7 @@ class Usage:
     names: set[str] = field(default_factory=set)
     imports: set[tuple[str, str]] = field(default_factory=set)
     keywords: set[tuple[str, str]] = field(default_factory=set)
+    replaced: set[str] = field(default_factory=set)
     strings: set[str] = field(default_factory=set)
     examples: list[list[str]] = field(default_factory=list)
 
@@ -194,6 +196,9 @@ def _note(node: ast.AST, usage: Usage) -> None:
             takes_a_name = re.fullmatch(r"(get|set|del)attr|object", _last_name(called))
             if takes_a_name and len(arguments) > 1 and isinstance(arguments[1], ast.Constant):
                 usage.imports.add((_last_name(arguments[0]), str(arguments[1].value)))
+            if _last_name(called) in ("setattr", "patch", "object"):
+                targets = (each.value for each in arguments[:2] if isinstance(each, ast.Constant))
+                usage.replaced.update(str(each).rpartition(".")[2] for each in itertools.islice(targets, 1))
 
 
 def _note_path(parts: list[str], usage: Usage) -> None:

@@ -240,7 +240,7 @@ class _Drafter:
             test_files = self._test_files.among(event.after.files)
             evidence = gather_evidence(event, fair, outcome.whole.before, test_files, runner)
             writer = TaskWriter(model, sources, event.secrets, runtime, self._gateway) if model else None
-            self.task, self.origin = written_task(evidence, writer, runtime)
+            self.task, self.origin, fair = written_task(fair, evidence, writer, runtime)
         excluded = sorted({*fair.unfair, *outcome.unstable})
         write_atomically(self._folder / "input" / TASK_FILE, self.task.encode(errors="backslashreplace"))
         write_atomically(self._folder / CASE_FILE, self._case_text(excluded).encode())

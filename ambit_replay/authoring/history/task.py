@@ -22,6 +22,7 @@ from ambit_replay.authoring.tasks.report import (
     has_substance,
     interface_text,
     task_from_failures,
+    undescribed,
 )
 from ambit_replay.runtime import Runtime
 
@@ -83,16 +84,23 @@ def completed_task(task: str, fair: FairTests, runtime: Runtime) -> str:
     return f"{task.rstrip()}\n\n{interface_text(fair.needs)}\n"
 
 
-def written_task(evidence: Evidence, writer: TaskWriter | None, runtime: Runtime) -> tuple[str, TaskOrigin]:
-    """Return the model's task if there is one that leaks nothing, or else one made from the failures."""
+def written_task(
+    fair: FairTests, evidence: Evidence, writer: TaskWriter | None, runtime: Runtime
+) -> tuple[str, TaskOrigin, FairTests]:
+    """Return the task, its origin and the tests that it is fair to. A model's is used if it leaks nothing."""
     if writer and (task := writer.write(evidence)):
-        return task, "model"
+        return task, "model", fair
     if writer:
         runtime.say(f"The model's task was dropped, because {writer.objection}.")
     if not has_substance(evidence):
         runtime.say("The tests show nothing about the fault from which a task could be made.")
-        return PLACEHOLDER_TASK.format(place=evidence.place), "placeholder"
-    return task_from_failures(evidence), "tests"
+        return PLACEHOLDER_TASK.format(place=evidence.place), "placeholder", fair
+    if silent := undescribed(evidence.symptoms):
+        runtime.say(f"These tests will not decide, since the task cannot describe them: {', '.join(silent)}.")
+        tests = [test for test in fair.tests if function_of(test) not in silent]
+        fair = dataclasses.replace(fair, tests=tests, unfair=[*fair.unfair, *silent])
+    symptoms = [each for each in evidence.symptoms if each.function not in silent]
+    return task_from_failures(dataclasses.replace(evidence, symptoms=symptoms)), "tests", fair
 
 
 def gather_evidence(

@@ -30,6 +30,18 @@ def has_substance(evidence: Evidence) -> bool:
     return bool(evidence.needs) or any(any(_paragraphs(each)) for each in evidence.symptoms[:MAX_SYMPTOMS])
 
 
+def undescribed(symptoms: Sequence[Symptom]) -> list[str]:
+    """Return the new or rewritten test functions of which a task shows nothing, if it shows another."""
+    described = {each.function for each in symptoms[:MAX_SYMPTOMS] if any(_paragraphs(each))}
+    # A test that several classes inherit is the same test in each.
+    names = {each.rpartition("::")[2] for each in described}
+    return [
+        each.function
+        for each in (symptoms if described else ())
+        if each.usage.is_new and each.function.rpartition("::")[2] not in names
+    ]
+
+
 def finished(report: str, needs: Sequence[Need]) -> str:
     """Add the names that the tests need, and the terms on which the work is judged, to a report."""
     return "\n\n".join(filter(None, [report.strip(), interface_text(needs), _CLOSING])) + "\n"
@@ -111,7 +123,8 @@ def _example(failure: Failure) -> str:
 def _is_shown(message: str, steps: str) -> bool:
     """Whether the steps already show the exception, or the two unequal values, that a message is about."""
     if unequal := re.match(r"(?:AssertionError: )?(?:assert (.+) == |(.+) != )(.+)", message):
-        return "but does" in steps and all(each in steps for each in unequal.groups() if each)
+        remarks = "\n".join(re.findall(r"(?m)^# .*", steps))
+        return "but does" in steps and all(each in remarks for each in unequal.groups() if each)
     return "but does" in steps and not re.match("assert|AssertionError", message)
 
 

@@ -5,7 +5,7 @@ import inspect
 import re
 
 from .recorder import Recorder
-from .values import DEFINITIONS
+from .values import is_plain
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class CheckWatcher:
 
         code = filled(check["code"], linked=True)
         # A check of bare values, such as 5 against 5, tells nothing that the failure's message does not.
-        if "\0" in code or any(isinstance(each, DEFINITIONS) for each in used):
+        if "\0" in code or not all(map(is_plain, used)):
             step = self._recorder.new_step()
             step.text, step.is_check = code, True
             step.facts[""] = filled(check["expectation"], linked=False)

@@ -9,7 +9,6 @@ import types
 import warnings
 
 from .values import (
-    DEFINITIONS,
     MAX_DEPTH,
     MAX_ITEMS,
     arguments_of,
@@ -38,6 +37,8 @@ _RUNNER = re.compile(
     r"/(_pytest|pluggy|hypothesis|ambit_replay_draft)/|/(case|contextlib|typing|warnings|abc)\.py$|^<"
 )
 _FIXTURES = {"MonkeyPatch": "monkeypatch", "CaptureFixture": "capsys"}
+_MAX_ARGUMENT = 80
+_PLAIN_REPRS = [each.__repr__ for each in (int, float, str, bytes, list, tuple, dict)]
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE
 _CLASS_HOOKS = ("__init_subclass__", "__set_name__", "__prepare__", "__instancecheck__", "__class_getitem__")
 
@@ -161,20 +162,28 @@ class Recorder:
         if not self._open or self._open[0].is_class or name.endswith(("comp", "genexpr")):
             return None
         facts, topic = self._open[0].facts, f"call {name}"
-        if topic in facts or name.startswith("__"):
+        if topic in facts:
             return None
         given = [(key.lstrip("="), each) for key, each in arguments_of(frame) if key not in ("self", "cls")]
-        facts[topic] = cut(
-            "with ({})".format(", ".join(f"{key}={self.show(each, linked=False)}" for key, each in given))
-        )
+        shown = (f"{key}={cut(self.show(each, linked=False), _MAX_ARGUMENT)}" for key, each in given)
+        said = [cut("with ({})".format(", ".join(shown)))]
 
-        def on_end(result: "Any", error: "Any", _is_final: bool) -> None:
+        def on_end(result: "Any", error: "Any", is_final: bool) -> None:
             if error is not None:
-                facts[topic] += ", which does " + raised(error)
+                said.append("which does " + raised(error))
+            elif not is_final:
+                said.append("which yields " + self.show(result, linked=False))
             elif result is not None and is_plain(result):
-                facts[topic] += ", which gives " + self.show(result, linked=False)
+                said.append("which gives " + self.show(result, linked=False))
+            # Python calls special methods all the time, and probes for attributes that are not there.
+            if not name.startswith("__") or not isinstance(
+                error, (AttributeError, StopIteration, type(None))
+            ):
+                facts[topic] = ", ".join(said[:MAX_ITEMS])
 
-        return None if frame.f_code.co_flags & _RESUMABLE else follow(frame, on_end)
+        if not name.startswith("__"):
+            facts[topic] = said[0]
+        return None if frame.f_code.co_flags & inspect.CO_COROUTINE else follow(frame, on_end)
 
     def _watch_class(self, frame: "Any") -> "Any":
         marker = Step(-1, self.test, is_hidden=True)
@@ -317,12 +326,21 @@ class Recorder:
             items = (sorted(items) if type(value) is set else items) + ["..."] * (len(value) > MAX_ITEMS)
             forms = {"list": "[{}]", "tuple": "({})" if len(items) > 1 else "({},)"}
             return forms.get(type(value).__name__, "{{{}}}").format(", ".join(items))
+        return self._shown_object(value, linked, depth)
+
+    def _shown_object(self, value: "Any", linked: bool, depth: int) -> str:
+        def inner(each: "Any") -> str:
+            return self.show(each, linked=linked, depth=depth + 1)
+
         if type(value).__name__ in _FIXTURES:
             return _FIXTURES[type(value).__name__]
-        if isinstance(value, DEFINITIONS):
+        if isinstance(value, (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)):
             return self._shown_definition(value, linked)
         if type(value) in (classmethod, staticmethod):
             return f"{type(value).__name__}({inner(value.__func__)})"
+        # A test's own subclass of int, say, would pass for a plain number.
+        if self._is_tests(type(value)) and type(value).__repr__ in _PLAIN_REPRS:
+            return f"{inner(type(value))}({cut(repr(value))})"
         if has_repr(value):
             return cut(repr(value))
         known = [(name, each) for name, each in attributes_of(value).items() if not name.startswith("_")]

@@ -13,16 +13,15 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_ITEMS, MAX_DEPTH = 12, 4
-DEFINITIONS = (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)
 _MAX_TEXT, _MAX_PARTS = 600, 200
 
 
-def cut(text: str) -> str:
+def cut(text: str, length: int = _MAX_TEXT) -> str:
     """Shorten a text, and drop what differs from run to run."""
     text = re.sub(r" at 0x[0-9a-fA-F]+", "", text.replace("\0", ""))
     # pytest names a test's temporary folder after the test.
     text = re.sub(r"/tmp/pytest-of-\w+/pytest-\d+/\w+", "/tmp/example", text)
-    return text if len(text) <= _MAX_TEXT else text[:_MAX_TEXT] + "..."
+    return text if len(text) <= length else text[:length] + "..."
 
 
 def is_plain(value: "Any", depth: int = 0) -> bool:
