@@ -1,6 +1,7 @@
 """Solving, installing and caching, against a channel of our own."""
 
 import os
+import random
 import subprocess
 import sys
 import tarfile
@@ -49,6 +50,23 @@ def test_a_package_is_moved_to_its_prefix(channel, empty, tmp_path, old):
     assert os.access(root / "bin/script", os.X_OK)
     moved = b"\1/opt/candidate/a:/opt/candidate/b".ljust(len(files["lib/binary"]) - 4, b"\0") + b"tail"
     assert (root / "lib/link").read_bytes() == moved
+
+
+def test_an_old_package_is_unpacked_from_bzip2_once(channel, empty, tmp_path, monkeypatch):
+    content = random.Random(1).randbytes(2**19)
+    channel.add("tool", "1", {"data": content}, old=True)
+    request = ask(tmp_path, candidate=True, packages=["tool"])
+    lock = empty.lock(request)
+    (copy,) = empty.cache.glob("downloads/*.zst")
+
+    def rebuilt():
+        remove_tree(empty.cache / "roots")
+        return (Environments(empty.cache).provide(lock, request.blobs).folder / "data").read_bytes()
+
+    copy.write_bytes(copy.read_bytes()[:-9])
+    assert rebuilt() == content
+    monkeypatch.setattr("bz2.BZ2File", None)
+    assert rebuilt() == content
 
 
 def test_a_link_in_a_package_cannot_lead_a_write_to_the_host(channel, empty, tmp_path):

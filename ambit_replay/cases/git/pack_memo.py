@@ -1,21 +1,20 @@
 """Keeps a repository's longest pack, which starts with the pack of each ancestor on its main line."""
 
 import contextlib
-import hashlib
 import io
+import itertools
 import json
 from array import array
 from pathlib import Path
 from typing import Self
 
 from ambit_replay.cases.git.pack import PackTable, PackWriter
-from ambit_replay.store.files import atomic_file, file_lock
-
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+from ambit_replay.store.checked_files import open_checked, write_checked
+from ambit_replay.store.files import file_lock
 
 
 class PackMemo:
-    """A file of a checksum, a line of JSON, a pack's table and its records. With no path, it keeps nothing.
+    """A file of a line of JSON, a pack's table and its records. With no path, it keeps nothing.
 
     One thread of one command has it at a time, so the others wait and then reuse the work.
     """
@@ -35,8 +34,8 @@ class PackMemo:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.ExitStack() as resources:
                 resources.enter_context(file_lock(self._path.with_suffix(".lock")))
-                if self._path.is_file():
-                    self._file = resources.enter_context(self._path.open("rb"))
+                if file := open_checked(self._path):
+                    self._file = resources.enter_context(file)
                     self._read_heading()
                 self._resources = resources.pop_all()
         return self
@@ -66,21 +65,9 @@ class PackMemo:
         if self._path is None or (2 * self._restored > len(pack) and len(pack) <= len(self._ids)):
             return
         heading = json.dumps({"cut": self._cut, "marks": self._marks, "ids": pack.ids}).encode() + b"\n"
-        with atomic_file(self._path) as file:
-            checksum = hashlib.sha256()
-            file.seek(_CHECKSUM_BYTES)
-            for chunks in ([heading], map(array.tobytes, pack.table), pack.records()):
-                for chunk in chunks:
-                    checksum.update(chunk)
-                    file.write(chunk)
-            file.seek(0)
-            file.write(checksum.digest())
+        write_checked(self._path, itertools.chain([heading], map(array.tobytes, pack.table), pack.records()))
 
     def _read_heading(self) -> None:
-        checksum = self._file.read(_CHECKSUM_BYTES)
-        if hashlib.file_digest(self._file, "sha256").digest() != checksum:
-            return
-        self._file.seek(_CHECKSUM_BYTES)
         heading = json.loads(self._file.readline())
         if heading["cut"] == self._cut:
             self._ids, self._stored = heading["ids"], heading["marks"]

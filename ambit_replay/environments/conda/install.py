@@ -12,6 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from ambit_replay.environments.conda.recompress import open_quickest
 from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.rootfs.archives import ForeignArchive, Member, chunks_of, open_zip
 from ambit_replay.environments.rootfs.python import Python, console_script, find_python
@@ -82,8 +83,9 @@ def read_package(
 ) -> dict[bytes, Node]:
     """Read the files of one conda package."""
     archive = ForeignArchive(builder, package.filename, max_bytes=_MAX_BYTES, max_entries=_MAX_ENTRIES)
-    with file.open("rb") as stream, archive.refusing_damage():
-        if package.filename.endswith(".tar.bz2"):
+    is_tar = package.filename.endswith(".tar.bz2")
+    with open_quickest(file) if is_tar else file.open("rb") as stream, archive.refusing_damage():
+        if is_tar:
             return archive.without_hard_links(archive.tar_members(chunks_of(stream), wanted))
         with open_zip(stream) as outer:
 
