@@ -4,16 +4,29 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
-from ambit_replay.cases.verify import VerifiedCase
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.budget import Budget
-from ambit_replay.formats.case import CaseDefinition
+from ambit_replay.formats.case import CaseContents, CaseDefinition
 from ambit_replay.formats.mirrors import MirrorTape
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.case_setup import CaseSetup
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.entries import Tree
+
+
+class _Case(Protocol):
+    """A sealed case or a draft."""
+
+    @property
+    def definition(self) -> CaseDefinition: ...
+
+    @property
+    def contents(self) -> CaseContents: ...
+
+    @property
+    def blobs(self) -> Blobs: ...
 
 
 @dataclass
@@ -90,15 +103,14 @@ def with_mirror_settings(stage: CaseSetup, case: CaseDefinition) -> CaseSetup:
     return replace(stage, additions=root_settings(case.mirrors), ports=ports)
 
 
-def require_cutoff_holds(case: VerifiedCase, runtime: Runtime) -> None:
+def require_cutoff_holds(case: _Case, runtime: Runtime) -> None:
     """Raise `InputError` if a Core case has a mirror that this machine cannot hold to its cutoff."""
     if case.definition.mirrors and case.definition.case_class == "core":
         from ambit_replay.gateway.mirrors.apt_sources import AptSystem
         from ambit_replay.gateway.mirrors.indexes import unfiltered_mirrors
 
         root = runtime.environments.provide(case.contents.environment, case.blobs)
-        image = AptSystem.of_root(root.folder)
         try:
-            unfiltered_mirrors(case.definition, image)
+            unfiltered_mirrors(case.definition, AptSystem.of_root(root.folder))
         except MachineError as error:
             raise InputError(f"{case.contents.name}: {error.message}", error.remedy) from None

@@ -18,6 +18,7 @@ from tests.hardening.signed_world import (
     LOCK,
     NOTHING,
     OTHER_RECIPIENT,
+    PASSED_CHECK,
     REPLAYER,
     RUNNER,
     STRANGER,
@@ -196,11 +197,19 @@ def test_every_stored_part_is_checked(result, part, words):
         ({"exit_code": 1}, "how its run says that it ended"),
         ({"ending": "fault", "shows": {"fault": None}}, "its evidence names no fault"),
         ({"model_use": {"calls": 0}}, "use of models"),
+        ({"shows": {"mirrors": {"unfiltered": ["debian"]}}}, "unfiltered mirrors"),
+        ({"unfiltered": ["debian"]}, "unfiltered mirrors"),
     ],
 )
 def test_an_unsound_run_is_refused(result, changes, words):
     result.run(**changes)
     refuses(result.close(), words)
+
+
+def test_a_core_case_has_no_run_with_an_unfiltered_mirror(path):
+    result = ResultMaker(path, make_case(defined={"case_class": "core"}, check=PASSED_CHECK))
+    result.run(unfiltered=["debian"], shows={"mirrors": {"unfiltered": ["debian"]}})
+    refuses(result.close(), "which a Core case refuses")
 
 
 def test_the_plan_may_name_another_runner(path):

@@ -254,7 +254,6 @@ def test_unfiltered_is_said_everywhere_and_refused_for_a_core_case(world, tmp_pa
     assert "unfiltered" in author("verify", tmp_path / "public").out
     text = (case / "case.toml").read_text().replace("synthetic_supplement", "core")
     (case / "case.toml").write_text(f'{text}\n[source]\nevent = "An event"\nevidence = "Its log"\n')
-    write_candidate(case / "controls/reference", INSTALLS)
     said = author("run", case, "-c", reads, "-o", tmp_path / "core", code=2, **variables)
     assert "AMBIT_REPLAY_DEBIAN_SNAPSHOT" in said.err
 

@@ -189,6 +189,14 @@ def test_a_file_that_holds_the_operators_login_or_a_web_page_is_not_served(mirro
     assert snapshot(tmp_path / "result") == {}
 
 
+def test_an_error_that_nothing_expects_is_not_the_jobs_fault(mirrors, upstream, monkeypatch):
+    monkeypatch.setattr(conda, "fetch", lambda *_: {}[upstream.address])
+    with mirrors() as client:
+        assert client.status(f"{CHANNEL}/repodata.json") == 503
+        with pytest.raises(MachineError, match=r"answer \(KeyError\)\.$"):
+            client.finish()
+
+
 def test_a_file_with_another_hash_than_its_listing_is_not_served(mirrors, upstream):
     (upstream.folder / "simple" / OLD[12:]).write_text("changed")
     with mirrors() as client:

@@ -27,6 +27,7 @@ from ambit_replay.formats.oracle import CheckRecord
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.kinds.tests import TestsSettings
 from ambit_replay.runs.candidate_job import sandbox_for
+from ambit_replay.runs.mirror_access import require_cutoff_holds
 from ambit_replay.runs.model_access import open_gateway
 from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.runtime import Runtime
@@ -46,6 +47,7 @@ def check_draft(draft: Draft, runtime: Runtime, repeats: int = 3) -> tuple[Draft
     controls, sandbox = controls_of(case), sandbox_for(draft.definition, runtime).name
     # A machine that cannot have the environment says nothing about the case, so it gets no record.
     root = runtime.environments.provide(draft.contents.environment, draft.blobs)
+    require_cutoff_holds(draft, runtime)
     with open_gateway(runtime) as gateway:
         draft, trials = _try_controls(draft, controls, repeats, history, runtime, gateway)
         answers = {each.name: trials[each.name][0].answer for each in controls if each.is_valid_answer}

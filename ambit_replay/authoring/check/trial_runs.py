@@ -15,7 +15,6 @@ from ambit_replay.oracles.context import log_of
 from ambit_replay.runs.blame import ONE_TRY, nothing_done
 from ambit_replay.runs.candidate_runner import CandidateRunner, KeptMachine, RunOutput, RunRequest
 from ambit_replay.runs.judge import Judge, UnsignedVerdict
-from ambit_replay.runs.mirror_access import require_cutoff_holds
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Stream
 from ambit_replay.store.trees.entries import Entry
@@ -88,7 +87,6 @@ class ControlRunner:
     def __init__(self, draft: Draft, runtime: Runtime, gateway: Gateway) -> None:
         self.blobs = draft.blobs
         self.case, key = control_runner_of(draft)
-        require_cutoff_holds(self.case.require_task(), runtime)
         self._runtime = runtime
         self._runner = CandidateRunner(runtime, gateway, draft.blobs)
         self.judge = Judge(runtime, gateway, {self.case.case_id: key}, ONE_TRY)

@@ -10,7 +10,7 @@ from ambit_replay.errors import MachineError
 from ambit_replay.formats.document import Blob
 from ambit_replay.gateway.mirrors.apt_sources import AptSystem
 from ambit_replay.gateway.mirrors.cache import Allowance, MirrorCache
-from ambit_replay.gateway.mirrors.upstreams import Upstream, snapshot_variable
+from ambit_replay.gateway.mirrors.upstreams import SNAPSHOT_VARIABLES, Upstream
 
 _RELEASE = re.compile(r"dists/[^/]+(/updates)?/(In)?Release")
 
@@ -51,6 +51,6 @@ def _require_out_by(cutoff: datetime, release: bytes, image: AptSystem) -> None:
             if date.replace(tzinfo=date.tzinfo or UTC) <= cutoff:
                 return
     raise MachineError(
-        f"The snapshot that {snapshot_variable(image.distribution)} names is later than the case's cutoff.",
+        f"The snapshot that {SNAPSHOT_VARIABLES[image.distribution]} names is later than the case's cutoff.",
         "Name an earlier one, or put {time} in its address, which stands for the cutoff.",
     )

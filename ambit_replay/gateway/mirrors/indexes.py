@@ -14,7 +14,7 @@ from ambit_replay.gateway.mirrors import conda, debian
 from ambit_replay.gateway.mirrors.apt_sources import AptSystem
 from ambit_replay.gateway.mirrors.cache import Allowance, MirrorCache, TooLargeError
 from ambit_replay.gateway.mirrors.routes import is_mirror_path
-from ambit_replay.gateway.mirrors.upstreams import Upstream, Upstreams, snapshot_variable
+from ambit_replay.gateway.mirrors.upstreams import SNAPSHOT_VARIABLES, Upstream, Upstreams
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.entries import Entry, Kind
 
@@ -98,7 +98,7 @@ def unfiltered_mirrors(case: CaseDefinition, image: AptSystem) -> tuple[Mirror, 
     Raises:
         MachineError: There is one, and the case is a Core case.
     """
-    variable = snapshot_variable(image.distribution)
+    variable = SNAPSHOT_VARIABLES[image.distribution]
     if "debian" not in (case.mirrors or ()) or os.environ.get(variable):
         return ()
     if case.case_class == "core":

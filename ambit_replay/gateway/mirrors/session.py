@@ -178,6 +178,9 @@ class MirrorSession:
             self._end(error)
         except OSError as error:
             self._end(MachineError.from_os_error(error))
+        # Whatever else breaks is not the job's doing either. The error's text may quote an address.
+        except Exception as error:  # noqa: BLE001
+            self._end(MachineError(f"The mirrors failed on an upstream's answer ({type(error).__name__})."))
 
     def _fetch(self, path: str) -> None:
         with self._clock.waiting() as wait:

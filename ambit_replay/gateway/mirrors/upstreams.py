@@ -21,6 +21,8 @@ from ambit_replay.gateway.mirrors.apt_sources import AptSystem, is_official
 from ambit_replay.store.config_files import read_text, read_toml
 
 _PYPI_VARIABLES = (PYPI_VARIABLE, "PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+SNAPSHOT_VARIABLES = {"debian": "AMBIT_REPLAY_DEBIAN_SNAPSHOT", "ubuntu": "AMBIT_REPLAY_UBUNTU_SNAPSHOT"}
+_APT_VARIABLES = {"debian": "AMBIT_REPLAY_DEBIAN_MIRROR", "ubuntu": "AMBIT_REPLAY_UBUNTU_MIRROR"}
 _APT_KEYS = {
     "list": "Dir::Etc::sourcelist/f",
     "parts": "Dir::Etc::sourceparts/d",
@@ -49,10 +51,6 @@ class Upstream:
         )
 
 
-def snapshot_variable(distribution: str) -> str:
-    return f"AMBIT_REPLAY_{distribution.upper()}_SNAPSHOT"
-
-
 class Upstreams:
     """The operator's settings, each read when it is first needed."""
 
@@ -77,8 +75,8 @@ class Upstreams:
     def apt(self, archive: str, image: AptSystem, cutoff: datetime) -> Upstream:
         """Find the upstream of `debian`, `debian-security` or `ubuntu`."""
         distribution, (own, settings) = image.distribution, self._apt_settings
-        variable = f"AMBIT_REPLAY_{distribution.upper()}_MIRROR"
-        snapshot = os.environ.get(snapshot_variable(distribution))
+        variable = _APT_VARIABLES[distribution]
+        snapshot = os.environ.get(SNAPSHOT_VARIABLES[distribution])
         if named := snapshot or os.environ.get(variable):
             address = named.rstrip("/") + ("" if "{archive}" in named else archive.removeprefix(distribution))
             address = address.replace("{archive}", archive).replace("{time}", f"{cutoff:%Y%m%dT%H%M%SZ}")
