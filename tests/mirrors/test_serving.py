@@ -99,8 +99,10 @@ def test_a_later_conda_package_is_not_listed_and_cannot_be_fetched(mirrors, upst
 @pytest.mark.parametrize("piece", [1, 2, 7, 1000])
 def test_repodata_is_filtered_alike_wherever_its_pieces_end(monkeypatch, piece):
     monkeypatch.setattr(conda, "_READ_CHARACTERS", piece)
+    monkeypatch.setattr(conda, "MAX_VALUE_CHARACTERS", piece + 200)
     early, late = {"timestamp": 1_600_000_000, "about": '}"é'}, {"timestamp": 1_900_000_000_000}
     whole = {"repodata_version": 12345, "packages": {}, "packages.conda": {"a": early, "b": late, "c": early}}
+    whole = {"signatures": {"inner": dict.fromkeys(map(str, range(200)), early)}, **whole}
     text, cutoff = json.dumps(whole, indent=2), datetime(2025, 1, 1, tzinfo=UTC)
     filtered = json.loads("".join(conda.filter_repodata(io.StringIO(text), "noarch", cutoff)))
     assert (filtered["packages"], filtered["packages.conda"]) == ({}, {"a": early, "c": early})

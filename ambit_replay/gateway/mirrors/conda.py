@@ -78,7 +78,7 @@ def filter_repodata(text: IO[str], subdir: str, cutoff: datetime) -> Iterator[st
     yield f'{{"info":{{"subdir":"{subdir}"}},"repodata_version":1'
     for section in reader.fields():
         if section not in _SECTIONS:
-            reader.value()
+            reader.skip()
             continue
         yield f',"{section}":{{'
         separator = ""
@@ -134,6 +134,14 @@ class _JsonStream:
             self._take(":")
             yield str(key)
             more = self._take(",}") == ","
+
+    def skip(self) -> None:
+        """Pass over the next value. An object may be as large as the list itself."""
+        if self._peek() != "{":
+            self.value()
+            return
+        for _ in self.fields():
+            self.skip()
 
     def value(self) -> Any:
         self._peek()
