@@ -69,6 +69,9 @@ def cut(text):
 SOURCE = "".join(f"def {name}(value):\n    return {name}_of(value)\n" for name in dir(str))
 # The command, the taped output and the replay's. After "@", the replay's is a format for the present time.
 NOISE = [
+    ("", f"256 SHA256:{'aB3+' * 10}xyz root (ECDSA)", f"256 SHA256:{'Z/9q' * 10}abc root (ECDSA)"),
+    ("", "...+..+" * 9 + "*", ".+*" + "+" * 65),
+    ("", 'ETag: "6b360de1-267"', 'ETag: "6b360ec4-267"'),
     ("", "===== 3 passed in 9.98s ======", "===== 3 passed in 10.02s ====="),
     ("", "== finished: 3 passed, in 9.98 seconds ===", "== finished: 3 passed, in 10.02 seconds =="),
     ("", "= finished: 3 passed, in 9.98 seconds =", " finished: 3 passed, in 100.02 seconds ="),
@@ -125,6 +128,8 @@ NOISE = [
     ("", cut(f"seed 123456789\n{SOURCE}in 10.25s"), cut(f"seed 1\n{SOURCE}in 0.1s")),
 ]  # fmt: skip
 REAL = [
+    ("", f"256 SHA256:{'aB3+' * 10}xyz root (RSA)", f"256 SHA256:{'Z/9q' * 10}abc root (ECDSA)"),
+    ("", 'ETag: "see-parse-header"', 'ETag: "6b360ec4-267"'),
     ("", "===== 3 passed in 0.12s =====", "===== 2 passed in 0.12s ====="),
     ("", "== 3 passed in 9.98s ===", "== 2 passed in 10.02s =="),
     ("", "if a === b:", "if a == b:"),

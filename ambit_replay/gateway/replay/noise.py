@@ -34,6 +34,7 @@ _SPANS = {
     r"(?:input|candidate|output|(?:dev|proc|sys|etc|run|opt)[\w/.-]{0,20})?"
     rf"|^(?:Mem|Swap):(?: +{_SIZE}){{3,6}}",
     "progress": rf"^(?: *{_SIZE} ){{8}}(?: *[\d:-]{{7,8}} ){{3}} *{_SIZE}"
+    r"|^[.+*]{30,}$"
     r"|\d{1,3}%\|[^|a-zA-Z]{0,200}\| *[\d.kM/]{3,24} \[[\d:<?]{5,20}, *[\d.?]{1,12} ?\w{1,3}/\w{1,2}\]",
     "duration": r"\d+\.\d\duser [\d.]{4,12}system [\d:.]{4,14}elapsed [\d?]{1,5}%CPU|\d+maxresident"
     r"|\d+inputs\+\d+outputs \(\d+major\+\d+minor\)pagefaults|\b0:\d\d:\d\d(?:\.\d{1,9})?"
@@ -43,6 +44,7 @@ _SPANS = {
     "load": r"\bup +(?:\d+ days?, +)?(?:\d+:\d\d|\d+ min)(?=,)",
     "time": rf"(?:{_DATE})(?:,?[T _]{_CLOCK})?|{_CLOCK}|{_DAY}\b",
     "name": r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}\b|tmp(?:[a-z\d_]{8}|\.[A-Za-z\d]{10})",
+    "id": r"SHA256:[A-Za-z\d+/]{43}(?= )|(?<=[Ee][Tt]ag: \")[\da-f]{1,16}-[\da-f]{1,16}(?=\")",
     "address": r"0x(?:0000)?[57][\da-f]{11}\b|(?<=at )0x[\da-f]{6,16}\b",
     "padding": r"={3,}",
 }
