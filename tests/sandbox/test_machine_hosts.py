@@ -7,9 +7,15 @@ import sys
 
 import pytest
 
-from ambit_replay.errors import MachineError
-from ambit_replay.sandbox.machine import local
+from ambit_replay.errors import InputError, MachineError, VerificationError
+from ambit_replay.sandbox.base import MachineSpec
+from ambit_replay.sandbox.image_permissions import PERMISSIONS_FILE, Permissions, format_permissions
+from ambit_replay.sandbox.machine import layers, local
 from ambit_replay.sandbox.select import open_machine_sandbox
+from ambit_replay.store.trees.archives import entries_of
+from ambit_replay.store.trees.entries import Attributes, Entry, Kind
+from ambit_replay.store.trees.tar import tar_chunks
+from tests.support.jobs import make_tree
 from tests.support.programs import PROJECT, require_program
 
 # Becomes `nobody`, with a range of ids and a Python that it can reach, in mounts that nothing else sees.
@@ -73,3 +79,30 @@ def test_without_newuidmap_auto_takes_docker(tools, tmp_path, monkeypatch):
         pytest.skip(error.message)
     with contextlib.closing(sandbox):
         assert sandbox.record.name == "docker"
+
+
+def test_docker_refuses_to_emulate_a_machine(tools, tmp_path):
+    with pytest.raises(MachineError) as raised:
+        open_machine_sandbox("docker", tools, tmp_path, "linux/arm64")
+    if "Docker engine" in raised.value.message:
+        pytest.skip(raised.value.message)
+    assert "without emulation" in raised.value.message
+
+
+def test_the_other_sandboxes_import_nothing_for_machines():
+    program = """if True:
+        import sys, ambit_replay.runtime, ambit_replay.sandbox.bubblewrap.backend
+        import ambit_replay.sandbox.docker.backend
+        print([name for name in sys.modules if name.startswith("ambit_replay.sandbox.machine")])
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+def test_an_image_with_an_owner_past_a_machines_ids_is_refused(tmp_path):
+    listed = format_permissions([(b"file", Permissions(0o644, 70_000))])
+    root = make_tree(tmp_path, {PERMISSIONS_FILE: listed, "file": b""})
+    with pytest.raises(InputError, match="/file belongs to 70000:0"):
+        list(layers.added_entries(MachineSpec(root)))
+    owned = Entry(b"file", Kind.FILE, attributes=Attributes(0o644, 0, user=70_000))
+    with pytest.raises(VerificationError, match="not a valid tree"):
+        list(entries_of(tar_chunks([owned]), "The changes"))

@@ -16,12 +16,12 @@ class DockerMachines(Machines):
     def __init__(self, toolbox: Toolbox, scratch: Path, platform: str) -> None:
         self._sandbox = DockerSandbox(toolbox, scratch, platform)
         super().__init__(self._sandbox.record)
-        if self.record.emulated:
+        # The supervisor runs on the toolbox's Python, and an emulator cannot make its namespaces.
+        if self.record.emulated or platform != "linux/amd64":
             self.close()
             raise MachineError(
-                f"The Docker engine would have to emulate {platform}, and an emulator cannot make the "
-                "namespaces that a machine needs.",
-                f"Point DOCKER_HOST at an engine that runs on {platform}.",
+                "On Docker, a machine needs a linux/amd64 case and an engine that runs it without emulation.",
+                f"Run the case on a {platform} host, or point DOCKER_HOST at a linux/amd64 engine.",
             )
         self.try_one(
             "A machine needs an engine on Linux 5.14 or later (6.6 if it is rootless) that allows user "
