@@ -6,14 +6,14 @@ packing, sandboxes and the leak scan. The home is new each time, and the environ
 """
 
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 import timeit
+from functools import partial
 
-from benchmarks.timing import AMBIT_REPLAY, ROUNDS, cost_of, print_ratio
+from benchmarks.timing import AMBIT_REPLAY, Cost, cost_of, in_turns, print_times
 
 FILES, TESTS_IN_A_FILE, COMMITS, RUNS_OF_EACH_SIDE = 20, 25, 200, 3
 SUITE_SECONDS = [int(each) for each in os.environ.get("SUITE_SECONDS", "2 10").split()]
@@ -57,13 +57,14 @@ def write_project(project, steps):
 def mine(project):
     home = tempfile.mkdtemp(dir=project.parent)
     command = ("case", "mine", project, "HEAD~1..HEAD", "-o", f"{home}/cases", "--jobs", 1)
-    return cost_of(*AMBIT_REPLAY, *command, AMBIT_REPLAY_HOME=home).seconds
+    return cost_of(*AMBIT_REPLAY, *command, AMBIT_REPLAY_HOME=home)
 
 
 def run_tests(project):
     command = (sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider")
     runs = range(2 * RUNS_OF_EACH_SIDE)
-    return sum(cost_of(*command, folder=project, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1).seconds for _ in runs)
+    costs = [cost_of(*command, folder=project, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1) for _ in runs]
+    return Cost(sum(each.seconds for each in costs), 0, sum(each.processor for each in costs))
 
 
 def main(folder):
@@ -74,6 +75,5 @@ def main(folder):
     for seconds in SUITE_SECONDS:
         project = folder / f"sums-{seconds}"
         write_project(project, int(seconds / step / FILES / TESTS_IN_A_FILE))
-        rounds = [(mine(project), run_tests(project)) for _ in range(ROUNDS)]
-        sides = (statistics.median(side) for side in zip(*rounds, strict=True))
-        print_ratio(f"case mine, a suite of about {seconds} s / its six runs", *sides)
+        mined, bare = in_turns(partial(mine, project), partial(run_tests, project))
+        print_times(f"case mine, a suite of about {seconds} s / its six runs", mined, bare)
