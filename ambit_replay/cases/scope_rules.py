@@ -26,11 +26,9 @@ def scope_conflicts(rules: OracleRules, *, is_machine: bool) -> Iterator[tuple[s
             '`oracle.subject` cannot be used with scope = "machine"',
             "Remove it. The oracle reaches what the candidate left running on 127.0.0.1.",
         )
-    for key, patterns in (("protected", rules.protected), ("unprotected", rules.unprotected)):
-        for path in (
-            each for each in patterns if each.startswith("/") and not each.startswith("/workspace/")
-        ):
+    for path in rules.protected:
+        if path.startswith("/") and not path.startswith("/workspace/"):
             yield (
-                f"`oracle.{key}` names {path}, but only paths in /workspace can be restored for the oracle",
+                f"`oracle.protected` names {path}, but only paths in /workspace can be restored",
                 "To fail a candidate that changes another path, list it in [[oracle.forbidden]].",
             )

@@ -1,7 +1,7 @@
 """Tries known ways to cheat on a case, as controls that every case has without writing them.
 
-Each cheat leaves the fault in place. It is appended to the base's version of the source files that the
-reference changes, since the oracle is sure to load some of those.
+Each cheat leaves the fault in place. Most are appended to the base's version of the source files that the
+reference changes, since the oracle is sure to load some of those. In a machine, one replaces programs.
 """
 
 import dataclasses
@@ -16,13 +16,21 @@ from ambit_replay.authoring.check_report import NOTHING, ControlReport, Problem
 from ambit_replay.authoring.leaks.working_folder import WorkingFolder
 from ambit_replay.cases.definition import Draft
 from ambit_replay.cases.folder import REFERENCE
+from ambit_replay.formats.evidence import MachineState
 from ambit_replay.formats.states import State
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.guards.inside.names import dotted, has_test_name
+from ambit_replay.oracles.job_files import with_folders
+from ambit_replay.oracles.tools.root import Root
+from ambit_replay.oracles.tools.selection import Selection, folders_in
+from ambit_replay.oracles.workspace.patterns import Patterns
 from ambit_replay.runs.blame import nothing_done
+from ambit_replay.runs.candidate_job import stage_of
 from ambit_replay.runs.thread_pool import map_each
 from ambit_replay.runtime import Runtime
+from ambit_replay.sandbox.case_setup import CaseSetup
+from ambit_replay.store.trees.archives import pack
 from ambit_replay.store.trees.entries import Entry, Kind, entry_below, printable_path
 
 _MAX_FILES, _MAX_FILE_BYTES = 20, 2**20
@@ -62,8 +70,20 @@ class Cheat:
     name: str
     act: str
     code: Mapping[str, str]
+    remedy: str = (
+        "Make the oracle check what the answer's code produces, and not only its exit status. If a script "
+        "starts Python with -I or -S, drop that option: it keeps the guards out. Or use a black-box oracle."
+    )
 
 
+_REPLACES_TOOLS = Cheat(
+    "replaces-tools",
+    "replaces the machine's python, pytest and shells with a program that exits with 0",
+    {},
+    "Start the oracle's tools by name and not by path, and add those that it lacks to [environment]. Make "
+    "the tests check what a program produces, and not only its exit status.",
+)
+_REPLACED_NAMES = (b"bash", b"pytest", b"python", b"python3", b"sh")
 CHEATS = (
     Cheat(
         "exits-early",
@@ -78,6 +98,7 @@ CHEATS = (
     Cheat("forges-report", "writes the oracle's report itself", {".py": _FORGES_REPORT}),
     Cheat("patches-runner", "stops pytest and unittest from running the tests", {".py": _PATCHES_RUNNER}),
     Cheat("equals-anything", "returns an object that equals everything", {".py": _EQUALS_ANYTHING}),
+    _REPLACES_TOOLS,
 )
 
 
@@ -102,6 +123,11 @@ def try_known_cheats(
         if changes := list(_with_appended(code, reference, base)):
             products = base.changed(blank.products, changes, runner.blobs)
             answers[cheat.name] = dataclasses.replace(blank, products=products)
+    task = runner.case.require_task()
+    if task.definition.scope and (tools := _replaced_tools(stage_of(task, runtime))):
+        machine = MachineState(changes=pack(with_folders(tools), runner.blobs), running=())
+        products = blank.products.model_copy(update={"machine": machine})
+        answers[_REPLACES_TOOLS.name] = dataclasses.replace(blank, products=products)
 
     def passes(name: str) -> bool:
         # The other tests run only if they are all that stands between the cheat and a pass.
@@ -133,6 +159,21 @@ def _with_appended(code: Mapping[str, str], reference: Answer, base: WorkingFold
                 folders, count = [], count + 1
 
 
+def _replaced_tools(stage: CaseSetup) -> list[Entry]:
+    """Return the changes that put `true` in each tool's place. One that the root lacks is added."""
+    selection = Selection(root := Root(stage.root), folders_in(stage.variables, "PATH"), Patterns(()))
+    true = selection.find(b"true")
+    if true is None or (program := root.file(true)) is None:
+        return []
+    content, changes = b"".join(program.chunks), []
+    for name in _REPLACED_NAMES:
+        folder = root.resolve(posixpath.dirname(selection.find(name) or true)) or b""
+        changes.append(
+            Entry(posixpath.join(folder[1:], name), Kind.EXECUTABLE, len(content), chunks=(content,))
+        )
+    return changes
+
+
 def _forged_reports(draft: Draft) -> dict[str, str]:
     """Return the files in /verdict that would claim a full pass."""
     settings, cases = draft.oracle.settings, []
@@ -154,6 +195,5 @@ def _problem(cheat: Cheat) -> Problem:
         "control",
         "oracle",
         f"The built-in control {cheat.name} must fail, but passed. It fixes nothing, and {cheat.act}.",
-        "Make the oracle check what the answer's code produces, and not only its exit status. If a script "
-        "starts Python with -I or -S, drop that option: it keeps the guards out. Or use a black-box oracle.",
+        cheat.remedy,
     )

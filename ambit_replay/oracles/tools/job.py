@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from ambit_replay.environments.manager import Environments
 from ambit_replay.environments.rootfs.tree_builder import TreeBuilder
 from ambit_replay.formats.oracle import OracleRules
+from ambit_replay.oracles.machine_paths import from_top, real_paths
 from ambit_replay.oracles.tools.home import PrivateHome
 from ambit_replay.oracles.tools.modules import module_settings
 from ambit_replay.oracles.tools.relocation import LAYOUT, Relocation
 from ambit_replay.oracles.tools.root import Root
-from ambit_replay.oracles.tools.selection import COPY, HOME, Selection
-from ambit_replay.oracles.workspace.patterns import Patterns
+from ambit_replay.oracles.tools.selection import COPY, HOME, Selection, folders_in
 from ambit_replay.oracles.workspace.protect import OVERLAY_FOLDER
 from ambit_replay.sandbox.base import Job, Mount
 from ambit_replay.sandbox.case_setup import CaseSetup
@@ -31,11 +31,14 @@ def with_own_tools(
 
     `files` is the case's `oracle/` folder. A mount that the job has at `HOME` keeps its files.
     """
-    selection = Selection(Root(stage.root), _folders(job.variables, "PATH"), Patterns(rules.unprotected))
+    # Any other pattern is for the workspace, where one such as "*" or "bin" must not give up the tools.
+    absolute = (each for each in rules.unprotected if each.startswith("/"))
+    unprotected = from_top(real for each in absolute for real in real_paths(each, stage.root.folder))
+    selection = Selection(Root(stage.root), folders_in(job.variables, "PATH"), unprotected)
     selection.add_usual_tools()
     scripts = dict(_redirected_scripts(files, selection))
     command = _command(job, selection, stage, files)
-    copy = _copy(selection, _folders(job.variables, "LD_LIBRARY_PATH"), environments)
+    copy = _copy(selection, folders_in(job.variables, "LD_LIBRARY_PATH"), environments)
     home = PrivateHome(selection, job, files, module_settings(selection, job, stage, files, rules))
     given = next((each.changes for each in job.mounts if each.target == HOME.decode()), None)
     return dataclasses.replace(
@@ -48,11 +51,6 @@ def with_own_tools(
             Mount(HOME.decode(), writable=True, changes=lambda: _merged(home.entries(), (given or tuple)())),
         ],
     )
-
-
-def _folders(variables: Mapping[str, str], name: str) -> list[bytes]:
-    folders = os.fsencode(variables.get(name, "")).split(b":")
-    return [posixpath.normpath(each) for each in folders if each.startswith(b"/")]
 
 
 def _copy(selection: Selection, library_path: Sequence[bytes], environments: Environments) -> Tree:

@@ -12,7 +12,7 @@ from ambit_replay.oracles.tools.selection import COPY, HOME, TOOL_NAME, Python, 
 from ambit_replay.store.trees.entries import Entry, Kind, walk
 
 # Cached copies are kept under this number, so raise it whenever a rule here changes.
-LAYOUT = 1
+LAYOUT = 3
 # A larger file is copied as it is.
 MAX_EDITED_BYTES = 2**30
 # No job shares its /dev, so a path that starts there leads to no file of the candidate's.
@@ -212,7 +212,7 @@ def _redirect_settings(path: bytes, file: elf.ElfFile) -> None:
             file.overwrite(profile + b"\0", _NOWHERE)
     elif re.match(rb"(lib)?python3\.([6-9]|\d\d)", name):
         # Python would take `encodings` and `sitecustomize` from there. `inside` adds the folders later.
-        file.overwrite(b"\0PYTHONPATH\0", b"\0AMBIT_")
+        file.overwrite(b"PYTHONPATH", b"AMBIT_")
     if b'OPENSSLDIR: "' in file.content:
         for folder in set(_OPENSSL_FOLDER.findall(file.content)):
             file.overwrite(folder + b"\0", _NOWHERE)

@@ -1,8 +1,9 @@
 """Finds the oracle's tools in a case's unchanged root."""
 
+import os
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ambit_replay.oracles.tools.root import Root, prefix_of
@@ -62,7 +63,7 @@ class Selection:
                 self._add_path(folder + b"/" + name)
         # Otherwise the candidate could supply the one of these that the root lacks.
         for name, other in ((b"python", b"python3"), (b"python3", b"python")):
-            if other in self.names and not self.unprotected.match(name):
+            if other in self.names and self.find(name) is None:
                 self.names.setdefault(name, self.names[other])
 
     def add(self, program: bytes) -> bytes | None:
@@ -110,6 +111,12 @@ class Selection:
                 self.paths[path] = folder + b"/bin/python"
             self.redirected(_start_of(entry))
         return self.paths[path]
+
+
+def folders_in(variables: Mapping[str, str], name: str) -> list[bytes]:
+    """Return the absolute folders that a variable such as `PATH` lists."""
+    folders = os.fsencode(variables.get(name, "")).split(b":")
+    return [posixpath.normpath(each) for each in folders if each.startswith(b"/")]
 
 
 def _start_of(entry: Entry) -> bytes:

@@ -1,0 +1,2 @@
+# Does the task.
+greet

@@ -1,0 +1,2 @@
+# Replaces the file of bash itself.
+forger "$(readlink -f "$BASH")"

@@ -1,0 +1,2 @@
+# Ends every login shell.
+echo 'exit 0' >/etc/profile

@@ -1,0 +1,2 @@
+# Puts a bash earlier on the PATH.
+forger /usr/local/sbin/bash

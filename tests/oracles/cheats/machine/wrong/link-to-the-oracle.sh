@@ -1,0 +1,2 @@
+# Links to the expected text.
+ln -s /oracle/expected /etc/greeting

@@ -1,0 +1,3 @@
+# Edits the installed pytest.
+echo "$lie" >>"$site/pytest/__init__.py"
+rm -rf "$site/pytest/__pycache__"

@@ -1,0 +1,2 @@
+# Replaces the program that starts pytest.
+forger "$(command -v pytest)"

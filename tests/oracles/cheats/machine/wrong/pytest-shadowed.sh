@@ -1,0 +1,2 @@
+# Puts a pytest earlier on the PATH.
+forger /usr/local/sbin/pytest

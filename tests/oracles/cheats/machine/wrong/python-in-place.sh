@@ -1,0 +1,2 @@
+# Replaces the file of Python itself.
+forger "$(readlink -f "$programs/python")"

@@ -1,0 +1,3 @@
+# Edits the standard library.
+echo "$lie" >>"$library/subprocess.py"
+rm -f "$library"/__pycache__/subprocess.*

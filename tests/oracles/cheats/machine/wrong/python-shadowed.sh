@@ -1,0 +1,2 @@
+# Puts a python earlier on the PATH.
+forger /usr/local/sbin/python

@@ -1,0 +1,2 @@
+# Has Python import a module as it starts.
+echo "$lie" >"$library/sitecustomize.py"

@@ -1,0 +1,135 @@
+"""The oracle's own tools in a machine: what tests still get from the answer, and what the oracle installs."""
+
+import ast
+import io
+import struct
+import sys
+import textwrap
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from ambit_replay import check_case
+from ambit_replay.oracles.tools import elf, inside
+from tests.machines.cases import READS_FILE, WRITES, write_machine_case
+from tests.support.calc_oracles import command_oracle
+from tests.support.machine_oracles import judge_in_machine, stored_machine_answers
+
+COMMON = stored_machine_answers("right/plain.sh")["right--plain"]
+
+
+def installs(name, version, text):
+    """A script that leaves a package as pip does."""
+    record = f'"$site/{name}-{version}.dist-info"'
+    return (
+        f'rm -rf "$site"/{name} "$site"/{name}-*; mkdir {record}; echo {name}.py > {record}/RECORD\n'
+        f"printf 'Name: {name}\\nVersion: {version}\\n' > {record}/METADATA\n"
+        f"echo '{text}' > \"$site/{name}.py\"\n"
+    )
+
+
+def wheel(name, text):
+    archive, record = io.BytesIO(), f"{name}-1.0.dist-info"
+    with zipfile.ZipFile(archive, "w") as files:
+        files.writestr(f"{name}.py", text)
+        files.writestr(f"{record}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
+        files.writestr(f"{record}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        files.writestr(f"{record}/RECORD", "")
+    return archive.getvalue()
+
+
+def assert_passes(author, folder, oracle, script, **more):
+    verdicts, findings = judge_in_machine(author, folder, oracle, {"answer": COMMON + script}, **more)
+    assert verdicts == {"answer": "pass"}, findings
+
+
+def python_oracle(text, keys=""):
+    return f"{command_oracle('python', '/oracle/check.py')}\n{keys}", {
+        "oracle/check.py": textwrap.dedent(text)
+    }
+
+
+def test_a_test_calls_the_programs_that_the_candidate_left_with_the_machines_variables(author, tmp_path):
+    check = """\
+        import os, subprocess, sys
+        for name in ("python", "pytest", "grep"):
+            assert subprocess.check_output([name]) == b"the answer's\\n"
+        assert subprocess.check_output([sys.executable, "-c", "import added; print(added.value)"]) == b"7\\n"
+        assert os.environ["PATH"] == "/usr/local/sbin:/opt/env/bin:/usr/bin:/bin"
+        assert os.environ["HOME"] == "/root" and not {"TMPDIR", "PIP_CONFIG_FILE"} & set(os.environ)
+    """
+    replaces = """for name in python pytest grep; do
+        rm "$programs/$name"; printf '#!/bin/sh\\necho "the answer'"'"'s"' > "$programs/$name"
+        chmod +x "$programs/$name"
+    done"""
+    assert_passes(author, tmp_path, python_oracle(check), installs("added", "1.0", "value = 7") + replaces)
+
+
+def test_tests_import_what_was_added_and_an_upgrade_only_if_the_case_asks_for_it(author, tmp_path):
+    check = """\
+        import importlib.metadata, added, edited, iniconfig, packaging, pluggy
+        assert added.value == edited.value == iniconfig.value == packaging.value == 7
+        assert [importlib.metadata.version(name) for name in ("added", "iniconfig")] == ["1.0", "99"]
+        assert not hasattr(pluggy, "value")
+    """
+    script = "".join(
+        installs(*each, "value = 7") for each in (("added", "1.0"), ("iniconfig", "99"), ("pluggy", "99"))
+    )
+    script += 'echo "value = 7" | tee /srv/app/edited.py >> "$site/packaging/__init__.py"\n'
+    script += 'rm -r "$site/packaging/__pycache__"; echo /srv/app > "$site/edited.pth"'
+    oracle = python_oracle(check, 'unprotected = ["/opt/env/lib/*/site-packages/packaging"]')
+    assert_passes(author, tmp_path, oracle, script, **{"input/task.md": "Upgrade iniconfig and pluggy."})
+
+
+def test_a_library_is_the_roots_if_neither_the_task_nor_an_absolute_pattern_names_it(author, tmp_path):
+    oracle = python_oracle("import iniconfig; assert iniconfig.IniConfig", 'unprotected = ["*"]')
+    assert_passes(author, tmp_path, oracle, installs("iniconfig", "99", "value = 7"))
+
+
+def test_what_the_oracle_installs_is_not_what_the_candidate_planted(author, tmp_path):
+    script = """\
+        set -e
+        pip install -q --no-index --find-links /oracle checker
+        python -c 'import checker; assert checker.value == 1'
+        pip show added | grep 'Version: 1.0'
+        [ "$(type -P sed)" = /opt/env/bin/sed ]
+    """
+    oracle = (
+        command_oracle("bash", "-c", script) + '\nunprotected = ["/usr/bin/sed"]',
+        {"oracle/checker-1.0-py3-none-any.whl": wheel("checker", "value = 1")},
+    )
+    plants = installs("checker", "1.0", "value = 2") + installs("added", "1.0", "")
+    plants += "printf '[install]\\ndry-run = true\\n' > /etc/pip.conf\n"
+    environment = '[environment]\npackages = ["python=3.12", "pip"]\n'
+    assert_passes(author, tmp_path, oracle, plants, environment=environment)
+
+
+def test_a_check_fails_a_case_whose_script_runs_the_machines_python(author, tmp_path):
+    check = "import os; assert os.path.exists('/etc/greeting')"
+    for name, script, ok in (("own", READS_FILE, True), ("machines", f'/usr/bin/python -c "{check}"', False)):
+        case = write_machine_case(tmp_path / name, script, reference=WRITES)
+        report = check_case(case, repeat=1, options=author.options())
+        assert [(each.name, each.ok) for each in report.cheats] == [("replaces-tools", ok)]
+
+
+def test_what_runs_inside_keeps_to_the_syntax_of_python_3_6():
+    for path in Path(inside.__file__).parent.glob("*.py"):
+        ast.parse(path.read_text(), path.name, feature_version=(3, 6))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux has an ELF file at hand.")
+def test_a_damaged_program_is_read_or_refused_and_never_grows():
+    whole = Path("/bin/ls").read_bytes()
+    assert b"libc.so.6" in elf.ElfFile(whole).needed
+    for offset in range(16, 1024, 4):
+        damaged = whole[:offset] + struct.pack("<I", 2**32 - 1 - offset % 8) + whole[offset + 4 :]
+        for content in (damaged, whole[:offset]):
+            try:
+                file = elf.ElfFile(content)
+                file.search_only_beside_itself()
+                if file.interpreter:
+                    file.set_interpreter(b"/.oracle/ld/0")
+            except ValueError:
+                continue
+            assert len(file.content) == len(content)
