@@ -8,10 +8,11 @@ import logging
 import posixpath
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.message import Message
+from typing import Any
 
 from ambit_replay.authoring.history.event import SourceEvent
 from ambit_replay.authoring.history.projects.missing import missing_packages
@@ -109,9 +110,9 @@ _sharing = threading.Lock()
 
 
 def ask_backend(
-    event: SourceEvent, folder: str, python: str, cutoff: datetime, runtime: Runtime
+    event: SourceEvent, folder: str, python: Mapping[str, Any], cutoff: datetime, runtime: Runtime
 ) -> Distribution:
-    """Describe the project in one folder of the base. `python` is a conda requirement."""
+    """Describe the project in one folder of the base. `python` is an `[environment]` that has one."""
     project = event.before.below(folder)
     if not any(name in project.files for name in PROJECT_FILES):
         return Distribution()
@@ -140,7 +141,7 @@ def half_year_of(moment: datetime) -> tuple[datetime, datetime]:
 
 class _Backend:
     def __init__(
-        self, event: SourceEvent, folder: str, python: str, date: datetime, runtime: Runtime
+        self, event: SourceEvent, folder: str, python: Mapping[str, Any], date: datetime, runtime: Runtime
     ) -> None:
         self._source, self._folder, self._python, self._runtime = event.before, folder, python, runtime
         self.date = date
@@ -203,7 +204,7 @@ class _Backend:
     def _run(self, tools: Sequence[str]) -> tuple[_Answer, str]:
         runtime = self._runtime
         found: list[bytes] = []
-        asked = {"packages": [self._python], "pip": sorted(self._requirements), "tools": tools or None}
+        asked = {**self._python, "pip": sorted(self._requirements), "tools": tools or None}
         _log.info("Asking %s, with %s", self.question["backend"], asked)
         scratch = runtime.home.new_folder()
         request = LockRequest(

@@ -4,6 +4,7 @@ import os
 import posixpath
 import re
 import shlex
+from typing import Any
 
 from ambit_replay.authoring.history.changes import PYTEST_MODULES, TestFiles
 from ambit_replay.authoring.history.projects.backend import (
@@ -37,13 +38,10 @@ def python_setup(request: SetupRequest, runtime: Runtime) -> Setup:
     """Return the setup, from what the base's build back end says and what the tests import."""
     python, distribution = _ask_with_its_python(request, runtime)
     setup = Setup(
-        {"packages": [f"python={python}"]},
+        _environment_of(python, request),
         own_modules=module_names(request.event.before) | module_names(request.event.after),
         declared=declared_names(request.before) | declared_names(request.after),
     )
-    if not request.packages and is_established(python, request.cutoff):
-        # Some library of Python's changes every week, and would give nearly every commit a root of its own.
-        setup.environment["packages_as_of"] = iso(half_year_of(request.cutoff)[0])
     if distribution.failure:
         setup.notices.append(
             "The project's build back end failed, so the case has no version, entry points or extension "
@@ -68,12 +66,21 @@ def python_setup(request: SetupRequest, runtime: Runtime) -> Setup:
     return setup
 
 
+def _environment_of(python: str, request: SetupRequest) -> dict[str, Any]:
+    """Return the `[environment]` of a bare Python, which the back end and the tests both start from."""
+    environment: dict[str, Any] = {"packages": [f"python={python}"]}
+    if not request.packages and is_established(python, request.cutoff):
+        # Some library of Python's changes every week, and would give nearly every commit a root of its own.
+        environment["packages_as_of"] = iso(half_year_of(request.cutoff)[0])
+    return environment
+
+
 def _ask_with_its_python(request: SetupRequest, runtime: Runtime) -> tuple[str, Distribution]:
     """Choose a Python and ask the back end in it, again if the answer shows that it was the wrong one."""
     event, cutoff = request.event, request.cutoff
 
     def ask(python: str) -> Distribution:
-        return ask_backend(event, event.project, f"python={python}", cutoff, runtime)
+        return ask_backend(event, event.project, _environment_of(python, request), cutoff, runtime)
 
     for package in request.packages:
         if chosen := re.match(r"python[ =]+(3\.\d+)", package):
@@ -103,7 +110,8 @@ def _take_siblings(
     while found := sorted(folders.keys() & requirements.by_name.keys()):
         for name in found:
             folder = folders.pop(name)
-            taken[folder] = ask_backend(request.event, folder, f"python={python}", request.cutoff, runtime)
+            environment = _environment_of(python, request)
+            taken[folder] = ask_backend(request.event, folder, environment, request.cutoff, runtime)
             requirements.add_to_run(base.below(folder), taken[folder])
             del requirements.by_name[name]
     return taken
