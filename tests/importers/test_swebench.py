@@ -291,6 +291,21 @@ def test_a_module_that_the_tests_lack_is_added_and_named(convert, tmp_path):
     assert "six" in tomli.loads((Path(case["path"]) / "case.toml").read_text())["environment"]["pip"]
 
 
+def test_a_build_sees_the_files_of_a_submodule(convert, tmp_path):
+    helpers = tmp_path / "calc/helpers"
+    build = (
+        "import setuptools\nsetuptools.setup(name='calc', py_modules=[], version=open('helpers/v').read())"
+    )
+    calc = row_for(tmp_path, {"setup.py": build}, {"test_calc.py": ""}, FAIL_TO_PASS=["test_calc.py::test"])
+    git(calc.clone, "reset", "-q", "--hard", calc.earlier)
+    git(calc.clone, "init", "-q", helpers)
+    commit(helpers, {"v": "7.1"})
+    base = commit(calc.clone, {".gitmodules": '[submodule "helpers"]\npath = helpers\n'})
+    source = calc.save(tmp_path / "rows.jsonl", {"base_commit": base})
+    (case,) = convert(source, "--clone", f"a/calc={calc.clone}")["cases"]
+    assert (Path(case["path"]) / "input/installed/calc-7.1.dist-info").is_dir()
+
+
 def test_the_import_says_if_doing_nothing_passes(convert, project, tmp_path):
     listed = {"FAIL_TO_PASS": ["tests/test_shout.py::Cases::test_empty"]}
     (case,) = convert(project.save(tmp_path / "rows.jsonl", listed), trial=True)["cases"]

@@ -33,7 +33,14 @@ from ambit_replay.store.trees.entries import Entry, Tree, file_entry
 
 PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 # A Python's own settings name the compiler that built it. An older Python may have an older C++ library.
-COMPILER_VARIABLES = {"CC": "gcc", "CXX": "g++", "LDSHARED": "gcc -shared", "LDFLAGS": "-static-libstdc++"}
+COMPILER_VARIABLES = {
+    "CC": "gcc",
+    "CXX": "g++",
+    "LDSHARED": "gcc -shared",
+    "LDFLAGS": "-static-libstdc++",
+    # Each change to an extension is built again, which takes far longer than its tests do.
+    **dict.fromkeys(("CFLAGS", "CXXFLAGS"), "-O1 -g0 -DNDEBUG"),
+}
 _OTHER_COMPILERS = {"gfortran": "gfortran=13", "cargo": "rust", "rustc": "rust"}
 _DEFAULT_BACKEND = "setuptools.build_meta:__legacy__"
 _LIMITS = Limits(seconds=1800, memory=8 * 2**30, processes=2048, output=2**20, disk=8 * 2**30)

@@ -24,6 +24,7 @@ from ambit_replay.authoring.importers.swebench.optional_packages import optional
 from ambit_replay.authoring.importers.swebench.rows import Instance
 from ambit_replay.authoring.importers.swebench.trial import try_case
 from ambit_replay.cases.base import BaseSpec
+from ambit_replay.cases.git.files import checked_out
 from ambit_replay.cases.git.repository import GitRepository
 from ambit_replay.errors import InputError
 from ambit_replay.formats.oracle import Source
@@ -151,12 +152,15 @@ class SwebenchCaseWriter:
         """
         instance, patcher = self._instance, self._patcher
         patcher.write_all(self._scratch / "tree")
-        tree = Snapshot.of((), self._scratch / "tree")
         cutoff = max(instance.created_at or patcher.committed, patcher.committed)
         cutoff = cutoff.astimezone(UTC)
         is_dated = cutoff == instance.created_at
         with GitRepository(self._clone) as repository:
             described = repository.describe(patcher.commit)
+            # A build may need a submodule's files, which are those that the commit itself does not list.
+            has_submodules = (self._scratch / "tree/.gitmodules").exists()
+            files = checked_out(repository, patcher.commit) if has_submodules else ()
+            tree = Snapshot.of((each.entry for each in files if each.item is None), self._scratch / "tree")
         return SourceEvent(
             title=instance.instance_id,
             before=tree,
