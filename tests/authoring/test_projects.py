@@ -217,7 +217,7 @@ def test_a_node_project_runs_with_its_built_in_runner(draft):
     files = {
         "package.json": '{"devDependencies": {"eslint": "9"}}',
         "index.js": "exports.legs = 3;",
-        "test/old.js": test("has legs", "> 0"),
+        "test/old.js": test("has legs", "> 0") + "setInterval(() => 'never ends', 1000);",
     }
     said, _ = draft(files, {"index.js": "exports.legs = 4;", "test/new.js": test("has four", "== 4")})
     assert (said.json["fail_to_pass"], said.json["pass_to_pass"]) == (["test::has four"], ["test::has legs"])

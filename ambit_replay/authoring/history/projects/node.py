@@ -12,6 +12,8 @@ _REPORTERS = (
     *("--test-reporter=junit", "--test-reporter-destination=/verdict/junit.xml"),
     *("--test-reporter=spec", "--test-reporter-destination=stdout"),
 )
+# Before the fix, a test may wait for ever. The runner would then report none of the others.
+_LIMITS = ("--test-timeout=60000", "--test-force-exit")
 
 
 def node_tests(request: SetupRequest) -> list[str]:
@@ -33,7 +35,8 @@ def node_setup(request: SetupRequest) -> Setup:
         manifest = {}
     paths = [f"./{path}" for path in request.selected or node_tests(request)]
     setup = Setup(
-        {"tools": ["nodejs=24"]}, command=request.in_project(["node", "--test", *_REPORTERS, *paths])
+        {"tools": ["nodejs=24"]},
+        command=request.in_project(["node", "--test", *_LIMITS, *_REPORTERS, *paths]),
     )
     setup.declared = frozenset(table(manifest, "devDependencies"))
     has_lock = not request.before.files.keys().isdisjoint(("package-lock.json", "npm-shrinkwrap.json"))

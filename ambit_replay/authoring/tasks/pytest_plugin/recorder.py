@@ -1,5 +1,6 @@
 """Records each call that a test makes to the project, with its arguments and what came of it."""
 
+import builtins
 import inspect
 import keyword
 import os
@@ -367,4 +368,4 @@ class Recorder:
 
 def _snake_case(name: str) -> str:
     name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name.strip("_")).lower()
-    return name + "_" * keyword.iskeyword(name)
+    return "result" if hasattr(builtins, name) else name + "_" * keyword.iskeyword(name)
