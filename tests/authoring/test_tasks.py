@@ -43,16 +43,20 @@ fn test_parse() {{
     assert_eq!(error, "no digit");
 }}
 """
-NODE = (
-    "test('sums', () => {\n  assert.deepEqual(sum([1, 2], 'a'), { total: 3 })\n  assert.equal(odd, true)\n})"
-)
+NODE = """\
+test('sums inPairs', () => {
+  t.plan(2)
+  assert.deepEqual(sum([1, 2], 'a'), { total: 3 })
+  assert.equal(a instanceof Odd, true)
+})
+"""
 
 
 @pytest.mark.parametrize(
     ("test", "before", "after", "row"),
     [
         ("tests/a.rs::test_parse", RUST.format("old"), RUST.format(""), '- `parse("")`, `"no digit"`'),
-        ("test::sums", "", NODE, "- `sum([1, 2], 'a')`, `{ total: 3 }`, `true`"),
+        ("test::sums inPairs", "", NODE, "- `sum([1, 2], 'a')`, `{ total: 3 }`, `a instanceof Odd`, `true`"),
     ],
 )
 def test_another_language_gives_the_inputs_of_what_changed(tmp_path, test, before, after, row):
@@ -61,3 +65,4 @@ def test_another_language_gives_the_inputs_of_what_changed(tmp_path, test, befor
     text = symptoms_text([Symptom(test, usage.TestCode(sources).usage(test), [failure])])
     assert text.endswith(f":\n\n{row}")
     assert "```text\nit differs\n```" in text
+    assert text.partition("\n")[0] in ("## 1. Parse", "## 1. Sums inPairs")

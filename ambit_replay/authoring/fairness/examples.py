@@ -11,6 +11,7 @@ _STRING = r""""(?:\\.|[^"\\])*"|(?<![\w&<])'(?:\\.|[^'\\\n])*'(?!\w)|`[^`]*`"""
 # A call that holds no other, unless it is a check of its arguments. Or else a literal.
 _PART = re.compile(
     rf"(?<![\w:.])(?!(?:t\.)?(?:assert|expect)[\w.!]*\((?!\)))\.?[\w:.<>!]+\((?:{_STRING}|[^()\"'`])*\)"
+    r"|\b\w+ instanceof [\w.]+"
     rf"|{_STRING}|\{{[^{{}}()\n]*\}}|\[[^\[\]()\n]*\]|(?<![\w.])(?:-?\d[\d._]*|true|false|null|undefined|None)\b",
     re.DOTALL,
 )
@@ -25,5 +26,6 @@ def changed_examples(before: Sequence[str], after: Sequence[str]) -> Iterator[li
 
 
 def _paragraphs(lines: Sequence[str]) -> list[str]:
-    groups = itertools.groupby(map(str.strip, without_comments(lines)), key=bool)
+    code = (line.strip() for line in without_comments(lines) if ".plan(" not in line)
+    groups = itertools.groupby(code, key=bool)
     return ["\n".join(group) for has_text, group in groups if has_text]

@@ -77,7 +77,7 @@ def symptoms_text(symptoms: Sequence[Symptom]) -> str:
 def _title(function: str) -> str:
     names = function.split("::")[1:] or [function]
     spaced = (
-        re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name.rpartition(".")[2] if " " not in name else name)
+        name if " " in name else re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name.rpartition(".")[2])
         for name in names
     )
     words = [re.sub(r"(?i)\b(tests?( case)?|(issue|gh|pr|bug) ?\d+)\b", "", each).split() for each in spaced]
