@@ -8,7 +8,7 @@ import os
 import struct
 import sys
 
-from .places import COPY, HOME, SETTINGS
+from .places import HOME, SETTINGS
 from .variables import use_machine
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -37,7 +37,8 @@ def _confine(named: "list[str]") -> None:
         return
     rights = _RIGHTS | _REFER | (_TRUNCATE if version >= 3 else 0)
     ruleset = call(_CREATE_RULESET, struct.pack("QQQ", rights, 0, _SCOPE_SIGNAL * (version >= 6)), 24, 0)
-    private = {COPY, HOME, *SETTINGS["mounts"]} - {"/input"}
+    # The copy of the tools stays open: it is read-only, and `execvp` imports a module from it.
+    private = {HOME, *SETTINGS["mounts"]} - {"/input"}
     tops = {"/" + name for name in os.listdir("/")} - private
     for path, allowed in (*((each, rights) for each in tops), *((each, _READ_FILE) for each in named)):
         try:
