@@ -207,7 +207,22 @@ def test_a_port_serves_only_its_own_job_and_cannot_be_taken(open_machine, greete
             machine.test("true", ports={PORT + 1: greeter})
 
 
-def test_what_was_left_is_paused_for_the_capture_and_does_not_notice(open_machine):
+def test_a_server_that_is_still_starting_is_recorded_once_it_has_started(open_machine):
+    changes = Changes()
+    starting = """
+        import os, time
+        while time.process_time() < 0.1:
+            pass
+        open("/etc/started", "w").close()
+        os.execlp("sleep", "sleep", "600")
+    """
+    with open_machine(capture=changes) as machine:
+        outcome = machine.work(["bash", "-c", 'nohup "$@" &', "-", *python(starting)])
+    assert (outcome.left_running, "etc/started" in changes.entries) == (("sleep 600",), True)
+
+
+def test_what_was_left_is_paused_for_the_capture_and_does_not_notice(open_machine, monkeypatch):
+    monkeypatch.setattr("ambit_replay.sandbox.machine.execution._SETTLING_SECONDS", 0)
     changes = Changes()
     script = """
         mkdir -p /tmp/b{1..40}/{1..40}

@@ -18,6 +18,8 @@ from ambit_replay.sandbox.docker.stdio import Stdio, wants_terminal
 from ambit_replay.sandbox.machine.supervisor.messages import CANNOT_RUN, Ended, Place, Ready, Request
 
 _DYING_SECONDS = 5
+# How long the processes that a command left may go on starting, before they and their files are recorded.
+_SETTLING_SECONDS = 5
 _PROBE_METHOD = "read from /proc outside the job, while the machine's supervisor held the command back"
 
 
@@ -73,6 +75,7 @@ class Execution:
         ):
             self._limit = ended["limit"]
         self._note("output" if self._stdio.exceeded else None)
+        left_running = self._left_running() if ended and job.leave_running else ()
         return Outcome(
             ending="stopped" if self._stopped else "limit" if self._limit else "exited",
             exit_code=None if ended is None or self._limit or self._stopped else ended["exit_code"],
@@ -82,7 +85,7 @@ class Execution:
             stderr=self._stdio.stderr.stream(),
             probe=seal,
             processors=ready["processors"],
-            left_running=tuple(ended["left_running"]) if ended else (),
+            left_running=left_running,
             ended_at=ended_at,
         )
 
@@ -106,6 +109,17 @@ class Execution:
             disk=job.limits.disk,
             processors=job.processors,
         )
+
+    def _left_running(self) -> tuple[str, ...]:
+        # After a limit, the wait would be more time for the work.
+        seconds = 0 if self._limit or self._stopped else _SETTLING_SECONDS
+        try:
+            return tuple(self._requests.ask("left_running", job=self._name, seconds=seconds))
+        except MachineError:
+            if not self._closed.is_set():
+                raise
+            self._stopped = True
+            return ()
 
     def _start_and_watch(self, pool: ThreadPoolExecutor) -> Ended | None:
         """Start the command, and watch it until it ends. There is no `Ended` if the machine was closed."""

@@ -51,6 +51,11 @@ class JobProcesses:
     def is_alive(self, pid: int) -> bool:
         return b"\nRssAnon:" in self.living_status(pid)[1]
 
+    def are_busy(self) -> bool:
+        """Whether any thread is running, or waiting for a disk."""
+        threads = (f"{pid}/task/{each}" for pid in self.ids() for each in self._list(f"{pid}/task"))
+        return any(self.read(f"{each}/stat").rpartition(b") ")[2][:1] in (b"R", b"D") for each in threads)
+
     def with_descendants(self, first: int) -> list[int]:
         """Return a process and its descendants, parents first."""
         parents = {pid: total(self.living_status(pid)[1], b"PPid") for pid in self.ids()}

@@ -31,6 +31,8 @@ _COMMAND = 2
 _KILLED = 128 + signal.SIGKILL
 # How long processes that were hung up on get to end, before those that stay are listed.
 _HANG_UP_SECONDS = 0.5
+# One look could fall on a moment at which a process waits for the supervisor.
+_IDLE_LOOKS = 3
 _MOST_LISTED, _MOST_LISTED_BYTES = 256, 1024
 _TERMINAL_GROUP = 5
 
@@ -103,7 +105,6 @@ class Job:
         deadline = time.monotonic() + _HANG_UP_SECONDS
         while any(map(self._processes.is_alive, self._hung_up)) and time.monotonic() < deadline:
             self._supervisor.wait(seconds=LOOK_SECONDS)
-        left = self._command_lines() if self._keeps_processes else []
         if self._keeps_processes:
             self._watcher = threading.Thread(target=self._supervisor.wait, args=(self._init,), daemon=True)
             self._watcher.start()
@@ -111,11 +112,20 @@ class Job:
             self.kill()
             self._supervisor.wait(self._init)
         self.streams.end()
-        return Ended(
-            exit_code=exit_code,
-            limit=limit or ("memory" if memory.has_killed else None),
-            left_running=left,
-        )
+        return Ended(exit_code=exit_code, limit=limit or ("memory" if memory.has_killed else None))
+
+    def left_running(self, seconds: float) -> list[str]:
+        """List the command lines of the processes that stay, once all are idle or `seconds` have passed.
+
+        A server that is caught while it starts has another name, other files and no port yet.
+        """
+        deadline, idle_looks = time.monotonic() + seconds, 0
+        while self._keeps_processes and self._processes.ids() and time.monotonic() < deadline:
+            idle_looks = 0 if self._processes.are_busy() else idle_looks + 1
+            if idle_looks == _IDLE_LOOKS:
+                break
+            time.sleep(LOOK_SECONDS)
+        return self._command_lines() if self._keeps_processes else []
 
     def hang_up(self) -> None:
         """Kill the command, and hang up on its descendants, as closing a terminal does."""

@@ -102,6 +102,9 @@ class _Verbs:
         finally:
             del self._ports.jobs[job]
 
+    def left_running(self, channel: Channel, job: str, seconds: float) -> list[str]:
+        return self._jobs[job].left_running(seconds)
+
     def resize(self, channel: Channel, job: str, columns: int, lines: int) -> None:
         self._jobs[job].streams.resize(columns, lines)
 

@@ -54,4 +54,3 @@ class Ended(TypedDict):
 
     exit_code: int
     limit: Literal["memory", "processes", "disk"] | None
-    left_running: list[str]
