@@ -13,10 +13,12 @@ from ambit_replay.runs.mirror_access import with_mirror_settings
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount
 from ambit_replay.sandbox.case_setup import CaseSetup, limits_of
-from ambit_replay.store.trees.entries import entry_below
+from ambit_replay.store.trees.entries import Entry, Kind, entry_below
 
 CANDIDATE_PREFIX = "/opt/candidate"
 _STDIN_FILE = "stdin"
+# Where root's work goes on any Linux machine. A root that is made of packages has none of them.
+_USUAL_FOLDERS = (b"srv", b"usr/local/bin", b"var/lib", b"var/log")
 
 
 def sandbox_for(definition: CaseDefinition, runtime: Runtime) -> SandboxRecord:
@@ -44,10 +46,14 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
     # Only packages have bytecode that Python takes on trust.
     if definition.scope and contents.environment.packages:
         root = runtime.environments.editable(root)
+    variables, additions = dict(definition.environment.variables), []
+    if definition.scope and not contents.environment.origin:
+        variables["PATH"] = f"/usr/local/bin:{variables.get('PATH', '/bin')}"
+        additions = [Entry(folder, Kind.FOLDER) for folder in _USUAL_FOLDERS]
     stage = CaseSetup(
         sandbox=sandbox,
         root=root,
-        variables={**definition.environment.variables, **definition.variables},
+        variables={**variables, **definition.variables},
         processes=definition.processes,
         base=runtime.trees.provide_archive(
             contents.base, case.blobs, f"The base state of the case {contents.name}"
@@ -58,6 +64,7 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
         machines=runtime.machine_sandbox(definition.platform) if definition.scope else None,
         working_folder=definition.environment.working_folder or "/workspace",
         oracle_folders=definition.oracle_folders or (),
+        additions=additions,
     )
     return with_mirror_settings(stage, definition)
 

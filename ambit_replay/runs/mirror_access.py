@@ -100,7 +100,7 @@ def with_mirror_settings(stage: CaseSetup, case: CaseDefinition) -> CaseSetup:
     from ambit_replay.gateway.mirrors.clients import ports_of, root_settings
 
     ports = ports_of(case.mirrors, AptSystem.of_root(stage.root.folder))
-    return replace(stage, additions=root_settings(case.mirrors), ports=ports)
+    return replace(stage, additions=[*stage.additions, *root_settings(case.mirrors)], ports=ports)
 
 
 def require_cutoff_holds(case: _Case, runtime: Runtime) -> None:

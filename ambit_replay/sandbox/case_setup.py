@@ -67,7 +67,7 @@ class CaseSetup:
     working_folder: str = "/workspace"
     # Top-level folders of a machine where the oracle has an empty one of its own.
     oracle_folders: Sequence[str] = ()
-    # For a machine case with mirrors: their settings in its root, and their ports.
+    # For a machine case: what its root has besides, such as the mirrors' settings, and the mirrors' ports.
     additions: Sequence[Entry] = ()
     ports: Sequence[int] = ()
     # Applied to each job as it starts.

@@ -22,7 +22,7 @@ MAKES_KEYS = f"{KEY} -keyout /etc/site.key -out /etc/site.crt 2>/dev/null\n"
 SCRIPTS = {
     "serves": SERVES + "mkdir -p /usr/lib/site; touch /usr/lib/site/plugin; chmod 640 /etc/greeting",
     "only-writes": WRITES,
-    "logs-the-time": SERVES + "mkdir -p /var/log; date +%N > /var/log/started; echo $RANDOM > /etc/a.pid",
+    "logs-the-time": SERVES + "date +%N > /var/log/started; echo $RANDOM > /etc/a.pid",
     "makes-keys": MAKES_KEYS + SERVES,
 }
 
@@ -40,6 +40,12 @@ def test_the_oracle_reads_the_candidates_files_and_reaches_what_it_left_running(
     assert ran[2].states == dict.fromkeys(SCRIPTS, "valid_task_success") | {
         "only-writes": "valid_task_failure"
     }
+
+
+def test_a_machine_of_packages_has_the_usual_folders_and_finds_a_program_installed_there(author, tmp_path):
+    case = write_machine_case(tmp_path / "case", '[ "$(greet)" = hello ] && ls /srv /var/lib /var/log')
+    script = "echo 'echo hello' > /usr/local/bin/greet && chmod +x /usr/local/bin/greet"
+    author("run", case, *candidate_flags(tmp_path, {"installs": script}), "-o", tmp_path / "result")
 
 
 def test_show_and_the_report_give_the_changes_and_the_processes(ran, tmp_path):
