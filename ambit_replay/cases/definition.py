@@ -247,6 +247,7 @@ def _locked_environment(
         base=functools.cache(lambda: _unprepared_base(folder, pin, runtime)),
         has_history=bool(pin.commit and pin.spec.history) if pin else (folder.path / "base/.git").is_dir(),
         is_machine=file.scope == "machine",
+        has_pypi_mirror="pypi" in file.mirrors,
     )
     if stored and runtime.environments.is_current(stored.environment, request):
         return stored.environment

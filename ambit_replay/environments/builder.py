@@ -53,7 +53,7 @@ class Builder:
         return self._unpack(lock, blobs, lock.root)
 
     def _solved(self, request: LockRequest) -> EnvironmentLock:
-        if not request.spec.is_empty:
+        if request.needs_pip or not request.spec.is_empty:
             self._require_network("to be solved")
             self._environments.say(f"Solving the environment{as_of(request.solved_as_of)}")
         lock = conda_lock.solve(request, self._environments)

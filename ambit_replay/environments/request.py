@@ -42,6 +42,8 @@ class LockRequest:
     has_history: bool = False
     # Whether the case's scope is the machine, for which more of an image is kept.
     is_machine: bool = False
+    # Whether the case's runs may install from the Python index.
+    has_pypi_mirror: bool = False
 
     @property
     def placement(self) -> Placement:
@@ -50,6 +52,10 @@ class LockRequest:
     @property
     def needs_git(self) -> bool:
         return self.has_history and not self.spec.brings_root
+
+    @property
+    def needs_pip(self) -> bool:
+        return self.has_pypi_mirror and not (self.spec.brings_root or self.for_candidate)
 
     @property
     def solved_as_of(self) -> datetime | None:
@@ -73,7 +79,11 @@ class LockRequest:
             "recipe": self._recipe_digest(),
             "base": self.base().digest if self.spec.prepare and self.base else None,
         }
-        later = {"git": self.needs_git, "machine": self.is_machine and self.spec.brings_root}
+        later = {
+            "git": self.needs_git,
+            "pip": self.needs_pip,
+            "machine": self.is_machine and self.spec.brings_root,
+        }
         return digest_of(canonical_json({**question, **{key: True for key in later if later[key]}}))
 
     def _recipe_digest(self) -> str | None:

@@ -6,15 +6,20 @@ from types import SimpleNamespace
 
 import pytest
 
+from ambit_replay.runs.blame import Tries
+from ambit_replay.runs.judge import Judge
 from ambit_replay.store.trees.archives import archive_entries
 from tests.environments.helpers import refusing
 from tests.hardening.test_sweep import CHANGES, Copy, changed_copies
 from tests.mirrors.upstream import LOGIN, Upstream
+from tests.models.callers import replayed, run_live, write_caller
 from tests.support.cases import candidate_flags, write_candidate, write_case
+from tests.support.model_server import ModelServer, Say
 from tests.support.people import Person
 from tests.support.results import Opened, snapshot
 
-CLIENTS = '[environment]\npackages = ["python=3.12", "pip", "uv", "micromamba"]\n'
+# pip comes with the mirror.
+CLIENTS = '[environment]\npackages = ["python=3.12", "uv", "micromamba"]\n'
 UV = "uv pip install --quiet --python /opt/env/bin/python"
 INSTALLS = f"{UV} --target lib library"
 # The oracle needs a package of its own, as a test script that installs its runner does.
@@ -62,6 +67,7 @@ def test_stock_clients_get_the_last_release_before_the_cutoff(world, tmp_path, s
     script = f"""
         set -e
         pip install --quiet --no-compile --target lib library
+        test -e /lib64/libstdc++.so.6
         env -i /opt/env/bin/{UV} --target /tmp/uv library
         micromamba create --quiet --yes --prefix /tmp/conda library
         ls -d lib/*.dist-info /tmp/uv/*.dist-info; cat /tmp/conda/share/version; echo
@@ -92,6 +98,31 @@ def test_a_machine_has_the_settings_and_they_are_not_among_its_changes(world, tm
     assert not any(entry.path.startswith(b"etc") for entry in changes)
     # With a process left running, this replays the run from its tape.
     world.author("judge", tmp_path / "result", **nowhere)
+
+
+def test_an_agent_in_a_machine_installs_what_its_model_says_then_and_in_a_live_replay(
+    world, tmp_path, nowhere
+):
+    case, result = write_mirror_case(tmp_path / "case", top='scope = "machine"'), tmp_path / "result"
+    shutil.copy(world.case / "case.lock", case)
+    agent = write_caller(tmp_path / "agent", f'os.system("{UV} --target lib " + ask("Which?"))')
+    with ModelServer(lambda _: Say("library==1.1")) as model:
+        run_live(world.author, model, case, agent, result, **world.upstream.variables)
+    assert replayed(world.author, result, **nowhere)["tape"] == "exact"
+    with ModelServer(lambda _: Say("library==1.0")) as model:
+        said = replayed(world.author, result, "--live", **model.variables, **world.upstream.variables)
+    assert (said["outcome"], said["tape"]) == ("equivalent", "live")
+
+
+def test_an_oracle_over_its_limit_on_downloads_has_crashed(world, tmp_path, monkeypatch):
+    monkeypatch.setattr("ambit_replay.runs.judge.DEFAULT_DOWNLOADS", 0)
+    monkeypatch.setattr(Judge.__init__, "__defaults__", (Tries(1, 1, 1),))
+    case = write_mirror_case(tmp_path / "case", top="budget.downloads = 100")
+    shutil.copy(world.case / "case.lock", case)
+    flags = (*candidate_flags(tmp_path, {"idle": "true"}), "-o", tmp_path / "result", "--json")
+    said = world.author("run", case, *flags, code=None, **world.upstream.variables)
+    assert said.states == {"idle": "invalid_infrastructure"}
+    assert "limit on downloads" in Opened(tmp_path / "result", world.author).findings("idle").summary
 
 
 @pytest.mark.long

@@ -37,12 +37,13 @@ def solve(request: LockRequest, environments: EnvironmentCache) -> EnvironmentLo
     """Lock the conda packages that are asked for, and for a root the shell tools too."""
     spec, platform = request.spec, request.platform
     requirements = [*spec.packages, *(["python"] if spec.uses_pip else [])]
+    requirements += ["pip"] if request.needs_pip else []
     # Wheels take the C++ library for granted. A root has it among its tools.
     if request.placement == "beside":
         requirements += [*(spec.tools or ()), *(["libstdcxx-ng"] if spec.uses_pip else [])]
         packages = environments.solver.solve(requirements, platform, None)
         return empty_lock(request, variables={"PATH": "/opt/candidate/bin"}, packages=packages)
-    is_wanted = {"git": request.needs_git, "libstdcxx": spec.uses_pip}
+    is_wanted = {"git": request.needs_git, "libstdcxx": spec.uses_pip or request.needs_pip}
     return empty_lock(
         request,
         layout=NEWEST_LAYOUT,
@@ -57,5 +58,10 @@ def solve(request: LockRequest, environments: EnvironmentCache) -> EnvironmentLo
 def plain_request(request: LockRequest) -> LockRequest:
     """Ask for a root with only the shell tools."""
     return dataclasses.replace(
-        request, spec=EnvironmentSpec(), cutoff=None, for_candidate=False, has_history=False
+        request,
+        spec=EnvironmentSpec(),
+        cutoff=None,
+        for_candidate=False,
+        has_history=False,
+        has_pypi_mirror=False,
     )
