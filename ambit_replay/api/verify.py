@@ -217,7 +217,7 @@ def _first_counts(records: Records) -> dict[State, int]:
 
 def _limits_of_runs(records: Records, witness: Witnessing | None) -> Iterator[str]:
     if unfiltered := count_unfiltered(records):
-        yield f"that the cutoff held: the debian mirror was unfiltered in {unfiltered} of the runs"
+        yield f"that the cutoff held: a mirror was unfiltered in {unfiltered} of the runs"
     calls_models = any(candidate.models for candidate in records.plan.predicate.candidates)
     if not (witness and witness.counts):
         yield (

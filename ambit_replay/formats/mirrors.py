@@ -9,6 +9,7 @@ from ambit_replay.formats.case import Mirror
 from ambit_replay.formats.document import Blob, Document
 
 MAX_PATHS = 20_000
+_MAX_JOINED_PATHS = 2 * MAX_PATHS
 MAX_NOTES = 100
 MAX_PATH_LENGTH = 400
 _PACKAGE = re.compile(r"pypi/files/.*|debian/[^/]+/pool/.*|conda-forge/.*\.(conda|tar\.bz2)")
@@ -26,8 +27,8 @@ def is_package(path: str) -> bool:
 class MirrorTape(Document):
     """The answer to each request that a job made of the mirrors. The order of the requests is not kept."""
 
-    files: Annotated[dict[MirrorPath, Blob], Field(max_length=2 * MAX_PATHS)] = {}
-    not_found: Annotated[tuple[MirrorPath, ...], Field(max_length=2 * MAX_PATHS)] = ()
+    files: Annotated[dict[MirrorPath, Blob], Field(max_length=_MAX_JOINED_PATHS)] = {}
+    not_found: Annotated[tuple[MirrorPath, ...], Field(max_length=_MAX_JOINED_PATHS)] = ()
     # The first addresses that the job asked for and that no declared mirror serves.
     refused: Annotated[tuple[_Note, ...], Field(max_length=MAX_NOTES)] = ()
     # The mirrors that served it with no regard to the cutoff.
@@ -42,6 +43,10 @@ class MirrorTape(Document):
     def size(self) -> int:
         return sum(blob.size for blob in self.files.values())
 
+    def answers(self) -> dict[str, Blob | None]:
+        """Map each path to its file, or to None if there was none."""
+        return {**dict.fromkeys(self.not_found), **self.files}
+
     def packages(self) -> set[Blob]:
         """The files that a thin kit leaves out."""
         return set(self.files.values()) - self.lists()
@@ -51,15 +56,17 @@ class MirrorTape(Document):
         return {blob for path, blob in self.files.items() if not is_package(path)}
 
     def joined(self, other: "MirrorTape | None") -> "MirrorTape":
-        """Return this tape with the answers of another to the paths that it lacks."""
+        """Return this tape with the answers of another to the paths that it lacks, as far as they fit."""
         if other is None:
             return self
-        missing = set(self.not_found)
-        files = {path: blob for path, blob in other.files.items() if path not in missing} | self.files
+        answers = self.answers()
+        lacking = [each for each in other.answers().items() if each[0] not in answers]
+        # A copy is not validated, and a tape over the limit could be written but never read.
+        answers.update(lacking[: max(_MAX_JOINED_PATHS - len(answers), 0)])
         return self.model_copy(
             update={
-                "files": files,
-                "not_found": tuple(sorted(missing.union(other.not_found) - files.keys())),
+                "files": {path: blob for path, blob in answers.items() if blob},
+                "not_found": tuple(sorted(path for path, blob in answers.items() if not blob)),
                 "unfiltered": tuple(sorted({*self.unfiltered, *other.unfiltered})),
             }
         )

@@ -90,7 +90,7 @@ def count_unfiltered(records: Records) -> int:
 
 
 def describe_unfiltered(runs: int) -> str:
-    return f"The debian mirror was unfiltered in {runs} of the runs: it had releases from after the cutoff."
+    return f"A mirror was unfiltered in {runs} of the runs: it had releases from after the cutoff."
 
 
 def describe_later_changes(records: Records, *, aliases: bool = False) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ import pytest
 import zstandard
 
 from ambit_replay.errors import MachineError
+from ambit_replay.formats.mirrors import MAX_PATHS, MirrorTape
 from ambit_replay.gateway.mirrors import conda, session
 from ambit_replay.gateway.mirrors.routes import PYPI_JSON
 from ambit_replay.sandbox.base import Job
@@ -59,12 +60,74 @@ def test_a_file_with_no_date_is_later_and_a_reason_for_yanking_is_not_shown(mirr
         assert (file["yanked"], client.status(NEW)) == (True, 404)
 
 
-def test_an_index_with_no_dates_at_all_is_the_infrastructures_fault(mirrors, upstream):
-    (upstream.folder / "simple/library/page").write_text('<a href="library-1.0.tar.gz">library</a>')
+def write_html_page(upstream, old="", new=""):
+    links = (f'<a href="{path[20:]}" {more}>{path[20:]}</a>' for path, more in ((OLD, old), (NEW, new)))
+    (upstream.folder / "simple/library/page").write_text("".join(links))
+
+
+@pytest.mark.parametrize("form", ["html", "json"])
+def test_an_index_with_no_dates_is_unfiltered_which_a_core_case_refuses(mirrors, upstream, form):
+    edit_page(upstream, lambda page: [file.pop("upload-time") for file in page["files"]])
+    if form == "html":
+        write_html_page(upstream)
+    tape = None
+    for _ in ("recorded", "replayed"):
+        with mirrors(tape=tape) as client:
+            assert (client.status(PAGE), client.status(NEW)) == (200, 200)
+            tape = client.finish()
+        assert tape.unfiltered == ("pypi",)
+    with mirrors(mirrors=("pypi",), case_class="core") as client:
+        assert client.status(NEW) == 503
+        with pytest.raises(MachineError, match="Core case cannot use the pypi mirror"):
+            client.finish()
+
+
+def test_the_dates_of_a_page_in_html_hold_the_cutoff(mirrors, upstream):
+    write_html_page(upstream, *(f'data-upload-time="{year}-06-01T00:00:00Z"' for year in (2024, 2026)))
+    with mirrors() as client:
+        assert (client.status(OLD), client.status(NEW), client.finish().unfiltered) == (200, 404, ())
+
+
+def test_a_page_that_lists_no_release_is_the_infrastructures_fault(mirrors, upstream):
+    (upstream.folder / "simple/library/page").write_text('<a href="/login">Log in</a>')
     with mirrors() as client:
         assert client.status(PAGE) == 503
-        with pytest.raises(MachineError, match="upload times"):
+        with pytest.raises(MachineError, match="no list of a project's files"):
             client.finish()
+
+
+def test_the_links_of_a_page_start_where_it_was_redirected_to(mirrors, upstream):
+    (upstream.folder / "simple/library").rename(upstream.folder / "moved")
+    upstream.answers["/simple/library/"] = (302, {"Location": "/moved/"})
+    with mirrors() as client:
+        assert client.status(OLD) == 200
+
+
+@pytest.mark.parametrize("target", [RELEASE, "/conda/conda-forge/noarch/repodata.json"])
+def test_an_upstream_without_its_main_list_is_the_infrastructures_fault(mirrors, upstream, target):
+    upstream.answers["*"] = (404, {})
+    with mirrors() as client:
+        assert client.status(RELEASE.replace("bookworm", "another")) == 404
+        assert client.status(target) == 503
+        with pytest.raises(MachineError, match="has no list of packages"):
+            client.finish()
+
+
+def test_a_403_is_a_missing_file_only_while_the_upstream_still_answers(mirrors, upstream):
+    upstream.answers["/simple/unknown/"] = (403, {})
+    with mirrors() as client:
+        assert (client.status(PAGE), client.status("/pypi/simple/unknown/")) == (200, 404)
+        upstream.answers["*"] = (403, {})
+        assert client.status("/pypi/simple/another/") == 503
+        with pytest.raises(MachineError, match="answered 403"):
+            client.finish()
+
+
+def test_the_tapes_of_an_oracles_tries_can_be_read_back_together():
+    joined = None
+    for attempt in "abc":
+        joined = MirrorTape(not_found=[f"pypi/{attempt}{each}" for each in range(MAX_PATHS)]).joined(joined)
+    assert "pypi/c0" in MirrorTape.from_bytes(joined.to_bytes(), "The tape").not_found
 
 
 @pytest.mark.parametrize("packed", [False, True])

@@ -68,7 +68,9 @@ class MirrorCache:
         self._turns = threading.Semaphore(_PARALLEL_DOWNLOADS)
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._fresh: dict[str, tuple[float, Blob | None]] = {}
-        self._working: set[Upstream] = set()
+        self._locations: dict[str, str] = {}
+        # For each upstream, an address that it has answered, and what was accepted then.
+        self._answered: dict[Upstream, tuple[str, str]] = {}
 
     def close(self) -> None:
         self._web.close()
@@ -78,6 +80,10 @@ class MirrorCache:
 
     def chunks(self, blob: Blob) -> Iterator[bytes]:
         return read_chunks(os.fsencode(self.path(blob)), blob.size)
+
+    def location(self, url: str) -> str:
+        """Return the address that a fetched file came from in the end, where its relative links start."""
+        return self._locations.get(url) or urldefragauth(url)
 
     def find(self, sha256: str) -> Blob | None:
         """Return the file with this hash, if it is here and intact."""
@@ -171,17 +177,24 @@ class MirrorCache:
             with self._turns, self._open(upstream, url, accept, allowance) as response:
                 # Some servers say 403 of a file that they lack. One that refuses our login says it of all.
                 if response.status_code in (404, 410) or (
-                    response.status_code in (400, 403, 451) and upstream in self._working
+                    response.status_code in (400, 403, 451) and self._still_answers(upstream, allowance)
                 ):
                     return None
                 if response.status_code != 200:
                     raise _fault(upstream, f"the server answered {response.status_code}")
                 if accept == _ANY and response.headers.get("Content-Type", "").startswith("text/html"):
                     raise _fault(upstream, "it answered with a web page, as a proxy that wants a login does")
-                self._working.add(upstream)
+                self._answered.setdefault(upstream, (url, accept))
+                self._locations[url] = response.url
                 return self.keep(_within(allowance, response.iter_content(CHUNK_BYTES // 16)))
         except requests.RequestException as error:
             raise _fault(upstream, failure_of(error)) from None
+
+    def _still_answers(self, upstream: Upstream, allowance: Allowance) -> bool:
+        if upstream not in self._answered:
+            return False
+        with self._open(upstream, *self._answered[upstream], allowance) as response:
+            return response.status_code == 200
 
     def _open(self, upstream: Upstream, url: str, accept: str, allowance: Allowance) -> requests.Response:
         """Send a GET, and follow its redirects. The operator's login goes only to the upstream itself."""
@@ -231,6 +244,14 @@ def _is_named_https(url: str) -> bool:
         ipaddress.ip_address(host or "")
         return False
     return scheme == "https" and "." in (host or "") and not (host or "").endswith(".localhost")
+
+
+def lacks_list(upstream: Upstream, what: str) -> MachineError:
+    """Describe an upstream without a list that any such index has. No job can be blamed for that."""
+    return MachineError(
+        f"The upstream of the {upstream.mirror} mirror has no list of packages for {what}.",
+        "Check the address that this machine's settings give it.",
+    )
 
 
 def _fault(upstream: Upstream, cause: str) -> MachineError:

@@ -14,7 +14,7 @@ import zstandard
 
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.document import Blob, iso
-from ambit_replay.gateway.mirrors.cache import Allowance, MirrorCache
+from ambit_replay.gateway.mirrors.cache import Allowance, MirrorCache, lacks_list
 from ambit_replay.gateway.mirrors.upstreams import Upstream
 from ambit_replay.store.trees.archives import compress, decompress
 
@@ -35,6 +35,8 @@ def fetch(
     url = f"{upstream.address}/{subdir}/"
     packed = cache.fetch_list(upstream, url + "repodata.json.zst", allowance)
     whole = packed or cache.fetch_list(upstream, url + "repodata.json", allowance)
+    if whole is None and subdir == "noarch":
+        raise lacks_list(upstream, subdir)
     if whole is None:
         return None
 

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.document import Blob
 from ambit_replay.gateway.mirrors.apt_sources import AptSystem
-from ambit_replay.gateway.mirrors.cache import Allowance, MirrorCache
+from ambit_replay.gateway.mirrors.cache import Allowance, MirrorCache, lacks_list
 from ambit_replay.gateway.mirrors.upstreams import SNAPSHOT_VARIABLES, Upstream
 
 _RELEASE = re.compile(r"dists/[^/]+(/updates)?/(In)?Release")
@@ -32,13 +32,16 @@ def fetch(
             _require_out_by(cutoff, next(cache.chunks(blob), b""), image)
         return blob
 
+    def has_suite(suite: str) -> bool:
+        return any(checked_list(f"dists/{suite}/{name}") for name in ("InRelease", "Release"))
+
+    if inside == f"dists/{image.codename}/Release" and not has_suite(image.codename):
+        raise lacks_list(upstream, "the image's release")
     # A job need not ask for a Release file, and only that shows whether the snapshot is old enough.
     if upstream.is_snapshot and not _RELEASE.fullmatch(inside):
         for source in image.sources:
             if image.archive_of(f"dists/{source.suite}") == archive:
-                _ = checked_list(f"dists/{source.suite}/InRelease") or checked_list(
-                    f"dists/{source.suite}/Release"
-                )
+                has_suite(source.suite)
     if inside.startswith("pool/") or "/by-hash/" in inside:
         return cache.fetch_package(upstream, f"{upstream.address}/{quote(inside)}", allowance)
     return checked_list(inside)

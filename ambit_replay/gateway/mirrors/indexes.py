@@ -1,6 +1,7 @@
 """The package indexes of one command: the operator's upstreams, behind the download cache."""
 
 import os
+from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 
@@ -29,8 +30,17 @@ class Indexes:
     def close(self) -> None:
         self._cache.close()
 
-    def fetch(self, path: str, cutoff: datetime, image: AptSystem, allowance: Allowance) -> Blob | None:
+    def fetch(
+        self,
+        path: str,
+        cutoff: datetime,
+        image: AptSystem,
+        allowance: Allowance,
+        on_undated: Callable[[], None] = lambda: None,
+    ) -> Blob | None:
         """Bring a mirror's file into the cache. Returns None if there was none at the cutoff.
+
+        `on_undated` is called first if the upstream turns out to have no dates for it.
 
         Raises:
             MachineError: The upstream or this machine failed.
@@ -50,7 +60,7 @@ class Indexes:
                 from ambit_replay.gateway.mirrors import pypi
 
                 upstream = self.upstreams.pypi
-                blob = pypi.fetch(path, cutoff, upstream, self._cache, allowance)
+                blob = pypi.fetch(path, cutoff, upstream, self._cache, allowance, on_undated)
         except ValueError:
             raise MachineError(
                 f"The upstream of the {mirror} mirror gave an address that cannot be read."
@@ -101,9 +111,15 @@ def unfiltered_mirrors(case: CaseDefinition, image: AptSystem) -> tuple[Mirror, 
     variable = SNAPSHOT_VARIABLES[image.distribution]
     if "debian" not in (case.mirrors or ()) or os.environ.get(variable):
         return ()
+    remedy = f"Set {variable} to the address of a snapshot of the archive, with {{time}} for the cutoff."
+    refuse_if_core(case, "debian", remedy)
+    return ("debian",)
+
+
+def refuse_if_core(case: CaseDefinition, mirror: Mirror, remedy: str) -> None:
+    """Raise `MachineError` if a Core case would use a mirror that has no dates."""
     if case.case_class == "core":
         raise MachineError(
-            "A Core case cannot use the debian mirror unfiltered: it has releases from after the cutoff.",
-            f"Set {variable} to the address of a snapshot of the archive, with {{time}} for the cutoff.",
+            f"A Core case cannot use the {mirror} mirror unfiltered: it has releases from after the cutoff.",
+            remedy,
         )
-    return ("debian",)

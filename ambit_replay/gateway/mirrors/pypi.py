@@ -1,14 +1,18 @@
 """The Python package index as of a date. Pages are written afresh, so none holds an upstream's address."""
 
+import contextlib
+import functools
 import html
 import json
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import pypi_simple
-from pypi_simple import DistributionPackage, ProjectPage
+from pypi_simple import DistributionPackage, Link, ProjectPage, RepositoryPage
 from requests.utils import urldefragauth
 
 from ambit_replay.environments.pip.index import MIRROR_VARIABLE
@@ -23,11 +27,25 @@ _METADATA = ".metadata"
 
 
 def fetch(
-    path: str, cutoff: datetime, upstream: Upstream, cache: MirrorCache, allowance: Allowance
+    path: str,
+    cutoff: datetime,
+    upstream: Upstream,
+    cache: MirrorCache,
+    allowance: Allowance,
+    on_undated: Callable[[], None],
 ) -> Blob | None:
-    """Fetch a project's page, one of its files or that file's metadata, if it was out by the cutoff."""
+    """Fetch a project's page, one of its files or that file's metadata, if it was out by the cutoff.
+
+    If none of the project's files has a date, all are served, unless `on_undated` raises.
+    """
     _, kind, project, name = path.split("/")
-    files = _files_by(cutoff, project, upstream, cache, allowance)
+    url = f"{upstream.address}/{project}/"
+    page = cache.fetch_list(upstream, url, allowance, pypi_simple.ACCEPT_JSON_PREFERRED)
+    files = _listed(cache.path(page), cache.location(url), project) if page else []
+    if any(map(_date, files)):
+        files = [file for file in files if (date := _date(file)) and date <= cutoff]
+    elif files:
+        on_undated()
     if kind == "simple":
         write = _json_page if name.endswith(".json") else _html_page
         return cache.keep([write(project, files).encode()]) if files else None
@@ -40,31 +58,32 @@ def fetch(
     return None
 
 
-def _files_by(
-    cutoff: datetime, project: str, upstream: Upstream, cache: MirrorCache, allowance: Allowance
-) -> list[DistributionPackage]:
-    url = f"{upstream.address}/{project}/"
-    page = cache.fetch_list(upstream, url, allowance, pypi_simple.ACCEPT_JSON_PREFERRED)
-    if page is None:
-        return []
-    try:
-        text = b"".join(cache.chunks(page)) if page.size <= MAX_PAGE_BYTES else b""
-        listed = ProjectPage.from_json_data(json.loads(text), urldefragauth(url))
-    except (ValueError, pypi_simple.UnsupportedRepoVersionError):
-        listed = None
-    # With no dates it would list nothing, and the candidate would fail for the index's fault.
-    if listed is None or (listed.repository_version == "1.0" and not any(map(_date, listed.packages))):
+# A client asks for a project's page, metadata and file in turn, and a page may list thousands of files.
+@functools.lru_cache(maxsize=32)
+def _listed(page: Path, url: str, project: str) -> list[DistributionPackage]:
+    """Read the files that a cached page lists, in JSON or in HTML."""
+    text = page.read_bytes() if page.stat().st_size <= MAX_PAGE_BYTES else b""
+    files = None
+    with contextlib.suppress(ValueError, pypi_simple.UnsupportedRepoVersionError):
+        if text.lstrip().startswith(b"{"):
+            files = ProjectPage.from_json_data(json.loads(text), url).packages
+        else:
+            linked = (_from_link(link, project) for link in RepositoryPage.from_html(text, url).links)
+            # Any other page, such as a proxy's form for a login, links to no release.
+            files = [file for file in linked if file.version] or None
+    if files is None:
         raise MachineError(
-            "The upstream of the pypi mirror gives no list of files with their upload times.",
-            f"Set {MIRROR_VARIABLE} to an index that serves the JSON API of PEP 700.",
+            "The upstream of the pypi mirror gives a page that is no list of a project's files.",
+            f"Set {MIRROR_VARIABLE} to the address of a package index, which usually ends in /simple.",
         )
-    return [
-        file
-        for file in listed.packages
-        if (date := _date(file))
-        and date <= cutoff
-        and is_mirror_path(f"pypi/files/{project}/{file.filename}")
-    ]
+    return [file for file in files if is_mirror_path(f"pypi/files/{project}/{file.filename}")]
+
+
+def _from_link(link: Link, project: str) -> DistributionPackage:
+    file = DistributionPackage.from_link(link, project)
+    if uploaded := link.get_str_attrib("data-upload-time"):
+        file.upload_time = datetime.fromisoformat(uploaded)
+    return file
 
 
 def _date(file: DistributionPackage) -> datetime | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ambit_replay.environments.pip.index import MIRROR_VARIABLE
 from ambit_replay.errors import MachineError
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.case import CaseDefinition
@@ -17,7 +18,7 @@ from ambit_replay.formats.mirrors import MAX_NOTES, MAX_PATHS, MirrorTape
 from ambit_replay.gateway.mirrors.apt_sources import AptSystem
 from ambit_replay.gateway.mirrors.cache import AbandonedError, Allowance, TooLargeError
 from ambit_replay.gateway.mirrors.clients import ADDRESS, with_mirrors
-from ambit_replay.gateway.mirrors.indexes import Indexes, unfiltered_mirrors
+from ambit_replay.gateway.mirrors.indexes import Indexes, refuse_if_core, unfiltered_mirrors
 from ambit_replay.gateway.mirrors.routes import content_type, noted, route
 from ambit_replay.gateway.mirrors.server import Response, serve
 from ambit_replay.gateway.record.clock import RunClock
@@ -67,9 +68,9 @@ class MirrorSession:
         self._indexes, self._request, self._stop = indexes, request, stop
         self._image = image = AptSystem.of_root(request.root.folder)
         self._mirrors = request.case.mirrors or ()
-        self._tape = tape = request.tape or MirrorTape()
-        self._taped: dict[str, Blob | None] = {**dict.fromkeys(tape.not_found), **tape.files}
-        self._undated = () if request.air_gapped else unfiltered_mirrors(request.case, image)
+        self._tape = request.tape or MirrorTape()
+        self._taped = self._tape.answers()
+        self._undated = set(() if request.air_gapped else unfiltered_mirrors(request.case, image))
         self._clock = RunClock()
         self._ended = threading.Event()
         self._changed = threading.Condition()
@@ -185,11 +186,17 @@ class MirrorSession:
     def _fetch(self, path: str) -> None:
         with self._clock.waiting() as wait:
             wait.began += _COUNTED_SECONDS
-            allowance = Allowance(self._left, self._ended)
-            blob = self._indexes.fetch(path, self._request.case.cutoff, self._image, allowance)
+            allowance, cutoff = Allowance(self._left, self._ended), self._request.case.cutoff
+            blob = self._indexes.fetch(path, cutoff, self._image, allowance, self._note_undated_pypi)
             if blob and blob.size <= self._left and not self._ended.is_set():
                 self._indexes.copy(blob, self._request.blobs)
         self._count(path, blob)
+
+    def _note_undated_pypi(self) -> None:
+        remedy = f"Set {MIRROR_VARIABLE} to an index that gives upload times (PEP 700)."
+        refuse_if_core(self._request.case, "pypi", remedy)
+        with self._changed:
+            self._undated.add("pypi")
 
     def _count(self, path: str, blob: Blob | None) -> None:
         with self._changed:
