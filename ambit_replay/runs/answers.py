@@ -102,7 +102,7 @@ def _no_replay(cause: str) -> MachineError:
 
 
 def _drift(recorded: Answer, old_ending: Ending, replayed: Answer, new_ending: Ending) -> str | None:
-    """Say why a replay's machine may not be the recorded run's. Logs and fresh keys are no reason."""
+    """Say why a replay's machine may not be the recorded run's. What never repeats is no reason."""
     old, new = recorded.products, replayed.products
     if (old_ending, old.exit_code) != (new_ending, new.exit_code):
         return "it ended in another way"

@@ -19,15 +19,23 @@ from ambit_replay.store.trees.entries import PLAIN_MODES, Entry, Kind, order_key
 _BOOKKEEPING = {b".git", b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache", b".hypothesis"}
 # These hold a random salt or id, or the day on which a user was added.
 _MADE_AFRESH = from_top(["/etc/shadow*", "/etc/machine-id", "/var/lib/dbus/machine-id"])
-_KEY = re.compile(rb"-----BEGIN [A-Z0-9 ]+-----|(ssh-(rsa|dss|ed25519)|ecdsa-sha2-\w+) AAAA")
+# Where servers keep their databases and queues, whose files and names hold times and random ids.
+_SERVER_STATE = from_top(["/var/lib", "/var/spool", "/var/mail"])
+# How a key, a certificate or an SQLite file starts.
+_UNREPEATABLE = re.compile(
+    rb"-----BEGIN [A-Z0-9 ]+-----|(ssh-(rsa|dss|ed25519)|ecdsa-sha2-\w+) AAAA"
+    rb"|SQLite format 3\0|7\x7f\x06[\x82\x83]"
+)
+_TIME = re.compile(rb"(\d{4}-\d\d-\d\d[T ]|(\w{3},? ){1,2} ?\d\d? (\w{3} \d{4} )?)\d\d:\d\d:\d\d([.,]\d+)?")
+_MAX_TEXT_BYTES = 2**16
 
 
 class Differs(enum.IntEnum):
     """What differs between two runs' files, from the least to the most telling."""
 
     LOG = 1
-    # Only the bytes of a key, a certificate or the like, which every run makes anew.
-    KEY = 2
+    # What no two runs make alike: a key, a server's database, or the time in a text.
+    UNREPEATABLE = 2
     WORK = 3
 
 
@@ -46,7 +54,8 @@ class _Summary(NamedTuple):
     # Its kind, mode and owner.
     shape: tuple[object, ...]
     digest: bytes
-    is_key: bool
+    # The same, without what no two runs make alike.
+    repeatable_digest: bytes
 
 
 def files_difference(
@@ -90,9 +99,12 @@ def _what_differs(path: bytes, old: _Summary | None, new: _Summary | None) -> Di
         return None
     if LOGS.match(path):
         return Differs.LOG
-    if old and new and old.shape == new.shape and ((old.is_key and new.is_key) or _MADE_AFRESH.match(path)):
-        return Differs.KEY
-    return Differs.WORK
+    if _SERVER_STATE.match(path):
+        return Differs.UNREPEATABLE
+    if not (old and new and old.shape == new.shape):
+        return Differs.WORK
+    is_alike = old.repeatable_digest == new.repeatable_digest or _MADE_AFRESH.match(path)
+    return Differs.UNREPEATABLE if is_alike else Differs.WORK
 
 
 def _work_in(archive: Archive, blobs: Blobs, exact: bool) -> Iterator[tuple[bytes, _Summary]]:
@@ -124,4 +136,9 @@ def _summary_of(entry: Entry, exact: bool) -> _Summary:
     for chunk in entry.chunks:
         start = start or chunk
         hasher.update(chunk)
-    return _Summary(shape, hasher.digest(), bool(start and _KEY.match(start)))
+    repeatable = digest = hasher.digest()
+    if start and _UNREPEATABLE.match(start):
+        repeatable = b""
+    elif start and len(start) == entry.size <= _MAX_TEXT_BYTES:
+        repeatable = hashlib.sha256(_TIME.sub(b"", start)).digest()
+    return _Summary(shape, digest, repeatable)

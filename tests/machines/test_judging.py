@@ -46,6 +46,8 @@ def test_stored_changes_serve_when_nothing_was_left_running(author, person, tmp_
 def test_a_replay_decides_unless_it_drifts(author, person, tmp_path):
     case = write_machine_case(tmp_path / "case")
     key = 'echo "-----BEGIN KEY----- $RANDOM$RANDOM" | tee key > /etc/key; date +%N > /etc/server.log\n'
+    key += 'echo "Made on $(date), $(date -Ins)" > /etc/made; printf "SQLite format 3\\0x$RANDOM" > db\n'
+    key += "mkdir -p /var/lib/queue; touch /var/lib/queue/$RANDOM$RANDOM\n"
     scripts = {
         "right": key + SERVES,
         "wrong": key + "echo bye > /etc/greeting\n" + STARTS,
