@@ -12,9 +12,11 @@ from ambit_replay.authoring.check.shell import TrialReport, candidate_shell, ora
 from ambit_replay.authoring.check_report import NOTHING, CheckReport
 from ambit_replay.cases.definition import Draft, draft_case
 from ambit_replay.cases.folder import CaseFolder, find_case_folders
+from ambit_replay.cases.lock import LOCK_FILE
 from ambit_replay.context import CommandContext
 from ambit_replay.errors import InputError, try_each
 from ambit_replay.options import Options
+from ambit_replay.runs.thread_pool import for_each
 from ambit_replay.store.blobs import Blobs
 
 _log = logging.getLogger(__name__)
@@ -49,9 +51,12 @@ def check_cases(cases: Paths, *, repeat: int = 3, options: Options | None = None
     require_repeats(repeat)
     with CommandContext(options) as context:
         folders = find_case_folders(path_list(cases))
+        unbuilt = _build_images(folders, context)
 
         def check_one(folder: CaseFolder) -> CheckReport:
             name = folder.file.name
+            if name in unbuilt:
+                raise unbuilt[name]
             if len(folders) > 1:
                 context.say(f"Checking {name} ({folders.index(folder) + 1} of {len(folders)}).")
             with context.home.temporary_folder() as blobs:
@@ -90,6 +95,28 @@ def case_shell(
     with CommandContext(options) as context:
         outcome = shell(_only_draft(folder, context), control, command, context.runtime)
     return ShellReport(outcome.exit_code, outcome.limit)
+
+
+def _build_images(folders: Sequence[CaseFolder], context: CommandContext) -> dict[str, InputError]:
+    """Lock the new cases that bring an image, several at once, and return the errors by case name.
+
+    That is most of a first check's time. The checks themselves take turns, since they may time a control.
+    """
+    errors = {}
+
+    def lock(folder: CaseFolder) -> None:
+        with context.home.temporary_folder() as blobs:
+            try:
+                draft_case(folder, Blobs(blobs), context.runtime)
+            except InputError as error:
+                errors[folder.file.name] = error
+
+    new = [
+        each for each in folders if each.file.environment.brings_root and not (each.path / LOCK_FILE).exists()
+    ]
+    if len(new) > 1:
+        for_each(new, lock, context.runtime)
+    return errors
 
 
 def _only_draft(path: PathLike, context: CommandContext) -> Draft:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+import tomli
 
 from tests.environments.helpers import serving
 from tests.support.cases import candidate_flags, write_files
@@ -209,3 +210,14 @@ def test_the_tests_python_hides_none_of_the_images_programs(author, base_image, 
     recipe, test = ["RUN cp /bin/cat /bin/openssl"], "uvx -w pytest==8.4.1 pytest /tests/test_it.py"
     task = task_of(tmp_path / "programs", recipe, "true", test, **{"tests/test_it.py": program})
     assert run_offline(author, imported(author, task, base_image), {}) == {"reference": SUCCESS}
+
+
+def test_images_are_built_before_the_checks_and_a_failed_build_stops_no_other(author, base_image, tmp_path):
+    for name, step in {"broken": "RUN exit 9", "sound": "WORKDIR /app"}.items():
+        task_of(tmp_path / "tasks" / name, [step], "echo > done", "[ -e done ]")
+    cases = imported(author, tmp_path / "tasks", base_image).parent
+    said = author("case", "check", cases, "--repeat", 1, code=2).err
+    assert said.partition("Checking ")[0].count("Building environment/") == 2
+    assert said.count("Building environment/") == 2
+    assert "could not be built" in said
+    assert tomli.loads((cases / "sound/case.lock").read_text())["check"]["ok"]
