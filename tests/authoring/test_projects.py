@@ -137,6 +137,15 @@ def test_only_what_is_someone_elses_and_missing_is_added(author, output, added):
         assert fuller is None or with_missing(fuller, output, context.runtime) is None
 
 
+def test_tests_that_miss_a_translation_run_after_it_is_compiled(author):
+    setup = Setup(command=["pytest"], cutoff=datetime.fromisoformat(CUTOFF))
+    with CommandContext(author.options()) as context:
+        fuller = with_missing(setup, "Generate the .mo files first", context.runtime)
+        assert with_missing(fuller, "No translation file found", context.runtime) is None
+    assert (fuller.environment, fuller.command) == ({"tools": ["gettext"]}, [*fuller.wrapper, "pytest"])
+    assert "msgfmt" in fuller.wrapper[2]
+
+
 @pytest.mark.long
 def test_a_missing_module_and_a_missing_program_are_added_and_named(draft):
     test = "import it, six, subprocess\ndef test(): assert it.LEGS == 4 and subprocess.run(['jq', '-V'])\n"

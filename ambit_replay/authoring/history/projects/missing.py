@@ -83,6 +83,11 @@ _PLUGIN_OF_PART = {
     "snapshot": "syrupy",
 }
 _WELL_KNOWN_PLUGINS = ("asyncio", "benchmark", "httpserver", "subtests", "timeout")
+# A repository holds its translations as text, and leaves it to a script or a release to compile them.
+_MISSING_TRANSLATION = re.compile(r"\.mo\b|No translation file found")
+_COMPILE_TRANSLATIONS = """\
+find /workspace -name '*.po' -exec bash -c 'for po; do msgfmt -o "${po%.po}.mo" "$po"; done' bash {} +"""
+_WITH_TRANSLATIONS = ["bash", "-c", f'{_COMPILE_TRANSLATIONS}; exec "$@"', "bash"]
 
 
 def with_missing(setup: Setup, output: str, runtime: Runtime) -> Setup | None:
@@ -109,11 +114,15 @@ def with_missing(setup: Setup, output: str, runtime: Runtime) -> Setup | None:
         is_own = program in setup.own_modules or f"bin/{program}" in setup.installed
         if not is_own and not fuller.has(package_name(requirement)) and _is_tool(requirement, runtime):
             add("tools", requirement)
+    if _MISSING_TRANSLATION.search(output) and _WITH_TRANSLATIONS[2] not in setup.wrapper:
+        add("tools", "gettext")
+        fuller.wrapper = [*_WITH_TRANSLATIONS, *setup.wrapper]
+        fuller.command = setup.command and [*_WITH_TRANSLATIONS, *setup.command]
     wanted = sorted(setup.declared.intersection(_MISSING_NODE_PACKAGE.findall(output)))
     if wanted and setup.node_install and setup.environment.get("prepare") != setup.node_install:
         fuller.environment["prepare"] = setup.node_install
         fuller.notices.append(f"Added the project's devDependencies, because {wanted[0]} was missing.")
-    return None if fuller.environment == setup.environment else fuller
+    return None if (fuller.environment, fuller.wrapper) == (setup.environment, setup.wrapper) else fuller
 
 
 def missing_packages(
