@@ -39,7 +39,7 @@ _RUNNER = re.compile(
 )
 _FIXTURES = {"MonkeyPatch": "monkeypatch", "CaptureFixture": "capsys"}
 _MAX_ARGUMENT = 80
-_PLAIN_REPRS = [each.__repr__ for each in (int, float, str, bytes, list, tuple, dict)]
+_PLAIN_REPRS: "list[Any]" = [each.__repr__ for each in (int, float, str, bytes, list, tuple, dict)]
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE
 _CLASS_HOOKS = ("__init_subclass__", "__set_name__", "__prepare__", "__instancecheck__", "__class_getitem__")
 
