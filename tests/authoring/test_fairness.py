@@ -5,8 +5,7 @@ import textwrap
 import pytest
 
 from ambit_replay.authoring.check import test_lists
-from ambit_replay.authoring.fairness import usage
-from ambit_replay.authoring.fairness.needs import needs_of, unneeded_names
+from ambit_replay.authoring.fairness.needs import NeedFinder
 from ambit_replay.authoring.fairness.sources import Sources
 from ambit_replay.formats.document import now
 from tests.support.cases import write_files
@@ -22,7 +21,7 @@ BASE = {"shapes/__init__.py": "", "shapes/core.py": SHAPES, "shapes/other.py": "
 
 def needs(tmp_path, fix, tests, failures="", ids=("test_it.py::test_it",), path="test_it.py"):
     sources = Sources(write_files(tmp_path, BASE), fix, {path: textwrap.dedent(tests)})
-    found = needs_of(ids, usage.TestCode(sources), sources, failures)
+    found = NeedFinder(sources, failures).needs_of(ids)
     return {test: {(need.title, need.is_private) for need in each} for test, each in found.items()}
 
 
@@ -66,6 +65,38 @@ def test_a_need_comes_through_a_fixture_and_spares_the_other_tests(tmp_path):
     assert needs(tmp_path, fix, tests, ids=ids) == {ids[0]: {("_scale", True)}}
 
 
+RESET = "@pytest.fixture({})\ndef reset(): core._scale(1)\n"
+PLAIN = "def test_it(): pass\n"
+IN_CLASS = "class TestIt({}):\n def test_it(self): pass\n"
+BASE_CLASS = "class Base:\n def {}(self): core._scale(1)\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "others", "is_needed"),
+    [
+        (PLAIN, {"t/conftest.py": RESET.format("autouse=True")}, True),
+        (PLAIN, {"t/conftest.py": RESET.format("autouse=False")}, False),
+        (PLAIN, {"t/it/conftest.py": RESET.format("autouse=True")}, False),
+        (RESET.format("autouse=True") + PLAIN, {}, True),
+        ("@pytest.mark.usefixtures('reset')\n" + PLAIN, {"conftest.py": RESET.format("")}, True),
+        ("pytestmark = pytest.mark.usefixtures('reset')\n" + RESET.format("") + PLAIN, {}, True),
+        ("def setup_function(): core._scale(1)\n" + PLAIN, {}, True),
+        (BASE_CLASS.format("setUp") + IN_CLASS.format("Base"), {}, True),
+        (BASE_CLASS.format("test_other") + IN_CLASS.format("Base"), {}, False),
+        ("import base\n" + IN_CLASS.format("base.Base"), {"t/base.py": BASE_CLASS.format("setUp")}, True),
+        ("@patch('shapes.core._scale')\n" + IN_CLASS.format(""), {}, True),
+        ("from .aids import one\n" + PLAIN, {"t/aids.py": "from shapes.core import _scale"}, True),
+        (PLAIN, {"t/aids.py": "from shapes.core import _scale"}, False),
+    ],
+)
+def test_a_need_comes_through_what_runs_with_a_test_unasked(tmp_path, text, others, is_needed):
+    fix = {"shapes/core.py": SHAPES + "def _scale(): pass"}
+    sources = Sources(write_files(tmp_path, BASE), fix, {"t/it_test.py": text, **others})
+    test = f"t/it_test.py::{'TestIt::' * ('TestIt' in text)}test_it"
+    found = NeedFinder(sources, "").needs_of([test])
+    assert [need.title for need in found.get(test, ())] == ["_scale"] * is_needed
+
+
 @pytest.mark.parametrize(("exported", "is_private"), [("", True), ("from ._solid import Cube", False)])
 def test_a_name_in_a_private_module_is_public_if_the_package_offers_it(tmp_path, exported, is_private):
     fix = {"shapes/_solid.py": "class Cube: pass", "shapes/__init__.py": exported}
@@ -82,7 +113,7 @@ def test_a_need_names_nothing_else_that_only_the_fix_has(tmp_path):
     base = BASE | {"shapes/core.py": SHAPES + "def _area(side): pass"}
     test = "def test_it():\n class Own:\n  def __init__(s): pass\n core.area(1, rounded=True).tilt().size()"
     sources = Sources(write_files(tmp_path, base), fix, {"t.py": test})
-    found = needs_of(["t.py::test_it"], usage.TestCode(sources), sources, "size() missing 1 required")
+    found = NeedFinder(sources, "size() missing 1 required").needs_of(["t.py::test_it"])
     assert [need.description for need in found["t.py::test_it"]] == [
         "the parameter `rounded` of `def area(side, rounded=False)`",
         "the member `def tilt(s)`",
@@ -97,7 +128,7 @@ def test_a_stand_in_for_a_private_function_must_suit_the_base_too(tmp_path, fixe
 
 def test_a_private_class_that_a_comment_names_is_still_withheld(tmp_path):
     sources = Sources(write_files(tmp_path, BASE), {"shapes/new.py": "class _Lid: pass"}, {"t.py": "# _Lid"})
-    assert unneeded_names([], sources) == {"_Lid"}
+    assert NeedFinder(sources, "").unneeded_names([]) == {"_Lid"}
 
 
 def test_another_language(tmp_path):

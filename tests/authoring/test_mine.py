@@ -173,13 +173,19 @@ def test_a_provider_that_fails_stops_the_command_and_loses_no_commit(with_model)
 
 def test_a_new_test_that_the_task_cannot_describe_does_not_decide(author, tmp_path):
     project = new_repository(tmp_path / "tiny", {"tiny.py": "", "test_tiny.py": "def test_old(): pass"})
-    tests = "from tiny import one\ndef test_call(): assert one() == 1\ndef test_doc(): assert one.__doc__"
+    tests = """\
+        from tiny import one
+        class TestCall:
+            def test_it(self): assert one() == 1
+        class TestDoc:
+            def test_it(self): assert one.__doc__
+        """
     commit(project, {"tiny.py": "def one():\n 'One.'\n return 1", "test_tiny.py": tests}, date=LATER)
     template = write_files(tmp_path, {"template.toml": PYTEST}) / "template.toml"
     flags = ("--no-history", "--template", template, "--json")
     said = author("case", "from-git", project, "HEAD", "-o", tmp_path / "case", *flags)
-    assert said.json["fail_to_pass"] == ["test_tiny.py::test_call"]
-    assert "cannot describe them: test_tiny.py::test_doc" in said.err
+    assert said.json["fail_to_pass"] == ["test_tiny.py::TestCall::test_it"]
+    assert "cannot describe them: test_tiny.py::TestDoc::test_it" in said.err
 
 
 def test_a_python_fix_gets_a_fair_task_and_only_fair_tests(author, tmp_path):

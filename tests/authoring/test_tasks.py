@@ -6,8 +6,9 @@ from ambit_replay.authoring.fairness import usage
 from ambit_replay.authoring.fairness.sources import Sources
 from ambit_replay.authoring.tasks.evidence import Failure, Symptom
 from ambit_replay.authoring.tasks.failed_check import check_at
+from ambit_replay.authoring.tasks.model import unseen_by_model
 from ambit_replay.authoring.tasks.pytest_plugin.checks import NAME_MARK
-from ambit_replay.authoring.tasks.report import symptoms_text
+from ambit_replay.authoring.tasks.report import MAX_SYMPTOMS, symptoms_text, undescribed
 from tests.support.cases import write_files
 
 
@@ -66,3 +67,27 @@ def test_another_language_gives_the_inputs_of_what_changed(tmp_path, test, befor
     assert text.endswith(f":\n\n{row}")
     assert "```text\nit differs\n```" in text
     assert text.partition("\n")[0] in ("## 1. Parse", "## 1. Sums inPairs")
+
+
+def symptoms(tmp_path, path, text, messages):
+    code = usage.TestCode(Sources(tmp_path, {}, {path: text}))
+    tests = {f"{path}::{name}": message for name, message in messages.items()}
+    return [Symptom(test, code.usage(test), [Failure(test, message)]) for test, message in tests.items()]
+
+
+def test_a_namesake_of_a_described_test_is_described_only_if_it_is_inherited(tmp_path):
+    text = "class A:\n def test(s): one()\nclass B(A): pass\nclass C:\n def test(s): two()"
+    found = symptoms(tmp_path, "t.py", text, {"A::test": "it differs", "B::test": "", "C::test": ""})
+    assert undescribed(found) == ["t.py::C::test"]
+
+
+def test_a_test_of_another_language_past_the_last_described_does_not_decide(tmp_path):
+    names = [f"sums_{number}" for number in range(MAX_SYMPTOMS + 1)]
+    text = "\n".join(f"fn {name}() {{\n  check(1);\n}}" for name in names)
+    assert undescribed(symptoms(tmp_path, "t.rs", text, dict.fromkeys(names, ""))) == [f"t.rs::{names[-1]}"]
+
+
+def test_a_test_that_a_models_prompt_has_no_room_for_does_not_decide(tmp_path):
+    names = ["test_a", "test_b", "test_c"]
+    text = "\n".join(f"def {name}(): check('{'a' * 12_000}')" for name in names)
+    assert unseen_by_model(symptoms(tmp_path, "t.py", text, dict.fromkeys(names, ""))) == ["t.py::test_c"]

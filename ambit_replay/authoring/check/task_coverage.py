@@ -6,9 +6,8 @@ from pathlib import Path
 from ambit_replay.authoring.check.controls import Control
 from ambit_replay.authoring.check.trial_runs import Trial
 from ambit_replay.authoring.check_report import Problem
-from ambit_replay.authoring.fairness.needs import Need, needs_of
+from ambit_replay.authoring.fairness.needs import Need, NeedFinder
 from ambit_replay.authoring.fairness.sources import Sources
-from ambit_replay.authoring.fairness.usage import TestCode
 from ambit_replay.cases.folder import CaseFolder
 from ambit_replay.errors import InputError
 from ambit_replay.oracles.behaviour_checks import DECISION_FILE
@@ -60,7 +59,7 @@ def unstated_needs(
         *(each.detail for each in nothing.findings.criteria),
     ]
     first_test: dict[Need, str] = {}
-    for test, needs in needs_of(tests, TestCode(sources), sources, "\n".join(said)).items():
+    for test, needs in NeedFinder(sources, "\n".join(said)).needs_of(tests).items():
         for need in (each for each in needs if not each.is_given_by(task)):
             first_test.setdefault(need, test)
     for need, test in list(first_test.items())[:_MAX_NEEDS]:
@@ -74,10 +73,7 @@ def unstated_needs(
 
 
 def fairness_problems(case: CaseFolder) -> Iterator[Problem]:
-    """Yield a problem for each demand of the oracle that the task does not state.
-
-    Yield a problem for each demand of the oracle's settings that the task does not state.
-    """
+    """Yield a problem for each demand of the oracle that the task does not state."""
     yield from _placeholder_problems(case)
     rules, task = case.oracle.rules, _task_text(case)
     for criterion in rules.criteria:

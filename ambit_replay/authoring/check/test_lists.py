@@ -38,18 +38,22 @@ class TestHistory:
     def add_statuses(
         self, before: Sequence[Mapping[str, object]], after: Sequence[Mapping[str, object]]
     ) -> None:
-        self.before += map(_passed, before)
-        self.after += map(_passed, after)
-        self.missed_before.update(*(statuses.keys() - _passed(statuses) for statuses in before))
-        self.missed_after.update(*(statuses.keys() - _passed(statuses) for statuses in after))
+        for trials, passes, missed in (
+            (before, self.before, self.missed_before),
+            (after, self.after, self.missed_after),
+        ):
+            for statuses in trials:
+                passes.append(frozenset(test for test, status in statuses.items() if status == "passed"))
+                missed.update(statuses.keys() - passes[-1])
 
     @property
     def fixed(self) -> frozenset[str]:
         """The tests that never pass before the answer and always pass after it, under an id that lasts."""
-        reported = _ever(self.before) | self.missed_before
+        passed_before = _ever(self.before)
+        reported = passed_before | self.missed_before
         # If one of a function's ids is gone, a new one may be the same test with the time in its id.
         renamed = set(map(function_of, reported - _ever(self.after) - self.missed_after))
-        fixed = _always(self.after) - _ever(self.before)
+        fixed = _always(self.after) - passed_before
         return _undated(
             frozenset(each for each in fixed if each in reported or function_of(each) not in renamed)
         )
@@ -57,7 +61,7 @@ class TestHistory:
     @property
     def kept(self) -> frozenset[str]:
         """The tests that always pass, under an id that lasts."""
-        return _undated(_always(self.after) & _always(self.before))
+        return _undated(_always(self.after) & self.always_passed_before)
 
     @property
     def flaky(self) -> frozenset[str]:
@@ -105,8 +109,8 @@ def with_test_lists(draft: Draft, runtime: Runtime) -> Draft:
             raise MachineError(f"The case {folder.file.name} cannot be run: {fault}")
         history.add([before], [after])
         # An id with a digit in it may hold the time or a random value. One that is new may hold anything.
-        has_digits = any(re.search(r"\d", test) for test in history.fixed | history.kept)
-        if has_digits or history.fixed - history.missed_before:
+        fixed = history.fixed
+        if fixed - history.missed_before or any(re.search(r"\d", test) for test in fixed | history.kept):
             history.add([], [runner.trial(reference)])
     if (lists := history.lists_for(draft)) is None:
         raise InputError(
@@ -123,10 +127,6 @@ def test_statuses(trial: Trial) -> Mapping[str, object]:
     """Return the status of each test in a trial."""
     statuses = trial.findings.data.get("tests")
     return statuses if isinstance(statuses, dict) else {}
-
-
-def _passed(statuses: Mapping[str, object]) -> frozenset[str]:
-    return frozenset(test for test, status in statuses.items() if status == "passed")
 
 
 def _undated(tests: frozenset[str]) -> frozenset[str]:

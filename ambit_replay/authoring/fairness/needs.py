@@ -2,8 +2,9 @@
 
 import dataclasses
 import difflib
+import functools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from ambit_replay.authoring.fairness.additions import Definition, additions_of
@@ -45,47 +46,42 @@ class Need:
         return has_words(task, self.words)
 
 
-def needs_of(tests: Iterable[str], code: TestCode, sources: Sources, failures: str) -> dict[str, list[Need]]:
-    """Return the needs of each test that has any. `failures` is what the tests printed before the fix."""
-    finder = _NeedFinder(sources, failures)
-    tests = list(tests)
-    by_function = {name: finder.needs(code.usage(name)) for name in set(map(function_of, tests))}
-    return {test: needs for test in tests if (needs := by_function[function_of(test)])}
-
-
-def unneeded_names(needs: Iterable[Need], sources: Sources) -> set[str]:
-    """Return the fix's new functions and classes that no test needs. A task must not give them away."""
-    names = {each.name for each in additions_of(sources).definitions if each.kind == "definition"}
-    tests = "\n".join(sources.tests.values())
-    names -= {need.words[0] for need in needs}
-    # A test's comment may name a private class.
-    names = {name for name in names if name.startswith("_") or not has_words(tests, [name])}
-    return {name for name in names if not sources.base_has([name])}
-
-
 def inline_code(text: str) -> str:
     """Write any text as inline code in Markdown."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
-class _NeedFinder:
+class NeedFinder:
+    """Compares a case's tests with its fix. `failures` is what the tests printed before the fix."""
+
     def __init__(self, sources: Sources, failures: str) -> None:
+        self.code = TestCode(sources)
         self._sources, self._added = sources, additions_of(sources)
         self._missed = {each.rpartition(".")[2] for each in _MISSED_NAME.findall(failures)}
         self._wrongly_called = set(_WRONGLY_CALLED.findall(failures))
-        self._new_classes = {each.name for each in self._added.definitions if each.kind == "definition"}
-        self._in_base: dict[tuple[str, ...], bool] = {}
+        self._new_names = {each.name for each in self._added.definitions if each.kind == "definition"}
+        self._base_has = functools.cache(sources.base_has)
         self._strings = [words[:_MAX_WORDS] for words in map(words_of, sorted(self._added.strings)) if words]
 
-    def needs(self, usage: Usage) -> list[Need]:
+    def needs_of(self, tests: Collection[str]) -> dict[str, list[Need]]:
+        """Return the needs of each test that has any."""
+        by_function = {name: self._needs(self.code.usage(name)) for name in set(map(function_of, tests))}
+        return {test: needs for test in tests if (needs := by_function[function_of(test)])}
+
+    def unneeded_names(self, needs: Iterable[Need]) -> set[str]:
+        """Return the fix's new functions and classes that no test needs. A task must not give them away."""
+        tests = "\n".join(self._sources.tests.values())
+        names = self._new_names - {need.words[0] for need in needs}
+        # A test's comment may name a private class.
+        names = {name for name in names if name.startswith("_") or not has_words(tests, [name])}
+        return set(filter(self._is_new, names))
+
+    def _needs(self, usage: Usage) -> list[Need]:
         definitions = self._added.definitions
-        needed = {each.name for each in definitions if self._is_needed(each, usage)}
-        chosen = [
-            each
-            for each in definitions
-            if self._is_needed(each, usage) or self._goes_with(each, needed, usage)
-        ]
+        certain = {each for each in definitions if self._is_needed(each, usage)}
+        needed = {each.name for each in certain}
+        chosen = [each for each in definitions if each in certain or self._goes_with(each, needed, usage)]
         chosen = [_without_class(each) if self._is_in_own_class(each, usage) else each for each in chosen]
         names = [
             _need_for([each for each in chosen if each.name == name])
@@ -129,13 +125,11 @@ class _NeedFinder:
     def _is_in_own_class(self, definition: Definition, usage: Usage) -> bool:
         """Whether a name is a member of a class that the fix adds, and that the test does not ask for."""
         holder = definition.holder.rpartition(".")[2]
-        is_member = definition.kind != "parameter" and holder in self._new_classes
+        is_member = definition.kind != "parameter" and holder in self._new_names
         return is_member and holder not in usage.names
 
     def _is_new(self, *words: str) -> bool:
-        if words not in self._in_base:
-            self._in_base[words] = self._sources.base_has(words)
-        return not self._in_base[words]
+        return not self._base_has(words)
 
     def _texts(self, usage: Usage) -> Iterator[Need]:
         """Yield the test's strings that share new words with a string of the fix."""

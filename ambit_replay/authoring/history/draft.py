@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ambit_replay.authoring.check.task_coverage import PLACEHOLDER_TASK, TASK_FILE
 from ambit_replay.authoring.fairness.sources import Sources
+from ambit_replay.authoring.fairness.usage import function_of
 from ambit_replay.authoring.history.case_file import case_settings, case_text, note_task, read_template
 from ambit_replay.authoring.history.changes import (
     WITHOUT_DELETED_TESTS,
@@ -245,7 +246,7 @@ class _Drafter:
         write_atomically(self._folder / "input" / TASK_FILE, self.task.encode(errors="backslashreplace"))
         write_atomically(self._folder / CASE_FILE, self._case_text(excluded).encode())
         draft = draft_case(CaseFolder.read(self._folder), self._blobs, runtime)
-        kept = (test for test in outcome.kept if test.partition("[")[0] not in fair.unfair)
+        kept = (test for test in outcome.kept if function_of(test) not in fair.unfair)
         lists = TestLists(
             inputs=draft.test_list_inputs,
             fail_to_pass=tuple(sorted(fair.tests)),

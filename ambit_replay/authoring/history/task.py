@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ambit_replay.authoring.check.task_coverage import PLACEHOLDER_TASK
-from ambit_replay.authoring.fairness.needs import Need, needs_of, unneeded_names
+from ambit_replay.authoring.fairness.needs import Need, NeedFinder
 from ambit_replay.authoring.fairness.sources import Sources
 from ambit_replay.authoring.fairness.usage import TestCode, function_of
 from ambit_replay.authoring.history.event import SourceEvent, TaskOrigin
@@ -15,7 +15,7 @@ from ambit_replay.authoring.history.test_runs import TestRun, TestRunner
 from ambit_replay.authoring.history.trial import TrialOutcome, test_modules
 from ambit_replay.authoring.tasks.evidence import Evidence, Failure, Recording, Step, Symptom
 from ambit_replay.authoring.tasks.failed_check import check_at
-from ambit_replay.authoring.tasks.model import TaskWriter
+from ambit_replay.authoring.tasks.model import TaskWriter, unseen_by_model
 from ambit_replay.authoring.tasks.report import (
     MAX_EXAMPLES,
     MAX_SYMPTOMS,
@@ -50,8 +50,8 @@ def fair_tests(
     Raises:
         UnusableEventError: Every one needs a private name that `given_task` does not give.
     """
-    code = TestCode(sources)
-    needs = needs_of(sorted(outcome.fixed), code, sources, outcome.whole.before.said("failed"))
+    finder = NeedFinder(sources, outcome.whole.before.said("failed"))
+    needs = finder.needs_of(sorted(outcome.fixed))
     unstated = {
         test: [need for need in each if not need.is_given_by(given_task)] for test, each in needs.items()
     }
@@ -73,7 +73,7 @@ def fair_tests(
             f"These tests will not decide, since they need the fix's own {names}: {', '.join(unfair)}."
         )
     told = sorted({need for test in tests for need in unstated.get(test, ())})
-    return FairTests(tests, told, unfair, code, unneeded_names(told, sources))
+    return FairTests(tests, told, unfair, finder.code, finder.unneeded_names(told))
 
 
 def completed_task(task: str, fair: FairTests, runtime: Runtime) -> str:
@@ -89,18 +89,27 @@ def written_task(
 ) -> tuple[str, TaskOrigin, FairTests]:
     """Return the task, its origin and the tests that it is fair to. A model's is used if it leaks nothing."""
     if writer and (task := writer.write(evidence)):
-        return task, "model", fair
+        return task, "model", _leaving_out(unseen_by_model(evidence.symptoms), fair, runtime)
     if writer:
         runtime.say(f"The model's task was dropped, because {writer.objection}.")
     if not has_substance(evidence):
         runtime.say("The tests show nothing about the fault from which a task could be made.")
         return PLACEHOLDER_TASK.format(place=evidence.place), "placeholder", fair
-    if silent := undescribed(evidence.symptoms):
-        runtime.say(f"These tests will not decide, since the task cannot describe them: {', '.join(silent)}.")
-        tests = [test for test in fair.tests if function_of(test) not in silent]
-        fair = dataclasses.replace(fair, tests=tests, unfair=[*fair.unfair, *silent])
+    silent = undescribed(evidence.symptoms)
+    fair = _leaving_out(silent, fair, runtime)
     symptoms = [each for each in evidence.symptoms if each.function not in silent]
     return task_from_failures(dataclasses.replace(evidence, symptoms=symptoms)), "tests", fair
+
+
+def _leaving_out(silent: Sequence[str], fair: FairTests, runtime: Runtime) -> FairTests:
+    """Take some test functions out of the verdict, with the same test in each class that inherits it."""
+    if not silent:
+        return fair
+    runtime.say(f"These tests will not decide, since the task cannot describe them: {', '.join(silent)}.")
+    codes = {fair.code.usage(each).own_code for each in silent}
+    gone = {function_of(test) for test in fair.tests if fair.code.usage(test).own_code in codes}
+    tests = [test for test in fair.tests if function_of(test) not in gone]
+    return dataclasses.replace(fair, tests=tests, unfair=[*fair.unfair, *sorted(gone)])
 
 
 def gather_evidence(
@@ -165,11 +174,12 @@ def _telling_functions(fair: FairTests, before: TestRun) -> Mapping[str, Sequenc
     """Group the tests by function, changed ones first. Leave out those that merely could not be imported."""
     telling = [test for test in fair.tests if fair.code.usage(test).is_changed or test in before.results]
     functions: dict[str, list[str]] = {}
-    first_alike: dict[tuple[str, str], str] = {}
+    first_alike: dict[tuple[str, str, str], str] = {}
     usages = {test: fair.code.usage(test) for test in telling or fair.tests}
     for test in sorted(usages, key=lambda test: (not usages[test].is_new, not usages[test].is_changed)):
         # A test that several classes inherit, and that fails in the same way in each, is described once.
-        likeness = (test.split("::")[-1], before.results[test].message if test in before.results else test)
+        message = before.results[test].message if test in before.results else test
+        likeness = (test.split("::")[-1], usages[test].own_code, message)
         if first_alike.setdefault(likeness, test) == test:
             functions.setdefault(function_of(test), []).append(test)
     return functions

@@ -1,12 +1,19 @@
 """Has a model write a task, as the report of a user who met the fault. It never sees the fix."""
 
+import itertools
 import logging
 import re
 from collections.abc import Iterator, Sequence
 
 from ambit_replay.authoring.fairness.sources import Sources, has_words
-from ambit_replay.authoring.tasks.evidence import Evidence
-from ambit_replay.authoring.tasks.report import MAX_SYMPTOMS, finished, interface_text, symptoms_text
+from ambit_replay.authoring.tasks.evidence import Evidence, Symptom
+from ambit_replay.authoring.tasks.report import (
+    described,
+    finished,
+    interface_text,
+    new_tests_beyond,
+    symptoms_text,
+)
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.formats.candidate import split_model
 from ambit_replay.gateway.dialects.conversation import read_conversation
@@ -113,8 +120,19 @@ class TaskWriter:
                     yield f"it quotes a new line of {path}"
 
 
+def unseen_by_model(symptoms: Sequence[Symptom]) -> list[str]:
+    """Return the new or rewritten test functions for which a model's prompt has no room."""
+    return new_tests_beyond([*_quoted(symptoms), *described(symptoms)], symptoms)
+
+
+def _quoted(symptoms: Sequence[Symptom]) -> Sequence[Symptom]:
+    """Return the first symptoms whose tests fit in a prompt, and at least one."""
+    sizes = itertools.accumulate(len(each.usage.code) for each in symptoms)
+    return symptoms[: max(1, sum(size <= _MAX_TEST_CHARACTERS for size in sizes))]
+
+
 def _prompt(evidence: Evidence) -> str:
-    tests = "\n\n".join(dict.fromkeys(each.usage.code for each in evidence.symptoms[: 2 * MAX_SYMPTOMS]))
+    tests = "\n\n".join(dict.fromkeys(each.usage.code for each in _quoted(evidence.symptoms)))
     sections = {
         "The hidden tests": tests[:_MAX_TEST_CHARACTERS],
         "What they show": symptoms_text(evidence.symptoms),

@@ -27,19 +27,25 @@ def task_from_failures(evidence: Evidence) -> str:
 
 def has_substance(evidence: Evidence) -> bool:
     """Whether a task would have more than headings."""
-    return bool(evidence.needs) or any(any(_paragraphs(each)) for each in evidence.symptoms[:MAX_SYMPTOMS])
+    return bool(evidence.needs or described(evidence.symptoms))
 
 
 def undescribed(symptoms: Sequence[Symptom]) -> list[str]:
     """Return the new or rewritten test functions of which a task shows nothing, if it shows another."""
-    described = {each.function for each in symptoms[:MAX_SYMPTOMS] if any(_paragraphs(each))}
+    shown = described(symptoms)
+    return new_tests_beyond(shown, symptoms) if shown else []
+
+
+def described(symptoms: Sequence[Symptom]) -> list[Symptom]:
+    """Return the symptoms of which a task shows more than a heading."""
+    return [each for each in symptoms[:MAX_SYMPTOMS] if any(_paragraphs(each))]
+
+
+def new_tests_beyond(some: Sequence[Symptom], symptoms: Sequence[Symptom]) -> list[str]:
+    """Return the new or rewritten test functions that are not among `some`."""
     # A test that several classes inherit is the same test in each.
-    names = {each.rpartition("::")[2] for each in described}
-    return [
-        each.function
-        for each in (symptoms if described else ())
-        if each.usage.is_new and each.function.rpartition("::")[2] not in names
-    ]
+    known = {each.usage.own_code for each in some}
+    return [each.function for each in symptoms if each.usage.is_new and each.usage.own_code not in known]
 
 
 def finished(report: str, needs: Sequence[Need]) -> str:
