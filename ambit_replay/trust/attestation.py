@@ -160,7 +160,7 @@ def _check_signature(raw: bytes, piece: str, expected: tuple[type[P], ...], root
             f"{piece} has been changed: its signature does not hold.", "Get a fresh copy."
         )
     # Statements are named by the digest of their file, so each may have only one.
-    if signature != with_low_s(signature) or not _is_canonical(raw, document):
+    if signature != with_low_s(signature) or not _is_canonical(raw, bundle.to_json()):
         raise _reformatted(piece)
     if bundle.material.public_key.hint != _hint(key.fingerprint):
         raise VerificationError(f"{piece} has been changed: its key hint is not its signer's.")
@@ -191,6 +191,9 @@ def _check_keyless(raw: bytes, piece: str, expected: tuple[type[P], ...], roots:
     from ambit_replay.trust.sigstore.certificates import check_certified
 
     certified = check_certified(raw, roots, piece)
+    # The library's reader is lenient, and `unchecked_predicate` must find what it found.
+    if _payload_of(raw) != certified.payload:
+        raise _reformatted(piece)
     predicate = _predicate_of(Statement.from_bytes(certified.payload, piece), piece, expected)
     if predicate.signer_key is not None:
         raise VerificationError(f"{piece} names a signing key, though it is signed under a certificate.")
@@ -201,12 +204,15 @@ def _check_keyless(raw: bytes, piece: str, expected: tuple[type[P], ...], roots:
 
 def unchecked_predicate(raw: bytes, piece: str, model: type[P]) -> P:
     """Parse a statement and check no signature. Believe it only if the same bytes were authenticated."""
+    return model.from_json(Statement.from_bytes(_payload_of(raw), piece).predicate, piece)
+
+
+def _payload_of(raw: bytes) -> bytes:
+    """Return a signed file's payload, or nothing if that is not in its usual place and encoding."""
     try:
-        # A keyless statement may spell it in either alphabet, and unpadded.
-        payload = base64.urlsafe_b64decode(json.loads(raw)["dsseEnvelope"]["payload"] + "==")
-        return model.from_json(json.loads(payload)["predicate"], piece)
+        return base64.b64decode(json.loads(raw)["dsseEnvelope"]["payload"], validate=True)
     except (ValueError, LookupError, TypeError, RecursionError):
-        raise VerificationError(f"{piece} is not a signed statement.") from None
+        return b""
 
 
 def of_type(attestations: Iterable[Attestation[Predicate]], wanted: type[P]) -> list[Attestation[P]]:

@@ -331,6 +331,13 @@ def test_a_plan_is_not_preregistered_by_its_results_timestamp(tmp_path, sigstore
     refuses(late.close(by=runner), "dates the plan", policy=policy)
 
 
+@pytest.mark.parametrize(("name", "other"), [("dsseEnvelope", "envelope"), ("payloadType", "payload_type")])
+def test_a_statement_has_no_second_spelling(name, other):
+    respelled = canonical_json(json.loads(sign(RESULT, RUNNER).raw.decode().replace(name, other)))
+    with refused("not in its signer's bytes"):
+        authenticate(respelled, "It", Result, roots=())
+
+
 def test_a_keyless_statement_holds_under_its_root_and_names_no_key(tmp_path, sigstore, monkeypatch):
     monkeypatch.setenv("SIGSTORE_ID_TOKEN", sigstore.token())
     with CommandContext(
@@ -340,6 +347,10 @@ def test_a_keyless_statement_holds_under_its_root_and_names_no_key(tmp_path, sig
         assert context.keyring.verifier().open(raw, "It", Result, "runner").signer == f"{PERSON} via {ISSUER}"
         with refused("not in its signer's bytes"):
             authenticate(raw + b"\n", "It", Result, roots=context.keyring.policy().roots)
+        # The library takes either name, and passes over characters that another decoder reads.
+        for old, new in ((b'"dsseEnvelope"', b'"dsse_envelope"'), (b'"payload":"', b'"payload":"----')):
+            with refused("not in its signer's bytes"):
+                authenticate(raw.replace(old, new), "It", Result, roots=context.keyring.policy().roots)
         keyed = canonical_json(sign(RESULT, RUNNER).predicate.to_statement())
         with refused("though it is signed under a certificate"):
             authenticate(
