@@ -44,7 +44,7 @@ class Runtime:
         self.environments = Environments(options.cache_folder(), offline=options.offline, say=self.say)
         self.tools = Tools(self.environments)
         # Bases and inputs can be secret, so they are unpacked in the home and not in the cache.
-        self.trees = UnpackedTrees(home.path / "store" / "trees", lasting=True)
+        self.trees = UnpackedTrees(home.path / "store" / "trees")
         # Set once the command is interrupted.
         self.stop = threading.Event()
         self._lock = threading.Lock()

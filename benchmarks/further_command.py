@@ -4,7 +4,7 @@ import functools
 
 from benchmarks import large_base
 from benchmarks.large_base import FILES, run
-from benchmarks.timing import ROUNDS, in_turns, print_times
+from benchmarks.timing import ROUNDS, in_turns, print_ratio, print_times
 
 SANDBOXES = ("bubblewrap", "docker")
 
@@ -22,4 +22,9 @@ def main(_folder):
     for sandbox in SANDBOXES:
         sides = (functools.partial(run, case, sandbox) for case in ("large", "small"))
         costs = in_turns(*sides, rounds=2 * ROUNDS - 1)
-        print_times(f"A further command on {sandbox}: {FILES:,} files / 1", *costs)
+        label = f"A further command on {sandbox}, public: {FILES:,} files / 1"
+        if sandbox == "docker":
+            # Processor time would leave out all that the engine and its containers do.
+            print_ratio(label, *(cost.seconds for cost in costs))
+        else:
+            print_times(label, *costs)

@@ -31,6 +31,7 @@ class VerifiedCase:
     contents: CaseContents
     blobs: Blobs
     _proof: object = field(repr=False)
+    is_protected: bool = True
 
     def __post_init__(self) -> None:
         if self._proof is not _VERIFIED:
@@ -157,7 +158,8 @@ class CaseReader:
         piece = f"The definition of the case {contents.name}"
         definition = CaseDefinition.from_bytes(self._blobs.read(summary.case_id, piece), piece)
         _require_agreement(summary, definition, contents)
-        case = VerifiedCase(summary.case_id, definition, contents, self._blobs, _VERIFIED)
+        is_protected = summary.exposure == "protected"
+        case = VerifiedCase(summary.case_id, definition, contents, self._blobs, _VERIFIED, is_protected)
         for part, archive in case.archives().items():
             if archive not in self._checked:
                 self._verifier.archives.check(archive, self._blobs, f"The {part} of the case {contents.name}")

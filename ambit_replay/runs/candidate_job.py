@@ -8,12 +8,13 @@ from ambit_replay.errors import InputError
 from ambit_replay.formats.budget import Budget
 from ambit_replay.formats.candidate import MODEL_VARIABLE
 from ambit_replay.formats.case import CaseDefinition
+from ambit_replay.formats.document import Archive
 from ambit_replay.formats.sandbox import SandboxRecord
 from ambit_replay.runs.mirror_access import with_mirror_settings
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Job, Mount
 from ambit_replay.sandbox.case_setup import CaseSetup, limits_of
-from ambit_replay.store.trees.entries import Entry, Kind, entry_below
+from ambit_replay.store.trees.entries import Entry, Kind, Tree, entry_below
 
 CANDIDATE_PREFIX = "/opt/candidate"
 _STDIN_FILE = "stdin"
@@ -55,18 +56,19 @@ def stage_of(case: VerifiedCase, runtime: Runtime) -> CaseSetup:
         root=root,
         variables={**variables, **definition.variables},
         processes=definition.processes,
-        base=runtime.trees.provide_archive(
-            contents.base, case.blobs, f"The base state of the case {contents.name}"
-        ),
-        input=runtime.trees.provide_archive(
-            contents.input, case.blobs, f"The input bundle of the case {contents.name}"
-        ),
+        base=_unpacked(case, contents.base, "base state", runtime),
+        input=_unpacked(case, contents.input, "input bundle", runtime),
         machines=runtime.machine_sandbox(definition.platform) if definition.scope else None,
         working_folder=definition.environment.working_folder or "/workspace",
         oracle_folders=definition.oracle_folders or (),
         additions=additions,
     )
     return with_mirror_settings(stage, definition)
+
+
+def _unpacked(case: VerifiedCase, archive: Archive, part: str, runtime: Runtime) -> Tree:
+    tree = runtime.trees.provide_archive(archive, case.blobs, f"The {part} of the case {case.contents.name}")
+    return dataclasses.replace(tree, lasting=not case.is_protected)
 
 
 def split_for_machine(job: Job) -> tuple[list[Mount], Job]:

@@ -14,11 +14,12 @@ from ambit_replay.sandbox.docker.backend import DockerSandbox
 from ambit_replay.sandbox.docker.engine import Engine
 from ambit_replay.sandbox.docker.helper_programs import kept_trees
 from ambit_replay.sandbox.docker.volumes import container
-from ambit_replay.sandbox.docker.volumes.kept import MARK_LABEL, remove_forgotten
+from ambit_replay.sandbox.docker.volumes.kept import MARK_LABEL, forget_kept, remove_forgotten
 from ambit_replay.sandbox.overlay import COPIED_ENTRIES
 from ambit_replay.store.trees.archives import tree_digest
 from ambit_replay.store.trees.entries import file_entry, write_entries
 from ambit_replay.store.trees.unpacked import UnpackedTrees
+from tests.support.cases import GREETS, write_candidate, write_case, write_files
 from tests.support.edits import edit_unseen
 
 LIMITS = Limits(seconds=60, memory=2**28, processes=32, output=2**10, disk=2**20)
@@ -85,11 +86,26 @@ def test_a_tree_that_changed_while_it_was_sent_is_refused_and_a_volume_goes_with
     assert not volumes(engine, home)
 
 
-@pytest.mark.parametrize("cause", ["a temporary tree", "a remote engine"])
+@pytest.mark.parametrize("cause", ["a secret tree", "a remote engine"])
 def test_nothing_is_kept_of(cause, engine, tools, home, tree, monkeypatch):
     monkeypatch.setattr(Engine, "is_local", cause != "a remote engine")
-    assert command(tools, home, dataclasses.replace(tree, lasting=cause != "a temporary tree")) == b"right"
+    assert command(tools, home, dataclasses.replace(tree, lasting=cause != "a secret tree")) == b"right"
     assert not volumes(engine, home)
+
+
+@pytest.mark.parametrize(("exposure", "is_kept"), [("protected", False), ("public", True)])
+def test_a_run_leaves_neither_a_protected_task_nor_a_candidate(exposure, is_kept, engine, author, tmp_path):
+    large = {f"{number}": "" for number in range(COPIED_ENTRIES + 1)}
+    files = {f"{part}/{name}": "" for part in ("base", "input") for name in large}
+    case = write_case(tmp_path / "case", top=f'exposure = "{exposure}"', environment="", files=files)
+    candidate = write_candidate(tmp_path / "good", GREETS)
+    write_files(candidate, large)
+    try:
+        author("run", case, "-c", candidate, "--sandbox", "docker", "-o", tmp_path / "result")
+        assert bool(volumes(engine, author.home)) == is_kept
+    finally:
+        forget_kept(author.home / "sandboxes")
+        remove_forgotten(engine)
 
 
 @pytest.fixture

@@ -107,7 +107,7 @@ class Tree:
 
     digest: str
     folder: Path
-    # Whether it stays on this machine after the command. Only then may a sandbox's copy stay too.
+    # Whether it is no secret, so that a sandbox's copy of it may stay after the command.
     lasting: bool = field(default=False, compare=False)
 
 

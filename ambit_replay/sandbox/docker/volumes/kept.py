@@ -1,6 +1,6 @@
 """The volume in which an engine on this machine keeps a home's large trees for its later commands.
 
-Whoever controls such an engine can read the home too. The volume's label names a mark in the home, and any
+Others may use the engine, so no secret tree is kept. The volume's label names a mark in the home, and any
 command removes a volume whose mark has gone, so it does not outlast the home for long.
 """
 
