@@ -33,6 +33,8 @@ from ambit_replay.trust.verifier import Verifier
 KIT_MARK = b"\x5a\x2a\x4d\x18\x10\x00\x00\x00ambit-replay kit"
 # Small, since the trees in a kit expand again.
 KIT_EXPANSION = Expansion(allowance=16 * 2**20, times=20)
+# What opening its pool may write, against the size of the whole kit.
+POOL_EXPANSION = Expansion(allowance=16 * 2**20, times=100)
 # It may hold this many entries, plus one for this many of its own bytes. Most are named by a digest.
 ALLOWED_ENTRIES, BYTES_PER_ENTRY = 10_000, 16
 
@@ -53,6 +55,13 @@ class KitIndex(Document):
     repacked: tuple[Archive, ...] | None = None
     # The other packages of each environment whose root is left out because of a licence.
     packages: tuple[Blob, ...] | None = None
+
+    def pooled_bytes(self) -> int:
+        """Return about the most that opening the pool writes: its file, and each tree that is repacked."""
+        if self.pool is None:
+            return 0
+        repacked = {archive.digest for archive in self.repacked or ()}
+        return self.pool.size + sum(tree.size for tree in self.pool.trees if tree.digest in repacked)
 
 
 @dataclass
@@ -103,14 +112,14 @@ class Kit:
         if self.index.pool is None:
             return
         unpack_pool(self.index.pool, blobs, self._pool_file, "The kit's pool of trees")
-        signed = {archive.digest: archive.blob for archive in self.index.repacked or ()}
+        repacked = {archive.digest: archive for archive in self.index.repacked or ()}
         for tree in self.index.pool.trees:
             piece = f"The tree {short(tree.digest)} in the kit"
             tar = pooled_tar(tree, self._pool_file, piece)
-            if tree.digest not in signed:
+            if archive := repacked.get(tree.digest):
+                blobs.note_repacked(archive, blobs.put_chunks(compress_within(TREE_EXPANSION, tar)), piece)
+            else:
                 collections.deque(tar, maxlen=0)
-            elif (made := blobs.put_chunks(compress_within(TREE_EXPANSION, tar))) != signed[tree.digest]:
-                blobs.note_repacked(signed[tree.digest], made, piece)
 
     def _require_environments(self, records: Records) -> None:
         roots = self.trees()
@@ -141,8 +150,12 @@ def unpack_kit(path: Path, folder: Path) -> Kit:
         )
         tar = decompress(iter(lambda: file.read(CHUNK_BYTES), b""), piece, most_bytes)
         write_entries(_admitted(entries_of(tar, piece), piece, most_bytes, most_entries), folder)
-    index = read_piece(folder / "kit.json", "The kit's index", MAX_DOCUMENT_BYTES)
-    return Kit(folder, KitIndex.from_bytes(index, f"The index of the kit {path}"))
+    data = read_piece(folder / "kit.json", "The kit's index", MAX_DOCUMENT_BYTES)
+    index = KitIndex.from_bytes(data, f"The index of the kit {path}")
+    # Nobody signs the pool, so anyone can add one to a trusted result.
+    if index.pooled_bytes() > (limit := POOL_EXPANSION.most_unpacked(size)):
+        raise VerificationError(f"{piece} has a pool of trees that unpacks to more than {limit} bytes.")
+    return Kit(folder, index)
 
 
 def _admitted(entries: Iterable[Entry], piece: str, most_bytes: int, most_entries: int) -> Iterator[Entry]:

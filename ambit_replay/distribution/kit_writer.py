@@ -12,6 +12,7 @@ from ambit_replay.distribution.kit import (
     BYTES_PER_ENTRY,
     KIT_EXPANSION,
     KIT_MARK,
+    POOL_EXPANSION,
     KitIndex,
 )
 from ambit_replay.distribution.kit_installer import runtime_downloads
@@ -56,13 +57,13 @@ def write_kit(
     for case in (*cases.values(), *replaced):
         store.add(case)
     archives = (archive for case in (*cases.values(), *replaced) for archive in case.archives())
-    large = {archive.digest: archive for archive in archives if archive.size >= _POOLED_FROM_BYTES}
-    pool = _pool(() if thin else _roots(environments, runtime), large.values(), store.blobs, runtime)
+    large = tuple(dict.fromkeys(archive for archive in archives if archive.size >= _POOLED_FROM_BYTES))
+    pool = _pool(() if thin else _roots(environments, runtime), large, store.blobs, runtime)
     fetch_only = {f"{each.name} {each.version}" for used in environments for each in used.fetch_only}
     index = KitIndex(
         thin=thin,
         pool=pool,
-        repacked=tuple(large.values()) or None,
+        repacked=large or None,
         packages=tuple(_pack_packages(environments, store.blobs, runtime))
         if fetch_only and not thin
         else None,
@@ -76,12 +77,15 @@ def write_kit(
         file.write(KIT_MARK)
         file.writelines(compress_within(KIT_EXPANSION, tar_chunks(walk(folder))))
         entries = sum(1 for _ in walk(folder))
-        file.writelines(padding((entries - ALLOWED_ENTRIES) * BYTES_PER_ENTRY - file.tell()))
+        for_entries = (entries - ALLOWED_ENTRIES) * BYTES_PER_ENTRY
+        file.writelines(
+            padding(max(for_entries, POOL_EXPANSION.least_packed(index.pooled_bytes())) - file.tell())
+        )
     return sorted(fetch_only)
 
 
 def _pool(
-    roots: Iterable[Tree], archives: Iterable[Archive], blobs: RepackedBlobs, runtime: Runtime
+    roots: Iterable[Tree], archives: Sequence[Archive], blobs: RepackedBlobs, runtime: Runtime
 ) -> Pool | None:
     """Put some roots and archives in one pool, which takes the place of those archives' blobs."""
     with runtime.home.temporary_folder() as folder, (folder / "pool").open("w+b") as file:
@@ -90,8 +94,9 @@ def _pool(
             writer.add(root.digest, walk(root.folder))
         for archive in archives:
             writer.add(archive.digest, archive_entries(archive, blobs, "A part of a case", touched=True))
-            blobs.path(blobs.as_held(archive).blob.digest).unlink()
-            blobs.note_path(archive.blob).unlink(missing_ok=True)
+        for held in {blobs.as_held(archive) for archive in archives}:
+            blobs.path(held.blob.digest).unlink(missing_ok=True)
+            blobs.note_path(held).unlink(missing_ok=True)
         return writer.pack(blobs)
 
 

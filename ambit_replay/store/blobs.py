@@ -72,9 +72,9 @@ class Blobs:
             return
         self.copy_from(source, held.blob, piece)
         if held != archive:
-            self.note_repacked(archive.blob, held.blob, piece)
+            self.note_repacked(archive, held.blob, piece)
 
-    def note_repacked(self, signed: Blob, repacked: Blob, piece: str) -> None:
+    def note_repacked(self, archive: Archive, repacked: Blob, piece: str) -> None:
         """Note that a tree is here in another blob than the signed one, if this folder may have it so."""
         raise InputError(
             f"{piece} came from a kit, and is no longer compressed as its author signed it.",
@@ -151,17 +151,19 @@ class RepackedBlobs(Blobs):
         self._notes = root / "repacked"
 
     def as_held(self, archive: Archive) -> Archive:
-        if self.has(archive.blob.digest) or not (note := self.note_path(archive.blob)).exists():
+        if self.has(archive.blob.digest) or not (note := self.note_path(archive)).exists():
             return archive
         piece = "The note of a repacked tree"
         blob = Blob.from_bytes(read_piece(note, piece, MAX_DOCUMENT_BYTES), piece)
         return archive.model_copy(update={"blob": blob})
 
-    def note_repacked(self, signed: Blob, repacked: Blob, piece: str) -> None:
-        # A damaged copy would hide the good one.
-        if not self.is_intact(signed):
-            self.path(signed.digest).unlink(missing_ok=True)
-        write_atomically(self.note_path(signed), repacked.to_bytes())
+    def note_repacked(self, archive: Archive, repacked: Blob, piece: str) -> None:
+        # A damaged copy would hide the good one. Only its name can show damage: it may be another case's.
+        digest, path = archive.blob.digest, self.path(archive.blob.digest)
+        if self.has(digest) and not self.is_intact(Blob(digest=digest, size=path.lstat().st_size)):
+            path.unlink()
+        write_atomically(self.note_path(archive), repacked.to_bytes())
 
-    def note_path(self, signed: Blob) -> Path:
-        return self._notes / to_hex(signed.digest)
+    def note_path(self, archive: Archive) -> Path:
+        """Return the path of a tree's note. It goes by the tree, since any case can name any blob."""
+        return self._notes / to_hex(archive.digest)

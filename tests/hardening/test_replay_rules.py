@@ -18,7 +18,9 @@ from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.verify import verify_records, verify_result
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.tapes import check_tape
+from ambit_replay.store.trees.archives import tree_digest
 from ambit_replay.store.trees.entries import file_entry, walk
+from ambit_replay.store.trees.pool import PoolWriter
 from ambit_replay.store.trees.tar import tar_chunks
 from ambit_replay.trust.rotation import rotated
 from tests.hardening.changes import KIT_MARK, packed
@@ -313,6 +315,38 @@ def test_a_kit_carries_its_cases_and_their_environments(tmp_path):
     refuses(kit.pack(roots=[kit.root.model_copy(update={"blob": tree(b"base").blob})]), "does not unpack to")
     shutil.rmtree(kit.folder / "cases")
     refuses(kit.pack(), "The case greeting is missing from the kit")
+
+
+def pool_of(kit, *contents):
+    """Put in a kit's folder a pool of trees, each of one file."""
+    with kit.folder.with_name("spool").open("w+b") as file:
+        writer = PoolWriter(file)
+        for entries in ([file_entry(b"file", content)] for content in contents):
+            writer.add(tree_digest(entries), entries)
+        return writer.pack(Blobs(kit.folder))
+
+
+def test_a_kits_roots_and_bases_may_come_from_its_pool(tmp_path):
+    kit = KitMaker(tmp_path)
+    base, pool = kit.case.contents.base, pool_of(kit, b"root", b"base")
+    Blobs(kit.folder).path(base.blob.digest).unlink()
+    verify(kit.pack(roots=[], pool=pool, repacked=[base]))
+    refuses(kit.pack(roots=[], pool=pool), "base state .* is missing")
+    root, other = pool.trees
+    for trees in (
+        [root.model_copy(update={"listing": other.listing}), other],
+        [root, other.model_copy(update={"listing": root.listing})],
+    ):
+        swapped = pool.model_copy(update={"trees": tuple(trees)})
+        refuses(kit.pack(roots=[], pool=swapped, repacked=[base]), "does not unpack to")
+
+
+def test_a_small_kit_cannot_fill_the_disk_from_its_pool(tmp_path):
+    kit, zeros = KitMaker(tmp_path), bytes(10 * 2**20)
+    pool = pool_of(kit, zeros)
+    verify(kit.pack(pool=pool))
+    refuses(kit.pack(pool=pool, repacked=[tree(zeros)]), "pool of trees that unpacks to more than")
+    refuses(kit.pack(pool=pool_of(kit, 2 * zeros)), "pool of trees that unpacks to more than")
 
 
 def test_a_root_that_a_kit_lists_many_times_is_checked_once(tmp_path, monkeypatch):

@@ -6,10 +6,11 @@ import pytest
 import zstandard
 
 from ambit_replay.errors import VerificationError
-from ambit_replay.store.blobs import Blobs
+from ambit_replay.store.blobs import Blobs, RepackedBlobs
 from ambit_replay.store.trees import archives, tar
 from ambit_replay.store.trees.archives import check_archive, decompress, entries_of
 from ambit_replay.store.trees.entries import CHUNK_BYTES, MAX_PATH_BYTES, Entry, Kind, file_entry
+from ambit_replay.store.trees.known_archives import KnownArchives
 from ambit_replay.store.trees.tar import tar_chunks
 from tests.hardening.signed_world import (
     NOTHING,
@@ -196,3 +197,47 @@ def test_a_large_archive_is_read_a_chunk_at_a_time_and_checked_to_its_end(tmp_pa
     assert archive.digest == archives.tree_digest(archives.archive_entries(archive, blobs, "It"))
     with refused("does not unpack to"):
         check_archive(archive.model_copy(update={"digest": NOTHING}), blobs, "It")
+
+
+def test_a_known_archive_is_still_hashed_and_vouches_for_no_other(tmp_path):
+    archive, known, blobs = (
+        tree(random.Random(0).randbytes(2**20)),
+        KnownArchives(tmp_path / "notes"),
+        Blobs(tmp_path),
+    )
+    store(tmp_path, archive.blob)
+    known.check(archive, blobs, "It")
+    assert len(list(tmp_path.glob("notes/*"))) == 1
+    for _ in range(2):
+        with refused("does not unpack to"):
+            known.check(archive.model_copy(update={"digest": NOTHING}), blobs, "It")
+    blobs.path(archive.blob.digest).write_bytes(bytes(archive.blob.size))
+    with refused("has been changed"):
+        known.check(archive, blobs, "It")
+
+
+def test_a_repacked_tree_replaces_a_damaged_blob(tmp_path):
+    held, archive = RepackedBlobs(tmp_path), tree(b"mine")
+    store(tmp_path, archive.blob)
+    repacked = archives.pack([file_entry(b"file", b"mine")], held).blob
+    held.note_repacked(archive, repacked, "It")
+    assert held.as_held(archive) == archive
+    held.path(archive.blob.digest).write_bytes(b"damaged")
+    held.note_repacked(archive, repacked, "It")
+    assert held.as_held(archive).blob == repacked
+    check_archive(archive, held, "It")
+
+
+@pytest.mark.parametrize("is_repacked", [False, True])
+def test_a_strangers_tree_that_names_another_cases_blob_does_that_case_no_harm(tmp_path, is_repacked):
+    home, kit, mine = RepackedBlobs(tmp_path / "home"), RepackedBlobs(tmp_path / "kit"), tree(b"mine")
+    if is_repacked:
+        home.note_repacked(mine, archives.pack([file_entry(b"file", b"mine")], home).blob, "It")
+    else:
+        store(home.root, mine.blob)
+    packed = archives.pack([file_entry(b"file", b"theirs")], kit)
+    theirs = packed.model_copy(update={"blob": mine.blob.model_copy(update={"size": 1})})
+    kit.note_repacked(theirs, packed.blob, "It")
+    check_archive(theirs, kit, "It")
+    home.copy_archive_from(kit, theirs, "It")
+    check_archive(mine, home, "It")

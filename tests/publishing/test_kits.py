@@ -9,7 +9,7 @@ from ambit_replay.store.blobs import Blobs, RepackedBlobs
 from ambit_replay.store.trees.archives import pack
 from ambit_replay.store.trees.entries import file_entry
 from ambit_replay.store.trees.expansion_limits import padding
-from tests.support.cases import write_candidate, write_case
+from tests.support.cases import GREETS, write_candidate, write_case
 
 SHARED = random.Random(0).randbytes(2**20)
 
@@ -56,10 +56,17 @@ def test_a_reader_whose_zstd_writes_other_bytes_can_replay_clean_and_export(
     assert "does not unpack to the tree" in said.err
 
 
+def test_a_kit_is_padded_to_meet_the_limit_on_its_pool(author, tmp_path):
+    case = write_case(tmp_path / "case", environment="", files={"base/data": bytes(10 * 2**20)})
+    author("run", case, "-c", write_candidate(tmp_path / "good", GREETS), "-o", tmp_path / "result")
+    author("export", tmp_path / "result", "--thin", "-o", tmp_path / "kit")
+    author("verify", tmp_path / "kit")
+
+
 def test_a_bundle_takes_only_the_signed_bytes(tmp_path):
     held = RepackedBlobs(tmp_path / "store")
     archive = pack([file_entry(b"a", b"x")], Blobs(tmp_path / "author"))
-    held.note_repacked(archive.blob, held.put(b"another compression"), "It")
+    held.note_repacked(archive, held.put(b"another compression"), "It")
     with pytest.raises(InputError, match="came from a kit"):
         Blobs(tmp_path / "bundle").copy_archive_from(held, archive, "It")
     Blobs(tmp_path / "author").copy_archive_from(held, archive, "It")

@@ -124,7 +124,7 @@ def unpack_pool(pool: Pool, blobs: Blobs, path: Path, piece: str) -> None:
         while place := stream.read(_PLACE.size):
             offset, size = _place_in(place, piece)
             written += size
-            if max(offset + size, written) > pool.size:
+            if not size or max(offset + size, written) > pool.size:
                 raise _malformed(piece)
             file.seek(offset)
             for start in range(0, size, CHUNK_BYTES):

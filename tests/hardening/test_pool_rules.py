@@ -1,3 +1,5 @@
+"""A pool gives back exactly its trees, within limits."""
+
 import random
 
 import pytest
@@ -87,6 +89,14 @@ def test_no_change_to_a_pools_pieces_gives_another_tree(tmp_path):
     flipped = [
         whole[:at] + bytes([whole[at] ^ 0x81]) + whole[at + 1 :] for at in (*range(60), *range(560, 590))
     ]
-    for data in (*flipped, whole[:10], whole[:17], whole[:-1], whole + b"x", whole + whole):
+    for data in (
+        *flipped,
+        whole[:10],
+        whole[:17],
+        whole[:-1],
+        whole + b"x",
+        whole + whole,
+        whole + bytes(16),
+    ):
         with pytest.raises(VerificationError):
             tars(pool.model_copy(update={"blob": blobs.put(zstandard.compress(data))}), tmp_path)
