@@ -1,9 +1,9 @@
 """What is signed once a plan runs: each run, each verdict, the result, and a replay's countersignature."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal, TypedDict
+from typing import Annotated, ClassVar, Literal, Self, TypedDict
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ambit_replay.formats.case import Mirror
 from ambit_replay.formats.digests import Digest
@@ -94,7 +94,8 @@ class Result(Predicate):
     type_uri: ClassVar[str] = predicate_type("result")
 
     plan: Digest
-    rows: tuple[ResultRow, ...]
+    # Absent beside `pages`, so that a program which knows only this field fails instead of counting no runs.
+    rows: tuple[ResultRow, ...] | None = None
     # More rows than one page holds are all in these blobs, so that no reader needs them in memory at once.
     pages: Annotated[tuple[Blob, ...], Field(max_length=MAX_PLANNED_RUNS // ROWS_PER_PAGE)] | None = None
     # The grants that entitle its judges.
@@ -103,6 +104,12 @@ class Result(Predicate):
     notices: tuple[Digest, ...] | None = None
     amendments: tuple[Digest, ...] | None = None
     supersedes: Digest | None = None
+
+    @model_validator(mode="after")
+    def _has_rows_in_one_place(self) -> Self:
+        if (self.rows is None) == (self.pages is None):
+            raise ValueError("a result has either rows or pages")
+        return self
 
     def subjects(self) -> dict[str, str]:
         return {"plan": self.plan}

@@ -107,7 +107,7 @@ class ResultFolder:
 
     def rows(self, result: Result) -> Iterator[ResultRow]:
         """Yield a result's rows, whether they are in its statement or in pages."""
-        yield from result.rows
+        yield from result.rows or ()
         for page in result.pages or ():
             piece = "A page of the result's rows"
             data = self.blobs.read(page.digest, piece, min(page.size, MAX_DOCUMENT_BYTES))

@@ -133,16 +133,13 @@ def close_plan(records: Records, identity: Identity) -> Attestation[Result]:
             return previous
     records.file_notices()
     pages = _in_pages(_rows(records))
-    rows, paged = next(pages, ()), None
+    first, paged = next(pages, ()), None
     if second := next(pages, None):
-        rows, paged = (
-            (),
-            tuple(blobs.put(RowPage(rows=each).to_bytes()) for each in chain((rows, second), pages)),
-        )
+        paged = tuple(blobs.put(RowPage(rows=each).to_bytes()) for each in chain((first, second), pages))
     result = Result(
         signed_at=now(),
         plan=records.plan.digest,
-        rows=rows,
+        rows=None if paged else first,
         pages=paged,
         grants=tuple(grant.digest for case in cases for grant in case.grants),
         notices=tuple(notice.digest for case in cases for notice in case.notices) or None,
