@@ -39,6 +39,8 @@ def write_cases(folder):
     commits = subprocess.check_output(log, text=True).splitlines()[::STEP]
     if len(commits) < CASES:
         raise SystemExit(f"{PROJECT} has too few commits. Set PROJECT, or a smaller STEP.")
+    # Commits that are close in time share one environment, which favours the kit of ten.
+    print(f"The commits date from {commits[-1].split()[1]} to {commits[0].split()[1]}.")
     for number, (commit, date) in enumerate(map(str.split, commits)):
         case = folder / f"case-{number}"
         (case / "input").mkdir(parents=True)
