@@ -1,4 +1,4 @@
-"""The `case from-git` and `case from-pypi` commands: draft a case from a real fix."""
+"""The `case from-git`, `case from-pypi` and `case mine` commands: draft cases from real fixes."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,20 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ambit_replay.cli import output, shared
+from ambit_replay.cli.draft_options import with_draft_options
 
 if TYPE_CHECKING:
     from ambit_replay.authoring.history.draft import DraftReport
+    from ambit_replay.authoring.history.event import DraftChoices
     from ambit_replay.authoring.mining.miner import MineReport
 
 app = typer.Typer()
 
-Task = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="A file with the task's text, which the candidate will read."),
-]
-TaskModel = Annotated[
-    str | None, typer.Option(metavar="API/NAME", help="Have this model write the task. It needs --live.")
-]
 Repository = Annotated[
     str, typer.Argument(metavar="REPO", help="The git repository: a folder, a git bundle or a URL.")
 ]
@@ -30,88 +25,34 @@ Project = Annotated[
 NoHistory = Annotated[
     bool, typer.Option("--no-history", help="Leave the git history out of the candidate's workspace.")
 ]
-Template = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="A case.toml whose settings the new case starts from.")
-]
-Name = Annotated[
-    str | None, typer.Option("--name", metavar="NAME", help="The case's name. [default: the name of DIR]")
-]
-Cutoff = Annotated[
-    str | None,
-    typer.Option(
-        metavar="TIME", help="The moment that the case recreates. It must be between the base and the fix."
-    ),
-]
-Tests = Annotated[
-    list[str] | None, typer.Option("--test", metavar="PATH", help="Run only this file, folder or pytest id.")
-]
-TestFiles = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="PATTERN",
-        help="A pattern for more files that belong to the tests, and so are hidden from the candidate.",
-    ),
-]
-TestCommand = Annotated[
-    str | None,
-    typer.Option(
-        metavar="COMMAND", help="A command to run in place of pytest. It must write JUnit XML to /verdict."
-    ),
-]
-Packages = Annotated[
-    list[str] | None, typer.Option("--package", metavar="SPEC", help="Add or replace a conda-forge package.")
-]
-Pip = Annotated[list[str] | None, typer.Option(metavar="SPEC", help="Add or replace a pip requirement.")]
-NoTrial = Annotated[bool, typer.Option("--no-trial", help="Write the draft without running its tests.")]
 
 _TESTS_SHOWN = 10
 _SUBJECT_WIDTH, _REASON_WIDTH = 50, 160
 
 
 @app.command("from-pypi")
+@with_draft_options()
 def from_pypi(
     project: Annotated[str, typer.Argument(metavar="NAME", help="The package's name on PyPI.")],
     old: Annotated[str, typer.Argument(metavar="OLD", help="The version that has the bug.")],
     new: Annotated[str, typer.Argument(metavar="NEW", help="The version that fixes it.")],
     folder: shared.NewFolder,
-    task: Task = None,
-    task_model: TaskModel = None,
-    template: Template = None,
-    name: Name = None,
-    cutoff: Cutoff = None,
-    tests: Tests = None,
-    test_files: TestFiles = None,
-    test_command: TestCommand = None,
-    packages: Packages = None,
-    pip: Pip = None,
-    no_trial: NoTrial = False,
+    *,
+    choices: "DraftChoices",
     live: shared.Live = False,
     sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
     as_json: shared.Json = False,
 ) -> None:
     """Draft a case from two releases: OLD is the base, and NEW gives the tests and the answer."""
     from ambit_replay.api.case_draft import case_from_pypi
-    from ambit_replay.authoring.history.event import DraftChoices
 
-    choices = DraftChoices(
-        task=task,
-        task_model=task_model,
-        template=template,
-        name=name,
-        cutoff=cutoff,
-        tests=tests or (),
-        test_files=test_files or (),
-        test_command=test_command,
-        packages=packages or (),
-        pip=pip or (),
-        trial=not no_trial,
-    )
     with shared.command_options(sandbox=sandbox, live=live) as options:
         report = case_from_pypi(project, old, new, folder, choices=choices, options=options)
     _show(report, as_json)
 
 
 @app.command("from-git")
+@with_draft_options()
 def from_git(
     repository: Repository,
     fix: Annotated[
@@ -121,19 +62,10 @@ def from_git(
         ),
     ],
     folder: shared.NewFolder,
-    task: Task = None,
-    task_model: TaskModel = None,
-    template: Template = None,
-    name: Name = None,
-    cutoff: Cutoff = None,
-    tests: Tests = None,
-    test_files: TestFiles = None,
-    test_command: TestCommand = None,
-    packages: Packages = None,
-    pip: Pip = None,
+    *,
+    choices: "DraftChoices",
     project: Project = "",
     no_history: NoHistory = False,
-    no_trial: NoTrial = False,
     live: shared.Live = False,
     offline: shared.Offline = False,
     sandbox: shared.Sandbox = shared.SandboxChoice.AUTO,
@@ -141,21 +73,7 @@ def from_git(
 ) -> None:
     """Draft a case from a commit: the state before it is the base, and it gives the tests and the answer."""
     from ambit_replay.api.case_draft import case_from_git
-    from ambit_replay.authoring.history.event import DraftChoices
 
-    choices = DraftChoices(
-        task=task,
-        task_model=task_model,
-        template=template,
-        name=name,
-        cutoff=cutoff,
-        tests=tests or (),
-        test_files=test_files or (),
-        test_command=test_command,
-        packages=packages or (),
-        pip=pip or (),
-        trial=not no_trial,
-    )
     with shared.command_options(offline=offline, sandbox=sandbox, live=live) as options:
         report = case_from_git(
             repository, fix, folder, project=project, history=not no_history, choices=choices, options=options
@@ -164,6 +82,7 @@ def from_git(
 
 
 @app.command()
+@with_draft_options(without=("task", "name", "cutoff", "no_trial"))
 def mine(
     repository: Repository,
     folder: Annotated[
@@ -179,19 +98,17 @@ def mine(
         ),
     ] = "HEAD",
     since: Annotated[
-        str | None, typer.Option(metavar="WHEN", help="Skip commits that are older than this date or commit.")
+        str | None,
+        typer.Option(metavar="WHEN", help="Try only the commits from this date on, or after this commit."),
     ] = None,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Stop once DIR has N cases.")] = None,
-    task_model: TaskModel = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Stop at the newest N cases, made now or earlier.")
+    ] = None,
+    *,
+    choices: "DraftChoices",
     repeat: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many times each case's check runs each control.")
     ] = 2,
-    template: Template = None,
-    tests: Tests = None,
-    test_files: TestFiles = None,
-    test_command: TestCommand = None,
-    packages: Packages = None,
-    pip: Pip = None,
     project: Project = "",
     no_history: NoHistory = False,
     live: shared.Live = False,
@@ -204,18 +121,8 @@ def mine(
 ) -> None:
     """Draft and check a case for each suitable commit. Repeat it to resume."""
     from ambit_replay.api.case_draft import case_mine
-    from ambit_replay.authoring.history.event import DraftChoices
     from ambit_replay.errors import MachineError
 
-    choices = DraftChoices(
-        task_model=task_model,
-        template=template,
-        tests=tests or (),
-        test_files=test_files or (),
-        test_command=test_command,
-        packages=packages or (),
-        pip=pip or (),
-    )
     with shared.command_options(
         offline=offline, sandbox=sandbox, jobs=jobs, live=live, prices=prices, max_cost=max_cost
     ) as options:
@@ -249,7 +156,7 @@ def _show_mined(report: "MineReport", folder: Path) -> None:
             (each.commit[:8], each.name, each.fail_to_pass, each.pass_to_pass, each.subject[:_SUBJECT_WIDTH])
             for each in report.cases
         ]
-        output.table(("commit", "case", "fixed", "kept", "subject"), rows)
+        output.table(("commit", "case", "fail-to-pass", "pass-to-pass", "subject"), rows)
         output.line()
     if tried := [each for each in report.skipped if each.tried]:
         reasons = [
@@ -264,7 +171,7 @@ def _show_mined(report: "MineReport", folder: Path) -> None:
         output.line(f"Not reached because of the limit: {output.count(report.not_reached, 'commit')}.")
     made, commits = output.count(len(report.cases), "checked case"), len(report.cases) + len(tried)
     output.line(
-        f"{folder} has {made} from {output.count(commits, 'commit')} tried.",
+        f"{output.count(commits, 'commit')} tried, and {made} from them in {folder}.",
         "good" if report.cases else "bad",
     )
     if report.cases:

@@ -6,6 +6,8 @@ import tomllib
 
 import pytest
 
+from ambit_replay.authoring.mining.commits import CommitFilter
+from ambit_replay.cases.git.repository import GitRepository
 from tests.authoring.repositories import LATER, commit, git, new_repository
 from tests.support.cases import PYTEST, write_files
 from tests.support.model_server import Fail, ModelServer, Say
@@ -86,6 +88,47 @@ def test_a_merge_counts_only_if_its_fix_and_its_test_came_apart(mine, project):
     found = mine("--json").json
     assert [case["commit"] for case in found["cases"]] == [apart]
     assert {each["commit"]: each["tried"] for each in found["skipped"]}[whole] is False
+
+
+def test_a_skipped_commit_is_tried_again_under_other_options(mine, project):
+    idle = commit(project, {"hello": "echo hello # again", "t/idle.t": "true"})[:8]
+    mine(code=1)
+    assert idle not in mine("--jobs", 1, code=1).err
+    assert idle in mine("--offline", code=1).err
+
+
+def test_a_commit_is_tried_again_once_its_clone_is_whole(author, project, tmp_path):
+    blob = git(project, "rev-parse", "HEAD:hello")
+    commit(project, {"hello": "echo hello # again"})
+    commit(project, {"hello": "echo hello # and again", "t/idle.t": "true"})
+    (project / ".git/objects" / blob[:2] / blob[2:]).unlink()
+
+    def reason():
+        flags = (each for each in IN_BASH if each != "--no-history")
+        said = author("case", "mine", project, "-o", tmp_path / "cases", *flags, "--json", code=1)
+        return said.json["skipped"][0]["reason"]
+
+    assert f"lacks the blob {blob}" in reason()
+    assert git(project, "hash-object", "-w", "--stdin", stdin=b"echo hello") == blob
+    assert "pass without it too" in reason()
+
+
+@pytest.mark.parametrize(
+    ("path", "is_source"),
+    [
+        ("newspaper/article.py", True),
+        ("changelog_tool/main.py", True),
+        ("requirements/parser.py", True),
+        ("news/12.bugfix", False),
+        ("changelog.d/12.change", False),
+        ("requirements/test.in", False),
+    ],
+)
+def test_a_package_is_source_whatever_its_name(project, path, is_source):
+    change = commit(project, {path: "", "tests/test_it.py": ""})
+    with GitRepository(project) as repository:
+        reason = CommitFilter(repository, "", ()).look_at(change).reason
+    assert reason == ("" if is_source else "it changes no source file")
 
 
 @pytest.mark.parametrize("flags", [["HEAD~1..HEAD"], ["--since", "2025-01-20"], ["--since", "HEAD~1"]])

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import pytest
 
+from ambit_replay import DraftChoices, case_from_git
 from ambit_replay.authoring.history.projects.missing import with_missing
 from ambit_replay.authoring.history.projects.requirements import choose_python
 from ambit_replay.authoring.history.projects.setup import Setup
@@ -58,6 +59,18 @@ def test_the_back_end_gives_what_setup_py_computes_and_other_lists_give_only_nam
     }
     assert settings["variables"]["PYTHONPATH"] == "/workspace/code:/input/installed"
     assert (case / "input/installed/it-1.4.dist-info/METADATA").exists()
+
+
+def test_a_commit_does_not_get_the_version_of_a_later_one(author, tmp_path):
+    arguments = 'version=open("code/it.py").read().split()[-1], py_modules=["it"], package_dir={"": "code"}'
+    files = {"setup.py": SETUP.format(arguments), "tests/test_it.py": ""}
+    project = new_repository(tmp_path / "project", files | {"code/it.py": "__version__ = 1.0"})
+    commit(project, {"code/it.py": "__version__ = 2.0"})
+    commit(project, {"code/it.py": "__version__ = 3.0"})
+    for fix, version in (("HEAD", "2.0"), ("HEAD~1", "1.0")):
+        case = tmp_path / version
+        case_from_git(project, fix, case, choices=DraftChoices(trial=False), options=author.options())
+        assert [path.name for path in (case / "input/installed").iterdir()] == [f"it-{version}.dist-info"]
 
 
 def test_what_the_candidate_sees_comes_from_the_base(draft, case):

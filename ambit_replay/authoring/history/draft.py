@@ -28,6 +28,7 @@ from ambit_replay.authoring.history.trial import TrialOutcome, compare, confirm,
 from ambit_replay.authoring.tasks.model import TaskWriter
 from ambit_replay.cases.definition import Draft, draft_case
 from ambit_replay.cases.folder import CASE_FILE, REFERENCE, CaseFolder
+from ambit_replay.cases.git.repository import CloneError
 from ambit_replay.cases.lock import TestLists
 from ambit_replay.errors import InputError
 from ambit_replay.gateway.server import Gateway
@@ -192,6 +193,8 @@ class _Drafter:
         case = CaseFolder.read(self._folder)
         try:
             return draft_case(case, self._blobs, self._runtime)
+        except CloneError:
+            raise
         except InputError as error:
             self._add_missing(error.message)
             raise self._event.unusable(

@@ -19,7 +19,8 @@ MAX_CHANGED_PATHS = 2000
 _MAX_MERGED_COMMITS = 20
 _NOT_SOURCE = Patterns(
     [
-        *("/.*", "/doc", "/docs", "/example", "/examples", "/requirements*", "/changelog*", "/news*"),
+        *("/.*", "/doc", "/docs", "/example", "/examples", "/requirements*.txt", "/requirements*.in"),
+        *("/changelog", "/changelog.d", "/changelogs", "/news", "/news.d", "/newsfragments"),
         *("*.md", "*.rst", "*.lock", "package-lock.json", "/*.txt", "/tox.ini", "/noxfile.py"),
         *("CHANGE*", "HISTORY*", "NEWS*", "README*", "AUTHORS*", "CONTRIBUT*", "LICEN[CS]E*"),
     ]
@@ -76,7 +77,9 @@ class CommitFilter:
         if not reason and len(commit.parents) > 1:
             # A merge is a change of its own only where the fix and its tests came in separate commits.
             merged = self._repository.commits_between(commit.parents[0], commit_id)[1:]
-            if len(merged) > _MAX_MERGED_COMMITS or not all(map(self._own_reason, merged)):
+            if len(merged) > _MAX_MERGED_COMMITS:
+                reason = f"it merges more than {_MAX_MERGED_COMMITS} commits"
+            elif not all(map(self._own_reason, merged)):
                 reason = "it merges commits that count by themselves"
         subject = re.sub(r"\s+", " ", commit.message.strip().partition("\n")[0])
         return FoundCommit(commit_id, commit.committed, subject, reason)

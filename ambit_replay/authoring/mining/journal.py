@@ -1,15 +1,14 @@
 """What became of each commit, kept in the output folder so that the same command can resume."""
 
 import contextlib
-import dataclasses
 import json
+from collections.abc import Mapping
+from importlib.metadata import version
 from pathlib import Path
 
-from ambit_replay.authoring.history.event import DraftChoices
 from ambit_replay.errors import VerificationError
 from ambit_replay.formats.digests import digest_of
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES, Document
-from ambit_replay.store.config_files import read_text
 from ambit_replay.store.files import read_piece, require_vacant, write_atomically
 
 FOLDER = ".mined"
@@ -25,11 +24,11 @@ class Entry(Document):
 class Journal:
     """One small file for each commit that was drafted. A missing or damaged one means another try."""
 
-    def __init__(self, output: Path, choices: DraftChoices, project: str) -> None:
+    def __init__(self, output: Path, settings: Mapping[str, object]) -> None:
+        """`settings` are all that can decide whether a commit is skipped, but for this program's version."""
         self._folder = output / FOLDER
-        settings = dataclasses.asdict(choices) | {"project": project}
-        settings["template"] = choices.template and read_text(Path(choices.template))
-        self._settings = digest_of(json.dumps(settings, sort_keys=True, default=list).encode())
+        text = json.dumps([version("ambit-replay"), settings], sort_keys=True, default=list)
+        self._settings = digest_of(text.encode())
 
     def start(self) -> None:
         """Make the output folder, unless an earlier command did. It may hold nothing else."""

@@ -22,6 +22,7 @@ from ambit_replay.errors import InputError, MachineError
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.runs.thread_pool import for_each
 from ambit_replay.runtime import Runtime
+from ambit_replay.store.config_files import read_text
 from ambit_replay.store.files import PARTIAL_PREFIX, locked_folder, remove_tree
 
 _MAX_PROJECT_NAME = 40
@@ -83,7 +84,7 @@ class MineRequest:
 def mine(request: MineRequest, runtime: Runtime, gateway: Gateway) -> MineReport:
     """Write a case's folder for each commit that makes a fair case and passes its check."""
     project = project_path(request.project)
-    journal = Journal(request.output, request.choices, project)
+    journal = Journal(request.output, _settings(request, project, runtime))
     with repository_at(request.location, runtime) as repository:
         commits = commits_in(repository, request.revisions, request.since)
         runtime.sandbox()
@@ -100,6 +101,18 @@ def mine(request: MineRequest, runtime: Runtime, gateway: Gateway) -> MineReport
         tuple(each for each in outcomes if isinstance(each, SkippedCommit)),
         len(commits) - len(outcomes),
     )
+
+
+def _settings(request: MineRequest, project: str, runtime: Runtime) -> dict[str, object]:
+    choices = request.choices
+    return dataclasses.asdict(choices) | {
+        "template": choices.template and read_text(Path(choices.template)),
+        "project": project,
+        "history": request.history,
+        "repeats": request.repeats,
+        "offline": runtime.options.offline,
+        "sandbox": runtime.options.sandbox,
+    }
 
 
 class _Miner:

@@ -32,6 +32,10 @@ _ALONE = {
 }
 
 
+class CloneError(InputError):
+    """A clone lacks an object, or has a damaged one. That says nothing about the commit that needs it."""
+
+
 def run_git(arguments: Sequence[str | Path], variables: dict[str, str]) -> subprocess.CompletedProcess[bytes]:
     """Run git and capture its output."""
     try:
@@ -160,7 +164,7 @@ class GitRepository:
     def read(self, object_id: str, kind: str) -> bytes:
         found = self.find(object_id)
         if found is None:
-            raise InputError(
+            raise CloneError(
                 f"{self.label} lacks the {kind} {object_id}.",
                 "Fetch it: a partial clone needs `git fetch --refetch --no-filter`, "
                 "and a shallow one `git fetch --unshallow`.",
@@ -204,9 +208,9 @@ class GitRepository:
             raise InputError(f"The history of {self.label} cannot be read ({cause}).", "Clone it again.")
         return done.stdout.decode().split()
 
-    def damaged(self, object_id: str) -> InputError:
+    def damaged(self, object_id: str) -> CloneError:
         """Make the error for an object that is not what its id says."""
-        return InputError(
+        return CloneError(
             f"The object {object_id} in {self.label} is damaged.", "Clone the repository again."
         )
 

@@ -52,6 +52,8 @@ _READ_BY_BACKEND = re.compile(
     r"(?i)(?!change|news|history)[^/]*(?<!\.md)(?<!\.rst)"
     r"|([^/]+/){1,2}(__init__\.py|[^/]*(about|depend|meta|release|require|version)[^/]*)|requirements/.*"
 )
+# Any other module may hold the version.
+_VERSION_LINE = re.compile(r"(?im)^(?=\w*version).*")
 _log = logging.getLogger(__name__)
 
 
@@ -127,8 +129,11 @@ def ask_backend(
     date = max(half_year_of(cutoff)[1], SELF_CONTAINED_FROM)
     backend = _Backend(event, folder, python, date, runtime)
     read = [(path, each[1]) for path, each in project.files.items() if _READ_BY_BACKEND.fullmatch(path)]
+    modules = (project.text(path) for path in project.files if path.endswith(".py"))
+    versions = [line for text in modules for line in _VERSION_LINE.findall(text)]
+    question = (backend.question, folder, python, backend.date, read, versions)
     with _sharing:
-        shared = _shared(digest_of(ascii((backend.question, folder, python, backend.date, read)).encode()))
+        shared = _shared(digest_of(ascii(question).encode()))
     with shared.lock:
         distribution = shared.distribution or backend.ask()
         # Any other module could have been made from a neighbour's sources, and so hold a later fix.
