@@ -131,6 +131,11 @@ def test_a_package_is_source_whatever_its_name(project, path, is_source):
     assert reason == ("" if is_source else "it changes no source file")
 
 
+def test_a_misspelt_project_is_named_as_the_cause(mine, project):
+    commit(project, says("older"))
+    assert "it changes nothing in absent/: 1 commit" in mine("--project", "absent", code=1).out
+
+
 @pytest.mark.parametrize("flags", [["HEAD~1..HEAD"], ["--since", "2025-01-20"], ["--since", "HEAD~1"]])
 def test_a_range_or_a_date_leaves_older_commits_out(mine, project, flags):
     commit(project, says("older"))

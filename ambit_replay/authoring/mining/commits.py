@@ -95,6 +95,8 @@ class CommitFilter:
                 return f"it changes more than {MAX_CHANGED_PATHS} paths"
         prefix = self._project + "/" if self._project else ""
         own = [path.removeprefix(prefix) for path in paths if path.startswith(prefix) and path[-1] != "/"]
+        if prefix and not own:
+            return f"it changes nothing in {prefix}"
         test_files = TestFiles(own, self._test_patterns)
         if not any(path in test_files for path in own):
             return "it changes no test"
