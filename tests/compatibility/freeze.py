@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from tests.compatibility.surface import public_surface
 from tests.models.callers import write_caller
@@ -102,6 +103,15 @@ def freeze_witnessed(into, scratch, runner, auditor):
         )
 
 
+def freeze_paged(into, scratch, author):
+    """A result whose rows are in pages, and its kit, whose base is in a pool."""
+    case = write_case(scratch / "large", top='exposure = "public"', files={"base/zeros": bytes(2**20)})
+    candidate = write_candidate(scratch / "polite", GREETS)
+    with mock.patch("ambit_replay.runs.verdicts.ROWS_PER_PAGE", 1):
+        author("run", case, "-c", candidate, "--repeat", 2, "-o", into / "paged")
+    author("export", into / "paged", "--thin", "-o", into / "paged.kit")
+
+
 def freeze(into, scratch):
     into.mkdir(parents=True)
     people = author, runner, auditor = [Person(scratch, name) for name in ("author", "runner", "auditor")]
@@ -116,6 +126,7 @@ def freeze(into, scratch):
     freeze_submission(into, scratch, author, runner)
     freeze_second_day(into, scratch, author, auditor)
     freeze_witnessed(into, scratch, runner, auditor)
+    freeze_paged(into, scratch, author)
     for person in people:
         shutil.copy(person.key, into)
     shutil.copytree(auditor.home / "store", into / "home/store", ignore=shutil.ignore_patterns("trees"))
