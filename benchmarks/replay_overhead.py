@@ -16,6 +16,7 @@ import ambit_replay
 from ambit_replay.cases.candidates import open_candidate
 from ambit_replay.context import CommandContext
 from ambit_replay.distribution.open import find_cases, open_source
+from ambit_replay.gateway.routes import variables_for
 from ambit_replay.runs.candidate_job import stage_of
 from benchmarks.timing import command, cost_of, in_turns, prepared, print_times
 from tests.support.model_server import ModelServer, Say
@@ -101,12 +102,9 @@ def bare(base, root, script, **variables):
 
 def bare_agent(base, root, own, script):
     with scripted_model() as model:
-        # Without the second, the agent would fetch a price list.
-        variables = {
-            "AMBIT_MODEL": "openai/scripted",
-            "LITELLM_LOCAL_MODEL_COST_MAP": True,
-            **model.variables,
-        }
+        # With a sandbox's settings, the agent downloads nothing and ignores any provider of the user's.
+        variables = {**variables_for(()), **model.variables, "AMBIT_MODEL": "openai/scripted"}
+        variables["OPENAI_API_BASE"] = variables["OPENAI_BASE_URL"]
         script = script.replace("/opt/candidate", str(own)).replace("$(cat /input/task.md)", TASK)
         cost = bare(base, root, f"({script})", **variables)
     if len(model.received) != len(COMMANDS):
