@@ -1,5 +1,6 @@
 """The records that a report is made from: each plan once, and for the public only what `publish` sends."""
 
+import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -40,19 +41,19 @@ def latest_copies(results: Sequence[OpenResult]) -> list[OpenResult]:
 
 
 def _latest(copies: list[OpenResult]) -> OpenResult:
-    def fullness(copy: OpenResult) -> tuple[int, int]:
-        withheld = copy.records.withheld
-        return len(_signed(copy.records)), -len(withheld.evidence) - len(withheld.findings)
+    def fullness(one: OpenResult) -> tuple[int, int]:
+        withheld = one.records.withheld
+        return len(_signed(one.records)), -len(withheld.evidence) - len(withheld.findings)
 
     latest = max(copies, key=fullness)
-    for copy in copies:
-        if not _signed(copy.records) <= _signed(latest.records):
+    for one in copies:
+        if not _signed(one.records) <= _signed(latest.records):
             raise InputError(
-                f"{copy.records.folder.path} and {latest.records.folder.path} are results of the same plan "
+                f"{one.records.folder.path} and {latest.records.folder.path} are results of the same plan "
                 "with different runs or verdicts, and neither follows from the other.",
                 "Name only one of them.",
             )
-        notices = {version.case_id: version.notices for version in copy.records.case_versions()}
+        notices = {version.case_id: version.notices for version in one.records.case_versions()}
         for version in latest.records.case_versions():
             version.learn(notices.get(version.case_id, ()))
     alike = [each.verified for each in copies if each.verified.result.digest == latest.verified.result.digest]
@@ -116,18 +117,19 @@ def for_the_public(result: OpenResult, closed: Mapping[str, bool], *, outputs: b
     records = result.records
     closed = {key: closed[case.case_id] for key, case in records.cases.items() if case.case_id in closed}
     unseen = {case_id for case_id, protected in closed.items() if protected or not outputs}
-    withheld = Withheld(
+    public = copy.copy(records)
+    public.withheld = Withheld(
         evidence=tuple(unseen.union(records.withheld.evidence)),
         findings=tuple({*closed, *records.withheld.findings}),
     )
-    cases = {
+    public.cases = {
         case_id: replace(case, name=alias(case.case_id), tags=()) if closed.get(case_id) else case
         for case_id, case in records.cases.items()
     }
     # A name is the reader's own word for a signer.
     witness = result.verified.witness and replace(result.verified.witness, name=None)
     return OpenResult(
-        replace(result.verified, records=replace(records, withheld=withheld, cases=cases), witness=witness),
+        replace(result.verified, records=public, witness=witness),
         tuple(replace(party, name=None) for party in result.signers),
         {case_id: case for case_id, case in result.cases.items() if case_id not in unseen},
         result.keys,

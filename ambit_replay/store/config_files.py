@@ -17,7 +17,7 @@ from ambit_replay.formats.document import Document
 from ambit_replay.store.files import write_atomically
 
 MAX_SETTINGS_BYTES = 16 * 2**20
-_MAX_PROBLEMS_SHOWN = 8
+_MAX_PROBLEMS_SHOWN = 6
 _MAX_QUOTED = 120
 _CHUNK_BYTES = 2**16
 _MOMENT = "2025-01-17T00:00:00Z"

@@ -157,6 +157,14 @@ def test_the_public_form_withholds_what_publish_does(world, tmp_path, suffix):
     assert suffix == "json" or ("kiwi-case" in text and "mango-case" in text)
 
 
+def test_the_public_form_has_the_same_totals(world):
+    def totals(*flags):
+        report = world.author("report", world.result, *flags).out
+        return [line for line in report.splitlines() if "Trials passed" in line]
+
+    assert totals("--public") == totals() != []
+
+
 def test_the_scan_would_find_what_the_whole_form_holds(world, tmp_path):
     path = tmp_path / "report.html"
     assert "holds protected content of 2 cases" in world.author("report", world.result, "-o", path).out
