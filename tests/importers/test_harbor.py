@@ -52,6 +52,7 @@ def test_settings_carry_over_and_the_rest_is_listed(convert, monkeypatch):
             "task.toml": settings,
             ".harborignore": "*.bak\n",
             "tests/old.bak": "",
+            "tests/test_up.py": 'run(["ps", "aux"])\n',
             "environment/Dockerfile": "FROM example:1\nRUN --mount=type=cache make\nUSER dev\n",
             "environment/docker-compose.yaml": "services: {}\n",
             "solution/solve.sh": "pip install rich\nnpm install left-pad\n",
@@ -69,6 +70,7 @@ def test_settings_carry_over_and_the_rest_is_listed(convert, monkeypatch):
         "BuildKit",
         "not `dev`",
         "compose",
+        "test_up.py looks for",
         "install left-pad",
     ]
     assert [word for word in named if word not in lost or word not in text] == []

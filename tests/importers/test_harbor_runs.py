@@ -193,6 +193,33 @@ def test_an_input_that_the_task_names_is_no_leak_but_its_answer_is(author, base_
 
 
 @pytest.mark.long
+def test_tests_get_the_packages_of_the_images_uv_project_and_pythons_headers(author, base_image, tmp_path):
+    recipe = [
+        "WORKDIR /app",
+        "COPY . .",
+        "RUN chmod +x .venv/bin/check && ln -s /opt/oracle/bin/python3.13 .venv/bin/python",
+    ]
+    check = """\
+        #!/app/.venv/bin/python
+        import helper, os, sysconfig
+        assert os.path.isfile(sysconfig.get_path("include") + "/Python.h")
+        assert helper.value == 1
+        """
+    helper = ".venv/lib/python3.13/site-packages/helper.py"
+    files = {
+        "environment/pyproject.toml": '[project]\nname = "app"\nversion = "1"\n',
+        "environment/.venv/pyvenv.cfg": "home = /opt/oracle/bin\ninclude-system-site-packages = false\n",
+        "environment/.venv/bin/check": check,
+        f"environment/{helper}": "value = 1\n",
+    }
+    test = "uv venv .own && source .own/bin/activate && uv run check"
+    task = task_of(
+        tmp_path / "project", recipe, f"echo value = 2 | tee {helper} .venv/bin/check", test, **files
+    )
+    assert run_offline(author, imported(author, task, base_image), {}) == {"reference": SUCCESS}
+
+
+@pytest.mark.long
 def test_a_home_may_be_the_working_folder(author, base_image, tmp_path):
     recipe = ["ENV HOME=/root", "WORKDIR /root", "RUN echo 42 > .number"]
     task = task_of(tmp_path / "home", recipe, "cp ~/.number ~/answer", '[ "$(cat /root/answer)" = 42 ]')

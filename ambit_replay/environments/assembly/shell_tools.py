@@ -15,7 +15,9 @@ from ambit_replay.environments.rootfs.tree_builder import Link, TreeBuilder
 from ambit_replay.formats.environment import CondaPackage
 
 _ALL_BUT_MANUALS = re.compile(rb"(?!share/(doc|info|man)/).+", re.DOTALL)
-_NEEDED_TO_RUN = re.compile(rb"(?!(include|man|share/(doc|info|locale|man|terminfo))/|.*\.a$).+", re.DOTALL)
+_NEEDED_TO_RUN = re.compile(
+    rb"(?!include/(?!python)|(man|share/(doc|info|locale|man|terminfo))/|.*\.a$).+", re.DOTALL
+)
 ORACLE_PREFIX = b"opt/oracle"
 # The files that are taken from each package. Manuals, headers and translations would triple the size.
 KEPT_FILES = {

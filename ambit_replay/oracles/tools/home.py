@@ -124,6 +124,8 @@ class PrivateHome:
         for name, path in paths.items():
             if name == b"uv" and b"bash" in paths:
                 values = {"uv": os.fsdecode(path), "home": _HOME, "environment": self._environment or ""}
+                project, its_environment = map(os.fsdecode, self._selection.project or (b"", b""))
+                values |= {"copy": COPY.decode(), "project": project, "project_environment": its_environment}
                 heading = " ".join(f"{key}={shlex.quote(value)}" for key, value in values.items())
                 yield _script(
                     b"bin/" + name, b"#!%s\n%s\n%s" % (paths[b"bash"], os.fsencode(heading), uv_script)

@@ -36,6 +36,7 @@ def with_own_tools(
     unprotected = from_top(real for each in absolute for real in real_paths(each, stage.root.folder))
     selection = Selection(Root(stage.root), folders_in(job.variables, "PATH"), unprotected)
     selection.add_usual_tools()
+    selection.add_project(os.fsencode(job.working_folder))
     scripts = dict(_redirected_scripts(files, selection))
     command = _command(job, selection, stage, files)
     copy = _copy(selection, folders_in(job.variables, "LD_LIBRARY_PATH"), environments)

@@ -12,7 +12,7 @@ from ambit_replay.oracles.tools.selection import COPY, HOME, TOOL_NAME, Python, 
 from ambit_replay.store.trees.entries import Entry, Kind, walk
 
 # Cached copies are kept under this number, so raise it whenever a rule here changes.
-LAYOUT = 3
+LAYOUT = 4
 # A larger file is copied as it is.
 MAX_EDITED_BYTES = 2**30
 # No job shares its /dev, so a path that starts there leads to no file of the candidate's.
@@ -91,6 +91,10 @@ class Relocation:
         inherited = [prefix_of(python.program) + b"/lib"] if prefix_of(python.program) != b"/usr" else []
         for folder in (python.library, *python.sites, _WHEELS):
             self._take(folder, inherited)
+        # Tests may build an extension. The compiler is the machine's, so its headers may be too.
+        headers = prefix_of(python.program) + b"/include"
+        if self._builder.get(headers) is None:
+            self._builder.put(headers, Link(headers))
         # Red Hat's keeps its extensions apart.
         self._take(python.library.replace(b"/lib/", b"/lib64/"), inherited)
         if self._builder.get(posixpath.dirname(python.program) + b"/python3") is None:

@@ -54,6 +54,8 @@ class Selection:
     paths: dict[bytes, bytes] = field(default_factory=dict)
     # Each Python has a virtual environment, which takes what the oracle installs.
     environments: dict[Python, bytes] = field(default_factory=dict)
+    # The folder of a uv project that the root has, and the oracle's environment with its packages.
+    project: tuple[bytes, bytes] | None = None
 
     def add_usual_tools(self) -> None:
         for folder in (*self.search_path, EXTRA_FOLDER):
@@ -65,6 +67,15 @@ class Selection:
         for name, other in ((b"python", b"python3"), (b"python3", b"python")):
             if other in self.names and self.find(name) is None:
                 self.names.setdefault(name, self.names[other])
+
+    def add_project(self, folder: bytes) -> None:
+        """Add the environment that `uv run` would use in a folder, if the root has a project there."""
+        programs = folder.rstrip(b"/") + b"/.venv/bin"
+        is_project = b"uv" in self.names and self.root.file(folder + b"/pyproject.toml")
+        if is_project and (python := self._add_path(programs + b"/python")) and python.startswith(HOME):
+            self.project = (folder.rstrip(b"/"), prefix_of(python))
+            for name in self.root.names(programs):
+                self._add_path(programs + b"/" + name)
 
     def add(self, program: bytes) -> bytes | None:
         """Make a program a tool, and return its path for the oracle, or None if the root has no such one."""

@@ -19,6 +19,10 @@ _UNTIMED_SECONDS = 3600
 # Harbor sets no limit where a task names none, and one `apt-get install` can pass our default.
 _UNLIMITED_DISK = "10GiB"
 _FROM_HOST = re.compile(r"\$\{\w+(?::-(.*))?\}")
+_LOOKS_FOR_PROCESSES = re.compile(
+    r"""\b(?:pgrep|pidof|process_iter|pid_exists)\b|\bps["', ]+(?:-\w|aux?|ax)"""
+    r"""|\bservice["', ]+[\w-]+["', ]+status\b"""
+)
 # Harbor runs the tests however the solution exits.
 _SOLVE = "mkdir -p /solution && cp -RP /candidate/solution/. /solution && { /solution/solve.sh || true; }"
 
@@ -102,6 +106,11 @@ class HarborCaseWriter:
             if scripts[path] != text or path == "tests/test.sh":
                 peers.write_file(oracle, path, scripts[path], executable=True)
             self._note_unmirrored(path, text)
+        self._lost += (
+            f"{path} looks for the candidate's processes, which the oracle cannot see."
+            for path, text in originals.items()
+            if _LOOKS_FOR_PROCESSES.search(text)
+        )
         setup_script = "".join(f"{line} || return\n" for line in setup)
         peers.write_file(oracle, "setup.sh", setup_script)
         peers.write_file(oracle, "verify.sh", peers.script(__package__, "verify.sh"))

@@ -1,5 +1,5 @@
 # Runs uv so that it makes and uses environments only where no process of the candidate's can write.
-# The lines above this one set uv, home and environment.
+# The lines above this one set uv, home, environment, copy, project and project_environment.
 
 words=("$@")
 case $1 in
@@ -29,8 +29,15 @@ case $1 in
     done
     ;;
   run)
-    # With an environment of the oracle's own, a pyproject.toml in the working folder is the candidate's.
-    [[ $VIRTUAL_ENV = "$home"/environments/* ]] && words=(run --no-project "${words[@]:1}")
+    # uv prefers a project's environment to the active one. The root's own project runs on its private copy.
+    if [[ $project_environment && $PWD/ = "$project"/* && ! -e $UV_PROJECT_ENVIRONMENT ]] &&
+      [[ " $* " != *" --active "* && " $* " != *" --no-project "* ]]; then
+      export VIRTUAL_ENV=$project_environment PATH=$copy$project/.venv/bin:$PATH
+      exec "$uv" run --no-project "${words[@]:1}"
+    fi
+    # With an environment of the oracle's own, any other pyproject.toml is the candidate's.
+    [[ $VIRTUAL_ENV = "$home"/environments/* && " $* " != *" --no-project "* ]] &&
+      words=(run --no-project "${words[@]:1}")
     ;;
 esac
 exec "$uv" "${words[@]}"
