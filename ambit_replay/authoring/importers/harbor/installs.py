@@ -23,7 +23,7 @@ _INSTALL = re.compile(
 _USES_UV = re.compile(r"(?<![\w.-])uvx?\s")
 _UV_PYTHON = re.compile(r"\buvx?\s.*?\s?(?:-p|--python)[=\s]+[\"']?(?:python)?(3\.\d+)")
 _UV_INSTALLER = re.compile(
-    r"(?:curl|wget)\s[^|;&\n]*/uv/[^|;&\n]*install\.sh[^|;&\n]*\|\s*(?:env\s+)?(?:\w+=\S*\s+)*(?:ba)?sh\b"
+    r"(?:curl|wget) [^|;&\n]*/uv/[^|;&\n]*install\.sh[^|;&\n]*\|\s*(?:env\s+)?(?:\w+=\S*\s+)*(?:ba)?sh\b"
     r"(?:[ \t]+-[\w-]*)*"
 )
 _INSTALLS_CURL = re.compile(
