@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from ambit_replay.oracles.tools import inside
+from tests.environments.helpers import wheel_files, zip_of
 from tests.support.cases import write_files
 
 INSIDE = Path(inside.__file__).parent
@@ -29,6 +30,7 @@ def with_uv(tmp_path):
         heading = " ".join(f"{name}={shlex.quote(str(value))}" for name, value in values.items())
         write_files(home, {"bin/uv": f"#!/bin/bash\n{heading}\n{(INSIDE / 'uv.sh').read_text()}"})
         (home / "bin/uv").chmod(0o755)
+        shutil.copy(home / "bin/uv", home / "bin/uvx")
         variables = {
             "PATH": f"{home}/bin:/usr/bin:/bin",
             "UV_CACHE_DIR": f"{home}/cache",
@@ -45,9 +47,19 @@ def with_uv(tmp_path):
 def test_an_environment_is_made_in_private_and_run_without_the_candidates_project(with_uv, tmp_path):
     write_files(tmp_path / "work", {".t/planted": ""})
     said = with_uv(f"uv venv -p $PYTHON --prompt x .t; source .t/bin/activate; uv run {SHOWS_PREFIX}")
-    private = f"{tmp_path}/home/environments{tmp_path}/work/.t"
+    private = f"{tmp_path}/home/environments{tmp_path / 'work'}/.t"
     assert said == [private] == [os.readlink(tmp_path / "work/.t")]
     assert not (tmp_path / "work/.t/planted").exists()
+
+
+def test_a_tool_starts_without_the_machines_shell(with_uv, tmp_path):
+    files = wheel_files("checker", "1.0", {"checker.py": "import sys\nmain = lambda: print(*sys.argv[1:])\n"})
+    files["checker-1.0.dist-info/entry_points.txt"] = "[console_scripts]\nchecker = checker:main\n"
+    write_files(tmp_path / "work", {"checker-1.0-py3-none-any.whl": zip_of(files)})
+    # The lines that uv puts in such a script for /bin/sh need `dirname`, which this PATH lacks.
+    script = f"PATH={tmp_path}/home/bin; uvx -q -p $PYTHON -f . checker@1.0 -p one\n"
+    script += "uv tool run --python=$PYTHON --find-links . --from checker==1.0 checker two"
+    assert with_uv(script) == ["-p", "one", "two"]
 
 
 def test_the_system_is_the_oracles_own_environment(with_uv, tmp_path):

@@ -122,8 +122,12 @@ class PrivateHome:
     def _programs(self, uv_script: bytes) -> Iterator[Entry]:
         paths = {name: self._selection.paths[path] for name, path in self._selection.names.items()}
         for name, path in paths.items():
-            if name == b"uv" and b"bash" in paths:
-                values = {"uv": os.fsdecode(path), "home": _HOME, "environment": self._environment or ""}
+            if name in (b"uv", b"uvx") and {b"uv", b"bash"} <= paths.keys():
+                values = {
+                    "uv": os.fsdecode(paths[b"uv"]),
+                    "home": _HOME,
+                    "environment": self._environment or "",
+                }
                 project, its_environment = map(os.fsdecode, self._selection.project or (b"", b""))
                 values |= {"copy": COPY.decode(), "project": project, "project_environment": its_environment}
                 heading = " ".join(f"{key}={shlex.quote(value)}" for key, value in values.items())

@@ -1,6 +1,13 @@
 # Runs uv so that it makes and uses environments only where no process of the candidate's can write.
 # The lines above this one set uv, home, environment, copy, project and project_environment.
 
+# uv starts a tool's script through the machine's /bin/sh. This starts it with the tool's own Python.
+start_tool='import os, sys
+path = os.path.join(os.path.dirname(sys.executable), sys.argv[1])
+words = [sys.executable, path] if open(path, "rb").read(2) == b"#!" else [path]
+os.execv(words[0], words + sys.argv[2:])'
+
+[[ $0 = */uvx ]] && set -- tool run "$@"
 words=("$@")
 case $1 in
   venv)
@@ -18,6 +25,25 @@ case $1 in
       words[at]=$home/environments$name
       "$uv" "${words[@]}" && mkdir -p "${name%/*}/" && rm -rf "$name" && ln -s "${words[at]}" "$name"
       exit
+    fi
+    ;;
+  tool)
+    source=
+    for ((index = 2; index < ${#words[@]}; index++)); do
+      case ${words[index]} in
+        --from) source=given && ((index++)) ;;
+        --from=*) source=given ;;
+        -[pwifcbP] | --python | --with | --with-* | --*index | --*index-url | --find-links | --constraint*) [[ ${words[index]} = *=* ]] || ((index++)) ;;
+        --overrides | --exclude-newer | --*-dir | --python-preference | --link-mode | --index-strategy | --prerelease | --resolution | --color) ((index++)) ;;
+        -*) ;;
+        *) break ;;
+      esac
+    done
+    tool=${words[index]}
+    if [[ $2 = run && $tool && $tool != python* ]]; then
+      options=("${words[@]:0:index}") package=${tool%@latest}
+      [[ $source ]] || options+=(--from "${package/@/==}")
+      exec "$uv" "${options[@]}" python -IS -c "$start_tool" "${tool%%[@=<>[]*}" "${words[@]:index+1}"
     fi
     ;;
   pip)
