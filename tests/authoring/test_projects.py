@@ -183,7 +183,11 @@ def test_the_version_follows_the_tag_that_the_base_reaches(draft):
 @pytest.mark.long
 def test_an_extension_is_built_again_after_a_change_to_its_header(author, draft, case):
     files = {
-        "setup.py": SETUP.format('version="1", ext_modules=[Extension("it", ["it.c"], optional=True)]'),
+        "setup.py": SETUP.format(
+            'version="1", ext_modules=[Extension("it", ["it.c"], optional=True)], '
+            'libraries=[("static", {"sources": ["static.c"]})]'
+        ),
+        "static.c": "int unused;\n",
         "legs.h": "#define LEGS 3\n",
         "it.c": """\
             #include <Python.h>

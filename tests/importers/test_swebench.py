@@ -306,6 +306,11 @@ def test_a_build_sees_the_files_of_a_submodule(convert, tmp_path):
     assert (Path(case["path"]) / "input/installed/calc-7.1.dist-info").is_dir()
 
 
+def test_a_case_that_cannot_be_made_ready_is_written_with_the_cause(convert, project, tmp_path):
+    (case,) = convert(project.save(tmp_path / "rows.jsonl"), "--pip", "attrs<0", trial=True)["cases"]
+    assert case["lost"][0].startswith("The case cannot be made ready: The pip requirements cannot be solved")
+
+
 def test_the_import_says_if_doing_nothing_passes(convert, project, tmp_path):
     listed = {"FAIL_TO_PASS": ["tests/test_shout.py::Cases::test_empty"]}
     (case,) = convert(project.save(tmp_path / "rows.jsonl", listed), trial=True)["cases"]

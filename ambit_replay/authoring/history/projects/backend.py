@@ -181,7 +181,7 @@ class _Backend:
             except (InputError, VerificationError) as error:
                 return Distribution(failure=error.message)
             compilers = [_OTHER_COMPILERS[name] for name in answer.compilers if name in _OTHER_COMPILERS]
-            compilers += [C_COMPILER, CXX_COMPILER] if answer.compilers else []
+            compilers += [C_COMPILER, CXX_COMPILER, "binutils"] if answer.compilers else []
             wanted = sorted({*tools, *compilers})
             if self._require(answer.build_requirements):
                 continue

@@ -1,5 +1,7 @@
 """Tries an imported row, and adds to its environment whatever its tests turn out to lack."""
 
+import re
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,7 +18,8 @@ from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
 
 _MAX_ADDITIONS = 5
-_MAX_CAUSE = 300
+_MAX_LINES, _MAX_LINE = 3, 300
+_ERROR = re.compile(r"(?i)error:|not found|No such file")
 
 
 def try_case(
@@ -33,7 +36,7 @@ def try_case(
             cause, output = _failure(folder, runtime)
         except InputError as error:
             output = error.message.removeprefix(f"{folder / CASE_FILE}: ")
-            cause = f"The case cannot be made ready: {_ends_of(output)} {error.remedy}".strip()
+            cause = f"The case cannot be made ready: {_gist_of(output)} {error.remedy}".strip()
         else:
             if cause is None:
                 return setup, None
@@ -64,12 +67,13 @@ def _failure(folder: Path, runtime: Runtime) -> tuple[str | None, str]:
     missed = [each for each in trial.findings.criteria if each.status != "met"]
     cause = f"Its gold patch does not pass here: {trial.findings.summary.rstrip('.')}."
     if missed:
-        cause += f" The first is {quoted(missed[0].name)} ({_ends_of(missed[0].detail or '')})."
+        cause += f" The first is {quoted(missed[0].name)} ({_gist_of(missed[0].detail or '')})."
     said = [*(each.detail or "" for each in missed), *(log.text for log in trial.findings.logs)]
     return cause, "\n".join(said)
 
 
-def _ends_of(text: str) -> str:
-    """Shorten a message to one line. The cause is mostly at its start or at its end."""
-    line = " ".join(text.split())
-    return line if len(line) <= 2 * _MAX_CAUSE else f"{line[:_MAX_CAUSE]} ... {line[-_MAX_CAUSE:]}"
+def _gist_of(text: str) -> str:
+    """Shorten a message to its first line, and any of the log after it that names an error."""
+    first, *log = text.splitlines() or [""]
+    lines = [first, *(list(filter(_ERROR.search, log))[:_MAX_LINES] or log[-_MAX_LINES:])]
+    return " ".join(textwrap.shorten(line, _MAX_LINE, placeholder=" ...") for line in lines)

@@ -109,13 +109,10 @@ def describe_wheel(folder: str, sources: "set[str]") -> "dict[str, Any]":
     }
 
 
-def ask(question: Any) -> "dict[str, Any]":
-    sources = files_below(".")
-    if "PKG-INFO" not in sources:
-        make_repository(question["tag"], question["is_past_tag"])
+def build(question: Any, sources: "set[str]") -> "dict[str, Any]":
+    """Build a wheel, or else only its metadata, and leave that in /tmp/built."""
     watch_compilers()
     os.mkdir("/tmp/wheel")
-    os.mkdir("/tmp/built")
     wheel = call_hook(question, "build_wheel", "/tmp/wheel")
     calls = [line for line in read(COMPILER_CALLS).splitlines() if " -c " in line or not wheel]
     answer: dict[str, Any] = {"compilers": sorted({line.partition(" ")[0] for line in calls})}
@@ -129,6 +126,17 @@ def ask(question: Any) -> "dict[str, Any]":
             answer["compilers"].append("gcc")
         answer["build_requirements"] = call_hook(question, "get_requires_for_build_wheel") or []
         call_hook(question, "prepare_metadata_for_build_wheel", "/tmp/built")
+    return answer
+
+
+def ask(question: Any) -> "dict[str, Any]":
+    sources = files_below(".")
+    if "PKG-INFO" not in sources:
+        make_repository(question["tag"], question["is_past_tag"])
+    os.mkdir("/tmp/built")
+    # With a real compiler the wheel may take minutes, and the case has to build it anyway.
+    is_known = shutil.which("gcc") and call_hook(question, "prepare_metadata_for_build_wheel", "/tmp/built")
+    answer = {} if is_known else build(question, sources)
     for folder in glob.glob("/tmp/built/*.dist-info"):
         answer["metadata"] = re.split(r"\r?\n\r?\n", read(folder + "/METADATA"))[0]
         answer["entry_points"] = read(folder + "/entry_points.txt")
