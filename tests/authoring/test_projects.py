@@ -101,6 +101,12 @@ def test_a_back_end_that_fails_is_quoted_and_runs_nothing_on_the_host(draft, tmp
     assert settings["environment"]["pip"] == ["pytest", "six>=1"]
 
 
+def test_a_back_end_gets_a_module_that_it_asks_for_in_its_own_words(draft, case):
+    asks = "from importlib.util import find_spec\nassert find_spec('six'), 'Please install Six first'\n"
+    draft(CODE | {"setup.py": asks + SETUP.format('version="7", py_modules=["it"]')}, FIX, "--no-trial")
+    assert (case / "input/installed/it-7.dist-info").is_dir()
+
+
 def test_a_link_to_the_hosts_files_is_not_read(author, tmp_path, case):
     (tmp_path / "private.txt").write_text("a-private-word\n")
     project = new_repository(tmp_path / "project", CODE)

@@ -23,10 +23,22 @@ C_SOURCE = re.compile(r"(?!.*(bench|doc|example|test)).*\.(c|cc|cpp|pyx)")
 MAX_GENERATED_BYTES = 50_000
 
 
+class NotFound:
+    """The last of the import system's finders, which notes each module that no other has found."""
+
+    def __init__(self) -> None:
+        self.names: set[str] = set()
+
+    def find_spec(self, name: str, *_: object) -> None:
+        self.names.add(name)
+
+
 def call_hook(question: Any, name: str, *arguments: str) -> Any:
     """Return what a hook returns, or None if it fails. Back ends expect a new process for each."""
     sys.stdout.flush()
     if os.fork() == 0:
+        not_found = NotFound()
+        sys.meta_path.append(not_found)
         try:
             sys.path[:0] = map(os.path.abspath, question["backend_path"])
             module, _, attributes = question["backend"].partition(":")
@@ -37,7 +49,12 @@ def call_hook(question: Any, name: str, *arguments: str) -> Any:
             with open("/tmp/result.json", "w") as file:
                 json.dump(result, file)
             os._exit(0)
-        except BaseException:  # noqa: BLE001
+        except BaseException as error:  # noqa: BLE001
+            # A project may put a missing module in words of its own.
+            words = re.findall(r"\w+", str(error).lower())
+            sys.stderr.writelines(
+                f"No module named {each}\n" for each in not_found.names if each.lower() in words
+            )
             traceback.print_exc()
             sys.stderr.flush()
             os._exit(1)
