@@ -101,8 +101,9 @@ def test_a_back_end_that_fails_is_quoted_and_runs_nothing_on_the_host(draft, tmp
     assert settings["environment"]["pip"] == ["pytest", "six>=1"]
 
 
-def test_a_back_end_gets_a_module_that_it_asks_for_in_its_own_words(draft, case):
+def test_an_old_setup_py_is_the_main_script_and_gets_a_module_that_it_names_in_its_own_words(draft, case):
     asks = "from importlib.util import find_spec\nassert find_spec('six'), 'Please install Six first'\n"
+    asks += "import __main__\nassert __main__.__file__.endswith('setup.py')\n"
     draft(CODE | {"setup.py": asks + SETUP.format('version="7", py_modules=["it"]')}, FIX, "--no-trial")
     assert (case / "input/installed/it-7.dist-info").is_dir()
 
@@ -187,7 +188,8 @@ def test_the_version_follows_the_tag_that_the_base_reaches(draft):
 
 
 @pytest.mark.long
-def test_an_extension_is_built_again_after_a_change_to_its_header(author, draft, case):
+@pytest.mark.parametrize("date", [CUTOFF, "2018-03-01T00:00:00Z"])
+def test_an_extension_is_built_again_after_a_change_to_its_header(author, draft, case, date):
     files = {
         "setup.py": SETUP.format(
             'version="1", ext_modules=[Extension("it", ["it.c"], optional=True)], '
@@ -207,7 +209,8 @@ def test_an_extension_is_built_again_after_a_change_to_its_header(author, draft,
             """,
         "tests/test_it.py": "def test_loads(): import it\n",
     }
-    said, _ = draft(files, {"legs.h": "#define LEGS 4\n", "tests/test_legs.py": FIX["tests/test_legs.py"]})
+    fix = {"legs.h": "#define LEGS 4\n", "tests/test_legs.py": FIX["tests/test_legs.py"]}
+    said, _ = draft(files, fix, date=date)
     assert said.json["fail_to_pass"] == ["tests/test_legs.py::test_legs"]
     assert said.json["pass_to_pass"] == ["tests/test_it.py::test_loads"]
     write_control(case, "other", "echo '#define LEGS (2 + 2)' > legs.h; rebuild-extensions", "pass")

@@ -41,6 +41,8 @@ COMPILER_VARIABLES = {
     # Each change to an extension is built again, which takes far longer than its tests do.
     **dict.fromkeys(("CFLAGS", "CXXFLAGS"), "-O1 -g0 -DNDEBUG"),
 }
+# A static library needs `ar`, and the header of an old Python includes crypt.h.
+_C_TOOLS = [C_COMPILER, CXX_COMPILER, "binutils", "libxcrypt"]
 _OTHER_COMPILERS = {"gfortran": "gfortran=13", "cargo": "rust", "rustc": "rust"}
 _DEFAULT_BACKEND = "setuptools.build_meta:__legacy__"
 _LIMITS = Limits(seconds=1800, memory=8 * 2**30, processes=2048, output=2**20, disk=8 * 2**30)
@@ -181,7 +183,7 @@ class _Backend:
             except (InputError, VerificationError) as error:
                 return Distribution(failure=error.message)
             compilers = [_OTHER_COMPILERS[name] for name in answer.compilers if name in _OTHER_COMPILERS]
-            compilers += [C_COMPILER, CXX_COMPILER, "binutils"] if answer.compilers else []
+            compilers += _C_TOOLS if answer.compilers else []
             wanted = sorted({*tools, *compilers})
             if self._require(answer.build_requirements):
                 continue

@@ -37,6 +37,8 @@ def call_hook(question: Any, name: str, *arguments: str) -> Any:
     """Return what a hook returns, or None if it fails. Back ends expect a new process for each."""
     sys.stdout.flush()
     if os.fork() == 0:
+        # An old project may look here to tell whether it is being built.
+        sys.modules["__main__"].__file__ = os.path.abspath("setup.py")
         not_found = NotFound()
         sys.meta_path.append(not_found)
         try:
