@@ -108,6 +108,13 @@ def test_an_old_setup_py_is_the_main_script_and_gets_a_module_that_it_names_in_i
     assert (case / "input/installed/it-7.dist-info").is_dir()
 
 
+def test_a_back_end_gets_a_requirement_that_setuptools_could_not_fetch(draft, case):
+    said = "Could not find suitable distribution for Requirement.parse('attrs>=17')"
+    asks = f"import glob, sys\nif not glob.glob(sys.prefix + '/lib/*/*/attrs-*'): sys.exit({said!r})\n"
+    draft(CODE | {"setup.py": asks + SETUP.format('version="7", py_modules=["it"]')}, FIX, "--no-trial")
+    assert (case / "input/installed/it-7.dist-info").is_dir()
+
+
 def test_a_link_to_the_hosts_files_is_not_read(author, tmp_path, case):
     (tmp_path / "private.txt").write_text("a-private-word\n")
     project = new_repository(tmp_path / "project", CODE)

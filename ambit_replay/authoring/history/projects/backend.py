@@ -47,7 +47,9 @@ _OTHER_COMPILERS = {"gfortran": "gfortran=13", "cargo": "rust", "rustc": "rust"}
 _DEFAULT_BACKEND = "setuptools.build_meta:__legacy__"
 _LIMITS = Limits(seconds=1800, memory=8 * 2**30, processes=2048, output=2**20, disk=8 * 2**30)
 _MAX_ANSWER_BYTES = 4 * 2**20
-_MAX_ROUNDS = 5
+_MAX_ROUNDS = 8
+# What setuptools says of one of its `setup_requires`, which it cannot fetch here.
+_NOT_FETCHED = re.compile(r"suitable distribution for Requirement\.parse\('([\w.<>=!~,*-]{1,100})'\)")
 _DESCRIBED = re.compile(r"(.*?)(?:-(\d+)-g[0-9a-f]+)?")
 # The files that a back end takes its answer from. Commits that agree on them share one answer.
 _READ_BY_BACKEND = re.compile(
@@ -190,7 +192,8 @@ class _Backend:
             if answer.metadata:
                 return self._distribution(answer, wanted)
             own = module_names(self._source)
-            if not self._require(missing_packages(log, self.date, own)) and wanted == tools:
+            missing = [*_NOT_FETCHED.findall(log)[:1], *missing_packages(log, self.date, own)]
+            if not self._require(missing) and wanted == tools:
                 break
             tools = wanted
         return Distribution(failure=log.strip().rpartition("\n")[2] or "it gave no metadata")
