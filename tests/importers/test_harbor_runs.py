@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 
 import pytest
@@ -39,20 +38,18 @@ def imported(author, task, base_image):
     return cases / task.name
 
 
-def run_offline(author, case, scripts):
+def states_of(author, case, scripts):
     """The state of the reference and of each script."""
     top = case.parents[1]
     author("seal", case, "-o", top / "bundle")
     flags = ["--candidate", case / "controls" / "reference", *candidate_flags(top / "tried", scripts)]
-    return author(
-        "run", top / "bundle", *flags, "-o", top / "result", "--offline", "--json", code=None
-    ).states
+    return author("run", top / "bundle", *flags, "-o", top / "result", "--json", code=None).states
 
 
 @pytest.mark.long
-def test_harbors_scaffolds_import_and_their_solutions_pass_offline(author, base_image, tmp_path):
+def test_harbors_scaffolds_import_and_their_solutions_pass(author, base_image, tmp_path):
     unedited = imported(author, scaffold(tmp_path / "separate"), base_image)
-    assert run_offline(author, unedited, {}) == {"reference": SUCCESS}
+    assert states_of(author, unedited, {}) == {"reference": SUCCESS}
 
     # The other scaffold downloads uv and pytest as it judges. Its test is filled in, so that it can fail.
     task = scaffold(tmp_path / "shared", "--verifier-mode", "shared")
@@ -63,10 +60,7 @@ def test_harbors_scaffolds_import_and_their_solutions_pass_offline(author, base_
         "tests/test_outputs.py": "def test_it():\n    assert open('/app/hello.txt').read() == 'hello\\n'\n",
     }
     case = imported(author, write_files(task, filled_in), base_image)
-    # Both need the same image. The lock saves a build, and would be refused if they did not.
-    shutil.copy(unedited / "case.lock", case)
-    shutil.copytree(unedited / "case.built", case / "case.built")
-    states = run_offline(author, case, {"wrong": "echo bye > hello.txt"})
+    states = states_of(author, case, {"wrong": "echo bye > hello.txt"})
     assert states == {"reference": SUCCESS, "wrong": FAILURE}
 
 
@@ -102,7 +96,7 @@ def test_paths_variables_and_rewards_carry_over(author, base_image, tmp_path):
         "json-named": """echo '{"speed": 0.2, "reward": 1}' > reward.json""",
         "json-broken": solves + """echo '{"reward": NaN}' > reward.json""",
     }
-    states = run_offline(author, case, scripts)
+    states = states_of(author, case, scripts)
     assert {name for name, state in states.items() if state != FAILURE} == {
         "reference",
         "json-all",
@@ -177,7 +171,7 @@ def test_a_server_from_the_entry_point_is_ready_for_the_solution_and_the_tests(a
     # Only a server that is still running can make the file again.
     test = 'rm -f /srv/echo; sleep 2; [ "$PWD $(cat /srv/echo)" = "/ hello" ]'
     task = task_of(tmp_path / "served", recipe, "[ -e /etc/up ] && echo hello > /etc/word", test, **files)
-    states = run_offline(author, imported(author, task, base_image), {"idle": "true"})
+    states = states_of(author, imported(author, task, base_image), {"idle": "true"})
     assert states == {"reference": SUCCESS, "idle": FAILURE}
 
 
@@ -216,14 +210,14 @@ def test_tests_get_the_packages_of_the_images_uv_project_and_pythons_headers(aut
     task = task_of(
         tmp_path / "project", recipe, f"echo value = 2 | tee {helper} .venv/bin/check", test, **files
     )
-    assert run_offline(author, imported(author, task, base_image), {}) == {"reference": SUCCESS}
+    assert states_of(author, imported(author, task, base_image), {}) == {"reference": SUCCESS}
 
 
 @pytest.mark.long
 def test_a_home_may_be_the_working_folder(author, base_image, tmp_path):
     recipe = ["ENV HOME=/root", "WORKDIR /root", "RUN echo 42 > .number"]
     task = task_of(tmp_path / "home", recipe, "cp ~/.number ~/answer", '[ "$(cat /root/answer)" = 42 ]')
-    assert run_offline(author, imported(author, task, base_image), {}) == {"reference": SUCCESS}
+    assert states_of(author, imported(author, task, base_image), {}) == {"reference": SUCCESS}
 
 
 @pytest.mark.long
@@ -236,7 +230,7 @@ def test_the_tests_python_hides_none_of_the_images_programs(author, base_image, 
         """
     recipe, test = ["RUN cp /bin/cat /bin/openssl"], "uvx -w pytest==8.4.1 pytest /tests/test_it.py"
     task = task_of(tmp_path / "programs", recipe, "true", test, **{"tests/test_it.py": program})
-    assert run_offline(author, imported(author, task, base_image), {}) == {"reference": SUCCESS}
+    assert states_of(author, imported(author, task, base_image), {}) == {"reference": SUCCESS}
 
 
 def test_images_are_built_before_the_checks_and_a_failed_build_stops_no_other(author, base_image, tmp_path):

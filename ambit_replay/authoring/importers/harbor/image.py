@@ -11,7 +11,7 @@ _IMAGE_NAME = re.compile(r"^([ \t]*(?:FROM[ \t]+(?:--\S+[ \t]+)*|COPY[ \t].*?--f
 _BUILDKIT = re.compile(r"--(?:mount|chmod|link|network|parents|exclude)\b|<<-?[\"']?\w+[\"']?(?:\s|$)")
 # A base image may have set a user who cannot do this, and few tasks use these folders.
 _MAKE_LOGS = "RUN mkdir -p /logs/verifier && ln -s /output /logs/artifacts && ln -s /tmp /logs/agent || true"
-_TRUST_REPOSITORIES = "RUN git config --system --add safe.directory '*' 2>/dev/null || true"
+_TRUST_REPOSITORIES = "RUN git config --global --add safe.directory '*' || true"
 
 
 def instructions(dockerfile: str) -> Iterator[tuple[str, str]]:
@@ -44,8 +44,8 @@ def other_user(dockerfile: str, agent: str | None) -> str | None:
 def extended(dockerfile: str, workdir: str | None, user: str | None) -> str:
     """Return a Dockerfile with Harbor's log folders, and the task's working folder and user."""
     lines = [dockerfile.rstrip(), "", "# Added by `ambit-replay import harbor`."]
-    # The candidate is root, and git refuses another user's repository.
-    lines += ["USER 0", _MAKE_LOGS, _TRUST_REPOSITORIES, f"USER {user}"] if user else [_MAKE_LOGS]
+    # The candidate is root with that user's home, and git would refuse the user's repositories.
+    lines += ["USER 0", _MAKE_LOGS, f"USER {user}", _TRUST_REPOSITORIES] if user else [_MAKE_LOGS]
     if workdir or not stated(dockerfile, "WORKDIR"):
         # The dot keeps a base image's folder. Where there is none, it is the top, as in a container.
         lines.append(f"WORKDIR {one_word(workdir or '.', 'a working folder')}")
