@@ -73,6 +73,21 @@ def test_a_cutoff_before_conda_forge_was_complete_gets_the_python_of_its_day(pas
         passing.lock(ask(tmp_path, packages=["python=3.7"], cutoff=cutoff))
 
 
+@pytest.mark.long
+def test_a_source_release_with_c_code_builds_for_an_old_python(environments, any_sandbox, tmp_path):
+    request = ask(
+        tmp_path,
+        cutoff=datetime(2018, 2, 1, tzinfo=UTC),
+        packages_as_of=datetime(2018, 1, 1, tzinfo=UTC),
+        sandbox=any_sandbox,
+        packages=["python=3.6"],
+        pip=["psutil"],
+        tools=["binutils", "gcc=13", "gxx=13", "libxcrypt"],
+    )
+    script = "python -c 'import psutil; print(psutil.__version__)'"
+    assert in_root(environments, any_sandbox, request, script) == ["5.4.3"]
+
+
 def test_the_layout_still_gives_the_digest_that_it_gave(passing):
     lock = shipped_lock("python")
     assert passing.provide(lock, None).digest == lock.root

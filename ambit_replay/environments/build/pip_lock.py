@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import VERSION_PATTERN
 
 from ambit_replay.environments.assembly.root import PREFIXES, laid_out
-from ambit_replay.environments.build.steps import BuildSandbox, open_build_sandbox
+from ambit_replay.environments.build.steps import GCC_VARIABLES, BuildSandbox, open_build_sandbox
 from ambit_replay.environments.downloads import Downloads
 from ambit_replay.environments.pip.index import MIRROR_VARIABLE, wanted_file
 from ambit_replay.environments.pip.solve import PipProblem, solve_wheels
@@ -118,6 +118,7 @@ class _SandboxedUv:
         self._root = environments.provide(root, request.blobs)
         self._uv = Mount("/opt/candidate", environments.provide(uv, request.blobs))
         self._build_sandbox = build_sandbox
+        self._compiler = GCC_VARIABLES if any(each.name == "gcc" for each in root.toolchain or ()) else {}
         # What is solved here is fetched from the mirror or the public index, and from nowhere else.
         passed = build_sandbox.credentials.variables
         for name in [name for name in passed if name.startswith("UV_")]:
@@ -130,7 +131,7 @@ class _SandboxedUv:
             step,
             ["/opt/candidate/bin/uv", *arguments, "--python=/opt/env/bin/python"],
             self._root,
-            {"PATH": "/opt/env/bin", "SOURCE_DATE_EPOCH": str(TREE_MTIME)},
+            {"PATH": "/opt/env/bin", "SOURCE_DATE_EPOCH": str(TREE_MTIME), **self._compiler},
             [self._uv, Mount("/workspace", writable=True), self._build_sandbox.writable("/output")],
             [file_entry(name.encode(), content) for name, content in files.items()],
         )

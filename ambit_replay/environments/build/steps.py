@@ -17,6 +17,8 @@ from ambit_replay.store.trees.changes import normalised
 from ambit_replay.store.trees.entries import Entry, Tree, file_entry, order_key, walk, write_entries
 
 BUILD_LIMITS = Limits(seconds=3600, memory=8 * 2**30, processes=2048, output=16 * 2**20, disk=16 * 2**30)
+# A Python's own settings name the compiler that built it. An older Python may have an older C++ library.
+GCC_VARIABLES = {"CC": "gcc", "CXX": "g++", "LDSHARED": "gcc -shared", "LDFLAGS": "-static-libstdc++"}
 _LOG_LINES = 30
 
 

@@ -19,6 +19,7 @@ from ambit_replay.authoring.history.projects.missing import missing_packages
 from ambit_replay.authoring.history.projects.settings_files import lines, read_pyproject, table
 from ambit_replay.authoring.history.projects.setup import C_COMPILER, CXX_COMPILER, package_name, script
 from ambit_replay.authoring.history.snapshot import Snapshot
+from ambit_replay.environments.build.steps import GCC_VARIABLES
 from ambit_replay.environments.conda.solve import SELF_CONTAINED_FROM
 from ambit_replay.environments.request import LockRequest
 from ambit_replay.errors import InputError, VerificationError
@@ -32,15 +33,8 @@ from ambit_replay.store.config_files import validate_settings
 from ambit_replay.store.trees.entries import Entry, Tree, file_entry
 
 PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
-# A Python's own settings name the compiler that built it. An older Python may have an older C++ library.
-COMPILER_VARIABLES = {
-    "CC": "gcc",
-    "CXX": "g++",
-    "LDSHARED": "gcc -shared",
-    "LDFLAGS": "-static-libstdc++",
-    # Each change to an extension is built again, which takes far longer than its tests do.
-    **dict.fromkeys(("CFLAGS", "CXXFLAGS"), "-O1 -g0 -DNDEBUG"),
-}
+# Each change to an extension is built again, which takes far longer than its tests do.
+COMPILER_VARIABLES = GCC_VARIABLES | dict.fromkeys(("CFLAGS", "CXXFLAGS"), "-O1 -g0 -DNDEBUG")
 # A static library needs `ar`, and the header of an old Python includes crypt.h.
 _C_TOOLS = [C_COMPILER, CXX_COMPILER, "binutils", "libxcrypt"]
 _OTHER_COMPILERS = {"gfortran": "gfortran=13", "cargo": "rust", "rustc": "rust"}
