@@ -1,11 +1,15 @@
 """The packages that mirrors served: a thin kit leaves them out, and its replay fetches them by hash."""
 
+from typing import TYPE_CHECKING
+
 from ambit_replay.cases.verify import VerifiedCase
 from ambit_replay.formats.document import Blob
 from ambit_replay.formats.mirrors import MirrorTape
 from ambit_replay.results.records import Records
-from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs
+
+if TYPE_CHECKING:
+    from ambit_replay.runtime import Runtime
 
 
 def served_packages(records: Records) -> set[Blob]:
@@ -30,7 +34,7 @@ def lacks_packages(records: Records) -> bool:
     return folder.is_thin and not all(folder.blobs.has(blob.digest) for blob in served_packages(records))
 
 
-def restore_packages(tape: MirrorTape, case: VerifiedCase, blobs: Blobs, runtime: Runtime) -> None:
+def restore_packages(tape: MirrorTape, case: VerifiedCase, blobs: Blobs, runtime: "Runtime") -> None:
     """Fetch those of a tape's files that `blobs` lacks. Raises `MachineError` if one cannot be had."""
     missing = {path: blob for path, blob in tape.files.items() if not blobs.has(blob.digest)}
     if not missing:

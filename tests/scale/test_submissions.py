@@ -64,8 +64,8 @@ def write_in_by_hand(result, who, answer, tree="workspace", name=b"answer"):
     """Put an answer that no candidate gave into every run's tree, and sign it all again."""
     records = Opened(result, who).records
     blobs = records.folder.blobs
-    for attempts in records.attempts.values():
-        run = attempts.pop()
+    for slot, (*earlier, run) in list(records.attempts.items()):
+        records.attempts.put(slot, earlier)
         evidence, number = (
             records.evidence(run),
             int(records.cases[run.predicate.slot.case_id].name.partition("-")[2]),

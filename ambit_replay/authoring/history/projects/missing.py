@@ -46,6 +46,7 @@ _PACKAGE_OF_MODULE = {
     "serial": "pyserial",
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
+    "tlz": "toolz",
     "xdist": "pytest-xdist",
     "yaml": "pyyaml",
     "zmq": "pyzmq",
