@@ -22,6 +22,7 @@ from tests.support.calc_oracles import (
     stored_answers,
     write_oracle_case,
 )
+from tests.support.cases import write_case
 from tests.support.controls import ADDS, FIXED, try_scripts, writes
 
 FAMILIES = sorted(folder.name for folder in (ANSWERS / "wrong").iterdir())
@@ -232,3 +233,21 @@ def test_a_fix_to_the_projects_own_plug_in_raises_no_alarm(author, tmp_path):
     case = write_oracle_case(tmp_path / "case", (ORACLES["pytest"][0], files), reference=None)
     fix = writes({"calc.py": FIXED, "plugin.py": textwrap.dedent(plugin)})
     assert try_scripts(author, case, {"fix": fix})[0] == {"fix": "pass"}
+
+
+@pytest.mark.long
+def test_a_proxy_class_keeps_its_class_attribute_on_an_old_python(author, tmp_path):
+    check = """\
+        class Proxy:
+            __class__ = property(lambda self: int)
+            def __repr__(self):
+                return super().__repr__()
+        assert isinstance(Proxy(), int)
+    """
+    case = write_case(
+        tmp_path / "case",
+        environment='[environment]\npackages = ["python=3.9"]\n',
+        tables="[oracle]\n" + command_oracle("python", "/oracle/check.py"),
+        files={"oracle/check.py": textwrap.dedent(check)},
+    )
+    assert try_scripts(author, case, {"fix": writes({"calc.py": FIXED})})[0] == {"fix": "pass"}

@@ -75,6 +75,10 @@ def _profile(frame: "FrameType", event: str, value: "Any") -> None:
 
 
 def _first_call(code: "CodeType", frame: "FrameType") -> "list[Any]":
+    if sys.version_info < (3, 11) and "__class__" in code.co_cellvars and "__class__" in code.co_names:
+        # Under a profiler, these Pythons drop the `__class__` that a class defines if it also uses super().
+        stop()
+        return [code, 0]
     is_mock = SETTINGS["mentions_mock"] and frame.f_globals.get("__name__") in _MATCHER_LIBRARIES[:2]
     is_watched = code.co_varnames and (is_mock or origin.is_answer_code(code))
     return _functions.setdefault(id(code), [code, _PROBES_FOR_EACH_METHOD if is_watched else 0])
