@@ -17,7 +17,7 @@ AllowFailures = Annotated[
     bool,
     typer.Option(
         "--allow-failures",
-        help="Exit with 0 even if candidates fail, as long as every run has a valid verdict.",
+        help="Exit with 0 even if candidates fail, unless a run breaks the rules or has no valid verdict.",
     ),
 ]
 _MAX_ROWS = 60

@@ -32,7 +32,7 @@ Trust = Annotated[
     typer.Option(
         metavar="FILE",
         help="Whom to trust for this command: a trust file, a root of trust, or an exported key (trusted "
-        "in every role but replayer).",
+        "in every role but replayer and witness).",
     ),
 ]
 UnknownSigner = Annotated[
@@ -96,7 +96,7 @@ MaxCost = Annotated[
     float | None,
     typer.Option(
         metavar="AMOUNT",
-        help="Stop when the whole plan has cost this much. It needs --prices.",
+        help="Stop when all model calls together have cost this much. It needs --prices.",
         rich_help_panel=_MODELS,
     ),
 ]

@@ -41,7 +41,9 @@ def add_trust(
     ] = None,
     roles: Annotated[
         list[RoleChoice] | None,
-        typer.Option("--role", help="A role to trust them in. May be repeated. [default: all but replayer]"),
+        typer.Option(
+            "--role", help="A role to trust them in. May be repeated. [default: all but replayer and witness]"
+        ),
     ] = None,
     name: Annotated[str | None, typer.Option(help="What to call them. [default: the file's name]")] = None,
     as_json: shared.Json = False,
