@@ -33,6 +33,13 @@ def settings_of(case):
     return tomli.loads((case / "case.toml").read_text())
 
 
+@pytest.mark.parametrize("flags", [("--image", "{}"), ("--replace-image", "example:1={}")])
+@pytest.mark.parametrize("name", ["local:2", "docker-daemon:local:2"])
+def test_a_local_image_may_be_named_as_in_a_case(convert, flags, name):
+    case, _ = convert({}, *(flag.format(name) for flag in flags))
+    assert (case / "environment/Dockerfile").read_text().startswith("FROM local:2\n")
+
+
 def test_settings_carry_over_and_the_rest_is_listed(convert, monkeypatch):
     monkeypatch.setenv("TOKEN", "the-users-own")
     settings = """

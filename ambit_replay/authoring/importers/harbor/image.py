@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from ambit_replay.authoring.importers.harbor.installs import only_installs
 from ambit_replay.authoring.importers.peers import one_word, quoted
+from ambit_replay.environments.images.import_root import ENGINE_PREFIX
 
 _IMAGE_NAME = re.compile(r"^([ \t]*(?:FROM[ \t]+(?:--\S+[ \t]+)*|COPY[ \t].*?--from=))(\S+)", re.I | re.M)
 _BUILDKIT = re.compile(r"--(?:mount|chmod|link|network|parents|exclude)\b|<<-?[\"']?\w+[\"']?(?:\s|$)")
@@ -32,7 +33,12 @@ def stated(dockerfile: str, wanted: str) -> list[str]:
 
 def with_images_replaced(dockerfile: str, replacements: Mapping[str, str]) -> str:
     """Return a Dockerfile with its base images replaced."""
-    return _IMAGE_NAME.sub(lambda found: found[1] + replacements.get(found[2], found[2]), dockerfile)
+
+    def replaced(found: re.Match[str]) -> str:
+        # A build looks in the engine anyway, and would ask a registry for a name with this prefix.
+        return found[1] + replacements.get(found[2], found[2]).removeprefix(ENGINE_PREFIX)
+
+    return _IMAGE_NAME.sub(replaced, dockerfile)
 
 
 def other_user(dockerfile: str, agent: str | None) -> str | None:
