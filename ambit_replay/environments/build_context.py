@@ -55,7 +55,8 @@ class BuildContext:
             parent, _, name = os.fsdecode(path).rpartition("/")
             of_a_case = name in _KEPT_FROM_BUILDS and (folder / parent / "case.toml").exists()
             is_cache = os.path.exists(folder / parent / name / CACHE_TAG)
-            return path in hidden or of_a_case or is_cache or name == ".git" or is_ignored(path)
+            is_home = os.path.exists(folder / parent / name / "keys" / "identity.key")
+            return path in hidden or of_a_case or is_cache or is_home or name == ".git" or is_ignored(path)
 
         return walk(folder, skip=skip)
 

@@ -233,8 +233,9 @@ def engine():
 @pytest.fixture(scope="module")
 def built(engine, passing, tmp_path_factory):
     case = tmp_path_factory.mktemp("case")
-    (case / "oracle").mkdir()
-    for name in ("oracle/answer", "case.toml", "case.lock", "ignored", "kept"):
+    for folder in ("oracle", "a-home/keys"):
+        (case / folder).mkdir(parents=True)
+    for name in ("oracle/answer", "a-home/keys/identity.key", "case.toml", "case.lock", "ignored", "kept"):
         (case / name).write_text(name)
     (case / ".dockerignore").write_text("ignored\n")
     (case / "Containerfile").write_text("FROM scratch\nCOPY . /app\nENV GREETING=hello\n")
@@ -242,7 +243,7 @@ def built(engine, passing, tmp_path_factory):
     return request, passing.lock(request)
 
 
-def test_a_containerfile_runs_on_each_sandbox_without_the_oracle(built, passing, sandbox):
+def test_a_containerfile_runs_on_each_sandbox_without_the_oracle_or_a_home(built, passing, sandbox):
     request, lock = built
     output = run(
         sandbox, passing.provide(lock, request.blobs), lock.variables, "echo $GREETING; /bin/sh -c 'ls /app'"
