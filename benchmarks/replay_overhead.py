@@ -106,7 +106,8 @@ def bare_agent(base, root, own, script):
         variables = {**variables_for(()), **model.variables, "AMBIT_MODEL": "openai/scripted"}
         variables["OPENAI_API_BASE"] = variables["OPENAI_BASE_URL"]
         script = script.replace("/opt/candidate", str(own)).replace("$(cat /input/task.md)", TASK)
-        cost = bare(base, root, f"({script})", **variables)
+        # Under -I, Python would write bytecode into the cached environment, and each replay would mend that.
+        cost = bare(base, root, f"({script.replace('python -I ', 'python -IB ')})", **variables)
     if len(model.received) != len(COMMANDS):
         raise SystemExit("The bare agent did not run every command.")
     return cost
