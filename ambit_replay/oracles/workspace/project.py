@@ -9,13 +9,13 @@ from pathlib import Path
 
 from ambit_replay.oracles.workspace.patterns import Patterns
 from ambit_replay.oracles.workspace.runner_command import text_of
-from ambit_replay.store.trees.entries import Kind, Tree, entry_below, walk
+from ambit_replay.store.trees.entries import Tree, entry_below, file_paths, order_key
 
 PLUGIN_OPTION = re.compile(r"""(?<![\w-])-p[\s"',=]*([A-Za-z_][\w.]*)""")
 TEST_FOLDER_NAMES = (b"test", b"tests", b"testing")
 _COLLECTED = ("test_*.py", "*_test.py", "test*.txt")
 _LIBRARIES = ("opt/*/lib/python3*", "usr/lib/python3*", "usr/local/lib/python3*")
-_SETTINGS = re.compile(rb"\.(ini|toml|cfg)$")
+_SETTINGS = (b".ini", b".toml", b".cfg")
 _PLUGIN_LIST = re.compile(r"(?m)^pytest_plugins\b[^=\n]*=\s*(\[[^\]]*\]|\([^)]*\)|.*)")
 _ENTRY_POINTS = re.compile(r"(?s)pytest11.{0,300}")
 _SETTING = r"(?m)^[ \t]*{}[ \t]*=[ \t]*(\[[^\]]*\]|.*(?:\n[ \t]+\S.*)*)"
@@ -107,22 +107,14 @@ def installed_modules(root: Tree) -> frozenset[bytes]:
 
 def _read_declarations(tree: Tree, project: Project) -> list[bytes]:
     """Add what a tree's settings and modules declare, and return the paths of its files."""
-    paths = []
-    for entry in walk(
-        tree.folder, skip=lambda path: path.endswith((b".git", b"site-packages", b"node_modules"))
-    ):
-        if entry.kind is Kind.FOLDER:
-            continue
-        paths.append(entry.path)
-        is_settings = _SETTINGS.search(entry.path)
-        if not (is_settings or entry.path.endswith(b".py")):
-            continue
-        text, folder = text_of(entry), posixpath.dirname(os.fsdecode(entry.path))
-        if posixpath.basename(entry.path) in _PROJECT_FILES and not is_package(tree, folder):
+    paths = file_paths(tree.folder, (b".git", b"site-packages", b"node_modules"))
+    for path in sorted((each for each in paths if each.endswith((b".py", *_SETTINGS))), key=order_key):
+        text, folder = _text_at(tree, path), posixpath.dirname(os.fsdecode(path))
+        if posixpath.basename(path) in _PROJECT_FILES and not is_package(tree, folder):
             # A script may start the tests from any project's own folder.
             project.folders.append(folder)
             project.entry_points += " ".join(_ENTRY_POINTS.findall(text))
-        if is_settings:
+        if path.endswith(_SETTINGS):
             options = " ".join(re.findall(_SETTING.format("addopts"), text))
             project.options += f" {options}"
             project.plugins += PLUGIN_OPTION.findall(options)

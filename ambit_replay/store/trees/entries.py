@@ -155,6 +155,26 @@ def walk(
                 pending += children(root, path + b"/", stored + b"/")
 
 
+def file_paths(folder: Path, skipped_endings: tuple[bytes, ...]) -> list[bytes]:
+    """List the files and links of a tree that is known to be sound, in no order, faster than `walk` can.
+
+    It leaves out all that is at or below a name with one of `skipped_endings`.
+    """
+    paths, pending, is_aliased = [], [(b"", os.fsencode(folder))], isinstance(folder, AliasedPath)
+    while pending:
+        prefix, location = pending.pop()
+        with os.scandir(location) as children:
+            for child in children:
+                path = prefix + (_real_name(child.name) if is_aliased else child.name)
+                if path.endswith(skipped_endings):
+                    continue
+                if child.is_dir(follow_symlinks=False):
+                    pending.append((path + b"/", child.path))
+                else:
+                    paths.append(path)
+    return paths
+
+
 def _children(root: bytes, prefix: bytes, stored: bytes) -> list[tuple[bytes, bytes]]:
     """List what a folder holds, last first, each by its path in the tree and its path on the disk."""
     return [(prefix + name,) * 2 for name in sorted(os.listdir(root + stored), reverse=True)]

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import stat
 from array import array
 from pathlib import Path
 from typing import NamedTuple
@@ -23,19 +24,26 @@ class Fingerprint(NamedTuple):
 
 def fingerprint_of(folder: Path) -> Fingerprint:
     hasher, ctimes = hashlib.sha256(), {}
-    pending = [os.fsencode(folder)]
-    start = len(pending[0])
+    pending = [os.fspath(folder)]
     while pending:
-        with os.scandir(pending.pop()) as children:
-            for child in children:
-                status = child.stat(follow_symlinks=False)
-                hasher.update(b"%s\0%d %d\0" % (child.path[start:], status.st_ino, status.st_size))
-                if child.is_file(follow_symlinks=False):
+        parent, numbers = pending.pop(), []
+        # A name is found much faster in an open folder than by its whole path.
+        descriptor = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            names = os.listdir(descriptor)
+            for name in names:
+                status = os.lstat(name, dir_fd=descriptor)
+                if stat.S_ISREG(status.st_mode):
                     ctimes[status.st_ino] = status.st_ctime_ns
+                    numbers += [status.st_ino, status.st_size, 0]
                     continue
-                hasher.update(b"%d\0" % status.st_ctime_ns)
-                if child.is_dir(follow_symlinks=False):
-                    pending.append(child.path)
+                numbers += [status.st_ino, status.st_size, status.st_ctime_ns]
+                if stat.S_ISDIR(status.st_mode):
+                    pending.append(f"{parent}/{name}")
+        finally:
+            os.close(descriptor)
+        hasher.update(os.fsencode("/".join(names)) + b"\0")
+        hasher.update(array("Q", numbers))
     structure = hasher.hexdigest().encode()
     hasher.update(array("q", ctimes.values()))
     return Fingerprint(structure, ctimes, structure + hasher.hexdigest().encode())
