@@ -1,6 +1,5 @@
 """The records that a report is made from: each plan once, and for the public only what `publish` sends."""
 
-import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -117,19 +116,18 @@ def for_the_public(result: OpenResult, closed: Mapping[str, bool], *, outputs: b
     records = result.records
     closed = {key: closed[case.case_id] for key, case in records.cases.items() if case.case_id in closed}
     unseen = {case_id for case_id, protected in closed.items() if protected or not outputs}
-    public = copy.copy(records)
-    public.withheld = Withheld(
+    withheld = Withheld(
         evidence=tuple(unseen.union(records.withheld.evidence)),
         findings=tuple({*closed, *records.withheld.findings}),
     )
-    public.cases = {
+    cases = {
         case_id: replace(case, name=alias(case.case_id), tags=()) if closed.get(case_id) else case
         for case_id, case in records.cases.items()
     }
     # A name is the reader's own word for a signer.
     witness = result.verified.witness and replace(result.verified.witness, name=None)
     return OpenResult(
-        replace(result.verified, records=public, witness=witness),
+        replace(result.verified, records=replace(records, withheld=withheld, cases=cases), witness=witness),
         tuple(replace(party, name=None) for party in result.signers),
         {case_id: case for case_id, case in result.cases.items() if case_id not in unseen},
         result.keys,

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from typing import Any
 
 from ambit_replay.cases.verify import pool_notices, status_of
 from ambit_replay.formats.case import CaseContents
@@ -16,6 +17,9 @@ from ambit_replay.formats.witness import Closing, Receipt
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.statements import Attempts, Verdicts
 from ambit_replay.trust.attestation import Attestation
+
+# The default of a field that starts empty, and that cannot be made without the folder.
+_EMPTY: Any = object()
 
 
 @dataclass
@@ -110,8 +114,8 @@ class Records:
     plan: Attestation[Plan]
     cases: dict[str, CaseRecord]
     withheld: Withheld = field(default_factory=Withheld)
-    attempts: Attempts = field(init=False)
-    verdicts: Verdicts = field(init=False)
+    attempts: Attempts = _EMPTY
+    verdicts: Verdicts = _EMPTY
     result: Attestation[Result] | None = None
     # The results that it has replaced, the newest first.
     superseded: list[Attestation[Result]] = field(default_factory=list)
@@ -122,7 +126,10 @@ class Records:
     closings: list[Attestation[Closing]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.attempts, self.verdicts = Attempts(self.folder), Verdicts(self.folder)
+        if self.attempts is _EMPTY:
+            self.attempts = Attempts(self.folder)
+        if self.verdicts is _EMPTY:
+            self.verdicts = Verdicts(self.folder)
 
     @property
     def plans(self) -> list[Attestation[Plan]]:

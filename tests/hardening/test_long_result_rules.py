@@ -80,6 +80,12 @@ def test_a_statement_is_read_again_as_it_was_verified(result, records):
     assert (records.attempts.signers(), records.verdicts.signers()) == ({RUNNER.signer}, {JUDGE.signer})
 
 
+def test_a_changed_copy_of_the_records_keeps_the_runs_and_verdicts(result, records):
+    copy = dataclasses.replace(records, result=None)
+    assert dict(copy.attempts) == result.runs
+    assert [copy.state(slot) for slot in result.slots] == [State.SUCCESS] * 3
+
+
 def test_a_statement_that_changes_after_it_was_verified_is_not_read(result, records):
     first, second, _ = (result.path / "runs").iterdir()
     shutil.copy(first, second)
