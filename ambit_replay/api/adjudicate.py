@@ -99,7 +99,8 @@ def _require_whole_request(
 
 def _slot_of(run: str, records: Records) -> Slot:
     start = to_hex(run.lower())
-    found = [slot for slot, runs in records.attempts.items() if to_hex(runs[-1].digest).startswith(start)]
+    attempts = records.attempts
+    found = [slot for slot in attempts if to_hex(attempts.digests(slot)[-1]).startswith(start)]
     if len(found) != 1 or len(start) < _SHORTEST_RUN:
         raise InputError(
             f"{run} does not name one run of {records.folder.path}.",

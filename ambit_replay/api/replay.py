@@ -129,10 +129,9 @@ def replay(
         require_cases(recorded, cases, bundles)
         if source.kit:
             install_roots(source.kit, recorded, context.runtime)
-        plan_request = _plan_request(
-            recorded, cases, _chosen(_replayable(recorded), sample, folder, verifier.roots)
-        )
-        _say_what_is_unusual(recorded, plan_request, context)
+        replayable = _replayable(recorded)
+        plan_request = _plan_request(recorded, cases, _chosen(replayable, sample, folder, verifier.roots))
+        _say_what_is_unusual(recorded, len(replayable), plan_request, context)
         preflight(plan_request, context.runtime, taped=not context.options.live)
         identity, keys = context.keyring.identity(), case_keys(recorded, cases, context.keyring)
         records = begin_plan(
@@ -220,14 +219,16 @@ def _plan_request(recorded: Records, cases: Mapping[str, SealedCase], slots: Seq
     )
 
 
-def _say_what_is_unusual(recorded: Records, plan_request: PlanRequest, context: CommandContext) -> None:
+def _say_what_is_unusual(
+    recorded: Records, replayable: int, plan_request: PlanRequest, context: CommandContext
+) -> None:
     if plan_request.budget:
         context.say(
             f"Its plan replaces the cases' own budgets, and so will this replay: {dict(plan_request.budget)}"
         )
     for change in describe_later_changes(recorded):
         context.say(change)
-    if faults := len(recorded.attempts) - len(_replayable(recorded)):
+    if faults := len(recorded.attempts) - replayable:
         context.say(
             f"{faults} of its runs blame the infrastructure and cannot be replayed, so this one is partial."
         )

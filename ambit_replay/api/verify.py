@@ -196,7 +196,7 @@ def _describe_result(path: Path, source: ResultSource, verifier: Verifier) -> Ve
         counts=count_states(records.counted_state(slot) for slot, _ in records.slots()),
         budget=records.plan.predicate.budget,
         earlier_plans=records.plan.predicate.earlier or (),
-        restarts=sum(run.predicate.restarts or 0 for runs in records.attempts.values() for run in runs),
+        restarts=sum(run.predicate.restarts or 0 for run in records.all_attempts()),
         witnessed=witness.summary.runs if witness and witness.counts else 0,
         witness=witness,
         later_changes=describe_later_changes(records),

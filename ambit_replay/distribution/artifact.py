@@ -190,8 +190,8 @@ def _shelves(
         "cases": sorted(custody, key=lambda each: each.digest),
         "amendments": records.amendments(),
         "extended": records.extended,
-        "runs": [run for attempts in records.attempts.values() for run in attempts],
-        "verdicts": [verdict for chain in records.verdicts.values() for verdict in chain],
+        "runs": records.all_attempts(),
+        "verdicts": (verdict for chain in records.verdicts.values() for verdict in chain),
         "superseded": earlier,
         "witness": [*sorted(records.receipts.values(), key=lambda each: each.digest), *records.closings],
     }
@@ -213,19 +213,16 @@ def _blobs(records: Records, withheld: Withheld) -> Iterator[tuple[Blob, bool]]:
         if not withheld.candidates:
             archives = open_candidate(planned, records.folder.blobs).package.archives()
             yield from ((archive.blob, False) for archive in archives)
-    for slot, attempts in records.attempts.items():
-        for run in attempts:
-            yield run.predicate.evidence, slot.case_id in no_evidence
-            if slot.case_id not in no_evidence and (evidence := records.evidence(run)):
-                yield from ((blob, False) for blob in evidence.blobs().values())
-                yield from ((archive.blob, False) for archive in evidence.archives().values())
-            for verdict in records.verdicts.get(run.digest, ()):
-                stored = verdict.predicate.downloads
-                for blob in (
-                    verdict.predicate.findings,
-                    *((stored.lists, stored.packages) if stored else ()),
-                ):
-                    yield blob, slot.case_id in no_findings
+    for run in records.all_attempts():
+        case_id = run.predicate.slot.case_id
+        yield run.predicate.evidence, case_id in no_evidence
+        if case_id not in no_evidence and (evidence := records.evidence(run)):
+            yield from ((blob, False) for blob in evidence.blobs().values())
+            yield from ((archive.blob, False) for archive in evidence.archives().values())
+        for verdict in records.verdicts.get(run.digest, ()):
+            stored = verdict.predicate.downloads
+            for blob in (verdict.predicate.findings, *((stored.lists, stored.packages) if stored else ())):
+                yield blob, case_id in no_findings
 
 
 def _file_layer(title: str, data: bytes) -> Descriptor:

@@ -17,7 +17,7 @@ def served_packages(records: Records) -> set[Blob]:
     packages: set[Blob] = set()
     # A candidate may print a package, which is then its output too.
     others: set[Blob] = set()
-    for run in (run for attempts in records.attempts.values() for run in attempts):
+    for run in records.all_attempts():
         if (evidence := records.evidence(run)) and evidence.mirrors:
             packages |= evidence.mirrors.packages()
             others.update(evidence.mirrors.lists(), evidence.blobs(with_downloads=False).values())

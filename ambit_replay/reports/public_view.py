@@ -61,9 +61,8 @@ def _latest(copies: list[OpenResult]) -> OpenResult:
 
 
 def _signed(records: Records) -> set[str]:
-    runs = {run.digest for attempts in records.attempts.values() for run in attempts}
-    verdicts = {verdict.digest for chain in records.verdicts.values() for verdict in chain}
-    return runs | verdicts | {each.digest for each in (*records.plans, *records.amendments())}
+    terms = (each.digest for each in (*records.plans, *records.amendments()))
+    return {*records.attempts.all_digests(), *records.verdicts.all_digests(), *terms}
 
 
 def older_versions(results: Sequence[OpenResult]) -> set[str]:

@@ -164,6 +164,11 @@ class Records:
         repeat = f" (repeat {slot.repeat})" if self.plan.predicate.repeats > 1 else ""
         return f"{self.candidate(slot).name} on {self.cases[slot.case_id].name}{repeat}"
 
+    def all_attempts(self) -> Iterator[Attestation[Run]]:
+        """Yield every attempt at every run. Each loop reads them from disk again, and holds few at once."""
+        for attempts in self.attempts.values():
+            yield from attempts
+
     def last_run(self, slot: Slot) -> Attestation[Run] | None:
         return attempts[-1] if (attempts := self.attempts.get(slot)) else None
 
@@ -248,7 +253,7 @@ class Records:
 
     def cost(self) -> float:
         """What the model calls of every attempt counted against a limit on cost."""
-        uses = (run.predicate.model_use for runs in self.attempts.values() for run in runs)
+        uses = (run.predicate.model_use for run in self.all_attempts())
         return sum(use.charged or 0 for use in uses if use)
 
     def add_run(self, run: Attestation[Run]) -> None:

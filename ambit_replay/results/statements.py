@@ -50,6 +50,11 @@ class _Statements(Mapping[K, list[Attestation[P]]], Generic[K, P]):
         entries = self._entries.get(self._pack(key), b"")
         return tuple(from_hex(digest.hex()) for digest, _ in _ENTRY.iter_unpack(entries))
 
+    def all_digests(self) -> Iterator[str]:
+        """Yield the digest of every statement, and read none of them."""
+        for key in self:
+            yield from self.digests(key)
+
     def signers(self) -> set[str]:
         return {signing[0] for signing in self._signings}
 

@@ -56,8 +56,7 @@ class Witnessing:
 def verify_receipts(records: Records, verifier: Verifier) -> None:
     """Check each statement of the plan's witness against the runs, and put them in `records`."""
     folder, witness = records.folder, records.plan.predicate.witness
-    witnessed = records.attempts.values() if witness else ()
-    runs = {run.digest: run for attempts in witnessed for run in attempts}
+    runs = {run.digest: run for run in records.all_attempts()} if witness else {}
     for piece, signed in folder.read_all("witness", "statement", Receipt, Closing, roots=verifier.roots):
         if signed.signer != witness:
             raise VerificationError(f"{piece} is signed by {signed.signer}, who is not the plan's witness.")
@@ -81,8 +80,8 @@ def weigh_witness(records: Records, policy: TrustPolicy) -> Witnessing | None:
     signer = records.plan.predicate.witness
     if signer is None:
         return None
-    for slot, attempts in records.attempts.items():
-        if any(run.digest not in records.receipts for run in attempts):
+    for slot in records.attempts:
+        if any(run not in records.receipts for run in records.attempts.digests(slot)):
             raise VerificationError(
                 f"The plan names a witness, and its receipt for {records.describe(slot)} is missing.", _RESUME
             )
@@ -90,7 +89,7 @@ def weigh_witness(records: Records, policy: TrustPolicy) -> Witnessing | None:
         raise VerificationError("The plan names a witness, and its closing of the plan is missing.", _RESUME)
     closing = records.closings[-1].predicate
     seen = {each.slot: each.attempts for each in closing.slots}
-    if seen != {slot: len(attempts) for slot, attempts in records.attempts.items()}:
+    if seen != {slot: len(records.attempts.digests(slot)) for slot in records.attempts}:
         raise VerificationError("The witness counted other attempts than those in the result.", _RESUME)
     receipts = [each.predicate for each in records.receipts.values()]
     faulted = [

@@ -119,7 +119,7 @@ def brief_on(slot: Slot, records: Records, case: SealedCase | None, findings: Fi
 def _telling_names(records: Records) -> re.Pattern[str]:
     """Match the name of every candidate and model, since hiding only some would reveal the rest."""
     names = {candidate.name for candidate in records.plan.predicate.candidates}
-    for use in (run.predicate.model_use for attempts in records.attempts.values() for run in attempts):
+    for use in (run.predicate.model_use for run in records.all_attempts()):
         names.update((*use.requested_models, *use.answering_models) if use else ())
     choices = "|".join(map(re.escape, sorted(filter(None, names), key=len, reverse=True)))
     return re.compile(rf"(?<!\w)({choices})(?!\w)", re.IGNORECASE)

@@ -90,7 +90,7 @@ def open_attempt_log(home: Home, records: Records) -> Iterator[AttemptLog]:
                 del unfinished[line.slot]
                 logged += 1
         log = AttemptLog(folder, unfinished)
-        if logged < sum(map(len, records.attempts.values())):
+        if logged < sum(1 for _ in records.attempts.all_digests()):
             _add_unlogged(records, log, folder)
         yield log
 
@@ -98,7 +98,7 @@ def open_attempt_log(home: Home, records: Records) -> Iterator[AttemptLog]:
 def _add_unlogged(records: Records, log: AttemptLog, folder: Path) -> None:
     """Log the runs that another home made, or that were filed just before a kill."""
     logged = {line.digest for line in _read(folder)}
-    for run in (run for runs in records.attempts.values() for run in runs if run.digest not in logged):
+    for run in (run for run in records.all_attempts() if run.digest not in logged):
         log.add_found_run(run)
         for verdict in records.verdicts.get(run.digest, ()):
             log.add_verdict(run.predicate.slot, verdict)

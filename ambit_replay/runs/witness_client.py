@@ -58,7 +58,7 @@ class WitnessClient:
         _log.info("Registering the plan with the witness at %s", self._connection.url)
         for plan in records.plans:
             self._ask("register", plan.raw)
-        for run in (run for runs in records.attempts.values() for run in runs):
+        for run in records.all_attempts():
             if run.digest not in records.receipts:
                 self.add_receipt(run, records)
 

@@ -90,7 +90,16 @@ def test_a_statement_that_changes_after_it_was_verified_is_not_read(result, reco
     first, second, _ = (result.path / "runs").iterdir()
     shutil.copy(first, second)
     with refused("has been changed"):
-        list(records.attempts.values())
+        list(records.all_attempts())
+
+
+def test_a_run_is_read_only_when_a_loop_reaches_it_and_never_for_its_digest(result, records):
+    first, *others = digests = list(records.attempts.all_digests())
+    assert sorted(digests) == sorted(result.verdicts)
+    for digest in others:
+        records.folder.path_in("runs", digest).unlink()
+    assert next(records.all_attempts()).digest == first
+    assert list(records.attempts.all_digests()) == digests
 
 
 def test_a_run_that_appears_after_the_runs_were_verified_is_not_found(result, records):

@@ -95,7 +95,7 @@ def test_a_cluster_gives_the_local_verdicts_though_a_worker_is_killed(
     records, local = (records_of(tmp_path / name, author) for name in ("result", "local"))
     assert outcomes(records) == outcomes(local)
     assert {state for _, state, *_ in outcomes(local)} == {"valid_task_success", "valid_task_failure"}
-    runs = [run for attempts in records.attempts.values() for run in attempts]
+    runs = list(records.all_attempts())
     # The runs that Ctrl-C ended are signed as started again, by whoever signed the next attempt.
     assert sum(run.predicate.restarts or 0 for run in runs) >= len(workers)
     completers = {run.signer for run in runs if run.predicate.ending == "completed"}
