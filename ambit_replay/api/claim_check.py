@@ -20,13 +20,14 @@ from ambit_replay.formats.claim import Claim, ClaimBody, ClaimedReplay, Suite, T
 from ambit_replay.formats.document import MAX_DOCUMENT_BYTES
 from ambit_replay.options import Options
 from ambit_replay.oracles.kinds.expect.values import differences, shown
-from ambit_replay.results.verify_replays import signers_of
+from ambit_replay.results.verify_replays import has_no_role
 from ambit_replay.results.verify_witness import Witnessing, require_witness
 from ambit_replay.store.files import read_piece
 from ambit_replay.suites.claim import claim_body, claimed_replay, testing_of
 from ambit_replay.suites.claim_text import headline, render_claim
 from ambit_replay.suites.score import suites_of
 from ambit_replay.trust.attestation import MAX_ATTESTATION_BYTES
+from ambit_replay.trust.policy import TrustPolicy
 from ambit_replay.trust.verifier import Party, Verifier
 
 
@@ -138,14 +139,16 @@ def _recomputed(said: ClaimBody, source: ResultSource, context: CommandContext, 
         )
     if said.implementation.digest not in planned or said.suite not in suites_of(records):
         raise VerificationError(f"{piece} names a candidate or a suite that its result does not have.")
-    replays = list(_cited_replays(said, source, piece))
+    replays = list(_cited_replays(said, source, context.keyring.policy(), piece))
     candidate = planned[said.implementation.digest]
     return claim_body(
         source.verified, candidate, said.suite, replays, case_keys(records, {}, context.keyring)
     )
 
 
-def _cited_replays(said: ClaimBody, source: ResultSource, piece: str) -> Iterator[ClaimedReplay]:
+def _cited_replays(
+    said: ClaimBody, source: ResultSource, policy: TrustPolicy, piece: str
+) -> Iterator[ClaimedReplay]:
     """Check and yield the replays that a claim cites.
 
     Whom the claimant trusted is their own word, but no trust makes a party to the result independent.
@@ -160,8 +163,13 @@ def _cited_replays(said: ClaimBody, source: ResultSource, piece: str) -> Iterato
                 f"{piece} cites a replay by {cited.signer} that is missing.", "Name it with --replay."
             )
         replay = found.pop(cited.countersignature)
-        outsider = replay.signer not in signers_of(source.records)
-        yield replay.model_copy(update={"independent": cited.independent and outsider})
+        if cited.independent and not has_no_role(replay.signer, source.records, policy):
+            raise VerificationError(
+                f"{piece} calls the replay by {replay.signer} independent, but that signer has a role in "
+                "its result.",
+                "Keys that have the same name in a trust file count as one signer.",
+            )
+        yield replay.model_copy(update={"independent": cited.independent})
 
 
 def _require_faithful_files(folder: Path, signed: Claim) -> None:

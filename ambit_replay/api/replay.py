@@ -32,7 +32,7 @@ from ambit_replay.results.findings import findings_on
 from ambit_replay.results.folder import ResultFolder
 from ambit_replay.results.records import Records
 from ambit_replay.results.summary import describe_later_changes
-from ambit_replay.results.verify_replays import signers_of
+from ambit_replay.results.verify_replays import has_no_role
 from ambit_replay.runs.executor import LocalExecutor
 from ambit_replay.runs.mirror_access import MirrorSource
 from ambit_replay.runs.model_access import open_plan_gateway, preflight
@@ -169,7 +169,8 @@ def replay(
             replayable=said.replayable,
             first_difference=f"{recorded.describe(worst.check.slot)}: {worst.difference}" if worst else None,
             machine_failed=any(each.machine_failed for each in compared),
-            own_result=identity.signer in signers_of(recorded),
+            # The policy is read again, since this command may have made the key or logged in.
+            own_result=not has_no_role(identity.signer, recorded, context.keyring.policy()),
             runs=tuple(_replayed_run(each, recorded, records, keys) for each in compared),
             signers=signers,
         )

@@ -113,10 +113,6 @@ def not_endorsed(said: Countersignature, records: Records) -> tuple[str, ...]:
 
 def has_no_role(signer: str, records: Records, policy: TrustPolicy) -> bool:
     """Say whether no key of a signer's party has a role in a result."""
-    return policy.party_of(signer).isdisjoint(signers_of(records))
-
-
-def signers_of(records: Records) -> set[str]:
-    """Return everyone who has a role in a result."""
     signed = [records.plan, *(case.seal for case in records.cases.values())]
-    return {each.signer for each in signed} | records.attempts.signers() | records.verdicts.signers()
+    signers = {each.signer for each in signed} | records.attempts.signers() | records.verdicts.signers()
+    return policy.party_of(signer).isdisjoint(signers)

@@ -138,6 +138,22 @@ def test_independence_needs_a_trusted_outsider_and_is_each_readers_to_judge(made
     made.maker("claim", resigned(tmp_path / "d", tmp_path / "e", made.maker, boast), "--check", code=3)
 
 
+def test_a_replay_by_the_claimants_other_key_is_not_independent(made, person, tmp_path):
+    def entry(name, owner, roles):
+        key = owner.identity.public.signing.encoded
+        return f'[[signer]]\nname = "{name}"\nkey = "{key}"\nroles = {json.dumps(roles)}\n'
+
+    maker = entry("maker", made.maker, ["author", "runner", "judge"])
+    apart, together = tmp_path / "apart.toml", tmp_path / "together.toml"
+    apart.write_text(maker + entry("stranger", made.stranger, ["replayer"]))
+    together.write_text(maker + entry("maker", made.stranger, ["replayer"]))
+
+    made.maker("claim", made.result, "-o", tmp_path / "claim", "--replay", made.replay, "--trust", apart)
+    reader, check = person("reader"), ("claim", tmp_path / "claim", "--check", "--trust")
+    assert reader(*check, apart, "--json").json["testing"] == "independently replayed"
+    assert "has a role in its result" in reader(*check, together, code=3).err
+
+
 def test_a_replay_kept_in_the_result_travels_with_the_claim(made, person, tmp_path):
     result = shutil.copytree(made.result, tmp_path / "result")
     shutil.copytree(made.replay, result / "replays" / "theirs")

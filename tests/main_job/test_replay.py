@@ -129,6 +129,16 @@ def test_a_criterion_that_comes_out_otherwise_is_named_even_if_the_state_holds(a
     assert "was missed, and is now absent" in found["first_difference"]
 
 
+def test_a_replayer_is_told_if_their_other_key_has_a_role(author, person, tmp_path):
+    result, laptop = run_public(author, tmp_path, {"good": GREETS}), person("laptop")
+    replay = ("replay", result, "--bundle", tmp_path / "bundle", "-o", tmp_path / "replay", "--json")
+    laptop("trust", "add", author.key)
+    assert not laptop(*replay).json["own_result"]
+    with (laptop.home / "trust.toml").open("a") as file:
+        file.write(f'[[signer]]\nname = "author"\nkey = "{laptop.identity.signer}"\nroles = ["replayer"]\n')
+    assert laptop(*replay).json["own_result"]
+
+
 def test_a_replay_is_independent_only_from_a_trusted_replayer_with_no_other_role(author, person, tmp_path):
     result, replayer, reader = (
         run_public(author, tmp_path, {"good": GREETS}),
