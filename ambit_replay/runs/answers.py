@@ -20,7 +20,8 @@ from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer, LeftMachine
 from ambit_replay.oracles.left_machine import restored_machine
 from ambit_replay.results.records import Records
-from ambit_replay.runs.candidate_runner import CandidateRunner, KeptMachine, RunOutput, RunRequest
+from ambit_replay.runs.candidate_runner import CandidateRunner, RunOutput, RunRequest
+from ambit_replay.runs.kept_machine import KeptMachine
 from ambit_replay.runs.product_diff import Differs, files_difference, running_difference
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.case_setup import CaseSetup

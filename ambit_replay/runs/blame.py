@@ -27,7 +27,8 @@ from ambit_replay.oracles.evaluate import Evaluation
 from ambit_replay.oracles.workspace.runner_command import texts_in
 from ambit_replay.runs.answers import Answers
 from ambit_replay.runs.candidate_job import stage_of
-from ambit_replay.runs.candidate_runner import CandidateRunner, KeptMachine, RunRequest
+from ambit_replay.runs.candidate_runner import CandidateRunner, RunRequest
+from ambit_replay.runs.kept_machine import KeptMachine
 from ambit_replay.runs.mirror_access import MirrorSource
 from ambit_replay.runtime import Runtime
 from ambit_replay.store.blobs import Blobs

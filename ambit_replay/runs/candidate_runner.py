@@ -6,7 +6,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from ambit_replay.cases.candidates import Candidate
 from ambit_replay.cases.verify import VerifiedCase
@@ -28,9 +28,10 @@ from ambit_replay.formats.tape import Playback, Recording, Tape
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.gateway.session import Session
 from ambit_replay.runs.candidate_job import candidate_job, split_for_machine, stage_of
+from ambit_replay.runs.kept_machine import KeptMachine
 from ambit_replay.runs.mirror_access import Mirrors, MirrorSource, open_mirrors
 from ambit_replay.runtime import Runtime
-from ambit_replay.sandbox.base import Job, Machine, Mount, Outcome, Stream
+from ambit_replay.sandbox.base import Job, Mount, Outcome, Stream
 from ambit_replay.sandbox.case_setup import CaseSetup, ProcessNotReadyError
 from ambit_replay.store.blobs import Blobs
 from ambit_replay.store.trees.archives import archive_entries, pack
@@ -38,30 +39,6 @@ from ambit_replay.store.trees.entries import Entry
 
 if TYPE_CHECKING:
     from ambit_replay.witness.protocol import Ticket
-
-
-class KeptMachine:
-    """Holds the machine of the latest run alive, until it is taken or the block ends."""
-
-    def __init__(self) -> None:
-        self.machine: Machine | None = None
-        self._lock = threading.Lock()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def take(self) -> Machine | None:
-        """Hand over the machine, which the caller then closes."""
-        with self._lock:
-            machine, self.machine = self.machine, None
-        return machine
-
-    def close(self) -> None:
-        if machine := self.take():
-            machine.close()
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from ambit_replay.formats.tape import Tape
 from ambit_replay.options import Progress
 from ambit_replay.results.records import Records
 from ambit_replay.runs.attempt_log import AttemptLog
-from ambit_replay.runs.candidate_runner import KeptMachine, RunRequest
+from ambit_replay.runs.candidate_runner import RunRequest
 from ambit_replay.runs.executor import AttemptRequest, Executor
+from ambit_replay.runs.kept_machine import KeptMachine
 from ambit_replay.runs.mirror_access import MirrorSource
 from ambit_replay.runs.plan import PlanRequest
 from ambit_replay.runs.thread_pool import for_each

@@ -13,8 +13,8 @@ from ambit_replay.formats.states import State, is_infrastructure_failure
 from ambit_replay.gateway.server import Gateway
 from ambit_replay.results.findings import findings_on, write_findings
 from ambit_replay.results.records import CaseRecord, Records
-from ambit_replay.runs.candidate_runner import KeptMachine
 from ambit_replay.runs.judge import Judge
+from ambit_replay.runs.kept_machine import KeptMachine
 from ambit_replay.runs.oracle_downloads import VerdictDownloads
 from ambit_replay.runtime import Runtime
 from ambit_replay.trust.attestation import Attestation, sign

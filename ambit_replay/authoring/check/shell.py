@@ -18,7 +18,7 @@ from ambit_replay.cases.definition import Draft
 from ambit_replay.errors import InputError, MachineError
 from ambit_replay.oracles.context import SHELL_SECONDS
 from ambit_replay.runs.candidate_job import candidate_job, split_for_machine, stage_of
-from ambit_replay.runs.candidate_runner import KeptMachine
+from ambit_replay.runs.kept_machine import KeptMachine
 from ambit_replay.runs.mirror_access import open_mirrors
 from ambit_replay.runs.model_access import open_gateway
 from ambit_replay.runtime import Runtime

@@ -13,8 +13,9 @@ from ambit_replay.gateway.server import Gateway
 from ambit_replay.oracles.answer import Answer
 from ambit_replay.oracles.context import log_of
 from ambit_replay.runs.blame import ONE_TRY, nothing_done
-from ambit_replay.runs.candidate_runner import CandidateRunner, KeptMachine, RunOutput, RunRequest
+from ambit_replay.runs.candidate_runner import CandidateRunner, RunOutput, RunRequest
 from ambit_replay.runs.judge import Judge, UnsignedVerdict
+from ambit_replay.runs.kept_machine import KeptMachine
 from ambit_replay.runtime import Runtime
 from ambit_replay.sandbox.base import Stream
 from ambit_replay.store.trees.entries import Entry
