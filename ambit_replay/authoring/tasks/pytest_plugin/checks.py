@@ -53,7 +53,7 @@ class CheckWatcher:
                 if value is found:
                     return str(name)
                 used.append(value)
-                return self._recorder.show(value, linked=linked)
+                return self._recorder.values.show(value, linked=linked)
 
             return _NAME.sub(shown, text)
 

@@ -3,25 +3,14 @@
 import builtins
 import inspect
 import keyword
-import os
 import re
 import sys
 import types
 import warnings
 
-from .values import (
-    MAX_DEPTH,
-    MAX_ITEMS,
-    arguments_of,
-    attributes_of,
-    cut,
-    follow,
-    has_repr,
-    is_plain,
-    parts_of,
-    public_name,
-    raised,
-)
+from .step import Step
+from .value_writer import ValueWriter
+from .values import MAX_ITEMS, arguments_of, attributes_of, cut, follow, has_repr, is_plain, parts_of, raised
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,30 +26,9 @@ _PATCHES = ("patch", "_patch_object")
 _RUNNER = re.compile(
     r"/(_pytest|pluggy|hypothesis|ambit_replay_draft)/|/(case|contextlib|typing|warnings|abc)\.py$|^<"
 )
-_FIXTURES = {"MonkeyPatch": "monkeypatch", "CaptureFixture": "capsys"}
 _MAX_ARGUMENT = 80
-_PLAIN_REPRS: "list[Any]" = [each.__repr__ for each in (int, float, str, bytes, list, tuple, dict)]
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE
 _CLASS_HOOKS = ("__init_subclass__", "__set_name__", "__prepare__", "__instancecheck__", "__class_getitem__")
-
-
-class Step:
-    """One call or one class statement. Its texts refer to earlier steps by number, between NUL characters."""
-
-    def __init__(self, number: int, test: str, is_hidden: bool) -> None:
-        self.number, self.test = number, test
-        # A hidden step is shown only if another needs its result.
-        self.is_hidden = is_hidden
-        self.code: Any = None
-        self.closure: dict[str, int] = {}
-        self.arguments: list[tuple[str, str]] = []
-        # The object or the class that the function was called on.
-        self.receiver = ""
-        self.receiver_type: Any = None
-        self.text = ""
-        self.is_class = self.is_check = False
-        self.facts: dict[str, str] = {}
-        self.noun = ""
 
 
 class Recorder:
@@ -71,13 +39,9 @@ class Recorder:
         self.test = ""
         self._test_files = frozenset(test_files)
         self._room = _MAX_STEPS_OF_IMPORTS
-        # Objects are kept alive, so that no other takes their ids.
-        self.made: dict[int, tuple[Any, Step]] = {}
-        self._parts: dict[int, tuple[Any, str]] = {}
-        self._variables = dict(os.environ)
+        self.values = ValueWriter(self._test_files)
         # The names that each test's own code has.
         self.mentioned: dict[str, set[str]] = {}
-        self._classes: dict[str, Step] = {}
         self._open: list[Step] = []
         self._generators: dict[Any, Any] = {}
         # The trace function for a test's own frames.
@@ -166,16 +130,16 @@ class Recorder:
         if topic in facts:
             return None
         given = [(key.lstrip("="), each) for key, each in arguments_of(frame) if key not in ("self", "cls")]
-        shown = (f"{key}={cut(self.show(each, linked=False), _MAX_ARGUMENT)}" for key, each in given)
+        shown = (f"{key}={cut(self.values.show(each, linked=False), _MAX_ARGUMENT)}" for key, each in given)
         said = [cut("with ({})".format(", ".join(shown)))]
 
         def on_end(result: "Any", error: "Any", is_final: bool) -> None:
             if error is not None:
                 said.append("which does " + raised(error))
             elif not is_final:
-                said.append("which yields " + self.show(result, linked=False))
+                said.append("which yields " + self.values.show(result, linked=False))
             elif result is not None and is_plain(result):
-                said.append("which gives " + self.show(result, linked=False))
+                said.append("which gives " + self.values.show(result, linked=False))
             # Python calls special methods all the time, and probes for attributes that are not there.
             if not name.startswith("__") or not isinstance(
                 error, (AttributeError, StopIteration, type(None))
@@ -197,23 +161,23 @@ class Recorder:
             step.is_class, step.noun = True, frame.f_code.co_name
             step.is_hidden = bool(self._open) and self._open[-1].is_class
             step.arguments = self._class_body(frame.f_locals)
-            self._classes[str(frame.f_locals.get("__qualname__"))] = step
+            self.values.classes[str(frame.f_locals.get("__qualname__"))] = step
 
         return follow(frame, on_end)
 
     def _class_body(self, names: "Any") -> "list[tuple[str, str]]":
         hints = names.get("__annotations__", {})
-        body = [(name, ": " + self.show(hint)) for name, hint in hints.items() if name not in names]
+        body = [(name, ": " + self.values.show(hint)) for name, hint in hints.items() if name not in names]
         for name, value in list(names.items()):
-            if isinstance(value, types.FunctionType) and id(value) not in self.made:
+            if isinstance(value, types.FunctionType) and id(value) not in self.values.made:
                 parameters = ", ".join(value.__code__.co_varnames[: value.__code__.co_argcount])
                 is_own = name.startswith("__annotate") or (name.startswith("_") and "__" in name[1:-2])
                 body += [] if is_own else [(f"def {name}", f"({parameters}): ...")]
             elif isinstance(value, type) and value.__qualname__ == f"{names.get('__qualname__')}.{name}":
-                body.append(("", self.show(value)))
+                body.append(("", self.values.show(value)))
             elif not name.startswith("__") or name == "__slots__":
-                hint = ": " + self.show(hints[name]) if name in hints else ""
-                body.append((name, f"{hint} = {self.show(value)}"))
+                hint = ": " + self.values.show(hints[name]) if name in hints else ""
+                body.append((name, f"{hint} = {self.values.show(value)}"))
         return body
 
     def _watch_call(self, frame: "Any", caller: "Any", *, is_hidden: bool = False) -> "Any":
@@ -229,8 +193,8 @@ class Recorder:
         step.code, step.closure = code, {name: id(frame.f_locals.get(name)) for name in code.co_freevars}
         if first is not None:
             step.receiver_type = first if isinstance(first, type) else type(first)
-            step.receiver = self.show(step.receiver_type if code.co_name == "__init__" else first)
-        step.arguments = [(name, self.show(value)) for name, value in given[first is not None :]]
+            step.receiver = self.values.show(step.receiver_type if code.co_name == "__init__" else first)
+        step.arguments = [(name, self.values.show(value)) for name, value in given[first is not None :]]
         if code.co_name == "__get__" and len(given) > 1:
             step.text = self._attribute_read(first, [value for _, value in given[1:]])
         yielded: list[str] = []
@@ -242,7 +206,7 @@ class Recorder:
                 step.facts[""] = raised(error)
                 self._note_attributes(step, error, "the exception's ", caller)
             elif error is None and not is_final and len(yielded) < MAX_ITEMS:
-                yielded.append(self.show(result, linked=False))
+                yielded.append(self.values.show(result, linked=False))
                 step.facts[""] = cut("yield " + ", ".join(yielded))
 
         def on_end(result: "Any", error: "Any", is_final: bool) -> None:
@@ -265,105 +229,29 @@ class Recorder:
         subject = arguments[-1] if arguments[0] is None else arguments[0]
         holders = (subject if isinstance(subject, type) else type(subject)).__mro__
         names = [name for each in holders for name, value in vars(each).items() if value is descriptor]
-        return f"{self.show(subject)}.{names[0]}" if names else ""
+        return f"{self.values.show(subject)}.{names[0]}" if names else ""
 
     def _returned(self, step: Step, result: "Any", receiver: "Any", caller: "Any") -> None:
         is_constructor = step.code.co_name == "__init__"
         is_data = is_plain(result) or isinstance(result, (list, tuple, set, dict, str))
         is_described = has_repr(result) and not callable(result)
-        if not is_constructor and (is_data or is_described or self._is_importable(result)):
-            step.facts[""] = "return " + self.show(result, linked=False)
-        if is_constructor or not (is_plain(result) or self._is_importable(result)):
+        if not is_constructor and (is_data or is_described or self.values.is_importable(result)):
+            step.facts[""] = "return " + self.values.show(result, linked=False)
+        if is_constructor or not (is_plain(result) or self.values.is_importable(result)):
             is_named = isinstance(result, (type, types.FunctionType))
             step.noun = result.__name__ if is_named else _snake_case(type(result).__name__)
-            if id(result) not in self.made or result is not receiver:
-                self.made[id(result)] = (result, step)
+            if id(result) not in self.values.made or result is not receiver:
+                self.values.made[id(result)] = (result, step)
             for path, part in parts_of(result) if self.test and not (is_constructor or is_named) else ():
                 if type(part) not in (list, tuple, dict):
-                    self._parts.setdefault(id(part), (part, f"\0{step.number}\0{path}"))
+                    self.values.parts.setdefault(id(part), (part, f"\0{step.number}\0{path}"))
         self._note_attributes(step, receiver if result is None else result, ".", caller)
 
     def _note_attributes(self, step: Step, subject: "Any", prefix: str, caller: "Any") -> None:
         """Note those of an object's attributes that the test goes on to read."""
         for name, value in list(attributes_of(subject).items()):
             if name in caller.f_code.co_names and (is_plain(value) or isinstance(value, BaseException)):
-                step.facts[f"leave {prefix}{name}"] = "as " + self.show(value, linked=False)
-
-    def _is_importable(self, value: "Any") -> bool:
-        is_definition = isinstance(value, (type, types.FunctionType))
-        return is_definition and not self._is_tests(value) and "<locals>" not in value.__qualname__
-
-    def _is_tests(self, value: "Any") -> bool:
-        module = sys.modules.get(getattr(value, "__module__", ""))
-        return getattr(module, "__file__", None) in self._test_files
-
-    def show(self, value: "Any", *, linked: bool = True, depth: int = 0) -> str:
-        """Write a value as code. With `linked`, an object that a step made is a reference to that step."""
-        try:
-            return self._shown(value, linked, depth)
-        except Exception:  # noqa: BLE001 - the project's own __repr__ may fail
-            return f"<{type(value).__name__}>"
-
-    def _shown(self, value: "Any", linked: bool, depth: int) -> str:
-        def inner(each: "Any") -> str:
-            return self.show(each, linked=linked, depth=depth + 1)
-
-        if linked and id(value) in self.made:
-            return f"\0{self.made[id(value)][1].number}\0"
-        if value is os.environ:
-            return "os.environ"
-        if type(value) is dict and "PYTEST_CURRENT_TEST" in value:
-            usual = {**self._variables, "PYTEST_CURRENT_TEST": value["PYTEST_CURRENT_TEST"]}
-            changed = {key: each for key, each in value.items() if usual.get(key) != each}
-            return f"dict(os.environ, **{inner(changed)})"
-        # A constant, such as a member of an enumeration, is clearer by its own name.
-        if linked and id(value) in self._parts and not re.fullmatch(r"[\w.]+|<\w+\.\w+: .*>", repr(value)):
-            return self._parts[id(value)][1]
-        if type(value) in (list, tuple, set, dict) and value and depth < MAX_DEPTH:
-            if type(value) is dict:
-                items = [f"{inner(key)}: {inner(each)}" for key, each in list(value.items())[:MAX_ITEMS]]
-            else:
-                items = [inner(each) for each in list(value)[:MAX_ITEMS]]
-            items = (sorted(items) if type(value) is set else items) + ["..."] * (len(value) > MAX_ITEMS)
-            forms = {"list": "[{}]", "tuple": "({})" if len(items) > 1 else "({},)"}
-            return forms.get(type(value).__name__, "{{{}}}").format(", ".join(items))
-        return self._shown_object(value, linked, depth)
-
-    def _shown_object(self, value: "Any", linked: bool, depth: int) -> str:
-        def inner(each: "Any") -> str:
-            return self.show(each, linked=linked, depth=depth + 1)
-
-        if type(value).__name__ in _FIXTURES:
-            return _FIXTURES[type(value).__name__]
-        if isinstance(value, (type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType)):
-            return self._shown_definition(value, linked)
-        if type(value) in (classmethod, staticmethod):
-            return f"{type(value).__name__}({inner(value.__func__)})"
-        # A test's own subclass of int, say, would pass for a plain number.
-        if self._is_tests(type(value)) and type(value).__repr__ in _PLAIN_REPRS:
-            return f"{inner(type(value))}({cut(repr(value))})"
-        if has_repr(value):
-            return cut(repr(value))
-        known = [(name, each) for name, each in attributes_of(value).items() if not name.startswith("_")]
-        state = [f"{name}={inner(each)}" for name, each in known[:MAX_ITEMS] if not depth and is_plain(each)]
-        return f"<{inner(type(value))} object{' with ' * bool(state)}{', '.join(state)}>"
-
-    def _shown_definition(self, value: "Any", linked: bool) -> str:
-        if isinstance(value, types.ModuleType):
-            return value.__name__
-        if not self._is_tests(value):
-            return public_name(value)
-        if not isinstance(value, type):
-            names = value.__code__.co_varnames[: value.__code__.co_argcount]
-            return f"<function {value.__name__.strip('<>')}({', '.join(names)})>"
-        step = self._classes.get(value.__qualname__)
-        if not (linked and step):
-            return str(value.__name__)
-        if not step.text:
-            step.text = "class"
-            bases = [self.show(each) for each in value.__bases__ if each is not object]
-            step.receiver = f"({', '.join(bases)})" if bases else ""
-        return f"\0{step.number}\0"
+                step.facts[f"leave {prefix}{name}"] = "as " + self.values.show(value, linked=False)
 
 
 def _snake_case(name: str) -> str:

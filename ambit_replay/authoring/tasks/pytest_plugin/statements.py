@@ -9,7 +9,8 @@ import inspect
 import re
 import types
 
-from .recorder import Recorder, Step
+from .recorder import Recorder
+from .step import Step
 from .values import public_name
 
 TYPE_CHECKING = False
@@ -117,7 +118,7 @@ class Writer:
             if isinstance(inspect.getattr_static(step.receiver_type, name, None), property):
                 return f"{step.receiver}.{name}" + (f" = {arguments}" if arguments else "")
             return _FORMS.get(name, "{0}.{2}({1})").format(step.receiver, arguments, name)
-        made = self._recorder.made.get(id(function))
+        made = self._recorder.values.made.get(id(function))
         if made and made[1].number < step.number:
             return f"\0{made[1].number}\0({arguments})"
         return f"{name if function is None else public_name(function)}({arguments})"
@@ -144,7 +145,7 @@ class Writer:
             name, is_keyword = marked.lstrip("="), marked.startswith("=")
             if not is_keyword and (has_more or name not in defaults):
                 words.append(text)
-            elif name not in defaults or text != self._recorder.show(defaults[name]):
+            elif name not in defaults or text != self._recorder.values.show(defaults[name]):
                 words.append(f"{name}={text}")
         return ", ".join(words)
 
