@@ -38,7 +38,7 @@ def seal(
     output.table(
         ("case", "exposure", "case id"), [(case.name, case.exposure, case.case_id) for case in report.cases]
     )
-    kept = f", beside the {len(report.kept)} that it held" if report.kept else ""
+    kept = f", which also holds {output.count(len(report.kept), 'other case')}" if report.kept else ""
     output.line(f"Sealed {output.count(len(report.cases), 'case')} into {bundle}{kept}.")
 
 

@@ -116,3 +116,5 @@ def test_a_suite_shares_equal_blobs_and_keeps_its_other_cases(author, tmp_path):
     ]
     trees = [data for data in snapshot(tmp_path / "bundle").values() if data.startswith(b"\x28\xb5\x2f\xfd")]
     assert len(trees) == 3, "two distinct bases and one input"
+    said = author("seal", tmp_path / "suite", "-o", tmp_path / "bundle").out
+    assert f"Sealed 2 cases into {tmp_path / 'bundle'}, which also holds 1 other case." in said
