@@ -10,14 +10,13 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
+from tests.compatibility import feature_samples as samples
 from tests.compatibility.surface import public_surface
 from tests.models.callers import write_caller
 from tests.support.cases import GREETING_ORACLE, GREETS, write_candidate, write_case
 from tests.support.model_server import ModelServer, Say
 from tests.support.people import Person
-from tests.support.witness import serving
 
 SERVICE = '[[services]]\nname = "notes"\nkind = "document"\nsettings = { text = "hello" }\n'
 SUITE = 'tags = ["suite:greetings", "suite-size:1", "suite-version:1"]'
@@ -58,9 +57,9 @@ def freeze_submission(into, scratch, author, runner):
 
 
 def freeze_second_day(into, scratch, author, auditor):
-    """A result whose oracle was amended, which then gained a case and a repeat, and its kit and bundle."""
-    bundle, result = into / "corrected", into / "amended"
-    strict = write_case(scratch / "second-day/strict", top='exposure = "public"')
+    """The kit and bundle of a result whose oracle was amended, which then gained a case and a repeat."""
+    bundle, result = into / "corrected", scratch / "amended"
+    strict = write_case(scratch / "second-day/strict", top='exposure = "public"', environment="")
     author("seal", strict, "-o", bundle)
     author(
         "run",
@@ -72,7 +71,7 @@ def freeze_second_day(into, scratch, author, auditor):
         code=1,
     )
     (strict / "oracle/check.sh").write_text("grep -qi hello greeting.txt\n")
-    write_case(scratch / "second-day/added", top='exposure = "public"')
+    write_case(scratch / "second-day/added", top='exposure = "public"', environment="")
     author("seal", scratch / "second-day", "-o", bundle)
     author("judge", result, "--bundle", bundle, "--amend", "The task never asked for lower case.")
     author("run", bundle, "-o", result, "--extend", "--repeat", 2, code=1)
@@ -80,36 +79,20 @@ def freeze_second_day(into, scratch, author, auditor):
     author("export", result, "--thin", "-o", into / "amended.kit")
 
 
-def freeze_witnessed(into, scratch, runner, auditor):
-    """A witnessed result, whose candidate also leaves a mode, a hard link and a pipe."""
-    notary = Person(scratch, "notary")
-    notary("trust", "add", runner.key, "--role", "runner")
-    auditor("trust", "add", notary.key, "--role", "witness")
-    leaver = write_candidate(
-        scratch / "leaver", f"{GREETS}; chmod 600 greeting.txt; ln greeting.txt twin; mkfifo pipe"
-    )
-    candidates = ("-c", into / "candidates/caller", "-c", leaver)
-    with ModelServer(lambda _: Say("hello")) as server, serving(notary, server) as url:
-        runner(
-            "run",
-            into / "bundle",
-            "--case",
-            "public",
-            *candidates,
-            "-o",
-            into / "witnessed",
-            "--witness",
-            url,
-        )
-
-
-def freeze_paged(into, scratch, author):
-    """A result whose rows are in pages, and its kit, whose base is in a pool."""
-    case = write_case(scratch / "large", top='exposure = "public"', files={"base/zeros": bytes(2**20)})
-    candidate = write_candidate(scratch / "polite", GREETS)
-    with mock.patch("ambit_replay.runs.verdicts.ROWS_PER_PAGE", 1):
-        author("run", case, "-c", candidate, "--repeat", 2, "-o", into / "paged")
-    author("export", into / "paged", "--thin", "-o", into / "paged.kit")
+def freeze_features(into, scratch, author, runner, auditor, notary):
+    """Returns the ids of the cases in `more-cases`."""
+    samples.freeze_machine(into, scratch, author)
+    samples.freeze_mirrors(into, scratch, author)
+    samples.freeze_scripted(into, scratch, author)
+    samples.freeze_model_calls(into, scratch, author)
+    samples.freeze_custody(into, scratch, author)
+    samples.freeze_witnessed(into, scratch, author, runner, notary)
+    samples.freeze_paged(into, scratch, author)
+    samples.freeze_locks(into, scratch, author)
+    samples.freeze_claim(into, scratch, author, auditor)
+    samples.freeze_policy(into)
+    sealed = author("seal", into / "more-cases", "-o", scratch / "more-cases", "--json").json
+    return {case["name"]: case["case_id"] for case in sealed["cases"]}
 
 
 def freeze(into, scratch):
@@ -117,21 +100,24 @@ def freeze(into, scratch):
     people = author, runner, auditor = [Person(scratch, name) for name in ("author", "runner", "auditor")]
     runner("key", "show")
     runner("key", "rotate")
+    notary = Person(scratch, "notary")
+    notary("trust", "add", runner.key, "--role", "runner")
     for person in people:
         person("trust", "add", auditor.key, "--role", "replayer")
+        person("trust", "add", notary.key, "--role", "witness")
         for other in (author, runner):
             person("trust", "add", other.key)
     ids = freeze_cases(into, author, runner)
     freeze_results(into, author, runner, auditor)
     freeze_submission(into, scratch, author, runner)
     freeze_second_day(into, scratch, author, auditor)
-    freeze_witnessed(into, scratch, runner, auditor)
-    freeze_paged(into, scratch, author)
+    more_ids = freeze_features(into, scratch, author, runner, auditor, notary)
     for person in people:
         shutil.copy(person.key, into)
     shutil.copytree(auditor.home / "store", into / "home/store", ignore=shutil.ignore_patterns("trees"))
     shutil.copy(auditor.home / "trust.toml", into / "home")
-    for name, value in {"case-ids.json": ids, "surface.json": public_surface()}.items():
+    lists = {"case-ids.json": ids, "more-case-ids.json": more_ids, "surface.json": public_surface()}
+    for name, value in lists.items():
         (into / name).write_text(json.dumps(value, indent=1) + "\n")
 
 

@@ -1,0 +1,1 @@
+[ "$(cat greeting.txt)" = hello ]  # the-oracles-own-words

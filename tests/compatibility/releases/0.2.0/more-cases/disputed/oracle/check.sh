@@ -1,0 +1,1 @@
+grep -qi hello greeting.txt
