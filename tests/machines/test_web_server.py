@@ -6,19 +6,14 @@ import subprocess
 
 import pytest
 
-from tests.support.programs import PROJECT, require_program
+from tests.support.programs import PROJECT, debian_base, require_docker, require_program
 
 
 @pytest.fixture
 def case(cache, tmp_path):
     """A copy of the case, on a Debian base that is made here, so that no registry is needed."""
-    docker, image, folder = (
-        require_program("docker"),
-        f"ambit-replay-test:{os.getpid()}",
-        cache.with_name("container"),
-    )
-    subprocess.run([PROJECT / "scripts/build-debian-base", folder], check=True)
-    subprocess.run([docker, "import", folder / "base.tar", image], check=True)
+    docker, image = require_docker(), f"ambit-replay-test:{os.getpid()}"
+    subprocess.run([docker, "import", debian_base(cache), image], check=True)
     copy = shutil.copytree(PROJECT / "examples/cases/web-server", tmp_path / "web-server")
     recipe = copy / "environment/Containerfile"
     recipe.write_text(recipe.read_text().replace("debian:bookworm-slim", image))

@@ -7,20 +7,19 @@ import subprocess
 import pytest
 
 from tests.support.manual import follow_guide, sessions
-from tests.support.programs import PROJECT, require_program
+from tests.support.programs import PROJECT, debian_base, require_docker
 
 
 @pytest.fixture
 def name(cache):
     """The name of a fresh image, and of the one container that may be made from it."""
-    docker, name = require_program("docker"), f"ambit-replay-test-{os.getpid()}"
-    subprocess.run([PROJECT / "scripts/build-container", name, cache.with_name("container")], check=True)
+    docker, name = require_docker(), f"ambit-replay-test-{os.getpid()}"
+    subprocess.run([PROJECT / "scripts/build-container", name, debian_base(cache).parent], check=True)
     yield name
     subprocess.run([docker, "rm", "--force", name], check=False)
     subprocess.run([docker, "image", "rm", name], check=True)
 
 
-@pytest.mark.long
 @pytest.mark.timeout(1800)
 def test_the_witness_guide_works_from_the_containerfile(name, author, tmp_path):
     text = (PROJECT / "docs/how-to/run-a-witness.md").read_text()

@@ -1,6 +1,8 @@
 """Outside programs and data that tests use, and skip without."""
 
+import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,24 @@ def require_program(name):
     if not found:
         pytest.skip(f"{name} is not installed")
     return found
+
+
+def require_docker():
+    docker = require_program("docker")
+    if subprocess.run([docker, "version"], capture_output=True, check=False).returncode:
+        pytest.skip("the Docker engine cannot be reached")
+    return docker
+
+
+def debian_base(cache):
+    """An archive of a minimal Debian system, which is made here once so that no registry is needed."""
+    folder = cache.with_name("container")
+    if not (folder / "base.tar").exists():
+        require_program("/usr/sbin/debootstrap")
+        if os.geteuid() and subprocess.run(["sh", "-c", "sudo -n true"], check=False).returncode:
+            pytest.skip("debootstrap needs root, or sudo without a password")
+        subprocess.run([PROJECT / "scripts/build-debian-base", folder], check=True)
+    return folder / "base.tar"
 
 
 def require_vectors(name):
