@@ -82,6 +82,17 @@ def test_tests_import_what_was_added_and_an_upgrade_only_if_the_case_asks_for_it
     assert_passes(author, tmp_path, oracle, script, **{"input/task.md": "Upgrade iniconfig and pluggy."})
 
 
+def test_tests_import_from_the_folders_that_a_package_adds_to_the_path(author, tmp_path):
+    script = """\
+        inner="$site/own.prefix/lib/$(basename "$(dirname "$site")")/site-packages"
+        mkdir -p "$inner" "$site/sdk"
+        echo 'value = 7' | tee "$inner/built.py" > "$site/sdk/listed.py"
+        printf '# A comment\\nsdk\\nimport os; os._exit(3)\\n' > "$site/added.pth"
+    """
+    oracle = python_oracle("import built, listed; assert built.value == listed.value == 7")
+    assert_passes(author, tmp_path, oracle, script)
+
+
 def test_a_library_is_the_roots_if_neither_the_task_nor_an_absolute_pattern_names_it(author, tmp_path):
     oracle = python_oracle("import iniconfig; assert iniconfig.IniConfig", 'unprotected = ["*"]')
     assert_passes(author, tmp_path, oracle, installs("iniconfig", "99", "value = 7"))

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from .places import COPY, SETTINGS
+from .places import COPY, SETTINGS, SITE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,13 +61,16 @@ class MachinePackages:
         return None
 
     def _search_path(self, module: str) -> "Iterator[str]":
-        """Yield the folders, then those of editable installs."""
+        """Yield the folders, then those that their `.pth` files would add if they were run."""
         yield from self.folders
         for folder in self.folders:
             for name in _names(folder):
                 if name.endswith(".pth"):
-                    paths = (each for each in _lines(folder + "/" + name) if each.startswith(("/", ".")))
-                    yield from (os.path.join(folder, each) for each in paths)
+                    paths = (os.path.join(folder, each.rstrip()) for each in _lines(folder + "/" + name))
+                    yield from filter(os.path.isdir, paths)
+                elif os.path.isdir(folder + "/" + name + SITE):
+                    # A wheel that was built with CMake may bring a whole prefix.
+                    yield folder + "/" + name + SITE
                 elif name.startswith("__editable__") and name.endswith("_finder.py"):
                     # setuptools writes each package's folder into a module.
                     for line in _lines(folder + "/" + name):
