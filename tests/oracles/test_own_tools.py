@@ -66,6 +66,22 @@ def test_a_test_calls_the_programs_that_the_candidate_left_with_the_machines_var
     assert_passes(author, tmp_path, python_oracle(check), installs("added", "1.0", "value = 7") + replaces)
 
 
+def test_the_oracles_python_runs_a_script_or_a_folder_of_the_answers(author, tmp_path):
+    script = """\
+        set -e; cd /srv/app
+        for target in main.py /srv/app/main.py /srv/app/tool /workspace/main.py; do
+            [ "$(python $target)" = 7 ]
+        done
+    """
+    answer = """\
+        mkdir /srv/app/tool
+        for folder in /srv/app /srv/app/tool /workspace; do echo 'value = 7' > $folder/beside.py; done
+        echo 'import beside; print(beside.value)' |
+            tee /srv/app/main.py /srv/app/tool/__main__.py > /workspace/main.py
+    """
+    assert_passes(author, tmp_path, (command_oracle("bash", "-c", script), {}), answer)
+
+
 def test_tests_import_what_was_added_and_an_upgrade_only_if_the_case_asks_for_it(author, tmp_path):
     check = """\
         import importlib.metadata, added, edited, iniconfig, packaging, pluggy

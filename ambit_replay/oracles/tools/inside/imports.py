@@ -61,7 +61,9 @@ class _AnswerFolder(_machinery.FileFinder):  # type: ignore[misc]
 
 
 def _answer_folder(path: str) -> _AnswerFolder:
-    if not is_answers(path) or not os.path.exists(path) or path.endswith((".zip", ".egg", ".whl")):
+    # Python also offers the script that it is to run. A file on `sys.path` may be an archive in disguise.
+    stands_for_folder = os.path.isdir(path) or (os.path.exists(path) and path in sys.path)
+    if not (is_answers(path) and stands_for_folder) or path.endswith((".zip", ".egg", ".whl")):
         raise ImportError(path)
     return _AnswerFolder(path, *_machinery._get_supported_file_loaders())
 
