@@ -247,6 +247,16 @@ def test_an_extended_tree_links_its_base_and_replaces_nothing_of_it(tmp_path):
     assert not list((tmp_path / "trees").glob(".*"))
 
 
+def test_extending_a_tree_does_not_pass_off_damage_done_since_its_check(tmp_path):
+    trees = sharing(tmp_path)
+    base = trees.find(tree_with_a_common_file(tmp_path, b"1").digest)
+    (base.folder / "common").write_bytes(b"wrong")
+    with pytest.raises(VerificationError, match="changed while it was in use"):
+        trees.extend(base, [file_entry(b"new", b"2")])
+    assert trees.find(base.digest) is sharing(tmp_path).find(base.digest) is None
+    assert [each for each in trees.folder.iterdir() if each.is_dir()] == [base.folder]
+
+
 def test_a_shared_file_goes_with_the_last_tree_that_has_it(tmp_path):
     kept, _ = (tree_with_a_common_file(tmp_path, own) for own in (b"1", b"2"))
     sharing(tmp_path).remove_unused([kept.digest], stale=float("inf"))

@@ -73,12 +73,19 @@ class UnpackedTrees:
     def extend(self, base: Tree, added: Iterable[Entry], *, replacing: bool = False) -> Tree:
         """Return one of these trees with more entries. They take the place of its own only with `replacing`.
 
-        The two share their files by hard links, so the cost is that of reading the new tree once.
+        The two share their files by hard links, so the cost is that of reading each tree once.
         """
         partial = partial_path(self.folder)
         try:
             staged = self._write(_linked_and_added(base.folder, added, partial, replacing), partial)
             fingerprint, digest = fingerprint_of(staged), tree_digest(walk(staged))
+            # Linking moved the ctimes, which hides any write since `base` was checked.
+            if tree_digest(walk(base.folder)) != base.digest:
+                self._checked.pop(base.digest, None)
+                raise VerificationError(
+                    f"The tree in {base.folder} changed while it was in use.",
+                    "Repeat the command, which will make it again.",
+                )
             folder = self.folder / to_hex(digest)
             with file_lock(folder.with_suffix(".lock")):
                 if tree := self.find(digest):
