@@ -94,8 +94,13 @@ def run(
     sources, folders, output = path_list(cases), path_list(candidates), Path(output)
     if extend:
         require_result_folder(output)
-    if not folders and (models or not extend):
+    if not folders and not extend:
         raise InputError("No candidate is named.", "Give its folder with --candidate.")
+    if not folders and models:
+        raise InputError(
+            "--model needs --candidate, even with --extend.",
+            "Name the folder of each candidate that is to use the model. No run is made twice.",
+        )
     with CommandContext(options) as context:
         overrides, models = _budget_overrides(budget or {}), _distinct_models(models)
         named_judges = [read_exported_keys(path).signing.fingerprint for path in path_list(judges)]

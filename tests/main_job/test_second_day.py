@@ -94,6 +94,7 @@ def test_an_extension_cannot_change_what_was_planned(study, author, person, tmp_
     before = snapshot(study.result)
     for flags, words in (
         (("--repeat", 1), "cannot drop"),
+        (("--model", "openai/large"), "--model needs --candidate"),
         (("--retries", 5), "--retries differs"),
         (("--budget", "seconds=5"), "--budget differs"),
         (("--judge", author.key), "--judge differs"),
