@@ -76,8 +76,6 @@ def judge_submission(
         submitted, result = source.records, source.verified.result.digest
         _require_the_whole_suite(submitted, cases, Path(kit))
         cases = {planned_id: cases[record.case_id] for planned_id, record in submitted.cases.items()}
-        for change in describe_later_changes(submitted):
-            context.say(change)
         witness = source.verified.witness
         require_witness(witness, context.keyring.policy())
         if witness:
@@ -86,8 +84,12 @@ def judge_submission(
         level: EvidenceLevel = "self-reported" if self_reported else replay_level
         path = Path(board) / f"{to_hex(result)}{SUFFIX}"
         earlier = read_aggregate(path, context.keyring.verifier()).predicate if path.exists() else None
-        if earlier and not _is_improvable(earlier, level):
-            return _report(path, earlier)
+        final = earlier if earlier and not _is_improvable(earlier, level) else None
+        # A replay says these itself.
+        for change in describe_later_changes(submitted) if final or self_reported else ():
+            context.say(change)
+        if final:
+            return _report(path, final)
         judge_stored = _StoredOutputs(submitted, cases, context)
         if len(categories := sorted({case.standing for case in submitted.cases.values()})) > 1:
             context.say(
@@ -190,6 +192,14 @@ def _require_board_of(suite: str, board: Path, context: CommandContext) -> None:
 def _require_the_whole_suite(submitted: Records, cases: Mapping[str, SealedCase], kit: Path) -> None:
     authors = {case_id: case.seal.signer for case_id, case in cases.items()}
     if {record.case_id: record.seal.signer for record in submitted.cases.values()} != authors:
+        ran = {record.name: record.case_id for record in submitted.cases.values()}
+        if edited := sorted(case.name for key, case in cases.items() if ran.get(case.name, key) != key):
+            raise VerificationError(
+                f"{kit} was run on another version of {', '.join(edited)}.",
+                "If you have corrected only the oracle since, ask for the result's folder, run "
+                "`ambit-replay judge RESULT --bundle BUNDLE --amend REASON` on it, and export it. "
+                "Otherwise ask for a new run.",
+            )
         raise VerificationError(
             f"{kit} was not run on exactly this suite's {len(cases)} cases.",
             "Ask for a run of the whole suite.",

@@ -219,5 +219,26 @@ def test_a_board_says_that_an_entry_was_extended(contest, person, tmp_path):
     who = person("persistent")
     result = contest.enter(who, "persistent", "true")
     who("run", contest.folder / "published", "-o", result, "--extend", "--repeat", "2", code=5)
-    contest.submit(who, result, tmp_path / "board", "--self-reported")
+    # Judged as stored, then run again, and then found to be scored already.
+    for flags in (["--self-reported"], [], []):
+        assert contest.submit(who, result, tmp_path / "board", *flags).err.count("more repeats") == 1
     assert "extended after results were known" in contest.maintainer("leaderboard", tmp_path / "board").out
+
+
+def test_a_kit_from_before_an_oracle_was_corrected_is_scored_once_it_is_amended(person, tmp_path):
+    maintainer, who, board = person("maintainer"), person("early"), tmp_path / "board"
+    contest, bundle = Contest(tmp_path, maintainer), tmp_path / "bundle"
+    case = write_case(tmp_path / "greet", top='exposure = "hidden-oracle"')
+    maintainer("seal", case, "-o", bundle)
+    maintainer("publish", bundle, tmp_path / "published")
+    result = contest.enter(who, "loud", "echo HELLO > greeting.txt")
+    (case / "oracle/check.sh").write_text("grep -qi hello greeting.txt\n")
+    maintainer("seal", case, "-o", bundle)
+    said = contest.submit(who, result, board, code=3).err
+    assert "another version of greet" in said
+    assert "--amend" in said
+
+    maintainer("trust", "add", who.key, "--role", "runner")
+    maintainer("judge", result, "--bundle", bundle, "--amend", "Capitals are fine.")
+    (score,) = contest.submit(maintainer, result, board).json["scores"]
+    assert score["counts"]["valid_task_success"] == 1
