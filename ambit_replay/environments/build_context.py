@@ -14,6 +14,7 @@ from ambit_replay.store.trees.entries import Entry, walk
 
 CACHE_TAG = "CACHEDIR.TAG"
 # A recipe that copies its whole folder must not carry these into a root that candidates can read.
+_PARTS_OF_A_HOME = ("keys/identity.key", "store")
 _KEPT_FROM_BUILDS = (
     "candidate.lock",
     "candidate.toml",
@@ -55,7 +56,7 @@ class BuildContext:
             parent, _, name = os.fsdecode(path).rpartition("/")
             of_a_case = name in _KEPT_FROM_BUILDS and (folder / parent / "case.toml").exists()
             is_cache = os.path.exists(folder / parent / name / CACHE_TAG)
-            is_home = os.path.exists(folder / parent / name / "keys" / "identity.key")
+            is_home = all(os.path.exists(folder / parent / name / part) for part in _PARTS_OF_A_HOME)
             return path in hidden or of_a_case or is_cache or is_home or name == ".git" or is_ignored(path)
 
         return walk(folder, skip=skip)

@@ -233,7 +233,7 @@ def engine():
 @pytest.fixture(scope="module")
 def built(engine, passing, tmp_path_factory):
     case = tmp_path_factory.mktemp("case")
-    for folder in ("oracle", "a-home/keys"):
+    for folder in ("oracle", "a-home/keys", "a-home/store"):
         (case / folder).mkdir(parents=True)
     for name in ("oracle/answer", "a-home/keys/identity.key", "case.toml", "case.lock", "ignored", "kept"):
         (case / name).write_text(name)
