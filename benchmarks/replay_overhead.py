@@ -107,7 +107,8 @@ def bare_agent(base, root, own, script):
         variables["OPENAI_API_BASE"] = variables["OPENAI_BASE_URL"]
         script = script.replace("/opt/candidate", str(own)).replace("$(cat /input/task.md)", TASK)
         # Under -I, Python would write bytecode into the cached environment, and each replay would mend that.
-        cost = bare(base, root, f"({script.replace('python -I ', 'python -IB ')})", **variables)
+        before, after = script.split("python -I ")
+        cost = bare(base, root, f"({before}python -IB {after})", **variables)
     if len(model.received) != len(COMMANDS):
         raise SystemExit("The bare agent did not run every command.")
     return cost
