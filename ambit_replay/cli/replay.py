@@ -129,7 +129,8 @@ def export(
         for missing in report.cannot_recheck:
             more = f" and {len(missing.cases) - _MAX_ROWS} more" if len(missing.cases) > _MAX_ROWS else ""
             names = ", ".join(missing.cases[:_MAX_ROWS]) + more
-            output.line(f"{missing.reader or 'Anyone else'} cannot recheck: {names}.", "unsure")
+            reader = missing.reader or ("Anyone else" if report.recheckers else "Its readers")
+            output.line(f"{reader} cannot recheck: {names}.", "unsure")
         output.line("To change that, the author grants them those cases, and you export again.")
     if report.discloses:
         cases = output.count(len(report.discloses), "protected case")
