@@ -5,8 +5,9 @@ The machine's folders of packages are not on `sys.path`, so that no installer co
 
 import os
 import sys
+import zipimport
 
-from .packages import MachinePackages
+from .packages import MachinePackages, archive_spec
 from .places import COPY, SETTINGS, is_answers, is_tool
 
 TYPE_CHECKING = False
@@ -60,11 +61,25 @@ class _AnswerFolder(_machinery.FileFinder):  # type: ignore[misc]
         return spec if spec and ("." in name or _may_be_answers(name)) else None
 
 
-def _answer_folder(path: str) -> _AnswerFolder:
-    # Python also offers the script that it is to run. A file on `sys.path` may be an archive in disguise.
-    stands_for_folder = os.path.isdir(path) or (os.path.exists(path) and path in sys.path)
-    if not (is_answers(path) and stands_for_folder) or path.endswith((".zip", ".egg", ".whl")):
+class _AnswerArchive(zipimport.zipimporter):
+    """The same for an archive on `sys.path`, which may have been put in the place of a folder."""
+
+    def find_spec(self, name: str, target: "Any" = None) -> "Any":
+        spec = archive_spec(self, name)
+        return spec if spec and ("." in name or _may_be_answers(name)) else None
+
+
+def _answer_folder(path: str) -> "_AnswerFolder | _AnswerArchive":
+    if not is_answers(path) or path.endswith((".zip", ".egg", ".whl")):
         raise ImportError(path)
+    if not os.path.isdir(path):
+        # Python also offers the script or the zipapp that it is to run.
+        if path not in sys.path:
+            raise ImportError(path)
+        try:
+            return _AnswerArchive(path)
+        except zipimport.ZipImportError:
+            pass
     return _AnswerFolder(path, *_machinery._get_supported_file_loaders())
 
 
@@ -89,9 +104,11 @@ class _Replaced:
         # The answer's own code gets the version that it was installed with.
         return self._packages.find(name) if asker and asker[0] == "/" and is_answers(asker) else None
 
-    def find_distributions(self, context: "Any" = None) -> "list[Any]":
+    def find_distributions(self, context: "Any" = None) -> "Iterator[Any]":
+        # Older Pythons call `next` on the result, so it cannot be a list.
         name = getattr(context, "name", None)
-        return self._packages.distributions(name) if name and self._packages.is_named(name) else []
+        if name and self._packages.is_named(name):
+            yield from self._packages.distributions(name)
 
 
 class _Added:
@@ -108,9 +125,9 @@ class _Added:
         spec = self._packages.find(name)
         return spec if spec and _asker() else None
 
-    def find_distributions(self, context: "Any" = None) -> "list[Any]":
-        is_usual_search = getattr(context, "path", sys.path) is sys.path
-        return self._packages.added(getattr(context, "name", None)) if is_usual_search else []
+    def find_distributions(self, context: "Any" = None) -> "Iterator[Any]":
+        if getattr(context, "path", sys.path) is sys.path:
+            yield from self._packages.added(getattr(context, "name", None))
 
 
 def guard_folders() -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import zipimport
 
 from .places import COPY, SETTINGS, SITE
 
@@ -43,6 +44,25 @@ def _records(folders: "Iterable[str]") -> "dict[str, str]":
     return records
 
 
+def archive_spec(archive: "Any", name: str) -> "Any":
+    if sys.version_info >= (3, 10):  # noqa: UP036 - this is the case's Python
+        return zipimport.zipimporter.find_spec(archive, name)
+    return (
+        sys.modules["_frozen_importlib"].spec_from_loader(name, archive)
+        if archive.find_module(name)
+        else None
+    )
+
+
+def _spec_in(folder: str, name: str) -> "Any":
+    if ".egg/" in folder + "/" and not os.path.isdir(folder):
+        try:
+            return archive_spec(zipimport.zipimporter(folder), name)
+        except zipimport.ZipImportError:
+            return None
+    return _machinery.FileFinder(folder, *_machinery._get_supported_file_loaders()).find_spec(name)
+
+
 class MachinePackages:
     """The packages of one Python, as the candidate left them. `sites` are its folders in the root."""
 
@@ -53,29 +73,38 @@ class MachinePackages:
 
     def find(self, name: str) -> "Any":
         below = "".join("/" + part for part in name.split(".")[:-1])
-        for folder in self._search_path(name):
-            finder = _machinery.FileFinder(folder + below, *_machinery._get_supported_file_loaders())
-            spec = finder.find_spec(name)
+        for folder in self._search_path():
+            spec = _spec_in(folder + below, name)
             if spec:
                 return spec
-        return None
+        return self._find_editable(name)
 
-    def _search_path(self, module: str) -> "Iterator[str]":
-        """Yield the folders, then those that their `.pth` files would add if they were run."""
+    def _search_path(self) -> "Iterator[str]":
+        """Yield the folders, then the folders and eggs that their `.pth` files would add if they were run."""
         yield from self.folders
         for folder in self.folders:
             for name in _names(folder):
                 if name.endswith(".pth"):
                     paths = (os.path.join(folder, each.rstrip()) for each in _lines(folder + "/" + name))
-                    yield from filter(os.path.isdir, paths)
+                    yield from map(os.path.normpath, filter(os.path.exists, paths))
                 elif os.path.isdir(folder + "/" + name + SITE):
                     # A wheel that was built with CMake may bring a whole prefix.
                     yield folder + "/" + name + SITE
-                elif name.startswith("__editable__") and name.endswith("_finder.py"):
-                    # setuptools writes each package's folder into a module.
+
+    def _find_editable(self, module: str) -> "Any":
+        """Find a package by the path that setuptools wrote into a module. The folder's name may differ."""
+        for folder in self.folders:
+            for name in _names(folder):
+                if name.startswith("__editable__") and name.endswith("_finder.py"):
                     for line in _lines(folder + "/" + name):
                         if line.startswith("MAPPING") and f"'{module}': '" in line:
-                            yield os.path.dirname(line.partition(f"'{module}': '")[2].partition("'")[0])
+                            path = line.partition(f"'{module}': '")[2].partition("'")[0]
+                            spec = _spec_in(*os.path.split(path))
+                            if spec and spec.loader:
+                                return _machinery.spec_from_file_location(module, spec.origin)
+                            if spec and spec.name == module:
+                                return spec
+        return None
 
     def replaced_modules(self) -> "dict[str, str]":
         """Return the modules of the packages that were upgraded or removed, each with its package's name."""
@@ -95,7 +124,11 @@ class MachinePackages:
     def distributions(self, package: str) -> "list[Any]":
         record = _records(self.folders).get(_canonical(package))
         metadata = sys.modules.get("importlib.metadata") or sys.modules["importlib_metadata"]
-        return [metadata.Distribution.at(record)] if record else []
+        if record:
+            return [metadata.Distribution.at(record)]
+        # `setup.py develop` leaves the record beside the source, and `setup.py install` in an egg.
+        search = metadata.DistributionFinder.Context(name=package, path=list(self._search_path()))
+        return list(metadata.MetadataPathFinder().find_distributions(search))
 
     def added(self, package: "str | None") -> "list[Any]":
         names = [_canonical(package)] if package else _records(self.folders)
