@@ -4,7 +4,7 @@ import os
 import site
 import sys
 
-from . import imports, variables
+from . import imports, libraries, variables
 from .packages import MachinePackages
 from .places import COPY, FOLDER, HOME, SETTINGS, SITE, is_tool
 
@@ -61,12 +61,14 @@ class _ToolWatcher:
         self.is_scripts_child = False
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> None:
-        if name in self._seen or name not in (*_INSTALLERS, "pytest"):
+        if name in self._seen or name not in (*_INSTALLERS, "pytest", "ctypes"):
             return
         self._seen.add(name)
         tool = name.partition(".")[0]
         if tool == "pytest":
             self._prepare_pytest()
+        elif tool == "ctypes":
+            libraries.serve_ctypes()
         elif sys.argv[0] in ("-m", "-c") or os.path.basename(sys.argv[0]).startswith((tool, "__")):
             self._prepare_installer(tool, next((each for each in sys.argv[1:] if each[:1] != "-"), ""))
 
@@ -93,6 +95,7 @@ class _ToolWatcher:
 def _start() -> None:
     sys.path.remove(FOLDER)
     imports.guard_folders()
+    libraries.serve_extensions()
     packages = _packages()
     watcher = _ToolWatcher(packages)
     sys.meta_path.insert(0, watcher)
