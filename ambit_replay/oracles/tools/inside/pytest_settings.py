@@ -1,6 +1,7 @@
 """Keeps the candidate's plug-ins, `conftest.py` files and settings from pytest.
 
-A file that the root had is read from the private copy. Any other in the machine counts as empty.
+A file that the root had is read from the private copy, and a copy of one of the oracle's from the original.
+Any other in the machine counts as empty.
 """
 
 import importlib
@@ -21,8 +22,25 @@ def _wrap(holder: "Any", name: str, wrapper: "Callable[..., Any]") -> None:
         setattr(holder, name, lambda *arguments, **options: wrapper(original, *arguments, **options))
 
 
+def _read(path: str, limit: int = -1) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(limit)
+
+
+def _original(path: str) -> "str | None":
+    """Return the oracle's file that a file is a copy of. Anyone can guess an empty one."""
+    name = os.path.basename(path)
+    for folder, _, names in os.walk("/oracle") if os.path.isfile(path) else ():
+        text = _read(folder + "/" + name) if name in names else b""
+        if text.strip() and _read(path, len(text) + 1) == text:
+            return folder + "/" + name
+    return None
+
+
 def _unchanged(path: "Any") -> "Any":
-    return path if is_private(str(path)) else type(path)(COPY + os.path.abspath(str(path)))
+    if is_private(str(path)):
+        return path
+    return type(path)(_original(str(path)) or COPY + os.path.abspath(str(path)))
 
 
 def _read_settings(original: "Any", path: "Any", *rest: "Any", **options: "Any") -> "Any":
