@@ -36,7 +36,6 @@ _FIXED = {
     "LANGUAGE": "C",
     "PIP_CACHE_DIR": f"{_HOME}/cache/pip",
     "PIP_CONFIG_FILE": "/dev/null",
-    "PYTHONNOUSERSITE": "1",
     "SYSTEM_WGETRC": "/dev/null",
     "TMPDIR": f"{_HOME}/tmp",
     "UV_CACHE_DIR": f"{_HOME}/cache/uv",

@@ -12,7 +12,7 @@ from ambit_replay.oracles.tools.selection import COPY, HOME, TOOL_NAME, Python, 
 from ambit_replay.store.trees.entries import Entry, Kind, walk
 
 # Cached copies are kept under this number, so raise it whenever a rule here changes.
-LAYOUT = 4
+LAYOUT = 5
 # A larger file is copied as it is.
 MAX_EDITED_BYTES = 2**30
 # No job shares its /dev, so a path that starts there leads to no file of the candidate's.
@@ -217,6 +217,8 @@ def _redirect_settings(path: bytes, file: elf.ElfFile) -> None:
     elif re.match(rb"(lib)?python3\.([6-9]|\d\d)", name):
         # Python would take `encodings` and `sitecustomize` from there. `inside` adds the folders later.
         file.overwrite(b"PYTHONPATH", b"AMBIT_")
+        # The copy skips the user's packages whenever PATH is set. The machine's Python still needs them.
+        file.overwrite(b"PYTHONNOUSERSITE\0", b"PATH\0")
     if b'OPENSSLDIR: "' in file.content:
         for folder in set(_OPENSSL_FOLDER.findall(file.content)):
             file.overwrite(folder + b"\0", _NOWHERE)
