@@ -51,7 +51,9 @@ class Root:
         """Yield all that a folder holds, by paths from that folder."""
         resolved = self.resolve(folder)
         entry = self.entry(resolved) if resolved else None
-        if entry and entry.kind is Kind.FOLDER:
+        if folder == b"/":
+            yield from walk(self.tree.folder, skip=skip)
+        elif entry and entry.kind is Kind.FOLDER:
             yield from walk(path_below(self.tree.folder, entry.path), skip=skip)
 
     def names(self, folder: bytes) -> list[bytes]:
