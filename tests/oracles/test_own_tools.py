@@ -109,6 +109,94 @@ def test_tests_import_from_the_folders_that_a_package_adds_to_the_path(author, t
     assert_passes(author, tmp_path, oracle, script)
 
 
+@pytest.mark.parametrize("version", ["3.12", pytest.param("3.8", marks=pytest.mark.long)])
+def test_tests_import_what_setuptools_installed_in_its_other_ways(author, tmp_path, version):
+    script = """\
+        cd /srv/app; mkdir -p egg/EGG-INFO egg/zipped source/developed.egg-info src
+        echo 'value = 7' | tee egg/zipped/{__init__,part}.py source/developed.py src/{__init__,part}.py
+        echo 'Version: 2' | tee egg/EGG-INFO/PKG-INFO source/developed.egg-info/PKG-INFO
+        python -m zipfile -c "$site/zipped-2-py3.egg" egg/*
+        printf './zipped-2-py3.egg\\n/srv/app/source\\n' > "$site/easy-install.pth"
+        echo "MAPPING = {'renamed': '/srv/app/src'}" > "$site/__editable___renamed_finder.py"
+    """
+    check = """\
+        import importlib.metadata, developed, renamed.part, zipped.part
+        assert developed.value == renamed.part.value == zipped.part.value == 7
+        assert importlib.metadata.version("developed") == importlib.metadata.version("zipped") == "2"
+        assert importlib.metadata.version("pip")
+    """
+    environment = f'[environment]\npackages = ["python={version}", "pip"]\n'
+    assert_passes(author, tmp_path, python_oracle(check), script, environment=environment)
+
+
+def test_an_archive_on_the_path_gives_the_answers_modules_and_stands_in_for_no_other(author, tmp_path):
+    script = """\
+        cd /srv/app; mkdir src; echo 'value = 7' | tee {.,src}/colorsys.py zipped.py src/below.py
+        echo 'import zipped' > __main__.py; python -m zipfile -c /srv/tool.pyz *
+    """
+    check = """\
+        import subprocess, sys
+        subprocess.run([sys.executable, "/srv/tool.pyz"], check=True)
+        sys.path[:0] = ["/srv/tool.pyz", "/srv/tool.pyz/src"]
+        import below, colorsys, zipped
+        assert below.value == zipped.value == 7 and not hasattr(colorsys, "value")
+    """
+    assert_passes(author, tmp_path, python_oracle(check), script)
+
+
+def test_a_module_that_the_workspace_began_with_goes_before_an_installed_one(author, tmp_path):
+    oracle = command_oracle("python", "-c", "import colorsys; assert colorsys.value == 7")
+    script = "echo 'value = 7' > /workspace/colorsys.py"
+    assert_passes(author, tmp_path, (oracle, {"base/colorsys.py": "value = 0\n"}), script)
+
+
+def test_the_users_packages_are_read_by_the_machines_python_and_not_run_by_the_oracles(author, tmp_path):
+    answer = """\
+        user=$(python -m site --user-site); mkdir -p "$user"
+        echo 'print("started")' > "$user/usercustomize.py"; echo 'print(7)' > "$user/mine.py"
+    """
+    script = """\
+        set -e
+        [ "$(/opt/env/bin/python -c 'import mine' | xargs)" = "started 7" ]
+        python -m venv --without-pip --system-site-packages /tmp/tests
+        [ "$(/tmp/tests/bin/python -c 'import mine')" = 7 ]
+    """
+    assert_passes(author, tmp_path, (command_oracle("bash", "-c", script), {}), answer)
+
+
+def test_a_library_that_the_candidate_added_is_found_as_on_the_machine(author, tmp_path):
+    # With no compiler at hand, the root's own library and extension get new names.
+    script = """mkdir -p /usr/local/lib; python - <<'END'
+import pathlib, zlib
+def copy(source, target):
+    pathlib.Path(target).write_bytes(pathlib.Path(source).read_bytes().replace(b"libz.so.1", b"libq.so.1"))
+copy("/opt/env/lib/libz.so.1", "/usr/local/lib/libq.so.1")
+copy(zlib.__file__, "/srv/app/zlib.so")
+pathlib.Path("/usr/local/lib/libq.so").symlink_to("libq.so.1")
+pathlib.Path("/etc/ld.so.cache").write_bytes(b"\\0/usr/local/lib/libq.so.1\\0/usr/local/lib/libq.so\\0")
+END
+"""
+    check = """\
+        set -e; cd /srv
+        python -c 'import app.zlib; assert app.zlib.crc32(b"a")'
+        python -c 'import ctypes; ctypes.CDLL("/srv/app/zlib.so")'
+        python -c 'import ctypes; ctypes.CDLL("libq.so").crc32'
+        python -c 'import ctypes; ctypes.CDLL("libnone.so")' 2>&1 | grep 'libnone.so: cannot open'
+    """
+    assert_passes(author, tmp_path, (command_oracle("bash", "-c", check), {}), script)
+
+
+def test_pytest_reads_the_settings_that_the_oracle_copies_into_the_machine(author, tmp_path):
+    files = {
+        "oracle/suite/conftest.py": "import pytest\n@pytest.fixture\ndef seven():\n    return 7\n",
+        "oracle/suite/pytest.ini": "[pytest]\npython_functions = check_*\n",
+        "oracle/suite/inner/test_it.py": "def check_it(seven):\n    assert seven == 7\n",
+    }
+    oracle = command_oracle("bash", "-c", "cp -r /oracle/suite/. /srv/app; cd /srv/app; pytest")
+    plants = "mkdir /srv/app/inner; echo 'raise SystemExit(3)' | tee /srv/app/{.,inner}/conftest.py"
+    assert_passes(author, tmp_path, (oracle, files), plants)
+
+
 def test_a_library_is_the_roots_if_neither_the_task_nor_an_absolute_pattern_names_it(author, tmp_path):
     oracle = python_oracle("import iniconfig; assert iniconfig.IniConfig", 'unprotected = ["*"]')
     assert_passes(author, tmp_path, oracle, installs("iniconfig", "99", "value = 7"))
