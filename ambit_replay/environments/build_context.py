@@ -14,7 +14,6 @@ from ambit_replay.store.trees.entries import Entry, walk
 
 CACHE_TAG = "CACHEDIR.TAG"
 # A recipe that copies its whole folder must not carry these into a root that candidates can read.
-_PARTS_OF_A_HOME = ("keys/identity.key", "store")
 _KEPT_FROM_BUILDS = (
     "candidate.lock",
     "candidate.toml",
@@ -24,6 +23,7 @@ _KEPT_FROM_BUILDS = (
     "input",
     "oracle",
 )
+_PARTS_OF_A_HOME = ("keys/identity.key", "store")
 _ARCHIVE_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.xz", ".tar.bz2")
 
 
