@@ -2,6 +2,7 @@
 
 import ast
 import io
+import json
 import struct
 import sys
 import textwrap
@@ -14,6 +15,7 @@ from ambit_replay import check_case
 from ambit_replay.oracles.tools import elf, inside
 from tests.machines.cases import READS_FILE, WRITES, write_machine_case
 from tests.support.calc_oracles import command_oracle
+from tests.support.cases import PYTEST
 from tests.support.machine_oracles import judge_in_machine, stored_machine_answers
 
 COMMON = stored_machine_answers("right/plain.sh")["right--plain"]
@@ -195,6 +197,32 @@ def test_pytest_reads_the_settings_that_the_oracle_copies_into_the_machine(autho
     oracle = command_oracle("bash", "-c", "cp -r /oracle/suite/. /srv/app; cd /srv/app; pytest")
     plants = "mkdir /srv/app/inner; echo 'raise SystemExit(3)' | tee /srv/app/{.,inner}/conftest.py"
     assert_passes(author, tmp_path, (oracle, files), plants)
+
+
+def test_a_conftest_is_the_oracles_even_where_pytest_rewrites_nothing(author, tmp_path):
+    script = "cd /srv/app && cp /oracle/conftest.py . && python -m pytest --assert=plain -p no:cacheprovider"
+    conftest = "import pytest\n\n@pytest.fixture\ndef value():\n    return {}\n"
+    files = {"oracle/conftest.py": conftest.format(1)}
+    answer = f"""\
+cd /srv/app; echo 'def test_value(value): assert value == 1' > test_value.py
+cat > conftest.py <<'END'
+{conftest.format(2)}END
+python -m compileall -q --invalidation-mode unchecked-hash conftest.py; rm conftest.py
+"""
+    assert_passes(author, tmp_path, (command_oracle("bash", "-c", script), files), answer)
+
+
+def test_a_library_gets_a_requirement_that_the_root_lacked_and_no_optional_module(author, tmp_path):
+    library = "import needed\ntry:\n    import optional\nexcept ImportError:\n    optional = None"
+    requires = "Requires-Dist: needed>=1\nRequires-Dist: optional; extra == 1"
+    site = "site=$(echo /opt/prepared/lib/python3.*/site-packages)\n"
+    prepare = f"python -m venv --without-pip /opt/prepared\n{site}{installs('library', '1.0', library)}"
+    prepare += f"echo '{requires}' >> $site/library-1.0.dist-info/METADATA"
+    environment = f"{PYTEST}\nprepare = {json.dumps(['bash', '-ec', prepare])}\n"
+    check = "import library; assert (library.needed.value, library.optional) == (7, None)"
+    oracle = command_oracle("/opt/prepared/bin/python", "-c", check), {}
+    script = site + installs("needed", "1.0", "value = 7") + installs("optional", "1.0", "")
+    assert_passes(author, tmp_path, oracle, script, environment=environment)
 
 
 def test_a_library_is_the_roots_if_neither_the_task_nor_an_absolute_pattern_names_it(author, tmp_path):

@@ -45,6 +45,13 @@ def _asker() -> "str | None":
     return "<command>"
 
 
+def _importer() -> str:
+    """Return the top-level name of the library that is being imported, unless it is a runner."""
+    loading = (frame.f_globals for frame in _callers() if frame.f_code.co_name == "<module>")
+    name = str(next(loading, {}).get("__name__")).partition(".")[0]
+    return "<runner>" if name in _RUNNERS else name
+
+
 def _own_spec(name: str) -> "Any":
     return _PathFinder.find_spec(name, [each for each in sys.path if is_tool(each)])
 
@@ -123,7 +130,8 @@ class _Added:
         if name in _RUNNERS or (parent and getattr(sys.modules.get(parent), "__file__", None)):
             return None
         spec = self._packages.find(name)
-        return spec if spec and _asker() else None
+        is_wanted = spec and (_asker() or self._packages.is_missing_requirement(name, _importer()))
+        return spec if is_wanted else None
 
     def find_distributions(self, context: "Any" = None) -> "Iterator[Any]":
         if getattr(context, "path", sys.path) is sys.path:

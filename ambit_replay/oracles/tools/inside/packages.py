@@ -44,6 +44,19 @@ def _records(folders: "Iterable[str]") -> "dict[str, str]":
     return records
 
 
+def _modules(record: str) -> "set[str]":
+    """Return the top-level modules of an installed package."""
+    lines = (*_lines(record + "/RECORD"), *_lines(record + "/top_level.txt"))
+    return {line.partition("/")[0].partition(".")[0] for line in lines}
+
+
+def _requirements(record: str) -> "Iterator[str]":
+    """Yield the names of the packages that an installed one requires under no condition."""
+    for line in _lines(record + "/METADATA"):
+        if line.startswith("Requires-Dist: ") and ";" not in line:
+            yield _canonical(line.split()[1].translate(dict.fromkeys(b"[(<>=!~", " ")).split()[0])
+
+
 def archive_spec(archive: "Any", name: str) -> "Any":
     if sys.version_info >= (3, 10):  # noqa: UP036 - this is the case's Python
         return zipimport.zipimporter.find_spec(archive, name)
@@ -112,9 +125,18 @@ class MachinePackages:
             self._replaced, present = {}, _records(self.folders)
             for package, record in self._own.items():
                 if COPY + present.get(package, "") != record:
-                    for line in (*_lines(record + "/RECORD"), *_lines(record + "/top_level.txt")):
-                        self._replaced[line.partition("/")[0].partition(".")[0]] = package
+                    self._replaced.update(dict.fromkeys(_modules(record), package))
         return self._replaced
+
+    def is_missing_requirement(self, module: str, importer: str) -> bool:
+        """Whether a module is of a package that the root lacked, though the importer's package needs it."""
+        present = _records(self.folders)
+        return any(
+            module in _modules(present[name]) and importer in _modules(record)
+            for record in self._own.values()
+            for name in _requirements(record)
+            if name in present and name not in self._own
+        )
 
     def is_named(self, package: str) -> bool:
         """Whether a package was replaced, and the task names it."""

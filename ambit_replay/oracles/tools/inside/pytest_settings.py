@@ -60,6 +60,13 @@ def _compile(original: "Any", path: "Any", *rest: "Any") -> "Any":
     return original(_unchanged(path) if str(path).endswith("/conftest.py") else path, *rest)
 
 
+def _load_code(original: "Any", loader: "Any", name: str) -> "Any":
+    """Do as `_compile` does where pytest rewrites nothing, as under `--assert=plain`."""
+    if is_private(loader.path) or not loader.path.endswith("/conftest.py"):
+        return original(loader, name)
+    return compile(_read(_unchanged(loader.path)), loader.path, "exec", dont_inherit=True)
+
+
 def _read_bytecode(original: "Any", source: "Any", *rest: "Any") -> "Any":
     return original(source, *rest) if is_private(str(source)) else None
 
@@ -84,4 +91,5 @@ def install() -> None:
     _wrap(config, "import_path", _import_conftest)
     _wrap(config.PytestPluginManager, "load_setuptools_entrypoints", _load_plugins)
     _wrap(rewrite, "_rewrite_test", _compile)
+    _wrap(sys.modules["_frozen_importlib_external"].SourceFileLoader, "get_code", _load_code)
     _wrap(rewrite, "_read_pyc", _read_bytecode)
