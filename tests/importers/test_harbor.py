@@ -40,6 +40,11 @@ def test_a_local_image_may_be_named_as_in_a_case(convert, flags, name):
     assert (case / "environment/Dockerfile").read_text().startswith("FROM local:2\n")
 
 
+def test_a_task_with_no_limits_gets_more_than_the_usual_budget(convert):
+    case, _ = convert({})
+    assert settings_of(case)["budget"] == {"seconds": 90, "memory": "8GiB", "disk": "10GiB"}
+
+
 def test_settings_carry_over_and_the_rest_is_listed(convert, monkeypatch):
     monkeypatch.setenv("TOKEN", "the-users-own")
     settings = """

@@ -17,7 +17,7 @@ from ambit_replay.store.trees.entries import write_entries
 
 _UNTIMED_SECONDS = 3600
 # Harbor sets no limit where a task names none, and one `apt-get install` can pass our default.
-_UNLIMITED_DISK = "10GiB"
+_UNLIMITED_DISK, _UNLIMITED_MEMORY = "10GiB", "8GiB"
 _FROM_HOST = re.compile(r"\$\{\w+(?::-(.*))?\}")
 _LOOKS_FOR_PROCESSES = re.compile(
     r"""\b(?:pgrep|pidof|process_iter|pid_exists)\b|\bps["', ]+(?:-\w|aux?|ax)"""
@@ -199,12 +199,11 @@ class HarborCaseWriter:
         settings, environment = self._task.settings, self._task.settings.environment
         if settings.agent.timeout_sec is None:
             self._lost.append(f"The agent had no time limit, and now has {_UNTIMED_SECONDS} seconds.")
-        budget = {
+        return {
             "seconds": settings.agent.timeout_sec or _UNTIMED_SECONDS,
-            "memory": _size(environment.memory_mb, environment.memory),
+            "memory": _size(environment.memory_mb, environment.memory) or _UNLIMITED_MEMORY,
             "disk": _size(environment.storage_mb, environment.storage) or _UNLIMITED_DISK,
         }
-        return {key: value for key, value in budget.items() if value}
 
 
 def _size(megabytes: int | None, older: str | None) -> str | None:
