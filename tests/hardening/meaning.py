@@ -74,7 +74,8 @@ class Meaning:
 
     def _add_cases(self, cases):
         for case in cases:
-            self._add("core", "sealed", case.seal.digest)
+            # Nothing pins the bytes of a kit's copy of a seal, and its timestamp is outside the signature.
+            self._add("core", "sealed", _said(case.seal))
             for grant in case.grants:
                 self._add("a grant", _said(grant))
             if case.task:
@@ -87,7 +88,7 @@ class Meaning:
 
     def _add_earlier(self, cases):
         for case in cases:
-            self._add("an earlier version", case.seal.digest)
+            self._add("an earlier version", _said(case.seal))
             for layer in case.layers():
                 self._add(
                     "an earlier version", layer.digest, digest_of(case.blobs.path(layer.digest).read_bytes())
