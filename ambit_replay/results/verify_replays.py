@@ -93,7 +93,10 @@ def require_replays(replays: Iterable[Replay], records: Records, policy: TrustPo
     for replay in (each for each in replays if each.independent):
         for slot in replay.endorsed:
             parties[slot].add(policy.party_of(replay.countersignature.signer))
-    if short := [slot for slot in records.attempts if len(parties[slot]) < policy.independent_replays]:
+    # Indexing would add an entry for each run of a long plan.
+    if short := [
+        slot for slot in records.attempts if len(parties.get(slot, ())) < policy.independent_replays
+    ]:
         fewest = min(short, key=lambda slot: len(parties[slot]))
         raise VerificationError(
             f"The result is intact, but your policy asks for {policy.independent_replays} independent "
